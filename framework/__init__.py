@@ -1,0 +1,46 @@
+"""primgrad: deep learning with derivatives of any order, eager or compiled."""
+
+from framework import autograd as autograd
+from framework import autojac as autojac
+from framework import compat as compat
+from framework import func as func
+from framework import io as io
+from framework import jit as jit
+from framework import methods as _methods
+from framework import nn as nn
+from framework import onnx as onnx
+from framework import optimizer as optimizer
+from framework import parallel as parallel
+from framework import static as static
+from framework import testing as testing
+from framework.core.conversion import get_default_dtype as get_default_dtype
+from framework.core.conversion import set_default_dtype as set_default_dtype
+from framework.core.places import CPUPlace as CPUPlace
+from framework.core.places import CUDAPlace as CUDAPlace
+from framework.core.places import get_device as get_device
+from framework.core.places import is_compiled_with_cuda as is_compiled_with_cuda
+from framework.core.places import set_device as set_device
+from framework.core.random import get_rng_state as get_rng_state
+from framework.core.random import seed as seed
+from framework.core.random import set_rng_state as set_rng_state
+from framework.core.tensor import Tensor as Tensor
+from framework.dygraph import enable_grad as enable_grad
+from framework.dygraph import grad as grad
+from framework.dygraph import is_grad_enabled as is_grad_enabled
+from framework.dygraph import no_grad as no_grad
+from framework.dygraph import set_grad_enabled as set_grad_enabled
+from framework.ops import *
+from prim import prim_guard as prim_guard
+from prim.dtypes import bool_ as bool  # noqa: F401
+from prim.dtypes import float16 as float16
+from prim.dtypes import float32 as float32
+from prim.dtypes import float64 as float64
+from prim.dtypes import int8 as int8
+from prim.dtypes import int16 as int16
+from prim.dtypes import int32 as int32
+from prim.dtypes import int64 as int64
+from prim.dtypes import uint8 as uint8
+
+__version__ = "0.1.0"
+
+_methods.bind()

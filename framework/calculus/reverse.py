@@ -1,0 +1,142 @@
+"""Reverse mode: one walk over nodes, for tapes and graphs alike. It never recurses along the graph."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import attrgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import prim
+from framework.calculus.masks import Masked, accumulate, masked_vjp, unmasked
+from framework.core.graph import Graph, Replay, trace
+from framework.core.node import Node, Source
+from prim.families import Composite
+from prim.op import Flags, Op
+from prim.operand import Attrs, Operand, Value
+from prim.shapes import type_of
+
+# Gives the operands and the results that a node's rule is to see.
+Reader: TypeAlias = Callable[[Any], tuple[Sequence[Value], Sequence[Value]]]
+
+
+class Path:
+    """The nodes through which `roots` depend on `targets`, oldest first. Without targets, on any slot.
+
+    Nothing flows into a `blocked` source from the ops that use it.
+    """
+
+    def __init__(
+        self, roots: Iterable[Source], targets: Iterable[Source] | None = None, blocked: Collection[Source] = ()
+    ) -> None:
+        roots, self.blocked = list(roots), blocked
+        wanted = None if targets is None else list(targets)
+        oldest = min((node.serial for node, _ in wanted or ()), default=0)
+        self.ancestors, reached = _ancestors(roots, blocked, oldest)
+        if wanted is None:
+            wanted = [(node, k) for node in self.ancestors if node.slots for k, s in node.slots.items() if s.keeps]
+        self.targets = dict.fromkeys(target for target in wanted if target in reached)
+        self.wanted: dict[Node, Flags] = {}
+        for node in self.ancestors:
+            flags = tuple([s is not None and (s[0] in self.wanted or s in self.targets) for s in node.sources])
+            if blocked:
+                flags = tuple([flag and s not in blocked for flag, s in zip(flags, node.sources, strict=True)])
+            if any(flags):
+                self.wanted[node] = flags
+
+    def carries(self, source: Source) -> bool:
+        """Whether a cotangent at `source` can reach a target."""
+        return source[0] in self.wanted or source in self.targets
+
+
+def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) -> tuple[list[Node], set[Source]]:
+    reached = set(roots)
+    seen = {node for node, _ in roots}
+    stack = list(seen)
+    while stack:
+        for source in stack.pop().sources:
+            if source is not None and source not in reached and source not in blocked:
+                reached.add(source)
+                node = source[0]
+                if node not in seen and node.serial >= oldest:
+                    seen.add(node)
+                    stack.append(node)
+    return sorted(seen, key=attrgetter("serial")), reached
+
+
+def backpropagate(
+    path: Path,
+    seeds: Iterable[tuple[Source, Any]],
+    read: Reader,
+    on_arrival: Callable[[Source, Any], Any] | None = None,
+) -> dict[Source, Any]:
+    """The cotangent, perhaps `Masked`, of each target that gets one.
+
+    `on_arrival` sees the finished cotangent of each source that has a slot, and may replace it.
+    """
+    pending: dict[Source, Any] = {}
+    for source, seed in seeds:
+        pending[source] = accumulate(pending[source], seed) if source in pending else seed
+    results = {}
+    with np.errstate(all="ignore"):
+        for node in reversed(path.ancestors):
+            cotangents, arrived = [], False
+            for index in range(len(node.outputs)):
+                source = (node, index)
+                cotangent = pending.pop(source, None)
+                if cotangent is not None:
+                    arrived = True
+                    if node.slots and on_arrival and index in node.slots and path.carries(source):
+                        cotangent = on_arrival(source, cotangent)
+                    if source in path.targets:
+                        results[source] = cotangent
+                cotangents.append(cotangent)
+            if arrived and (wanted := path.wanted.get(node)):
+                assert node.op is not None
+                operands, outputs = read(node)
+                sent = pull_back(node.op, cotangents, operands, outputs, wanted, node.attrs)
+                for origin, is_wanted, cotangent in zip(node.sources, wanted, sent, strict=True):
+                    if is_wanted and cotangent is not None:
+                        assert origin is not None
+                        pending[origin] = accumulate(pending[origin], cotangent) if origin in pending else cotangent
+    return results
+
+
+def pull_back(
+    op: Op, cotangents: list[Any], operands: Sequence[Value], outputs: Sequence[Value], wanted: Flags, attrs: Attrs
+) -> Sequence[Any]:
+    """The operands' cotangents for one application of `op`."""
+    if isinstance(op, Composite) and not _fused_rule_serves(op, cotangents, operands):
+        operands = op.typed(operands)
+
+        def decomposition(*inputs: Value) -> Sequence[Value]:
+            result = op.decompose(inputs, attrs)
+            return result if op.multiple else [result]
+
+        return graph_vjp(trace(decomposition, map(type_of, operands)), operands, cotangents, wanted)
+    if op.multiple:
+        return op.vjp([unmasked(cotangent) for cotangent in cotangents], operands, outputs, wanted, attrs)
+    if type(cotangents[0]) is Masked or op is prim.where:
+        return masked_vjp(op, cotangents[0], operands, outputs[0], wanted, attrs)
+    return op.vjp(cotangents[0], operands, outputs[0], wanted, attrs)
+
+
+def _fused_rule_serves(op: Composite, cotangents: list[Any], operands: Sequence[Value]) -> bool:
+    return op.fused_vjp is not None and not any(isinstance(x, Operand | Masked) for x in (*cotangents, *operands))
+
+
+def graph_vjp(graph: Graph, inputs: Sequence[Value], cotangents: Sequence[Any], wanted: Flags) -> list[Any]:
+    """Run `graph` on any engine's values and pull the outputs' cotangents back to the wanted inputs.
+
+    The graph holds no `gradient` node. A cotangent, given or returned, may be None or `Masked`.
+    """
+    replay = Replay(graph, inputs)
+    for node in graph.nodes:
+        replay.step(node)
+    seeds = [(out.source, seed) for out, seed in zip(graph.outputs, cotangents, strict=True) if seed is not None]
+    targets = [symbol.source for symbol, is_wanted in zip(graph.inputs, wanted, strict=True) if is_wanted]
+    found = backpropagate(
+        Path([source for source, _ in seeds], targets),
+        seeds,
+        lambda node: (replay.operands(node), [replay.values[out] for out in node.outputs]),
+    )
+    return [found.get(symbol.source) for symbol in graph.inputs]

@@ -1,0 +1,5 @@
+"""Graph in, callable out."""
+
+from framework.compiler.executable import Executable, interpret
+
+__all__ = ["Executable", "interpret"]

@@ -1,0 +1,55 @@
+"""From what users pass to the arrays that engines hold."""
+
+from typing import Any
+
+import numpy as np
+
+from prim.dtypes import DType, as_dtype, float32
+from prim.errors import DTypeError
+
+_default_dtype = float32
+
+
+def get_default_dtype() -> str:
+    """The name of the dtype that Python floats and factories give."""
+    return _default_dtype.name
+
+
+def set_default_dtype(d: Any) -> None:
+    """Choose the dtype that Python floats and factories give, for the whole process."""
+    global _default_dtype
+    dtype = as_dtype(d)
+    if dtype.kind != "f":
+        raise DTypeError(f"set_default_dtype: the default must be a floating dtype, not {dtype}.")
+    _default_dtype = dtype
+
+
+def dtype_or_default(dtype: Any = None) -> DType:
+    """`dtype`, or the default one for None."""
+    return _default_dtype if dtype is None else as_dtype(dtype)
+
+
+def to_array(data: Any, dtype: Any = None) -> np.ndarray:
+    """A row-major copy of `data`. Arrays keep their dtype; Python floats take the default one."""
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf":
+        found = "complex numbers are not supported" if array.dtype.kind == "c" else f"it holds {array.dtype} items"
+        raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
+    if dtype is None:
+        untyped = isinstance(data, list | tuple) or type(data) is float
+        dtype = _default_dtype if untyped and array.dtype == np.float64 else array.dtype
+    with np.errstate(over="ignore"):
+        return np.array(array, as_dtype(dtype), order="C")
+
+
+def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
+    """`data` in a dtype declared for it, uncopied if it fits. A change that loses whole values is refused."""
+    array = np.asarray(data)
+    if array.dtype == dtype:
+        return array
+    if array.dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            converted = array.astype(dtype)
+        if dtype.kind == "f" or not array.size or (array.dtype.kind != "f" and np.array_equal(converted, array)):
+            return converted
+    raise DTypeError(f"{what} is declared {dtype} but was given {array.dtype} values, which it cannot hold.")

@@ -1,0 +1,56 @@
+"""Where a tensor's gradient accumulates, and the hooks that see it first."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from prim.operand import RECORDER
+
+if TYPE_CHECKING:
+    from framework.core.tensor import Tensor
+
+
+class Cleared(Enum):
+    """A gradient that reads as zeros but costs nothing, and that optimizers skip."""
+
+    CLEARED = "cleared"
+
+
+CLEARED = Cleared.CLEARED
+
+
+class RowGradient(NamedTuple):
+    """The gradient of a table in which only some rows are non-zero. Repeated indices add up."""
+
+    indices: Tensor
+    rows: Tensor
+
+
+Gradient: TypeAlias = "Tensor | RowGradient | Cleared | None"
+
+
+class GradientSlot:
+    """Shared by a tensor and its node, so that the tape never refers to the tensor itself."""
+
+    __slots__ = ("held", "hooks", "keeps")
+
+    def __init__(self, keeps: bool) -> None:
+        self.keeps = keeps
+        self.held: Gradient = None
+        self.hooks: list[Callable[[Any], Any]] = []
+
+    @property
+    def gradient(self) -> Gradient:
+        """What is held, or, while a Program is recorded, what will be held at this point of it."""
+        program: Any = RECORDER.get()
+        return self.held if program is None else program.read_gradient(self)
+
+    @gradient.setter
+    def gradient(self, gradient: Gradient) -> None:
+        program: Any = RECORDER.get()
+        if program is None:
+            self.held = gradient
+        else:
+            program.write_gradient(self, gradient)

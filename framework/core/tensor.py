@@ -1,0 +1,226 @@
+"""`Tensor`: a mutable handle to an immutable value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import prim
+from framework.core.conversion import to_array
+from framework.core.gradient_slot import GradientSlot
+from framework.core.graph import Symbol
+from framework.core.levels import Wrapper, innermost
+from framework.core.places import CPUPlace
+from framework.core.reported_shape import ReportedShape
+from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
+from prim.dtypes import DType
+from prim.errors import DTypeError, NotConcreteError
+from prim.op import Op
+from prim.operand import RECORDER, Attrs, Handle, Value
+from prim.shapes import element_count, type_of
+
+if TYPE_CHECKING:
+    from framework.methods import TensorMethods
+else:
+    TensorMethods = object  # `framework.methods` binds them, from above every package that they call.
+
+
+class Tensor(Handle, TensorMethods):
+    """An n-dimensional array that ops can differentiate. Make one with `to_tensor`.
+
+    In-place methods and optimizers give a tensor a new value; whatever saved the old one keeps it.
+    """
+
+    __slots__ = ("__dict__", "__weakref__", "_held")
+    __array_priority__ = 100
+    __hash__ = object.__hash__
+
+    name: str | None = None
+    _slot: GradientSlot | None = None
+
+    def __init__(self, data: Any) -> None:
+        self._held: Value = constant(to_array(data))
+
+    @property
+    def value(self) -> Value:
+        """The value held, or what stands for it in the Program that is being recorded."""
+        recorder = RECORDER.get()
+        return self._held if recorder is None else recorder.read(self, self._held)
+
+    def rebind(self, value: Value) -> None:
+        """Hold `value`, with whatever history it has."""
+        program: Any = RECORDER.get()
+        if program is None or not program.write(self, value):
+            self._held = value
+
+    def overwrite(self, value: Value) -> None:
+        """Hold `value` without its history, as an optimizer does. A leaf stays the same leaf."""
+        self.rebind(self.successor(prim.stop_gradient(value) if isinstance(value, Wrapper | Symbol) else value))
+
+    def successor(self, constant: Value) -> Value:
+        """What this tensor holds once it is overwritten by a value that has no history."""
+        old = self.value
+        if type(old) is not Taped:
+            return constant
+        if old.source[0].op is None and type(constant) is not Symbol:
+            return Taped(constant, old.source, old.level)
+        return self._as_leaf(constant, old.level)
+
+    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Any:
+        result = op(*[x.value if isinstance(x, Tensor) else x for x in operands], **attrs)
+        return tuple(map(wrap, result)) if op.multiple else wrap(result)
+
+    @property
+    def stop_gradient(self) -> bool:
+        """Whether ops applied from now on treat this tensor as a constant."""
+        return tape_of(self._peek()) is None
+
+    @stop_gradient.setter
+    def stop_gradient(self, stop: bool) -> None:
+        value = self.value
+        if stop:
+            if tape_of(value) is not None:
+                self.rebind(prim.stop_gradient(value))
+        elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
+            if value.dtype.kind != "f":
+                raise DTypeError(f"Only floating tensors have gradients, and this one is {value.dtype}.")
+            self.rebind(self._as_leaf(prim.identity(value), CURRENT_TAPE.get()))
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether no recorded op made this tensor."""
+        taped = tape_of(self._peek())
+        return taped is None or taped.source[0].op is None
+
+    def gradient_slot(self) -> GradientSlot:
+        """Where this tensor's gradient and hooks are kept."""
+        taped = tape_of(self.value)
+        if taped is None or taped.source[0].op is None:
+            if self._slot is None:
+                self._slot = GradientSlot(keeps=True)
+            return self._slot
+        node, index = taped.source
+        node.slots = node.slots or {}
+        return node.slots.setdefault(index, GradientSlot(keeps=False))
+
+    def _as_leaf(self, value: Value, level: int) -> Taped:
+        if self._slot is None:
+            self._slot = GradientSlot(keeps=True)
+        leaf = new_leaf(value, level)
+        leaf.source[0].slots = {0: self._slot}
+        return leaf
+
+    def _peek(self) -> Value:
+        """The value, for its type and flags alone. Static code may ask after its Program's block has ended."""
+        return self._held if type(innermost(self._held)) is Symbol else self.value
+
+    @property
+    def shape(self) -> ReportedShape:
+        """The sizes, as a list. One that is not known until run time reads as -1."""
+        return ReportedShape(self._peek().shape)
+
+    @property
+    def dtype(self) -> DType:
+        return self._peek().dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._peek().shape)
+
+    @property
+    def size(self) -> Any:
+        """The number of elements."""
+        return element_count(self._peek().shape)
+
+    @property
+    def place(self) -> CPUPlace:
+        return CPUPlace()
+
+    def array(self) -> np.ndarray:
+        """A read-only view of the elements."""
+        data = innermost(self.value)
+        if type(data) is Symbol:
+            if RECORDER.get() is None:
+                raise data.foreign()
+            raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
+        view = np.asarray(data).view()
+        view.flags.writeable = False
+        return view
+
+    def numpy(self) -> np.ndarray:
+        """A copy of the elements."""
+        return self.array().copy()
+
+    def item(self, *index: int) -> Any:
+        """The only element, or the one at `index`, as a Python number."""
+        array = self.array()
+        if not index and array.size != 1:
+            raise ValueError(f"Only a tensor with one element is a number, and this one has shape {self.shape}.")
+        return array.item(*index)
+
+    def tolist(self) -> Any:
+        """The elements as nested lists."""
+        return self.array().tolist()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array(), dtype, copy=copy is not False)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        # A consumer may write to what it is given, so it shares our memory only if it insists.
+        return (self.array() if copy is False else self.numpy()).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.array().__dlpack_device__()
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.dtype.kind not in "iu":
+            raise TypeError(f"Only an integer tensor is an index, and this one is {self.dtype}.")
+        return int(self.item())
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("A 0-d tensor has no length.")
+        return int(self._peek().shape[0])
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else repr(self)
+
+    def __repr__(self) -> str:
+        value = self._peek()
+        if type(innermost(value)) is Symbol:
+            return f"Tensor(symbolic {type_of(value)}, stop_gradient={self.stop_gradient})"
+        head = f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient},"
+        return f"{head}\n       {np.array2string(np.asarray(innermost(value)), separator=', ', prefix=' ' * 7)})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        attributes = {key: value for key, value in vars(self).items() if key != "_slot"}
+        return _restore, (type(self), self.numpy(), self.stop_gradient), attributes
+
+
+def wrap(value: Value) -> Tensor:
+    """A tensor that holds `value` itself."""
+    tensor = object.__new__(Tensor)
+    tensor._held = value
+    return tensor
+
+
+def constant(array: np.ndarray) -> Value:
+    """The array, or its symbol while a Program is recorded."""
+    return array if RECORDER.get() is None else prim.constant(value=array)
+
+
+def _restore(kind: type[Tensor], array: np.ndarray, stop_gradient: bool) -> Tensor:
+    tensor = object.__new__(kind)
+    tensor._held = array if stop_gradient else tensor._as_leaf(array, CURRENT_TAPE.get())
+    return tensor

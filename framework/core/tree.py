@@ -1,0 +1,54 @@
+"""Nested containers: lists, tuples, named tuples, dicts and None. Anything else is a leaf."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+
+class Structure(NamedTuple):
+    """A container with its leaves taken out. It is hashable; a leaf's own has no `kind`."""
+
+    kind: type | None
+    keys: tuple[Any, ...] = ()
+    children: tuple[Structure, ...] = ()
+
+
+LEAF = Structure(None)
+
+
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves in order, a dict's in its own order, and the structure that puts them back."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves, is_leaf)
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The container of that structure around these leaves."""
+    return _unflatten(structure, iter(leaves))
+
+
+def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+    if is_leaf is None or not is_leaf(tree):
+        if tree is None:
+            return Structure(type(None))
+        if isinstance(tree, dict):
+            return Structure(type(tree), tuple(tree), tuple([_flatten(x, leaves, is_leaf) for x in tree.values()]))
+        if isinstance(tree, list | tuple):
+            return Structure(type(tree), (), tuple([_flatten(x, leaves, is_leaf) for x in tree]))
+    leaves.append(tree)
+    return LEAF
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    kind = structure.kind
+    if kind is None:
+        return next(leaves)
+    if kind is type(None):
+        return None
+    children = [_unflatten(child, leaves) for child in structure.children]
+    if issubclass(kind, dict):
+        mapping = kind()
+        mapping.update(zip(structure.keys, children, strict=True))
+        return mapping
+    return kind(*children) if hasattr(kind, "_fields") else kind(children)

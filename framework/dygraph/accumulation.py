@@ -1,0 +1,106 @@
+"""`backward`, and the `.grad` that it fills."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import prim
+from framework.calculus.reverse import Path
+from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
+from framework.core.program import current_program
+from framework.core.taped import CURRENT_TAPE
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
+from framework.dygraph.sweep import Sweep
+from framework.ops.arguments import as_value
+from prim.errors import NotConcreteError, ShapeError
+from prim.layout import zeros_like
+from prim.operand import Value
+from prim.shapes import Shape, type_of
+
+
+def backward(
+    tensors: Tensors, grad_tensors: Tensor | Sequence[Tensor | None] | None = None, retain_graph: bool = False
+) -> None:
+    """Add the gradient of `tensors` to `.grad` of every leaf under them. Missing seeds are ones."""
+    level = CURRENT_TAPE.get()
+    roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
+    path = Path([y.source for y in roots])
+    program = current_program()
+    if program is not None and not program.boundaries.isdisjoint(path.ancestors):
+        raise NotConcreteError("backward() would pass through ops that ran before the trace began")
+    sweep = Sweep(roots, path, level, create_graph=False)
+    found = sweep.run(seeds)
+    for node, index in path.targets:
+        assert node.slots is not None
+        arrived = found.get((node, index))
+        accumulate_into(node.slots[index], zeros_like(node.outputs[index]) if arrived is None else arrived)
+    if not retain_graph:
+        sweep.release()
+
+
+def accumulate_into(slot: GradientSlot, value: Value) -> None:
+    """Add a dense gradient to what a slot holds."""
+    held = slot.gradient
+    slot.gradient = wrap(value if held is None or held is CLEARED else dense(held, value.shape) + value)
+
+
+def dense(gradient: Tensor | RowGradient, shape: Shape) -> Value:
+    """A gradient with every element written out."""
+    if isinstance(gradient, RowGradient):
+        return prim.scatter_add(gradient.rows.value, gradient.indices.value, shape=shape)
+    return gradient.value
+
+
+def get_grad(tensor: Tensor) -> Tensor | None:
+    """The gradient accumulated so far. It is None at first, and zeros after `clear_grad()`."""
+    held: Gradient = tensor.gradient_slot().gradient
+    if held is CLEARED:
+        return wrap(zeros_like(tensor.value))
+    return wrap(dense(held, tensor.value.shape)) if isinstance(held, RowGradient) else held
+
+
+def set_grad(tensor: Tensor, gradient: Any) -> None:
+    value = None if gradient is None else prim.stop_gradient(as_value(gradient))
+    if value is not None and type_of(value) != type_of(tensor.value):
+        raise ShapeError(f"The gradient of a {type_of(tensor.value)} tensor cannot be {type_of(value)}.")
+    tensor.gradient_slot().gradient = None if value is None else wrap(value)
+
+
+def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
+    """Forget the gradient. `.grad` then reads as zeros if there was one, or as None without `set_to_zero`."""
+    slot = tensor.gradient_slot()
+    slot.gradient = CLEARED if set_to_zero and slot.gradient is not None else None
+
+
+def retain_grads(tensor: Tensor) -> None:
+    """Have `backward()` fill `.grad` of this tensor although it is not a leaf."""
+    _require_gradient("retain_grads", tensor)
+    tensor.gradient_slot().keeps = True
+
+
+class HookHandle:
+    """What `register_hook` returns."""
+
+    def __init__(self, slot: GradientSlot, hook: Callable[[Tensor], Tensor | None]) -> None:
+        self._slot, self._hook, self._removed = slot, hook, False
+
+    def remove(self) -> bool:
+        """Take the hook off. False if it was off already."""
+        if self._removed:
+            return False
+        self._slot.hooks.remove(self._hook)
+        self._removed = True
+        return True
+
+
+def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
+    """Call `hook` with this tensor's gradient whenever it is complete. A result replaces the gradient."""
+    _require_gradient("register_hook", tensor)
+    slot = tensor.gradient_slot()
+    slot.hooks.append(hook)
+    return HookHandle(slot, hook)
+
+
+def _require_gradient(caller: str, tensor: Tensor) -> None:
+    if tensor.stop_gradient:
+        raise RuntimeError(f"{caller}: this tensor has stop_gradient=True, so it will never get a gradient.")

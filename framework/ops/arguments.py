@@ -1,0 +1,110 @@
+"""How public functions take their arguments: conversion, dtype promotion, shapes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import prim
+from framework.core.conversion import dtype_or_default, to_array
+from framework.core.tensor import Tensor, constant, wrap
+from prim.dims import Dim, Size, as_size
+from prim.dtypes import DType, bool_, int64
+from prim.errors import ShapeError
+from prim.layout import astype
+from prim.operand import LITERALS, Operand, Value
+
+# A tensor, an array, a number or a nested list of numbers.
+TensorLike: TypeAlias = Any
+Axis: TypeAlias = int | Sequence[int] | None
+
+
+def as_value(x: TensorLike) -> Value:
+    """The value that `x` holds or spells."""
+    if isinstance(x, Tensor):
+        return x.value
+    if isinstance(x, Operand):
+        return x
+    if isinstance(x, Dim):
+        return prim.size_value(size=as_size(x), dtype=int64)
+    return constant(to_array(x))
+
+
+def as_floating(x: TensorLike) -> Value:
+    """The value of `x`, in the default dtype if it is not floating already."""
+    value = as_value(x)
+    return value if value.dtype.kind == "f" else astype(value, dtype_or_default())
+
+
+def derived(result: Value, *operands: Value) -> Tensor:
+    """A tensor for a result that may be one of the operands, yet must count as a step of its own."""
+    return wrap(prim.identity(result) if any(result is operand for operand in operands) else result)
+
+
+def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
+    """Values of one dtype. Python numbers stay as they are, so long as one operand is not.
+
+    Floats beat integers, which beat bools. Within the winning kind the widest dtype wins, among
+    tensors with dimensions if there are any, else among 0-d tensors; numbers never widen.
+    """
+    values = [_value_or_number(x) for x in operands]
+    if all(type(x) in LITERALS for x in values):
+        values[0] = np.asarray(values[0], _NUMBER_DTYPES[type(values[0])]())
+    typed = [x for x in values if type(x) not in LITERALS]
+    dtype = typed[0].dtype
+    if dtype.kind != "f" or any(x.dtype != dtype for x in typed):
+        dtype = _common_dtype(typed, {type(x) for x in values}, floating)
+    return [x if type(x) in LITERALS else astype(x, dtype) for x in values]
+
+
+_NUMBER_DTYPES: dict[type, Callable[[], DType]] = {bool: lambda: bool_, int: lambda: int64, float: dtype_or_default}
+
+
+def _value_or_number(x: TensorLike) -> Value:
+    if type(x) in LITERALS:
+        return x
+    return x.item() if isinstance(x, np.number | np.bool_) and x.dtype.kind != "c" else as_value(x)
+
+
+def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) -> DType:
+    for kinds, number in (("f", float), ("iu", int)):
+        rivals = [x for x in typed if x.dtype.kind in kinds]
+        if rivals:
+            return np.result_type(*(x.dtype for x in [x for x in rivals if x.ndim] or rivals))
+        if number in numbers or floating:
+            return _NUMBER_DTYPES[number]()
+    return bool_
+
+
+def binary(op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False) -> Tensor:
+    """`op` on two promoted operands."""
+    # Floats of one dtype, or a float and a number, need no promotion; they are nearly every call.
+    if isinstance(x, Tensor) and (a := x.value).dtype.kind == "f":
+        if type(y) in LITERALS:
+            return wrap(op(a, y))
+        if isinstance(y, Tensor) and (b := y.value).dtype == a.dtype:
+            return wrap(op(a, b))
+    return wrap(op(*promote(x, y, floating=floating)))
+
+
+def as_sizes(sizes: Any) -> tuple[Size, ...]:
+    """One size or a sequence of them, each an int, a tensor or a symbolic size."""
+    if isinstance(sizes, Tensor | np.ndarray):
+        sizes = sizes.tolist()
+    return tuple(map(as_size, sizes if isinstance(sizes, Sequence) else [sizes]))
+
+
+def as_shape(shape: Any) -> tuple[Size, ...]:
+    """The shape of a tensor that is to be made."""
+    sizes = as_sizes(shape)
+    if any(isinstance(size, int) and size < 0 for size in sizes):
+        raise ShapeError(f"A shape cannot have negative sizes, but got {list(sizes)}.")
+    return sizes
+
+
+def reduced_axes(axis: Axis, ndim: int) -> Axis:
+    """The axes of a reduction. An empty list means all of them, and a 0-d tensor accepts 0 and -1."""
+    if axis is None:
+        return None
+    axes: Any = as_sizes(axis)
+    return None if not axes or (ndim == 0 and axes in ((0,), (-1,))) else axes

@@ -1,0 +1,128 @@
+"""Functions that make tensors."""
+
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.core import tree
+from framework.core.conversion import dtype_or_default, to_array
+from framework.core.places import as_place
+from framework.core.tensor import Tensor, constant, wrap
+from framework.ops.arguments import TensorLike, as_shape, as_value, promote
+from prim import layout
+from prim.dims import Dim, as_size
+from prim.dtypes import as_dtype, int64
+from prim.operand import Operand, Value
+
+__all__ = [
+    "arange",
+    "eye",
+    "from_dlpack",
+    "full",
+    "full_like",
+    "is_tensor",
+    "linspace",
+    "ones",
+    "ones_like",
+    "to_tensor",
+    "zeros",
+    "zeros_like",
+]
+
+
+def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+    """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
+    as_place(place)
+    if _holds_tensors(data):
+        value = prim.stop_gradient(_stacked(data))
+        value = value if dtype is None else layout.astype(value, as_dtype(dtype))
+    else:
+        value = constant(to_array(data, dtype))
+    tensor = wrap(value)
+    if not stop_gradient:
+        tensor.stop_gradient = False
+    return tensor
+
+
+def _holds_tensors(data: Any) -> bool:
+    leaves = tree.flatten(data)[0] if isinstance(data, list | tuple) else [data]
+    return any(isinstance(leaf, Tensor | Operand | Dim) for leaf in leaves)
+
+
+def _stacked(data: Any) -> Value:
+    if not isinstance(data, list | tuple):
+        return as_value(data)
+    return prim.concat(*(layout.expand_dims(x, 0) for x in promote(*map(_stacked, data))), axis=0)
+
+
+def from_dlpack(dlpack: Any) -> Tensor:
+    """A tensor with a copy of any object that offers `__dlpack__`."""
+    return to_tensor(np.from_dlpack(dlpack))
+
+
+def is_tensor(x: Any) -> bool:
+    """Whether `x` is a tensor."""
+    return isinstance(x, Tensor)
+
+
+def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
+    """One value repeated, in the default dtype unless it is a bool."""
+    dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
+    if isinstance(fill_value, Tensor | Dim):
+        fill = layout.reshaped(layout.astype(prim.stop_gradient(as_value(fill_value)), dtype), ())
+        return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))
+    return wrap(layout.full(as_shape(shape), fill_value, dtype))
+
+
+def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of zeros."""
+    return full(shape, 0, dtype)
+
+
+def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """A tensor of ones."""
+    return full(shape, 1, dtype)
+
+
+def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
+    """One value repeated, in the shape and dtype of `x`."""
+    value = as_value(x)
+    return full(value.shape, fill_value, value.dtype if dtype is None else dtype)
+
+
+def zeros_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Zeros in the shape and dtype of `x`."""
+    return full_like(x, 0, dtype)
+
+
+def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Ones in the shape and dtype of `x`."""
+    return full_like(x, 1, dtype)
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Evenly spaced values from `start` up to, but without, `end`."""
+    if end is None:
+        start, end = 0, start
+    if isinstance(end, Dim) and start == 0 and step == 1:
+        return wrap(prim.iota(size=as_size(end), dtype=int64 if dtype is None else as_dtype(dtype)))
+    bounds = [x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)]
+    if bounds[2] == 0:
+        raise ValueError("arange: step must not be 0.")
+    whole = all(isinstance(bound, int) for bound in bounds)
+    return to_tensor(np.arange(*bounds), int64 if whole and dtype is None else dtype_or_default(dtype))
+
+
+def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
+    """`num` evenly spaced values from `start` to `stop`, both included."""
+    return to_tensor(np.linspace(float(start), float(stop), int(num)), dtype_or_default(dtype))
+
+
+def eye(num_rows: int, num_columns: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
+    """Ones on the diagonal and zeros elsewhere."""
+    rows, columns = (
+        prim.iota(size=size, dtype=int64)
+        for size in as_shape([num_rows, num_rows if num_columns is None else num_columns])
+    )
+    return wrap(layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype)))

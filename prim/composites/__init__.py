@@ -1,0 +1,5 @@
+"""Every other op, as a plain function of primitives."""
+
+from prim.composites.activations import *
+from prim.composites.normalisation import *
+from prim.composites.statistics import *

@@ -1,0 +1,115 @@
+"""Ops that are defined by their decomposition into other ops."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, overload
+
+import numpy as np
+
+from prim.guard import is_eager_enabled
+from prim.op import Flags, Op, Rule, late
+from prim.operand import RECORDER, Attrs, Operand, Value, recording, unwrap
+from prim.registry import register
+from prim.samples import Sample
+from prim.shapes import Type, type_of
+
+_identity = late("identity")
+
+
+class Composite(Op):
+    """`body(*operands, **attrs)` is all that the op means; the rest is for speed.
+
+    `kernel` computes the same values from arrays. `fused_vjp(cotangent, out, *operands, **attrs)`
+    serves a first-order eager backward pass, and is never differentiated.
+    """
+
+    is_primitive = False
+
+    def __init__(
+        self, name: str, body: Rule, *, kernel: Rule | None, fused_vjp: Rule | None, multiple: bool, **declaration: Any
+    ) -> None:
+        super().__init__(name, doc=body.__doc__ or "", kernel=kernel or body, **declaration)
+        self.body, self.fused_vjp, self.multiple, self._has_kernel = body, fused_vjp, multiple, kernel is not None
+
+    def decompose(self, operands: Sequence[Value], attrs: Attrs) -> Value:
+        """Apply the body."""
+        results = unwrap(self.body(*operands, **attrs))
+        if isinstance(results, tuple) != self.multiple:
+            raise TypeError(f"{self.name}: a composite returns a tuple if and only if it declares multiple=True.")
+
+        # A result must be a value of its own, or a gradient with respect to it would be the operand's.
+        def own(result: Value) -> Value:
+            return _identity(result) if any(result is operand for operand in operands) else result
+
+        return tuple(map(own, results)) if self.multiple else own(results)
+
+    def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
+        if self._has_kernel and not is_eager_enabled():
+            return super().run(arrays, attrs)
+        with np.errstate(all="ignore"):
+            return self.decompose(arrays, attrs)
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
+        with recording(_TypeChecker()):
+            results = self.decompose([_Typed(t) for t in types], attrs)
+        return tuple(map(type_of, results)) if self.multiple else type_of(results)
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        assert self.fused_vjp is not None, "without one, the engine differentiates the decomposition"
+        results = unwrap(self.fused_vjp(cotangent, out, *operands, **attrs))
+        return results if isinstance(results, tuple) else (results,)
+
+
+class _Typed(Operand):
+    """A value of which only the type is known."""
+
+    __slots__ = ("dtype", "shape")
+    level = 0
+
+    def __init__(self, known: Type) -> None:
+        self.shape, self.dtype = known
+
+    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+        recorder = RECORDER.get()
+        assert recorder is not None
+        return recorder.record(op, operands, attrs)
+
+
+class _TypeChecker:
+    """A recorder that keeps nothing."""
+
+    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+        result = op.result_type(op.typed(operands), attrs)
+        return tuple(map(_Typed, result)) if op.multiple else _Typed(result)
+
+    def read(self, handle: Any, held: Value) -> Value:
+        return _Typed(type_of(held))
+
+
+@overload
+def composite(body: Rule, /) -> Composite: ...
+@overload
+def composite(
+    *,
+    name: str | None = None,
+    samples: Iterable[Sample] = (),
+    kernel: Rule | None = None,
+    vjp: Rule | None = None,
+    multiple: bool = False,
+) -> Callable[[Rule], Composite]: ...
+def composite(
+    body: Rule | None = None,
+    /,
+    *,
+    name: str | None = None,
+    samples: Iterable[Sample] = (),
+    kernel: Rule | None = None,
+    vjp: Rule | None = None,
+    multiple: bool = False,
+) -> Any:
+    """Decorator that registers a function of ops as one op. Its attributes are keyword-only."""
+
+    def declare(body: Rule) -> Composite:
+        op = Composite(name or body.__name__, body, kernel=kernel, fused_vjp=vjp, multiple=multiple, samples=samples)
+        return register(op)
+
+    return declare if body is None else declare(body)

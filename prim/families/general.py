@@ -1,0 +1,98 @@
+"""Primitives that belong to no family and state each rule themselves, and users' own primitives."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from prim.families.elementwise import elementwise
+from prim.op import Flags, Op, Rule
+from prim.operand import Attrs, Value, unwrap
+from prim.registry import register
+from prim.samples import Interval, Sample
+from prim.shapes import Type
+
+
+class Primitive(Op):
+    """Rules, each with the attributes as keywords:
+
+    - `infer(*types)` gives the result's `Type`;
+    - `vjp(cotangent, out, *operands)` gives a cotangent for each operand;
+    - `jvp(tangents, out, *operands)` gives the result's tangent;
+    - `batch(batched, *operands)` gives the result, batched along axis 0.
+
+    With neither derivative the result is a constant.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        infer: Rule,
+        vjp: Rule | None = None,
+        jvp: Rule | None = None,
+        batch: Rule | None = None,
+        multiple: bool = False,
+        **declaration: Any,
+    ) -> None:
+        super().__init__(name, **declaration)
+        self._infer, self._vjp, self._jvp, self._batch = infer, vjp, jvp, batch
+        self.multiple, self.differentiable = multiple, vjp is not None or jvp is not None
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
+        return self._infer(*types, **attrs)
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        if self._vjp is None:
+            return super().vjp(cotangent, operands, out, wanted, attrs)
+        results = unwrap(self._vjp(cotangent, out, *operands, **attrs))
+        return results if isinstance(results, tuple) else (results,)
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        if self._jvp is None:
+            return super().jvp(tangents, operands, out, attrs)
+        return unwrap(self._jvp(tangents, out, *operands, **attrs))
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+        if self._batch is None:
+            return super().batch(operands, batched, attrs)
+        return unwrap(self._batch(batched, *operands, **attrs))
+
+
+def primitive(name: str, *, numpy: Rule, **declaration: Any) -> Primitive:
+    """Register a `Primitive`."""
+    return register(Primitive(name, kernel=numpy, **declaration))
+
+
+def register_primitive(
+    name: str,
+    *,
+    numpy: Rule,
+    derivative: Rule | Sequence[Rule | None] | None = None,
+    check_on: Interval | tuple[float, float] = (-2.0, 2.0),
+    infer: Rule | None = None,
+    vjp: Rule | None = None,
+    jvp: Rule | None = None,
+    batch: Rule | None = None,
+    samples: Iterable[Sample] | None = None,
+    doc: str = "",
+) -> Op:
+    """Register a user's primitive, and return the op, which can be called on tensors.
+
+    An elementwise op gives `derivative(*operands, out)`, written in ops (a tuple of them if it has
+    several operands), and gets every order and every transform from that. Any other op gives
+    `infer` and the rules that `Primitive` describes.
+    """
+    if (derivative is None) == (infer is None):
+        raise ValueError(f"register_primitive({name!r}): give `derivative` for an elementwise op, or else `infer`.")
+    if infer is not None:
+        return primitive(name, doc=doc, numpy=numpy, infer=infer, vjp=vjp, jvp=jvp, batch=batch, samples=samples or ())
+    if vjp or jvp or batch:
+        raise ValueError(f"register_primitive({name!r}): `derivative` already supplies vjp, jvp and batch.")
+
+    def kernel(*arrays: Value, **attrs: Any) -> np.ndarray:
+        # A user's NumPy code may widen float32, and compiled code relies on the inferred type.
+        return np.asarray(numpy(*arrays, **attrs), np.result_type(*arrays))
+
+    within = Interval(*check_on)
+    return elementwise(name, doc=doc, numpy=kernel, derivative=derivative, check_on=within, samples=samples)

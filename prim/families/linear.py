@@ -1,0 +1,66 @@
+"""Linear and bilinear ops. They state their transposes; the forward derivative is the op itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prim.families.general import Primitive
+from prim.layout import add_up
+from prim.op import Flags, Rule
+from prim.operand import Attrs, Value
+from prim.registry import register
+
+
+class Linear(Primitive):
+    """Linear in its first operand; any others are indices.
+
+    `transpose(cotangent, x, *indices, **attrs)` may read only the shape and dtype of `x`.
+    """
+
+    linear = True
+
+    def __init__(self, name: str, *, transpose: Rule, **declaration: Any) -> None:
+        super().__init__(name, **declaration)
+        self.transpose, self.differentiable = transpose, True
+
+    def saves(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (False, *(True,) * (len(wanted) - 1)), False
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        return [self.transpose(cotangent, *operands, **attrs), *[None] * (len(operands) - 1)]
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        return self(tangents[0], *operands[1:], **attrs)
+
+
+class Bilinear(Primitive):
+    """Linear in each of two operands.
+
+    `transposes[k](cotangent, x, y, **attrs)` may read only the shape and dtype of operand `k`.
+    """
+
+    def __init__(self, name: str, *, transposes: tuple[Rule, Rule], **declaration: Any) -> None:
+        super().__init__(name, **declaration)
+        self.transposes, self.differentiable = transposes, True
+
+    def saves(self, wanted: Flags) -> tuple[Flags, bool]:
+        return wanted[::-1], False
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        return [
+            transpose(cotangent, *operands, **attrs) if is_wanted else None
+            for transpose, is_wanted in zip(self.transposes, wanted, strict=True)
+        ]
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        (dx, dy), (x, y) = tangents, operands
+        return add_up([None if dx is None else self(dx, y, **attrs), None if dy is None else self(x, dy, **attrs)])
+
+
+def linear(name: str, *, numpy: Rule, **declaration: Any) -> Linear:
+    """Register a `Linear` primitive."""
+    return register(Linear(name, kernel=numpy, **declaration))
+
+
+def bilinear(name: str, *, numpy: Rule, **declaration: Any) -> Bilinear:
+    """Register a `Bilinear` primitive."""
+    return register(Bilinear(name, kernel=numpy, **declaration))

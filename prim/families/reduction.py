@@ -1,0 +1,64 @@
+"""Ops that fold axes away. They state the slope of the result along each element."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from prim.errors import ShapeError
+from prim.families.elementwise import ANY, common_dtype
+from prim.layout import broadcast, expand_dims
+from prim.op import Flags, Op, Rule, late
+from prim.operand import Attrs, Value
+from prim.registry import register
+from prim.samples import Sample
+from prim.shapes import Axes, Type, normalise_axes
+
+_reduce_sum = late("reduce_sum")
+
+
+class Reduction(Op):
+    """`slope(x, out, axis)` gets `out` with its axes kept. Without a slope the op is a plain sum."""
+
+    def __init__(
+        self, name: str, *, slope: Rule | None, accepts: str = ANY, allows_empty: bool = True, **declaration: Any
+    ) -> None:
+        super().__init__(name, **declaration)
+        self.slope, self.accepts, self.allows_empty, self.linear = slope, accepts, allows_empty, slope is None
+
+    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Value:  # type: ignore[override]
+        return super().__call__(x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims))
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
+        shape, axes = types[0].shape, attrs["axis"]
+        if not self.allows_empty and any(shape[axis] == 0 for axis in axes):
+            raise ShapeError("an axis of size 0 has no extreme element")
+        kept = [1 if axis in axes else size for axis, size in enumerate(shape) if attrs["keepdims"] or axis not in axes]
+        return Type(tuple(kept), common_dtype(types, self.accepts))
+
+    def saves(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (not self.linear,), not self.linear
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        (x,), cotangent = operands, with_axes_kept(cotangent, attrs)
+        if self.slope is None:
+            return [broadcast(cotangent, x.shape)]
+        return [cotangent * self.slope(x, with_axes_kept(out, attrs), attrs["axis"])]
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        (tangent,) = tangents
+        if self.slope is not None:
+            tangent = tangent * self.slope(operands[0], with_axes_kept(out, attrs), attrs["axis"])
+        return _reduce_sum(tangent, **attrs)
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+        return self(operands[0], [axis + 1 for axis in attrs["axis"]], attrs["keepdims"])
+
+
+def with_axes_kept(result: Value, attrs: Attrs) -> Value:
+    """A reduction's result, or its cotangent, shaped so that it broadcasts against the operand."""
+    return result if attrs["keepdims"] or not result.ndim else expand_dims(result, attrs["axis"])
+
+
+def reduction(name: str, *, numpy: Rule, **declaration: Any) -> Reduction:
+    """Register a `Reduction` whose kernel is `numpy(x, axis=, keepdims=)`."""
+    samples = [Sample((2, 3, 2), axis=(0, 2), keepdims=False), Sample((2, 3), axis=(1,), keepdims=True)]
+    return register(Reduction(name, kernel=numpy, **{"samples": samples, **declaration}))

@@ -1,0 +1,151 @@
+"""Arithmetic, powers, extremes and rounding."""
+
+import numpy as np
+
+from prim.families import elementwise
+from prim.families.elementwise import ANY, NUMBERS
+from prim.operand import Value
+from prim.primitives.logic import equal
+from prim.primitives.selection import cast, select
+from prim.primitives.transcendental import log
+from prim.samples import Draw, Interval, Sample
+
+__all__ = [
+    "abs",
+    "add",
+    "divide",
+    "floor",
+    "floor_divide",
+    "maximum",
+    "minimum",
+    "multiply",
+    "negative",
+    "pow",
+    "power",
+    "remainder",
+    "round",
+    "sign",
+    "sqrt",
+    "subtract",
+]
+
+_POSITIVE, _ANYWHERE = Interval(0.5, 2.0), Interval(-2.0, 2.0)
+
+add = elementwise("add", doc="Sum of two operands.", numpy=np.add, derivative=(1, 1), accepts=ANY)
+
+subtract = elementwise(
+    "subtract", doc="Difference of two operands.", numpy=np.subtract, derivative=(1, -1), accepts=NUMBERS
+)
+
+negative = elementwise("negative", doc="Each element negated.", numpy=np.negative, derivative=-1, accepts=NUMBERS)
+
+multiply = elementwise(
+    "multiply",
+    doc="Product of two operands.",
+    numpy=np.multiply,
+    derivative=(lambda _x, y, _out: y, lambda x, _y, _out: x),
+    accepts=ANY,
+)
+
+divide = elementwise(
+    "divide",
+    doc="Quotient of two operands.",
+    numpy=np.divide,
+    derivative=(lambda _x, y, _out: _reciprocal(y), lambda _x, y, out: -(out / y)),
+    check_on=(_ANYWHERE, _POSITIVE),
+)
+
+
+def _reciprocal(y: Value) -> Value:
+    return float("inf") if type(y) in (int, float) and y == 0 else 1 / y
+
+
+sqrt = elementwise("sqrt", doc="Square root.", numpy=np.sqrt, derivative=lambda _x, out: 0.5 / out, check_on=_POSITIVE)
+
+
+def _power_slope(x: Value, _out: Value, *, exponent: float) -> Value:
+    # Stopping at exponent 0 keeps every derivative of a polynomial finite at x = 0.
+    if exponent in (0, 1):
+        return exponent or None
+    return exponent * (x if exponent == 2 else power(x, exponent=exponent - 1))
+
+
+power = elementwise(
+    "power",
+    doc="Each element raised to a constant exponent.",
+    numpy=lambda x, *, exponent: np.square(x) if exponent == 2 else np.power(x, exponent),
+    derivative=_power_slope,
+    samples=[Sample((2, 3), exponent=3), Sample(Draw((2, 3), _POSITIVE), exponent=-1.5)],
+    accepts=NUMBERS,
+)
+
+
+def _pow_slope_in_base(x: Value, y: Value, _out: Value) -> Value:
+    x, y = pow.typed((x, y))
+    # At 0 ** 0 the slope is 0 * inf as written. Any finite second factor gives the right 0.
+    return y * pow(x, select(equal(x, 0) & equal(y, 0), 1, y) - 1)
+
+
+def _pow_slope_in_exponent(x: Value, _y: Value, out: Value) -> Value:
+    x, out = pow.typed((x, out))
+    return out * log(select(equal(x, 0), 1, x))
+
+
+pow = elementwise(
+    "pow",
+    doc="The first operand raised to the second.",
+    numpy=np.power,
+    derivative=(_pow_slope_in_base, _pow_slope_in_exponent),
+    check_on=(_POSITIVE, _ANYWHERE),
+    accepts=NUMBERS,
+)
+
+sign = elementwise("sign", doc="-1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS)
+
+abs = elementwise(
+    "abs", doc="Absolute value, with slope 0 at 0.", numpy=np.abs, derivative=lambda x, _out: sign(x), accepts=NUMBERS
+)
+
+
+def _share_of_larger(x: Value, y: Value) -> Value:
+    x, y = maximum.typed((x, y))
+    return select(equal(x, y), 0.5, cast(x > y, dtype=x.dtype))
+
+
+maximum = elementwise(
+    "maximum",
+    doc="The larger of two operands. A tie shares the gradient equally.",
+    numpy=np.maximum,
+    derivative=(lambda x, y, _out: _share_of_larger(x, y), lambda x, y, _out: _share_of_larger(y, x)),
+    accepts=ANY,
+)
+
+minimum = elementwise(
+    "minimum",
+    doc="The smaller of two operands. A tie shares the gradient equally.",
+    numpy=np.minimum,
+    derivative=(lambda x, y, _out: _share_of_larger(y, x), lambda x, y, _out: _share_of_larger(x, y)),
+    accepts=ANY,
+)
+
+floor = elementwise("floor", doc="The largest whole number not above each element.", numpy=np.floor, derivative=None)
+
+round = elementwise("round", doc="The nearest whole number, ties to even.", numpy=np.rint, derivative=None)
+
+floor_divide = elementwise(
+    "floor_divide",
+    doc="Quotient rounded down, as in Python.",
+    numpy=np.floor_divide,
+    derivative=(None, None),
+    check_on=(_ANYWHERE, _POSITIVE),
+    accepts=NUMBERS,
+)
+
+remainder = elementwise(
+    "remainder",
+    doc="Remainder with the sign of the divisor, as in Python.",
+    numpy=np.remainder,
+    derivative=(1, lambda x, y, _out: -floor_divide(x, y)),
+    check_on=(_ANYWHERE, _POSITIVE),
+    accepts=NUMBERS,
+)

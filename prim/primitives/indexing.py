@@ -1,0 +1,82 @@
+"""Look-ups by integer arrays, and their transpose."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from prim.dtypes import int64
+from prim.errors import DTypeError, ShapeError
+from prim.families import linear
+from prim.layout import align_batch, batch_all, batch_size, move_axis, unbroadcast
+from prim.op import Flags
+from prim.operand import Value
+from prim.primitives.creation import iota
+from prim.samples import Sample
+from prim.shapes import Shape, Type, broadcast_shapes
+
+__all__ = ["gather", "scatter_add"]
+
+
+def _gathered_shape(shape: Shape, indices: Sequence[Type]) -> Shape:
+    if any(index.dtype.kind not in "iu" for index in indices):
+        raise DTypeError("indices must be integers")
+    if len(indices) > len(shape):
+        raise ShapeError(f"{len(indices)} indices are too many for {len(shape)} dimensions")
+    return (*broadcast_shapes(*(index.shape for index in indices)), *shape[len(indices) :])
+
+
+def _with_example_index(indices: Sequence[Value], batched: Flags, size: Value) -> list[Value]:
+    """The indices of a batch, behind one that picks each example's own slice."""
+    return align_batch([iota(size=size, dtype=int64), *indices], (True, *batched))
+
+
+def _gather(x: np.ndarray, *indices: np.ndarray) -> np.ndarray:
+    return x.take(indices[0], axis=0) if len(indices) == 1 else x[indices]
+
+
+def _batch_gather(batched: Flags, x: Value, *indices: Value) -> Value:
+    if not batched[0]:
+        return gather(x, *align_batch(indices, batched[1:]))
+    if not any(batched[1:]):
+        return move_axis(gather(move_axis(x, 0, -1), *indices), -1, 0)
+    return gather(x, *_with_example_index(indices, batched[1:], x.shape[0]))
+
+
+gather = linear(
+    "gather",
+    doc="`x[i, j, ...]` for integer arrays that broadcast together and index the leading axes.",
+    numpy=_gather,
+    infer=lambda x, *indices: Type(_gathered_shape(x.shape, indices), x.dtype),
+    transpose=lambda g, x, *indices: scatter_add(g, *indices, shape=x.shape),
+    batch=_batch_gather,
+    samples=[Sample((3, 2), np.array([2, 0, 2, -1])), Sample((2, 3), np.array([[0], [1]]), np.array([1, 1, 2]))],
+)
+
+
+def _scatter_add(updates: np.ndarray, *indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    out = np.zeros(shape, updates.dtype)
+    np.add.at(out, indices, updates)
+    return out
+
+
+def _infer_scatter_add(updates: Type, *indices: Type, shape: Shape) -> Type:
+    broadcast_shapes(updates.shape, _gathered_shape(shape, indices))
+    return Type(shape, updates.dtype)
+
+
+def _batch_scatter_add(batched: Flags, *operands: Value, shape: Shape) -> Value:
+    size = batch_size(operands, batched)
+    indices = _with_example_index(operands[1:], batched[1:], size)
+    updates = batch_all(operands, batched)[0]
+    return scatter_add(updates, *indices, shape=(size, *shape))
+
+
+scatter_add = linear(
+    "scatter_add",
+    doc="Zeros of a given shape, with the updates added at the indices: the transpose of `gather`.",
+    numpy=_scatter_add,
+    infer=_infer_scatter_add,
+    transpose=lambda g, updates, *indices, shape: unbroadcast(gather(g, *indices), updates.shape),
+    batch=_batch_scatter_add,
+    samples=[Sample((4, 2), np.array([2, 0, 2, -1]), shape=(3, 2))],
+)

@@ -1,0 +1,196 @@
+"""Ops that move elements without changing them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prim.dims import Size, may_equal
+from prim.errors import ShapeError
+from prim.families import linear
+from prim.families.elementwise import common_dtype
+from prim.layout import batch_all, broadcast, expand_dims, unbroadcast, zeros_like
+from prim.op import Flags, Op
+from prim.operand import Attrs, Value
+from prim.registry import register
+from prim.samples import Sample
+from prim.shapes import Shape, Type, element_count, with_size
+
+__all__ = ["broadcast_to", "concat", "reshape", "slice_axis", "sum_to", "transpose", "unslice"]
+
+
+def _infer_reshape(x: Type, *, shape: Shape) -> Type:
+    if not may_equal(element_count(x.shape), element_count(shape)):
+        raise ShapeError(f"{element_count(x.shape)} elements do not fill shape {list(shape)}")
+    return Type(shape, x.dtype)
+
+
+reshape = linear(
+    "reshape",
+    doc="The same elements, in row-major order, in another shape.",
+    numpy=lambda x, *, shape: x.reshape(shape),
+    infer=_infer_reshape,
+    transpose=lambda g, x, *, shape: reshape(g, shape=x.shape),
+    batch=lambda _, x, *, shape: reshape(x, shape=(x.shape[0], *shape)),
+    samples=[Sample((2, 3), shape=(3, 1, 2)), Sample((1,), shape=())],
+)
+
+
+def _infer_transpose(x: Type, *, perm: tuple[int, ...]) -> Type:
+    if sorted(perm) != list(range(x.ndim)):
+        raise ShapeError(f"{list(perm)} is not a permutation of the {x.ndim} axes")
+    return Type(tuple(x.shape[axis] for axis in perm), x.dtype)
+
+
+transpose = linear(
+    "transpose",
+    doc="The operand with its axes permuted.",
+    numpy=lambda x, *, perm: x.transpose(perm),
+    infer=_infer_transpose,
+    transpose=lambda g, _x, *, perm: transpose(g, perm=tuple(map(perm.index, range(len(perm))))),
+    batch=lambda _, x, *, perm: transpose(x, perm=(0, *(axis + 1 for axis in perm))),
+    samples=[Sample((2, 3, 2), perm=(1, 2, 0))],
+)
+
+
+def _check_broadcast(narrow: Shape, wide: Shape) -> None:
+    pairs = zip(narrow[::-1], wide[::-1], strict=False)
+    if len(narrow) > len(wide) or not all(a == 1 or may_equal(a, b) for a, b in pairs):
+        raise ShapeError(f"shape {list(narrow)} does not broadcast to {list(wide)}")
+
+
+def _infer_broadcast_to(x: Type, *, shape: Shape) -> Type:
+    _check_broadcast(x.shape, shape)
+    return Type(shape, x.dtype)
+
+
+broadcast_to = linear(
+    "broadcast_to",
+    doc="The operand repeated to fill a shape.",
+    numpy=lambda x, *, shape: np.broadcast_to(x, shape),
+    infer=_infer_broadcast_to,
+    transpose=lambda g, x, *, shape: unbroadcast(g, x.shape),
+    batch=lambda _, x, *, shape: broadcast(expand_dims(x, range(1, len(shape) - x.ndim + 2)), (x.shape[0], *shape)),
+    samples=[Sample((3, 1), shape=(2, 3, 2))],
+)
+
+
+def _infer_sum_to(x: Type, *, shape: Shape) -> Type:
+    _check_broadcast(shape, x.shape)
+    return Type(shape, x.dtype)
+
+
+def _batch_sum_to(_: Flags, x: Value, *, shape: Shape) -> Value:
+    padded = (x.shape[0], *[1] * (x.ndim - 1 - len(shape)), *shape)
+    return reshape(sum_to(x, shape=padded), shape=(x.shape[0], *shape))
+
+
+sum_to = linear(
+    "sum_to",
+    doc="The operand summed down to a shape that broadcasts to its own, decided at run time.",
+    numpy=lambda x, *, shape: unbroadcast(x, shape),
+    infer=_infer_sum_to,
+    transpose=lambda g, x, *, shape: broadcast(g, x.shape),
+    batch=_batch_sum_to,
+    samples=[Sample((2, 3, 2), shape=(3, 1))],
+)
+
+
+def _window(axis: int, start: int, size: int, step: int) -> tuple[Any, ...]:
+    stop = start + size * step
+    return (*[slice(None)] * axis, slice(start, stop if stop >= 0 else None, step) if size else slice(0))
+
+
+def _check_window(length: Size, start: Size, size: Size, step: int) -> None:
+    last = start + (size - 1) * step
+    known = isinstance(length, int) and isinstance(start, int) and isinstance(last, int)
+    if known and size != 0 and not (0 <= start < length and 0 <= last < length):
+        raise ShapeError(f"{size} elements from position {start} do not fit in an axis of size {length}")
+
+
+def _slice_axis(x: np.ndarray, *, axis: int, start: int, size: int, step: int) -> np.ndarray:
+    _check_window(x.shape[axis], start, size, step)
+    return x[_window(axis, start, size, step)]
+
+
+def _infer_slice_axis(x: Type, *, axis: int, start: Size, size: Size, step: int) -> Type:
+    _check_window(x.shape[axis], start, size, step)
+    return Type(with_size(x.shape, axis, size), x.dtype)
+
+
+slice_axis = linear(
+    "slice_axis",
+    doc="`size` elements along one axis, `step` apart, from `start`.",
+    numpy=_slice_axis,
+    infer=_infer_slice_axis,
+    transpose=lambda g, x, *, axis, start, size, step: unslice(
+        g, axis=axis, start=start, length=x.shape[axis], step=step
+    ),
+    batch=lambda _, x, *, axis, **window: slice_axis(x, axis=axis + 1, **window),
+    samples=[Sample((2, 5), axis=1, start=1, size=2, step=2), Sample((4, 2), axis=0, start=2, size=3, step=-1)],
+)
+
+
+def _unslice(x: np.ndarray, *, axis: int, start: int, length: int, step: int) -> np.ndarray:
+    out = np.zeros((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype)
+    out[_window(axis, start, x.shape[axis], step)] = x
+    return out
+
+
+def _infer_unslice(x: Type, *, axis: int, start: Size, length: Size, step: int) -> Type:
+    _check_window(length, start, x.shape[axis], step)
+    return Type(with_size(x.shape, axis, length), x.dtype)
+
+
+unslice = linear(
+    "unslice",
+    doc="The operand laid into zeros along one axis of size `length`: the transpose of `slice_axis`.",
+    numpy=_unslice,
+    infer=_infer_unslice,
+    transpose=lambda g, x, *, axis, start, length, step: slice_axis(
+        g, axis=axis, start=start, size=x.shape[axis], step=step
+    ),
+    batch=lambda _, x, *, axis, **window: unslice(x, axis=axis + 1, **window),
+    samples=[Sample((2, 2), axis=1, start=1, length=5, step=2)],
+)
+
+
+class Concat(Op):
+    """Linear in all its operands together."""
+
+    linear = True
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
+        axis, first = attrs["axis"], types[0]
+        for other in types:
+            sizes = with_size(first.shape, axis, 0), with_size(other.shape, axis, 0)
+            if other.ndim != first.ndim or not all(map(may_equal, *sizes)):
+                raise ShapeError(f"the shapes must agree except along axis {axis}")
+        return Type(with_size(first.shape, axis, sum(t.shape[axis] for t in types)), common_dtype(types))
+
+    def saves(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (False,) * len(wanted), False
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        axis, start, pieces = attrs["axis"], 0, []
+        for operand, is_wanted in zip(operands, wanted, strict=True):
+            size = operand.shape[axis]
+            pieces.append(slice_axis(cotangent, axis=axis, start=start, size=size, step=1) if is_wanted else None)
+            start += size
+        return pieces
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        return self(*(zeros_like(x) if t is None else t for t, x in zip(tangents, operands, strict=True)), **attrs)
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+        return self(*batch_all(operands, batched), axis=attrs["axis"] + 1)
+
+
+concat = register(
+    Concat(
+        "concat",
+        doc="The operands joined along one axis.",
+        kernel=lambda *arrays, axis: np.concatenate(arrays, axis, casting="no"),
+        samples=[Sample((2, 1), (2, 3), (2, 0), axis=1), Sample((2,), (1,), axis=0)],
+    )
+)

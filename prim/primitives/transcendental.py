@@ -1,0 +1,76 @@
+"""Exponentials, logarithms, and the circular and hyperbolic functions."""
+
+import math
+
+import numpy as np
+
+from prim.families import elementwise
+from prim.samples import Interval
+
+__all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "sech_squared", "sigmoid", "sin", "tanh"]
+
+exp = elementwise("exp", doc="Exponential.", numpy=np.exp, derivative=lambda _x, out: out)
+
+expm1 = elementwise(
+    "expm1",
+    doc="exp(x) - 1, accurate near 0.",
+    numpy=np.expm1,
+    # Not out + 1, which rounds to zero in the left tail.
+    derivative=lambda x, _out: exp(x),
+)
+
+log = elementwise(
+    "log", doc="Natural logarithm.", numpy=np.log, derivative=lambda x, _out: 1 / x, check_on=Interval(0.5, 3.0)
+)
+
+log1p = elementwise(
+    "log1p",
+    doc="log(1 + x), accurate near 0.",
+    numpy=np.log1p,
+    derivative=lambda x, _out: 1 / (1 + x),
+    check_on=Interval(-0.5, 2.0),
+)
+
+sin = elementwise("sin", doc="Sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
+
+cos = elementwise("cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x))
+
+tanh = elementwise(
+    "tanh",
+    doc="Hyperbolic tangent.",
+    numpy=np.tanh,
+    # Not 1 - out**2, which rounds to zero in the tails while the slope is still representable.
+    derivative=lambda x, _out: sech_squared(x),
+)
+
+sech_squared = elementwise(
+    "sech_squared",
+    doc="1 / cosh(x)**2, the slope of tanh.",
+    numpy=lambda x: np.square(np.reciprocal(np.cosh(x))),
+    derivative=lambda x, out: -2 * (tanh(x) * out),
+)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    # Both exponents are at most 0, so nothing overflows and the left tail keeps its digits.
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+sigmoid = elementwise(
+    "sigmoid",
+    doc="The logistic function 1 / (1 + exp(-x)).",
+    numpy=_sigmoid,
+    # Not out * (1 - out), which rounds to zero in the right tail.
+    derivative=lambda x, _out: 0.25 * sech_squared(0.5 * x),
+)
+
+
+def _erf(x: np.ndarray) -> np.ndarray:
+    from scipy.special import erf
+
+    return np.asarray(erf(x), x.dtype)
+
+
+erf = elementwise(
+    "erf", doc="The error function.", numpy=_erf, derivative=lambda x, _out: 2 / math.sqrt(math.pi) * exp(-(x * x))
+)

@@ -1,0 +1,39 @@
+"""The one table of ops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from prim.op import Op
+
+AnyOp = TypeVar("AnyOp", bound="Op")
+_OPS: dict[str, Op] = {}
+
+
+def register(op: AnyOp) -> AnyOp:
+    """Enter `op` under its name, which stored Programs refer to it by."""
+    if op.name in _OPS:
+        raise ValueError(f"An op named {op.name!r} is already registered; choose another name.")
+    _OPS[op.name] = op
+    return op
+
+
+def ops() -> Mapping[str, Op]:
+    """Every registered op, by name. The mapping is read-only."""
+    return MappingProxyType(_OPS)
+
+
+def find_op(name: str) -> Op:
+    """The op of that name."""
+    try:
+        return _OPS[name]
+    except KeyError:
+        raise KeyError(f"No op is named {name!r}; prim.ops() lists them.") from None
+
+
+def is_primitive(name: str) -> bool:
+    """Whether the op of that name is a primitive, as opposed to a composite of other ops."""
+    return find_op(name).is_primitive

@@ -1,0 +1,44 @@
+"""Example calls that an op declares, from which the test sweeps check it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from prim.dtypes import DType, float64
+
+
+class Interval(NamedTuple):
+    """A range of numbers in which an op is smooth."""
+
+    low: float
+    high: float
+
+
+class Draw(NamedTuple):
+    """An operand of the given shape, uniform over an interval."""
+
+    shape: tuple[int, ...]
+    within: Interval = Interval(-2.0, 2.0)
+
+    def __call__(self, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(rng.uniform(*self.within, self.shape))
+
+
+OperandSpec: TypeAlias = tuple[int, ...] | np.ndarray | Callable[[np.random.Generator], np.ndarray]
+
+
+class Sample:
+    """One call of an op. An operand is a shape, a `Draw`, a function of a generator, or an array."""
+
+    def __init__(self, *operands: OperandSpec, **attrs: Any) -> None:
+        self.operands, self.attrs = operands, attrs
+
+    def draw(self, rng: np.random.Generator, dtype: DType = float64) -> list[np.ndarray]:
+        """Arrays for the operands, the floating ones in `dtype`."""
+        specs = [Draw(spec) if type(spec) is tuple else spec for spec in self.operands]
+        arrays = [np.asarray(spec(rng) if callable(spec) else spec) for spec in specs]
+        return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
+
+    def __repr__(self) -> str:
+        return f"Sample({', '.join([*map(str, self.operands), *(f'{k}={v}' for k, v in self.attrs.items())])})"

@@ -1,0 +1,72 @@
+"""Shapes, axes, and the `Type` of a value."""
+
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple, TypeAlias
+
+from prim.dims import Dim, Size, broadcast_size
+from prim.dtypes import DType
+from prim.errors import ShapeError
+
+Shape: TypeAlias = tuple[Size, ...]
+Axes: TypeAlias = int | Sequence[int] | None
+
+
+class Type(NamedTuple):
+    """All that is known of a value without its data."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def type_of(value: Any) -> Type:
+    """The type of anything that has a shape and a dtype."""
+    return Type(tuple(value.shape), value.dtype)
+
+
+def element_count(shape: Iterable[Size]) -> Size:
+    """The number of elements in an array of this shape."""
+    return reduce(operator.mul, shape, 1)
+
+
+def is_concrete(shape: Iterable[Size]) -> bool:
+    """Whether every size is a number."""
+    return not any(isinstance(size, Dim) for size in shape)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """The shape that NumPy's broadcasting gives."""
+    columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
+    return tuple(reduce(broadcast_size, sizes) for sizes in columns)[::-1]
+
+
+def normalise_axis(axis: int, ndim: int) -> int:
+    """`axis` counted from the front."""
+    axis = operator.index(axis)
+    if not -ndim <= axis < ndim:
+        raise ShapeError(f"axis {axis} is out of range for {ndim} dimensions")
+    return axis % ndim
+
+
+def normalise_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
+    """Distinct axes, sorted and counted from the front. None stands for all of them."""
+    if axes is None:
+        return tuple(range(ndim))
+    listed = [normalise_axis(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+    if len(set(listed)) != len(listed):
+        raise ShapeError(f"axes {axes} name one axis twice")
+    return tuple(sorted(listed))
+
+
+def with_size(shape: Shape, axis: int, size: Size) -> Shape:
+    """`shape` with one size replaced."""
+    return (*shape[:axis], size, *shape[axis + 1 :])
