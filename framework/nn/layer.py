@@ -1,0 +1,272 @@
+"""`Layer`: a function with parameters, buffers and sublayers, all held as ordinary attributes."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import textwrap
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Self
+
+from framework.core.conversion import dtype_or_default
+from framework.core.parameter import Parameter
+from framework.core.places import as_place
+from framework.core.program import guarded
+from framework.core.tensor import Tensor
+from framework.nn.initializer import Initializer
+from framework.nn.parameters import create_parameter
+from framework.nn.state import convert_floats, load_state
+
+_instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+
+class HookHandle:
+    """Keeps a hook in a layer's table until `remove` is called."""
+
+    def __init__(self, hooks: dict[HookHandle, Callable[..., Any]], hook: Callable[..., Any]) -> None:
+        self._hooks = hooks
+        hooks[self] = hook
+
+    def remove(self) -> None:
+        """Stop calling the hook."""
+        self._hooks.pop(self, None)
+
+
+class Layer:
+    """The base of every network. Assign parameters and sublayers in `__init__`, and define `forward`."""
+
+    def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
+        scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        self._full_name = f"{scope}_{next(_instance_numbers[scope])}"
+        self._dtype = dtype_or_default(dtype)
+        self._training = True
+        self._names_given = {"w": 0, "b": 0}
+        self._buffer_is_saved: dict[str, bool] = {}
+        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        self._forward_post_hooks: dict[HookHandle, Callable[..., Any]] = {}
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        """The computation. Call the layer itself, so that its hooks run."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward().")
+
+    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+        if not (self._forward_pre_hooks or self._forward_post_hooks):
+            return self.forward(*inputs, **kwargs)
+        for hook in list(self._forward_pre_hooks.values()):
+            if (replaced := hook(self, inputs)) is not None:
+                inputs = replaced if isinstance(replaced, tuple) else (replaced,)
+        output = self.forward(*inputs, **kwargs)
+        for hook in list(self._forward_post_hooks.values()):
+            if (replaced := hook(self, inputs, output)) is not None:
+                output = replaced
+        return output
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(layer, inputs)` before `forward`. What it returns, unless None, replaces the inputs."""
+        return HookHandle(self._forward_pre_hooks, hook)
+
+    def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Call `hook(layer, inputs, output)` after `forward`. What it returns, unless None, replaces the output."""
+        return HookHandle(self._forward_post_hooks, hook)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        own = vars(self)
+        if isinstance(value, Parameter | Layer) and "_full_name" not in own:
+            raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}.")
+        if isinstance(own.get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise TypeError(
+                f"{type(self).__name__}.{name} is a parameter, and a {type(value).__name__} in its place would not "
+                f"be trained. To change its elements, call {name}.set_value(...)."
+            )
+        super().__setattr__(name, value)
+
+    def full_name(self) -> str:
+        """A name that no other layer made in this process has, such as `linear_0`."""
+        return self._full_name
+
+    def create_parameter(
+        self,
+        shape: Any,
+        attr: Any = None,
+        dtype: Any = None,
+        is_bias: bool = False,
+        default_initializer: Initializer | None = None,
+    ) -> Any:
+        """A new parameter named after this layer, or None if `attr` is False. Assign it to an attribute."""
+        if attr is False:
+            return None
+        kind = "b" if is_bias else "w"
+        name = f"{self._full_name}.{kind}_{self._names_given[kind]}"
+        self._names_given[kind] += 1
+        return create_parameter(
+            shape, self._dtype if dtype is None else dtype, name, attr, is_bias, default_initializer
+        )
+
+    def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
+        """Hold a parameter under a computed name."""
+        self._add(name, parameter, Parameter)
+        return parameter
+
+    def add_sublayer(self, name: str, sublayer: Layer) -> Layer:
+        """Hold a sublayer under a computed name."""
+        self._add(name, sublayer, Layer)
+        return sublayer
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
+        """Hold a tensor that is not trained. It is part of `state_dict()` if it is `persistable`."""
+        self._add(name, tensor, Tensor)
+        self._buffer_is_saved[name] = persistable
+
+    def _add(self, name: str, member: Any, kind: type) -> None:
+        if not isinstance(member, kind | None):
+            raise TypeError(f"{type(self).__name__}: {name!r} must be a {kind.__name__}, not {type(member).__name__}.")
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise KeyError(f"{name!r} cannot name a member: it is empty, has a dot, or names a method of the layer.")
+        setattr(self, name, member)
+
+    def _members(self, kind: type) -> dict[str, Any]:
+        return {name: member for name, member in vars(self).items() if isinstance(member, kind)}
+
+    @property
+    def _parameters(self) -> dict[str, Parameter]:
+        return self._members(Parameter)
+
+    @property
+    def _buffers(self) -> dict[str, Tensor]:
+        return {name: tensor for name, tensor in self._members(Tensor).items() if not isinstance(tensor, Parameter)}
+
+    @property
+    def _sub_layers(self) -> dict[str, Layer]:
+        return self._members(Layer)
+
+    def named_children(self) -> Iterator[tuple[str, Layer]]:
+        """The direct sublayers, each once, with their attribute names."""
+        return _without_repeats(iter(self._sub_layers.items()))
+
+    def children(self) -> Iterator[Layer]:
+        """The direct sublayers."""
+        return (child for _, child in self.named_children())
+
+    def _walk(self, prefix: str = "", above: tuple[Layer, ...] = ()) -> Iterator[tuple[str, Layer]]:
+        """Every path to a layer, this one first. A reference back to an enclosing layer is no path."""
+        yield prefix, self
+        above = (*above, self)
+        for name, child in self._sub_layers.items():
+            if not any(child is layer for layer in above):
+                yield from child._walk(_join(prefix, name), above)
+
+    def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, Layer]]:
+        """The sublayers at every depth, each once, with their paths."""
+        return itertools.islice(_without_repeats(self._walk(prefix)), 0 if include_self else 1, None)
+
+    def sublayers(self, include_self: bool = False) -> list[Layer]:
+        """The sublayers at every depth."""
+        return [layer for _, layer in self.named_sublayers(include_self=include_self)]
+
+    def _named(self, members: Callable[[Layer], Mapping[str, Any]], prefix: str, deep: bool) -> Iterator[Any]:
+        for path, layer in self._walk(prefix) if deep else [(prefix, self)]:
+            yield from ((_join(path, name), member) for name, member in members(layer).items())
+
+    def named_parameters(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Parameter]]:
+        """The parameters, each once, with their paths."""
+        return _without_repeats(self._named(lambda layer: layer._parameters, prefix, include_sublayers))
+
+    def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
+        """The parameters, frozen ones too."""
+        return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
+
+    def named_buffers(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """The tensors held that are not parameters, each once, with their paths."""
+        return _without_repeats(self._named(lambda layer: layer._buffers, prefix, include_sublayers))
+
+    def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
+        """The tensors held that are not parameters."""
+        return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
+
+    def apply(self, fn: Callable[[Layer], Any]) -> Self:
+        """Call `fn` on every sublayer, innermost first, and then on this layer."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    @property
+    def training(self) -> bool:
+        """Whether the layer is in training mode. A compiled function that read this follows a change."""
+        return guarded(f"{self._full_name}.training", lambda: self._training)
+
+    @training.setter
+    def training(self, training: bool) -> None:
+        self._training = bool(training)
+
+    def train(self, mode: bool = True) -> Self:
+        """Put this layer and its sublayers in training mode."""
+        for _, layer in self._walk():
+            layer.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Turn dropout off, and make batch norm use its running statistics."""
+        return self.train(False)
+
+    def clear_gradients(self, set_to_zero: bool = True) -> None:
+        """Clear the gradient of every trainable parameter."""
+        for parameter in self.parameters():
+            if parameter.trainable:
+                parameter.clear_gradient(set_to_zero)
+
+    def _saved_tensors(self) -> dict[str, Tensor]:
+        saved = {name: buffer for name, buffer in self._buffers.items() if self._buffer_is_saved.get(name)}
+        return {**self._parameters, **saved}
+
+    def state_dict(self, *, include_sublayers: bool = True, structured_name_prefix: str = "") -> dict[str, Tensor]:
+        """The parameters and persistable buffers themselves, by path. `copy.deepcopy` makes a snapshot."""
+        named = self._named(Layer._saved_tensors, "", include_sublayers)
+        return {structured_name_prefix + path: tensor for path, tensor in named}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+        """Take values from tensors or arrays, and return the keys that were missing and those unexpected.
+
+        A value of the wrong shape is an error, and then nothing has changed.
+        """
+        return load_state(self.state_dict(), state_dict)
+
+    def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
+        """Convert the floating parameters and buffers to `dtype`, in place."""
+        as_place(device)
+        if dtype is not None:
+            convert_floats([*self.parameters(), *self.buffers()], dtype_or_default(dtype))
+            for _, layer in self._walk():
+                layer._dtype = dtype_or_default(dtype)
+        return self
+
+    def astype(self, dtype: Any) -> Self:
+        """`to(dtype=dtype)`."""
+        return self.to(dtype=dtype)
+
+    # Paddle's older names, and torch's.
+    set_dict = load_dict = load_state_dict = set_state_dict
+    zero_grad = clear_gradients
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows."""
+        plain = self._members(int | float | str | tuple)  # type: ignore[arg-type]
+        return ", ".join(f"{name}={value!r}" for name, value in plain.items() if not name.startswith("_"))
+
+    def __repr__(self) -> str:
+        children = "".join(f"\n({name}): {child!r}" for name, child in self._sub_layers.items())
+        body = textwrap.indent(children, "  ") + "\n" if children else ""
+        return f"{type(self).__name__}({self.extra_repr()}{body})"
+
+
+def _join(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _without_repeats(named: Iterator[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    seen: set[int] = set()
+    for name, member in named:
+        if id(member) not in seen:
+            seen.add(id(member))
+            yield name, member

@@ -1,0 +1,56 @@
+"""Making parameters."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from framework.core.conversion import dtype_or_default
+from framework.core.parameter import Parameter
+from framework.nn.initializer import Constant, Initializer, XavierUniform
+from framework.ops.arguments import as_shape
+from prim.operand import recording
+
+
+@dataclass
+class ParamAttr:
+    """How to make and train one parameter. `learning_rate` multiplies the optimizer's rate."""
+
+    name: str | None = None
+    initializer: Initializer | None = None
+    learning_rate: float = 1.0
+    regularizer: Any = None
+    trainable: bool = True
+    need_clip: bool = True
+
+
+def as_param_attr(attr: Any) -> ParamAttr:
+    """The `ParamAttr` that a name, an initializer, True or None is short for."""
+    if isinstance(attr, ParamAttr):
+        return attr
+    if isinstance(attr, Initializer):
+        return ParamAttr(initializer=attr)
+    if isinstance(attr, str):
+        return ParamAttr(name=attr)
+    if attr is None or attr is True:
+        return ParamAttr()
+    raise TypeError(f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.")
+
+
+def create_parameter(
+    shape: Any,
+    dtype: Any = None,
+    name: str | None = None,
+    attr: Any = None,
+    is_bias: bool = False,
+    default_initializer: Initializer | None = None,
+) -> Parameter:
+    """A trainable tensor. With no initializer, a bias is zero and anything else is `XavierUniform`."""
+    attr, dtype = as_param_attr(attr), dtype_or_default(dtype)
+    sizes = tuple(map(int, as_shape(shape)))
+    initializer = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    trainable = attr.trainable and dtype.kind == "f"
+    with recording(None):
+        parameter = Parameter(initializer.sample(sizes, dtype).numpy(), attr.name or name, trainable)
+    vars(parameter).update(
+        optimize_attr={"learning_rate": attr.learning_rate}, regularizer=attr.regularizer, need_clip=attr.need_clip
+    )
+    return parameter
