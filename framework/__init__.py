@@ -29,6 +29,8 @@ from framework.dygraph import grad as grad
 from framework.dygraph import is_grad_enabled as is_grad_enabled
 from framework.dygraph import no_grad as no_grad
 from framework.dygraph import set_grad_enabled as set_grad_enabled
+from framework.nn.parameters import ParamAttr as ParamAttr
+from framework.nn.parameters import create_parameter as create_parameter
 from framework.ops import *
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
