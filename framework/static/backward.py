@@ -1,0 +1,53 @@
+"""Gradients as parts of a Program."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from framework.core.tensor import Tensor
+from framework.dygraph.grad import Tensors, grad, tensor_list
+from framework.static.mode import static_program
+from framework.static.program import Program
+
+
+def gradients(
+    targets: Tensors,
+    inputs: Tensors,
+    target_gradients: Tensor | Sequence[Tensor | None] | None = None,
+    no_grad_set: Collection[Tensor | str] | None = None,
+) -> list[Any]:
+    """The gradient of the targets with respect to each input. Each can be differentiated in turn.
+
+    An input that took no part, or that had `stop_gradient=True` when it was used, gets None.
+    """
+    constants = _tensors(static_program(), "gradients: no_grad_set", no_grad_set)
+    return grad(targets, inputs, target_gradients, create_graph=True, allow_unused=True, no_grad_vars=constants)
+
+
+def append_backward(
+    loss: Tensor,
+    parameter_list: Collection[Tensor | str] | None = None,
+    no_grad_set: Collection[Tensor | str] | None = None,
+) -> list[tuple[Tensor, Tensor]]:
+    """A (parameter, gradient) pair for each trainable parameter that `loss` depends on."""
+    program = static_program()
+    if program is None:
+        raise RuntimeError("append_backward: no Program is being built. In eager code, call loss.backward().")
+    if not isinstance(loss, Tensor):
+        raise TypeError(f"append_backward: the loss must be a tensor, not a {type(loss).__name__}.")
+    listed = program.captured_tensors() if parameter_list is None else parameter_list
+    constants = _tensors(program, "append_backward: no_grad_set", no_grad_set)
+    excluded = set(constants)
+    candidates = dict.fromkeys(_tensors(program, "append_backward: parameter_list", listed))
+    parameters = [p for p in candidates if not p.stop_gradient and p not in excluded]
+    if not parameters:
+        return []
+    found = grad(loss, parameters, allow_unused=True, no_grad_vars=constants)
+    pairs = [(parameter, g) for parameter, g in zip(parameters, found, strict=True) if g is not None]
+    program.mark_backward([g for _, g in pairs])
+    return pairs
+
+
+def _tensors(program: Program | None, what: str, items: Any) -> list[Tensor]:
+    listed = [] if items is None else [items] if isinstance(items, Tensor | str) else items
+    resolved = [program.var(item) if program and isinstance(item, str) else item for item in listed]
+    return tensor_list(what, resolved, allow_empty=True)

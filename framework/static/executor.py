@@ -1,0 +1,36 @@
+"""Runs Programs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from framework.core.places import as_place
+from framework.core.tensor import wrap
+from framework.static.mode import default_main_program
+from framework.static.program import Program
+
+
+class Executor:
+    """Runs Programs as native code or, with `compile=False`, one NumPy kernel at a time as the reference."""
+
+    def __init__(self, place: Any = None, compile: bool = True) -> None:
+        self.place, self.compile = as_place(place), compile
+
+    def run(
+        self,
+        program: Program | None = None,
+        feed: Mapping[str, Any] | None = None,
+        fetch_list: Any = None,
+        *,
+        return_numpy: bool = True,
+        use_program_cache: bool = True,
+    ) -> list[Any]:
+        """The fetched values, as a flat list. A fetch is a tensor, or the name of an input or a parameter.
+
+        Every run also carries out the Program's updates, whatever is fetched; a run that fails carries
+        out none. Only the inputs that the run needs must be fed. Compiled code is always cached.
+        """
+        program = default_main_program() if program is None else program
+        if not isinstance(program, Program):
+            raise TypeError(f"Executor.run: expected a fw.static.Program, got a {type(program).__name__}.")
+        results = program.plan(fetch_list, self.compile and not program.initialises).run(feed)
+        return results if return_numpy else list(map(wrap, results))

@@ -1,0 +1,112 @@
+"""The part of a Program that one list of fetches needs, ready to run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from framework.calculus.gradient_op import expand_gradients
+from framework.compiler import Executable, interpret
+from framework.core.graph import Graph, GraphNode, Symbol, extract
+from framework.core.levels import innermost
+from framework.core.program import Capture, StateUpdate
+from framework.core.tensor import Tensor
+from framework.static.inputs import fed_arrays
+from framework.static.unset import is_unset
+from prim.dims import Dim
+from prim.operand import recording
+from prim.shapes import type_of
+
+if TYPE_CHECKING:
+    from framework.static.program import Program
+
+
+class Plan:
+    """Its graph takes the feeds and then the captures, and gives the fetches and then the new state."""
+
+    def __init__(self, program: Program, fetches: Sequence[Symbol], compile: bool) -> None:
+        self._program, self._compile, self._fetch_count = program, compile, len(fetches)
+        self._update = StateUpdate(program)
+        self.graph = extract(program, [*fetches, *self._update.symbols])
+        needed = needed_inputs(self.graph)
+        self.feeds = {name: symbol for name, symbol in program.feeds.items() if symbol in needed}
+        self.captures = [capture for capture in program.captures if capture.symbol in needed]
+        self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
+
+    def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:
+        """The fetches, as arrays that nothing else shares. State changes last, once nothing can fail."""
+        fed, state = self._arguments(feed)
+        with recording(None):
+            results = self._executable([*fed, *state]) if self._compile else interpret(self._expanded, [*fed, *state])
+            fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
+            self._update.commit([_apart_from(fed, result) for result in results[self._fetch_count :]])
+        return fetched
+
+    def explain(self, feed: Mapping[str, Any] | None) -> str:
+        """How the compiler runs this plan for such a feed."""
+        fed, state = self._arguments(feed)
+        with recording(None):
+            return self._executable.explain([*fed, *state])
+
+    @cached_property
+    def _executable(self) -> Executable:
+        return Executable(self.graph)
+
+    @cached_property
+    def _expanded(self) -> Graph:
+        return expand_gradients(self.graph)
+
+    def _arguments(self, feed: Mapping[str, Any] | None) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        if not isinstance(feed, Mapping | None):
+            raise TypeError(f"Executor.run: the feed must be a dict of names to arrays, not a {type(feed).__name__}.")
+        given = {name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()}
+        with recording(None):
+            for guard in self._program.guards:
+                if (now := guard.read()) != guard.expected:
+                    raise RuntimeError(
+                        f"Executor.run: {guard.what} was {guard.expected!r} when the Program was built, "
+                        f"but is now {now!r}. Build the Program again."
+                    )
+            return fed_arrays("Executor.run", self.feeds, given), [read_capture(c) for c in self.captures]
+
+
+def read_capture(capture: Capture) -> np.ndarray:
+    """The present value of outside state."""
+    value = innermost(capture.read())
+    if is_unset(value) or type_of(value) != type_of(capture.symbol):
+        name = repr(capture.tensor.name) if capture.tensor is not None and capture.tensor.name else "a captured tensor"
+        if is_unset(value):
+            raise RuntimeError(f"The parameter {name} has no value yet. Run the startup Program before the main one.")
+        raise RuntimeError(f"The Program was built when {name} was {type_of(capture.symbol)}, not {type_of(value)}.")
+    return np.asarray(value)
+
+
+def needed_inputs(graph: Graph) -> set[Symbol]:
+    """The inputs whose elements the graph reads, and others from which it learns a size."""
+    used = {symbol for node in graph.nodes for symbol in node.inputs}.union(graph.outputs)
+    needed = used.intersection(graph.inputs)
+    unknown = set(_variables(graph.nodes)) - set(_variables(symbol.shape for symbol in needed))
+    for symbol in graph.inputs:
+        if provided := unknown.intersection(_variables(symbol.shape)):
+            needed.add(symbol)
+            unknown -= provided
+    return needed
+
+
+def _variables(items: Iterable[Any]) -> Iterator[str]:
+    for item in items:
+        if isinstance(item, Dim):
+            for atom in (atom for monomial in item.terms for atom in monomial):
+                yield from _variables(atom.arguments) if atom.arguments else [atom.name]
+        elif isinstance(item, GraphNode):
+            yield from _variables(item.attrs.values())
+        elif isinstance(item, Graph | tuple):
+            yield from _variables(item.nodes if isinstance(item, Graph) else item)
+
+
+def _apart_from(fed: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray:
+    # The caller may refill a fed array, which must not change the state that was set from it.
+    return result.copy() if any(np.may_share_memory(result, array) for array in fed) else result

@@ -1,0 +1,50 @@
+"""Copies of graphs: exact, without the backward pass, or in primitives."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+import prim
+from framework.calculus.gradient_op import expand_gradients
+from framework.core.graph import Graph, GraphNode, Symbol, evaluate, extract, trace
+from prim.shapes import type_of
+
+
+def copy_nodes(
+    nodes: Iterable[GraphNode],
+    target: Graph,
+    copies: dict[Symbol, Symbol],
+    dropped: Collection[Symbol] = (),
+    fallbacks: Mapping[Symbol, Symbol] | None = None,
+) -> None:
+    """Append the nodes to `target`, and enter their results in `copies`, unless they are there already.
+
+    What makes or depends on a `dropped` symbol is left out. A result left out that has a fallback reads as that.
+    """
+    for node in nodes:
+        assert node.op is not None
+        if node.outputs and all(out in copies for out in node.outputs):
+            continue
+        if any(out in dropped for out in node.outputs) or not all(x in copies for x in node.inputs):
+            copies.update({out: copies[fallbacks[out]] for out in node.outputs if fallbacks and out in fallbacks})
+            continue
+        target.line = node.line
+        target.append(node.op, [copies[x] for x in node.inputs], node.attrs)
+        copies.update(zip(node.outputs, target.nodes[-1].outputs, strict=True))
+
+
+def copy_as_primitives(source: Graph, target: Graph, copies: dict[Symbol, Symbol]) -> None:
+    """`copy_nodes` for a whole graph, with its composites decomposed and its gradients expanded."""
+    symbols = [out for node in source.nodes for out in node.outputs]
+    plain = in_primitives(extract(source, symbols))
+    plain_copies = {mine: copies[theirs] for mine, theirs in zip(plain.inputs, source.inputs, strict=True)}
+    copy_nodes(plain.nodes, target, plain_copies)
+    copies.update({symbol: plain_copies[out] for symbol, out in zip(symbols, plain.outputs, strict=True)})
+
+
+def in_primitives(graph: Graph) -> Graph:
+    """An equivalent graph without composites, `gradient` nodes or dead code, in its branches and loops too."""
+    with prim.prim_guard():
+        expanded = expand_gradients(graph)
+        plain = trace(lambda *inputs: evaluate(expanded, inputs), map(type_of, graph.inputs))
+    for node in plain.nodes:
+        node.attrs = {key: in_primitives(x) if isinstance(x, Graph) else x for key, x in node.attrs.items()}
+    return extract(plain, plain.outputs)
