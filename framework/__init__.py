@@ -32,6 +32,9 @@ from framework.dygraph import set_grad_enabled as set_grad_enabled
 from framework.nn.parameters import ParamAttr as ParamAttr
 from framework.nn.parameters import create_parameter as create_parameter
 from framework.ops import *
+from framework.static import disable_static as disable_static
+from framework.static import enable_static as enable_static
+from framework.static import in_dynamic_mode as in_dynamic_mode
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
 from prim.dtypes import float16 as float16

@@ -119,6 +119,10 @@ class Graph:
             raise ValueError("An op's rule uses a tensor that needs a gradient; pass it as an operand instead.")
         return held
 
+    def elements(self, handle: Any) -> Value:
+        """What Python gets when it asks for a tensor's elements. A symbol means that it cannot have them."""
+        return handle.value
+
     def with_sizes(self, sizes: Mapping[str, Size]) -> Graph:
         """This graph with symbolic dimensions replaced, for when it is an attribute of a node."""
         types = [Type(substitute(symbol.shape, sizes), symbol.dtype) for symbol in self.inputs]

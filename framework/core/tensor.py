@@ -10,7 +10,7 @@ import numpy as np
 import prim
 from framework.core.conversion import to_array
 from framework.core.gradient_slot import GradientSlot
-from framework.core.graph import Symbol
+from framework.core.graph import Graph, Symbol
 from framework.core.levels import Wrapper, innermost
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape
@@ -140,9 +140,10 @@ class Tensor(Handle, TensorMethods):
 
     def array(self) -> np.ndarray:
         """A read-only view of the elements."""
-        data = innermost(self.value)
+        recorder = RECORDER.get()
+        data = innermost(recorder.elements(self) if isinstance(recorder, Graph) else self.value)
         if type(data) is Symbol:
-            if RECORDER.get() is None:
+            if recorder is None:
                 raise data.foreign()
             raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
         view = np.asarray(data).view()

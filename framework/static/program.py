@@ -174,7 +174,11 @@ class Program(core.Program):
             return False
         before, after = self.read(tensor, tensor._held), innermost(value)
         toggles = (tape_of(before) is None) != (tape_of(value) is None)
-        if toggles and after.node.op in (prim.stop_gradient, prim.identity) and after.node.inputs == (self._symbol(before),):
+        if (
+            toggles
+            and after.node.op in (prim.stop_gradient, prim.identity)
+            and after.node.inputs == (self._symbol(before),)
+        ):
             # Freezing a parameter is no update: it holds from now on, in later Programs too.
             with recording(None):
                 tensor.stop_gradient = tape_of(value) is None
@@ -208,7 +212,9 @@ class Program(core.Program):
         return self.own(innermost(value))
 
     def _input_names(self) -> dict[Symbol, str]:
-        names = {c.symbol: "random state" if c.tensor is STATE else getattr(c.tensor, "name", None) for c in self.captures}
+        names = {
+            c.symbol: "random state" if c.tensor is STATE else getattr(c.tensor, "name", None) for c in self.captures
+        }
         return {symbol: name or "state" for symbol, name in names.items()} | {s: name for name, s in self.feeds.items()}
 
     def _with_same_inputs(self) -> Program:
