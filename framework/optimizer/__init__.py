@@ -1,0 +1,7 @@
+"""Optimizers, which serve eager code, static Programs and compiled steps alike."""
+
+from framework.optimizer import lr
+from framework.optimizer.base import Optimizer
+from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+
+__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

@@ -1,0 +1,147 @@
+"""What all optimizers share: parameter groups, their options, and the learning rate."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
+
+from framework.core.program import current_program, guarded
+from framework.core.tensor import Tensor
+from framework.dygraph.accumulation import clear_gradient
+from framework.optimizer.checks import non_negative
+from framework.optimizer.clipping import ClipGradBase
+from framework.optimizer.decay import Decay
+from framework.optimizer.lr import LRScheduler
+
+Group: TypeAlias = dict[str, Any]
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
+Rate: TypeAlias = float | LRScheduler
+WeightDecay: TypeAlias = float | Decay | None
+
+# Options under torch's names would otherwise sit in a group and do nothing.
+_TORCH_NAMES = {"lr": "learning_rate", "eps": "epsilon", "betas": "beta1 and beta2", "alpha": "rho"}
+
+
+class Optimizer:
+    """The base of every optimizer.
+
+    `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit applies
+    from the next step, also inside a compiled one. Other keys are kept and ignored.
+    """
+
+    def __init__(self, parameters: Parameters, defaults: Group) -> None:
+        self._defaults = defaults
+        self.param_groups: list[Group] = []
+        self._check(defaults)
+        if parameters is None:
+            if current_program() is None:
+                raise ValueError(f"{type(self).__name__}: `parameters` is required in eager mode.")
+            self.param_groups.append({"params": [], **defaults})
+            return
+        listed = _ordered("parameters", parameters)
+        if not listed:
+            raise ValueError(f"{type(self).__name__}: `parameters` is empty.")
+        for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        """Add a dict of `params` and options. Options left out are the constructor's."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError("A parameter group must be a dict with the key 'params'.")
+        given = param_group["params"]
+        params = [given] if isinstance(given, Tensor) else _ordered("params", given)
+        seen = set(self._parameters())
+        for k, param in enumerate(params):
+            if not isinstance(param, Tensor):
+                raise TypeError(f"Parameter {k} must be a tensor, not {type(param).__name__}.")
+            if not param.is_leaf:
+                raise ValueError(f"Parameter {k} is not a leaf: it was computed from other tensors. Detach it first.")
+            if param in seen:
+                raise ValueError(f"Parameter {k} appears twice, in one group or in two.")
+            seen.add(param)
+        group = {"params": None, **self._defaults, **param_group} | {"params": params}
+        self._check(group)
+        self.param_groups.append(group)
+
+    def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
+        """Update the parameters that have a gradient. A `closure` is run first, and its loss is returned."""
+        raise NotImplementedError
+
+    def minimize(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Iterable[Tensor] | None = None,
+        no_grad_set: Iterable[Tensor] | None = None,
+    ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
+        """In a static Program, add the gradients of `loss` and the step, which every run then takes.
+
+        In eager code it only applies the gradients that are already there. Returns the new ops and the
+        (parameter, gradient) pairs.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no minimize(); call step(closure).")
+
+    def clear_grad(self, set_to_zero: bool = True) -> None:
+        """Forget every gradient. A step skips a parameter that has had none since."""
+        guarded("the optimizer's parameters", lambda: [*map(id, self._parameters())])
+        for param in self._parameters():
+            clear_gradient(param, set_to_zero)
+
+    clear_gradients = clear_grad
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_grad`, as torch spells it."""
+        self.clear_grad(set_to_zero=not set_to_none)
+
+    def get_lr(self) -> float:
+        """The learning rate of the first group."""
+        return guarded("the learning rate", lambda: rate_of(self.param_groups[0]))
+
+    def set_lr(self, value: float) -> None:
+        """Set the learning rate of every group."""
+        if any(isinstance(group["learning_rate"], LRScheduler) for group in self.param_groups):
+            raise RuntimeError("set_lr: a scheduler sets this optimizer's learning rate; call its step() instead.")
+        self._set_rate(non_negative("learning_rate", value))
+
+    def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
+        """Have `scheduler` set the learning rate of every group."""
+        if not isinstance(scheduler, LRScheduler):
+            raise TypeError(f"set_lr_scheduler: expected an LRScheduler, not {type(scheduler).__name__}.")
+        self._set_rate(scheduler)
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the state and the options. Parameters are named by their position across the groups."""
+        raise NotImplementedError
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Continue from a snapshot. One that does not fit is refused, and nothing changes."""
+        raise NotImplementedError
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """`set_state_dict`, as torch spells it."""
+        self.set_state_dict(state_dict)
+
+    def _parameters(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def _set_rate(self, rate: Rate) -> None:
+        for group in (self._defaults, *self.param_groups):
+            group["learning_rate"] = rate
+
+    def _check(self, group: Group) -> None:
+        """Refuse a group's invalid options by name."""
+        for name in _TORCH_NAMES.keys() & group.keys():
+            raise ValueError(f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}.")
+        rate_of(group)
+        if not isinstance(group["grad_clip"], ClipGradBase | None):
+            raise TypeError(f"grad_clip must be one of fw.nn.ClipGradBy*, not {type(group['grad_clip']).__name__}.")
+
+
+def rate_of(group: Group) -> float:
+    """A group's learning rate as of now."""
+    rate = group["learning_rate"]
+    return non_negative("learning_rate", rate() if isinstance(rate, LRScheduler) else rate)
+
+
+def _ordered(what: str, items: Any) -> list[Any]:
+    if isinstance(items, Tensor | Mapping | set | frozenset | str) or not isinstance(items, Iterable):
+        raise TypeError(f"`{what}` must be an ordered collection, such as a list, not a {type(items).__name__}.")
+    return list(items)

@@ -1,0 +1,265 @@
+"""Learning-rate schedules. Give one to an optimizer as `learning_rate`, and call its `step()` to advance it."""
+
+import bisect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
+from typing import Any
+
+from framework import static
+from framework.core.program import current_program
+from framework.optimizer.checks import count, non_negative, positive
+from prim.errors import NotConcreteError
+
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "InverseTimeDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "OneCycleLR",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "StepDecay",
+]
+
+
+class LRScheduler:
+    """A subclass defines `get_lr()`, the rate at `self.last_epoch`, which is 0 once it is constructed."""
+
+    def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
+        self.base_lr = self.last_lr = non_negative("learning_rate", learning_rate)
+        self.verbose = verbose
+        self._move_to(count("last_epoch", last_epoch, least=-1) + 1)
+
+    def __call__(self) -> float:
+        return self.last_lr
+
+    def get_lr(self) -> float:
+        """The rate at `self.last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr().")
+
+    def step(self, epoch: int | None = None) -> None:
+        """Advance by one, or go to `epoch`."""
+        program = current_program()
+        if program is not None and not isinstance(program, static.Program):
+            raise NotConcreteError("A scheduler counts in Python, so call its step() outside the compiled function")
+        self._move_to(self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position in the schedule. The schedule itself comes from the constructor."""
+        return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Return to a position that `state_dict` gave."""
+        epoch = count("last_epoch", state_dict.get("last_epoch"), least=0)
+        self.last_lr, self.last_epoch = non_negative("last_lr", state_dict.get("last_lr")), epoch
+
+    def _move_to(self, epoch: int) -> None:
+        self.last_epoch = epoch
+        self.last_lr = float(self.get_lr())
+        if self.verbose:
+            print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {self.last_lr}.")
+
+
+class ExponentialDecay(LRScheduler):
+    """`learning_rate * gamma**epoch`."""
+
+    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
+        self.gamma = positive("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma**self.last_epoch
+
+
+class InverseTimeDecay(LRScheduler):
+    """`learning_rate / (1 + gamma * epoch)`."""
+
+    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
+        self.gamma = non_negative("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr / (1 + self.gamma * self.last_epoch)
+
+
+class StepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(
+        self, learning_rate: float, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.step_size, self.gamma = count("step_size", step_size), positive("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** (self.last_epoch // self.step_size)
+
+
+class MultiStepDecay(LRScheduler):
+    """Multiplies the rate by `gamma` at each of the `milestones`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        milestones: Sequence[int],
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.milestones, self.gamma = _rising("milestones", milestones), positive("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.gamma ** bisect.bisect_right(self.milestones, self.last_epoch)
+
+
+class PiecewiseDecay(LRScheduler):
+    """`values[k]` before epoch `boundaries[k]`, and the last value from the last boundary on."""
+
+    def __init__(
+        self, boundaries: Sequence[int], values: Sequence[float], last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.boundaries, self.values = _rising("boundaries", boundaries), [non_negative("values", v) for v in values]
+        if len(self.values) != len(self.boundaries) + 1:
+            raise ValueError(f"values must have one entry more than boundaries ({len(boundaries)}), not {len(values)}.")
+        super().__init__(self.values[0], last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.values[bisect.bisect_right(self.boundaries, self.last_epoch)]
+
+
+class PolynomialDecay(LRScheduler):
+    """Falls to `end_lr` as `(1 - epoch / decay_steps)**power`. With `cycle`, the span grows each time it is used up."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        decay_steps: int,
+        end_lr: float = 0.0001,
+        power: float = 1.0,
+        cycle: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.decay_steps, self.end_lr = count("decay_steps", decay_steps), non_negative("end_lr", end_lr)
+        self.power, self.cycle = positive("power", power), cycle
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        span = self.decay_steps * (max(1, math.ceil(self.last_epoch / self.decay_steps)) if self.cycle else 1)
+        return (self.base_lr - self.end_lr) * (1 - min(self.last_epoch, span) / span) ** self.power + self.end_lr
+
+
+class CosineAnnealingDecay(LRScheduler):
+    """Half a cosine from `learning_rate` down to `eta_min` over `T_max` epochs, and then up again."""
+
+    def __init__(
+        self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.T_max, self.eta_min = count("T_max", T_max), non_negative("eta_min", eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return _cosine(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
+
+
+class LambdaDecay(LRScheduler):
+    """`learning_rate * lr_lambda(epoch)`."""
+
+    def __init__(
+        self, learning_rate: float, lr_lambda: Callable[[int], float], last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        if not callable(lr_lambda):
+            raise TypeError(f"lr_lambda must be a function of the epoch, not {type(lr_lambda).__name__}.")
+        self.lr_lambda = lr_lambda
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * self.lr_lambda(self.last_epoch)
+
+
+class LinearWarmup(LRScheduler):
+    """A line from `start_lr` to `end_lr` over `warmup_steps`, and then `learning_rate`: a number or a scheduler."""
+
+    def __init__(
+        self,
+        learning_rate: float | LRScheduler,
+        warmup_steps: int,
+        start_lr: float,
+        end_lr: float,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        scheduled = isinstance(learning_rate, LRScheduler)
+        self.learning_rate = learning_rate if scheduled else non_negative("learning_rate", learning_rate)
+        self.warmup_steps = count("warmup_steps", warmup_steps)
+        self.start_lr, self.end_lr = non_negative("start_lr", start_lr), non_negative("end_lr", end_lr)
+        super().__init__(start_lr, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        if self.last_epoch < self.warmup_steps:
+            return _line(self.start_lr, self.end_lr, self.last_epoch / self.warmup_steps)
+        if not isinstance(self.learning_rate, LRScheduler):
+            return self.learning_rate
+        self.learning_rate._move_to(self.last_epoch - self.warmup_steps)
+        return self.learning_rate()
+
+
+class OneCycleLR(LRScheduler):
+    """Rises from `max_learning_rate / divide_factor` for `phase_pct` of the steps, then falls to `end_learning_rate`.
+
+    With `three_phase` it first returns to where it began, as fast as it rose.
+    """
+
+    def __init__(
+        self,
+        max_learning_rate: float,
+        total_steps: int,
+        divide_factor: float = 25.0,
+        end_learning_rate: float = 0.0001,
+        phase_pct: float = 0.3,
+        anneal_strategy: str = "cos",
+        three_phase: bool = False,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if anneal_strategy not in ("cos", "linear"):
+            raise ValueError(f"anneal_strategy must be 'cos' or 'linear', not {anneal_strategy!r}.")
+        if non_negative("phase_pct", phase_pct) > 1 or (three_phase and phase_pct >= 0.5):
+            raise ValueError(f"phase_pct must be at most 1, and below 0.5 with three_phase, but is {phase_pct}.")
+        self.total_steps, self._anneal = (
+            count("total_steps", total_steps),
+            _cosine if anneal_strategy == "cos" else _line,
+        )
+        top = non_negative("max_learning_rate", max_learning_rate)
+        start, peak = top / positive("divide_factor", divide_factor), phase_pct * total_steps - 1
+        end = (total_steps - 1, non_negative("end_learning_rate", end_learning_rate))
+        self._knots = [(0, start), (peak, top), *([(2 * peak, start)] if three_phase else []), end]
+        super().__init__(start, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        if self.last_epoch > self.total_steps:
+            raise ValueError(f"OneCycleLR was stepped {self.last_epoch} times, but total_steps is {self.total_steps}.")
+        for (begin, first), (end, last) in pairwise(self._knots):
+            if begin < end and self.last_epoch <= end:
+                return self._anneal(first, last, (self.last_epoch - begin) / (end - begin))
+        return self._knots[-1][1]
+
+
+def _line(first: float, last: float, progress: float) -> float:
+    return first + (last - first) * progress
+
+
+def _cosine(first: float, last: float, progress: float) -> float:
+    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
+
+
+def _rising(name: str, epochs: Sequence[int]) -> list[int]:
+    listed = [count(name, epoch, least=0) for epoch in epochs]
+    if any(a >= b for a, b in pairwise(listed)):
+        raise ValueError(f"{name} must rise strictly, but is {listed}.")
+    return listed
