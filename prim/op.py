@@ -60,7 +60,8 @@ class Op:
         try:
             if self.reentrant:
                 return self.kernel(*arrays, **attrs)
-            return _QUIET.copy().run(self.kernel, *arrays, **attrs)
+            quiet = _QUIET.copy()
+            return quiet.run(self.kernel, *arrays, **attrs) if attrs else quiet.run(self.kernel, *arrays)
         except (ValueError, TypeError):
             # Types are checked only now, so that correct eager code does not pay for it.
             self.result_type(self.typed(arrays), attrs)

@@ -10,7 +10,7 @@ import prim
 from framework.calculus.masks import Masked, accumulate, masked_vjp, unmasked
 from framework.core.graph import Graph, Replay, trace
 from framework.core.node import Node, Source
-from prim.families import Composite
+from prim.families import Composite, Elementwise
 from prim.op import Flags, Op
 from prim.operand import Attrs, Operand, Value
 from prim.shapes import type_of
@@ -31,36 +31,46 @@ class Path:
         roots, self.blocked = list(roots), blocked
         wanted = None if targets is None else list(targets)
         oldest = min((node.serial for node, _ in wanted or ()), default=0)
-        self.ancestors, reached = _ancestors(roots, blocked, oldest)
+        self.ancestors = _ancestors(roots, blocked, oldest)
         if wanted is None:
             wanted = [(node, k) for node in self.ancestors if node.slots for k, s in node.slots.items() if s.keeps]
-        self.targets = dict.fromkeys(target for target in wanted if target in reached)
         self.wanted: dict[Node, Flags] = {}
+        reached = self._mark_wanted(set(wanted)).union(roots)
+        self.targets = dict.fromkeys(target for target in wanted if target in reached)
+
+    def _mark_wanted(self, targets: set[Source]) -> set[Source]:
+        """Note which operands of each node lead to a target. Returns the targets that some node uses."""
+        wanted, blocked, used = self.wanted, self.blocked, set()
         for node in self.ancestors:
-            flags = tuple([s is not None and (s[0] in self.wanted or s in self.targets) for s in node.sources])
-            if blocked:
-                flags = tuple([flag and s not in blocked for flag, s in zip(flags, node.sources, strict=True)])
-            if any(flags):
-                self.wanted[node] = flags
+            flags = []
+            for source in node.sources:
+                if source is None or (blocked and source in blocked):
+                    flags.append(False)
+                elif source in targets:
+                    used.add(source)
+                    flags.append(True)
+                else:
+                    flags.append(source[0] in wanted)
+            if True in flags:
+                wanted[node] = tuple(flags)
+        return used
 
     def carries(self, source: Source) -> bool:
         """Whether a cotangent at `source` can reach a target."""
         return source[0] in self.wanted or source in self.targets
 
 
-def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) -> tuple[list[Node], set[Source]]:
-    reached = set(roots)
+def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) -> list[Node]:
     seen = {node for node, _ in roots}
-    stack = list(seen)
-    while stack:
-        for source in stack.pop().sources:
-            if source is not None and source not in reached and source not in blocked:
-                reached.add(source)
+    found = list(seen)
+    for user in found:  # It grows as it is read.
+        for source in user.sources:
+            if source is not None:
                 node = source[0]
-                if node not in seen and node.serial >= oldest:
+                if node not in seen and node.serial >= oldest and not (blocked and source in blocked):
                     seen.add(node)
-                    stack.append(node)
-    return sorted(seen, key=attrgetter("serial")), reached
+                    found.append(node)
+    return sorted(found, key=attrgetter("serial"))
 
 
 def backpropagate(
@@ -77,27 +87,43 @@ def backpropagate(
     for source, seed in seeds:
         pending[source] = accumulate(pending[source], seed) if source in pending else seed
     results = {}
+
+    def arrive(source: Source) -> Any:
+        node, index = source
+        cotangent = pending.pop(source, None)
+        if cotangent is not None:
+            if node.slots and on_arrival and index in node.slots and path.carries(source):
+                cotangent = on_arrival(source, cotangent)
+            if source in path.targets:
+                results[source] = cotangent
+        return cotangent
+
+    watched = {node for node, _ in path.targets}
     with np.errstate(all="ignore"):
         for node in reversed(path.ancestors):
-            cotangents, arrived = [], False
-            for index in range(len(node.outputs)):
-                source = (node, index)
-                cotangent = pending.pop(source, None)
-                if cotangent is not None:
-                    arrived = True
-                    if node.slots and on_arrival and index in node.slots and path.carries(source):
-                        cotangent = on_arrival(source, cotangent)
-                    if source in path.targets:
-                        results[source] = cotangent
-                cotangents.append(cotangent)
-            if arrived and (wanted := path.wanted.get(node)):
-                assert node.op is not None
-                operands, outputs = read(node)
-                sent = pull_back(node.op, cotangents, operands, outputs, wanted, node.attrs)
-                for origin, is_wanted, cotangent in zip(node.sources, wanted, sent, strict=True):
-                    if is_wanted and cotangent is not None:
-                        assert origin is not None
-                        pending[origin] = accumulate(pending[origin], cotangent) if origin in pending else cotangent
+            if len(node.outputs) == 1:
+                cotangent = arrive((node, 0)) if node.slots or node in watched else pending.pop((node, 0), None)
+                if cotangent is None:
+                    continue
+                cotangents = [cotangent]
+            else:
+                cotangents = [arrive((node, index)) for index in range(len(node.outputs))]
+                if all(cotangent is None for cotangent in cotangents):
+                    continue
+            wanted = path.wanted.get(node)
+            if wanted is None:
+                continue
+            operands, outputs = read(node)
+            op: Any = node.op
+            if type(op) is Elementwise and type(cotangents[0]) is not Masked:  # Most nodes: skip the case analysis.
+                sent = op.vjp(cotangents[0], operands, outputs[0], wanted, node.attrs)
+            else:
+                sent = pull_back(op, cotangents, operands, outputs, wanted, node.attrs)
+            origin: Any
+            for k, origin in enumerate(node.sources):
+                if wanted[k] and (cotangent := sent[k]) is not None:
+                    earlier = pending.get(origin)
+                    pending[origin] = cotangent if earlier is None else accumulate(earlier, cotangent)
     return results
 
 

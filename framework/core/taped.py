@@ -68,7 +68,7 @@ class Taped(Wrapper):
             return result
         saved = outputs
         if not symbolic:
-            reads, reads_result = _saves(op, tuple([source is not None for source in sources]))
+            reads, reads_result = saved_by(op, tuple([source is not None for source in sources]))
             for k, is_read in enumerate(reads):
                 if not is_read and type(inners[k]) not in LITERALS:
                     inners[k] = _new_type(Type, (inners[k].shape, inners[k].dtype))
@@ -86,7 +86,8 @@ _new_type = tuple.__new__  # Skips NamedTuple's Python-level constructor, on the
 
 
 @cache
-def _saves(op: Op, wanted: Flags) -> tuple[Flags, bool]:
+def saved_by(op: Op, wanted: Flags) -> tuple[Flags, bool]:
+    """`op.saves(wanted)`, remembered."""
     return op.saves(wanted)
 
 

@@ -13,6 +13,7 @@ from framework.core.node import Node, Source
 from framework.core.program import current_program
 from framework.core.taped import PAUSED_UP_TO, Taped
 from framework.core.tensor import Tensor, wrap
+from framework.dygraph.allocator import keep_freed_memory
 from prim.errors import NotConcreteError, ShapeError
 from prim.families import Elementwise
 from prim.operand import RECORDER, Value
@@ -36,6 +37,7 @@ class Sweep:
         try:
             if self.deferred:
                 return self._defer(seeds)
+            keep_freed_memory()
             roots = [(y.source, self._seen(seed)) for y, seed in zip(self.outputs, seeds, strict=True)]
             found = backpropagate(self.path, roots, self._read, self._run_hooks)
             return {source: unmasked(cotangent) for source, cotangent in found.items()}

@@ -7,6 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.conversion import dtype_or_default, to_array
+from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, wrap
 from prim.dims import Dim, Size, as_size
 from prim.dtypes import DType, bool_, int64
@@ -78,12 +79,10 @@ def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) ->
 
 def binary(op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False) -> Tensor:
     """`op` on two promoted operands."""
-    # Floats of one dtype, or a float and a number, need no promotion; they are nearly every call.
-    if isinstance(x, Tensor) and (a := x.value).dtype.kind == "f":
-        if type(y) in LITERALS:
-            return wrap(op(a, y))
-        if isinstance(y, Tensor) and (b := y.value).dtype == a.dtype:
-            return wrap(op(a, b))
+    if isinstance(x, Tensor):
+        result = apply_binary(op, x._held, y._held if isinstance(y, Tensor) else y)
+        if result is not None:
+            return wrap(result)
     return wrap(op(*promote(x, y, floating=floating)))
 
 

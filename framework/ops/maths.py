@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import prim
+from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating
 from prim.op import Op
@@ -18,7 +19,8 @@ def real_function(op: Op) -> Unary:
     """The public function for a floating op of one operand."""
 
     def function(x: TensorLike, name: str | None = None) -> Tensor:
-        return wrap(op(as_floating(x)))
+        result = apply_unary(op, x._held) if isinstance(x, Tensor) else None
+        return wrap(op(as_floating(x)) if result is None else result)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.__doc__

@@ -47,11 +47,13 @@ class Elementwise(Op):
         rule = self.partials[k]
         if not callable(rule):
             return rule
-        slope = rule(*operands, out, **attrs)
+        slope = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
         return slope.value if isinstance(slope, Handle) else slope
 
     def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         """`change` times the slope along operand `k`. A diagonal Jacobian is its own transpose."""
+        if self.partials[k] == 1:
+            return change
         slope = self.partial(k, operands, out, attrs)
         if slope is None:
             return None
@@ -68,7 +70,9 @@ class Elementwise(Op):
         results: list[Value] = []
         for k, is_wanted in enumerate(wanted):
             scaled = self.scale(k, cotangent, operands, out, attrs) if is_wanted else None
-            results.append(None if scaled is None else unbroadcast(scaled, operands[k].shape))
+            if scaled is not None and len(wanted) > 1 and scaled.shape != operands[k].shape:
+                scaled = unbroadcast(scaled, operands[k].shape)
+            results.append(scaled)
         return results
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
