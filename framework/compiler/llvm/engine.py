@@ -1,0 +1,123 @@
+"""Turns LLVM assembly into machine code, and owns that code.
+
+No mid-level pass runs: the text is already vectorised and free of repeats, and the passes would
+take longer than code generation itself.
+"""
+
+import ctypes
+import functools
+import hashlib
+import os
+import threading
+import weakref
+from collections import OrderedDict
+from typing import Any
+
+from framework.compiler.llvm.target import Target, current_target
+
+CACHE_SIZE = 128
+
+# What LLVM calls for an instruction that the target lacks, and what we call for rare arguments.
+_MATHS_SYMBOLS = ("sin", "cos", "pow", "fmod", "floor", "rint")
+
+lock = threading.RLock()
+_cache: OrderedDict[tuple[Target, bytes], "CompiledModule"] = OrderedDict()
+_compilations = 0
+
+if hasattr(os, "register_at_fork"):
+    # A child must not inherit LLVM halfway through another thread's compilation.
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+
+
+class CompiledModule:
+    """Machine code, which is freed with this object. Hold it for as long as an address is in use."""
+
+    def __init__(self, text: str, target: Target) -> None:
+        module, context = _parse(text, target)
+        self._engine, self.size = None, 0
+        if target.runs_here():
+            self._engine = _binding().create_mcjit_compiler(module, _machine(target))
+            self._engine.finalize_object()
+        else:
+            self.size = len(_machine(target).emit_object(module))
+        # The module lives in the context, so it goes first. At exit, other threads may still run the code.
+        weakref.finalize(self, _close, self._engine or module, context).atexit = False
+
+    def address(self, name: str) -> int:
+        """Where the function `name` starts. Code for another processor has address 0."""
+        if self._engine is None:
+            return 0
+        with lock:
+            address = self._engine.get_function_address(name)
+        if not address:
+            raise KeyError(f"The module defines no function {name!r}.")
+        return int(address)
+
+
+def _close(*owned: Any) -> None:
+    for item in owned:
+        item.close()
+
+
+def compile_module(text: str) -> CompiledModule:
+    """Compile for the current target, or find the same text already compiled."""
+    global _compilations
+    target = current_target()
+    key = (target, hashlib.blake2b(text.encode()).digest())
+    with lock:
+        if key in _cache:
+            _cache.move_to_end(key)
+            return _cache[key]
+        compiled = _cache[key] = CompiledModule(text, target)
+        _compilations += 1
+        if len(_cache) > CACHE_SIZE:
+            _cache.popitem(last=False)
+        return compiled
+
+
+def compilation_count() -> int:
+    """How many modules this process has compiled."""
+    return _compilations
+
+
+def assembly(text: str) -> str:
+    """The current target's assembly listing for a module, for reading."""
+    target = current_target()
+    with lock:
+        module, context = _parse(text, target)
+        with context, module:
+            return str(_machine(target).emit_assembly(module))
+
+
+def register_symbols(library: ctypes.CDLL, names: tuple[str, ...]) -> None:
+    """Let generated code call these functions of a C library."""
+    import llvmlite.binding as llvm
+
+    for name in names:
+        llvm.add_symbol(name, ctypes.cast(getattr(library, name), ctypes.c_void_p).value)
+
+
+@functools.cache
+def _binding() -> Any:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # The interpreter links the maths library, so on POSIX the process itself has its symbols.
+    maths = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
+    register_symbols(maths, tuple(name + suffix for name in _MATHS_SYMBOLS for suffix in ("", "f")))
+    return llvm
+
+
+def _machine(target: Target) -> Any:
+    family = _binding().Target.from_triple(target.triple)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+
+
+def _parse(text: str, target: Target) -> tuple[Any, Any]:
+    # A context never frees its constants, so each module gets its own.
+    context = _binding().create_context()
+    module = _binding().parse_assembly(text, context)
+    module.triple = target.triple
+    module.verify()
+    return module, context

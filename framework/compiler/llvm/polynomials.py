@@ -1,0 +1,82 @@
+"""The coefficients that inline maths uses, derived from the functions' definitions in 60 digits."""
+
+import functools
+import math
+from collections.abc import Callable
+from decimal import Context, Decimal, localcontext
+from fractions import Fraction
+
+_PRECISE = Context(prec=60)
+_PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
+
+HALF_PI = Fraction(_PI) / 2
+LN2 = Fraction(_PRECISE.ln(Decimal(2)))
+
+# `erfc_scaled` takes (x - ERFC_CENTRE) / (x + ERFC_CENTRE), in which it is nearly a straight line.
+ERFC_CENTRE = 2.5
+
+
+@functools.cache
+def fit(function: Callable[[Decimal], Decimal], low: float, high: float, terms: int) -> tuple[float, ...]:
+    """The polynomial through the function at Chebyshev nodes, which is close to the best. Constant first."""
+    with localcontext(_PRECISE):
+        angles = [math.pi * (k + 0.5) / terms for k in range(terms)]
+        nodes = [Decimal((low + high) / 2 + (high - low) / 2 * math.cos(angle)) for angle in angles]
+        differences = [function(node) for node in nodes]
+        for order in range(1, terms):
+            for k in range(terms - 1, order - 1, -1):
+                differences[k] = (differences[k] - differences[k - 1]) / (nodes[k] - nodes[k - order])
+        coefficients: list[Decimal] = []
+        for node, difference in zip(reversed(nodes), reversed(differences), strict=True):
+            pairs = zip([difference, *coefficients], [*coefficients, Decimal(0)], strict=True)
+            coefficients = [lower - node * same for lower, same in pairs]
+        return tuple(map(float, coefficients))
+
+
+@functools.cache
+def split(number: Fraction, bits: tuple[int, ...]) -> tuple[float, ...]:
+    """Floats that add up to `number`, each with so many significant bits."""
+    parts = []
+    for width in bits:
+        unit = Fraction(2) ** (math.frexp(number)[1] - width)
+        parts.append(round(number / unit) * unit)
+        number -= parts[-1]
+    return tuple(map(float, parts))
+
+
+def _series(x: Decimal, denominator: Callable[[int], int]) -> Decimal:
+    total, power = Decimal(0), Decimal(1)
+    for k in range(160):
+        total, power = total + power / denominator(k), power * x
+    return total
+
+
+def exp_remainder(r: Decimal) -> Decimal:
+    """(exp(r) - 1 - r) / r**2."""
+    return _series(r, lambda k: math.factorial(k + 2))
+
+
+def atanh_remainder(z: Decimal) -> Decimal:
+    """2 * (atanh(s) - s) / s**3 at z = s**2."""
+    return 2 * _series(z, lambda k: 2 * k + 3)
+
+
+def sin_remainder(z: Decimal) -> Decimal:
+    """(sin(r) - r) / r**3 at z = r**2."""
+    return -_series(-z, lambda k: math.factorial(2 * k + 3))
+
+
+def cos_remainder(z: Decimal) -> Decimal:
+    """(cos(r) - 1) / r**2 at z = r**2."""
+    return -_series(-z, lambda k: math.factorial(2 * k + 2))
+
+
+def erf_remainder(z: Decimal) -> Decimal:
+    """erf(x) / x - 1 at z = x**2."""
+    return 2 / _PI.sqrt() * _series(-z, lambda k: math.factorial(k) * (2 * k + 1)) - 1
+
+
+def erfc_scaled(u: Decimal) -> Decimal:
+    """exp(x**2) * erfc(x); see `ERFC_CENTRE`."""
+    x = Decimal(ERFC_CENTRE) * (1 + u) / (1 - u)
+    return (x * x).exp() * (1 - x * (1 + erf_remainder(x * x)))

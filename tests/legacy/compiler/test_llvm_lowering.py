@@ -1,0 +1,143 @@
+"""Each lowering rule against NumPy, and the inline maths in units in the last place."""
+
+import ctypes
+import itertools
+
+import mpmath
+import numpy as np
+import pytest
+
+import prim
+from framework.compiler.llvm.builder import POINTER, Module
+from framework.compiler.llvm.engine import compile_module
+from framework.compiler.llvm.lowering import RULES, can_lower, lower
+from framework.compiler.llvm.target import current_target, named_target, use_target
+from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
+
+SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -7.0, 3.0, 100.25, 1e-40, 1e30, -1e30]
+
+
+@pytest.fixture(params=["host", "avx2", "sse2"])
+def target(request):
+    if not named_target(request.param).runs_here():
+        pytest.skip(f"this processor cannot run {request.param}")
+    with use_target(request.param):
+        yield
+
+
+def source(op, dtypes, attrs, lanes):
+    module = Module()
+    b = module.function("kernel", [int64, *[POINTER] * (len(dtypes) + 1)])
+    count, out, *pointers = b.arguments
+    with b.loop(0, count, lanes) as loop:
+        operands = [b.load(b.offset(p, loop.index, t), t, lanes) for p, t in zip(pointers, dtypes, strict=True)]
+        result = lower(b, op, operands, attrs)
+        b.store(result, b.offset(out, loop.index, result.dtype))
+    return str(module), result.dtype
+
+
+def native(name, *arrays, lanes=None, **attrs):
+    size, lanes = arrays[0].size, lanes or current_target().lanes(float32)
+    text, dtype = source(prim.ops()[name], [x.dtype for x in arrays], attrs, lanes)
+    padded = [np.resize(x, size + lanes) for x in arrays]
+    out, code = np.empty(size + lanes, dtype), compile_module(text)
+    function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (len(arrays) + 2))(code.address("kernel"))
+    function(size, *(x.ctypes.data for x in (out, *padded)))
+    return out[:size]
+
+
+def awkward(dtype):
+    if dtype.kind == "f":
+        return np.array(SPECIAL, dtype)
+    if dtype == bool_:
+        return np.array([False, True])
+    return np.array([0, 1, -1, 2, -3, 7, 100, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
+
+
+def applications(name, dtypes=SUPPORTED):
+    op = prim.ops()[name]
+    for dtype in dtypes:
+        if dtype.kind not in op.accepts and name not in ("cast", "where", "select"):
+            continue
+        operands = [bool_, dtype, dtype] if name in ("where", "select") else [dtype] * len(op.partials)
+        choices = {
+            "cast": [{"dtype": other} for other in SUPPORTED],
+            "power": [{"exponent": e} for e in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.5, 0.3, -2.2, 40)],
+        }
+        yield from ((op, operands, attrs) for attrs in choices.get(name, [{}]) if can_lower(op, operands, attrs))
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_awkward_values_give_numpys_answer(name, target):
+    for (op, dtypes, attrs), lanes in zip(applications(name), itertools.cycle([None, None, 1])):
+        arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
+        if name == "cast" and dtypes[0].kind == "f" and attrs["dtype"].kind in "iu":
+            arrays = [arrays[0][np.abs(arrays[0]) < 128]]  # C leaves the others undefined.
+        expected, found = op.run(arrays, attrs), native(name, *arrays, lanes=lanes, **attrs)
+        assert found.dtype == expected.dtype
+        if found.dtype.kind != "f":
+            np.testing.assert_array_equal(found, expected, err_msg=f"{dtypes} {attrs}")
+            continue
+        limits = np.finfo(found.dtype)
+        np.testing.assert_allclose(
+            found, expected, rtol=6 * limits.eps, atol=4 * limits.smallest_subnormal, err_msg=f"{dtypes} {attrs}"
+        )
+        if name not in ("maximum", "minimum") and not (name == "power" and attrs["exponent"] == 0.5):
+            zeros = (expected == 0) & (found == 0)
+            np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
+
+
+EXACT = {
+    "exp": (mpmath.exp, 1.5),
+    "expm1": (mpmath.expm1, 2.5),
+    "log": (mpmath.log, 1.5),
+    "log1p": (mpmath.log1p, 2),
+    "sin": (mpmath.sin, 2.5),
+    "cos": (mpmath.cos, 2.5),
+    "tanh": (mpmath.tanh, 3.5),
+    "sech_squared": (lambda x: mpmath.sech(x) ** 2, 5),
+    "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
+    "erf": (mpmath.erf, 2),
+}
+
+
+def spread(name, dtype):
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    reach = np.log(float(limits.max))
+    sizes = np.exp(rng.uniform(np.log(float(limits.smallest_subnormal)), reach, 150))
+    near_zeros = np.pi / 2 * np.round(np.exp(rng.uniform(0, 25, 100)))
+    x = np.concatenate([rng.uniform(-1, 1, 300), rng.normal(0, 4, 300), rng.uniform(-1.2, 1, 200) * reach])
+    x = np.concatenate([x, sizes, -sizes, near_zeros]).astype(dtype)
+    if name in ("log", "log1p"):
+        return x[x > (0 if name == "log" else -1)]
+    return x if name in ("sin", "cos") else x[(x < reach) & (x > -1e4)]
+
+
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("name", EXACT)
+def test_maths_is_within_a_few_ulps(name, dtype, target):
+    (function, allowed), x = EXACT[name], spread(name, dtype)
+    with mpmath.workprec(100):
+        exact = [function(mpmath.mpf(float(value))) for value in x]
+        ulps = [
+            float(abs(float(found) - value) / float(np.spacing(dtype.type(abs(value)))))
+            for found, value in zip(native(name, x), exact, strict=True)
+        ]
+    assert np.max(ulps) <= allowed, x[np.argmax(ulps)]
+
+
+def test_tanh_and_its_slope_share_one_division():
+    module = Module()
+    b = module.function("kernel", [POINTER])
+    x = b.load(b.arguments[0], float32, 8)
+    b.store(lower(b, prim.tanh, [x], {}) + lower(b, prim.sech_squared, [x], {}), b.arguments[0])
+    assert str(module).count("fdiv") == 1
+
+
+@pytest.mark.parametrize("foreign", ["avx512", "aarch64"])
+def test_every_rule_compiles_for_other_processors(foreign):
+    with use_target(foreign) as target:
+        for name in RULES:
+            for op, dtypes, attrs in applications(name, [float32, int64]):
+                code = compile_module(source(op, dtypes, attrs, target.lanes(float32))[0])
+                assert code.address("kernel") if target.runs_here() else code.size
