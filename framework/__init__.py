@@ -14,6 +14,7 @@ from framework import parallel as parallel
 from framework import regularizer as regularizer
 from framework import static as static
 from framework import testing as testing
+from framework import tree as tree
 from framework.compiler.threads import get_num_threads as get_num_threads
 from framework.compiler.threads import set_num_threads as set_num_threads
 from framework.core.conversion import get_default_dtype as get_default_dtype

@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
-from framework.core.levels import Wrapper
+from framework.core.levels import Wrapper, refuse_escaped
 from prim.dims import Size
+from prim.errors import NotConcreteError
 from prim.families import Composite
 from prim.layout import broadcast
 from prim.op import Op
@@ -20,12 +21,20 @@ class Batched(Wrapper):
         self.shape, self.dtype = inner.shape[1:], inner.dtype
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+        refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
         batched = tuple(type(x) is Batched and x.level == self.level for x in operands)
         inners = [x.inner if has_batch else x for x, has_batch in zip(operands, batched, strict=True)]
         result = op.batch(inners, batched, attrs)
         return tuple(Batched(out, self.level) for out in result) if op.multiple else Batched(result, self.level)
+
+    def check_readable(self) -> None:
+        refuse_escaped(self)
+        raise NotConcreteError(
+            "Inside vmap a tensor stands for all the examples, so Python cannot read or branch on it; "
+            "use fw.where or fw.static.nn.cond, or return it"
+        )
 
 
 def unbatch(value: Value, level: int, size: Size) -> Value:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from framework.core.levels import Wrapper
+from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Composite
 from prim.op import Op
 from prim.operand import Attrs, Value
@@ -18,6 +18,7 @@ class Dual(Wrapper):
         self.shape, self.dtype = inner.shape, inner.dtype
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+        refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
         primals, tangents = zip(*(split_dual(x, self.level) for x in operands), strict=True)

@@ -7,15 +7,26 @@ Arrays and symbols are at level 0, and the tape behind `stop_gradient` and `back
 import itertools
 from collections.abc import Iterator
 
+from prim.errors import user_line
 from prim.operand import Operand, Value
 
 BASE_TAPE = 1
 _levels = itertools.count(BASE_TAPE + 1)
 
 
-def new_level() -> int:
+class Level(int):
+    """A transform's level. `ended` names the transform once it has returned."""
+
+    ended: str | None = None
+
+
+class EscapedValueError(RuntimeError):
+    """A value made inside a function transform was used after the transform returned."""
+
+
+def new_level() -> Level:
     """A level above every one in use."""
-    return next(_levels)
+    return Level(next(_levels))
 
 
 class Wrapper(Operand):
@@ -24,6 +35,18 @@ class Wrapper(Operand):
     __slots__ = ("inner", "level")
     inner: Value
     level: int
+
+    def check_readable(self) -> None:
+        """Raise unless the elements of `inner` are the elements of this value."""
+
+
+def refuse_escaped(value: Wrapper) -> None:
+    """Raise if the transform that made `value` has returned, so that what it carries means nothing."""
+    if transform := getattr(value.level, "ended", None):
+        raise EscapedValueError(
+            f"A tensor made inside {transform} is used after {transform} returned (at {user_line()}). It escaped "
+            "through a global, a list or a layer's state; return it from the function instead."
+        )
 
 
 def layers(value: Value) -> Iterator[Wrapper]:

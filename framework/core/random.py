@@ -5,10 +5,14 @@ import threading
 
 import numpy as np
 
+import prim
+from framework.core.axes import mapped_axes, position_along
 from framework.core.tensor import Tensor, wrap
 from prim.operand import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
+# Odd, and with no pattern in its bits, so that the seeds of different examples and axes do not meet.
+_NEXT_STREAM = np.array([0x61C8864680B583EB, 0], np.int64)
 _lock = threading.RLock()
 
 STATE: Tensor = wrap(np.array([secrets.randbits(63), 0], np.int64))
@@ -33,8 +37,11 @@ def set_rng_state(state_list: list[int]) -> None:
 
 
 def next_key() -> Value:
-    """A key for one random op, which no other draw will use."""
+    """A key for one random op, which no other draw will use, nor another example of a `vmap` or `pmap`."""
     with _lock:
         key = STATE.value
         STATE.rebind(key + _ONE_DRAW)
+    for depth, axis in enumerate(mapped_axes()):
+        if axis.own_random_streams:
+            key = prim.add(key, prim.multiply(prim.add(position_along(depth), 1), _NEXT_STREAM ** (depth + 1)))
     return key

@@ -11,7 +11,7 @@ import prim
 from framework.core.conversion import to_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph, Symbol
-from framework.core.levels import Wrapper, innermost
+from framework.core.levels import Wrapper, innermost, layers
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape
 from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
@@ -141,7 +141,10 @@ class Tensor(Handle, TensorMethods):
     def array(self) -> np.ndarray:
         """A read-only view of the elements."""
         recorder = RECORDER.get()
-        data = innermost(recorder.elements(self) if isinstance(recorder, Graph) else self.value)
+        data = recorder.elements(self) if isinstance(recorder, Graph) else self.value
+        for layer in layers(data):
+            layer.check_readable()
+            data = layer.inner
         if type(data) is Symbol:
             if recorder is None:
                 raise data.foreign()

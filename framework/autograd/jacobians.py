@@ -1,0 +1,136 @@
+"""Paddle's `jacobian` and `hessian`, which take tensors and compute only what is indexed."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import prim
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph import grad
+from framework.dygraph.grad import tensor_list
+from framework.func.jacobians import Basis
+from prim.dims import may_equal
+from prim.errors import ShapeError
+from prim.layout import broadcast, move_axis, reshaped, zeros_like
+from prim.operand import Value
+from prim.shapes import Type, element_count
+
+
+class Jacobian:
+    """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` if both are batches of rows.
+
+    Indexing gives a tensor that can be differentiated again. An int for the `M` axis computes that
+    row alone. Anything else that a tensor can do is done to the whole.
+    """
+
+    def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
+        lead = int(is_batched)
+        for name, tensor in (("ys", ys), ("xs", xs)):
+            if not lead <= tensor.ndim <= lead + 1:
+                mode = "with batch_axis=0" if is_batched else "without batch_axis"
+                raise ShapeError(f"{mode}, {name} needs {lead} or {lead + 1} dimensions, but has shape {tensor.shape}.")
+        self._y, self._x = ys.value, xs.value
+        if is_batched and not may_equal(self._y.shape[0], self._x.shape[0]):
+            raise ShapeError(f"ys and xs must have one batch size, but their shapes are {ys.shape} and {xs.shape}.")
+        if xs.stop_gradient:
+            raise ValueError("xs has stop_gradient=True, so nothing was recorded to differentiate.")
+        self._batch = self._x.shape[:lead]
+        self._m, self._n = element_count(self._y.shape[lead:]), element_count(self._x.shape[lead:])
+        self.shape = [*xs.shape[:lead], self._m, self._n]
+        self._rows: dict[int, Tensor] = {}
+        self._whole: Tensor | None = None
+
+    def __getitem__(self, index: Any) -> Tensor:
+        items, lead = index if isinstance(index, tuple) else (index,), len(self._batch)
+        plain = all(type(item) in (int, slice) for item in items)
+        if self._whole is None and plain and len(items) > lead and type(items[lead]) is int:
+            row = self._row(range(operator.index(self._m))[items[lead]])
+            return row[(*items[:lead], *items[lead + 1 :])]
+        return self._evaluated()[index]
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._evaluated(), name)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return self._evaluated().__array__(dtype, copy)
+
+    def _row(self, k: int) -> Tensor:
+        if k not in self._rows:
+            y = self._y
+            if self._m != 1:
+                y = prim.slice_axis(y, axis=y.ndim - 1, start=k, size=1, step=1)
+            self._rows[k] = wrap(reshaped(_gradient(y, self._x), (*self._batch, self._n)))
+        return self._rows[k]
+
+    def _evaluated(self) -> Tensor:
+        if self._whole is None:
+            if self._m == 1:
+                whole = self._row(0).value
+            else:
+                basis = Basis([Type((self._m,), self._y.dtype)])
+                rows = _gradient(self._y, self._x, broadcast(basis.directions[0], self._y.shape))
+                whole = move_axis(basis.stacked(rows), 0, len(self._batch))
+            self._whole = wrap(reshaped(whole, (*self._batch, self._m, self._n)))
+        return self._whole
+
+
+class Hessian(Jacobian):
+    """The Jacobian of a gradient."""
+
+
+def _on_whole(name: str) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        first, *rest = (x[:] if isinstance(x, Jacobian) else x for x in operands)
+        return getattr(first, name)(*rest)
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        setattr(Jacobian, _method, _on_whole(_method))
+for _method in ("__neg__", "__lt__", "__le__", "__gt__", "__ge__"):
+    setattr(Jacobian, _method, _on_whole(_method))
+
+
+def _gradient(y: Value, x: Value, seed: Value = None) -> Value:
+    (result,) = grad(wrap(y), wrap(x), None if seed is None else wrap(seed), create_graph=True, allow_unused=True)
+    return zeros_like(x) if result is None else result.value
+
+
+def _for_each(what: str, tensors: Tensor | Sequence[Tensor], make: Callable[[Tensor], Any]) -> Any:
+    made = tuple(map(make, tensor_list(what, tensors)))
+    return made[0] if isinstance(tensors, Tensor) else made
+
+
+def _is_batched(caller: str, batch_axis: int | None) -> bool:
+    if batch_axis not in (None, 0):
+        raise ValueError(f"{caller}: batch_axis must be None or 0, not {batch_axis!r}.")
+    return batch_axis is not None
+
+
+def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
+    """A lazy `Jacobian`; a tuple of them for several `ys` or `xs`, and a tuple of tuples for both.
+
+    With `batch_axis=0`, each row of `ys` must depend on the same row of `xs` alone.
+    """
+    batched = _is_batched("jacobian", batch_axis)
+    return _for_each("jacobian: ys", ys, lambda y: _for_each("jacobian: xs", xs, lambda x: Jacobian(y, x, batched)))
+
+
+def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
+    """A lazy `Hessian` of one number, or of one for each row; a tuple of tuples for several `xs`."""
+    batched = _is_batched("hessian", batch_axis)
+    if not isinstance(ys, Tensor):
+        raise TypeError(f"hessian: ys must be one tensor, not a {type(ys).__name__}.")
+    if ys.ndim < batched or element_count(ys.value.shape[batched:]) != 1:
+        each = " for each row" if batched else ""
+        raise ShapeError(f"hessian: ys must hold one number{each}, but has shape {ys.shape}.")
+
+    def row_of_blocks(first: Tensor) -> Any:
+        slope = wrap(_gradient(ys.value, first.value))
+        return _for_each("hessian: xs", xs, lambda second: Hessian(slope, second, batched))
+
+    return _for_each("hessian: xs", xs, row_of_blocks)

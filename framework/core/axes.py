@@ -1,0 +1,62 @@
+"""The axes of the `vmap` and `pmap` calls that enclose the running code."""
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple
+
+from framework.core.program import Program, current_program, guarded
+from framework.core.tensor import Tensor, wrap
+from prim.dims import Size
+from prim.dtypes import int64
+from prim.operand import Value
+from prim.shapes import Type
+
+
+class MappedAxis(NamedTuple):
+    """`backend` says what carries the examples: "vmap", "threads", "mpi" or "in turn"."""
+
+    name: Hashable
+    size: Size
+    backend: str
+    own_random_streams: bool = True
+
+
+class _Binding(NamedTuple):
+    axis: MappedAxis
+    position: Tensor
+    program: Program | None
+
+
+_BINDINGS: ContextVar[tuple[_Binding, ...]] = ContextVar("mapped_axes", default=())
+
+
+@contextmanager
+def mapping(axis: MappedAxis, position: Value) -> Iterator[None]:
+    """Run a block inside `axis`. `position` is the running example's place along it."""
+    token = _BINDINGS.set((*_BINDINGS.get(), _Binding(axis, wrap(position), current_program())))
+    try:
+        yield
+    finally:
+        _BINDINGS.reset(token)
+
+
+def mapped_axes() -> list[MappedAxis]:
+    """The enclosing axes, outermost first. A trace that asks holds only inside the same ones."""
+    guarded("the enclosing vmap and pmap axes", _axes_outside_programs)
+    return [binding.axis for binding in _BINDINGS.get()]
+
+
+def position_along(depth: int) -> Value:
+    """The running example's place along `mapped_axes()[depth]`."""
+    binding, program = _BINDINGS.get()[depth], current_program()
+    if program is None or binding.program is not None:
+        return binding.position.value
+    while program.parent is not None:
+        program = program.parent
+    # The trace outlives this call of the map, so each run must ask the call that it is then inside.
+    return wrap(program.capture(lambda: position_along(depth), Type((), int64))).value
+
+
+def _axes_outside_programs() -> list[MappedAxis]:
+    return [binding.axis for binding in _BINDINGS.get() if binding.program is None]

@@ -1,0 +1,47 @@
+"""A Layer as a function of its parameters."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from framework.core.tensor import Tensor
+from framework.ops.arguments import as_value
+from prim.errors import ShapeError
+from prim.operand import Value
+
+
+def functional_call(
+    layer: Any, state: Mapping[str, Any], args: Any = (), kwargs: Mapping[str, Any] | None = None
+) -> Any:
+    """Call `layer` with the named parameters and buffers standing in for its own.
+
+    `args` is a tuple of arguments, or the only one. If the layer updates a buffer that was given,
+    the given tensor gets the update. No other thread may use the layer during the call.
+    """
+    own: dict[str, Tensor] = {**dict(layer.named_parameters()), **dict(layer.named_buffers()), **layer.state_dict()}
+    replacements: dict[Tensor, tuple[Any, Value]] = {}
+    for name, given in state.items():
+        if name not in own:
+            raise KeyError(f"functional_call: the layer has no parameter or buffer {name!r}; it has {list(own)}.")
+        tensor, value = own[name], as_value(given)
+        if value.shape != tensor._held.shape:
+            raise ShapeError(f"functional_call: {name!r} has shape {tensor.shape} but was given {list(value.shape)}.")
+        if tensor in replacements and replacements[tensor][0] is not given:
+            raise ValueError(f"functional_call: {name!r} is tied to another name that was given too; pass only one.")
+        replacements[tensor] = given, value
+
+    # Swapping values, not attributes, also reaches tied weights and whatever else refers to the tensors.
+    originals = {tensor: tensor._held for tensor in replacements}
+    try:
+        for tensor, (_, value) in replacements.items():
+            tensor._held = value
+        result = layer(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        updates = [
+            (given, tensor._held) for tensor, (given, value) in replacements.items() if tensor._held is not value
+        ]
+    finally:
+        for tensor, original in originals.items():
+            tensor._held = original
+    for given, value in updates:
+        if isinstance(given, Tensor):
+            given.rebind(value)
+    return result
