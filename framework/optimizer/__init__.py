@@ -3,5 +3,6 @@
 from framework.optimizer import lr
 from framework.optimizer.base import Optimizer
 from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+from framework.optimizer.lbfgs import LBFGS
 
-__all__ = ["SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
+__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]

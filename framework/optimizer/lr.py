@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from framework import static
 from framework.core.program import current_program
 from framework.optimizer.checks import count, non_negative, positive
+from framework.static import static_program
 from prim.errors import NotConcreteError
 
 __all__ = [
@@ -43,8 +43,7 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Advance by one, or go to `epoch`."""
-        program = current_program()
-        if program is not None and not isinstance(program, static.Program):
+        if current_program() is not static_program():
             raise NotConcreteError("A scheduler counts in Python, so call its step() outside the compiled function")
         self._move_to(self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0))
 

@@ -1,0 +1,20 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import framework as fw
+
+# The same examples on every run, and no deadline, since a first call compiles.
+settings.register_profile(
+    "repeatable", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("repeatable")
+
+
+@pytest.fixture(autouse=True)
+def fresh_global_state():
+    """Each test starts from one seed, and cannot leave its mode or default dtype to the next."""
+    fw.seed(0)
+    dtype = fw.get_default_dtype()
+    yield
+    fw.disable_static()
+    fw.set_default_dtype(dtype)
