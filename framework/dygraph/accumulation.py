@@ -6,6 +6,7 @@ from typing import Any
 import prim
 from framework.calculus.reverse import Path
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
+from framework.core.levels import BASE_TAPE
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, wrap
@@ -23,6 +24,8 @@ def backward(
 ) -> None:
     """Add the gradient of `tensors` to `.grad` of every leaf under them. Missing seeds are ones."""
     level = CURRENT_TAPE.get()
+    if level != BASE_TAPE:
+        raise RuntimeError("backward() cannot fill .grad from inside a function transform; use fw.func.grad.")
     roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
     path = Path([y.source for y in roots])
     program = current_program()

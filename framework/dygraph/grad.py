@@ -38,9 +38,9 @@ def grad(
         raise ValueError("grad: only_inputs=False is not supported; use backward() to fill every .grad.")
     ys, xs = tensor_list("grad: outputs", outputs), tensor_list("grad: inputs", inputs)
     values = [x.value for x in xs]
-    if any(type(x) is not Taped and tape_of(x) for x in values):
-        raise ValueError("grad: an input is on a tape outside the enclosing transform; use fw.func.grad.")
     level = max((x.level for x in values if type(x) is Taped), default=0)
+    if any(not on_tape(x, level) and tape_of(x) for x in values):
+        raise ValueError("grad: an input is on a tape outside the enclosing transform; use fw.func.grad.")
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
     constants = [] if no_grad_vars is None else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
     blocked = {value.source for c in constants if on_tape(value := c.value, level)}

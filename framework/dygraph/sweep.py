@@ -1,5 +1,6 @@
 """One reverse sweep over a tape: carried out at once on values, deferred in a Program."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,7 @@ from framework.calculus.gradient_op import Request
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import Path, backpropagate
 from framework.core.graph import Symbol
-from framework.core.levels import BASE_TAPE
+from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.node import Node, Source
 from framework.core.program import current_program
 from framework.core.taped import PAUSED_UP_TO, Taped
@@ -131,6 +132,11 @@ _depend = Elementwise("depend", doc="", kernel=lambda x, _: x, partials=[1, None
 
 def depending_on(value: Value, outputs: Sequence[Taped], level: int) -> Value:
     """`value`, on the tape as depending on all that `outputs` depend on, if only with a zero slope."""
+    if isinstance(value, Wrapper) and value.level > level:
+        # A seed from a transform further in: the tape stays beneath that transform's wrapper.
+        outer = copy.copy(value)
+        outer.inner = depending_on(value.inner, outputs, level)
+        return outer
     for output in outputs:
         on_tape = type(value) is Taped and value.level == level
         inner, known = value.inner if on_tape else value, type_of(value)
