@@ -39,7 +39,7 @@ def grad(
     ys, xs = tensor_list("grad: outputs", outputs), tensor_list("grad: inputs", inputs)
     values = [x.value for x in xs]
     level = max((x.level for x in values if type(x) is Taped), default=0)
-    if any(not on_tape(x, level) and tape_of(x) for x in values):
+    if any(not on_tape(x, level) and tape_of(x) is not None for x in values):
         raise ValueError("grad: an input is on a tape outside the enclosing transform; use fw.func.grad.")
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
     constants = [] if no_grad_vars is None else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
