@@ -155,7 +155,7 @@ class Program(core.Program):
         """The cached plan for these fetches. New nodes leave it valid, unless they write or have effects."""
         with self._plans_lock:
             key = self.fetched(fetch_list), compile
-            plan = self._plans[key] = self._plans.pop(key, None) or Plan(self, *key)
+            plan = self._plans[key] = self._plans.pop(key) if key in self._plans else Plan(self, *key)
             if len(self._plans) > _PLANS_KEPT:
                 del self._plans[next(iter(self._plans))]
         return plan

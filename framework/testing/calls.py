@@ -1,0 +1,63 @@
+"""Calls a function under test again and again, without a trace of it in the caller's state."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.core import tree
+from framework.core.conversion import to_array
+from framework.core.random import STATE
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph import enable_grad
+from framework.ops.arguments import as_value
+from prim.operand import recording
+
+
+class Call:
+    """`func(*args, **kwargs)`, with the tensors and arrays in `args` held as `arrays`, by leaf number."""
+
+    def __init__(self, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None) -> None:
+        self.func, self.kwargs = func, dict(kwargs or {})
+        self.args = tuple(args) if isinstance(args, list | tuple) else (args,)
+        self.leaves, self._structure = tree.flatten(self.args)
+        self.positions = [k for k, arg in enumerate(self.args) for _ in tree.flatten(arg)[0]]
+        with recording(None):
+            self.arrays = {k: to_array(x) for k, x in enumerate(self.leaves) if isinstance(x, Tensor | np.ndarray)}
+
+    def arguments(self, replacements: Mapping[int, Any]) -> tuple[Any, ...]:
+        """`args` with these leaves replaced."""
+        return tree.unflatten(self._structure, [replacements.get(k, leaf) for k, leaf in enumerate(self.leaves)])
+
+    def __call__(self, tensors: Mapping[int, Tensor]) -> list[Tensor]:
+        """The results, flat. An array that `tensors` has nothing for is passed as a new constant tensor."""
+        fresh = {k: wrap(array) for k, array in self.arrays.items()}
+        results = tree.flatten(self.func(*self.arguments({**fresh, **tensors}), **self.kwargs))[0]
+        return [wrap(as_value(result)) for result in results]
+
+    def name(self, leaf: int) -> str:
+        """How a message refers to a leaf."""
+        position = self.positions[leaf]
+        whole = self.args[position] is self.leaves[leaf]
+        return f"argument {position}" + ("" if whole else f" (item {leaf - self.positions.index(position)})")
+
+
+@contextmanager
+def isolated(decompose: bool, tensors: Iterable[Tensor] = ()) -> Iterator[None]:
+    """Eager mode with gradients on. Afterwards the tensors and the random streams are as they were."""
+    held: Sequence[tuple[Tensor, Any]] = [(tensor, tensor._held) for tensor in (STATE, *tensors)]
+    numpy_state = np.random.get_state()
+    try:
+        with recording(None), enable_grad(), prim.prim_guard(decompose):
+            yield
+    finally:
+        np.random.set_state(numpy_state)
+        for tensor, value in held:
+            tensor._held = value
+
+
+def setting(decompose: bool) -> str:
+    """How a message refers to the prim switch."""
+    return "prim on" if decompose else "prim off"

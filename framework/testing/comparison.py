@@ -1,0 +1,66 @@
+"""Tolerances, and the wording of a disagreement."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from prim.dtypes import float64
+
+
+class Tolerance(NamedTuple):
+    """A value may be off by `atol + rtol * |reference|`."""
+
+    atol: float
+    rtol: float
+
+    def allowed(self, reference: np.ndarray) -> np.ndarray:
+        return self.atol + self.rtol * np.abs(np.nan_to_num(reference, posinf=0, neginf=0), dtype=float64)
+
+    def excess(self, found: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """By how much each element is out of tolerance: positive if it is. NaN equals NaN here."""
+        same = (found == reference) | ((found != found) & (reference != reference))
+        if reference.dtype.kind != "f":
+            return np.where(same, 0.0, 1.0)
+        with np.errstate(all="ignore"):
+            over = np.abs(np.subtract(found, reference, dtype=float64)) - self.allowed(reference)
+        return np.where(same, 0.0, np.where(np.isnan(over), np.inf, over))
+
+
+class Side(NamedTuple):
+    """Values, and the name of what computed them."""
+
+    name: str
+    values: np.ndarray
+
+
+def require_close(where: str, found: Side, reference: Side, tolerance: Tolerance, note: str = "") -> None:
+    """Raise an `AssertionError` that shows the worst element, unless the two sides agree."""
+    if found.values.shape != reference.values.shape:
+        raise AssertionError(
+            f"{where}: {found.name} gives shape {list(found.values.shape)}, "
+            f"but {reference.name} gives {list(reference.values.shape)}."
+        )
+    excess = tolerance.excess(found.values, reference.values)
+    if wrong := np.count_nonzero(excess > 0):
+        worst = int(np.argmax(excess))
+        raise AssertionError(
+            f"{where}: {found.name} and {reference.name} disagree in {wrong} of {excess.size} elements. "
+            f"The worst is {element(worst, excess.shape)}: {found.name} gives {found.values.flat[worst]} and "
+            f"{reference.name} gives {reference.values.flat[worst]} ({describe(tolerance)}).{note}"
+        )
+
+
+def element(position: int, shape: tuple[int, ...]) -> str:
+    """How a message refers to an element, given its position in row-major order."""
+    return f"element {[int(index) for index in np.unravel_index(position, shape)]}"
+
+
+def describe(tolerance: Tolerance) -> str:
+    return f"atol={tolerance.atol:.3g}, rtol={tolerance.rtol:.3g}"
+
+
+def require_tolerances(caller: str, atol: float | None, rtol: float | None) -> None:
+    """Refuse a tolerance with which a check could not fail."""
+    for name, value in (("atol", atol), ("rtol", rtol)):
+        if value is not None and not 0 <= value < np.inf:
+            raise ValueError(f"{caller}: {name} must be finite and at least 0, not {value}.")

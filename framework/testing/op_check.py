@@ -1,0 +1,71 @@
+"""`check_op`: an op's values, in every engine, against a reference function."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework import static
+from framework.core import tree
+from framework.testing.calls import Call, isolated, setting
+from framework.testing.comparison import Side, Tolerance, require_close, require_tolerances
+from framework.testing.reference import largest
+from prim.dtypes import float16, float32, float64
+
+_DEFAULTS = {float64: 1e-10, float32: 1e-5, float16: 2e-3}
+
+
+def check_op(
+    func: Callable[..., Any],
+    reference: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> None:
+    """Check `func(*args, **kwargs)` on tensors against `reference` on NumPy arrays.
+
+    It runs eagerly, interpreted and compiled, with prim off and on. Each run gets its own copies of the
+    arguments, so either function may update them. A failure is an `AssertionError`.
+    """
+    require_tolerances("check_op", atol, rtol)
+    call = Call(func, args, kwargs)
+    with isolated(decompose=False):
+        copies = {leaf: array.copy() for leaf, array in call.arrays.items()}
+        expected = [np.asarray(x) for x in tree.flatten(reference(*call.arguments(copies), **call.kwargs))[0]]
+    if not expected:
+        raise ValueError("check_op: `reference` returns nothing, so there is nothing to compare.")
+
+    for decompose in (False, True):
+        sides = _results(call, decompose)
+        for name, results in sides.items():
+            if len(results) != len(expected):
+                raise AssertionError(f"check_op: {name} gives {len(results)} results, the reference {len(expected)}.")
+            for k, (found, wanted) in enumerate(zip(results, expected, strict=True)):
+                where = f"check_op failed at output {k}, {setting(decompose)}"
+                for other, dtype in (("eager", sides["eager"][k].dtype), ("the reference", wanted.dtype)):
+                    # A reference may well compute in a wider dtype of the same kind.
+                    if found.dtype != dtype and (other == "eager" or _kind(found.dtype) != _kind(dtype)):
+                        raise AssertionError(f"{where}: {name} gives {found.dtype}, but {other} gives {dtype}.")
+                default = _DEFAULTS.get(found.dtype, 0)
+                tolerance = Tolerance(
+                    default * largest(wanted) if atol is None else atol, default if rtol is None else rtol
+                )
+                require_close(where, Side(name, found), Side("the reference", wanted), tolerance)
+
+
+def _kind(dtype: np.dtype[Any]) -> str:
+    return dtype.kind.replace("u", "i")
+
+
+def _results(call: Call, decompose: bool) -> dict[str, list[np.ndarray]]:
+    program, feed = static.Program(), {str(leaf): array for leaf, array in call.arrays.items()}
+    with isolated(decompose), static.program_guard(program, static.Program()):
+        fetches = call({leaf: static.data(str(leaf), array.shape, array.dtype) for leaf, array in call.arrays.items()})
+    sides = {}
+    with isolated(decompose, program.written):
+        sides["eager"] = [result.numpy() for result in call({})]
+    for name in ("interpreted", "compiled"):
+        with isolated(decompose, program.written):
+            sides[name] = static.Executor(compile=name == "compiled").run(program, feed, fetches)
+    return sides

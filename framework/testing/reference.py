@@ -1,0 +1,150 @@
+"""A traced ladder in float64: what the differences are taken of, and how much rounding it suffers."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.core.graph import Graph, GraphNode, Symbol, needed_nodes, trace
+from framework.static.rewriting import in_primitives
+from framework.testing.ladder import Orders, Traced
+from prim.dtypes import DType, float64
+from prim.op import Op
+from prim.operand import Attrs, Value, recording
+from prim.shapes import Type, type_of
+
+_NUDGE = 1e-9
+_TRIALS = 3
+
+
+class Reference:
+    """The graph is widened as a whole, so casts, constants and captured parameters are float64 too."""
+
+    def __init__(self, traced: Traced) -> None:
+        narrow, inputs = in_primitives(traced.plan.graph), traced.inputs()
+        self._graph, self._by_order = _widened(narrow), traced.by_order
+        twins = dict(zip(traced.plan.graph.inputs, self._graph.inputs, strict=True))
+        self._inputs = {twins[symbol]: _wide(array) for symbol, array in inputs.items()}
+        # None for a variable that the function ignores.
+        self._variables = [twins.get(symbol) for symbol in traced.named("variable")]
+        self._cotangents = [twins[symbol] for symbol in traced.named("cotangent") if symbol in twins]
+
+        self._base = self._run(self._graph.nodes, dict(self._inputs))
+        self.values: Orders = self._by_order([self._base[symbol] for symbol in self._graph.outputs])
+        self._lower = self._graph.outputs[: -len(self._variables)]
+        lower_nodes = needed_nodes(self._graph.nodes, self._lower)
+        self._moved_by = [_downstream(lower_nodes, [variable]) for variable in self._variables]
+
+        variables = [x for x, twin in zip(narrow.inputs, self._graph.inputs, strict=True) if twin in self._variables]
+        results = [*narrow.outputs, *(out for node in _downstream(narrow.nodes, variables) for out in node.outputs)]
+        # The coarsest precision that the function passes its variables through.
+        self.dtype: DType = min((x.dtype for x in results if x.dtype.kind == "f"), key=lambda dtype: dtype.itemsize)
+
+    def uses(self, variable: int) -> bool:
+        """Whether the function reads that variable at all."""
+        return bool(self._moved_by[variable]) or self._variables[variable] in self._lower
+
+    def moved(self, variable: int, change: np.ndarray) -> Orders:
+        """All orders but the last, with one variable moved."""
+        values, symbol = dict(self._base), self._variables[variable]
+        if symbol is not None:
+            values[symbol] = values[symbol] + change
+        self._run(self._moved_by[variable], values)
+        return self._by_order([values[symbol] for symbol in self._lower])
+
+    def sensitivities(self) -> list[list[float]]:
+        """For each entry, how far it moves when every step of the backward passes is off by a unit fraction.
+
+        Times a dtype's epsilon, that is its rounding level, also where large terms cancel. Those steps are
+        linear in the cotangents, so nudging them crosses no kink.
+        """
+        rng, nodes = np.random.default_rng(1), _downstream(self._graph.nodes, self._cotangents)
+
+        def nudged(result: np.ndarray) -> np.ndarray:
+            return result * rng.normal(1, _NUDGE, result.shape) if result.dtype == float64 else result
+
+        trials = [self._run(nodes, dict(self._base), nudged) for _ in range(_TRIALS)]
+        return self._by_order(
+            [
+                max(largest(np.subtract(trial[out], self._base[out], dtype=float64)) for trial in trials) / _NUDGE
+                for out in self._graph.outputs
+            ]
+        )
+
+    @staticmethod
+    def _run(
+        nodes: Sequence[GraphNode], values: dict[Symbol, Any], after: Callable[[Any], Any] | None = None
+    ) -> dict[Symbol, Any]:
+        with recording(None):
+            for node in nodes:
+                assert node.op is not None
+                result = node.op.run([values[x] for x in node.inputs], node.attrs)
+                for out, array in zip(node.outputs, result if node.op.multiple else [result], strict=True):
+                    values[out] = array if after is None else after(array)
+        return values
+
+
+def largest(array: np.ndarray) -> float:
+    """The largest finite magnitude, or 0."""
+    return float(np.max(np.abs(array, dtype=float64), where=np.isfinite(array), initial=0))
+
+
+class _Deduplicated(Graph):
+    """Repeated reverse passes compute most values many times, and this graph runs hundreds of times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: dict[Any, Value] = {}
+
+    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+        if op.effectful:
+            return super().append(op, inputs, attrs)
+        key = op, tuple(inputs), tuple((name, _identity(value)) for name, value in attrs.items())
+        if key not in self._seen:
+            self._seen[key] = super().append(op, inputs, attrs)
+        return self._seen[key]
+
+
+def _identity(attribute: Any) -> Any:
+    if isinstance(attribute, np.ndarray):
+        return attribute.dtype, attribute.shape, attribute.tobytes()
+    return type(attribute), attribute
+
+
+def _widened(graph: Graph) -> Graph:
+    def rebuild(*inputs: Value) -> list[Value]:
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
+            assert node.op is not None
+            operands = [values[x] for x in node.inputs]
+            if node.op in (prim.random_uniform, prim.random_normal):
+                # Draws in another dtype would be other numbers.
+                result = prim.cast(node.op(*operands, **node.attrs), dtype=float64)
+            else:
+                result = node.op(*operands, **{name: _wide(value) for name, value in node.attrs.items()})
+            values.update(zip(node.outputs, result if node.op.multiple else [result], strict=True))
+        return [values[symbol] for symbol in graph.outputs]
+
+    return trace(rebuild, [_wide(type_of(symbol)) for symbol in graph.inputs], _Deduplicated())
+
+
+def _wide(item: Any) -> Any:
+    if isinstance(item, np.dtype):
+        return float64 if item.kind == "f" else item
+    if isinstance(item, np.ndarray):
+        return item.astype(_wide(item.dtype), copy=False)
+    if isinstance(item, Type):
+        return Type(item.shape, _wide(item.dtype))
+    if isinstance(item, Graph):
+        return _widened(item)
+    return tuple(map(_wide, item)) if type(item) is tuple else item
+
+
+def _downstream(nodes: Iterable[GraphNode], symbols: Iterable[Symbol | None]) -> list[GraphNode]:
+    reached, found = set(symbols), []
+    for node in nodes:
+        if not reached.isdisjoint(node.inputs):
+            reached.update(node.outputs)
+            found.append(node)
+    return found
