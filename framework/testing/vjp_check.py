@@ -61,7 +61,11 @@ def check_vjp(
         for decompose, traced in traces.items():
             recorded, plain = ladder.eager(decompose, traced.touched)
             with isolated(decompose):
-                results[decompose] = {"eager": recorded, "compiled": traced.compiled(), "eager (no create_graph)": plain}
+                results[decompose] = {
+                    "eager": recorded,
+                    "compiled": traced.compiled(),
+                    "eager (no create_graph)": plain,
+                }
         for level in range(order + 1):
             for decompose, sides in results.items():
                 judge.check(level, setting(decompose), sides)
@@ -113,11 +117,15 @@ class _Judge:
             tolerance = self._tolerance(exact, self._rounding(order, entry))
             for other in others:
                 if other.values.dtype != eager.values.dtype:
-                    raise AssertionError(f"{where}: {other.name} gives {other.values.dtype}, eager {eager.values.dtype}.")
+                    raise AssertionError(
+                        f"{where}: {other.name} gives {other.values.dtype}, eager {eager.values.dtype}."
+                    )
                 require_close(where, other, eager, tolerance)
             if order:
                 if eager.values.shape != (shape := self._ladder.point[entry].shape):
-                    raise AssertionError(f"{where}: the gradient has shape {list(eager.values.shape)}, not {list(shape)}.")
+                    raise AssertionError(
+                        f"{where}: the gradient has shape {list(eager.values.shape)}, not {list(shape)}."
+                    )
                 for side in found:
                     self._check_against_differences(where, order, entry, side)
             elif exact.dtype.kind == "f":
@@ -154,9 +162,7 @@ class _Judge:
         tolerance = self._tolerance(estimates, noise + rounding)
         excess = tolerance.excess(np.tensordot(stack, gradient, gradient.ndim), estimates)
         verdicts = [
-            self._verdict(order, variable, side, stack[k], tolerance)
-            for k in np.argsort(-excess)[:8]
-            if excess[k] > 0
+            self._verdict(order, variable, side, stack[k], tolerance) for k in np.argsort(-excess)[:8] if excess[k] > 0
         ]
         if verdicts:
             raise AssertionError(f"{where}: {max(verdicts, key=lambda verdict: verdict[0])[1]}")
