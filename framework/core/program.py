@@ -54,6 +54,8 @@ class Program(Graph):
         self.guards: list[Guard] = []
         # Leaves that stand for outside values with a history, which a gradient cannot follow from here.
         self.boundaries: set[Node] = set()
+        # Tape nodes that `backward()` has used up, as it would have in eager code.
+        self.released: set[Node] = set()
         self.written: dict[Tensor, Value] = {}
         self.written_gradients: dict[GradientSlot, Gradient] = {}
         self._stand_ins: dict[Tensor, Value] = {}
@@ -102,6 +104,14 @@ class Program(Graph):
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
         self.written_gradients[slot] = gradient
 
+    def defer_addition(self, slot: GradientSlot, value: Value) -> bool:
+        """Arrange to add to a gradient without reading it. False if the caller must do it."""
+        return False
+
+    def defer_clearing(self, slot: GradientSlot) -> bool:
+        """Arrange to clear a gradient without reading it. False if the caller must do it."""
+        return False
+
     def capture(self, read: Callable[[], Value], known: Type) -> Symbol:
         """A new input that each run fills by calling `read`."""
         symbol = self.add_input(known)
@@ -142,13 +152,13 @@ class StateUpdate:
         values += [part._held for gradient in self._gradients.values() for part in gradient_parts(gradient)]
         self.symbols = [program.own(innermost(value)) for value in values]
 
-    def commit(self, arrays: Sequence[Value]) -> None:
-        """Store the values of `symbols`: all of them or, if interrupted, none."""
+    def commit(self, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()) -> None:
+        """Store the values of `symbols` and make the writes in `also`: all of it or, if interrupted, none."""
         values = iter(arrays)
         writes: list[tuple[Any, str, Any]] = [(t, "_held", t.successor(next(values))) for t in self._tensors]
         for slot, gradient in self._gradients.items():
             writes.append((slot, "held", with_parts(gradient, [wrap(next(values)) for _ in gradient_parts(gradient)])))
-        set_atomically(writes)
+        set_atomically([*writes, *also])
 
 
 def set_atomically(writes: Sequence[tuple[Any, str, Any]]) -> None:

@@ -1,0 +1,104 @@
+"""The derivatives and the batched form of a whole graph, as graphs. Ops that hold one build their rules on these."""
+
+from collections.abc import Iterable, Sequence
+from itertools import compress
+from typing import Any
+
+from framework.calculus.batching import Batched, unbatch
+from framework.calculus.forward import make_dual, split_dual
+from framework.calculus.gradient_op import Request, expand_gradients
+from framework.core.graph import Graph, evaluate, extract, trace
+from framework.core.levels import new_level
+from prim.dims import Size
+from prim.layout import zeros_like
+from prim.op import Flags
+from prim.operand import Value
+from prim.primitives import identity
+from prim.shapes import Type, type_of
+
+
+def present(values: Iterable[Any]) -> Flags:
+    """Which of the values are not None."""
+    return tuple(value is not None for value in values)
+
+
+def spread(values: Iterable[Any], flags: Flags) -> list[Any]:
+    """The values at the places that are flagged, with None at the others."""
+    remaining = iter(values)
+    return [next(remaining) if flag else None for flag in flags]
+
+
+def either(a: Flags, b: Flags) -> Flags:
+    """The flags that are set in `a` or in `b`."""
+    return tuple(x or y for x, y in zip(a, b, strict=True))
+
+
+def types_of(values: Iterable[Value]) -> list[Type]:
+    """The type of each value."""
+    return [type_of(value) for value in values]
+
+
+def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags) -> Graph:
+    """From the inputs and the `seeded` outputs' cotangents to the `wanted` inputs' cotangents."""
+    pulled = Graph()
+
+    def pull_back(*inputs: Value) -> Sequence[Value]:
+        outputs = list(compress(evaluate(graph, inputs), seeded))
+        seeds = [pulled.add_input(type_of(out)) for out in outputs]
+        # A seed's own value keeps two equal outputs, or an output that is an input, apart.
+        return Request([identity(out) for out in outputs], seeds, list(compress(inputs, wanted))).defer()
+
+    return without_spent_effects(trace(pull_back, types, pulled))
+
+
+def jvp_graph(graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags | None = None) -> tuple[Graph, Flags]:
+    """From the inputs and the `moving` ones' tangents to the outputs and their tangents, and which have one.
+
+    A `forced` output has a tangent even if it is identically zero.
+    """
+    graph, level, moved = expand_gradients(graph), new_level(), []
+
+    def push_forward(*values: Value) -> list[Value]:
+        pairs = zip(values, spread(values[len(types) :], moving), strict=False)
+        results = [split_dual(out, level) for out in evaluate(graph, [make_dual(x, t, level) for x, t in pairs])]
+        has_tangent = present(tangent for _, tangent in results)
+        moved.extend(either(has_tangent, forced or has_tangent))
+        tangents = [zeros_like(out) if t is None else t for out, t in compress(results, moved)]
+        return [*(out for out, _ in results), *tangents]
+
+    return trace(push_forward, [*types, *compress(types, moving)]), tuple(moved)
+
+
+def batch_graph(
+    graph: Graph, types: Sequence[Type], batched: Flags, size: Size, forced: Flags | None = None
+) -> tuple[Graph, Flags]:
+    """`graph` over `size` examples along axis 0 of the `batched` inputs, and which outputs have that axis.
+
+    `types` are those of one example. A `forced` output has the axis even if all its examples are equal.
+    """
+    graph, level, varies = expand_gradients(graph), new_level(), []
+
+    def over_examples(*values: Value) -> list[Value]:
+        results = evaluate(graph, [Batched(x, level) if flag else x for x, flag in zip(values, batched, strict=True)])
+        has_batch = tuple(type(out) is Batched and out.level == level for out in results)
+        varies.extend(either(has_batch, forced or has_batch))
+        return [unbatch(out, level, size) if flag else out for out, flag in zip(results, varies, strict=True)]
+
+    wide = [Type((size, *t.shape), t.dtype) if flag else t for t, flag in zip(types, batched, strict=True)]
+    return trace(over_examples, wide), tuple(varies)
+
+
+def example_types(operands: Sequence[Value], batched: Flags) -> list[Type]:
+    """The type of one example of each operand of a batching rule."""
+    return [Type(tuple(x.shape[flag:]), x.dtype) for x, flag in zip(operands, batched, strict=True)]
+
+
+def without_spent_effects(graph: Graph) -> Graph:
+    """What the outputs need and no more: a graph that repeats a forward pass must not repeat its other effects."""
+    needed = {symbol.node for symbol in graph.outputs}
+    for node in reversed(graph.nodes):
+        if node in needed:
+            needed.update(symbol.node for symbol in node.inputs)
+    part = extract(graph, graph.outputs)
+    part.nodes = [node for node in part.nodes if node in needed]
+    return part

@@ -1,0 +1,77 @@
+"""Reads from bytecode where a function looks at, or assigns to, the state around it."""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+GLOBAL, VARIABLE, ATTRIBUTE, ITEM = "global", "variable", "attribute", "item"
+_PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
+
+
+class Access(NamedTuple):
+    """A name and the attributes and constant subscripts that follow it, as in `self.cfg["rate"]`.
+
+    It `updates` if its line assigns to the same name, as `calls += 1` does.
+    """
+
+    scope: str
+    name: str
+    steps: tuple[tuple[str, Any], ...]
+    updates: bool
+
+
+@lru_cache(maxsize=2048)
+def accesses(code: CodeType) -> dict[int, Access]:
+    """The access that begins at each bytecode offset."""
+    instructions, offsets = [], []
+    start = None
+    for instruction in dis.get_instructions(code):
+        # Tracing reports an instruction with a long argument at the offset of its prefix.
+        start = instruction.offset if start is None else start
+        if instruction.opname not in _PREFIXES:
+            instructions.append(instruction)
+            offsets.append(start)
+        if instruction.opname != "EXTENDED_ARG":
+            start = None
+    stores = {(_line(i), _stored(i)) for i in instructions if i.opname.startswith("STORE_")}
+    found = {}
+    for k, instruction in enumerate(instructions):
+        name = instruction.opname
+        if "LOAD_FAST" in name or name in ("LOAD_DEREF", "LOAD_GLOBAL"):
+            steps = tuple(_steps(instructions, k + 1))
+            root = instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval
+            kind, last = steps[-1] if steps else (ATTRIBUTE, root)
+            updates = (_line(instruction), last if kind == ATTRIBUTE else ITEM) in stores
+            # A local variable alone is not state: whatever it holds was read from somewhere else.
+            if steps or "LOAD_FAST" not in name:
+                found[offsets[k]] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
+    return found
+
+
+def _steps(instructions: Sequence[dis.Instruction], k: int) -> Iterator[tuple[str, Any]]:
+    while k + 1 < len(instructions):
+        this, following = instructions[k], instructions[k + 1]
+        if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            yield ATTRIBUTE, this.argval
+        elif this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(following):
+            yield ITEM, this.argval
+            k += 1
+        elif not (this.opname == "COPY" and following.opname == "LOAD_ATTR"):
+            return
+        k += 1
+
+
+def _is_subscript(instruction: dis.Instruction) -> bool:
+    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == ("BINARY_OP", "[]")
+
+
+def _stored(instruction: dis.Instruction) -> Any:
+    return ITEM if instruction.opname == "STORE_SUBSCR" else instruction.argval
+
+
+def _line(instruction: dis.Instruction) -> int | None:
+    return instruction.positions.lineno if instruction.positions else None

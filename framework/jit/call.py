@@ -1,0 +1,92 @@
+"""A compiled graph as one op, so that tapes and transforms can pass through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+from framework.calculus.graph_rules import (
+    batch_graph,
+    example_types,
+    jvp_graph,
+    present,
+    spread,
+    types_of,
+    vjp_graph,
+    without_spent_effects,
+)
+from framework.compiler import Executable
+from framework.core.graph import Graph, evaluate, extract
+from framework.core.recent import Recent
+from prim.layout import batch_size
+from prim.op import Flags, Op
+from prim.operand import RECORDER, Attrs, Value
+
+_DERIVED_KEPT = 16
+
+
+class Callee:
+    """A graph that is built, and compiled, only when it is first needed. It keeps the graphs derived from it."""
+
+    def __init__(self, build: Callable[[], Graph]) -> None:
+        self._build = build
+        self._derived: Recent[Hashable, tuple[Callee, Flags]] = Recent(_DERIVED_KEPT)
+
+    @cached_property
+    def graph(self) -> Graph:
+        return self._build()
+
+    @cached_property
+    def executable(self) -> Executable:
+        return Executable(self.graph)
+
+    def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
+        return call(*operands, callee=self) if RECORDER.get() is None else evaluate(self.graph, operands)
+
+    def derive(self, rule: Callable[..., tuple[Graph, Flags]], *settings: Hashable) -> tuple[Callee, Flags]:
+        """`rule(graph, *settings)`, with its graph as a callee."""
+        key = (rule, *settings)
+        known = self._derived.get(key)
+        if known is None:
+            graph, flags = rule(self.graph, *settings)
+            known = self._derived.put(key, (Callee(lambda: graph), flags))
+        return known
+
+
+def _pulled_back(graph: Graph, types: Any, seeded: Flags, wanted: Flags) -> tuple[Graph, Flags]:
+    return vjp_graph(graph, types, seeded, wanted), wanted
+
+
+def _tangents_alone(graph: Graph, types: Any, moving: Flags) -> tuple[Graph, Flags]:
+    both, moved = jvp_graph(graph, types, moving)
+    return without_spent_effects(extract(both, both.outputs[len(moved) :])), moved
+
+
+class Call(Op):
+    """Each rule is a call of another compiled graph, so every order is compiled. None is ever recorded."""
+
+    multiple = True
+    reentrant = True
+
+    def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
+        return tuple(self.kernel(*arrays, **attrs))
+
+    def saves(self, wanted: Flags) -> tuple[Flags, bool]:
+        return (True,) * len(wanted), False
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        pull_back, _ = attrs["callee"].derive(_pulled_back, tuple(types_of(operands)), present(cotangent), wanted)
+        return spread(pull_back([*operands, *(seed for seed in cotangent if seed is not None)]), wanted)
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        push_forward, moved = attrs["callee"].derive(_tangents_alone, tuple(types_of(operands)), present(tangents))
+        return spread(push_forward([*operands, *(t for t in tangents if t is not None)]), moved)
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+        callee, types = attrs["callee"], tuple(example_types(operands, batched))
+        every = (True,) * len(callee.graph.outputs)
+        return callee.derive(batch_graph, types, batched, batch_size(operands, batched), every)[0](operands)
+
+
+call = Call("call", doc="A compiled function.", kernel=lambda *arrays, callee: callee.executable(arrays))

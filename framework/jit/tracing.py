@@ -1,0 +1,134 @@
+"""Runs a function once on symbols, and notes everything for which the result holds."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from framework.core import tree
+from framework.core.graph import Graph, extract
+from framework.core.levels import BASE_TAPE, innermost
+from framework.core.program import Capture, Guard
+from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph import is_grad_enabled
+from framework.jit.guards import PythonGuards
+from framework.jit.recording import Recording
+from framework.jit.signature import Arguments, declared_shape, describe_traits, traits
+from framework.jit.trace import Trace, gradient_types
+from framework.jit.watching import Watcher
+from framework.ops.arguments import as_value
+from prim.dtypes import as_dtype
+from prim.errors import NotConcreteError
+from prim.operand import recording
+
+OpenShapes = Mapping[Tensor, tuple[int | None, ...]]
+
+
+class Attempt:
+    """One try at tracing: a `trace`, or else the `obstacle` that makes such calls run eagerly."""
+
+    def __init__(self, trace: Trace | None, obstacle: str, python: PythonGuards, guards: Sequence[Guard]) -> None:
+        self.trace, self.obstacle, self._python, self._guards = trace, obstacle, python, guards
+        self._captured = frozenset(() if trace is None else trace.captured)
+
+    def mismatch(self, tensors: list[Tensor]) -> str | None:
+        """Why this attempt says nothing of a call with these tensor arguments, or None if it holds."""
+        trace = self.trace
+        if trace is not None:
+            for tensor, alias in zip(tensors, trace.aliases, strict=True):
+                if tensor is not alias and (alias is not None or tensor in self._captured):
+                    return "an argument is, or was, a tensor that the function also captures"
+            now = [traits(tensor._held) for tensor in trace.captured]
+            if now != trace.captured_traits:
+                k = next(k for k, old in enumerate(trace.captured_traits) if old != now[k])
+                name = trace.captured[k].name or "a captured tensor"
+                return f"{name} {describe_traits(trace.captured_traits[k], now[k])}"
+            for position, types in trace.gradient_types:
+                if gradient_types(tensors[position]._slot) != types:
+                    return "the gradient that an argument held before the call changed"
+        for what, read, expected in self._guards:
+            if read() != expected:
+                return f"{what} changed"
+        return self._python.changed()
+
+
+def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: OpenShapes, full_graph: bool) -> Attempt:
+    """Trace a call. No tensor changes, whether or not that succeeds."""
+    watcher, numpy_state = Watcher(), np.random.get_state(legacy=False)
+    with closing(Recording(arguments.tensors, open_shapes)) as program:
+        try:
+            with _tracing(program):
+                try:
+                    returned = watcher.call(function, *arguments.rebuilt(program.proxies))
+                finally:
+                    kept = watcher.take_back_symbols()
+                if kept is not None:
+                    raise NotConcreteError(f"`{kept}` carries a tensor between calls; change it with set_value instead")
+                trace = Trace(program, arguments, returned)
+        except NotConcreteError as error:
+            np.random.set_state(numpy_state)
+            if full_graph:
+                raise
+            return Attempt(None, str(error), watcher.guards(), [])
+    if _position(numpy_state) != _position(np.random.get_state(legacy=False)):
+        warnings.warn(
+            f"to_static: {name_of(function)} drew from NumPy's global random generator while it was traced, so every "
+            "call reuses those numbers. Draw with fw.rand or fw.randn, or pass the draws as an argument.",
+            stacklevel=4,
+        )
+    return Attempt(trace, "", watcher.guards(), trace.guards)
+
+
+def name_of(function: Callable[..., Any]) -> str:
+    """What messages call a function."""
+    return getattr(function, "__qualname__", None) or type(function).__name__
+
+
+def _position(state: Mapping[str, Any]) -> list[Any]:
+    return [np.asarray(leaf).tobytes() for leaf in tree.flatten(state)[0]]
+
+
+@contextmanager
+def _tracing(program: Recording) -> Iterator[None]:
+    """A trace has a tape of its own, whatever transform is around the call."""
+    paused = PAUSED_UP_TO.set(0 if is_grad_enabled() else BASE_TAPE)
+    tape = CURRENT_TAPE.set(BASE_TAPE)
+    try:
+        with recording(program):
+            yield
+    finally:
+        CURRENT_TAPE.reset(tape)
+        PAUSED_UP_TO.reset(paused)
+
+
+class Export(NamedTuple):
+    """The graph's inputs are the tensor arguments, in order, and then the `captures`.
+
+    Its outputs are the leaves of `structure`. `written` are the tensors that a call would have changed.
+    """
+
+    graph: Graph
+    captures: list[Capture]
+    structure: tree.Structure
+    written: list[Tensor]
+
+
+def export(function: Callable[..., Any], input_spec: Sequence[Any]) -> Export:
+    """Trace `function` for storing. `input_spec` nests `InputSpec`s, example tensors and plain values."""
+    specs, structure = tree.flatten(list(input_spec), is_leaf=lambda x: hasattr(x, "dtype"))
+    shapes = {}
+    for k, spec in enumerate(specs):
+        if hasattr(spec, "dtype") and not isinstance(spec, np.generic):
+            shape = declared_shape(spec)
+            specs[k] = wrap(np.broadcast_to(np.zeros((), as_dtype(spec.dtype)), [size or 0 for size in shape]))
+            shapes[specs[k]] = shape
+    arguments = Arguments(tree.unflatten(structure, specs), {})
+    with closing(Recording(arguments.tensors, shapes)) as program, _tracing(program):
+        results, structure = tree.flatten(function(*arguments.rebuilt(program.proxies)[0]))
+        graph = extract(program, [innermost(as_value(result)) for result in results])
+        return Export(graph, program.captures[len(arguments.tensors) :], structure, list(program.written))
