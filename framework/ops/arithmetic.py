@@ -1,9 +1,13 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
+from collections.abc import Sequence
+from functools import reduce
+
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, promote
-from prim.operand import LITERALS
+from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
+from prim.layout import astype
+from prim.operand import LITERALS, Value
 
 __all__ = [
     "abs",
@@ -86,3 +90,53 @@ def sign(x: TensorLike, name: str | None = None) -> Tensor:
 def square(x: TensorLike, name: str | None = None) -> Tensor:
     """x * x."""
     return pow(x, 2)
+
+
+def fmax(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """`maximum`, but a NaN gives way to the other operand."""
+    return wrap(prim.maximum(*_without_nan(x, y)))
+
+
+def fmin(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """`minimum`, but a NaN gives way to the other operand."""
+    return wrap(prim.minimum(*_without_nan(x, y)))
+
+
+def _without_nan(x: TensorLike, y: TensorLike) -> tuple[Value, Value]:
+    a, b = prim.maximum.typed(promote(x, y))
+    return prim.where(prim.equal(a, a), a, b), prim.where(prim.equal(b, b), b, a)
+
+
+def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: str | None = None) -> Tensor:
+    """`x` held between the bounds, with slope 1 on the bounds themselves."""
+    value, *bounds = promote(as_value(x), *(bound for bound in (min, max) if bound is not None))
+    if len(bounds) == 2:
+        return wrap(prim.clip(value, *bounds))
+    if not bounds:
+        return derived(value, value)
+    return wrap(prim.select(value < bounds[0] if max is None else value > bounds[0], bounds[0], value))
+
+
+def scale(
+    x: TensorLike, scale: TensorLike = 1.0, bias: float = 0.0, bias_after_scale: bool = True, name: str | None = None
+) -> Tensor:
+    """x * scale + bias, or (x + bias) * scale, in the dtype of `x`."""
+    result = add(multiply(x, scale), bias) if bias_after_scale else multiply(add(x, bias), scale)
+    return wrap(astype(result.value, as_value(x).dtype))
+
+
+def add_n(inputs: TensorLike | Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """The sum of a list of tensors."""
+    first, *rest = inputs if isinstance(inputs, list | tuple) else [inputs]
+    return reduce(add, rest, wrap(prim.identity(as_value(first))))
+
+
+def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
+    a, b = prim.maximum.typed(promote(x, y))
+    return wrap(prim.select(prim.equal(a, 0), b, prim.maximum(prim.sign(a), 0)))
+
+
+clamp = clip
+mod = floor_mod = remainder
+negative = neg

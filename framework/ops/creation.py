@@ -1,5 +1,6 @@
 """Functions that make tensors."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,12 @@ from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.arguments import TensorLike, as_shape, as_value, promote
+from framework.ops.in_place import set_value
 from prim import layout
-from prim.dims import Dim, as_size
+from prim.dims import Dim, as_size, max_size
 from prim.dtypes import as_dtype, int64
 from prim.operand import Operand, Value
+from prim.shapes import element_count
 
 __all__ = [
     "arange",
@@ -31,7 +34,9 @@ __all__ = [
 ]
 
 
-def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Tensor:
+def to_tensor(
+    data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True, *, requires_grad: bool = False
+) -> Tensor:
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
     if _holds_tensors(data):
@@ -40,7 +45,7 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     else:
         value = constant(to_array(data, dtype))
     tensor = wrap(value)
-    if not stop_gradient:
+    if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
     return tensor
 
@@ -105,8 +110,12 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, na
     """Evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
         start, end = 0, start
-    if isinstance(end, Dim) and start == 0 and step == 1:
-        return wrap(prim.iota(size=as_size(end), dtype=int64 if dtype is None else as_dtype(dtype)))
+    if isinstance(start, Dim) or isinstance(end, Dim):
+        start, end, step = as_size(start), as_size(end), operator.index(step)
+        span = end - start if step > 0 else start - end
+        count = ((span if start == 0 < step else max_size(span, 0)) + abs(step) - 1) // abs(step)
+        steps = wrap(prim.iota(size=count, dtype=int64))
+        return (steps if start == 0 and step == 1 else steps * step + start).astype(int64 if dtype is None else dtype)
     bounds = [x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)]
     if bounds[2] == 0:
         raise ValueError("arange: step must not be 0.")
@@ -126,3 +135,49 @@ def eye(num_rows: int, num_columns: int | None = None, dtype: Any = None, name: 
         for size in as_shape([num_rows, num_rows if num_columns is None else num_columns])
     )
     return wrap(layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype)))
+
+
+def logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None, name: str | None = None) -> Tensor:
+    """`base` raised to `linspace(start, stop, num)`."""
+    return to_tensor(np.logspace(float(start), float(stop), int(num), base=float(base)), dtype_or_default(dtype))
+
+
+def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
+    """A copy of `x` through which gradients flow. Given `output`, that tensor takes the copy."""
+    copy = wrap(prim.identity(as_value(x)))
+    if output is None:
+        return copy
+    if output.is_leaf and not output.stop_gradient:
+        set_value(output, copy)
+    else:
+        output.rebind(copy.value)
+    return output
+
+
+def numel(x: TensorLike, name: str | None = None) -> Tensor:
+    """The number of elements, as a 0-d tensor."""
+    return wrap(prim.size_value(size=element_count(as_value(x).shape), dtype=int64))
+
+
+def shape(input: TensorLike) -> Tensor:
+    """The sizes, as a tensor. In a Program they are those of each run."""
+    return to_tensor(list(as_value(input).shape), int64)
+
+
+def rank(input: TensorLike) -> Tensor:
+    """The number of dimensions, as a 0-d tensor."""
+    return to_tensor(as_value(input).ndim, "int32")
+
+
+def is_floating_point(x: TensorLike) -> bool:
+    """Whether the dtype is a floating one."""
+    return bool(as_value(x).dtype.kind == "f")
+
+
+def is_integer(x: TensorLike) -> bool:
+    """Whether the dtype is an integer one."""
+    return as_value(x).dtype.kind in "iu"
+
+
+empty = zeros
+empty_like = zeros_like

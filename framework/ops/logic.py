@@ -1,10 +1,18 @@
 """Comparisons, logic and choice."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, promote
-from prim.dtypes import bool_
-from prim.layout import astype
+from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
+from framework.ops.checking import checked
+from framework.ops.searching import nonzero
+from prim.dims import may_equal
+from prim.dtypes import bool_, float32
+from prim.layout import astype, full
 from prim.operand import Value
 
 __all__ = [
@@ -96,10 +104,97 @@ def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
     return wrap(prim.bitwise_not(_truth(x)))
 
 
-def where(condition: TensorLike, x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """`x` where the condition holds, else `y`. The branch not taken adds exactly zero to every derivative."""
+def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None) -> Any:
+    """`x` where the condition holds, else `y`. The branch not taken adds exactly zero to every derivative.
+
+    With the condition alone, it is `nonzero(condition, as_tuple=True)`.
+    """
+    if x is None and y is None:
+        return nonzero(condition, as_tuple=True)
+    if x is None or y is None:
+        raise ValueError("where: give both x and y, or neither.")
     return wrap(prim.where(_truth(condition), *promote(x, y)))
 
 
 def _truth(x: TensorLike) -> Value:
     return astype(as_value(x), bool_)
+
+
+@checked
+def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+    """`x` with `value` where the mask holds."""
+    kept = as_value(x)
+    fill = np.asarray(value, kept.dtype) if isinstance(value, int | float) else astype(as_value(value), kept.dtype)
+    return wrap(prim.where(_truth(mask), fill, kept))
+
+
+def isnan(x: TensorLike, name: str | None = None) -> Tensor:
+    """Whether each element is NaN."""
+    return not_equal(x, x)
+
+
+def isinf(x: TensorLike, name: str | None = None) -> Tensor:
+    """Whether each element is infinite."""
+    return wrap(prim.equal(_magnitude(x), math.inf))
+
+
+def isfinite(x: TensorLike, name: str | None = None) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return wrap(prim.less_than(_magnitude(x), math.inf))
+
+
+def _magnitude(x: TensorLike) -> Value:
+    value = as_value(x)
+    return prim.abs(prim.stop_gradient(value) if value.dtype.kind == "f" else astype(value, float32))
+
+
+def nan_to_num(
+    x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, name: str | None = None
+) -> Tensor:
+    """`x` with NaN and the infinities replaced; those default to the dtype's extremes."""
+    result = value = as_value(x)
+    if value.dtype.kind == "f":
+        largest = float(np.finfo(value.dtype).max)
+        result = prim.where(prim.not_equal(value, value), float(nan), result)
+        result = prim.where(prim.equal(value, math.inf), largest if posinf is None else float(posinf), result)
+        result = prim.where(prim.equal(value, -math.inf), -largest if neginf is None else float(neginf), result)
+    return derived(result, value)
+
+
+@checked
+def isclose(
+    x: TensorLike,
+    y: TensorLike,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Whether |x - y| <= atol + rtol * |y|."""
+    a, b = (wrap(prim.stop_gradient(value)) for value in prim.equal.typed(promote(x, y, floating=True)))
+    close = equal(a, b) | (isfinite(b) & (abs(a - b) <= abs(b) * rtol + atol))
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+@checked
+def allclose(
+    x: TensorLike,
+    y: TensorLike,
+    rtol: float = 1e-5,
+    atol: float = 1e-8,
+    equal_nan: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """Whether `isclose` holds for every element."""
+    return isclose(x, y, rtol, atol, equal_nan).all()
+
+
+def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """Whether the two have the same shape and the same elements."""
+    a, b = as_value(x), as_value(y)
+    if a.ndim != b.ndim or not all(map(may_equal, a.shape, b.shape)):
+        return wrap(full((), False, bool_))
+    return equal(a, b).all()
+
+
+less = less_than

@@ -1,11 +1,13 @@
-"""Elementwise functions of one real operand. Integers give the default floating dtype."""
+"""Elementwise functions of real operands. Integers give the default floating dtype."""
 
+import math
+import operator
 from typing import Protocol
 
 import prim
 from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating
+from framework.ops.arguments import TensorLike, as_floating, binary, promote
 from prim.op import Op
 
 __all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sin", "sqrt", "tanh"]
@@ -27,7 +29,20 @@ def real_function(op: Op) -> Unary:
     return function
 
 
+acos = real_function(prim.acos)
+acosh = real_function(prim.acosh)
+asin = real_function(prim.asin)
+asinh = real_function(prim.asinh)
+atan = real_function(prim.atan)
+atanh = real_function(prim.atanh)
 cos = real_function(prim.cos)
+cosh = real_function(prim.cosh)
+erfc = real_function(prim.erfc)
+erfinv = real_function(prim.erfinv)
+lgamma = real_function(prim.lgamma)
+sinc = real_function(prim.sinc)
+sinh = real_function(prim.sinh)
+tan = real_function(prim.tan)
 erf = real_function(prim.erf)
 exp = real_function(prim.exp)
 expm1 = real_function(prim.expm1)
@@ -42,3 +57,84 @@ tanh = real_function(prim.tanh)
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """1 / sqrt(x)."""
     return wrap(prim.power(as_floating(x), exponent=-0.5))
+
+
+def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
+    """1 / x."""
+    return wrap(prim.divide(1, as_floating(x)))
+
+
+def log2(x: TensorLike, name: str | None = None) -> Tensor:
+    """Logarithm to base 2."""
+    return wrap(prim.logarithm(as_floating(x), base=2))
+
+
+def log10(x: TensorLike, name: str | None = None) -> Tensor:
+    """Logarithm to base 10."""
+    return wrap(prim.logarithm(as_floating(x), base=10))
+
+
+def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> Tensor:
+    """log(x / (1 - x)), after `x` is clipped to [eps, 1 - eps] if `eps` is given."""
+    value = as_floating(x) if eps is None else prim.clip(as_floating(x), float(eps), 1 - float(eps))
+    return wrap(prim.log(prim.divide(value, prim.subtract(1, value))))
+
+
+def digamma(x: TensorLike, name: str | None = None) -> Tensor:
+    """Derivative of `lgamma`."""
+    return polygamma(x, 0)
+
+
+def polygamma(x: TensorLike, n: int, name: str | None = None) -> Tensor:
+    """Derivative number `n` of `digamma`."""
+    if operator.index(n) < 0:
+        raise ValueError(f"polygamma: n must be at least 0, not {n}.")
+    return wrap(prim.polygamma(as_floating(x), order=int(n)))
+
+
+def i0(x: TensorLike, name: str | None = None) -> Tensor:
+    """Modified Bessel function of the first kind, of order 0."""
+    return wrap(prim.bessel_i(as_floating(x), order=0))
+
+
+def i1(x: TensorLike, name: str | None = None) -> Tensor:
+    """Modified Bessel function of the first kind, of order 1."""
+    return wrap(prim.bessel_i(as_floating(x), order=1))
+
+
+def deg2rad(x: TensorLike, name: str | None = None) -> Tensor:
+    """Degrees as radians."""
+    return wrap(prim.multiply(as_floating(x), math.pi / 180))
+
+
+def rad2deg(x: TensorLike, name: str | None = None) -> Tensor:
+    """Radians as degrees."""
+    return wrap(prim.multiply(as_floating(x), 180 / math.pi))
+
+
+def atan2(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """The angle whose tangent is x / y, in the quadrant that the two signs give."""
+    return binary(prim.atan2, x, y, floating=True)
+
+
+def hypot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """sqrt(x**2 + y**2), without overflow."""
+    return binary(prim.hypot, x, y, floating=True)
+
+
+def logaddexp(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """log(exp(x) + exp(y)), without overflow."""
+    return binary(prim.logaddexp, x, y, floating=True)
+
+
+def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """x * log(y), and 0 where `x` is 0."""
+    return binary(prim.xlogy, x, y, floating=True)
+
+
+def lerp(x: TensorLike, y: TensorLike, weight: TensorLike, name: str | None = None) -> Tensor:
+    """x + weight * (y - x)."""
+    return wrap(prim.lerp(*promote(x, y, weight, floating=True)))
+
+
+gammaln = lgamma

@@ -5,12 +5,13 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_sizes, as_value, derived
-from prim.dims import may_equal
+from framework.ops.arguments import Axis, TensorLike, as_shape, as_sizes, as_value, derived
+from framework.ops.checking import checked
+from prim.dims import max_size, may_equal
 from prim.dtypes import as_dtype
 from prim.errors import ShapeError
-from prim.layout import drop_axes, expand_dims
-from prim.shapes import broadcast_shapes, element_count, normalise_axes, normalise_axis
+from prim.layout import broadcast, drop_axes, expand_dims, reshaped
+from prim.shapes import broadcast_shapes, element_count, normalise_axes, normalise_axis, with_size
 
 __all__ = [
     "broadcast_tensors",
@@ -38,37 +39,43 @@ def clone(x: TensorLike, name: str | None = None) -> Tensor:
     return wrap(prim.identity(as_value(x)))
 
 
+@checked
 def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     """`x` in another shape. A 0 keeps the size at that position, and one -1 is inferred."""
     value = as_value(x)
     count = element_count(value.shape)
     sizes = [value.shape[k] if s == 0 and count != 0 and k < value.ndim else s for k, s in enumerate(as_sizes(shape))]
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
-        raise ShapeError(f"reshape: a shape may hold one -1 and no other negative size, but got {sizes}.")
+        raise ShapeError(f"a shape may hold one -1 and no other negative size, but got {sizes}")
     if -1 in sizes:
         rest = element_count(size for size in sizes if size != -1)
         if rest == 0 or not may_equal(count % rest if isinstance(count, int) and isinstance(rest, int) else 0, 0):
-            raise ShapeError(f"reshape: no size for -1 turns shape {list(value.shape)} into {sizes}.")
+            raise ShapeError(f"no size for -1 turns shape {list(value.shape)} into {sizes}")
         sizes[sizes.index(-1)] = count // rest
     return wrap(prim.reshape(value, shape=tuple(sizes)))
 
 
+@checked
 def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis` merged into one."""
     value = as_value(x)
     shape = value.shape or (1,)
     start, stop = normalise_axis(start_axis, len(shape)), normalise_axis(stop_axis, len(shape)) + 1
     if start >= stop:
-        raise ShapeError(f"flatten: start_axis {start_axis} comes after stop_axis {stop_axis}.")
+        raise ShapeError(f"start_axis {start_axis} comes after stop_axis {stop_axis}")
     return wrap(prim.reshape(value, shape=(*shape[:start], element_count(shape[start:stop]), *shape[stop:])))
 
 
+@checked
 def transpose(x: TensorLike, perm: Sequence[int], name: str | None = None) -> Tensor:
     """`x` with its axes in the order `perm`."""
+    if isinstance(perm, int):
+        raise TypeError("transpose: perm lists every axis. To swap two, write x.transpose(a, b) or swapaxes(x, a, b).")
     value = as_value(x)
     return wrap(prim.transpose(value, perm=tuple(normalise_axis(axis, value.ndim) for axis in perm)))
 
 
+@checked
 def squeeze(x: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor:
     """`x` without those of the given axes, or of all, that have size 1."""
     value = as_value(x)
@@ -76,6 +83,7 @@ def squeeze(x: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor
     return derived(drop_axes(value, [k for k in axes if value.shape[k] == 1]), value)
 
 
+@checked
 def unsqueeze(x: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """`x` with new axes of size 1, inserted one after another."""
     value = result = as_value(x)
@@ -84,16 +92,20 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int], name: str | None = None)
     return derived(result, value)
 
 
+@checked
 def broadcast_to(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     """`x` repeated to fill `shape`, in which -1 keeps a size."""
     value, sizes = as_value(x), as_sizes(shape)
+    if len(sizes) < value.ndim:
+        raise ShapeError(f"shape {list(sizes)} has too few dimensions")
     own = (*[-1] * (len(sizes) - value.ndim), *value.shape)
     filled = tuple(own[k] if size == -1 else size for k, size in enumerate(sizes))
     if any(isinstance(size, int) and size < 0 for size in filled):
-        raise ShapeError(f"broadcast_to: {list(sizes)} gives a new axis no size, for shape {list(value.shape)}.")
+        raise ShapeError(f"{list(sizes)} gives a new axis no size, for shape {list(value.shape)}")
     return wrap(prim.broadcast_to(value, shape=filled))
 
 
+@checked
 def broadcast_tensors(input: Sequence[TensorLike], name: str | None = None) -> list[Tensor]:
     """The tensors, each repeated to the shape that they broadcast to."""
     values = [as_value(x) for x in input]
@@ -101,38 +113,115 @@ def broadcast_tensors(input: Sequence[TensorLike], name: str | None = None) -> l
     return [wrap(prim.broadcast_to(value, shape=shape)) for value in values]
 
 
-def concat(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Tensor:
-    """The tensors joined along an existing axis."""
-    values = [as_value(item) for item in x]
-    if not values:
-        raise ValueError("concat: there is nothing to join.")
-    return wrap(prim.concat(*values, axis=normalise_axis(axis, values[0].ndim)))
+@checked
+def expand_as(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """`x` repeated to fill the shape of `y`."""
+    return broadcast_to(x, as_value(y).shape)
 
 
-def stack(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Tensor:
-    """The tensors joined along a new axis."""
-    return concat([expand_dims(as_value(item), axis) for item in x], axis) if len(x) else concat(x)
+def broadcast_shape(x_shape: Any, y_shape: Any) -> list[Any]:
+    """The shape that two shapes broadcast to."""
+    return list(broadcast_shapes(as_sizes(x_shape), as_sizes(y_shape)))
 
 
-def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """`x` cut into that many equal pieces, or into pieces of the listed sizes, of which one may be -1."""
+@checked
+def unflatten(x: TensorLike, axis: int, shape: Any, name: str | None = None) -> Tensor:
+    """`x` with one axis opened into several."""
     value = as_value(x)
     axis = normalise_axis(axis, value.ndim)
-    length = value.shape[axis]
-    if isinstance(num_or_sections, Sequence):
-        sizes = list(as_sizes(num_or_sections))
-        if sizes.count(-1) == 1:
-            sizes[sizes.index(-1)] = length - sum(size for size in sizes if size != -1)
-    else:
-        sizes = [length // int(num_or_sections)] * int(num_or_sections) if int(num_or_sections) > 0 else [-1]
-    if not may_equal(sum(sizes), length) or any(isinstance(size, int) and size < 0 for size in sizes):
-        raise ShapeError(f"split: an axis of size {length} cannot be cut into {num_or_sections}.")
-    # A length known only at run time is checked then, by a reshape that fails if it does not add up.
-    whole = (
-        value
-        if sum(sizes) == length
-        else prim.reshape(value, shape=(*value.shape[:axis], sum(sizes), *value.shape[axis + 1 :]))
+    return reshape(value, (*value.shape[:axis], *as_sizes(shape), *value.shape[axis + 1 :]))
+
+
+@checked
+def t(input: TensorLike, name: str | None = None) -> Tensor:
+    """The transpose of a matrix. Fewer dimensions are left as they are."""
+    value = as_value(input)
+    if value.ndim > 2:
+        raise ShapeError("at most 2 dimensions are allowed; use transpose")
+    return transpose(value, range(value.ndim)[::-1])
+
+
+@checked
+def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> Tensor:
+    """`x` with two axes exchanged."""
+    value = as_value(x)
+    a, b = normalise_axis(axis0, value.ndim), normalise_axis(axis1, value.ndim)
+    return transpose(value, [{a: b, b: a}.get(axis, axis) for axis in range(value.ndim)])
+
+
+@checked
+def moveaxis(x: TensorLike, source: Axis, destination: Axis, name: str | None = None) -> Tensor:
+    """`x` with the `source` axes at `destination`, the others keeping their order."""
+    value = as_value(x)
+    sources, places = ([normalise_axis(int(a), value.ndim) for a in as_sizes(axes)] for axes in (source, destination))
+    if not len(set(sources)) == len(sources) == len(places) == len(set(places)):
+        raise ShapeError(f"{source} and {destination} must name equally many distinct axes")
+    moved, rest = dict(zip(places, sources, strict=True)), (a for a in range(value.ndim) if a not in sources)
+    return transpose(value, [moved[place] if place in moved else next(rest) for place in range(value.ndim)])
+
+
+@checked
+def flip(x: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
+    """`x` reversed along the given axes."""
+    value = result = as_value(x)
+    for a in normalise_axes(axis, value.ndim):
+        result = prim.slice_axis(result, axis=a, start=value.shape[a] - 1, size=value.shape[a], step=-1)
+    return derived(result, value)
+
+
+@checked
+def rot90(x: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
+    """`x` turned `k` quarter turns, from the first of two axes towards the second."""
+    result = clone(x)
+    for _ in range(k % 4):
+        result = swapaxes(flip(result, axes[1]), axes[0], axes[1])
+    return result
+
+
+@checked
+def roll(x: TensorLike, shifts: Any, axis: Axis = None, name: str | None = None) -> Tensor:
+    """`x` shifted along axes, what leaves one end entering at the other. With no axis, as if flattened."""
+    value = as_value(x)
+    result = reshaped(value, [element_count(value.shape)]) if axis is None else value
+    amounts, axes = as_sizes(shifts), as_sizes(0 if axis is None else axis)
+    if len(amounts) != len(axes):
+        raise ShapeError(f"shifts {list(amounts)} need an axis each, but axis is {axis}")
+    for amount, a in zip(amounts, (normalise_axis(int(a), result.ndim) for a in axes), strict=True):
+        length = result.shape[a]
+        cycle = max_size(length, 1)
+        wrapped = amount - amount // cycle * cycle
+        head = prim.slice_axis(result, axis=a, start=length - wrapped, size=wrapped, step=1)
+        result = prim.concat(head, prim.slice_axis(result, axis=a, start=0, size=length - wrapped, step=1), axis=a)
+    return derived(reshaped(result, value.shape), value)
+
+
+@checked
+def tile(x: TensorLike, repeat_times: Any, name: str | None = None) -> Tensor:
+    """`x` repeated whole along each axis. Fewer counts than axes apply to the last axes."""
+    value, counts = as_value(x), as_shape(repeat_times)
+    result = expand_dims(value, range(len(counts) - value.ndim))
+    for axis, count in enumerate(counts, result.ndim - len(counts)):
+        if count != 1:
+            copies = broadcast(expand_dims(result, axis), (*result.shape[:axis], count, *result.shape[axis:]))
+            result = reshaped(copies, with_size(result.shape, axis, count * result.shape[axis]))
+    return derived(result, value)
+
+
+@checked
+def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
+    """For each vector, its values along its own axis of a common grid. "xy" exchanges the first two axes."""
+    values = [as_value(x) for x in (args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)]
+    if indexing not in ("ij", "xy"):
+        raise ValueError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}.")
+    if any(value.ndim > 1 for value in values):
+        raise ShapeError("each operand must be a vector")
+    axes = [1 - k if indexing == "xy" and k < 2 <= len(values) else k for k in range(len(values))]
+    return broadcast_tensors(
+        [
+            reshaped(value, with_size((1,) * len(values), axis, element_count(value.shape)))
+            for value, axis in zip(values, axes, strict=True)
+        ]
     )
-    return [
-        wrap(prim.slice_axis(whole, axis=axis, start=sum(sizes[:k]), size=size, step=1)) for k, size in enumerate(sizes)
-    ]
+
+
+expand = broadcast_to

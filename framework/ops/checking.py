@@ -1,0 +1,58 @@
+"""The decorator that gives public functions their keyword aliases and complete error messages."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from framework.core.tensor import Tensor
+from prim.errors import DTypeError, ShapeError, user_line
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_ALIASES = {"dim": "axis", "dims": "axis", "axis": "dim", "keepdims": "keepdim", "input": "x", "other": "y"}
+
+# With torch's `dim`, these would run and silently return something other than what torch does.
+_UNLIKE_TORCH = {
+    "max": "it returns only the values; argmax gives the indices",
+    "min": "it returns only the values; argmin gives the indices",
+    "median": "it returns only the values",
+    "sort": "it returns only the values; argsort gives the indices",
+    "split": "an int is the number of pieces, not their size",
+    "gather": "it selects whole slices; torch's gather is take_along_axis(x, indices, axis)",
+}
+
+
+def checked(function: Callable[P, R]) -> Callable[P, R]:
+    """Accept torch's and NumPy's keywords, and make errors name the function, its operands and the user's line."""
+    name, parameters = function.__name__, inspect.signature(function).parameters
+    aliases = {alias: own for alias, own in _ALIASES.items() if own in parameters and alias not in parameters}
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if kwargs:
+            for alias in aliases.keys() & kwargs.keys():
+                if alias == "dim" and name in _UNLIKE_TORCH:
+                    raise TypeError(f"{name}: write axis= for dim=. Unlike torch's {name}, {_UNLIKE_TORCH[name]}.")
+                if aliases[alias] in kwargs:
+                    raise TypeError(f"{name}: {alias}= is another name for {aliases[alias]}=; give only one.")
+                kwargs[aliases[alias]] = kwargs.pop(alias)
+        try:
+            return function(*args, **kwargs)
+        except (ShapeError, DTypeError, IndexError) as error:
+            cause = getattr(error, "cause", str(error))
+            explained = type(error) if isinstance(error, ShapeError | DTypeError) else IndexError
+            failure = explained(f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})")
+            vars(failure)["cause"] = cause
+            raise failure from None
+
+    return call
+
+
+def _types(arguments: Iterable[Any]) -> list[str]:
+    """The types of the tensors among `arguments`, and in lists among them."""
+    items = [item for argument in arguments for item in (argument if type(argument) in (list, tuple) else [argument])]
+    return [f"{x.dtype}{list(x.shape)}" for x in items if isinstance(x, Tensor | np.ndarray)]

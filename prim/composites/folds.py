@@ -1,0 +1,94 @@
+"""Products, log-sums, variances and norms over axes."""
+
+import math
+
+import numpy as np
+
+from prim.composites.maths import root_of_sum, usable_scale
+from prim.composites.statistics import mean
+from prim.dims import max_size
+from prim.dtypes import float16, float32
+from prim.families import composite
+from prim.layout import astype, drop_axes, full, reshaped
+from prim.operand import Value
+from prim.primitives import (
+    concat,
+    cumprod,
+    equal,
+    exp,
+    log1p,
+    not_equal,
+    power,
+    reduce_max,
+    reduce_min,
+    reduce_sum,
+    select,
+    size_value,
+    slice_axis,
+    stop_gradient,
+)
+from prim.samples import Draw, Interval, Sample
+from prim.shapes import Axes, element_count, normalise_axes, with_size
+
+__all__ = ["logsumexp", "prod", "variance", "vector_norm"]
+
+_SAMPLES = [Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 2, 2), axis=(0, 2))]
+
+
+def _widened(x: Value) -> Value:
+    return astype(x, float32) if x.dtype == float16 else x
+
+
+@composite(
+    samples=_SAMPLES,
+    kernel=lambda x, *, axis=None, keepdims=False: np.multiply.reduce(x, axis, x.dtype, keepdims=keepdims),
+)
+def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Product over axes. Zeros are ordinary points at every order."""
+    axes = normalise_axes(axis, x.ndim)
+    for a in axes:
+        running = cumprod(concat(full(with_size(x.shape, a, 1), 1, x.dtype), x, axis=a), axis=a)
+        x = slice_axis(running, axis=a, start=x.shape[a], size=1, step=1)
+    return x if keepdims else drop_axes(x, axes)
+
+
+@composite(samples=_SAMPLES)
+def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Logarithm of the sum of exponentials. Elements of -inf get no gradient, even if all are."""
+    axes, wide = normalise_axes(axis, x.ndim), _widened(x)
+    if any(x.shape[a] == 0 for a in axes):
+        return reduce_sum(x, axes, keepdims) - math.inf
+    top = reduce_max(wide, axes, keepdims=True)
+    hits, dead = equal(wide, top), equal(top, -math.inf)
+    # A sole largest element is the 1 in log1p, so that it does not swamp the digits of the others.
+    sole = equal(reduce_sum(astype(hits, wide.dtype), axes, keepdims=True), 1)
+    shift = select(abs(top) < math.inf, top, 0)
+    total = reduce_sum(exp(select(hits & sole, -math.inf, wide - shift)), axes, keepdims=True)
+    result = select(dead, -math.inf, top + log1p(select(sole | dead, total, total - 1)))
+    return astype(result if keepdims else drop_axes(result, axes), x.dtype)
+
+
+@composite(samples=[*_SAMPLES, Sample((4,), correction=0)])
+def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Value:
+    """Sum of squared distances from the mean, over the count less `correction`."""
+    wide = _widened(x)
+    count = max_size(element_count(x.shape[a] for a in normalise_axes(axis, x.ndim)) - correction, 0)
+    total = reduce_sum(power(wide - mean(wide, axis=axis, keepdims=True), exponent=2), axis, keepdims)
+    return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
+
+
+@composite(samples=[*_SAMPLES, Sample(Draw((2, 3), Interval(0.5, 2.0)), p=3.0), Sample((2, 3), p=math.inf, axis=(1,))])
+def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
+    """The p-norm over axes, without overflow, and with slope 0 at 0."""
+    axes, wide = normalise_axes(axis, x.ndim), _widened(x)
+    if p == 1 or any(x.shape[a] == 0 for a in axes):
+        return reduce_sum(abs(x), axes, keepdims)
+    if p == 0:
+        return reduce_sum(astype(not_equal(x, 0), x.dtype), axes, keepdims)
+    extreme = reduce_max if p > 0 else reduce_min
+    if math.isinf(p):
+        return extreme(abs(x), axes, keepdims)
+    scale = usable_scale(extreme(abs(stop_gradient(wide)), axes, keepdims=True))
+    # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.
+    total = reduce_sum(power((wide if p % 2 == 0 else abs(wide)) / scale, exponent=p), axes, keepdims)
+    return astype(reshaped(scale, total.shape) * root_of_sum(total, p), x.dtype)

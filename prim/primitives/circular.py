@@ -1,0 +1,99 @@
+"""The remaining circular and hyperbolic functions, and their inverses."""
+
+import numpy as np
+
+from prim.families import elementwise
+from prim.operand import Value
+from prim.primitives.arithmetic import maximum, power
+from prim.primitives.selection import select, stop_gradient
+from prim.samples import Interval
+
+__all__ = ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "sinh", "tan"]
+
+_INSIDE_UNIT = Interval(-0.8, 0.8)
+
+
+def _inverse_root(x: Value) -> Value:
+    return power(x, exponent=-0.5)
+
+
+def _one_minus_square(x: Value) -> Value:
+    # The product keeps the value's digits near 1, and the difference keeps the slope's near 0.
+    return select(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
+
+
+def _folded(x: Value) -> tuple[Value, Value]:
+    """Whether `x` is outside [-1, 1], and `x` or its reciprocal, whichever can be squared safely."""
+    large = abs(x) > 1
+    return large, select(large, 1 / select(large, x, 1), x)
+
+
+def _atan_slope(x: Value, _out: Value) -> Value:
+    large, folded = _folded(x)
+    return select(large, folded * folded, 1) / (1 + folded * folded)
+
+
+def _asinh_slope(x: Value, _out: Value) -> Value:
+    large, folded = _folded(x)
+    return select(large, abs(folded), 1) * _inverse_root(1 + folded * folded)
+
+
+def _over_squared_radius(x: Value, y: Value) -> Value:
+    """x / (x**2 + y**2), scaled so that the squares stay in range."""
+    x, y = maximum.typed((x, y))
+    scale = maximum(abs(stop_gradient(x)), abs(stop_gradient(y)))
+    x, y = x / scale, y / scale
+    return x / (x * x + y * y) / scale
+
+
+tan = elementwise(
+    "tan", doc="Tangent.", numpy=np.tan, derivative=lambda _x, out: 1 + out * out, check_on=Interval(-1.0, 1.0)
+)
+
+sinh = elementwise("sinh", doc="Hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x))
+
+cosh = elementwise("cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x))
+
+asin = elementwise(
+    "asin",
+    doc="Inverse sine.",
+    numpy=np.arcsin,
+    derivative=lambda x, _out: _inverse_root(_one_minus_square(x)),
+    check_on=_INSIDE_UNIT,
+)
+
+acos = elementwise(
+    "acos",
+    doc="Inverse cosine.",
+    numpy=np.arccos,
+    derivative=lambda x, _out: -_inverse_root(_one_minus_square(x)),
+    check_on=_INSIDE_UNIT,
+)
+
+atan = elementwise("atan", doc="Inverse tangent.", numpy=np.arctan, derivative=_atan_slope)
+
+atan2 = elementwise(
+    "atan2",
+    doc="The angle of the point whose ordinate is the first operand and whose abscissa is the second.",
+    numpy=np.arctan2,
+    derivative=(lambda y, x, _out: _over_squared_radius(x, y), lambda y, x, _out: -_over_squared_radius(y, x)),
+    check_on=(Interval(0.5, 2.0), Interval(-2.0, 2.0)),
+)
+
+asinh = elementwise("asinh", doc="Inverse hyperbolic sine.", numpy=np.arcsinh, derivative=_asinh_slope)
+
+acosh = elementwise(
+    "acosh",
+    doc="Inverse hyperbolic cosine.",
+    numpy=np.arccosh,
+    derivative=lambda x, _out: _inverse_root(x - 1) * _inverse_root(x + 1),
+    check_on=Interval(1.5, 3.0),
+)
+
+atanh = elementwise(
+    "atanh",
+    doc="Inverse hyperbolic tangent.",
+    numpy=np.arctanh,
+    derivative=lambda x, _out: 1 / _one_minus_square(x),
+    check_on=_INSIDE_UNIT,
+)

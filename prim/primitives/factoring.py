@@ -1,0 +1,228 @@
+"""Matrix factorisations, over the last two axes. The other axes are a batch.
+
+The vectors of a repeated eigenvalue or singular value have no derivative, and get NaN.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from prim.dims import min_size
+from prim.errors import ShapeError, user_line
+from prim.families import primitive
+from prim.families.elementwise import FLOATS, common_dtype
+from prim.layout import add_up, expand_dims
+from prim.layout import matrix_transpose as mT
+from prim.operand import Value
+from prim.primitives.logic import equal
+from prim.primitives.reductions import reduce_sum
+from prim.primitives.selection import select
+from prim.primitives.solving import column_less_row, for_lapack, identity_like, solve, square, well_conditioned
+from prim.samples import Sample
+from prim.shapes import Type
+
+__all__ = ["cholesky", "eigh", "qr", "svd"]
+
+
+def _symmetric(a: Value) -> Value:
+    return 0.5 * a + 0.5 * mT(a)
+
+
+def _lower(a: Value, diagonal: float) -> Value:
+    """What is below the diagonal, and that share of the diagonal itself."""
+    above = column_less_row(a.shape[-1])
+    return select(above < 0, a, select(equal(above, 0), diagonal * a, 0))
+
+
+def _diagonal(a: Value) -> Value:
+    return reduce_sum(select(equal(column_less_row(a.shape[-1]), 0), a, 0), -1)
+
+
+def _as_row(vector: Value) -> Value:
+    return expand_dims(vector, -2)
+
+
+def _factors(factorise: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray) -> tuple[np.ndarray, ...]:
+    """LAPACK's factors in the dtype of `a`. A matrix that is not finite gets NaN, where LAPACK would give up."""
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    parts = factorise(for_lapack(np.where(finite, a, np.eye(*a.shape[-2:], dtype=a.dtype))))
+    return tuple(np.where(finite if p.ndim == a.ndim else finite[..., 0], p, np.nan).astype(a.dtype) for p in parts)
+
+
+def _cholesky(a: np.ndarray) -> np.ndarray:
+    try:
+        return _factors(lambda m: [np.linalg.cholesky(_symmetric(m))], a)[0]
+    except np.linalg.LinAlgError:
+        raise np.linalg.LinAlgError(f"cholesky: a matrix is not positive definite (at {user_line()})") from None
+
+
+def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
+    """inv(t) @ middle @ inv(t).T, for a symmetric middle."""
+    return solve(t, mT(solve(t, middle, triangle=triangle, strict=False)), triangle=triangle, strict=False)
+
+
+cholesky = primitive(
+    "cholesky",
+    doc="The lower triangular L for which L @ L.T is the symmetric part of the operand.",
+    numpy=_cholesky,
+    infer=square,
+    vjp=lambda g, out, _a: _between_inverses(mT(out), _symmetric(_lower(mT(out) @ _lower(g, 1), 0.5)), "upper"),
+    jvp=lambda tangents, out, _a: out @ _lower(_between_inverses(out, _symmetric(tangents[0]), "lower"), 0.5),
+    batch=lambda _, a: cholesky(a),
+    samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
+)
+
+
+def _over_off_diagonal(a: Value, divisor: Value) -> Value:
+    """a / divisor off the diagonal, and 0 on it."""
+    on_diagonal = equal(column_less_row(a.shape[-1]), 0)
+    # NaN, not infinity, for a repeated value: the limit does not exist.
+    return select(on_diagonal, 0, a / select(on_diagonal, 1, select(equal(divisor, 0), np.nan, divisor)))
+
+
+def _gaps(values: Value) -> Value:
+    return _as_row(values) - expand_dims(values, -1)
+
+
+def _eigh_vjp(g: Sequence[Value], out: Sequence[Value], a: Value) -> Value:
+    values, vectors = out
+    stretch = None if g[0] is None else _as_row(g[0]) * identity_like(a)
+    turn = None if g[1] is None else _over_off_diagonal(mT(vectors) @ g[1], _gaps(values))
+    return _symmetric(vectors @ add_up([stretch, turn]) @ mT(vectors))
+
+
+def _eigh_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
+    values, vectors = out
+    change = mT(vectors) @ _symmetric(tangents[0]) @ vectors
+    return _diagonal(change), vectors @ _over_off_diagonal(change, _gaps(values))
+
+
+def _signs(columns: np.ndarray) -> np.ndarray:
+    """For each column, the sign of its largest element. LAPACK's own choice jumps between nearby matrices."""
+    if not columns.size:
+        return np.ones((*columns.shape[:-2], 1, columns.shape[-1]), columns.dtype)
+    # The slight slope settles exact ties, such as (1, -1), for the earlier element.
+    weights = np.abs(columns) * np.linspace(1.001, 1, columns.shape[-2])[:, None]
+    return np.sign(np.take_along_axis(columns, weights.argmax(-2, keepdims=True), -2))
+
+
+def _eigh(a: np.ndarray) -> Sequence[np.ndarray]:
+    values, vectors = np.linalg.eigh(_symmetric(a))
+    return values, vectors * _signs(vectors)
+
+
+eigh = primitive(
+    "eigh",
+    doc="Rising eigenvalues, and eigenvectors as columns, of the symmetric part of the operand.",
+    numpy=lambda a: _factors(_eigh, a),
+    infer=lambda a: (Type(square(a).shape[:-1], a.dtype), a),
+    vjp=_eigh_vjp,
+    jvp=_eigh_jvp,
+    batch=lambda _, a: eigh(a),
+    multiple=True,
+    samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
+)
+
+
+def _thin_types(a: Type) -> tuple[Type, Type, Type]:
+    if a.ndim < 2:
+        raise ShapeError("at least 2 dimensions are needed")
+    *batch, rows, columns = a.shape
+    rank, dtype = min_size(rows, columns), common_dtype([a], FLOATS)
+    return Type((*batch, rows, rank), dtype), Type((*batch, rank), dtype), Type((*batch, rank, columns), dtype)
+
+
+def _svd(a: np.ndarray) -> Sequence[np.ndarray]:
+    u, values, vh = np.linalg.svd(a, full_matrices=False)
+    signs = _signs(u)
+    return u * signs, values, vh * signs.mT
+
+
+def _outside(basis: Value, columns: Value, values: Value) -> Value:
+    """The part of `columns` that `basis` does not span, over the singular values. None if it spans everything."""
+    if basis.shape[-1] == basis.shape[-2]:
+        return None
+    return (columns - basis @ (mT(basis) @ columns)) / _as_row(values)
+
+
+def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
+    (u, values, vh), (along_u, along_values, along_vh) = out, g
+    terms = [None if along_values is None else (u * _as_row(along_values)) @ vh]
+
+    def one_side(left: Value, cotangent: Value, right: Value) -> Value:
+        overlap = mT(left) @ cotangent
+        turn = _over_off_diagonal(overlap - mT(overlap), _gaps(values * values)) * _as_row(values)
+        return add_up([left @ turn, _outside(left, cotangent, values)]) @ mT(right)
+
+    if along_u is not None:
+        terms.append(one_side(u, along_u, mT(vh)))
+    if along_vh is not None:
+        terms.append(mT(one_side(mT(vh), mT(along_vh), u)))
+    return add_up(terms)
+
+
+def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
+    (u, values, vh), (change,) = out, tangents
+
+    def one_side(left: Value, moved: Value) -> Value:
+        scaled = (mT(left) @ moved) * _as_row(values)
+        turn = _over_off_diagonal(scaled + mT(scaled), _gaps(values * values))
+        return add_up([left @ turn, _outside(left, moved, values)])
+
+    moved = change @ mT(vh)
+    return one_side(u, moved), reduce_sum(u * moved, -2), mT(one_side(mT(vh), mT(change) @ u))
+
+
+svd = primitive(
+    "svd",
+    doc="The thin singular value decomposition U, S, Vh, with S falling.",
+    numpy=lambda a: _factors(_svd, a),
+    infer=_thin_types,
+    vjp=_svd_vjp,
+    jvp=_svd_jvp,
+    batch=lambda _, a: svd(a),
+    multiple=True,
+    samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 3))],
+)
+
+
+def _infer_qr(a: Type) -> tuple[Type, Type]:
+    _thin_types(a)
+    *batch, rows, columns = a.shape
+    if isinstance(spare := rows - columns, int) and spare < 0:
+        raise ShapeError("the matrices must have at least as many rows as columns")
+    return a, Type((*batch, columns, columns), a.dtype)
+
+
+def _qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
+    _infer_qr(a)  # type: ignore[arg-type]
+    return _factors(np.linalg.qr, a)
+
+
+def _qr_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
+    (q, r), (along_q, along_r) = out, g
+    mixed = add_up([None if along_r is None else r @ mT(along_r), None if along_q is None else -(mT(along_q) @ q)])
+    pulled = add_up([along_q, q @ (_lower(mixed, 1) + mT(_lower(mixed, 0)))])
+    return mT(solve(r, mT(pulled), triangle="upper", strict=False))
+
+
+def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
+    q, r = out
+    divided = mT(solve(mT(r), mT(tangents[0]), triangle="lower", strict=False))
+    inside = mT(q) @ divided
+    upper = mT(_lower(inside + mT(inside), 0.5))
+    return divided - q @ upper, upper @ r
+
+
+qr = primitive(
+    "qr",
+    doc="Orthonormal Q and upper triangular R with Q @ R the operand, which is not wider than it is tall.",
+    numpy=_qr,
+    infer=_infer_qr,
+    vjp=_qr_vjp,
+    jvp=_qr_jvp,
+    batch=lambda _, a: qr(a),
+    multiple=True,
+    samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 2))],
+)

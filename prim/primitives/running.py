@@ -1,0 +1,155 @@
+"""Running folds along one axis.
+
+The derivative of any running fold is a linear recurrence, and so is that of a linear recurrence.
+No rule divides, so zeros in a running product are ordinary points at every order.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prim.dims import may_equal
+from prim.dtypes import float16, float32
+from prim.errors import ShapeError
+from prim.families import linear, primitive
+from prim.families.elementwise import FLOATS, NUMBERS, common_dtype
+from prim.layout import add_up, batch_all, full
+from prim.op import Flags, Op, Rule
+from prim.operand import Value
+from prim.primitives.logic import equal
+from prim.primitives.movement import concat, slice_axis
+from prim.primitives.selection import select
+from prim.primitives.transcendental import sigmoid
+from prim.samples import Sample
+from prim.shapes import Type, normalise_axis, with_size
+
+__all__ = ["cumprod", "cumsum", "logcumsumexp", "recurrence"]
+
+
+def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
+    """For each element the one before it in the direction of travel, and `fill` for the first."""
+    edge = full(with_size(x.shape, axis, 1), fill, x.dtype)
+    padded = concat(x, edge, axis=axis) if reverse else concat(edge, x, axis=axis)
+    return slice_axis(padded, axis=axis, start=int(reverse), size=x.shape[axis], step=1)
+
+
+def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
+    return ufunc.accumulate(x, axis, float32 if x.dtype == float16 else x.dtype).astype(x.dtype, copy=False)
+
+
+def _same_type(accepts: str) -> Rule:
+    def infer(*types: Type, axis: int, **_: Any) -> Type:
+        shape = types[0].shape
+        normalise_axis(axis, len(shape))
+        if any(t.ndim != len(shape) or not all(map(may_equal, t.shape, shape)) for t in types):
+            raise ShapeError("the operands must have one shape")
+        return Type(shape, common_dtype(types, accepts))
+
+    return infer
+
+
+def _cumsum(x: np.ndarray, *, axis: int, reverse: bool = False) -> np.ndarray:
+    return np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis) if reverse else _accumulate(np.add, x, axis)
+
+
+cumsum = linear(
+    "cumsum",
+    doc="Running sum along an axis, from its start or, with `reverse`, from its end.",
+    numpy=_cumsum,
+    infer=_same_type(NUMBERS),
+    transpose=lambda g, _x, *, axis, reverse=False: cumsum(g, axis=axis, reverse=not reverse),
+    batch=lambda _, x, *, axis, reverse=False: cumsum(x, axis=axis + 1, reverse=reverse),
+    samples=[Sample((2, 3), axis=1, reverse=False), Sample((3, 2), axis=0, reverse=True)],
+)
+
+
+def _recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
+    order = slice(None, None, -1 if reverse else 1)
+    links = np.moveaxis(factors, axis, 0)[order]
+    totals = np.array(np.moveaxis(terms, axis, 0)[order], np.promote_types(terms.dtype, float32), order="C")
+    length = len(totals)
+    # Python loops over whichever is fewer, the steps or the sequences.
+    if length * length <= max(totals.size, 256) or not totals.size:
+        for step in range(1, length):
+            totals[step] += links[step] * totals[step - 1]
+    else:
+        from scipy.linalg import get_blas_funcs
+
+        solve_band, band = get_blas_funcs("tbsv", dtype=totals.dtype), np.ones((2, length), totals.dtype, order="F")
+        for sequence, link in zip(totals.reshape(length, -1).T, links.reshape(length, -1).T, strict=True):
+            band[1, :-1] = -link[1:]
+            sequence[:] = solve_band(1, band, sequence, lower=1, diag=1)
+    return np.moveaxis(totals[order], 0, axis).astype(terms.dtype, copy=False)
+
+
+def _transposed(factors: Value, cotangent: Value, axis: int, reverse: bool) -> Value:
+    return recurrence(_previous(factors, 0, axis, not reverse), cotangent, axis=axis, reverse=not reverse)
+
+
+def _recurrence_vjp(g: Value, out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool) -> Any:
+    pulled = _transposed(factors, g, axis, reverse)
+    return pulled * _previous(out, 0, axis, reverse), pulled
+
+
+def _recurrence_jvp(
+    tangents: Sequence[Value], out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool
+) -> Value:
+    through_factors = None if tangents[0] is None else tangents[0] * _previous(out, 0, axis, reverse)
+    return recurrence(factors, add_up([through_factors, tangents[1]]), axis=axis, reverse=reverse)
+
+
+def _batch_recurrence(batched: Flags, *operands: Value, axis: int, reverse: bool) -> Value:
+    return recurrence(*batch_all(operands, batched), axis=axis + 1, reverse=reverse)
+
+
+recurrence = primitive(
+    "recurrence",
+    doc="y[i] = a[i] * y[i - 1] + b[i] along an axis, starting from y[0] = b[0].",
+    numpy=_recurrence,
+    infer=_same_type(FLOATS),
+    vjp=_recurrence_vjp,
+    jvp=_recurrence_jvp,
+    batch=_batch_recurrence,
+    samples=[Sample((2, 3), (2, 3), axis=1, reverse=False), Sample((4,), (4,), axis=0, reverse=True)],
+)
+
+
+def _running(name: str, doc: str, ufunc: np.ufunc, partials: Rule, accepts: str) -> Op:
+    """`partials(total so far, element)` gives the slopes of one step along each of the two."""
+
+    def slopes(out: Value, x: Value, axis: int) -> Any:
+        return partials(_previous(out, ufunc.identity, axis), x)
+
+    def vjp(g: Value, out: Value, x: Value, *, axis: int) -> Value:
+        carried, fresh = slopes(out, x, axis)
+        return fresh * _transposed(carried, g, axis, reverse=False)
+
+    def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axis: int) -> Value:
+        carried, fresh = slopes(out, x, axis)
+        return recurrence(carried, fresh * tangents[0], axis=axis, reverse=False)
+
+    op: Op = primitive(
+        name,
+        doc=doc,
+        numpy=lambda x, *, axis: _accumulate(ufunc, x, axis),
+        infer=_same_type(accepts),
+        vjp=vjp,
+        jvp=jvp,
+        batch=lambda _, x, *, axis: op(x, axis=axis + 1),
+        samples=[Sample((2, 4), axis=1), Sample((3, 2), axis=0)],
+    )
+    return op
+
+
+def _softmax_of_two(total: Value, x: Value) -> tuple[Value, Value]:
+    # A masked element has no share, even before the first that is not masked.
+    gap = select(equal(x, -np.inf), -np.inf, x - total)
+    return sigmoid(-gap), sigmoid(gap)
+
+
+cumprod = _running("cumprod", "Running product along an axis.", np.multiply, lambda total, x: (x, total), NUMBERS)
+
+logcumsumexp = _running(
+    "logcumsumexp", "Logarithm of the running sum of exponentials along an axis.", np.logaddexp, _softmax_of_two, FLOATS
+)

@@ -1,0 +1,215 @@
+"""Linear systems and determinants, over the last two axes. The other axes are a batch."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from prim.dims import may_equal
+from prim.dtypes import float32, float64
+from prim.errors import ShapeError, user_line
+from prim.families import primitive
+from prim.families.elementwise import FLOATS, common_dtype
+from prim.layout import add_up, align_batch, batch_all, expand_dims, matrix_transpose, unbroadcast
+from prim.operand import Value
+from prim.primitives.arithmetic import multiply, negative
+from prim.primitives.creation import iota
+from prim.primitives.logic import equal
+from prim.primitives.products import matmul
+from prim.primitives.reductions import reduce_sum
+from prim.primitives.selection import cast, select
+from prim.samples import Sample
+from prim.shapes import Type, broadcast_shapes
+
+__all__ = ["cofactors", "det", "slogdet", "solve"]
+
+
+def square(*types: Any) -> Type:
+    """The type of square floating matrices, which all the operands must be."""
+    if any(t.ndim < 2 or not may_equal(*t.shape[-2:]) for t in types):
+        raise ShapeError("the last two axes must form square matrices")
+    return Type(types[0].shape, common_dtype(types, FLOATS))
+
+
+def for_lapack(x: np.ndarray) -> np.ndarray:
+    """`x` in a dtype that LAPACK has."""
+    return x.astype(np.promote_types(x.dtype, float32), copy=False)
+
+
+def column_less_row(size: Any) -> Value:
+    """For each place in a square matrix, how far it is above the diagonal."""
+    steps = iota(size=size, dtype=np.dtype("int64"))
+    return steps - expand_dims(steps, 1)
+
+
+def identity_like(a: Value) -> Value:
+    """One identity matrix, of the size and dtype of the matrices in `a`."""
+    return cast(equal(column_less_row(a.shape[-1]), 0), dtype=a.dtype)
+
+
+def well_conditioned(*shape: int) -> Any:
+    """A sample operand whose singular values, and the eigenvalues of its symmetric part, are well apart."""
+    diagonal = np.eye(*shape[-2:]) * (2 + 2 * np.arange(shape[-1]))
+    return lambda rng: diagonal + rng.uniform(-0.3, 0.3, shape)
+
+
+def _infer_solve(a: Type, b: Type, **_: Any) -> Type:
+    square(a)
+    if b.ndim < 2 or not may_equal(a.shape[-1], b.shape[-2]):
+        raise ShapeError(f"the right-hand side must have {a.shape[-1]} rows")
+    return Type((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), common_dtype((a, b)))
+
+
+def _solve(a: np.ndarray, b: np.ndarray, *, triangle: str | None = None, strict: bool = True) -> np.ndarray:
+    from scipy.linalg import solve_triangular
+
+    shape, dtype = _infer_solve(a, b)  # type: ignore[arg-type]
+    a, b = for_lapack(a), for_lapack(b)
+    if triangle is None:
+        try:
+            return np.linalg.solve(a, b).astype(dtype, copy=False)
+        except np.linalg.LinAlgError:
+            pass  # The loop finds which matrices are singular.
+    a, b = np.broadcast_to(a, (*shape[:-2], *a.shape[-2:])), np.broadcast_to(b, shape)
+    out = np.full(shape, np.nan, dtype)
+    for k in np.ndindex(shape[:-2]):
+        try:
+            if triangle is None:
+                out[k] = np.linalg.solve(a[k], b[k])
+            else:
+                out[k] = solve_triangular(a[k], b[k], lower=triangle == "lower", check_finite=False)
+        except np.linalg.LinAlgError:
+            if strict:
+                which = f"matrix {list(k)}" if k else "the matrix"
+                raise np.linalg.LinAlgError(f"solve: {which} is singular (at {user_line()})") from None
+    return out
+
+
+def _part_read(a: Value, triangle: str | None) -> Value:
+    if triangle is None:
+        return a
+    above = column_less_row(a.shape[-1])
+    return select(above <= 0 if triangle == "lower" else above >= 0, a, 0)
+
+
+def _solve_vjp(g: Value, out: Value, a: Value, b: Value, *, triangle: str | None = None, strict: bool = True) -> Any:
+    opposite = {"lower": "upper", "upper": "lower", None: None}[triangle]
+    pulled = solve(matrix_transpose(a), g, triangle=opposite, strict=strict)
+    along_a = _part_read(negative(matmul(pulled, matrix_transpose(out))), triangle)
+    return unbroadcast(along_a, a.shape), unbroadcast(pulled, b.shape)
+
+
+def _solve_jvp(tangents: Sequence[Value], out: Value, a: Value, _b: Value, **attrs: Any) -> Value:
+    da, db = tangents
+    through_a = None if da is None else negative(matmul(_part_read(da, attrs.get("triangle")), out))
+    return solve(a, add_up([through_a, db]), **attrs)
+
+
+solve = primitive(
+    "solve",
+    doc='X with A @ X = B. Of A only a "lower" or "upper" `triangle` may be read. A singular A raises an error, or '
+    "gives NaN if not `strict`.",
+    numpy=_solve,
+    infer=_infer_solve,
+    vjp=_solve_vjp,
+    jvp=_solve_jvp,
+    batch=lambda batched, *operands, **attrs: solve(*align_batch(operands, batched), **attrs),
+    samples=[
+        Sample(well_conditioned(2, 2), (2, 2, 1)),
+        Sample(well_conditioned(3, 3), (3, 2), triangle="lower"),
+        Sample(well_conditioned(2, 2, 2), (2, 1), triangle="upper"),
+    ],
+)
+
+
+def _per_matrix(x: Value) -> Value:
+    return expand_dims(x, (-2, -1))
+
+
+def _infer_det(a: Type) -> Type:
+    return Type(square(a).shape[:-2], a.dtype)
+
+
+det = primitive(
+    "det",
+    doc="Determinant. Singular matrices are ordinary points at every order.",
+    numpy=lambda a: np.asarray(np.linalg.det(for_lapack(a)), a.dtype),
+    infer=_infer_det,
+    vjp=lambda g, _out, a: multiply(_per_matrix(g), cofactors(a)),
+    jvp=lambda tangents, _out, a: reduce_sum(multiply(tangents[0], cofactors(a)), (-2, -1)),
+    batch=lambda _, a: det(a),
+    samples=[Sample((3, 3)), Sample((2, 2, 2))],
+)
+
+
+def _adjugate_derivative(diagonal: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
+    """The mixed derivative of the adjugate at an invertible diagonal matrix, from A @ adj(A) = det(A) I."""
+    identity, found = np.eye(diagonal.shape[-1]), {}
+    for count in range(len(directions) + 1):
+        for used in itertools.combinations(range(len(directions)), count):
+            terms = [directions[k] @ found[tuple(j for j in used if j != k)] for k in used]
+            determinant = np.trace(terms[0], axis1=-2, axis2=-1) if terms else diagonal.prod(-1)
+            found[used] = (determinant[..., None, None] * identity - sum(terms)) / diagonal[..., None]
+    return found[tuple(range(len(directions)))]
+
+
+def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
+    size, degree = a.shape[-1], len(directions) + 1
+    if degree > size:
+        return np.zeros_like(a)
+    finite = np.isfinite(a).all((-2, -1), keepdims=True)
+    u, values, vh = np.linalg.svd(np.where(finite, a, 0).astype(float64))
+    turned = [u.mT @ direction @ vh.mT for direction in directions]
+    # Adding t to the `degree` smallest singular values gives a polynomial of that degree in t. Its mean over
+    # a circle is its value at 0, and on a circle as wide as the next singular value no division cancels digits.
+    radius = 2 * values[..., -degree - 1, None] if degree < size else 1 + 2 * values[..., :1]
+    shifted = np.arange(size) >= size - degree
+    circle = np.exp(2j * np.pi * np.arange(degree + 1) / (degree + 1))
+    adjugate = np.mean([_adjugate_derivative(values + t * radius * shifted, turned).real for t in circle], axis=0)
+    sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
+    result = np.where(radius[..., None] == 0, 0, sign * (u @ adjugate.mT @ vh))
+    return np.where(finite, result, np.nan).astype(a.dtype)
+
+
+def _replaced(items: Sequence[Value], k: int, new: Value) -> list[Value]:
+    return [*items[:k], new, *items[k + 1 :]]
+
+
+def _cofactors_vjp(g: Value, _out: Value, a: Value, *directions: Value) -> tuple[Value, ...]:
+    # A derivative of det is symmetric in its directions, and the cotangent is one more of them.
+    return cofactors(a, *directions, g), *(cofactors(a, *_replaced(directions, k, g)) for k in range(len(directions)))
+
+
+def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions: Value) -> Value:
+    terms = [cofactors(a, *_replaced(directions, k, t)) for k, t in enumerate(tangents[1:]) if t is not None]
+    return add_up([None if tangents[0] is None else cofactors(a, *directions, tangents[0]), *terms])
+
+
+cofactors = primitive(
+    "cofactors",
+    doc="The gradient of `det`, differentiated once more along each further operand.",
+    numpy=_cofactors,
+    infer=square,
+    vjp=_cofactors_vjp,
+    jvp=_cofactors_jvp,
+    batch=lambda batched, *operands: cofactors(*batch_all(operands, batched)),
+    samples=[Sample((3, 3)), Sample((2, 3, 3), (2, 3, 3))],
+)
+
+
+def _log_det_gradient(a: Value) -> Value:
+    return solve(matrix_transpose(a), identity_like(a), strict=False)
+
+
+slogdet = primitive(
+    "slogdet",
+    doc="The sign of the determinant, and the logarithm of its absolute value.",
+    numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),
+    infer=lambda a: (_infer_det(a),) * 2,
+    vjp=lambda g, _out, a: None if g[1] is None else multiply(_per_matrix(g[1]), _log_det_gradient(a)),
+    jvp=lambda tangents, _out, a: (None, reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1))),
+    batch=lambda _, a: slogdet(a),
+    multiple=True,
+    samples=[Sample(well_conditioned(2, 3, 3))],
+)
