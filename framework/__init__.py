@@ -36,6 +36,7 @@ from framework.dygraph import set_grad_enabled as set_grad_enabled
 from framework.nn.parameters import ParamAttr as ParamAttr
 from framework.nn.parameters import create_parameter as create_parameter
 from framework.ops import *
+from framework.ops import linalg as linalg
 from framework.static import disable_static as disable_static
 from framework.static import enable_static as enable_static
 from framework.static import in_dynamic_mode as in_dynamic_mode

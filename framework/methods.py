@@ -8,14 +8,15 @@ from typing import Any
 from framework import ops
 from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
-from framework.ops import in_place, indexing
+from framework.ops import in_place, indexing, linalg
+from framework.torch_habits import TorchHabits
 
 
 def _reflected(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: function(other, self)
 
 
-class TensorMethods:
+class TensorMethods(TorchHabits):
     """`bind` copies every attribute to `Tensor`."""
 
     __slots__ = ()
@@ -33,7 +34,8 @@ class TensorMethods:
     __xor__, __rxor__ = ops.bitwise_xor, _reflected(ops.bitwise_xor)
     __lt__, __le__, __gt__, __ge__ = ops.less_than, ops.less_equal, ops.greater_than, ops.greater_equal
     __neg__, __abs__, __invert__ = ops.neg, ops.abs, ops.bitwise_not
-    __getitem__ = indexing.getitem
+    __pos__ = ops.clone
+    __getitem__, __setitem__ = indexing.getitem, in_place.setitem
     __hash__ = object.__hash__
 
     def __eq__(self, other: Any) -> Any:
@@ -68,54 +70,256 @@ class TensorMethods:
         """`fw.transpose`, or, given two axes, this tensor with those two swapped."""
         if len(perm) != 2:
             return ops.transpose(self, *([perm] if len(perm) > 2 else perm), **named)
-        order = list(range(self.ndim))
-        order[perm[0]], order[perm[1]] = order[perm[1]], order[perm[0]]
-        return ops.transpose(self, order)
+        return ops.swapaxes(self, *perm)
 
     @property
     def T(self: Any) -> Tensor:
         """This tensor with its axes reversed."""
         return ops.transpose(self, range(self.ndim)[::-1])
 
+    @property
+    def mT(self) -> Tensor:
+        """This tensor with its last two axes swapped."""
+        return ops.swapaxes(self, -2, -1)
+
+    def expand(self, *shape: Any, **named: Any) -> Tensor:
+        """`fw.expand`, with the sizes as one list or one by one."""
+        return ops.expand(self, *([shape] if len(shape) > 1 else shape), **named)
+
     astype = ops.cast
+    det, matrix_power = linalg.det, linalg.matrix_power
     abs = ops.abs
+    acos = ops.acos
+    acosh = ops.acosh
     add = ops.add
+    addmm = ops.addmm
+    all = ops.all
+    allclose = ops.allclose
+    amax = ops.amax
+    amin = ops.amin
+    any = ops.any
+    argmax = ops.argmax
+    argmin = ops.argmin
+    argsort = ops.argsort
+    asin = ops.asin
+    asinh = ops.asinh
+    atan = ops.atan
+    atan2 = ops.atan2
+    atanh = ops.atanh
+    bernoulli = ops.bernoulli
+    bincount = ops.bincount
+    bitwise_and = ops.bitwise_and
+    bitwise_not = ops.bitwise_not
+    bitwise_or = ops.bitwise_or
+    bitwise_xor = ops.bitwise_xor
+    bmm = ops.bmm
     broadcast_to = ops.broadcast_to
+    bucketize = ops.bucketize
     cast = ops.cast
+    ceil = ops.ceil
+    cholesky = ops.cholesky
+    chunk = ops.chunk
+    clip = ops.clip
     clone = ops.clone
     cos = ops.cos
+    cosh = ops.cosh
+    count_nonzero = ops.count_nonzero
+    cross = ops.cross
+    cumprod = ops.cumprod
+    cumsum = ops.cumsum
+    cumulative_trapezoid = ops.cumulative_trapezoid
+    deg2rad = ops.deg2rad
+    diag = ops.diag
+    diag_embed = ops.diag_embed
+    diagflat = ops.diagflat
+    diagonal = ops.diagonal
+    diff = ops.diff
+    digamma = ops.digamma
     divide = ops.divide
+    dot = ops.dot
     equal = ops.equal
+    equal_all = ops.equal_all
     erf = ops.erf
+    erfc = ops.erfc
+    erfinv = ops.erfinv
     exp = ops.exp
+    expand_as = ops.expand_as
     expm1 = ops.expm1
     flatten = ops.flatten
+    flip = ops.flip
+    floor = ops.floor
+    floor_divide = ops.floor_divide
+    floor_mod = ops.floor_mod
+    fmax = ops.fmax
+    fmin = ops.fmin
+    frac = ops.frac
+    gather = ops.gather
+    gather_nd = ops.gather_nd
+    greater_equal = ops.greater_equal
+    greater_than = ops.greater_than
+    heaviside = ops.heaviside
+    hypot = ops.hypot
+    i0 = ops.i0
+    i1 = ops.i1
+    index_add = ops.index_add
+    index_fill = ops.index_fill
+    index_put = ops.index_put
+    index_sample = ops.index_sample
+    index_select = ops.index_select
+    inner = ops.inner
+    inverse = ops.inverse
+    is_floating_point = ops.is_floating_point
+    is_integer = ops.is_integer
+    isclose = ops.isclose
+    isfinite = ops.isfinite
+    isinf = ops.isinf
+    isnan = ops.isnan
+    kron = ops.kron
+    kthvalue = ops.kthvalue
+    lerp = ops.lerp
+    less_equal = ops.less_equal
+    less_than = ops.less_than
+    lgamma = ops.lgamma
     log = ops.log
+    log10 = ops.log10
     log1p = ops.log1p
+    log2 = ops.log2
+    logaddexp = ops.logaddexp
+    logcumsumexp = ops.logcumsumexp
+    logical_and = ops.logical_and
+    logical_not = ops.logical_not
+    logical_or = ops.logical_or
+    logical_xor = ops.logical_xor
+    logit = ops.logit
+    logsumexp = ops.logsumexp
+    masked_fill = ops.masked_fill
+    masked_select = ops.masked_select
     matmul = ops.matmul
     max = ops.max
     maximum = ops.maximum
     mean = ops.mean
+    median = ops.median
     min = ops.min
     minimum = ops.minimum
+    mm = ops.mm
+    mod = ops.mod
+    moveaxis = ops.moveaxis
+    multinomial = ops.multinomial
     multiply = ops.multiply
+    mv = ops.mv
+    nan_to_num = ops.nan_to_num
+    nanmean = ops.nanmean
+    nansum = ops.nansum
+    neg = ops.neg
+    nonzero = ops.nonzero
+    norm = ops.norm
+    not_equal = ops.not_equal
+    numel = ops.numel
+    outer = ops.outer
+    polygamma = ops.polygamma
     pow = ops.pow
+    prod = ops.prod
+    put_along_axis = ops.put_along_axis
+    quantile = ops.quantile
+    rad2deg = ops.rad2deg
+    reciprocal = ops.reciprocal
+    remainder = ops.remainder
+    repeat_interleave = ops.repeat_interleave
+    roll = ops.roll
+    rot90 = ops.rot90
+    round = ops.round
     rsqrt = ops.rsqrt
+    scale = ops.scale
+    scatter = ops.scatter
+    scatter_nd_add = ops.scatter_nd_add
     sigmoid = ops.sigmoid
     sign = ops.sign
     sin = ops.sin
+    sinc = ops.sinc
+    sinh = ops.sinh
+    slice = ops.slice
+    sort = ops.sort
     split = ops.split
     sqrt = ops.sqrt
     square = ops.square
     squeeze = ops.squeeze
+    std = ops.std
+    strided_slice = ops.strided_slice
     subtract = ops.subtract
     sum = ops.sum
+    swapaxes = ops.swapaxes
+    t = ops.t
+    take = ops.take
+    take_along_axis = ops.take_along_axis
+    tan = ops.tan
     tanh = ops.tanh
+    tensordot = ops.tensordot
+    tile = ops.tile
+    topk = ops.topk
+    trace = ops.trace
+    trapezoid = ops.trapezoid
+    tril = ops.tril
+    triu = ops.triu
+    trunc = ops.trunc
+    unbind = ops.unbind
+    unflatten = ops.unflatten
+    unique = ops.unique
     unsqueeze = ops.unsqueeze
+    unstack = ops.unstack
+    var = ops.var
+    where = ops.where
+    xlogy = ops.xlogy
+
+    copy_ = in_place.copy_
+    detach_ = in_place.detach_
+    fill_ = in_place.fill_
+    normal_ = in_place.normal_
+    uniform_ = in_place.uniform_
+    zero_ = in_place.zero_
+    abs_ = in_place.in_place(ops.abs)
+    add_ = in_place.in_place(ops.add)
+    ceil_ = in_place.in_place(ops.ceil)
+    clip_ = in_place.in_place(ops.clip)
+    cos_ = in_place.in_place(ops.cos)
+    cumsum_ = in_place.in_place(ops.cumsum)
+    divide_ = in_place.in_place(ops.divide)
+    erf_ = in_place.in_place(ops.erf)
+    exp_ = in_place.in_place(ops.exp)
+    floor_ = in_place.in_place(ops.floor)
+    index_add_ = in_place.in_place(ops.index_add)
+    index_fill_ = in_place.in_place(ops.index_fill)
+    index_put_ = in_place.in_place(ops.index_put)
+    lerp_ = in_place.in_place(ops.lerp)
+    log_ = in_place.in_place(ops.log)
+    masked_fill_ = in_place.in_place(ops.masked_fill)
+    multiply_ = in_place.in_place(ops.multiply)
+    nan_to_num_ = in_place.in_place(ops.nan_to_num)
+    neg_ = in_place.in_place(ops.neg)
+    pow_ = in_place.in_place(ops.pow)
+    put_along_axis_ = in_place.in_place(ops.put_along_axis)
+    reciprocal_ = in_place.in_place(ops.reciprocal)
+    remainder_ = in_place.in_place(ops.remainder)
+    round_ = in_place.in_place(ops.round)
+    rsqrt_ = in_place.in_place(ops.rsqrt)
+    scale_ = in_place.in_place(ops.scale)
+    scatter_ = in_place.in_place(ops.scatter)
+    sigmoid_ = in_place.in_place(ops.sigmoid)
+    sin_ = in_place.in_place(ops.sin)
+    sqrt_ = in_place.in_place(ops.sqrt)
+    square_ = in_place.in_place(ops.square)
+    subtract_ = in_place.in_place(ops.subtract)
+    tanh_ = in_place.in_place(ops.tanh)
+    tril_ = in_place.in_place(ops.tril)
+    triu_ = in_place.in_place(ops.triu)
+    trunc_ = in_place.in_place(ops.trunc)
+    flatten_ = in_place.in_place(ops.flatten, reshapes=True)
+    reshape_ = in_place.in_place(ops.reshape, reshapes=True)
+    squeeze_ = in_place.in_place(ops.squeeze, reshapes=True)
+    unsqueeze_ = in_place.in_place(ops.unsqueeze, reshapes=True)
 
 
 def bind() -> None:
     """Give `Tensor` its methods."""
-    for name, attribute in vars(TensorMethods).items():
+    for name, attribute in (vars(TorchHabits) | vars(TensorMethods)).items():
         if name not in ("__module__", "__doc__", "__slots__"):
             setattr(Tensor, name, attribute)

@@ -164,4 +164,11 @@ class TorchHabits:
     sub, sub_ = ops.subtract, in_place.in_place(ops.subtract)
     mul, mul_ = ops.multiply, in_place.in_place(ops.multiply)
     div, div_ = ops.divide, in_place.in_place(ops.divide)
-    eq, ne, lt, le, gt, ge = ops.equal, ops.not_equal, ops.less_than, ops.less_equal, ops.greater_than, ops.greater_equal
+    eq, ne, lt, le, gt, ge = (
+        ops.equal,
+        ops.not_equal,
+        ops.less_than,
+        ops.less_equal,
+        ops.greater_than,
+        ops.greater_equal,
+    )

@@ -10,10 +10,11 @@ from framework.core.conversion import dtype_or_default, to_array
 from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, wrap
 from prim.dims import Dim, Size, as_size
-from prim.dtypes import DType, bool_, int64
+from prim.dtypes import DType, as_dtype, bool_, int64
 from prim.errors import ShapeError
-from prim.layout import astype
+from prim.layout import astype, reshaped
 from prim.operand import LITERALS, Operand, Value
+from prim.shapes import element_count, normalise_axis
 
 # A tensor, an array, a number or a nested list of numbers.
 TensorLike: TypeAlias = Any
@@ -35,6 +36,31 @@ def as_floating(x: TensorLike) -> Value:
     """The value of `x`, in the default dtype if it is not floating already."""
     value = as_value(x)
     return value if value.dtype.kind == "f" else astype(value, dtype_or_default())
+
+
+def value_like(x: TensorLike, like: Value) -> Value:
+    """The value of `x` in the dtype of `like`. Python numbers do not pass through the default dtype."""
+    if isinstance(x, int | float):
+        with np.errstate(over="ignore"):
+            return constant(np.asarray(x, like.dtype))
+    if isinstance(x, Tensor | Operand | Dim):
+        return astype(as_value(x), like.dtype)
+    return constant(to_array(x, like.dtype))
+
+
+def accumulator(x: TensorLike, dtype: Any) -> Value:
+    """The value of `x` in `dtype`. With None, floats stay as they are and the rest become int64."""
+    value = as_value(x)
+    if dtype is None:
+        return value if value.dtype.kind == "f" else astype(value, int64)
+    return astype(value, as_dtype(dtype))
+
+
+def along(x: Value, axis: int | None) -> tuple[Value, int]:
+    """`x` and an axis of it, counted from the front. For None, or a 0-d value, `x` is flattened first."""
+    if axis is None or not x.ndim:
+        x = reshaped(x, [element_count(x.shape)])
+    return x, normalise_axis(0 if axis is None else axis, x.ndim)
 
 
 def derived(result: Value, *operands: Value) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
+from framework.core.places import as_place
 from framework.core.tensor import Tensor
 from prim.errors import DTypeError, ShapeError, user_line
 
@@ -14,6 +15,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _ALIASES = {"dim": "axis", "dims": "axis", "axis": "dim", "keepdims": "keepdim", "input": "x", "other": "y"}
+_ALIASES |= {"size": "shape", "ord": "p", "tensors": "x"}
 
 # With torch's `dim`, these would run and silently return something other than what torch does.
 _UNLIKE_TORCH = {
@@ -48,6 +50,25 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             failure = explained(f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})")
             vars(failure)["cause"] = cause
             raise failure from None
+
+    return call
+
+
+def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
+    """`checked` for a function that makes a tensor, which also takes `device` and `requires_grad`."""
+    inner = checked(function)
+    takes_shape = list(inspect.signature(function).parameters)[:2] == ["shape", "dtype"]
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if takes_shape and len(args) > 1 and isinstance(args[1], int):
+            raise TypeError(f"{function.__name__}: give the sizes as one list, {list(args)}.")
+        as_place(kwargs.pop("device", None))
+        requires_grad = kwargs.pop("requires_grad", False)
+        tensor = inner(*args, **kwargs)
+        if requires_grad:
+            tensor.stop_gradient = False
+        return tensor
 
     return call
 

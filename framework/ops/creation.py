@@ -11,6 +11,7 @@ from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.arguments import TensorLike, as_shape, as_value, promote
+from framework.ops.checking import factory
 from framework.ops.in_place import set_value
 from prim import layout
 from prim.dims import Dim, as_size, max_size
@@ -20,14 +21,23 @@ from prim.shapes import element_count
 
 __all__ = [
     "arange",
+    "assign",
+    "empty",
+    "empty_like",
     "eye",
     "from_dlpack",
     "full",
     "full_like",
+    "is_floating_point",
+    "is_integer",
     "is_tensor",
     "linspace",
+    "logspace",
+    "numel",
     "ones",
     "ones_like",
+    "rank",
+    "shape",
     "to_tensor",
     "zeros",
     "zeros_like",
@@ -71,6 +81,7 @@ def is_tensor(x: Any) -> bool:
     return isinstance(x, Tensor)
 
 
+@factory
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """One value repeated, in the default dtype unless it is a bool."""
     dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
@@ -80,32 +91,38 @@ def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None
     return wrap(layout.full(as_shape(shape), fill_value, dtype))
 
 
+@factory
 def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of zeros."""
     return full(shape, 0, dtype)
 
 
+@factory
 def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """A tensor of ones."""
     return full(shape, 1, dtype)
 
 
+@factory
 def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """One value repeated, in the shape and dtype of `x`."""
     value = as_value(x)
     return full(value.shape, fill_value, value.dtype if dtype is None else dtype)
 
 
+@factory
 def zeros_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """Zeros in the shape and dtype of `x`."""
     return full_like(x, 0, dtype)
 
 
+@factory
 def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """Ones in the shape and dtype of `x`."""
     return full_like(x, 1, dtype)
 
 
+@factory
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
@@ -123,11 +140,13 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, na
     return to_tensor(np.arange(*bounds), int64 if whole and dtype is None else dtype_or_default(dtype))
 
 
+@factory
 def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """`num` evenly spaced values from `start` to `stop`, both included."""
     return to_tensor(np.linspace(float(start), float(stop), int(num)), dtype_or_default(dtype))
 
 
+@factory
 def eye(num_rows: int, num_columns: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
     """Ones on the diagonal and zeros elsewhere."""
     rows, columns = (
@@ -137,6 +156,7 @@ def eye(num_rows: int, num_columns: int | None = None, dtype: Any = None, name: 
     return wrap(layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype)))
 
 
+@factory
 def logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None, name: str | None = None) -> Tensor:
     """`base` raised to `linspace(start, stop, num)`."""
     return to_tensor(np.logspace(float(start), float(stop), int(num), base=float(base)), dtype_or_default(dtype))

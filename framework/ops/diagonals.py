@@ -12,7 +12,7 @@ from prim.errors import ShapeError
 from prim.layout import expand_dims
 from prim.operand import Value
 
-__all__ = []
+__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "trace", "tril", "triu"]
 
 
 def _kept(x: Value, keep: Value, fill: float = 0) -> Tensor:

@@ -20,7 +20,26 @@ from prim.layout import astype, expand_dims, reshaped
 from prim.operand import Value
 from prim.shapes import broadcast_shapes, element_count, normalise_axis, with_size
 
-__all__ = []
+__all__ = [
+    "bincount",
+    "gather",
+    "gather_nd",
+    "index_add",
+    "index_fill",
+    "index_put",
+    "index_sample",
+    "index_select",
+    "masked_select",
+    "put_along_axis",
+    "repeat_interleave",
+    "scatter",
+    "scatter_nd",
+    "scatter_nd_add",
+    "slice",
+    "strided_slice",
+    "take",
+    "take_along_axis",
+]
 
 
 def _index(index: TensorLike) -> Value:

@@ -1,11 +1,21 @@
 """Methods that give a tensor a new value or cut its history."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import prim
 from framework.core.conversion import to_declared_array
+from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
-from framework.ops.arguments import TensorLike
-from prim.errors import ShapeError
-from prim.layout import astype
+from framework.ops.arguments import TensorLike, value_like
+from framework.ops.checking import checked
+from framework.ops.indexing import with_items
+from framework.ops.random import normal, uniform
+from prim.dims import may_equal
+from prim.errors import DTypeError, ShapeError
+from prim.layout import astype, broadcast, reshaped
+from prim.operand import Value
 
 __all__: list[str] = []
 
@@ -24,3 +34,81 @@ def set_value(x: Tensor, value: TensorLike) -> None:
     if new.shape != x.value.shape:
         raise ShapeError(f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}.")
     x.overwrite(new)
+
+
+def _update(x: Tensor, new: Value, what: str) -> Tensor:
+    """Give `x` a value that was computed from it. Outside `no_grad` the value keeps its history."""
+    taped = tape_of(x.value)
+    if taped is None or taped.source[0].op is not None:
+        x.rebind(new)
+    elif taped.level <= PAUSED_UP_TO.get():
+        x.overwrite(new)
+    else:
+        raise ValueError(
+            f"{what} would change a leaf that needs a gradient. Do it under fw.no_grad(), or on a clone() of the leaf."
+        )
+    return x
+
+
+@checked
+def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
+    """`x[key] = value`. Where an index repeats, the last value wins."""
+    old = x.value
+    _update(x, with_items(old, key, value_like(value, old)), "Item assignment")
+
+
+def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callable[..., Tensor]:
+    """The method that gives a tensor the result of `function`, in its own dtype and, unless it `reshapes`, shape."""
+    name = f"{function.__name__}_"
+
+    @functools.wraps(function)
+    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        old, new = x.value, function(x, *args, **kwargs).value
+        if "buif".index(new.dtype.kind) > "buif".index(old.dtype.kind):
+            raise DTypeError(f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold.")
+        if not reshapes:
+            if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
+                raise ShapeError(f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}.")
+            new = reshaped(new, old.shape)
+        return _update(x, astype(new, old.dtype), name)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{function.__name__}`, in place."
+    return method
+
+
+def copy_(x: Tensor, src: TensorLike, blocking: bool = True) -> Tensor:
+    """Take the elements of `src`, repeated to this shape. A leaf that needs a gradient stays one."""
+    new = prim.identity(broadcast(value_like(src, x.value), x.value.shape))
+    if x.is_leaf and not x.stop_gradient:
+        x.overwrite(new)
+    else:
+        # A `where`, so that the old elements count as having taken part, with a gradient of zero.
+        x.rebind(new if x.stop_gradient else prim.where(True, new, x.value))
+    return x
+
+
+def fill_(x: Tensor, value: TensorLike) -> Tensor:
+    """Set every element to `value`."""
+    return copy_(x, value)
+
+
+def zero_(x: Tensor) -> Tensor:
+    """Set every element to 0."""
+    return copy_(x, 0)
+
+
+def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
+    """Fill with uniform draws between `min` and `max`."""
+    return copy_(x, uniform(x.shape, x.dtype, min, max, seed))
+
+
+def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
+    """Fill with normal draws."""
+    return copy_(x, normal(wrap(value_like(mean, x.value)), std, x.shape))
+
+
+def detach_(x: Tensor) -> Tensor:
+    """Forget this tensor's history."""
+    x.stop_gradient = True
+    return x

@@ -11,7 +11,7 @@ from prim.errors import ShapeError
 from prim.layout import drop_axes, expand_dims
 from prim.shapes import normalise_axis
 
-__all__ = []
+__all__ = ["cat", "chunk", "column_stack", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
 
 
 @checked
@@ -72,7 +72,11 @@ def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
 @checked
 def unstack(x: TensorLike, axis: int = 0, num: int | None = None) -> list[Tensor]:
     """`unbind`, for which `num` may give a size that is not known until run time."""
-    return unbind(x, axis) if num is None else [piece for part in split(x, [1] * num, axis) for piece in unbind(part, axis)]
+    return (
+        unbind(x, axis)
+        if num is None
+        else [piece for part in split(x, [1] * num, axis) for piece in unbind(part, axis)]
+    )
 
 
 @checked

@@ -23,9 +23,29 @@ from prim.primitives.solving import identity_like, square
 from prim.shapes import normalise_axes
 
 __all__ = [
-    "cholesky", "cholesky_solve", "cond", "cov", "cross", "det", "eigh", "eigvalsh", "inv", "matmul", "matrix_norm",
-    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "svd", "svdvals",
-    "triangular_solve", "vector_norm",
+    "cholesky",
+    "cholesky_solve",
+    "cond",
+    "cov",
+    "cross",
+    "det",
+    "eigh",
+    "eigvalsh",
+    "inv",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
+    "norm",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "triangular_solve",
+    "vector_norm",
 ]
 
 
@@ -40,7 +60,11 @@ def vector_norm(
 
 @checked
 def matrix_norm(
-    x: TensorLike, p: float | str = "fro", axis: Sequence[int] = (-2, -1), keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    p: float | str = "fro",
+    axis: Sequence[int] = (-2, -1),
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The "fro", "nuc", ±1, ±2 or ±inf norm of the matrices over two axes."""
     matrices = moveaxis(as_floating(x), axis, [-2, -1])

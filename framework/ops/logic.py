@@ -7,7 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
+from framework.ops.arguments import TensorLike, as_value, binary, derived, promote, value_like
 from framework.ops.checking import checked
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
@@ -16,19 +16,28 @@ from prim.layout import astype, full
 from prim.operand import Value
 
 __all__ = [
+    "allclose",
     "bitwise_and",
     "bitwise_not",
     "bitwise_or",
     "bitwise_xor",
     "equal",
+    "equal_all",
     "greater_equal",
     "greater_than",
+    "isclose",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "less",
     "less_equal",
     "less_than",
     "logical_and",
     "logical_not",
     "logical_or",
     "logical_xor",
+    "masked_fill",
+    "nan_to_num",
     "not_equal",
     "where",
 ]
@@ -124,8 +133,7 @@ def _truth(x: TensorLike) -> Value:
 def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
     """`x` with `value` where the mask holds."""
     kept = as_value(x)
-    fill = np.asarray(value, kept.dtype) if isinstance(value, int | float) else astype(as_value(value), kept.dtype)
-    return wrap(prim.where(_truth(mask), fill, kept))
+    return wrap(prim.where(_truth(mask), value_like(value, kept), kept))
 
 
 def isnan(x: TensorLike, name: str | None = None) -> Tensor:

@@ -15,7 +15,7 @@ from prim.layout import full
 from prim.operand import Value
 from prim.shapes import with_size
 
-__all__ = []
+__all__ = ["pad"]
 
 _MODES = ("constant", "reflect", "replicate", "circular")
 

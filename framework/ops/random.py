@@ -9,14 +9,27 @@ from framework.core.conversion import dtype_or_default
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_shape, as_sizes, as_value
-from framework.ops.checking import checked
+from framework.ops.checking import checked, factory
 from prim.dtypes import as_dtype, float64, int64
-from prim.layout import astype
-from prim.shapes import broadcast_shapes
 from prim.errors import DTypeError, ShapeError
+from prim.layout import astype
 from prim.op import Op
+from prim.shapes import broadcast_shapes
 
-__all__ = ["normal", "rand", "randn", "uniform"]
+__all__ = [
+    "bernoulli",
+    "multinomial",
+    "normal",
+    "rand",
+    "rand_like",
+    "randint",
+    "randint_like",
+    "randn",
+    "randn_like",
+    "randperm",
+    "standard_normal",
+    "uniform",
+]
 
 
 def _draw(op: Op, shape: Any, dtype: Any) -> Tensor:
@@ -26,16 +39,19 @@ def _draw(op: Op, shape: Any, dtype: Any) -> Tensor:
     return wrap(op(next_key(), shape=shape, dtype=dtype))
 
 
+@factory
 def rand(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """Uniform draws from [0, 1)."""
     return _draw(prim.random_uniform, shape, dtype)
 
 
+@factory
 def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
     """Standard normal draws."""
     return _draw(prim.random_normal, shape, dtype)
 
 
+@factory
 def uniform(
     shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
@@ -46,6 +62,7 @@ def uniform(
     return rand(shape, dtype) * (max - min) + min
 
 
+@factory
 def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
     """Normal draws, of the given shape or else of that of `mean` and `std`."""
     tensors = [as_floating(x) for x in (mean, std) if isinstance(x, Tensor | np.ndarray)]
@@ -53,21 +70,22 @@ def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: Any = None, nam
     return randn(shape, tensors[0].dtype if tensors else None) * std + mean
 
 
+@factory
 def rand_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """`rand` in the shape and dtype of `x`."""
     value = as_value(x)
     return rand(value.shape, value.dtype if dtype is None else dtype)
 
 
+@factory
 def randn_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """`randn` in the shape and dtype of `x`."""
     value = as_value(x)
     return randn(value.shape, value.dtype if dtype is None else dtype)
 
 
-def randint(
-    low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None
-) -> Tensor:
+@factory
+def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None) -> Tensor:
     """Whole numbers from `low` up to, but without, `high`; with one bound, from 0 up to it."""
     if isinstance(high, list | tuple):
         raise TypeError("randint: the second argument is `high`; write randint(low, high, shape) or shape=.")
@@ -85,12 +103,14 @@ def randint(
     return (draws + low).astype(dtype)
 
 
+@factory
 def randint_like(x: TensorLike, low: int = 0, high: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
     """`randint` in the shape and dtype of `x`."""
     value = as_value(x)
     return randint(low, high, value.shape, value.dtype if dtype is None else dtype)
 
 
+@factory
 def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
     return wrap(astype(prim.argsort(rand([n], float64).value, axis=0, descending=False), as_dtype(dtype)))

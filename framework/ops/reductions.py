@@ -7,10 +7,26 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import Axis, TensorLike, accumulator, as_floating, as_value, reduced_axes
 from framework.ops.checking import checked
 from prim.composites.maths import root_of_sum
-from prim.dtypes import as_dtype, bool_, int64
+from prim.dtypes import bool_
 from prim.layout import astype
 
-__all__ = ["max", "mean", "min", "sum"]
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "count_nonzero",
+    "logsumexp",
+    "max",
+    "mean",
+    "min",
+    "nanmean",
+    "nansum",
+    "prod",
+    "std",
+    "sum",
+    "var",
+]
 
 
 @checked

@@ -7,7 +7,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, derived
 from prim.operand import Value
 
-__all__ = []
+__all__ = ["ceil", "floor", "frac", "round", "trunc"]
 
 
 def _rounded(x: TensorLike, rule: Callable[[Value], Value]) -> Tensor:

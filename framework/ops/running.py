@@ -13,7 +13,7 @@ from prim.op import Op
 from prim.operand import Value
 from prim.shapes import normalise_axis
 
-__all__ = []
+__all__ = ["cumprod", "cumsum", "cumulative_trapezoid", "diff", "logcumsumexp", "trapezoid"]
 
 
 def _run(op: Op, x: Value, axis: int | None) -> Tensor:

@@ -15,7 +15,20 @@ from prim.layout import astype, drop_axes, expand_dims, reshaped
 from prim.operand import Value
 from prim.shapes import element_count, normalise_axes
 
-__all__ = []
+__all__ = [
+    "argmax",
+    "argmin",
+    "argsort",
+    "bucketize",
+    "kthvalue",
+    "median",
+    "nonzero",
+    "quantile",
+    "searchsorted",
+    "sort",
+    "topk",
+    "unique",
+]
 
 
 @checked

@@ -14,17 +14,26 @@ from prim.layout import broadcast, drop_axes, expand_dims, reshaped
 from prim.shapes import broadcast_shapes, element_count, normalise_axes, normalise_axis, with_size
 
 __all__ = [
+    "broadcast_shape",
     "broadcast_tensors",
     "broadcast_to",
     "cast",
     "clone",
-    "concat",
+    "expand",
+    "expand_as",
     "flatten",
+    "flip",
+    "meshgrid",
+    "moveaxis",
     "reshape",
-    "split",
+    "roll",
+    "rot90",
     "squeeze",
-    "stack",
+    "swapaxes",
+    "t",
+    "tile",
     "transpose",
+    "unflatten",
     "unsqueeze",
 ]
 

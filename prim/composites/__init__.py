@@ -1,5 +1,8 @@
 """Every other op, as a plain function of primitives."""
 
 from prim.composites.activations import *
+from prim.composites.folds import *
+from prim.composites.lookups import *
+from prim.composites.maths import *
 from prim.composites.normalisation import *
 from prim.composites.statistics import *

@@ -1,11 +1,17 @@
 """The closed set of primitives, a file for each family."""
 
 from prim.primitives.arithmetic import *
+from prim.primitives.circular import *
 from prim.primitives.creation import *
+from prim.primitives.factoring import *
 from prim.primitives.indexing import *
 from prim.primitives.logic import *
 from prim.primitives.movement import *
 from prim.primitives.products import *
 from prim.primitives.reductions import *
+from prim.primitives.running import *
+from prim.primitives.searching import *
 from prim.primitives.selection import *
+from prim.primitives.solving import *
+from prim.primitives.special import *
 from prim.primitives.transcendental import *

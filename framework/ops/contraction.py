@@ -16,7 +16,7 @@ from prim.layout import broadcast, reshaped
 from prim.operand import Value
 from prim.shapes import element_count, with_size
 
-__all__ = []
+__all__ = ["einsum"]
 
 
 class _Term(NamedTuple):
