@@ -11,6 +11,7 @@ from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
+from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
 from framework.dygraph.sweep import Sweep
 from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
@@ -31,12 +32,18 @@ def backward(
     program = current_program()
     if program is not None and not program.boundaries.isdisjoint(path.ancestors):
         raise NotConcreteError("backward() would pass through ops that ran before the trace began")
+    if lookups := lookups_on(path):
+        path = ending_at(lookups, path, [y.source for y in roots])
     sweep = Sweep(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
     for node, index in path.targets:
         assert node.slots is not None
         arrived = found.get((node, index))
-        accumulate_into(node.slots[index], zeros_like(node.outputs[index]) if arrived is None else arrived)
+        slot, value = node.slots[index], zeros_like(node.outputs[index]) if arrived is None else arrived
+        if type(slot) is LookupSlot:
+            _accumulate_rows(slot.table, slot.as_gradient(value), slot.table_shape)
+        else:
+            accumulate_into(slot, value)
     if not retain_graph:
         sweep.release()
 
@@ -45,6 +52,17 @@ def accumulate_into(slot: GradientSlot, value: Value) -> None:
     """Add a dense gradient to what a slot holds."""
     held = slot.gradient
     slot.gradient = wrap(value if held is None or held is CLEARED else dense(held, value.shape) + value)
+
+
+def _accumulate_rows(slot: GradientSlot, gradient: RowGradient, shape: Shape) -> None:
+    held = slot.gradient
+    if held is None or held is CLEARED:
+        slot.gradient = gradient
+    elif isinstance(held, RowGradient):
+        joined = (prim.concat(old.value, new.value, axis=0) for old, new in zip(held, gradient, strict=True))
+        slot.gradient = RowGradient(*map(wrap, joined))
+    else:
+        accumulate_into(slot, dense(gradient, shape))
 
 
 def dense(gradient: Tensor | RowGradient, shape: Shape) -> Value:

@@ -1,8 +1,8 @@
 """Optimizers, which serve eager code, static Programs and compiled steps alike."""
 
-from framework.optimizer import lr
+from framework.optimizer import functional, lr
 from framework.optimizer.base import Optimizer
 from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from framework.optimizer.lbfgs import LBFGS
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "lr"]
+__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "functional", "lr"]

@@ -71,7 +71,9 @@ class LBFGS(Optimizer):
         active = [k for k, param in enumerate(group["params"]) if not param.stop_gradient]
         if active != self._memory.active:
             self._memory = _Memory(active)
-        objective = _Objective(self, closure, [group["params"][k] for k in active], as_decay(group["weight_decay"]).coeff)
+        objective = _Objective(
+            self, closure, [group["params"][k] for k in active], as_decay(group["weight_decay"]).coeff
+        )
         try:
             self.stop_reason = self._iterate(objective, group)
         finally:

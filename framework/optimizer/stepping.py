@@ -1,25 +1,27 @@
 """Optimizers whose step is an update rule applied to each parameter."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 from operator import is_
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework import static
 from framework.core.gradient_slot import CLEARED, RowGradient
 from framework.core.levels import innermost
 from framework.core.program import current_program, gradient_parts, guarded, host_value, set_atomically
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import enable_grad
-from framework.dygraph.accumulation import dense, get_grad
+from framework.dygraph.accumulation import dense
 from framework.optimizer import snapshots
 from framework.optimizer.base import Group, Optimizer, Parameters, rate_of
 from framework.optimizer.checks import flag
 from framework.optimizer.decay import as_decay
+from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import Rule
-from framework.optimizer.update import Recipe, Task, arithmetic_dtype, record_step, run_step
+from framework.optimizer.update import Recipe, Task, record_step, run_step
+from framework.optimizer.static_gradients import program_gradients
+from framework.static import static_program
 from prim.dtypes import float64
 
 
@@ -38,6 +40,7 @@ class RuleOptimizer(Optimizer):
         # A slot's tensor is never replaced, because Programs that were recorded earlier read and write it.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
         self._readings: dict[int, _Reading] = {}
+        self._finds_parameters = parameters is None
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
@@ -56,19 +59,19 @@ class RuleOptimizer(Optimizer):
         parameters: Iterable[Tensor] | None = None,
         no_grad_set: Iterable[Tensor] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
-        program = current_program()
-        chosen = list(self._parameters() if parameters is None else parameters)
-        excluded = set(no_grad_set or ())
-        if program is None or not isinstance(program, static.Program):
-            gradients = {p: g for p in chosen if p not in excluded and (g := _held_gradient(p)) is not None}
-            pairs: list[Any] = [(param, get_grad(param)) for param in gradients]
+        program = static_program()
+        chosen = parameters if parameters is not None or self._finds_parameters else self._parameters()
+        gradients: dict[Tensor, Any]
+        if program is None:
+            excluded = set(no_grad_set or ())
+            gradients = {p: g for p in chosen or () if p not in excluded and (g := _held_gradient(p)) is not None}
         else:
-            pairs = static.append_backward(loss, chosen or None, no_grad_set)
-            gradients = dict(pairs)
+            gradients = program_gradients(program, loss, chosen, no_grad_set)
         known = set(self._parameters())
         self.param_groups[0]["params"] += [param for param in gradients if param not in known]
+        pairs = [(param, _written_out(gradient, param)) for param, gradient in gradients.items()]
         first = len(program.nodes) if program else 0
-        self._apply(gradients.get)
+        self._apply(gradients.get, among=set(gradients))
         return (program.nodes[first:] if program else []), pairs
 
     def state_dict(self) -> dict[str, Any]:
@@ -128,28 +131,29 @@ class RuleOptimizer(Optimizer):
             recipe = recipe._replace(decay=as_decay(decay))
         return recipe if attributes.get("need_clip", True) else recipe._replace(clip=None)
 
-    def _layout(self) -> list[list[tuple[int, Recipe]]]:
-        """For each group, the identity and the recipe of each parameter: all that a recorded step relies on."""
+    def _layout(self, among: Container[Tensor] | None) -> list[tuple[int, int, Recipe]]:
+        """The identity, the group and the recipe of each parameter: all that a recorded step relies on."""
         layout = []
         for index, group in enumerate(self.param_groups):
             recipe = self._reading(index).recipe
-            layout.append([(id(param), self._recipe_for(param, recipe)) for param in group["params"]])
+            chosen = group["params"] if among is None else [param for param in group["params"] if param in among]
+            layout += [(id(param), index, self._recipe_for(param, recipe)) for param in chosen]
         return layout
 
-    def _apply(self, gradient_of: Callable[[Tensor], Tensor | RowGradient | None]) -> None:
-        tasks = []
-        layout = guarded("the optimizer's parameters, or the options that choose its rule", self._layout)
-        for index, group in enumerate(self.param_groups):
-            for param, (_, recipe) in zip(group["params"], layout[index], strict=True):
-                gradient = gradient_of(param)
-                if gradient is None:
-                    continue
-                if isinstance(gradient, RowGradient):
-                    gradient = wrap(dense(gradient, param.value.shape))
-                targets = [param, *self._slots(param, recipe.rule, group)]
-                tasks.append(Task(recipe, index, targets, gradient_parts(gradient)))
+    def _apply(self, gradient_of: Callable[[Tensor], Any], among: Container[Tensor] | None = None) -> None:
+        tasks, by_identity = [], {id(param): param for param in self._parameters()}
+        what = "the optimizer's list of parameters and rules"
+        for identity, index, recipe in guarded(what, partial(self._layout, among)):
+            param = by_identity[identity]
+            gradient = gradient_of(param)
+            if gradient is None:
+                continue
+            if not recipe.rule.takes_rows(recipe.decay is not None):
+                gradient = _written_out(gradient, param)
+            targets = [param, *self._slots(param, recipe.rule, self.param_groups[index])]
+            tasks.append(Task(recipe, index, targets, gradient_parts(gradient)))
         if tasks:
-            vectors = [host_value(partial(self._numbers, index), float64) for index in range(len(layout))]
+            vectors = [host_value(partial(self._numbers, index), float64) for index in range(len(self.param_groups))]
             (run_step if current_program() is None else record_step)(tasks, vectors)
 
     def _slots(self, param: Tensor, rule: Rule, group: Group) -> Sequence[Tensor]:
@@ -168,3 +172,7 @@ class RuleOptimizer(Optimizer):
 def _held_gradient(param: Tensor) -> Tensor | RowGradient | None:
     gradient = None if param.stop_gradient else param.gradient_slot().gradient
     return None if gradient is CLEARED else gradient
+
+
+def _written_out(gradient: Tensor | RowGradient, param: Tensor) -> Tensor:
+    return wrap(dense(gradient, param.value.shape)) if isinstance(gradient, RowGradient) else gradient

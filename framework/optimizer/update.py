@@ -11,12 +11,14 @@ import prim
 from framework.compiler import Executable
 from framework.core.graph import trace
 from framework.core.levels import innermost
-from framework.core.program import set_atomically
+from framework.core.program import make_atomically
+from framework.core.row_writes import Call
 from framework.core.tensor import Tensor
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
+from framework.optimizer.row_ops import arithmetic_dtype, put_rows, row_totals
 from framework.optimizer.rules import STEP, Rule
-from prim.dtypes import DType, float16, float32
+from prim.dtypes import DType
 from prim.layout import astype, reshaped
 from prim.operand import Value
 from prim.shapes import Type
@@ -42,40 +44,56 @@ class Task(NamedTuple):
     group: int
     # The parameter, and then its state in the order of the rule's slots.
     targets: Sequence[Tensor]
+    # One tensor, or the indices and the rows of a row-sparse gradient.
     gradient: Sequence[Tensor]
 
 
-def arithmetic_dtype(dtype: DType) -> DType:
-    """The dtype of a parameter's state and of its update's arithmetic. Squared gradients underflow in float16."""
-    return float32 if dtype == float16 else dtype
+class _Part(NamedTuple):
+    """A task without its tensors."""
+
+    recipe: Recipe
+    group: int
+    sparse: bool
 
 
 def record_step(tasks: Sequence[Task], vectors: Sequence[Value]) -> None:
     """Add the step to the Program that is being recorded."""
     values = [prim.stop_gradient(tensor.value) for task in tasks for tensor in (*task.targets, *task.gradient)]
-    results = iter(_step(_plan(tasks), vectors, iter(values)))
-    for task in tasks:
-        for target in task.targets:
-            target.overwrite(next(results))
+    results = _step(_plan(tasks), vectors, iter(values))
+    for (target, indices), new in zip(_destinations(tasks), results, strict=True):
+        target.overwrite(new if indices is None else put_rows(target.value, indices.value, new))
 
 
 def run_step(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> None:
     """Compute every new value in one call, and only then store them all."""
-    arrays = [*vectors, *[innermost(tensor._held) for task in tasks for tensor in (*task.targets, *task.gradient)]]
-    executable = _compiled(_plan(tasks), len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))
-    results = iter(executable([np.asarray(array) for array in arrays]))
-    set_atomically([(target, "_held", target.successor(next(results))) for task in tasks for target in task.targets])
+    calls: list[Call] = []
+    for (target, indices), new in zip(_destinations(tasks), _computed(tasks, vectors), strict=True):
+        if indices is None:
+            calls.append((setattr, target, "_held", target.successor(new)))
+        else:
+            calls += put_rows.calls(target, indices.array(), new)
+    make_atomically(calls)
 
 
-_Plan = tuple[tuple[Recipe, int], ...]
+def _plan(tasks: Sequence[Task]) -> tuple[_Part, ...]:
+    return tuple([_Part(task.recipe, task.group, len(task.gradient) > 1) for task in tasks])
 
 
-def _plan(tasks: Sequence[Task]) -> _Plan:
-    return tuple([(task.recipe, task.group) for task in tasks])
+def _destinations(tasks: Sequence[Task]) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """For each result of the step, its tensor and, if it is only some rows of it, their indices."""
+    for task in tasks:
+        for target in task.targets:
+            yield target, task.gradient[0] if len(task.gradient) > 1 and target._held.ndim else None
+
+
+def _computed(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+    tensors = [tensor for task in tasks for tensor in (*task.targets, *task.gradient)]
+    arrays = [*vectors, *[np.asarray(innermost(tensor._held)) for tensor in tensors]]
+    return _compiled(_plan(tasks), len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(arrays)
 
 
 @lru_cache(maxsize=64)
-def _compiled(plan: _Plan, groups: int, types: tuple[Any, ...]) -> Executable:
+def _compiled(plan: tuple[_Part, ...], groups: int, types: tuple[Any, ...]) -> Executable:
     def step(*inputs: Value) -> list[Value]:
         return _step(plan, inputs[:groups], iter(inputs[groups:]))
 
@@ -95,13 +113,18 @@ class _Numbers:
 
 
 class _Update:
-    """One parameter's values on their way through a step."""
+    """One parameter's values on their way through a step. With a row-sparse gradient, only those rows of them."""
 
-    def __init__(self, recipe: Recipe, values: Iterator[Value]) -> None:
-        self.recipe, self.param = recipe, next(values)
+    def __init__(self, part: _Part, values: Iterator[Value]) -> None:
+        self.recipe, self.param = part.recipe, next(values)
         self.dtype = arithmetic_dtype(self.param.dtype)
-        self.state = {slot: next(values) for slot in recipe.rule.slots()}
+        self.state = {slot: next(values) for slot in self.recipe.rule.slots()}
+        indices = next(values) if part.sparse else None
         self.grad = self.share = astype(next(values), self.dtype)
+        if indices is not None:
+            self.grad = row_totals(indices, self.share, height=self.param.shape[0])
+            self.param = prim.gather(self.param, indices)
+            self.state = {slot: prim.gather(x, indices) if x.ndim else x for slot, x in self.state.items()}
 
     def results(self, numbers: _Numbers) -> list[Value]:
         recipe, state = self.recipe, self.state
@@ -116,15 +139,16 @@ class _Update:
         return [astype(param, self.param.dtype), *state.values()]
 
 
-def _step(plan: _Plan, vectors: Sequence[Value], values: Iterator[Value]) -> list[Value]:
-    updates = [_Update(recipe, values) for recipe, _ in plan]
+def _step(plan: Sequence[_Part], vectors: Sequence[Value], values: Iterator[Value]) -> list[Value]:
+    updates = [_Update(part, values) for part in plan]
     _clip(updates)
     numbers: dict[tuple[int, DType], _Numbers] = {}
     results = []
-    for update, (recipe, group) in zip(updates, plan, strict=True):
-        if (group, update.dtype) not in numbers:
-            numbers[group, update.dtype] = _Numbers(recipe.numbers, vectors[group], update.dtype)
-        results += update.results(numbers[group, update.dtype])
+    for update, part in zip(updates, plan, strict=True):
+        key = part.group, update.dtype
+        if key not in numbers:
+            numbers[key] = _Numbers(part.recipe.numbers, vectors[part.group], update.dtype)
+        results += update.results(numbers[key])
     return results
 
 

@@ -1,0 +1,129 @@
+"""A physics-informed network for Burgers' equation, trained with Adam and then L-BFGS.
+
+    u_t + u u_x = nu u_xx  on [-1, 1] x [0, 1],    u(x, 0) = -sin(pi x),    u(-1, t) = u(1, t) = 0.
+
+With nu = 0.01 / pi, a shock forms at x = 0.
+"""
+
+import argparse
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+from scipy.stats import qmc
+from tqdm import tqdm, trange
+
+import framework as fw
+
+NU = 0.01 / np.pi
+
+
+def exact(x: np.ndarray, t: np.ndarray) -> np.ndarray:
+    """The Cole-Hopf solution, by Gauss-Hermite quadrature."""
+    nodes, weights = np.polynomial.hermite.hermgauss(100)
+    origin = x[..., None] - np.sqrt(4 * NU * t)[..., None] * nodes
+    density = weights * np.exp(-np.cos(np.pi * origin) / (2 * np.pi * NU))
+    return -(np.sin(np.pi * origin) * density).sum(-1) / density.sum(-1)
+
+
+class Solution(fw.nn.Layer):
+    """Meets the initial and boundary conditions by construction, so the equation is the whole loss."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers = [layer for a, b in pairwise([2, 20, 20, 20, 20]) for layer in (fw.nn.Linear(a, b), fw.nn.Tanh())]
+        self.net = fw.nn.Sequential(*layers, fw.nn.Linear(20, 1))
+
+    def forward(self, points: fw.Tensor) -> fw.Tensor:
+        x, t = points[:, :1], points[:, 1:]
+        return -fw.sin(np.pi * x) + t * (1 - x * x) * self.net(points)
+
+
+def residual_loss(solution: Solution, points: fw.Tensor) -> fw.Tensor:
+    points = points.detach()
+    points.stop_gradient = False
+    u = solution(points)
+    (slopes,) = fw.grad(u, points, create_graph=True)
+    u_x, u_t = slopes[:, :1], slopes[:, 1:]
+    u_xx = fw.grad(u_x, points, create_graph=True)[0][:, :1]
+    return ((u_t + u * u_x - NU * u_xx) ** 2).mean()
+
+
+def collocation_points(count: int) -> fw.Tensor:
+    """Sobol points, a quarter of them drawn close to the shock."""
+    points = qmc.Sobol(2, seed=0).random(count) * [2, 1] - [1, 0]
+    points[: count // 4, 0] *= 0.1
+    return fw.to_tensor(points, "float32")
+
+
+def train(solution: Solution, points: fw.Tensor, adam_steps: int, lbfgs_steps: int) -> None:
+    adam = fw.optimizer.Adam(2e-3, parameters=solution.parameters())
+
+    @fw.jit.to_static(full_graph=True)
+    def closure() -> fw.Tensor:
+        solution.clear_gradients()
+        loss = residual_loss(solution, points)
+        loss.backward()
+        return loss.detach()
+
+    with trange(adam_steps, desc="Adam", unit="step") as progress:
+        for _ in progress:
+            progress.set_postfix_str(f"loss {float(adam.step(closure)):.2e}", refresh=False)
+
+    with tqdm(total=lbfgs_steps, desc="L-BFGS", unit="step") as progress:
+
+        def report(iteration: int, loss: float) -> None:
+            progress.set_postfix_str(f"loss {loss:.2e}", refresh=False)
+            progress.update()
+
+        lbfgs = fw.optimizer.LBFGS(
+            max_iter=lbfgs_steps,
+            max_eval=2 * lbfgs_steps,
+            tolerance_change=0.0,
+            line_search_fn="strong_wolfe",
+            parameters=solution.parameters(),
+            callback=report,
+        )
+        lbfgs.step(closure)
+    print(f"L-BFGS stopped at: {lbfgs.stop_reason}")
+
+
+def plot(x: np.ndarray, t: np.ndarray, learned: np.ndarray, truth: np.ndarray, path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    field, cuts = figure.subplots(1, 2)
+    figure.colorbar(field.pcolormesh(t, x, learned, cmap="RdBu_r", vmin=-1, vmax=1), label="u")
+    field.set(xlabel="t", ylabel="x", title="Network")
+    for row in (len(t) // 4, len(t) // 2, -1):
+        cuts.plot(x[row], truth[row], linewidth=4, color="lightgrey")
+        cuts.plot(x[row], learned[row], "--", label=f"t = {t[row, 0]:.2f}")
+    cuts.set(xlabel="x", ylabel="u", title="Against the exact solution, in grey")
+    cuts.legend()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    figure.savefig(path, dpi=130)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Solve Burgers' equation with a physics-informed network.")
+    parser.add_argument("--quick", action="store_true", help="a short run, too short to be accurate")
+    parser.add_argument("--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot")
+    options = parser.parse_args()
+    count, adam_steps, lbfgs_steps = (256, 50, 20) if options.quick else (4096, 2000, 3000)
+
+    fw.seed(0)
+    solution = Solution()
+    train(solution, collocation_points(count), adam_steps, lbfgs_steps)
+
+    x, t = np.meshgrid(np.linspace(-1, 1, 256), np.linspace(0, 1, 101))
+    with fw.no_grad():
+        learned = solution(fw.to_tensor(np.stack([x.ravel(), t.ravel()], 1), "float32")).numpy().reshape(x.shape)
+    truth = exact(x, t)
+    print(
+        f"Relative L2 error against the exact solution: {np.linalg.norm(learned - truth) / np.linalg.norm(truth):.2e}"
+    )
+    plot(x, t, learned, truth, options.out / "burgers.png")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,61 @@
+"""Look-ups whose table gets a row-sparse gradient from `backward`. Every other derivative sees a plain gather."""
+
+from collections.abc import Sequence
+
+import prim
+from framework.calculus.reverse import Path
+from framework.core.gradient_slot import GradientSlot, RowGradient
+from framework.core.levels import BASE_TAPE
+from framework.core.node import Source
+from framework.core.taped import Taped
+from framework.core.tensor import Tensor, wrap
+from prim.dtypes import int64
+from prim.layout import astype, reshaped
+from prim.operand import Value
+from prim.shapes import Shape, element_count
+
+
+class LookupSlot(GradientSlot):
+    """Marks the rows that were looked up. Their cotangent is the table's gradient at `indices`."""
+
+    __slots__ = ("indices", "table", "table_shape", "way_in")
+
+    def __init__(self, table: GradientSlot, table_shape: Shape, way_in: Source, indices: Value) -> None:
+        super().__init__(keeps=False)
+        self.table, self.table_shape, self.way_in, self.indices = table, table_shape, way_in, indices
+
+    def as_gradient(self, cotangent: Value) -> RowGradient:
+        count = element_count(self.indices.shape)
+        indices, rows = (
+            astype(reshaped(self.indices, [count]), int64),
+            reshaped(cotangent, [count, *self.table_shape[1:]]),
+        )
+        return RowGradient(wrap(indices), wrap(rows))
+
+
+def sparse_lookup(weight: Tensor, indices: Value) -> Value:
+    """`weight[indices]`. If `weight` is a leaf without hooks, `backward` leaves it a `RowGradient`."""
+    table = weight.value
+    if type(table) is not Taped or table.level != BASE_TAPE or table.source[0].op is not None:
+        return prim.gather(table, indices)
+    # A value of its own, so that `backward` can close this way to the table and leave its other uses open.
+    way_in = prim.identity(table)
+    rows = prim.gather(way_in, indices)
+    if type(rows) is not Taped or rows.level != BASE_TAPE:
+        return rows
+    rows.source[0].slots = {0: LookupSlot(weight.gradient_slot(), table.shape, way_in.source, indices)}
+    return prim.identity(rows)
+
+
+def lookups_on(path: Path) -> dict[Source, LookupSlot]:
+    """The look-ups under the path's roots. A hook on a table is owed the whole gradient, so its look-ups are left out."""
+    return {
+        (node, 0): slot
+        for node in path.ancestors
+        if node.slots and type(slot := node.slots.get(0)) is LookupSlot and not slot.table.hooks
+    }
+
+
+def ending_at(lookups: dict[Source, LookupSlot], path: Path, roots: Sequence[Source]) -> Path:
+    """`path`, with the look-ups as targets and nothing flowing from them into their tables."""
+    return Path(roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()})
