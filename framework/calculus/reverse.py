@@ -81,7 +81,8 @@ def backpropagate(
 ) -> dict[Source, Any]:
     """The cotangent, perhaps `Masked`, of each target that gets one.
 
-    `on_arrival` sees the finished cotangent of each source that has a slot, and may replace it.
+    `on_arrival` sees the finished cotangent of each target and each result of a node with slots,
+    and may replace it.
     """
     pending: dict[Source, Any] = {}
     for source, seed in seeds:
@@ -92,7 +93,7 @@ def backpropagate(
         node, index = source
         cotangent = pending.pop(source, None)
         if cotangent is not None:
-            if node.slots and on_arrival and index in node.slots and path.carries(source):
+            if on_arrival and path.carries(source):
                 cotangent = on_arrival(source, cotangent)
             if source in path.targets:
                 results[source] = cotangent

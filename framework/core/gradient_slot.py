@@ -34,12 +34,13 @@ Gradient: TypeAlias = "Tensor | RowGradient | Cleared | None"
 class GradientSlot:
     """Shared by a tensor and its node, so that the tape never refers to the tensor itself."""
 
-    __slots__ = ("held", "hooks", "keeps")
+    __slots__ = ("held", "hooks", "jacobian", "keeps")
 
     def __init__(self, keeps: bool) -> None:
         self.keeps = keeps
         self.held: Gradient = None
         self.hooks: list[Callable[[Any], Any]] = []
+        self.jacobian: GradientSlot | None = None  # Where `.jac` accumulates, once it is asked for.
 
     @property
     def gradient(self) -> Gradient:

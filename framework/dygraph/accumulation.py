@@ -29,11 +29,7 @@ def backward(
         raise RuntimeError("backward() cannot fill .grad from inside a function transform; use fw.func.grad.")
     roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
     path = Path([y.source for y in roots])
-    program = current_program()
-    if program is not None and not program.boundaries.isdisjoint(path.ancestors):
-        raise NotConcreteError("backward() would pass through ops that ran before the trace began")
-    if lookups := lookups_on(path):
-        path = ending_at(lookups, path, [y.source for y in roots])
+    refuse_boundaries(path)
     sweep = Sweep(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
     for node, index in path.targets:
@@ -46,6 +42,13 @@ def backward(
             accumulate_into(slot, value)
     if not retain_graph:
         sweep.release()
+
+
+def refuse_boundaries(path: Path) -> None:
+    """A trace sees no further back than its inputs, so it cannot reach the leaves under one with a history."""
+    program = current_program()
+    if program is not None and not program.boundaries.isdisjoint(path.ancestors):
+        raise NotConcreteError("backward() would pass through ops that ran before the trace began")
 
 
 def accumulate_into(slot: GradientSlot, value: Value) -> None:

@@ -40,7 +40,7 @@ class Sweep:
                 return self._defer(seeds)
             keep_freed_memory()
             roots = [(y.source, self._seen(seed)) for y, seed in zip(self.outputs, seeds, strict=True)]
-            found = backpropagate(self.path, roots, self._read, self._run_hooks)
+            found = backpropagate(self.path, roots, self.read, self._run_hooks)
             return {source: unmasked(cotangent) for source, cotangent in found.items()}
         finally:
             PAUSED_UP_TO.reset(token)
@@ -52,10 +52,16 @@ class Sweep:
 
     def _seen(self, value: Value) -> Value:
         """`value` as the rules are to see it: off this tape, unless the sweep is being recorded."""
-        on_tape = type(value) is Taped and value.level == self.level
-        return value.inner if on_tape and not self.create_graph else value
+        if self.create_graph or not isinstance(value, Wrapper) or value.level < self.level:
+            return value
+        if value.level == self.level:
+            return value.inner
+        outer = copy.copy(value)
+        outer.inner = self._seen(value.inner)
+        return outer
 
-    def _read(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
+    def read(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
+        """The operands and results that the rule of `node` is to see."""
         if node.inputs is None:
             raise RuntimeError(
                 "backward() has already run through this graph and let go of its values. "
@@ -84,7 +90,7 @@ class Sweep:
 
     def _defer(self, seeds: Sequence[Value]) -> dict[Source, Value]:
         """Leave `gradient` nodes: one up to each hook inside the graph, newest first, and one for the rest."""
-        self._refuse_outside_history()
+        self.refuse_outside_history()
         roots, seeds = [y.source for y in self.outputs], [self._seen(seed) for seed in seeds]
         blocked, found = list(self.path.blocked), {}
         for node in reversed(self.path.wanted):
@@ -108,7 +114,8 @@ class Sweep:
         results = Request(values(roots), seeds, values(targets), values(blocked)).defer()
         return results if self.create_graph else [prim.stop_gradient(result) for result in results]
 
-    def _refuse_outside_history(self) -> None:
+    def refuse_outside_history(self) -> None:
+        """Refuse a deferred gradient that may need ops which the Program does not hold."""
         program = current_program()
         if program is None or not program.boundaries:
             return

@@ -1,0 +1,64 @@
+"""Projection onto the dual cone of a Jacobian's rows, for many vectors at once."""
+
+import numpy as np
+
+# Below this many problems, solving each exactly is faster than iterating on all.
+_FEW = 8
+_ROUNDS, _STEPS_IN_ROUND = 20, 8
+
+
+def minimise_above(matrix: np.ndarray, bounds: np.ndarray, tolerance: float) -> np.ndarray:
+    """For each column `u` of `bounds`, the `v >= u` that minimises `v @ matrix @ v`, as a column."""
+    norms = np.sqrt(np.maximum(matrix.diagonal(), 0))
+    norms[norms == 0] = 1
+    unit, floors = matrix / np.outer(norms, norms), bounds * norms[:, None]
+    # A solution scales with its bounds, so all the problems can be given one size.
+    sizes = np.abs(floors).max(axis=0)
+    sizes[sizes == 0] = 1
+    floors /= sizes
+    excess, unsolved = np.zeros_like(floors), np.ones(floors.shape[1], bool)
+    if floors.shape[1] > _FEW:
+        excess, unsolved = _iterate(unit, floors, tolerance)
+    if unsolved.any():
+        root = square_root(unit)
+        for k in np.flatnonzero(unsolved):
+            excess[:, k] = non_negative_fit(root, -root @ floors[:, k])
+    return bounds + excess * sizes / norms[:, None]
+
+
+def _iterate(matrix: np.ndarray, floors: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+    """The modulus method, at one matrix product a step. Returns `v - u`, and where it has not converged.
+
+    The excess `|z| + z` and the gradient `shift * (|z| - z)` are non-negative and complementary for any
+    `z`. Only the equation between them is left, and solved for `z` it is a contraction.
+    """
+    try:
+        pivots = np.linalg.cholesky(matrix).diagonal()
+    except np.linalg.LinAlgError:
+        return np.zeros_like(floors), np.ones(floors.shape[1], bool)
+    shift = np.exp(2 * np.log(pivots).mean())  # The geometric mean of the eigenvalues.
+    identity = np.eye(len(matrix))
+    contraction = 2 * shift * np.linalg.inv(matrix + shift * identity) - identity
+    offset = 0.5 * (contraction @ floors - floors)
+    z, size = offset, np.empty_like(offset)
+    for _ in range(_ROUNDS):
+        for _ in range(_STEPS_IN_ROUND):
+            previous, z = z, contraction @ np.abs(z, out=size)
+            z += offset
+        unsolved = np.abs(z - previous).max(axis=0) > tolerance
+        if not unsolved.any():
+            break
+    return np.abs(z) + z, unsolved
+
+
+def square_root(matrix: np.ndarray) -> np.ndarray:
+    """A matrix whose columns have these inner products. Eigenvalues that rounding made negative count as 0."""
+    values, vectors = np.linalg.eigh(matrix)
+    return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
+
+
+def non_negative_fit(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The combination of the columns, with no negative coefficient, that is nearest to `target`."""
+    from scipy.optimize import nnls
+
+    return nnls(columns, target, maxiter=100 * columns.shape[1])[0]

@@ -1,0 +1,124 @@
+"""The Gramian of a Jacobian, without the Jacobian."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import prim
+from framework.autojac.aggregation.base import gram
+from framework.autojac.cotangents import Batch, Rows, gramian_of
+from framework.autojac.functions import jac
+from framework.calculus.gradient_op import Request, gradient
+from framework.calculus.masks import unmasked
+from framework.calculus.reverse import Path, backpropagate
+from framework.core.graph import GraphNode, Symbol, has_effects
+from framework.core.node import Node, Source
+from framework.core.taped import Taped
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph.grad import on_tape
+from framework.dygraph.sweep import Sweep
+from framework.nn import Layer
+from prim.layout import add_up, astype, full, ones_like, reshaped
+from prim.operand import Value
+from prim.shapes import element_count
+
+
+class Engine:
+    """Computes `J @ J.T`, for the Jacobian `J` of some losses with respect to the layers' parameters.
+
+    Where each loss depends on its own rows of a batch, one ordinary backward pass gives it, and a
+    weight's share is a product of two small Gram matrices. That is found from the ops themselves, so
+    `batch_dim` promises nothing, and coupled rows give the right Gramian at a greater cost.
+    """
+
+    def __init__(self, *layers: Layer, batch_dim: int | None) -> None:
+        if not layers or not all(isinstance(layer, Layer) for layer in layers):
+            raise TypeError("Engine: give one or more layers, whose parameters the Jacobian is taken for.")
+        self.layers, self.batch_dim = layers, batch_dim
+
+    def compute_gramian(self, output: Tensor) -> Tensor:
+        """The Gramian, with a row and a column for each element of `output`. The graph is kept."""
+        if self.batch_dim is not None and not -output.ndim <= self.batch_dim < output.ndim:
+            raise ValueError(f"compute_gramian: batch_dim is {self.batch_dim} but the shape is {output.shape}.")
+        y, groups = output.value, self._parameter_groups()
+        count = element_count(y.shape)
+        if type(y) is not Taped:
+            raise ValueError("compute_gramian: the output has stop_gradient=True, so it has no Jacobian.")
+        parameters = [value for group in groups for p in group if on_tape(value := p.value, y.level)]
+        path = Path([y.source], [parameter.source for parameter in parameters])
+        if count == 0:
+            shares = []
+        elif any(map(_calls_user_code, [*path.wanted, *(node for node, _ in path.targets)])):
+            shares = [gram(reshaped(j.value, _flat(j.value))) for group in groups for j in jac(output, group)]
+        else:
+            shares = _shares(y, parameters, path)
+        total = add_up([astype(share, y.dtype) for share in shares if share is not None])
+        return wrap(full((count, count), 0, y.dtype) if total is None else prim.stop_gradient(total))
+
+    def _parameter_groups(self) -> list[list[Tensor]]:
+        """The trainable parameters of each layer, with one that is shared listed once."""
+        seen: set[Tensor] = set()
+        groups = []
+        for owner in (owner for layer in self.layers for owner in layer.sublayers(include_self=True)):
+            group: list[Tensor] = [p for p in owner.parameters(False) if not p.stop_gradient and p not in seen]
+            seen.update(group)
+            groups.append(group)
+        return [group for group in groups if group]
+
+
+def _flat(jacobian: Value) -> tuple[Any, Any]:
+    return jacobian.shape[0], element_count(jacobian.shape[1:])
+
+
+def _calls_user_code(node: Node) -> bool:
+    """Hooks and PyLayers must see an ordinary batch of cotangents."""
+    hooked = any(slot.hooks for slot in (node.slots or {}).values())
+    return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))  # type: ignore[arg-type]
+
+
+def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
+    """Each parameter's share of the Gramian, from one sweep."""
+    batch, sweep = Batch.of(element_count(y.shape)), Sweep([y], path, y.level, create_graph=False)
+    seed = reshaped(Rows(reshaped(ones_like(y), (batch.count,)), 0, batch), y.shape)
+    root, read = y.source, sweep.read
+    if sweep.deferred:
+        sweep.refuse_outside_history()
+        root, read = _without_gradient_nodes(y.inner).source, lambda node: (node.inputs, node.outputs)  # type: ignore[assignment]
+        path = Path([root], [parameter.inner.source for parameter in parameters])
+    _place_leaves_by_first_use(path)
+    shares = []
+
+    def reduce(source: Source, cotangent: Any) -> Any:
+        if source not in path.targets:
+            return cotangent
+        shares.append(gramian_of(unmasked(cotangent), batch, gram))
+        return None
+
+    backpropagate(path, [(root, seed)], read, reduce)
+    return shares
+
+
+def _place_leaves_by_first_use(path: Path) -> None:
+    """The sweep then reaches a parameter as soon as its cotangent is complete, and can let go of that."""
+    order: dict[Node, None] = {}
+    for node in path.ancestors:
+        if node.op is not None:
+            order.update((source[0], None) for source in node.sources if source and source[0].op is None)
+            order[node] = None
+    path.ancestors = list(order) or path.ancestors
+
+
+def _without_gradient_nodes(loss: Symbol) -> Symbol:
+    """`loss` recorded again from its first `gradient` node on, with each one expanded in reverse mode."""
+    replaced: dict[Symbol, Symbol] = {}
+    for node in Path([loss.source]).ancestors:
+        assert isinstance(node, GraphNode)
+        operands = [replaced.get(symbol, symbol) for symbol in node.inputs]
+        if node.op is gradient:
+            results = Request.of(operands, node.attrs).in_reverse()
+        elif node.op is not None and not replaced.keys().isdisjoint(node.inputs):
+            result = node.op(*operands, **node.attrs)
+            results = result if node.op.multiple else [result]
+        else:
+            continue
+        replaced.update(zip(node.outputs, results, strict=True))
+    return replaced.get(loss, loss)

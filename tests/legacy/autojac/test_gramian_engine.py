@@ -1,0 +1,97 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import framework as fw
+import prim
+from framework import nn
+from framework.autojac import Engine
+
+
+class Net(nn.Layer):
+    def __init__(self, width=4):
+        super().__init__()
+        self.a, self.b = nn.Linear(width, width), nn.Linear(width, width)
+        rng = np.random.default_rng(0)
+        for parameter in self.parameters():
+            parameter.set_value(rng.normal(0, width**-0.5, parameter.shape))
+
+
+@pytest.fixture(autouse=True)
+def double_precision():
+    fw.set_default_dtype("float64")
+    yield
+    fw.set_default_dtype("float32")
+
+
+def hooked(net, x):
+    h = net.a(x)
+    h.register_hook(lambda g: -2 * g)
+    return (net.b(h) + fw.sin(net.b(x))).sum(1)
+
+
+def attention(net, x):
+    tokens = net.a(fw.concat([x, x * x], 1).reshape([-1, 2, 4]))
+    return (prim.softmax(tokens @ tokens.transpose([0, 2, 1])) @ net.b(tokens)).mean([1, 2])
+
+
+LOSSES = {
+    "plain": lambda net, x: net.b(fw.tanh(net.a(x)))[:, 0] ** 2,
+    "reused": lambda net, x: net.a(fw.tanh(net.a(x)) + x @ net.a.weight.T).sum(1),
+    "derived weight": lambda net, x: fw.tanh(x @ (net.a.weight * net.b.weight) * net.a.bias).max(1),
+    "composites": lambda net, x: prim.log_softmax(net.b(prim.relu(net.a(x))))[:, 1:2],
+    "masked": lambda net, x: net.b(fw.where(x > 0, fw.sqrt(x * fw.exp(net.a(x))), 1 / net.a(x))).sum(1),
+    "looked up": lambda net, x: (net.a.weight[np.array([0, 3, 3, 1])] * net.b(x)[:, np.array([1, 1, 0, 2])]).sum(1),
+    "transposed": lambda net, x: fw.sin(net.a.weight @ x.T + net.b.bias[:, None]).sum(0),
+    "penalised": lambda net, x: net.a(x).sum(1) + (net.a.weight**2).sum(),
+    "batch statistics": lambda net, x: net.b(fw.tanh(net.a(x) - net.a(x * x).mean(0))).sum(1),
+    "rows against rows": lambda net, x: fw.tanh(net.a(x) @ net.b(x).T).sum(1),
+    "rows beside columns": lambda net, x: fw.tanh(net.a(x) * net.b(x).T + net.a(x).T).sum(1),
+    "reversed rows": lambda net, x: (net.a(x) * net.b(x)[::-1]).sum(1),
+    "regrouped": lambda net, x: fw.tanh(net.a(x)).reshape([2, 4, 2]).sum([0, 2]),
+    "matrix": lambda net, x: fw.tanh(net.a(x))[:, :2],
+    "hooked": hooked,
+    "attention": attention,
+}
+
+
+@pytest.mark.parametrize("name", LOSSES)
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_the_gramian_is_that_of_one_gradient_for_each_loss(name, compiled):
+    # As many rows as features, so that shapes alone cannot tell the axes apart.
+    net, x = Net(), fw.to_tensor(np.random.default_rng(1).normal(size=(4, 4)))
+    rows = []
+    for loss in LOSSES[name](net, x).flatten():
+        gradients = fw.grad(loss + 0 * sum(p.sum() for p in net.parameters()), net.parameters())
+        rows.append(np.concatenate([g.numpy().ravel() for g in gradients]))
+
+    def gramian(x):
+        return Engine(net, net.a, batch_dim=0).compute_gramian(LOSSES[name](net, x))
+
+    found = (fw.jit.to_static(gramian, full_graph=True) if compiled else gramian)(x)
+    assert found.stop_gradient and np.isfinite(rows).all()
+    assert_allclose(found.numpy(), np.array(rows) @ np.array(rows).T, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["plain", "reused", "composites", "masked"])
+def test_no_per_sample_gradient_of_a_weight_is_made(name):
+    net, x = Net(200), fw.to_tensor(np.random.default_rng(1).normal(size=(50, 200)))
+    losses, one_jacobian = LOSSES[name](net, x), 50 * 200 * 200 * 8
+    tracemalloc.start()
+    Engine(net, batch_dim=0).compute_gramian(losses)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < one_jacobian / 5
+
+
+def test_frozen_parameters_and_other_layers_have_no_share():
+    net, x = Net(), np.random.default_rng(1).normal(size=(3, 4))
+    net.a.bias.stop_gradient = True
+    losses = (net.a(fw.to_tensor(x)) + net.b(fw.to_tensor(x)))[:, 0]
+    assert_allclose(Engine(net.a, batch_dim=None).compute_gramian(losses).numpy(), x @ x.T)
+    with pytest.raises(ValueError, match="stop_gradient"):
+        Engine(net, batch_dim=0).compute_gramian(losses.detach())
+    with pytest.raises(ValueError, match="batch_dim is 1"):
+        Engine(net, batch_dim=1).compute_gramian(losses)
