@@ -1,18 +1,32 @@
-"""Runs a graph on arrays."""
+"""Runs a graph on arrays, compiling it once for each set of shapes."""
 
-from collections.abc import Sequence
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.core.graph import Graph, evaluate
-from prim.operand import recording
+from framework.compiler.llvm.target import current_target
+from framework.compiler.options import current_options
+from framework.compiler.pipeline import optimise
+from framework.core.graph import Graph, evaluate, extract
+from prim.operand import RECORDER, recording
+from prim.shapes import Type
+
+_SHAPES_KEPT = 16
 
 
 def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The reference: reverse mode and one NumPy kernel for each op."""
     with recording(None):
         return [np.asarray(result) for result in evaluate(expand_gradients(graph), arrays)]
+
+
+class _Specialised(NamedTuple):
+    run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
+    describe: Callable[[], str]
 
 
 class Executable:
@@ -23,11 +37,33 @@ class Executable:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = expand_gradients(graph)
+        self._graph = extract(graph, graph.outputs)
+        self._by_shapes: OrderedDict[Hashable, _Specialised] = OrderedDict()
+        self._lock = threading.RLock()
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return interpret(self._graph, arrays)
+        if RECORDER.get() is None:
+            return self._specialised(arrays).run(arrays)
+        with recording(None):
+            return self._specialised(arrays).run(arrays)
 
     def explain(self, arrays: Sequence[np.ndarray]) -> str:
         """How the graph runs for arguments like these."""
-        return f"{len(self._graph.nodes)} ops run with NumPy."
+        with recording(None):
+            return self._specialised(arrays).describe()
+
+    def _specialised(self, arrays: Sequence[np.ndarray]) -> _Specialised:
+        key = (current_options(), current_target(), *[array.shape for array in arrays])
+        found = self._by_shapes.get(key)
+        if found is None:
+            with self._lock:
+                found = self._by_shapes[key] = self._by_shapes.get(key) or self._compile(arrays)
+                if len(self._by_shapes) > _SHAPES_KEPT:
+                    self._by_shapes.popitem(last=False)
+        return found
+
+    def _compile(self, arrays: Sequence[np.ndarray]) -> _Specialised:
+        types = [Type(array.shape, x.dtype) for array, x in zip(arrays, self._graph.inputs, strict=True)]
+        graph, account = optimise(self._graph, types, current_options())
+        account.append(f"{len(graph.nodes)} ops run with NumPy")
+        return _Specialised(lambda arrays: interpret(graph, arrays), lambda: "\n".join(account))

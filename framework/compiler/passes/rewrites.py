@@ -1,0 +1,180 @@
+"""Local algebra. Each rewrite gives the same bits and the same derivatives, or declines with None."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+import prim
+from framework.core.graph import Symbol
+from prim.layout import broadcast, reshaped, unbroadcast
+from prim.op import Op
+from prim.operand import Attrs, Value
+from prim.shapes import broadcast_shapes, is_concrete
+
+Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value]
+REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
+
+
+def rewrite(*ops: Op) -> Callable[[Rewrite], Rewrite]:
+    def enter(function: Rewrite) -> Rewrite:
+        for op in ops:
+            REWRITES[op].append(function)
+        return function
+
+    return enter
+
+
+def constant_of(x: Symbol) -> np.ndarray | None:
+    """The array, if `x` is a constant."""
+    return x.node.attrs["value"] if x.node.op is prim.constant else None
+
+
+def scalar_of(x: Symbol) -> float | None:
+    """The number, if `x` is a constant with one element."""
+    array = constant_of(x)
+    return array.item() if array is not None and array.size == 1 else None
+
+
+def _operand_of(x: Symbol, op: Op) -> Symbol | None:
+    return x.node.inputs[0] if x.node.op is op else None
+
+
+def sink_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """Apply an elementwise op before repeating, so that what is the same for every row is computed once."""
+    narrow = [x.node.inputs[0] if x.node.op is prim.broadcast_to else x for x in inputs]
+    if narrow == list(inputs):
+        return None
+    return broadcast(op(*narrow, **attrs), broadcast_shapes(*(x.shape for x in inputs)))
+
+
+@rewrite(prim.identity)
+def drop_identity(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return inputs[0]
+
+
+@rewrite(prim.cast)
+def drop_idle_cast(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return inputs[0] if inputs[0].dtype == attrs["dtype"] else None
+
+
+@rewrite(prim.multiply)
+def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    for x, factor in (inputs, inputs[::-1]):
+        if scalar_of(factor) in (1, -1):
+            return broadcast(x if scalar_of(factor) == 1 else -x, broadcast_shapes(x.shape, factor.shape))
+    return None
+
+
+@rewrite(prim.multiply)
+def lift_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """A sign commutes with rounding. Lifted out of products, it meets another sign or an addition."""
+    for x, y in (inputs, inputs[::-1]):
+        if (inner := _operand_of(x, prim.negative)) is not None:
+            return -(inner * y)
+    return None
+
+
+@rewrite(prim.negative)
+def cancel_negations(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return _operand_of(inputs[0], prim.negative)
+
+
+@rewrite(prim.add, prim.subtract)
+def absorb_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    x, y = inputs
+    if (inner := _operand_of(y, prim.negative)) is not None:
+        return x - inner if op is prim.add else x + inner
+    if op is prim.add and (inner := _operand_of(x, prim.negative)) is not None:
+        return y - inner
+    return None
+
+
+@rewrite(prim.power)
+def small_power(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    (x,) = inputs
+    return x if attrs["exponent"] == 1 else x * x if attrs["exponent"] == 2 else None
+
+
+@rewrite(prim.reshape)
+def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    (x,), shape = inputs, attrs["shape"]
+    if x.shape == shape:
+        return x
+    if (inner := _operand_of(x, prim.reshape)) is not None:
+        return reshaped(inner, shape)
+    if (inner := _operand_of(x, prim.broadcast_to)) is not None and all(size == 1 for size in inner.shape):
+        return broadcast(reshaped(inner, ()), shape)
+    return None
+
+
+@rewrite(prim.transpose)
+def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    (x,), perm = inputs, attrs["perm"]
+    if list(perm) == sorted(perm):
+        return x
+    if (inner := _operand_of(x, prim.transpose)) is not None:
+        return prim.transpose(inner, perm=tuple(x.node.attrs["perm"][axis] for axis in perm))
+    return None
+
+
+@rewrite(prim.broadcast_to)
+def merge_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    (x,), shape = inputs, attrs["shape"]
+    if x.shape == shape:
+        return x
+    inner = _operand_of(x, prim.broadcast_to)
+    return None if inner is None else broadcast(inner, shape)
+
+
+@rewrite(prim.sum_to)
+def resolve_sum_to(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return unbroadcast(inputs[0], attrs["shape"]) if is_concrete(attrs["shape"]) else None
+
+
+@rewrite(prim.reduce_sum, prim.reduce_max, prim.reduce_min)
+def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """Folding axes of size 1 only reshapes."""
+    (x,) = inputs
+    return reshaped(x, op.result_type(inputs, attrs).shape) if all(x.shape[k] == 1 for k in attrs["axis"]) else None
+
+
+@rewrite(prim.concat)
+def concat_one(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return inputs[0] if len(inputs) == 1 else None
+
+
+@rewrite(prim.unslice)
+def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    return inputs[0] if attrs["step"] == 1 and inputs[0].shape[attrs["axis"]] == attrs["length"] else None
+
+
+@rewrite(prim.slice_axis)
+def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """A slice that lies within one operand of a concat needs none of the others."""
+    (x,), axis, start, size = inputs, attrs["axis"], attrs["start"], attrs["size"]
+    if attrs["step"] != 1 or not is_concrete((start, size, *x.shape)):
+        return None
+    if size == x.shape[axis]:
+        return x
+    if x.node.op is prim.concat and x.node.attrs["axis"] == axis:
+        for piece in x.node.inputs:
+            if 0 <= start and start + size <= piece.shape[axis]:
+                return prim.slice_axis(piece, axis=axis, start=start, size=size, step=1)
+            start -= piece.shape[axis]
+    return None
+
+
+@rewrite(prim.slice_axis, prim.concat, prim.matmul)
+def once_for_equal_rows(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """An op within each row of matrices whose rows are all the same need see only one."""
+    matrices = inputs[:1] if op is prim.matmul else inputs
+    if any(x.ndim != 2 for x in inputs) or attrs.get("axis") == 0:
+        return None
+    rows = [_operand_of(x, prim.broadcast_to) for x in matrices]
+    if matrices[0].shape[0] == 1 or any(row is None or (row.ndim == 2 and row.shape[0] != 1) for row in rows):
+        return None
+    singles = [broadcast(row, (1, x.shape[1])) for row, x in zip(rows, matrices, strict=True)]
+    result = op(*singles, *inputs[len(matrices) :], **attrs)
+    return broadcast(result, (matrices[0].shape[0], result.shape[1]))

@@ -1,0 +1,86 @@
+"""A graph that simplifies as it is built: decomposition, constant folding, algebra, common subexpressions."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.calculus.gradient_op import gradient
+from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
+from framework.compiler.passes.variables import variable
+from framework.core.graph import Graph, Symbol, needed_nodes, trace
+from prim.families import Composite, Elementwise
+from prim.op import Op
+from prim.operand import Attrs, Value, recording
+from prim.shapes import Type, element_count, is_concrete
+
+# Folding or comparing larger constants would cost more memory and time than it saves.
+_SMALL = 4096
+_COMMUTATIVE = (prim.add, prim.multiply, prim.equal, prim.not_equal)
+
+
+class Simplifier(Graph):
+    """With `final`, no gradient is left to take, so the ops that only steer gradients go too."""
+
+    def __init__(self, rewriting: bool = True, final: bool = False) -> None:
+        super().__init__()
+        self._rewriting, self._final = rewriting, final
+        self._seen: dict[Hashable, Value] = {}
+
+    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+        inputs = [self.own(operand) for operand in op.typed(operands)]
+        if isinstance(op, Composite):
+            return op.decompose(inputs, attrs)
+        if self._final and op in (variable, prim.stop_gradient):
+            return inputs[0]
+        key = _key(op, inputs, attrs)
+        if key is None:
+            return self.append(op, inputs, attrs)
+        if key not in self._seen:
+            simpler = self._simplified(op, inputs, attrs) if self._rewriting else None
+            self._seen[key] = self.append(op, inputs, attrs) if simpler is None else simpler
+        return self._seen[key]
+
+    def _simplified(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+        if op in (variable, prim.constant) or op.multiple:
+            return None
+        # Checked first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
+        shape = op.result_type(inputs, attrs, self.line).shape
+        arrays = [constant_of(x) for x in inputs]
+        foldable = op is not prim.broadcast_to and is_concrete(shape) and int(element_count(shape)) <= _SMALL
+        if foldable and all(array is not None for array in arrays):
+            with recording(None):
+                folded = np.array(op.run(arrays, attrs))
+            return prim.constant(value=folded)
+        for rule in [*([sink_broadcasts] if isinstance(op, Elementwise) else []), *REWRITES.get(op, ())]:
+            if (simpler := rule(op, inputs, attrs)) is not None:
+                return simpler
+        return None
+
+
+def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
+    """Equal for applications that must give equal results. None for one that has to stay as it is."""
+    if op is prim.constant:
+        array = attrs["value"]
+        return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else id(array)
+    if op.effectful or op.reentrant or op is gradient or any(isinstance(x, Graph) for x in attrs.values()):
+        return None
+    key = (op, frozenset(inputs) if op in _COMMUTATIVE else tuple(inputs), *map(_attribute_key, attrs.items()))
+    try:
+        hash(key)
+    except TypeError:
+        return None
+    return key
+
+
+def _attribute_key(item: tuple[str, Any]) -> Hashable:
+    # 0.0 == -0.0 and 1 == 1.0, but an op may tell them apart.
+    return (item[0], repr(item[1])) if isinstance(item[1], float) else item
+
+
+def rebuild(body: Callable[..., Sequence[Value]], types: Iterable[Type], graph: Graph) -> Graph:
+    """Record `body` into `graph`, and drop the nodes that nothing needs."""
+    trace(body, types, graph)
+    graph.nodes = needed_nodes(graph.nodes, graph.outputs)
+    return graph

@@ -1,0 +1,22 @@
+"""Checks the invariants that every pass must keep."""
+
+from framework.core.graph import Graph
+from prim.shapes import is_concrete, type_of
+
+
+def verify(graph: Graph, before: Graph, after: str) -> None:
+    """Assert that values are defined before use, that types follow from ops, and that the results are kept."""
+    defined = set(graph.inputs)
+    for node in graph.nodes:
+        assert node.op is not None, f"after {after}: an input stands among the nodes"
+        assert defined.issuperset(node.inputs), f"after {after}: {node.type} uses a value before it is defined"
+        known = node.op.result_type(node.inputs, node.attrs)
+        for expected, out in zip(known if node.op.multiple else [known], node.outputs, strict=True):
+            assert expected == type_of(out) or not is_concrete(out.shape), (
+                f"after {after}: {node.type} has a wrong type"
+            )
+        defined.update(node.outputs)
+    assert defined.issuperset(graph.outputs), f"after {after}: a result is not defined"
+    for old, new in zip(before.outputs, graph.outputs, strict=True):
+        same = old.dtype == new.dtype and (old.shape == new.shape or not is_concrete(old.shape))
+        assert same, f"after {after}: a result changed from {type_of(old)} to {type_of(new)}"

@@ -1,0 +1,45 @@
+"""The passes, in order: specialise shapes, expand gradients, simplify, cut out row tiles."""
+
+from collections.abc import Sequence
+
+from framework.calculus.gradient_op import expand_gradients, gradient
+from framework.compiler.options import Options
+from framework.compiler.passes.derivatives import expand_derivatives
+from framework.compiler.passes.simplify import Simplifier, rebuild
+from framework.compiler.passes.variables import replay_with_variables
+from framework.compiler.passes.verify import verify
+from framework.compiler.tiles import cut_row_tiles
+from framework.core.graph import Graph, evaluate
+from prim.shapes import Type, is_concrete
+
+
+def optimise(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Graph, list[str]]:
+    """A graph of primitives for inputs of these types, and an account of what was decided."""
+    rewriting, account = "simplify" not in options.disabled, []
+
+    def checked(new: Graph, after: str) -> Graph:
+        if options.verify:
+            verify(new, graph, after)
+        return new
+
+    if any(node.op is gradient for node in graph.nodes):
+        marked = rebuild(lambda *inputs: replay_with_variables(graph, inputs), types, Simplifier(rewriting))
+        graph = checked(marked, "specialising")
+        if "taylor" in options.disabled or not has_fixed_shapes(graph):
+            expanded, account = expand_gradients(graph), ["every gradient: reverse: Taylor mode is off or cannot apply"]
+        else:
+            expanded, account = expand_derivatives(
+                graph, lambda: Simplifier(rewriting), "collapse" not in options.disabled
+            )
+        graph = checked(expanded, "expanding gradients")
+    simplified = rebuild(lambda *inputs: evaluate(graph, inputs), types, Simplifier(rewriting, final=True))
+    graph = checked(simplified, "simplifying")
+    if "tiles" not in options.disabled and has_fixed_shapes(graph):
+        tiled, tile_account = cut_row_tiles(graph)
+        graph, account = checked(tiled, "cutting row tiles"), account + tile_account
+    return graph, account
+
+
+def has_fixed_shapes(graph: Graph) -> bool:
+    """False if a size depends on data, as that of `nonzero` does."""
+    return all(is_concrete(out.shape) for node in graph.nodes for out in node.outputs)

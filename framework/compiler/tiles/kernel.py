@@ -1,0 +1,110 @@
+"""Compiles a region, and calls it on arrays."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.compiler.llvm.engine import compile_module
+from framework.compiler.llvm.target import current_target
+from framework.compiler.threads import get_num_threads, run_parallel
+from framework.compiler.tiles import emit
+from framework.compiler.tiles.memory import CACHE_LINE, aligned
+from framework.compiler.tiles.products import Tile
+from framework.compiler.tiles.schedule import Loop, schedule
+from framework.compiler.tiles.steps import Kind, Region
+from prim.dtypes import DType, float64
+from prim.shapes import Type
+
+# Multiply-adds below which handing work to another thread costs more than it saves.
+_WORK_PER_THREAD = 400_000
+
+
+class TileKernel:
+    """Calls may overlap: each borrows its own memory, which later calls use again."""
+
+    def __init__(self, region: Region, rows: int, dtype: DType) -> None:
+        self.rows, self.region = rows, region
+        self.layout = emit.Emitter(region.steps, schedule(region.steps), Tile.on(current_target(), dtype))
+        self._code = compile_module(self.layout.text())
+        self._address = self._code.address(emit.ENTRY)
+        self._idle: list[_Memory] = []
+        self.multiply_adds = sum(
+            step.width * step.operands[0].width for step in region.steps if step.kind is Kind.PRODUCT
+        )
+        self.multiply_adds += sum(s.width * len(s.operands) // 2 for s in region.steps if s.kind is Kind.CONTRACT)
+
+        # The results that are sums share one flat array. Its last element collects the unused lanes.
+        starts = np.cumsum([0, *(step.width for step in self.layout.sums)]).tolist()
+        self._spans = {
+            step: slice(start, start + step.width) for step, start in zip(self.layout.sums, starts, strict=False)
+        }
+        self._destinations = np.full(self.layout.sum_count, starts[-1])
+        for step, positions in self.layout.positions.items():
+            first = self.layout.sums[step]
+            placed = np.where(positions < 0, starts[-1], positions + self._spans[step].start)
+            self._destinations[first : first + len(positions)] = placed
+
+    def __call__(self, arrays: Sequence[np.ndarray], types: Sequence[Type]) -> tuple[np.ndarray, ...]:
+        layout = self.layout
+        tiles = -(-self.rows // layout.tile.rows)
+        parts = max(1, min(get_num_threads(), tiles, self.rows * self.multiply_adds // _WORK_PER_THREAD))
+        memory = self._borrow(parts)
+        for slot, view in memory.uniforms:
+            view[...] = arrays[slot]
+        results: list[Any] = [None] * len(types)
+        with_rows = []
+        for step in layout.arrays:
+            if step.kind is Kind.LOAD:
+                with_rows.append(np.ascontiguousarray(arrays[step.slot], step.dtype))
+                assert with_rows[-1].size == self.rows * step.width
+            else:
+                results[step.slot] = np.empty(*types[step.slot])  # type: ignore[call-overload]
+                with_rows.append(results[step.slot])
+        memory.record[emit.ARRAYS :] = [array.ctypes.data for array in with_rows]
+        run_parallel(self._address, memory.record_address, parts)
+        if self._spans:
+            totals = memory.totals[0] if parts == 1 else memory.totals.sum(axis=0)
+            flat = np.bincount(self._destinations, totals).astype(layout.tile.dtype, copy=False)
+            for step, span in self._spans.items():
+                results[step.slot] = flat[span].reshape(types[step.slot].shape)
+        self._idle.append(memory)
+        return tuple(results)
+
+    def describe(self) -> str:
+        tasks = self.layout.tasks
+        kinds = Counter(task.kind for task in tasks if not isinstance(task, Loop))
+        loops = [task for task in tasks if isinstance(task, Loop)]
+        return (
+            f"tiles of {self.layout.tile.rows} rows; {kinds[Kind.PRODUCT]} products and {kinds[Kind.CONTRACT]} weight "
+            f"gradients ({self.multiply_adds} multiply-adds a row); {sum(len(loop.steps) for loop in loops)} elementwise "
+            f"ops fused into {len(loops)} loops; {self.layout.workspace_bytes} bytes of scratch a thread"
+        )
+
+    def _borrow(self, parts: int) -> "_Memory":
+        try:
+            memory = self._idle.pop()
+        except IndexError:
+            return _Memory(self, parts)
+        return memory if len(memory.totals) == parts else _Memory(self, parts)
+
+
+class _Memory:
+    """The uniform inputs, a workspace for each thread, and the argument record that points to them."""
+
+    def __init__(self, kernel: TileKernel, parts: int) -> None:
+        layout = kernel.layout
+        # A page apart, so that one core's prefetcher does not pull in another's lines.
+        stride = aligned(layout.workspace_bytes) + 4096
+        block = np.empty(layout.uniform_bytes + parts * stride + CACHE_LINE, np.uint8)
+        block = block[-block.ctypes.data % CACHE_LINE :]
+        self.uniforms = [
+            (step.slot, np.ndarray(kernel.region.inputs[step.slot][1] or (), step.dtype, block, offset))
+            for step, offset in layout.uniforms.items()
+        ]
+        first_totals = layout.uniform_bytes + layout.totals_offset
+        self.totals = np.ndarray((parts, layout.sum_count), float64, block, first_totals, (stride, float64.itemsize))
+        self.record = np.zeros(emit.ARRAYS + len(layout.arrays), np.uint64)
+        self.record[: emit.ARRAYS] = kernel.rows, block.ctypes.data + layout.uniform_bytes, stride, block.ctypes.data
+        self.record_address = self.record.ctypes.data

@@ -1,0 +1,202 @@
+"""Taylor mode, collapsed sums and row tiles against eager reverse mode, on networks as users write them."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.compiler import compiler_options
+from framework.compiler.llvm.engine import compilation_count
+from framework.compiler.llvm.target import named_target, use_target
+from framework.compiler.options import PASSES
+from tests.pinn_cases import ACTIVATIONS, Step, assert_agree, derivatives_of, gradient, layers, mean_square, mlp
+
+
+def make(loss, widths, rows=53, dtype="float64", extra=(), points=None):
+    rng = np.random.default_rng(0)
+    params = [*layers(rng, widths, dtype), *(rng.normal(0, 0.5, shape).astype(dtype) for shape in extra)]
+    return Step(loss, params, [rng.uniform(-1, 1, shape).astype(dtype) for shape in points or [(rows, widths[0])]])
+
+
+def check(step, *phrases):
+    assert_agree(step.compiled(), step.eager())
+    for phrase in phrases:
+        assert phrase in step.explain()
+
+
+def kuramoto(params, x, act=fw.tanh):
+    d = derivatives_of(mlp(params, x, act), x)
+    return mean_square(d(1) + d() * d(0) + d(0, 0) + d(0, 0, 0, 0))
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_any_activation_goes_forward_and_is_tiled(name):
+    step = make(lambda p, x: kuramoto(p, x, ACTIVATIONS[name]), [2, 7, 9, 1])
+    check(step, "forward, order 4", "carries 4 derivative streams", "phase 1: tiles")
+
+
+@pytest.mark.parametrize("rows", [1, 7, 8, 24, 25, 3301])
+def test_any_batch_size(rows):
+    check(make(kuramoto, [2, 13, 5, 1], rows))
+
+
+@pytest.mark.parametrize("disabled", PASSES)
+def test_each_pass_can_be_switched_off(disabled):
+    step = make(kuramoto, [2, 6, 6, 1])
+    usual = step.explain()
+    with compiler_options(disable=[disabled]):
+        check(step)
+        assert step.explain() != usual
+
+
+def test_an_unknown_pass_is_refused():
+    with pytest.raises(ValueError, match="no pass is named 'tile'"), compiler_options(disable=["tile"]):
+        pass
+
+
+@pytest.mark.parametrize("target", ["sse2", "avx2", "avx512", "aarch64"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_other_processors(target, dtype):
+    step = make(kuramoto, [2, 11, 20, 1], dtype=dtype)
+    with use_target(target):
+        assert "phase 1: tiles" in step.explain()
+        if named_target(target).runs_here():
+            assert_agree(step.compiled(), step.eager(), 1e-9 if dtype == "float64" else 1e-4)
+
+
+def test_laplacian_travels_as_one_stream():
+    def loss(params, x):
+        d = derivatives_of(mlp(params, x), x)
+        return mean_square(sum(d(i, i) for i in range(6)) + 1)
+
+    check(make(loss, [6, 8, 8, 1]), "carries 7 derivative streams", "6 derivatives travel as 1")
+
+
+def test_columns_taken_by_integer_index():
+    def loss(params, x):
+        g = gradient(mlp(params, x).sum(), x)
+        return mean_square(sum(gradient(g[:, i].sum(), x)[:, i] for i in range(3)) - x[:, 0])
+
+    check(make(loss, [3, 8, 8, 1]), "3 derivatives travel as 1", "phase 1: tiles")
+
+
+def test_navier_stokes_with_separate_coordinates_and_trainable_coefficients():
+    def loss(params, x, y, t):
+        u, v, p = fw.split(mlp(params[:-2], fw.concat([x, y, t], 1)), 3, axis=1)
+        total = mean_square(gradient(u, x) + gradient(v, y))
+        for w, along in ((u, x), (v, y)):
+            w_x, w_y, w_t = fw.grad(w, [x, y, t], create_graph=True)
+            viscous = params[-1] * (gradient(w_x, x) + gradient(w_y, y))
+            total = total + mean_square(w_t + params[-2] * (u * w_x + v * w_y) + gradient(p, along) - viscous)
+        return total
+
+    step = make(loss, [3, 10, 10, 3], extra=[(), (1,)], points=[(41, 1)] * 3)
+    check(step, "carries 3 derivative streams", "phase 1: tiles")
+
+
+def test_gated_network_with_skips_fourier_features_and_a_hard_constraint():
+    def loss(params, x):
+        *net, gate_u, gate_v, frequencies = params
+        phase = x @ frequencies.detach()
+        features = fw.concat([fw.sin(phase), fw.cos(phase)], 1)
+        u, v = fw.tanh(features @ gate_u), fw.tanh(features @ gate_v)
+        raw = mlp(net, features, between=lambda before, h: before + (1 - h) * u + h * v)
+        d = derivatives_of(raw * x[:, :1] * (1 - x[:, :1]) + fw.sin(x[:, 1:]), x)
+        return mean_square(d(0, 0) + 2 * d(1, 1))
+
+    step = make(loss, [6, 9, 9, 9, 1], extra=[(6, 9), (6, 9), (2, 3)], points=[(60, 2)])
+    check(step, "2 derivatives travel as 1", "phase 1: tiles")
+
+
+def test_divergence_form_with_a_coefficient_that_depends_on_the_solution():
+    def loss(params, x):
+        u = mlp(params, x)
+        flux = (1 + u * u) * gradient(u, x)
+        return mean_square(sum(gradient(flux[:, i : i + 1], x)[:, i : i + 1] for i in range(2)))
+
+    check(make(loss, [2, 8, 8, 1]), "forward, order 2")
+
+
+def test_boundary_terms_on_other_points_and_on_a_slice():
+    def loss(params, x, boundary):
+        d = derivatives_of(mlp(params, x), x)
+        neumann = gradient(mlp(params, boundary), boundary)[:, :1]
+        return mean_square(d(0, 0)[10:] + d(1)[10:]) + mean_square(d()[:10] - 1) + mean_square(neumann)
+
+    check(make(loss, [2, 8, 8, 1], points=[(70, 2), (19, 2)]), "70 rows, phase 2: tiles", "19 rows, phase 1: tiles")
+
+
+def test_a_loss_that_is_not_linear_in_the_row_sums():
+    check(make(lambda p, x: fw.sqrt(kuramoto(p, x)), [2, 8, 8, 1]), "phase 2: tiles")
+
+
+def test_rows_coupled_inside_the_network_stay_in_reverse():
+    def loss(params, x):
+        d = derivatives_of(mlp(params, x, lambda z: fw.tanh(z - z.mean(0))), x)
+        return mean_square(d(0, 0) + d(1, 1))
+
+    step = make(loss, [2, 8, 8, 1])
+    check(step, "reverse: reduce_sum is not known to keep the target's rows apart")
+    assert "forward" not in step.explain()
+
+
+def test_a_batch_as_long_as_a_layer_is_wide():
+    check(make(kuramoto, [2, 16, 16, 1], rows=16), "phase 1: tiles")
+
+
+def test_a_hook_keeps_its_gradient_in_reverse():
+    def loss(params, x):
+        hidden = fw.tanh(x @ params[0] + params[1])
+        hidden.register_hook(lambda g: 2 * g)
+        d = derivatives_of(mlp(params[2:], hidden), x)
+        return mean_square(d(0, 0))
+
+    check(make(loss, [2, 8, 8, 1]), "stops at a hook")
+
+
+def test_an_infinite_slope_in_one_column_leaves_the_others_finite():
+    def second_derivative(features):
+        step = make(lambda p, x: derivatives_of(mlp(p, features(x)), x)(0, 0).detach() + p[-1], [2, 8, 1])
+        step.arrays[-1] = np.stack([np.linspace(0.5, 1, 53), np.zeros(53)], 1)
+        return step
+
+    together = second_derivative(fw.sqrt)
+    apart = second_derivative(lambda x: fw.concat([fw.sqrt(x[:, :1]), x[:, 1:]], 1))
+    assert "forward, order 2" in together.explain()
+    assert_agree(together.compiled(), apart.eager())
+
+
+def test_padding_rows_reach_no_result():
+    def loss(params, x):
+        # Infinite for a row of zeros, and counted twice for a repeated one.
+        return (fw.log(x * x).sum(1, keepdim=True) * derivatives_of(mlp(params, 1 / x), x)(0, 0)).sum()
+
+    check(make(loss, [2, 8, 8, 1], rows=25), "phase 1: tiles")
+
+
+def test_a_new_batch_size_compiles_no_new_code():
+    make(kuramoto, [2, 10, 10, 1], rows=200).compiled()
+    before = compilation_count()
+    check(make(kuramoto, [2, 10, 10, 1], rows=333))
+    assert compilation_count() == before
+
+
+def test_the_same_thread_count_gives_the_same_bits():
+    step = make(kuramoto, [2, 20, 20, 1], rows=2000, dtype="float32")
+    for first, again in zip(step.compiled(), step.compiled(), strict=True):
+        np.testing.assert_array_equal(first, again)
+
+
+@pytest.mark.parametrize("order", [4, 5, 6, 7, 8])
+def test_float32_error_is_at_most_twice_that_of_nested_reverse_mode(order):
+    rng = np.random.default_rng(order)
+    params, x = layers(rng, [1, 16, 16, 1], "float32"), rng.uniform(-1, 1, (512, 1)).astype("float32")
+
+    def step(dtype):
+        def derivative(_, x):
+            return derivatives_of(mlp([fw.to_tensor(p, dtype) for p in params], x), x)(*[0] * order)
+
+        return Step(derivative, [], [x.astype(dtype)])
+
+    exact, single = step("float64").eager()[0], step("float32")
+    assert f"forward, order {order}" in single.explain()
+    assert np.linalg.norm(single.compiled()[0] - exact) <= 2 * np.linalg.norm(single.eager()[0] - exact)

@@ -1,0 +1,65 @@
+"""Seeded random networks and residuals agree between eager, interpreted and compiled execution."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+import prim
+from tests.pinn_cases import ACTIVATIONS, Step, assert_agree, derivatives_of, layers, mean_square, mlp
+
+BETWEEN_LAYERS = [
+    lambda before, after: after,
+    lambda before, after: before + after,
+    lambda before, after: before * after,
+    lambda before, after: prim.layer_norm(after + before, epsilon=0.1),
+    lambda before, after: prim.softmax(after),
+    lambda before, after: fw.concat([after[:, 1:], before[:, :1]], 1),
+    lambda before, after: after + before.detach(),
+    # These couple the rows.
+    lambda before, after: after - after.mean(0),
+    lambda before, after: after + before[::-1],
+]
+
+OUTPUTS = [
+    lambda y, x: y[:, :1],
+    lambda y, x: y.sum(1, keepdim=True) * x[:, :1],
+    lambda y, x: y.max(1, keepdim=True),
+    lambda y, x: fw.where(x[:, :1] > 0, fw.sqrt(x[:, :1] + 0.5) * y[:, :1], y[:, -1:]),
+    lambda y, x: y[:, :1] * (1 + y.mean()),
+]
+
+LOSSES = [
+    mean_square,
+    lambda r: fw.sqrt(mean_square(r)),
+    lambda r: fw.abs(r[::2]).sum() + r[0, 0],
+    lambda r: mean_square(r - r.mean()) / (1 + mean_square(r)),
+]
+
+
+def random_step(seed):
+    rng = np.random.default_rng(seed)
+
+    def pick(options):
+        return options[rng.integers(len(options))]
+
+    columns, width, rows = int(rng.integers(1, 4)), int(rng.integers(2, 19)), int(rng.integers(5, 90))
+    act, between, output, total = map(pick, (list(ACTIVATIONS.values()), BETWEEN_LAYERS, OUTPUTS, LOSSES))
+    terms = [
+        (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(4)) for _ in range(rng.integers(1, 5))
+    ]
+    params = [*layers(rng, [columns, *[width] * rng.integers(1, 4), int(rng.integers(1, 4))]), rng.normal(size=())]
+
+    def loss(params, x):
+        d = derivatives_of(output(mlp(params[:-1], x, act, between), x), x)
+        coefficients = [1, -0.3, params[-1], d()]
+        return total(sum(coefficients[k] * d(*axes) for axes, k in terms) + fw.sin(x[:, :1]))
+
+    return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_networks_agree(seed):
+    step = random_step(seed)
+    expected = step.eager()
+    assert_agree(step.interpreted(), expected)
+    assert_agree(step.compiled(), expected)
