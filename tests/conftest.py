@@ -2,6 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import framework as fw
+from framework.compiler import compiler_options
 
 # The same examples on every run, and no deadline, since a first call compiles.
 settings.register_profile(
@@ -15,6 +16,7 @@ def fresh_global_state():
     """Each test starts from one seed, and cannot leave its mode or default dtype to the next."""
     fw.seed(0)
     dtype = fw.get_default_dtype()
-    yield
+    with compiler_options(verify=True):
+        yield
     fw.disable_static()
     fw.set_default_dtype(dtype)

@@ -1,6 +1,5 @@
 """Switches for the compiler's passes, for finding faults and measuring what each pass is worth."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,7 +10,7 @@ PASSES = ("simplify", "taylor", "collapse", "tiles")
 
 class Options(NamedTuple):
     disabled: frozenset[str] = frozenset()
-    verify: bool = os.environ.get("PRIMGRAD_VERIFY") == "1"
+    verify: bool = False
 
 
 _DEFAULT = Options()
