@@ -7,10 +7,11 @@ more, but the result is the same.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import prim
+from framework.autojac.aggregation.base import gram
 from framework.calculus.batching import Batched
 from framework.core.levels import Wrapper, new_level
 from prim.dims import Size
@@ -117,12 +118,16 @@ class Rows(Compact):
 def _scales_blocks(op: Op, operands: Sequence[Value], ours: tuple[int, ...]) -> bool:
     """Whether `op` broadcasts its operands and is linear in those at `ours`, so that their zeros stay zero."""
     if op in (prim.where, prim.select):
-        return 0 not in ours and all(type(x) is Rows or (type(x) in LITERALS and x == 0) for x in operands[1:])
+        return 0 not in ours and all(type(x) is Rows or _is_zero(x) for x in operands[1:])
     if op in (prim.multiply, prim.matmul):
         return len(ours) == 1
     if op in (prim.add, prim.subtract):
         return len(ours) == 2
     return ours == (0,) and op in (prim.divide, prim.negative, prim.identity, prim.cast)
+
+
+def _is_zero(operand: Value) -> bool:
+    return type(operand) in LITERALS and operand == 0
 
 
 class Outer(Compact):
@@ -152,11 +157,17 @@ class Outer(Compact):
         if op is prim.add and all(type(x) is Outer and x.shape == self.shape for x in operands):
             a, b = operands
             return Outer(prim.concat(a.inner, b.inner, axis=1), prim.concat(a.right, b.right, axis=1), self.batch)
+        if op is prim.where and operands[1] is self and _is_zero(operands[2]) and operands[0].ndim == 2:
+            live = operands[0]  # The mask that follows a `where` back through a product covers whole columns.
+            if live.shape[0] == 1:
+                return Outer(self.inner, op(live, self.right, 0), self.batch)
+            if live.shape[1] == 1:
+                return Outer(op(matrix_transpose(live), self.inner, 0), self.right, self.batch)
         return self if op is prim.identity else None
 
 
-def gramian_of(cotangent: Value, batch: Batch, gram: Callable[[Value], Value]) -> Value:
-    """The inner products of the losses' cotangents. `gram` gives those of a matrix's rows."""
+def gramian_of(cotangent: Value, batch: Batch) -> Value:
+    """The inner products of the losses' cotangents."""
     count = batch.count
     if type(cotangent) is Outer and _factors_are_cheaper(cotangent):
         terms = cotangent.inner.shape[1]

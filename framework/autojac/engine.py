@@ -90,7 +90,7 @@ def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
     def reduce(source: Source, cotangent: Any) -> Any:
         if source not in path.targets:
             return cotangent
-        shares.append(gramian_of(unmasked(cotangent), batch, gram))
+        shares.append(gramian_of(unmasked(cotangent), batch))
         return None
 
     backpropagate(path, [(root, seed)], read, reduce)

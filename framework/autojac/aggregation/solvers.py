@@ -158,23 +158,26 @@ def conflict_free(g: Gramian, preference: Array | None = None) -> Array:
 def _bargain(g: Gramian, alpha: float, iterations: int) -> tuple[Array, bool]:
     """The `w > 0` with `G @ w == w ** (-1 / alpha)`, by damped Newton steps, and whether it was found."""
     live = g.norms > 0
-    matrix, weights = g.matrix[np.ix_(live, live)], g.uniform()
-    start = w = matrix.diagonal() ** (-alpha / (1 + alpha))
+    matrix, norms, weights = g.matrix[np.ix_(live, live)], g.norms[live], g.uniform()
+    w = norms ** (-2 * alpha / (1 + alpha))  # Exact for orthogonal rows.
 
     def miss(w: Array) -> Array:
         return matrix @ w - w ** (-1 / alpha)
 
+    def size(w: Array) -> Array:
+        return np.abs(matrix) @ w + w ** (-1 / alpha)
+
     for _ in range(iterations):
-        demand, now = w ** (-1 / alpha), miss(w)
-        error = np.linalg.norm(now / demand)
-        # Rows that cancel have no solution: the weights grow until only rounding is left of their sum.
-        if error < 1e-12 or (w / start).max() > g.eps**-0.25:
+        now = miss(w)
+        # Rows that cancel have no solution: their weights grow until only rounding is left of the sum.
+        if np.abs(now / size(w)).max() < 1e-14 or w @ matrix @ w < g.eps**0.75 * (norms @ w) ** 2:
             break
-        hessian = matrix + np.diag(demand / (alpha * w))
+        hessian = matrix + np.diag(w ** (-1 / alpha - 1) / alpha)
         scale = np.sqrt(hessian.diagonal())
         step = np.linalg.lstsq(hessian / np.outer(scale, scale), now / scale)[0] / scale
-        trials = (w - step / 2**halvings for halvings in range(40))
-        better = next((t for t in trials if (t > 0).all() and np.linalg.norm(miss(t) / demand) < error), None)
+        # `miss` is the gradient of a convex function, which falls for as long as its slope keeps its sign.
+        trials = (w - step * 0.7**k for k in range(200))
+        better = next((t for t in trials if (t > 0).all() and miss(t) @ step >= -1e-3 * (now @ step)), None)
         if better is None:
             break
         w = better

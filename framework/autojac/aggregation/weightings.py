@@ -54,7 +54,8 @@ class _BlindWeighting(Weighting):
 def finiteness(blocks: Sequence[Value]) -> Value:
     """A column that is NaN in the rows in which any block is not finite, and zero in the others."""
     dtype = np.result_type(*(block.dtype for block in blocks))
-    return add_up([astype(prim.reduce_sum(prim.stop_gradient(block) * 0, 1, True), dtype) for block in blocks])
+    zeros = [prim.multiply(prim.stop_gradient(block), 0) for block in blocks]
+    return add_up([astype(prim.reduce_sum(zero, 1, keepdims=True), dtype) for zero in zeros])
 
 
 class MeanWeighting(_BlindWeighting):
@@ -255,7 +256,7 @@ class ExcessMTLWeighting(Weighting):
         squares = prim.concat(*(astype(prim.stop_gradient(block), float64) for block in blocks), axis=1) ** 2
         history = self._state("squares", squares.shape)
         total = history.value + squares
-        risks = prim.reduce_sum(squares / prim.sqrt(total + 1e-7), 1, True)
+        risks = prim.reduce_sum(prim.divide(squares, prim.sqrt(total + 1e-7)), 1, keepdims=True)
         state = self._state("weights", (2 * squares.shape[0] + 1,))
         weights = self._solve("excess", risks, state=state, step=self.robust_step_size, warm_up=self.n_warmup_steps)
         history.overwrite(total)

@@ -104,7 +104,8 @@ def test_the_update_is_at_one_angle_to_every_row(name, kind):
 def test_fairgrad_solves_its_equation(kind, alpha):
     gramian = jacobian(kind) @ jacobian(kind).T
     weights = agg.FairGradWeighting(alpha)(gramian).numpy()
-    assert_allclose(gramian @ weights, weights ** (-1 / alpha), rtol=1e-6)
+    # A row's product may be all cancellation, so it is known only to the rounding of its terms.
+    assert (np.abs(gramian @ weights - weights ** (-1 / alpha)) < 1e-9 * np.abs(gramian) @ weights).all()
 
 
 ORDER_FREE = sorted(set(NAMES) - {"Constant", "GradDrop", "GradVac", "PCD", "PCGrad", "Random"})
