@@ -11,12 +11,11 @@ from framework.core.conversion import dtype_or_default, to_declared_array
 from framework.core.graph import Symbol
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
+from framework.storage.graphs import MAX_RANK
 from prim.dims import Dim, Size, as_size
 from prim.dtypes import DType
 from prim.errors import ShapeError
 from prim.shapes import Type
-
-MAX_RANK = 32
 
 
 class MissingFeedError(KeyError, ValueError):

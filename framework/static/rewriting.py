@@ -40,11 +40,11 @@ def copy_as_primitives(source: Graph, target: Graph, copies: dict[Symbol, Symbol
     copies.update({symbol: plain_copies[out] for symbol, out in zip(symbols, plain.outputs, strict=True)})
 
 
-def in_primitives(graph: Graph) -> Graph:
+def in_primitives(graph: Graph, keep_gradients: bool = False) -> Graph:
     """An equivalent graph without composites, `gradient` nodes or dead code, in its branches and loops too."""
     with prim.prim_guard():
-        expanded = expand_gradients(graph)
+        expanded = graph if keep_gradients else expand_gradients(graph)
         plain = trace(lambda *inputs: evaluate(expanded, inputs), map(type_of, graph.inputs))
     for node in plain.nodes:
-        node.attrs = {key: in_primitives(x) if isinstance(x, Graph) else x for key, x in node.attrs.items()}
+        node.attrs = {key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x for key, x in node.attrs.items()}
     return extract(plain, plain.outputs)

@@ -1,0 +1,165 @@
+"""What every stored file is: safetensors, whose metadata holds a version, a manifest and a checksum."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from framework.storage.errors import (
+    CorruptFileError,
+    ForeignFileError,
+    NewerFormatError,
+    StorageError,
+    TruncatedFileError,
+)
+from framework.storage.files import File, is_path, opened, write_atomically
+
+VERSION = 1
+# The safetensors format allows no more.
+MAX_HEADER_BYTES = 100_000_000
+
+# Several keys carry the mark, so that one damaged byte cannot pass a file off as another library's.
+_KEYS = _VERSION, _KIND, _MANIFEST, _CHECKSUM = [f"primgrad.{key}" for key in ("version", "kind", "manifest", "sha256")]
+_READERS = {"state": "fw.load", "model": "fw.jit.load or fw.static.load_inference_model"}
+_DTYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iuf" for size in (1, 2, 4, 8) if (kind, size) != ("f", 1)}
+_DTYPES["BOOL"] = np.dtype(bool)
+_OTHER_FORMATS = {
+    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, as Paddle writes, and loading one can run any code",
+    (b"PK\x03\x04",): "a zip archive, as torch.save and numpy.savez write",
+    (b"\x93NUMPY",): "a NumPy array; use numpy.load",
+}
+
+
+class Contents(NamedTuple):
+    """A file's arrays, and its manifest, which is absent from another library's file."""
+
+    arrays: dict[str, np.ndarray]
+    manifest: str | None
+
+
+def is_storable(dtype: np.dtype[Any]) -> bool:
+    return dtype.newbyteorder("<") in _DTYPES.values()
+
+
+def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    """Store a manifest of JSON values and the arrays that it names."""
+    import safetensors.numpy
+
+    text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
+    # safetensors copies memory as it lies, whatever the strides say.
+    packed = {name: np.asarray(array, array.dtype.newbyteorder("<"), order="C") for name, array in arrays.items()}
+    if len(json.dumps(text)) > MAX_HEADER_BYTES:
+        raise ValueError(f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays.")
+    metadata = {_VERSION: str(VERSION), _KIND: kind, _MANIFEST: text, _CHECKSUM: _checksum(kind, text, packed)}
+    write_atomically(file, safetensors.numpy.save(packed, metadata))
+
+
+def read(file: File, kind: str) -> Contents:
+    """The checked contents. A stream is left just past them, where another object may begin."""
+    name = describe(file)
+    with opened(file) as stream, refusing_nonsense(name):
+        head = _read_header(stream, name)
+        header = json.loads(head[8:])
+        metadata = header.pop("__metadata__", None) or {}
+        ours = any(key in metadata for key in _KEYS)
+        if ours:
+            _check_version(int(metadata[_VERSION]), name)
+        length = max((entry["data_offsets"][1] for entry in header.values()), default=0)
+        content = _read_on(stream, head, length, name)
+        if is_path(file) and stream.read(1):
+            raise CorruptFileError(f"{name} is corrupt: it goes on after its last tensor.")
+        arrays = _arrays(content, list(header), name, ours)
+        if not ours:
+            return Contents(arrays, None)
+        if _checksum(metadata[_KIND], metadata[_MANIFEST], arrays) != metadata[_CHECKSUM]:
+            raise CorruptFileError(f"{name} is corrupt: its contents do not match its checksum.")
+        if metadata[_KIND] != kind:
+            raise ForeignFileError(f"{name} holds a {metadata[_KIND]}; open it with {_READERS[metadata[_KIND]]}.")
+        return Contents(arrays, metadata[_MANIFEST])
+
+
+def describe(file: Any) -> str:
+    """How a message refers to a file."""
+    path = file if is_path(file) else getattr(file, "name", None)
+    return repr(os.fsdecode(path)) if path is not None and is_path(path) else "The file"
+
+
+@contextmanager
+def refusing_nonsense(name: str) -> Iterator[None]:
+    """Whatever goes wrong in making sense of a file's contents is reported as the file's fault."""
+    try:
+        yield
+    except (StorageError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise CorruptFileError(f"{name} is corrupt: {type(error).__name__}: {error}") from error
+
+
+def _read_header(stream: IO[bytes], name: str) -> bytes:
+    start = _read_up_to(stream, 9)
+    length = int.from_bytes(start[:8], "little")
+    if start[8:] == b"{" and 2 <= length <= MAX_HEADER_BYTES:
+        return _read_on(stream, start, length - 1, name)
+    if len(start) < 9 and not any(start[4:]):
+        raise TruncatedFileError(f"{name} is truncated: it has only {len(start)} bytes.")
+    for signatures, what in _OTHER_FORMATS.items():
+        if start.startswith(signatures):
+            raise ForeignFileError(f"{name} is not a primgrad or safetensors file. It looks like {what}.")
+    if start[8:] == b"{":
+        raise CorruptFileError(f"{name} is corrupt: its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
+    raise ForeignFileError(f"{name} is not a primgrad or safetensors file.")
+
+
+def _read_on(stream: IO[bytes], so_far: bytes, count: int, name: str) -> bytes:
+    content = so_far + _read_up_to(stream, count)
+    if len(content) < len(so_far) + count:
+        raise TruncatedFileError(f"{name} is truncated: it has {len(content):,} of at least {len(so_far) + count:,} bytes.")
+    return content
+
+
+def _read_up_to(stream: IO[bytes], count: int) -> bytes:
+    # In pieces, so that a damaged length cannot ask for more memory than the file has bytes.
+    pieces = []
+    while count > 0 and (piece := stream.read(min(count, 1 << 26))):
+        pieces.append(piece)
+        count -= len(piece)
+    return b"".join(pieces)
+
+
+def _check_version(version: int, name: str) -> None:
+    if version > VERSION:
+        raise NewerFormatError(
+            f"{name} has format version {version}, which is newer than this release reads ({VERSION}). Upgrade primgrad."
+        )
+    if version < 1:
+        raise CorruptFileError(f"{name} is corrupt: there is no format version {version}.")
+
+
+def _arrays(content: bytes, keys: list[str], name: str, ours: bool) -> dict[str, np.ndarray]:
+    import safetensors
+
+    entries, arrays = dict(safetensors.deserialize(content)), {}
+    for key in keys:
+        dtype, data = entries[key]["dtype"], entries[key]["data"]
+        if dtype == "BF16":
+            # bfloat16 is the upper half of float32, so nothing is lost.
+            flat = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif dtype in _DTYPES or ours:
+            flat = np.frombuffer(data, _DTYPES[dtype])
+        else:
+            raise ForeignFileError(f"{name} holds {key!r} as {dtype}, a dtype that primgrad does not have.")
+        arrays[key] = flat.reshape(entries[key]["shape"])
+    return arrays
+
+
+def _checksum(kind: str, manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
+    names = sorted(arrays)
+    layout = [[name, arrays[name].dtype.name, list(arrays[name].shape)] for name in names]
+    digest = hashlib.sha256(json.dumps([kind, manifest, layout], separators=(",", ":")).encode())
+    for name in names:
+        digest.update(arrays[name].reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()

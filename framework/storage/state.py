@@ -1,0 +1,40 @@
+"""`save` and `load`, for checkpoints and other nested state."""
+
+import json
+from typing import Any
+
+from framework.core.tensor import wrap
+from framework.storage import container
+from framework.storage.errors import ForeignFileError
+from framework.storage.files import File
+from framework.storage.values import Decoder, Encoder
+from prim.dtypes import SUPPORTED, as_dtype
+from prim.operand import recording
+
+
+def save(obj: Any, path: File) -> None:
+    """Store tensors, arrays and plain values, nested in dicts, lists and tuples, at a path or in a binary file.
+
+    A path keeps its old content until the new one is complete.
+    """
+    encoder = Encoder()
+    with recording(None):
+        manifest = encoder.encode(obj)
+    container.write(path, "state", manifest, encoder.arrays)
+
+
+def load(path: File, return_numpy: bool = False) -> Any:
+    """What `save` stored, or another library's safetensors file as a dict. It never runs code.
+
+    With `return_numpy`, tensors come back as arrays. A file that is refused raises a `StorageError`.
+    """
+    (arrays, manifest), name = container.read(path, "state"), container.describe(path)
+    if manifest is not None:
+        with container.refusing_nonsense(name), recording(None):
+            return Decoder(arrays, return_numpy).decode(json.loads(manifest))
+    if return_numpy:
+        return arrays
+    for key, array in arrays.items():
+        if array.dtype not in SUPPORTED:
+            raise ForeignFileError(f"{name} holds {key!r} as {array.dtype}, which no tensor can. Pass return_numpy=True.")
+    return {key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()}

@@ -1,0 +1,116 @@
+"""Nested Python values as JSON, with their arrays set aside by name.
+
+None, bools, ints, finite floats, strings and lists are themselves. Anything else is an object with
+one key, which says what it is.
+"""
+
+import math
+from collections import OrderedDict
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from framework.core.parameter import Parameter
+from framework.core.tensor import Tensor, wrap
+from framework.storage.container import is_storable
+from prim.dtypes import as_dtype
+
+MAX_NESTING = 64
+
+
+class Encoder:
+    """Collects in `arrays` what the encoded values refer to."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._tensors: dict[Tensor, Any] = {}
+
+    def encode(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
+        """`path` is the keys that lead to the value. Arrays are named after it, for other libraries' sake."""
+        if len(path) > MAX_NESTING:
+            raise ValueError(f"{_place(path[:4])}... is nested deeper than the limit of {MAX_NESTING}, or holds itself.")
+        if value is None or type(value) in (bool, int, str):
+            return value
+        if type(value) is float:
+            return value if math.isfinite(value) else {"float": str(value)}
+        if isinstance(value, Tensor):
+            return self._tensor(value, path)
+        if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
+            return {"scalar" if isinstance(value, np.generic) else "array": self._array(np.asarray(value), path)}
+        if isinstance(value, Mapping):
+            pairs = [[self.encode(key, (*path, key)), self.encode(item, (*path, key))] for key, item in value.items()]
+            return {"ordered" if isinstance(value, OrderedDict) else "dict": pairs}
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, (*path, k)) for k, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, bytes):
+            return {"bytes": self._array(np.frombuffer(value, np.uint8), path)}
+        if isinstance(value, np.dtype):
+            return {"dtype": as_dtype(value).name}
+        advice = "Save its state_dict()." if hasattr(value, "state_dict") else "Convert it to tensors or plain values."
+        raise TypeError(f"{_place(path)} is a {type(value).__name__}, which cannot be stored. {advice}")
+
+    def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
+        if tensor not in self._tensors:
+            fields = {"data": self._array(tensor.array(), path), "name": tensor.name, "stop_gradient": tensor.stop_gradient}
+            self._tensors[tensor] = {"parameter" if isinstance(tensor, Parameter) else "tensor": fields}
+        return self._tensors[tensor]
+
+    def _array(self, array: np.ndarray, path: tuple[Any, ...]) -> str:
+        if not is_storable(array.dtype):
+            raise TypeError(f"{_place(path)} holds {array.dtype} items, which cannot be stored.")
+        name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
+        while name in self.arrays or name == "__metadata__":
+            name += f"#{len(self.arrays)}"
+        self.arrays[name] = array
+        return name
+
+
+class Decoder:
+    """The inverse. A tensor that was stored in two places comes back as one."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray], as_numpy: bool = False) -> None:
+        self._arrays, self._as_numpy = arrays, as_numpy
+        self._tensors: dict[str, Tensor] = {}
+
+    def decode(self, item: Any, depth: int = 0) -> Any:
+        if depth > MAX_NESTING:
+            raise ValueError(f"it is nested deeper than the limit of {MAX_NESTING}")
+        if isinstance(item, list):
+            return [self.decode(inner, depth + 1) for inner in item]
+        if not isinstance(item, dict):
+            return item
+        ((tag, content),) = item.items()
+        return self.decode_tagged(tag, content, depth)
+
+    def decode_tagged(self, tag: str, content: Any, depth: int) -> Any:
+        match tag:
+            case "float":
+                return float(content)
+            case "tuple":
+                return tuple(self.decode(content, depth))
+            case "dict" | "ordered":
+                return (dict if tag == "dict" else OrderedDict)(self.decode(pair, depth) for pair in content)
+            case "array":
+                return self._arrays[content]
+            case "scalar":
+                return self._arrays[content][()]
+            case "bytes":
+                return self._arrays[content].tobytes()
+            case "dtype":
+                return as_dtype(content)
+            case "tensor" | "parameter":
+                return self._arrays[content["data"]] if self._as_numpy else self._tensor(tag, **content)
+        raise ValueError(f"nothing is stored under the tag {tag!r}")
+
+    def _tensor(self, tag: str, data: str, name: str | None, stop_gradient: bool) -> Tensor:
+        if data not in self._tensors:
+            array = self._arrays[data].astype(as_dtype(self._arrays[data].dtype), copy=False)
+            tensor = self._tensors[data] = Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
+            tensor.name, tensor.stop_gradient = name, stop_gradient
+        return self._tensors[data]
+
+
+def _place(path: tuple[Any, ...]) -> str:
+    return "obj" + "".join(f"[{key!r}]" for key in path)
