@@ -3,9 +3,17 @@
 from framework.nn import containers, functional, initializer
 from framework.nn.containers import *
 from framework.nn.layer import Layer
-from framework.nn.layers import activations, dense
+from framework.nn.layers import activations, attention, convolution, dense, dropouts, losses, normalisation, pooling
 from framework.nn.layers.activations import *
+from framework.nn.layers.attention import *
+from framework.nn.layers.convolution import *
 from framework.nn.layers.dense import *
+from framework.nn.layers.dropouts import *
+from framework.nn.layers.losses import *
+from framework.nn.layers.normalisation import *
+from framework.nn.layers.pooling import *
+from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
-__all__ = ["Layer", "functional", "initializer"]
-__all__ += [name for topic in (activations, containers, dense) for name in topic.__all__]
+_TOPICS = (activations, attention, containers, convolution, dense, dropouts, losses, normalisation, pooling)
+__all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue", "Layer", "functional", "initializer"]
+__all__ += [name for topic in _TOPICS for name in topic.__all__]

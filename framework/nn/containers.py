@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, MutableMapping
 from typing import Any, Self
 
@@ -23,8 +24,12 @@ class _Listing(Layer):
         return len(self._members(self._kind))
 
     def __getitem__(self, index: int | slice) -> Any:
-        chosen = list(self)[index]
-        return type(self)(chosen) if isinstance(index, slice) else chosen  # type: ignore[arg-type]
+        chosen = list(self._members(self._kind).values())[index]
+        return self._part(chosen) if isinstance(index, slice) else chosen
+
+    def _part(self, members: Any) -> _Listing:
+        """A slice. It is never of a user's subclass, whose constructor may take anything."""
+        return LayerList(members) if self._kind is Layer else ParameterList(members)
 
     def __setitem__(self, index: int, member: Any) -> None:
         self._add(list(self._members(self._kind))[index], self._checked(member), self._kind)
@@ -36,13 +41,12 @@ class _Listing(Layer):
 
     def append(self, member: Any) -> Self:
         """Add a member at the end."""
-        self._add(str(len(self)), self._checked(member), self._kind)
-        return self
+        return self.extend([member])
 
     def extend(self, members: Iterable[Any]) -> Self:
         """Add members at the end."""
-        for position, member in enumerate([self._checked(member) for member in members], len(self)):
-            self._add(str(position), member, self._kind)
+        names = itertools.filterfalse(vars(self).__contains__, map(str, itertools.count(len(self))))
+        vars(self).update({name: self._checked(member) for member, name in zip(members, names, strict=False)})
         return self
 
     def insert(self, index: int, member: Any) -> None:
@@ -93,6 +97,9 @@ class Sequential(_Listing):
 
     def __getitem__(self, index: int | slice | str) -> Any:
         return self._sub_layers[index] if isinstance(index, str) else super().__getitem__(index)
+
+    def _part(self, members: Any) -> _Listing:
+        return Sequential(*members)
 
     def forward(self, input: Any) -> Any:
         for layer in self:

@@ -8,6 +8,7 @@ import numpy as np
 
 from framework import ops
 from framework.core.tensor import Tensor
+from framework.static import default_startup_program, static_program
 from prim.dtypes import DType
 from prim.errors import ShapeError
 from prim.operand import recording
@@ -36,8 +37,8 @@ class Initializer:
         raise NotImplementedError(f"{type(self).__name__} must implement sample(shape, dtype).")
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
-        """Overwrite `param` now, even while a Program is recorded."""
-        with recording(None):
+        """Overwrite `param`: now or, in static mode, when the startup program runs."""
+        with recording(None if static_program() is None else default_startup_program()):
             param.overwrite(self.sample(param.shape, param.dtype).value)
 
 
@@ -98,7 +99,8 @@ class TruncatedNormal(Initializer):
         from scipy.special import ndtr, ndtri
 
         low, high = (ndtr((bound - self.mean) / self.std) for bound in (self.a, self.b))
-        quantiles = ops.uniform(shape, "float64", low, high).numpy()
+        with recording(None):
+            quantiles = ops.uniform(shape, "float64", low, high).numpy()
         return ops.to_tensor(np.clip(self.mean + self.std * ndtri(quantiles), self.a, self.b), dtype)
 
 
@@ -112,7 +114,8 @@ class Orthogonal(Initializer):
         if len(shape) < 2:
             raise ShapeError(f"Orthogonal needs at least 2 dimensions, but the parameter has shape {list(shape)}.")
         rows, columns = shape[0], math.prod(shape[1:])
-        q, r = np.linalg.qr(ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy())
+        with recording(None):
+            q, r = np.linalg.qr(ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy())
         q = q * np.sign(np.diag(r))  # Without this the distribution is not uniform.
         return ops.to_tensor(self.gain * (q if rows >= columns else q.T).reshape(shape), dtype)
 

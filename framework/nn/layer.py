@@ -7,6 +7,7 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import cache
 from typing import Any, Self
 
 from framework.core.conversion import dtype_or_default
@@ -17,6 +18,8 @@ from framework.core.tensor import Tensor
 from framework.nn.initializer import Initializer
 from framework.nn.parameters import create_parameter
 from framework.nn.state import convert_floats, load_state
+from framework.static import static_program
+from prim.dtypes import DType
 
 _instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
@@ -36,15 +39,26 @@ class HookHandle:
 class Layer:
     """The base of every network. Assign parameters and sublayers in `__init__`, and define `forward`."""
 
+    _full_name: str
+    _dtype: DType
+    _training: bool
+    _names_given: dict[str, int]
+    _buffer_is_saved: dict[str, bool]
+    _forward_pre_hooks: dict[HookHandle, Callable[..., Any]]
+    _forward_post_hooks: dict[HookHandle, Callable[..., Any]]
+
     def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
-        scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
-        self._full_name = f"{scope}_{next(_instance_numbers[scope])}"
-        self._dtype = dtype_or_default(dtype)
-        self._training = True
-        self._names_given = {"w": 0, "b": 0}
-        self._buffer_is_saved: dict[str, bool] = {}
-        self._forward_pre_hooks: dict[HookHandle, Callable[..., Any]] = {}
-        self._forward_post_hooks: dict[HookHandle, Callable[..., Any]] = {}
+        scope = name_scope or _snake_case(type(self).__name__)
+        # Past `__setattr__`, because networks slice a `LayerList` in every forward pass.
+        vars(self).update(
+            _full_name=f"{scope}_{next(_instance_numbers[scope])}",
+            _dtype=dtype_or_default(dtype),
+            _training=True,
+            _names_given={"w": 0, "b": 0},
+            _buffer_is_saved={},
+            _forward_pre_hooks={},
+            _forward_post_hooks={},
+        )
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         """The computation. Call the layer itself, so that its hooks run."""
@@ -194,6 +208,9 @@ class Layer:
     @property
     def training(self) -> bool:
         """Whether the layer is in training mode. A compiled function that read this follows a change."""
+        # A static Program is built once, and keeps the mode that it was built in.
+        if static_program() is not None:
+            return self._training
         return guarded(f"{self._full_name}.training", lambda: self._training)
 
     @training.setter
@@ -258,6 +275,11 @@ class Layer:
         children = "".join(f"\n({name}): {child!r}" for name, child in self._sub_layers.items())
         body = textwrap.indent(children, "  ") + "\n" if children else ""
         return f"{type(self).__name__}({self.extra_repr()}{body})"
+
+
+@cache
+def _snake_case(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
 
 
 def _join(path: str, name: str) -> str:

@@ -7,7 +7,7 @@ from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
 from framework.nn.initializer import Constant, Initializer, XavierUniform
 from framework.ops.arguments import as_shape
-from prim.operand import recording
+from framework.static import make_parameter
 
 
 @dataclass
@@ -47,9 +47,11 @@ def create_parameter(
     attr, dtype = as_param_attr(attr), dtype_or_default(dtype)
     sizes = tuple(map(int, as_shape(shape)))
     initializer = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
-    trainable = attr.trainable and dtype.kind == "f"
-    with recording(None):
-        parameter = Parameter(initializer.sample(sizes, dtype).numpy(), attr.name or name, trainable)
+    if not isinstance(initializer, Initializer):
+        raise TypeError(f"A parameter's initializer must be an instance from nn.initializer, not {initializer!r}.")
+    parameter = make_parameter(
+        sizes, dtype, lambda: initializer.sample(sizes, dtype), attr.name or name, attr.trainable
+    )
     vars(parameter).update(
         optimize_attr={"learning_rate": attr.learning_rate}, regularizer=attr.regularizer, need_clip=attr.need_clip
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from prim.families import composite
 from prim.operand import Value
-from prim.primitives import erf, exp, expm1, log, log1p, reduce_max, reduce_sum, select, sigmoid, tanh
+from prim.primitives import erfc, exp, expm1, log, log1p, reduce_max, reduce_sum, select, sigmoid, tanh
 from prim.samples import Draw, Interval, Sample
 
 __all__ = [
@@ -168,7 +168,7 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
     if approximate:
         # (1 + tanh(u)) / 2 is sigmoid(2u), which keeps the left tail.
         return x * sigmoid(math.sqrt(8 / math.pi) * (held + 0.044715 * held * held * held))
-    return x * (0.5 + 0.5 * erf(held * math.sqrt(0.5)))
+    return x * (0.5 * erfc(held * -math.sqrt(0.5)))
 
 
 def _shifted(x: Value, axis: int) -> Value:

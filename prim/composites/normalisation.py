@@ -1,16 +1,32 @@
 """Normalisation layers, without their scale and shift."""
 
 from prim.composites.statistics import mean
+from prim.dtypes import float16, float32
 from prim.families import composite
+from prim.layout import astype
 from prim.operand import Value
 from prim.primitives import sqrt
 from prim.samples import Sample
 
-__all__ = ["layer_norm"]
+__all__ = ["layer_norm", "rms_norm"]
+
+_SAMPLES = [Sample((2, 4), axis=(1,)), Sample((2, 2, 3), axis=(1, 2))]
 
 
-@composite(samples=[Sample((2, 4), axis=(1,)), Sample((2, 2, 3), axis=(1, 2))])
+def widened(x: Value) -> Value:
+    """`x` in a dtype that can hold its square."""
+    return astype(x, float32) if x.dtype == float16 else x
+
+
+@composite(samples=_SAMPLES)
+def rms_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) -> Value:
+    """`x` with mean square 1 over the given axes."""
+    wide = widened(x)
+    return astype(wide * (1 / sqrt(mean(wide * wide, axis=axis, keepdims=True) + epsilon)), x.dtype)
+
+
+@composite(samples=_SAMPLES)
 def layer_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) -> Value:
     """`x` with mean 0 and variance 1 over the given axes."""
-    centred = x - mean(x, axis=axis, keepdims=True)
-    return centred / sqrt(mean(centred * centred, axis=axis, keepdims=True) + epsilon)
+    wide = widened(x)
+    return astype(rms_norm(wide - mean(wide, axis=axis, keepdims=True), axis=axis, epsilon=epsilon), x.dtype)

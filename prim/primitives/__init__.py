@@ -15,3 +15,4 @@ from prim.primitives.selection import *
 from prim.primitives.solving import *
 from prim.primitives.special import *
 from prim.primitives.transcendental import *
+from prim.primitives.windows import *

@@ -1,8 +1,40 @@
 """The functions behind the layers. They hold no state."""
 
-from framework.nn.functional import activations, dense, normalisation
+from framework.nn.functional import (
+    activations,
+    attention,
+    classification,
+    convolution,
+    dense,
+    dropouts,
+    embeddings,
+    losses,
+    normalisation,
+    pooling,
+)
 from framework.nn.functional.activations import *
+from framework.nn.functional.attention import *
+from framework.nn.functional.classification import *
+from framework.nn.functional.convolution import *
 from framework.nn.functional.dense import *
+from framework.nn.functional.dropouts import *
+from framework.nn.functional.embeddings import *
+from framework.nn.functional.losses import *
 from framework.nn.functional.normalisation import *
+from framework.nn.functional.pooling import *
+from framework.ops import pad
 
-__all__ = [name for topic in (activations, dense, normalisation) for name in topic.__all__]
+_TOPICS = (
+    activations,
+    attention,
+    classification,
+    convolution,
+    dense,
+    dropouts,
+    embeddings,
+    losses,
+    normalisation,
+    pooling,
+)
+__all__ = ["pad"]
+__all__ += [name for topic in _TOPICS for name in topic.__all__]

@@ -4,13 +4,18 @@ from collections.abc import Sequence
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops.arguments import TensorLike, as_floating, as_sizes, as_value
+from framework.static import training_flag
+from prim.composites.normalisation import widened
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import reshaped
+from prim.layout import astype, reshaped
 from prim.op import Op
+from prim.operand import Value
+from prim.shapes import element_count
 
-__all__ = ["layer_norm"]
+__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
 
 
 def _over_last_axes(
@@ -36,3 +41,120 @@ def layer_norm(
 ) -> Tensor:
     """`x` with mean 0 and variance 1 over its last axes, then scaled and shifted."""
     return _over_last_axes(prim.layer_norm, x, normalized_shape, weight, bias, epsilon)
+
+
+def rms_norm(
+    x: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike = None,
+    epsilon: float = 1e-5,
+    name: str | None = None,
+) -> Tensor:
+    """`x` with mean square 1 over its last axes, then scaled."""
+    return _over_last_axes(prim.rms_norm, x, normalized_shape, weight, None, epsilon)
+
+
+def _scaled_by_channel(what: str, x: Value, axis: int, weight: TensorLike, bias: TensorLike) -> Tensor:
+    if weight is not None:
+        x = x * along_channels(f"{what}: weight", as_value(weight), x, axis)
+    return wrap(x if bias is None else x + along_channels(f"{what}: bias", as_value(bias), x, axis))
+
+
+def group_norm(
+    x: TensorLike,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Each example normalised within each group of channels, then scaled and shifted by channel."""
+    value = as_floating(x)
+    axis = channel_axis(data_format, value.ndim)
+    if num_groups < 1 or value.shape[axis] % num_groups:
+        raise ShapeError(f"group_norm: {value.shape[axis]} channels do not divide into {num_groups} groups.")
+    grouped = reshaped(
+        value, (*value.shape[:axis], num_groups, value.shape[axis] // num_groups, *value.shape[axis + 1 :])
+    )
+    within = tuple(other for other in range(1, grouped.ndim) if other != axis)
+    result = reshaped(prim.layer_norm(grouped, axis=within, epsilon=float(epsilon)), value.shape)
+    return _scaled_by_channel("group_norm", result, axis, weight, bias)
+
+
+def instance_norm(
+    x: TensorLike,
+    *,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    eps: float = 1e-5,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Each channel of each example normalised by itself, then scaled and shifted."""
+    value = as_floating(x)
+    return group_norm(value, value.shape[channel_axis(data_format, value.ndim)], eps, weight, bias, data_format)
+
+
+def batch_norm(
+    x: TensorLike,
+    running_mean: Tensor,
+    running_var: Tensor,
+    weight: TensorLike = None,
+    bias: TensorLike = None,
+    training: bool = False,
+    momentum: float = 0.9,
+    epsilon: float = 1e-5,
+    data_format: str = "NCHW",
+    use_global_stats: bool | None = None,
+    name: str | None = None,
+) -> Tensor:
+    """Each channel normalised by the batch's statistics in training, else by the running ones.
+
+    Training moves each running statistic to `momentum * running + (1 - momentum) * batch`. The
+    variance is the biased one throughout.
+    """
+    value = as_floating(x)
+    wide, axis = widened(value), channel_axis(data_format, value.ndim)
+    running = [
+        astype(along_channels(f"batch_norm: {what}", prim.stop_gradient(as_value(statistic)), value, axis), wide.dtype)
+        for what, statistic in (("running_mean", running_mean), ("running_var", running_var))
+    ]
+    batch: list[Value] = []
+    mean, variance = running
+    if training if use_global_stats is None else not use_global_stats:
+        others = tuple(other for other in range(value.ndim) if other != axis)
+        centred = wide - (mean := prim.mean(wide, axis=others, keepdims=True))
+        batch = [mean, variance := prim.mean(centred * centred, axis=others, keepdims=True)]
+        if (flag := training_flag()) is not True:
+            mean, variance = (prim.select(flag, *choices) for choices in zip(batch, running, strict=True))
+    normalised = astype((wide - mean) * (1 / prim.sqrt(variance + float(epsilon))), value.dtype)
+    result = _scaled_by_channel("batch_norm", normalised, axis, weight, bias)
+    if batch and training and element_count(value.shape) != 0:
+        for tensor, old, new in zip((running_mean, running_var), running, batch, strict=True):
+            blend = old * float(momentum) + prim.stop_gradient(new) * (1 - float(momentum))
+            tensor.overwrite(astype(reshaped(blend, (value.shape[axis],)), tensor.dtype))
+    return result
+
+
+def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
+    """max(p-norm, floor), with the axis kept. Every derivative is finite at x = 0."""
+    if not p > 0:
+        raise ValueError(f"p must be positive, but is {p}.")
+    largest = prim.reduce_max(abs(x), axis, keepdims=True)
+    if p == float("inf"):
+        return prim.maximum(largest, floor)
+    # The norm is homogeneous, so a constant scale changes nothing but keeps the powers in range.
+    zero = prim.equal(largest, 0)
+    scale = prim.select(zero, 1, prim.stop_gradient(largest))
+    scaled = x / scale if p % 2 == 0 else abs(x / scale)
+    total = prim.select(zero, 1, prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True))
+    norm = scale * (prim.sqrt(total) if p == 2 else prim.power(total, exponent=1 / p))
+    return prim.select(zero | (norm < floor), floor, norm)
+
+
+def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None) -> Tensor:
+    """x / max(p-norm of x along `axis`, epsilon)."""
+    value = as_floating(x)
+    wide = widened(value)
+    return wrap(astype(wide / floored_norm(wide, float(p), axis, float(epsilon)), value.dtype))

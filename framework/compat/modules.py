@@ -1,0 +1,73 @@
+"""The modules that stand for `paddle` and its submodules."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+from importlib.machinery import ModuleSpec
+from operator import attrgetter
+from types import ModuleType
+from typing import Any
+
+from framework.compat.legacy import legacy_paths
+
+# Paddle's submodules that we have under the same name.
+_SAME_PATH = (
+    "autograd",
+    "io",
+    "jit",
+    "linalg",
+    "nn",
+    "nn.functional",
+    "nn.initializer",
+    "onnx",
+    "optimizer",
+    "optimizer.lr",
+    "regularizer",
+    "static",
+    "static.nn",
+)
+
+
+class PaddleModule(ModuleType):
+    """Offers the names that it is given, and says so when asked for one of Paddle's that we lack."""
+
+    def __init__(self, name: str, names: Mapping[str, Any]) -> None:
+        super().__init__(name)
+        vars(self).update(names, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"{self.__name__}.{name} is not provided by primgrad, which stands in for Paddle in this process.",
+            name=name,
+            obj=self,
+        )
+
+
+def _public_names(module: Any) -> dict[str, Any]:
+    names = getattr(module, "__all__", None) or [name for name in dir(module) if not name.startswith("_")]
+    return {name: getattr(module, name) for name in names if not isinstance(getattr(module, name), ModuleType)}
+
+
+def install_as_paddle() -> None:
+    """Make `import paddle` and its submodules resolve to primgrad, for the rest of this process.
+
+    Call it before anything imports `paddle`. A second call does nothing.
+    """
+    if isinstance(present := sys.modules.get("paddle"), PaddleModule):
+        return
+    if present is not None:
+        raise RuntimeError("install_as_paddle: Paddle itself is already imported. Call this before `import paddle`.")
+    top = importlib.import_module("framework")
+    contents = {"paddle": _public_names(top)}
+    for path in _SAME_PATH:
+        contents[f"paddle.{path}"] = _public_names(attrgetter(path)(top))
+    for path, names in legacy_paths().items():
+        contents.setdefault(path, {}).update(names)
+
+    modules = {path: PaddleModule(path, names) for path, names in contents.items()}
+    modules["paddle.framework.core"] = modules["paddle.base.core"]
+    for path, module in modules.items():
+        parent, _, name = path.rpartition(".")
+        if parent:
+            setattr(modules[parent], name, module)
+    sys.modules.update(modules)

@@ -1,0 +1,94 @@
+"""Batches of tensors from a dataset."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework import ops
+from framework.core.tensor import Tensor
+from framework.io.datasets import IterableDataset, TensorDataset
+from framework.io.samplers import BatchSampler, check_batch_size, in_batches
+from prim.errors import ShapeError
+from prim.operand import recording
+
+
+def default_collate_fn(batch: Sequence[Any]) -> Any:
+    """Examples stacked field by field into tensors. Strings stay a list, and tuples become lists."""
+    first = batch[0]
+    if isinstance(first, str | bytes):
+        return list(batch)
+    if isinstance(first, Mapping):
+        return {key: default_collate_fn([example[key] for example in batch]) for key in first}
+    if isinstance(first, Sequence):
+        if len(lengths := {len(example) for example in batch}) > 1:
+            raise ShapeError(f"Examples with {sorted(lengths)} fields cannot be stacked; pad them in a collate_fn.")
+        return [default_collate_fn(field) for field in zip(*batch, strict=True)]
+    with recording(None):
+        if len(shapes := {tuple(np.shape(example)) for example in batch}) > 1:
+            raise ShapeError(f"Examples of shapes {sorted(shapes)} cannot be stacked; pad them in a collate_fn.")
+        if isinstance(first, Tensor):
+            return ops.stack(batch)
+        return ops.to_tensor(np.stack(batch) if isinstance(first, np.ndarray | np.generic) else list(batch))
+
+
+def _as_tensors(batch: Any) -> Any:
+    if isinstance(batch, Mapping):
+        return {key: _as_tensors(field) for key, field in batch.items()}
+    if type(batch) in (list, tuple):
+        return [_as_tensors(field) for field in batch]
+    return ops.to_tensor(batch) if isinstance(batch, np.ndarray) else batch
+
+
+class DataLoader:
+    """Iterates over a dataset in batches, which are concrete tensors in every mode.
+
+    Shuffling follows `fw.seed`, or `seed` if one is given. Examples are read in the calling
+    process, so `num_workers` and `places` change nothing.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        *,
+        batch_size: int = 1,
+        shuffle: bool = False,
+        drop_last: bool = False,
+        batch_sampler: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        seed: int | None = None,
+        num_workers: int = 0,
+        places: Any = None,
+    ) -> None:
+        check_batch_size(batch_size)
+        if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last or seed is not None):
+            raise ValueError("DataLoader: a batch_sampler decides batch_size, shuffle, drop_last and seed itself.")
+        if isinstance(dataset, IterableDataset):
+            if shuffle or batch_sampler is not None:
+                raise ValueError("DataLoader: an IterableDataset has no indices to shuffle or to sample.")
+        elif batch_sampler is None:
+            batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last, seed=seed)
+        self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
+        self.batch_size, self.drop_last = batch_size, drop_last
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.batch_sampler is None:
+            return map(self._collate, in_batches(self.dataset, self.batch_size, self.drop_last))
+        return (self._read(indices) for indices in self.batch_sampler)
+
+    __call__ = __iter__
+
+    def __len__(self) -> int:
+        if self.batch_sampler is None:
+            raise TypeError("A DataLoader over an IterableDataset has no length.")
+        return len(self.batch_sampler)
+
+    def _read(self, indices: Sequence[int]) -> Any:
+        with recording(None):
+            if type(self.dataset) is TensorDataset and self.collate_fn is None:
+                return list(self.dataset[np.asarray(indices)])
+            return self._collate([self.dataset[index] for index in indices])
+
+    def _collate(self, examples: list[Any]) -> Any:
+        with recording(None):
+            return _as_tensors((self.collate_fn or default_collate_fn)(examples))

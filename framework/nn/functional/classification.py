@@ -1,0 +1,146 @@
+"""Losses over classes, and the encodings of labels."""
+
+import math
+
+import prim
+from framework.core.conversion import dtype_or_default
+from framework.core.tensor import Tensor, wrap
+from framework.nn.functional.arguments import along_channels
+from framework.nn.functional.losses import reduced
+from framework.ops.arguments import TensorLike, as_floating, as_value
+from prim.dims import Size, as_size, may_equal
+from prim.dtypes import int64
+from prim.errors import DTypeError, ShapeError
+from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped
+from prim.operand import Value
+from prim.shapes import Shape, element_count, normalise_axis
+
+__all__ = ["cross_entropy", "label_smooth", "nll_loss", "one_hot"]
+
+
+def one_hot(x: TensorLike, num_classes: Size, name: str | None = None) -> Tensor:
+    """A new last axis that is 1 at each label and 0 elsewhere, in the default dtype."""
+    classes = prim.iota(size=as_size(num_classes), dtype=int64)
+    # Looked up, so that a label out of range is an error in every mode.
+    labels = prim.gather(classes, prim.label_index(as_value(x), count=as_size(num_classes)))
+    return wrap(astype(prim.equal(expand_dims(labels, -1), classes), dtype_or_default()))
+
+
+def label_smooth(
+    label: TensorLike, prior_dist: TensorLike = None, epsilon: float = 0.1, name: str | None = None
+) -> Tensor:
+    """(1 - epsilon) * label + epsilon * prior_dist. The prior defaults to uniform over the last axis."""
+    value = as_floating(label)
+    prior = 1 / prim.size_value(size=value.shape[-1], dtype=value.dtype) if prior_dist is None else as_value(prior_dist)
+    return wrap(value * (1 - float(epsilon)) + prior * float(epsilon))
+
+
+def _check_label_shape(what: str, label: Value, expected: Shape) -> None:
+    if label.ndim != len(expected) or not all(map(may_equal, label.shape, expected)):
+        raise ShapeError(f"{what}: the label must have shape {list(expected)}, but has {list(label.shape)}.")
+
+
+def _class_weights(what: str, weight: TensorLike, log_p: Value) -> Value:
+    return along_channels(f"{what}: weight", astype(as_value(weight), log_p.dtype), log_p, log_p.ndim - 1)
+
+
+def _weighted_mean(losses: Value, weights: Value) -> Tensor:
+    """The total loss over the total weight, and 0 if nothing has any."""
+    total = prim.reduce_sum(weights)
+    return wrap(prim.reduce_sum(losses) / prim.select(prim.equal(total, 0), 1, total))
+
+
+def _hard_label_loss(
+    what: str,
+    log_p: Value,
+    labels: Value,
+    weight: TensorLike,
+    ignore_index: int,
+    reduction: str,
+    smoothing: float = 0.0,
+) -> Tensor:
+    """`log_p` has its classes last, and `labels` has the shape of the other axes."""
+    if labels.dtype.kind not in "iu":
+        raise DTypeError(
+            f"{what}: class labels must be integers, not {labels.dtype}; see soft_label for probabilities."
+        )
+    _check_label_shape(what, labels, log_p.shape[:-1])
+    shape, rows, count = log_p.shape[:-1], element_count(log_p.shape[:-1]), log_p.shape[-1]
+    log_p, labels = reshaped(log_p, (rows, count)), reshaped(astype(labels, int64), (rows,))
+    counted = prim.not_equal(labels, int(ignore_index))
+    labels = prim.label_index(prim.select(counted, labels, 0), count=count)
+    picked = prim.gather(log_p, prim.iota(size=rows, dtype=int64), labels)
+    if smoothing:
+        picked = picked * (1 - smoothing) + prim.mean(log_p, axis=(1,)) * smoothing
+    losses, weights = prim.select(counted, -picked, 0), astype(counted, log_p.dtype)
+    if weight is not None:
+        weights = weights * prim.gather(_class_weights(what, weight, log_p), labels)
+        losses = losses * weights
+    return _weighted_mean(losses, weights) if reduction == "mean" else reduced(reshaped(losses, shape), reduction)
+
+
+def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction: str) -> Tensor:
+    _check_label_shape("cross_entropy", labels, log_p.shape)
+    # A masked class that has no probability adds 0, not 0 * inf.
+    masked = prim.equal(labels, 0) & prim.equal(log_p, -math.inf)
+    losses = -prim.reduce_sum(labels * prim.select(masked, 0, log_p), -1)
+    if weight is None:
+        return reduced(losses, reduction)
+    weights = prim.reduce_sum(labels * _class_weights("cross_entropy", weight, log_p), -1)
+    return _weighted_mean(losses * weights, weights) if reduction == "mean" else reduced(losses * weights, reduction)
+
+
+def cross_entropy(
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    soft_label: bool = False,
+    axis: int = -1,
+    use_softmax: bool = True,
+    label_smoothing: float = 0.0,
+    name: str | None = None,
+) -> Tensor:
+    """The negative log-likelihood of the labels under softmax(input), with the classes along `axis`.
+
+    Labels are integers, with or without an axis of size 1 for the classes, or else probabilities
+    if `soft_label`. The mean is weighted by `weight`, and leaves out labels equal to `ignore_index`.
+    """
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}.")
+    x, labels, smoothing = as_floating(input), as_value(label), float(label_smoothing)
+    axis = normalise_axis(axis, x.ndim)
+    keeps_axis = labels.ndim == x.ndim
+    x, labels = move_axis(x, axis, -1), move_axis(labels, axis, -1) if keeps_axis else labels
+    if soft_label or (smoothing and keeps_axis and labels.dtype.kind == "f"):
+        labels = astype(labels, x.dtype)
+        labels = label_smooth(labels, epsilon=smoothing).value if smoothing else labels
+        result = _soft_label_loss(_log_probabilities(x, use_softmax), labels, weight, reduction)
+    else:
+        labels = drop_axes(labels, -1) if keeps_axis and labels.shape[-1] == 1 else labels
+        log_p = _log_probabilities(x, use_softmax)
+        result = _hard_label_loss("cross_entropy", log_p, labels, weight, ignore_index, reduction, smoothing)
+    return wrap(expand_dims(result.value, axis)) if reduction == "none" and keeps_axis else result
+
+
+def _log_probabilities(x: Value, use_softmax: bool) -> Value:
+    if use_softmax:
+        return prim.log_softmax(x, axis=-1)
+    # A class of probability 0 that is not the label must not put 0 / 0 into the gradient.
+    impossible = prim.equal(x, 0)
+    return prim.select(impossible, -math.inf, prim.log(prim.select(impossible, 1, x)))
+
+
+def nll_loss(
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike = None,
+    ignore_index: int = -100,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """`cross_entropy` for log-probabilities of [batch, classes, ...]."""
+    log_p, labels = move_axis(as_floating(input), 1, -1), as_value(label)
+    labels = drop_axes(labels, 1) if labels.ndim == log_p.ndim and labels.shape[1] == 1 else labels
+    return _hard_label_loss("nll_loss", log_p, labels, weight, ignore_index, reduction)

@@ -1,0 +1,201 @@
+"""The mean or the largest element of each window."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.core.tensor import Tensor, wrap
+from framework.nn.functional.arguments import as_padding, channels_last, per_axis
+from framework.ops.arguments import TensorLike
+from prim.composites.convolution import Padding, windows_of
+from prim.dtypes import int64
+from prim.layout import expand_dims, move_axis, reshaped
+from prim.operand import Value
+from prim.shapes import element_count
+
+__all__ = [
+    "adaptive_avg_pool1d",
+    "adaptive_avg_pool2d",
+    "adaptive_max_pool1d",
+    "adaptive_max_pool2d",
+    "avg_pool1d",
+    "avg_pool2d",
+    "max_pool1d",
+    "max_pool2d",
+]
+
+
+def _geometry(
+    what: str, x: Value, axis: int, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool
+) -> tuple[dict[str, Any], Padding]:
+    """The pooling op's attributes, and the padding as asked for, before `ceil_mode` adds to it."""
+    sizes = x.shape[1:-1]
+    window = per_axis(f"{what}: kernel_size", kernel_size, len(sizes))
+    stride = window if stride is None else per_axis(f"{what}: stride", stride, len(sizes))
+    asked = padding = as_padding(what, padding, sizes, window, stride, axis)
+    if any(max(pair) >= span for pair, span in zip(asked, window, strict=True)):
+        raise ValueError(f"{what}: padding {asked} would leave a window of {list(window)} with nothing but padding.")
+    if ceil_mode:
+        # One more window covers what is left over, so long as it starts before the padding does.
+        geometry = zip(sizes, window, stride, asked, strict=True)
+        padding = tuple((before, min(after + step - 1, span - 1)) for _, span, step, (before, after) in geometry)
+    return {"window": window, "stride": stride, "padding": padding}, asked
+
+
+def _max_pool(
+    axes: int,
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    return_mask: bool,
+    ceil_mode: bool,
+    data_format: str,
+) -> Any:
+    what = f"max_pool{axes}d"
+    value, axis = channels_last(what, x, axes, data_format)
+    geometry, _ = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
+    largest = prim.max_pool(value, **geometry)
+    result = wrap(move_axis(largest, -1, axis))
+    if not return_mask:
+        return result
+    sizes, window_axes = value.shape[1:-1], range(axes + 1, 2 * axes + 1)
+    # Counted from 1, so that 0 marks the padding.
+    positions = windows_of(reshaped(prim.iota(size=element_count(sizes), dtype=int64) + 1, (*sizes, 1)), **geometry)
+    windows = windows_of(prim.stop_gradient(value), **geometry)
+    hits = (prim.equal(windows, expand_dims(largest, window_axes)) | prim.not_equal(windows, windows)) & (positions > 0)
+    first = prim.reduce_min(prim.select(hits, positions - 1, np.iinfo(np.int64).max), window_axes)
+    return result, wrap(move_axis(first, -1, axis))
+
+
+def _avg_pool(
+    axes: int,
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    exclusive: bool,
+    divisor: float | None,
+    data_format: str,
+) -> Tensor:
+    what = f"avg_pool{axes}d"
+    value, axis = channels_last(what, x, axes, data_format)
+    geometry, asked = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
+    if divisor is not None:
+        if divisor <= 0:
+            raise ValueError(f"{what}: divisor_override must be positive, but is {divisor}.")
+        result = prim.avg_pool(value, **geometry, exclusive=False) * (math.prod(geometry["window"]) / divisor)
+    elif ceil_mode and not exclusive:
+        # The padding that was asked for counts, but not what ceil_mode adds.
+        for along, (before, after) in enumerate(asked, 1):
+            value = prim.unslice(value, axis=along, start=before, length=before + value.shape[along] + after, step=1)
+        geometry["padding"] = tuple(
+            (0, more - after) for (_, more), (_, after) in zip(geometry["padding"], asked, strict=True)
+        )
+        result = prim.avg_pool(value, **geometry, exclusive=True)
+    else:
+        result = prim.avg_pool(value, **geometry, exclusive=bool(exclusive))
+    return wrap(move_axis(result, -1, axis))
+
+
+def max_pool1d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Any:
+    """The largest element of each window and, with `return_mask`, its position."""
+    return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL")
+
+
+def max_pool2d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Any:
+    """The largest element of each window and, with `return_mask`, its position in the flattened image."""
+    return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
+
+
+def avg_pool1d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    exclusive: bool = True,
+    ceil_mode: bool = False,
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window. Padding counts as zeros unless `exclusive`."""
+    return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL")
+
+
+def avg_pool2d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """The mean of each window. Padding counts as zeros unless `exclusive`."""
+    return _avg_pool(2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format)
+
+
+def _pool_axis(x: Value, axis: int, count: int, largest: bool) -> Value:
+    """`count` bins along one axis: bin `i` runs from floor(i * size / count) to ceil((i + 1) * size / count)."""
+    size = x.shape[axis]
+    if count == 1 or size % count == 0:
+        bins = reshaped(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
+        return prim.reduce_max(bins, axis + 1) if largest else prim.mean(bins, axis=(axis + 1,))
+    starts, ends = np.arange(count) * int(size) // count, -(-np.arange(1, count + 1) * int(size) // count)
+    positions = starts[:, None] + np.arange((ends - starts).max())
+    inside = (positions < ends[:, None]).reshape(*positions.shape, *[1] * (x.ndim - 1))
+    bins = prim.gather(move_axis(x, axis, 0), np.minimum(positions, size - 1))
+    if largest:
+        return move_axis(prim.reduce_max(prim.select(inside, bins, -math.inf), 1), 0, axis)
+    return move_axis(prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype), 0, axis)
+
+
+def _adaptive_pool(what: str, axes: int, x: TensorLike, output_size: Any, data_format: str, largest: bool) -> Tensor:
+    value, axis = channels_last(what, x, axes, data_format)
+    wanted = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * axes
+    per_axis(f"{what}: output_size", [1 if count is None else count for count in wanted], axes)
+    for along, count in enumerate(wanted * (axes // len(wanted)), 1):
+        if count is not None:
+            value = _pool_axis(value, along, int(count), largest)
+    return wrap(move_axis(value, -1, axis))
+
+
+def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None) -> Tensor:
+    """Means over as many bins as `output_size`."""
+    return _adaptive_pool("adaptive_avg_pool1d", 1, x, output_size, "NCL", largest=False)
+
+
+def adaptive_avg_pool2d(x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+    """Means over a grid of bins. An `output_size` of None keeps that axis as it is."""
+    return _adaptive_pool("adaptive_avg_pool2d", 2, x, output_size, data_format, largest=False)
+
+
+def adaptive_max_pool1d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
+    """Largest elements over as many bins as `output_size`."""
+    return _adaptive_pool("adaptive_max_pool1d", 1, x, output_size, "NCL", largest=True)
+
+
+def adaptive_max_pool2d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
+    """Largest elements over a grid of bins. An `output_size` of None keeps that axis as it is."""
+    return _adaptive_pool("adaptive_max_pool2d", 2, x, output_size, "NCHW", largest=True)

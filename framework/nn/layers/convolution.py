@@ -1,0 +1,161 @@
+"""Convolution layers."""
+
+import math
+from typing import Any
+
+from framework import ops
+from framework.core.tensor import Tensor
+from framework.nn.functional.arguments import as_padding, channel_axis, channels_last, check_choice, per_axis
+from framework.nn.functional.convolution import convolve, convolve_transposed
+from framework.nn.initializer import Normal
+from framework.nn.layer import Layer
+
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose"]
+
+
+class _Windowed(Layer):
+    """What a convolution and its transpose share."""
+
+    _axes: int
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: int,
+        data_format: str | None,
+    ) -> None:
+        super().__init__()
+        what = type(self).__name__
+        if groups < 1 or in_channels % groups or out_channels % groups:
+            raise ValueError(f"{what}: groups={groups} must divide both {in_channels} and {out_channels} channels.")
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.kernel_size = per_axis(f"{what}: kernel_size", kernel_size, self._axes)
+        self.stride = per_axis(f"{what}: stride", stride, self._axes)
+        self.dilation = per_axis(f"{what}: dilation", dilation, self._axes)
+        self.padding, self.groups = padding, groups
+        self.data_format = data_format or ("NCL", "NCHW")[self._axes - 1]
+        channel_axis(self.data_format, self._axes + 2)
+
+
+class _Conv(_Windowed):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        padding_mode: str = "zeros",
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
+        check_choice(
+            f"{type(self).__name__}: padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular")
+        )
+        self.padding_mode = padding_mode
+        normal = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(self.kernel_size))))
+        self.weight = self.create_parameter(
+            [out_channels, in_channels // groups, *self.kernel_size], weight_attr, default_initializer=normal
+        )
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x, padding = (x, self.padding) if self.padding_mode == "zeros" else (self._padded(x), 0)
+        return convolve(
+            self._axes, x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups, self.data_format
+        )
+
+    def _padded(self, x: Tensor) -> Tensor:
+        value, axis = channels_last(type(self).__name__, x, self._axes, self.data_format)
+        reach = [(size - 1) * gap + 1 for size, gap in zip(self.kernel_size, self.dilation, strict=True)]
+        pairs = as_padding(type(self).__name__, self.padding, value.shape[1:-1], reach, self.stride, axis)
+        return ops.pad(
+            x, [size for pair in pairs[::-1] for size in pair], self.padding_mode, data_format=self.data_format
+        )
+
+
+class Conv1D(_Conv):
+    """Convolution over [batch, channels, length]. The weight is [out channels, in channels / groups, size]."""
+
+    _axes = 1
+
+
+class Conv2D(_Conv):
+    """Convolution over [batch, channels, height, width], or with the channels last under `data_format="NHWC"`."""
+
+    _axes = 2
+
+
+class _ConvTranspose(_Windowed):
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str | None = None,
+    ) -> None:
+        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
+        self.output_padding = output_padding
+        self.weight = self.create_parameter([in_channels, out_channels // groups, *self.kernel_size], weight_attr)
+        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+
+    def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
+        extra = self.output_padding if output_size is None else 0
+        return convolve_transposed(
+            self._axes,
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            self.padding,
+            extra,
+            self.dilation,
+            self.groups,
+            output_size,
+            self.data_format,
+        )
+
+
+class Conv1DTranspose(_ConvTranspose):
+    """The transpose of `Conv1D`. As in Paddle, `groups` comes before `dilation` here alone."""
+
+    _axes = 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        output_padding: Any = 0,
+        groups: int = 1,
+        dilation: Any = 1,
+        weight_attr: Any = None,
+        bias_attr: Any = None,
+        data_format: str | None = None,
+    ) -> None:
+        sizes = in_channels, out_channels, kernel_size, stride, padding, output_padding
+        super().__init__(*sizes, dilation, groups, weight_attr, bias_attr, data_format)
+
+
+class Conv2DTranspose(_ConvTranspose):
+    """The transpose of `Conv2D`. The weight is [in channels, out channels / groups, height, width]."""
+
+    _axes = 2

@@ -1,0 +1,114 @@
+"""Sliding windows and their transpose, on which convolution and pooling stand.
+
+Both act on the axes just before the last, which holds the channels. Along each of them, element
+`k` of window `i` is at position `i * stride + k * dilation - padding`. Outside the operand are zeros.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from prim.errors import ShapeError
+from prim.families import linear
+from prim.samples import Sample
+from prim.shapes import Shape, Type
+
+__all__ = ["extract_windows", "overlap_add"]
+
+Ints = tuple[int, ...]
+
+
+def _padded_sizes(sizes: Ints, counts: Ints, window: Ints, stride: Ints, dilation: Ints, padding: Ints) -> Ints:
+    geometry = zip(sizes, counts, window, stride, dilation, padding, strict=True)
+    return tuple(max(p + size, (count - 1) * s + (k - 1) * d + 1) for size, count, k, s, d, p in geometry)
+
+
+def _interior(sizes: Sequence[int], padding: Ints) -> tuple[Any, ...]:
+    return (..., *(slice(p, p + size) for size, p in zip(sizes, padding, strict=True)), slice(None))
+
+
+def _window_view(x: np.ndarray, counts: Ints, window: Ints, stride: Ints, dilation: Ints) -> np.ndarray:
+    lead = x.ndim - len(window) - 1
+    steps = [step * factor for by in (stride, dilation) for step, factor in zip(x.strides[lead:-1], by, strict=True)]
+    return as_strided(x, (*x.shape[:lead], *counts, *window, x.shape[-1]), (*x.strides[:lead], *steps, x.strides[-1]))
+
+
+def _check_geometry(x: Any, axes: int, stride: Ints, dilation: Ints, padding: Ints) -> None:
+    # The kernels address memory by strides, so they rely on this too.
+    if x.ndim <= axes or min(*stride, *dilation) < 1 or min(padding) < 0:
+        raise ShapeError(f"needs over {axes} dimensions, positive strides and dilations, and no negative padding")
+
+
+def _extract_windows(
+    x: np.ndarray, *, counts: Ints, window: Ints, stride: Ints, dilation: Ints, padding: Ints
+) -> np.ndarray:
+    _check_geometry(x, len(window), stride, dilation, padding)
+    lead = x.ndim - len(window) - 1
+    sizes = x.shape[lead:-1]
+    if (padded_sizes := _padded_sizes(sizes, counts, window, stride, dilation, padding)) != sizes:
+        padded = np.zeros((*x.shape[:lead], *padded_sizes, x.shape[-1]), x.dtype)
+        padded[_interior(sizes, padding)] = x
+        x = padded
+    return _window_view(x, counts, window, stride, dilation).copy()
+
+
+def _infer_extract_windows(x: Type, *, counts: Shape, window: Ints, **geometry: Ints) -> Type:
+    _check_geometry(x, len(window), **geometry)
+    return Type((*x.shape[: -len(window) - 1], *counts, *window, x.shape[-1]), x.dtype)
+
+
+extract_windows = linear(
+    "extract_windows",
+    doc="[..., *sizes, channels] as [..., *counts, *window, channels].",
+    numpy=_extract_windows,
+    infer=_infer_extract_windows,
+    transpose=lambda g, x, *, counts, window, **geometry: overlap_add(
+        g, sizes=x.shape[-len(window) - 1 : -1], **geometry
+    ),
+    batch=lambda _, x, **attrs: extract_windows(x, **attrs),
+    samples=[
+        Sample((2, 4, 1), counts=(3,), window=(2,), stride=(2,), dilation=(1,), padding=(1,)),
+        Sample((3, 3, 2), counts=(2, 1), window=(2, 2), stride=(1, 1), dilation=(1, 2), padding=(0, 0)),
+    ],
+)
+
+
+def _split(shape: Shape, axes: int) -> tuple[Any, Any, Any]:
+    """The leading sizes, the counts and the window of an array of windows."""
+    lead = len(shape) - 2 * axes - 1
+    return shape[:lead], shape[lead : lead + axes], shape[lead + axes : -1]
+
+
+def _overlap_add(x: np.ndarray, *, sizes: Ints, stride: Ints, dilation: Ints, padding: Ints) -> np.ndarray:
+    _check_geometry(x, 2 * len(sizes), stride, dilation, padding)
+    lead, counts, window = _split(x.shape, len(sizes))
+    padded = np.zeros((*lead, *_padded_sizes(sizes, counts, window, stride, dilation, padding), x.shape[-1]), x.dtype)
+    view = _window_view(padded, counts, window, stride, dilation)
+    # One offset of every window at a time, because those never overlap.
+    for offset in np.ndindex(*window):
+        target = view[..., *offset, :]
+        np.add(target, x[..., *offset, :], out=target)
+    return padded[_interior(sizes, padding)]
+
+
+def _infer_overlap_add(x: Type, *, sizes: Shape, **geometry: Ints) -> Type:
+    _check_geometry(x, 2 * len(sizes), **geometry)
+    return Type((*_split(x.shape, len(sizes))[0], *sizes, x.shape[-1]), x.dtype)
+
+
+def _transpose_overlap_add(g: Any, x: Type, *, sizes: Shape, **geometry: Ints) -> Any:
+    _, counts, window = _split(x.shape, len(sizes))
+    return extract_windows(g, counts=counts, window=window, **geometry)
+
+
+overlap_add = linear(
+    "overlap_add",
+    doc="Windows added up where they lie in zeros of the given sizes: the transpose of `extract_windows`.",
+    numpy=_overlap_add,
+    infer=_infer_overlap_add,
+    transpose=_transpose_overlap_add,
+    batch=lambda _, x, **attrs: overlap_add(x, **attrs),
+    samples=[Sample((2, 3, 3, 1), sizes=(5,), stride=(2,), dilation=(1,), padding=(1,))],
+)

@@ -1,0 +1,181 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework import nn
+
+
+class Net(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.scale = self.create_parameter([1], default_initializer=nn.initializer.Constant(2.0))
+        self.body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.5), nn.Linear(4, 2, bias_attr=False))
+        self.register_buffer("offset", fw.ones([2]))
+        self.register_buffer("scratch", fw.ones([2]), persistable=False)
+
+    def forward(self, x):
+        return self.body(x) * self.scale + self.offset
+
+
+def snapshot(layer):
+    return {key: tensor.numpy() for key, tensor in layer.state_dict().items()}
+
+
+def test_state_dict_keys_are_attribute_paths():
+    body = ["0.weight", "0.bias", "1.weight", "1.bias", "1._mean", "1._variance", "3.weight"]
+    assert list(Net().state_dict()) == ["scale", "offset", *(f"body.{key}" for key in body)]
+    assert [name for name, _ in Net().named_buffers()] == ["offset", "scratch"]
+
+
+def test_a_shared_layer_counts_once_but_is_saved_under_each_path():
+    shared = nn.Linear(2, 2)
+    net = nn.Sequential(shared, nn.Tanh(), shared)
+    shared.owner = net
+    assert len(net) == 3 and len(net.parameters()) == 2 and len(net.sublayers()) == 2
+    assert list(net.state_dict()) == ["0.weight", "0.bias", "2.weight", "2.bias"]
+
+
+def test_set_state_dict_copies_values_and_reports_keys():
+    source, target = Net(), Net()
+    state = {**snapshot(source), "extra": 1}
+    del state["scale"]
+    assert target.set_state_dict(state) == (["scale"], ["extra"])
+    state["body.0.weight"][:] = 0
+    np.testing.assert_equal(snapshot(target), snapshot(source))
+    assert target.body[0].weight.trainable and not target.body[1]._mean.trainable
+
+
+def test_a_wrong_shape_names_the_key_and_changes_nothing():
+    net = Net()
+    before = snapshot(net)
+    with pytest.raises(ValueError, match=r"body\.3\.weight.*\[4, 2\].*\[2, 4\]"):
+        net.set_state_dict({**snapshot(Net()), "body.3.weight": np.zeros((2, 4))})
+    np.testing.assert_equal(snapshot(net), before)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+def test_a_copy_computes_the_same_and_trains_apart(duplicate):
+    net, x = Net().eval(), fw.randn([5, 3])
+    net(x).sum().backward()
+    net.clear_gradients(False)
+    twin = duplicate(net)
+    np.testing.assert_array_equal(twin(x), net(x))
+    twin(x).sum().backward()
+    assert twin.scale.grad is not None and net.scale.grad is None
+
+
+def test_hooks_replace_inputs_and_outputs_until_removed():
+    layer = nn.Identity()
+    handles = [
+        layer.register_forward_pre_hook(lambda _, inputs: inputs[0] + 1),
+        layer.register_forward_post_hook(lambda _, inputs, output: output * 10),
+    ]
+    assert layer(1) == 20
+    handles[0].remove()
+    assert layer(1) == 10
+
+
+def test_modes_reach_sublayers():
+    net = Net()
+    assert net.eval() is net and not any(layer.training for layer in net.sublayers(include_self=True))
+    assert net.train().body[2].training
+
+
+def test_careless_assignments_are_refused():
+    class Forgetful(nn.Layer):
+        def __init__(self):
+            self.linear = nn.Linear(1, 1)
+
+    with pytest.raises(ValueError, match="super"):
+        Forgetful()
+    net = Net()
+    with pytest.raises(TypeError, match="set_value"):
+        net.scale = net.scale * 2
+    with pytest.raises(TypeError, match="Sequential holds Layers"):
+        nn.Sequential(nn.Linear(1, 1), nn.ReLU)
+    with pytest.raises(TypeError, match="LeakyReLU"):
+        nn.LeakyReLU(slope=0.1)
+
+
+def test_conversion_keeps_parameters_trainable():
+    net = Net()
+    net(fw.randn([4, 3])).sum().backward()
+    net.to(dtype="float64")(fw.randn([4, 3], "float64")).sum().backward()
+    assert net.scale.grad.dtype == net.offset.dtype == fw.float64
+    assert not net.body[1]._mean.trainable
+
+
+def test_containers_behave_like_lists_and_dicts():
+    a, b, c = (nn.Linear(1, 1) for _ in range(3))
+    layers = nn.LayerList([a]).append(c)
+    layers.insert(1, b)
+    assert list(layers[:-1]) == [a, b] and layers[-1] is c
+    del layers[0]
+    assert [name for name, _ in layers.named_children()] == ["0", "1"] and layers[0] is b
+    assert nn.Sequential(("first", a), ("second", b))["second"] is b
+    assert list(nn.LayerDict({"train": a}).state_dict()) == ["train.weight", "train.bias"]
+    assert nn.ParameterList([a.weight, b.bias]).parameters()[1] is b.bias
+
+
+def test_param_attr_reaches_the_parameter_and_the_optimizer():
+    attr = fw.ParamAttr(name="w", initializer=nn.initializer.Assign([[1.0], [2.0]]), learning_rate=0.5)
+    layer = nn.Linear(2, 1, attr, fw.ParamAttr(trainable=False))
+    layer(fw.ones([1, 2])).backward()
+    fw.optimizer.SGD(1.0, layer.parameters()).step()
+    assert (layer.weight.name, layer.weight.tolist(), layer.bias.tolist()) == ("w", [[0.5], [1.5]], [0.0])
+
+
+init = nn.initializer
+
+
+@pytest.mark.parametrize(
+    ("initializer", "shape", "std", "bound"),
+    [
+        (init.XavierNormal(), [100, 300], (2 / 400) ** 0.5, None),
+        (init.XavierUniform(), [100, 300], (2 / 400) ** 0.5, (6 / 400) ** 0.5),
+        (init.KaimingNormal(), [100, 300], (2 / 100) ** 0.5, None),
+        (init.KaimingUniform(), [300, 10, 3, 3], (2 / 90) ** 0.5, (6 / 90) ** 0.5),
+        (init.Normal(std=3), [30000], 3, None),
+        (init.TruncatedNormal(), [30000], 0.8796, 2),
+    ],
+)
+def test_initializers_have_the_stated_spread(initializer, shape, std, bound):
+    fw.seed(0)
+    parameter = fw.create_parameter(shape, is_bias=True)
+    initializer(parameter)
+    draws = parameter.numpy()
+    assert parameter.trainable and draws.std() == pytest.approx(std, rel=0.02) and abs(draws.mean()) < 0.02 * std
+    assert np.abs(draws).max() > 3.5 * std if bound is None else np.abs(draws).max() == pytest.approx(bound, rel=0.01)
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+def test_orthogonal(shape):
+    matrix = fw.create_parameter(shape, "float64", default_initializer=init.Orthogonal(2.0)).numpy()
+    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2.0)
+
+
+def test_a_static_program_trains_statistics_and_its_test_clone_uses_them():
+    main, startup = fw.static.Program(), fw.static.Program()
+    with fw.static.program_guard(main, startup):
+        norm = nn.BatchNorm1D(2, momentum=0.5)
+        init.Constant(3.0)(norm.weight)
+        y = nn.Dropout(0.5)(norm(fw.static.data("x", [None, 2])))
+    test, executor = main.clone(for_test=True), fw.static.Executor()
+    executor.run(startup)
+    x = np.random.default_rng(0).normal(2, 3, (200, 2)).astype("float32")
+    assert 0.4 < (executor.run(main, {"x": x}, [y])[0] == 0).mean() < 0.6
+    expected = 3 * (x - x.mean(0) / 2) / np.sqrt((1 + x.var(0)) / 2 + 1e-5)
+    for _ in range(2):
+        np.testing.assert_allclose(executor.run(test, {"x": x}, [y])[0], expected, atol=1e-5)
+
+
+def test_a_compiled_layer_follows_its_mode():
+    net, x = Net(), fw.randn([8, 3])
+    compiled = fw.jit.to_static(lambda x: net(x), full_graph=True)
+    assert not np.array_equal(compiled(x), compiled(x))
+    assert net.body[1]._mean.numpy().all()
+    net.eval()
+    np.testing.assert_allclose(compiled(x), net(x), atol=1e-5)
