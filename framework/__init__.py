@@ -40,6 +40,7 @@ from framework.ops import linalg as linalg
 from framework.static import disable_static as disable_static
 from framework.static import enable_static as enable_static
 from framework.static import in_dynamic_mode as in_dynamic_mode
+from framework.parallel import DataParallel as DataParallel
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
 from prim.dtypes import float16 as float16

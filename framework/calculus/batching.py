@@ -1,6 +1,7 @@
 """Batching: a value that stands for many examples, each op applied once to all of them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dims import Size
@@ -9,6 +10,12 @@ from prim.families import Composite
 from prim.layout import broadcast
 from prim.op import Op
 from prim.operand import Attrs, Value
+
+
+class Shared(NamedTuple):
+    """What a batching rule returns for a result that has no batch axis, because all examples share it."""
+
+    value: Value
 
 
 class Batched(Wrapper):
@@ -27,6 +34,8 @@ class Batched(Wrapper):
         batched = tuple(type(x) is Batched and x.level == self.level for x in operands)
         inners = [x.inner if has_batch else x for x, has_batch in zip(operands, batched, strict=True)]
         result = op.batch(inners, batched, attrs)
+        if type(result) is Shared:
+            return result.value
         return tuple(Batched(out, self.level) for out in result) if op.multiple else Batched(result, self.level)
 
     def check_readable(self) -> None:

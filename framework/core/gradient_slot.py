@@ -34,13 +34,15 @@ Gradient: TypeAlias = "Tensor | RowGradient | Cleared | None"
 class GradientSlot:
     """Shared by a tensor and its node, so that the tape never refers to the tensor itself."""
 
-    __slots__ = ("held", "hooks", "jacobian", "keeps")
+    __slots__ = ("after_backward", "held", "hooks", "jacobian", "keeps")
 
     def __init__(self, keeps: bool) -> None:
         self.keeps = keeps
         self.held: Gradient = None
         self.hooks: list[Callable[[Any], Any]] = []
         self.jacobian: GradientSlot | None = None  # Where `.jac` accumulates, once it is asked for.
+        # Called at the end of a `backward()` that reached this slot, once however many slots share it.
+        self.after_backward: Callable[[], None] | None = None
 
     @property
     def gradient(self) -> Gradient:

@@ -32,14 +32,20 @@ def backward(
     refuse_boundaries(path)
     sweep = Sweep(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
+    finishers = {}
     for node, index in path.targets:
         assert node.slots is not None
         arrived = found.get((node, index))
         slot, value = node.slots[index], zeros_like(node.outputs[index]) if arrived is None else arrived
         if type(slot) is LookupSlot:
             _accumulate_rows(slot.table, slot.as_gradient(value), slot.table_shape)
+            slot = slot.table
         else:
             accumulate_into(slot, value)
+        if slot.after_backward is not None:
+            finishers[slot.after_backward] = None
+    for finish in finishers:
+        finish()
     if not retain_graph:
         sweep.release()
 

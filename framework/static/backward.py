@@ -41,6 +41,8 @@ def append_backward(
     parameters = [p for p in candidates if not p.stop_gradient and p not in excluded]
     if not parameters:
         return []
+    if any(parameter.gradient_slot().after_backward for parameter in parameters):
+        raise RuntimeError("append_backward: DataParallel averages only in backward(); compile that with to_static.")
     found = grad(loss, parameters, allow_unused=True, no_grad_vars=constants)
     pairs = [(parameter, g) for parameter, g in zip(parameters, found, strict=True) if g is not None]
     program.mark_backward([g for _, g in pairs])
