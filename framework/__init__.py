@@ -17,6 +17,7 @@ from framework import testing as testing
 from framework import tree as tree
 from framework.compiler.threads import get_num_threads as get_num_threads
 from framework.compiler.threads import set_num_threads as set_num_threads
+from framework.autograd.recompute import recompute as recompute
 from framework.core.conversion import get_default_dtype as get_default_dtype
 from framework.core.conversion import set_default_dtype as set_default_dtype
 from framework.core.places import CPUPlace as CPUPlace

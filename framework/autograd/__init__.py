@@ -1,7 +1,21 @@
 """Derivatives in the forms of `paddle.autograd`."""
 
+from framework.autograd.anomaly import AnomalyError, detect_anomaly
 from framework.autograd.jacobians import Hessian, Jacobian, hessian, jacobian
 from framework.autograd.products import jvp, vjp
+from framework.autograd.pylayer import PyLayer, PyLayerContext
 from framework.dygraph import backward
 
-__all__ = ["Hessian", "Jacobian", "backward", "hessian", "jacobian", "jvp", "vjp"]
+__all__ = [
+    "AnomalyError",
+    "Hessian",
+    "Jacobian",
+    "PyLayer",
+    "PyLayerContext",
+    "backward",
+    "detect_anomaly",
+    "hessian",
+    "jacobian",
+    "jvp",
+    "vjp",
+]

@@ -22,6 +22,11 @@ def present(values: Iterable[Any]) -> Flags:
     return tuple(value is not None for value in values)
 
 
+def given(values: Iterable[Any]) -> list[Any]:
+    """The values that are not None."""
+    return [value for value in values if value is not None]
+
+
 def spread(values: Iterable[Any], flags: Flags) -> list[Any]:
     """The values at the places that are flagged, with None at the others."""
     remaining = iter(values)

@@ -59,6 +59,9 @@ def refuse_boundaries(path: Path) -> None:
 
 def accumulate_into(slot: GradientSlot, value: Value) -> None:
     """Add a dense gradient to what a slot holds."""
+    program = current_program()
+    if program is not None and program.defer_addition(slot, value):
+        return
     held = slot.gradient
     slot.gradient = wrap(value if held is None or held is CLEARED else dense(held, value.shape) + value)
 
@@ -98,7 +101,9 @@ def set_grad(tensor: Tensor, gradient: Any) -> None:
 
 def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
     """Forget the gradient. `.grad` then reads as zeros if there was one, or as None without `set_to_zero`."""
-    slot = tensor.gradient_slot()
+    slot, program = tensor.gradient_slot(), current_program()
+    if set_to_zero and program is not None and program.defer_clearing(slot):
+        return
     slot.gradient = CLEARED if set_to_zero and slot.gradient is not None else None
 
 

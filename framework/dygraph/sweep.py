@@ -47,6 +47,8 @@ class Sweep:
 
     def release(self) -> None:
         """Let go of the values that the visited nodes saved."""
+        if self.deferred and (program := current_program()) is not None:
+            program.released.update(self.path.wanted)
         for node in self.visited:
             node.inputs, node.outputs = None, [type_of(out) for out in node.outputs]
 

@@ -5,6 +5,7 @@ from framework.func.functional_call import functional_call
 from framework.func.jacobians import hessian, hvp, jacfwd, jacrev, laplacian
 from framework.func.mapping import vmap
 from framework.func.reverse import grad, value_and_grad, vjp
+from framework.static.nn.control_flow import scan
 
 __all__ = [
     "functional_call",
@@ -16,6 +17,7 @@ __all__ = [
     "jet",
     "jvp",
     "laplacian",
+    "scan",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -9,6 +9,7 @@ from typing import Any
 from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
+    given,
     jvp_graph,
     present,
     spread,
@@ -77,11 +78,11 @@ class Call(Op):
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
         pull_back, _ = attrs["callee"].derive(_pulled_back, tuple(types_of(operands)), present(cotangent), wanted)
-        return spread(pull_back([*operands, *(seed for seed in cotangent if seed is not None)]), wanted)
+        return spread(pull_back([*operands, *given(cotangent)]), wanted)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         push_forward, moved = attrs["callee"].derive(_tangents_alone, tuple(types_of(operands)), present(tangents))
-        return spread(push_forward([*operands, *(t for t in tangents if t is not None)]), moved)
+        return spread(push_forward([*operands, *given(tangents)]), moved)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
         callee, types = attrs["callee"], tuple(example_types(operands, batched))

@@ -29,6 +29,7 @@ class Recording(Program):
         # Changes to gradients that the function never looks at. They are made to whatever is held after a run.
         self.added: dict[GradientSlot, Value] = {}
         self.cleared: set[GradientSlot] = set()
+        self._outside_slots: set[GradientSlot | None] = set()
         self._open_shapes = dict(open_shapes)
         self._reading: Tensor | None = None
         self.proxies = [_proxy(tensor) for tensor in arguments]
@@ -77,6 +78,8 @@ class Recording(Program):
         return True
 
     def read_gradient(self, slot: GradientSlot) -> Gradient:
+        if not self.is_outside(slot):
+            return self.written_gradients.get(slot)
         if slot in self.cleared:
             return None if slot.held is None else CLEARED
         if not self._has_seen(slot):
@@ -100,8 +103,14 @@ class Recording(Program):
         vars(self).clear()
         self.inputs, self.nodes = inputs, nodes
 
+    def is_outside(self, slot: GradientSlot) -> bool:
+        """Whether the slot belongs to a tensor from outside. Any other starts empty on every call."""
+        if slot not in self._outside_slots:
+            self._outside_slots = {tensor._slot for tensor in self.entered}
+        return slot in self._outside_slots
+
     def _has_seen(self, slot: GradientSlot) -> bool:
-        return slot in self.written_gradients or slot in self._gradients
+        return slot in self.written_gradients or slot in self._gradients or not self.is_outside(slot)
 
 
 def own_slot(tensor: Tensor) -> GradientSlot:

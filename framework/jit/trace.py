@@ -34,7 +34,7 @@ class Change(Enum):
 
 
 class _GradientWrite(NamedTuple):
-    """`slot` is a slot, or the position of the argument that owns it. The parts are among the outputs."""
+    """`slot` is a slot, or the position of the handle that owns it. The parts are among the outputs."""
 
     slot: GradientSlot | int
     change: Change
@@ -67,11 +67,13 @@ class Trace:
 
         owners = {own_slot(tensor): k for k, tensor in enumerate(given) if tensor not in program.reached}
         unseen = set(arguments.converted)
-        self._plan_gradients(program, owners, {own_slot(tensor) for tensor in unseen})
+        unseen = {tensor for tensor in unseen if not any(x is tensor for x in leaves)}
+        returned_slots = {tensor._slot: where[tensor] for tensor in made if tensor._slot is not None}
+        self._plan_gradients(program, owners | returned_slots, {own_slot(tensor) for tensor in unseen})
         # What `StateUpdate` cannot do: write to an argument, or give a tensor another role in gradients.
         stepped = _overwritten(program, [tensor._held for tensor in made])
         changed = {tensor: program.written.pop(tensor) for tensor in list(program.written) if tensor not in stepped}
-        changed = {t: value for t, value in changed.items() if t not in unseen or any(x is t for x in leaves)}
+        changed = {t: value for t, value in changed.items() if t not in unseen}
         changed.update({tensor: tensor._held for tensor in made})
         self._values = [(where[tensor], self._output(value)) for tensor, value in changed.items()]
         self._update = StateUpdate(program)
@@ -104,6 +106,7 @@ class Trace:
             for slot, change, form in changes
             if slot not in unseen
         ]
+        program.written_gradients = {s: g for s, g in program.written_gradients.items() if program.is_outside(s)}
 
     def _plan_readers(self, program: Recording, owners: dict[GradientSlot, int]) -> list[Symbol]:
         """Sort out the inputs that are no tensor's value, and the guards. Returns those inputs."""
@@ -160,7 +163,7 @@ class Trace:
             self._history.attach(values + [outputs[position] for _, position in self._new_leaves], outputs)
         del values, arrays  # A table can be updated in place only if nothing else refers to it.
         writes = [(handles[handle], "_held", outputs[position]) for handle, position in self._values]
-        writes += [_gradient_write(write, tensors, outputs) for write in self._gradients]
+        writes += [_gradient_write(write, handles, outputs) for write in self._gradients]
         self._update.commit(outputs[self._own_outputs :], writes)
         return self._returned(handles)
 
@@ -219,8 +222,8 @@ def _gradient_part(position: int, part: int, tensors: Sequence[Tensor]) -> Value
     return gradient_parts(own_slot(tensors[position]).held)[part]._held
 
 
-def _gradient_write(write: _GradientWrite, tensors: list[Tensor], outputs: list[Value]) -> tuple[Any, str, Any]:
-    slot = own_slot(tensors[write.slot]) if isinstance(write.slot, int) else write.slot
+def _gradient_write(write: _GradientWrite, handles: list[Tensor], outputs: list[Value]) -> tuple[Any, str, Any]:
+    slot = own_slot(handles[write.slot]) if isinstance(write.slot, int) else write.slot
     if write.change is Change.CLEAR:
         return slot, "held", None if slot.held is None else CLEARED
     if write.change is Change.SET:

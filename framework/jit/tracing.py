@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from framework.core import tree
 from framework.core.graph import Graph, extract
-from framework.core.levels import BASE_TAPE, innermost
+from framework.core.levels import innermost
 from framework.core.program import Capture, Guard
-from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import is_grad_enabled
 from framework.jit.guards import PythonGuards
@@ -22,9 +21,9 @@ from framework.jit.signature import Arguments, declared_shape, describe_traits, 
 from framework.jit.trace import Trace, gradient_types
 from framework.jit.watching import Watcher
 from framework.ops.arguments import as_value
+from framework.static.nn.blocks import on_own_tape
 from prim.dtypes import as_dtype
 from prim.errors import NotConcreteError
-from prim.operand import recording
 
 OpenShapes = Mapping[Tensor, tuple[int | None, ...]]
 
@@ -62,7 +61,7 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
     watcher, numpy_state = Watcher(), np.random.get_state(legacy=False)
     with closing(Recording(arguments.tensors, open_shapes)) as program:
         try:
-            with _tracing(program):
+            with on_own_tape(program, is_grad_enabled()):
                 try:
                     returned = watcher.call(function, *arguments.rebuilt(program.proxies))
                 finally:
@@ -93,19 +92,6 @@ def _position(state: Mapping[str, Any]) -> list[Any]:
     return [np.asarray(leaf).tobytes() for leaf in tree.flatten(state)[0]]
 
 
-@contextmanager
-def _tracing(program: Recording) -> Iterator[None]:
-    """A trace has a tape of its own, whatever transform is around the call."""
-    paused = PAUSED_UP_TO.set(0 if is_grad_enabled() else BASE_TAPE)
-    tape = CURRENT_TAPE.set(BASE_TAPE)
-    try:
-        with recording(program):
-            yield
-    finally:
-        CURRENT_TAPE.reset(tape)
-        PAUSED_UP_TO.reset(paused)
-
-
 class Export(NamedTuple):
     """The graph's inputs are the tensor arguments, in order, and then the `captures`.
 
@@ -128,7 +114,7 @@ def export(function: Callable[..., Any], input_spec: Sequence[Any]) -> Export:
             specs[k] = wrap(np.broadcast_to(np.zeros((), as_dtype(spec.dtype)), [size or 0 for size in shape]))
             shapes[specs[k]] = shape
     arguments = Arguments(tree.unflatten(structure, specs), {})
-    with closing(Recording(arguments.tensors, shapes)) as program, _tracing(program):
+    with closing(Recording(arguments.tensors, shapes)) as program, on_own_tape(program, is_grad_enabled()):
         results, structure = tree.flatten(function(*arguments.rebuilt(program.proxies)[0]))
         graph = extract(program, [innermost(as_value(result)) for result in results])
         return Export(graph, program.captures[len(arguments.tensors) :], structure, list(program.written))

@@ -1,5 +1,6 @@
 """The static engine: build a Program once, and run it many times."""
 
+from framework.static import nn
 from framework.static.backward import append_backward, gradients
 from framework.static.executor import Executor
 from framework.static.inputs import InputSpec, data
@@ -22,5 +23,6 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "gradients",
+    "nn",
     "program_guard",
 ]

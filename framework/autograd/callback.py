@@ -1,0 +1,133 @@
+"""The op that calls back into Python. Its derivatives are calls too, of the eager engine on the same function."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from framework.calculus.forward import make_dual, split_dual
+from framework.calculus.graph_rules import given, present, spread, types_of
+from framework.core import tree
+from framework.core.graph import Graph
+from framework.core.levels import innermost, new_level
+from framework.core.random import get_rng_state, set_rng_state
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph import grad
+from framework.static.nn.blocks import on_own_tape
+from framework.static.nn.graph_op import GraphOp, Runner
+from prim.dims import Dim, Size
+from prim.errors import NotConcreteError, ShapeError
+from prim.layout import batch_all, expand_dims, reshaped, zeros_like
+from prim.op import Flags
+from prim.operand import Attrs, Value
+from prim.primitives import concat, identity, slice_axis
+from prim.shapes import Type, type_of
+
+Function = Callable[..., Sequence[Value]]
+# Sizes that stand in for unknown ones in a trial run, unlikely to be mistaken for a known one.
+_TRIAL_SIZES = (13, 17, 19, 23, 29, 31, 37, 41)
+
+
+class Callback(GraphOp):
+    """`function` of the operands, which gives results of these `shapes` and `dtypes`."""
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
+        return tuple(map(Type, attrs["shapes"], attrs["dtypes"]))
+
+    def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
+        # The function may keep what it is given, and compiled code reuses its buffers.
+        with on_own_tape(None):
+            results = [np.asarray(innermost(x)) for x in attrs["function"](*(array.copy() for array in arrays))]
+        if (found := types_of(results)) != (expected := list(self.infer([], attrs))):
+            returned, built = (", ".join(map(str, types)) for types in (found, expected))
+            raise ShapeError(f"{attrs['name']} returned {returned}, but the Program was built for {built}.")
+        return results
+
+    def has_jvp(self, attrs: Attrs) -> bool:
+        return attrs["forward_mode"]
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        function = partial(_pull_back, attrs["function"], wanted, present(cotangent))
+        return spread(
+            self._derived(function, [*operands, *given(cotangent)], compress(operands, wanted), attrs), wanted
+        )
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        function, moved = partial(_push_forward, attrs["function"], present(tangents)), _floating(out)
+        return spread(self._derived(function, [*operands, *given(tangents)], compress(out, moved), attrs), moved)
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+        stacks = batch_all(operands, batched)
+        rows = [self(*(_row(x, k) for x in stacks), **attrs) for k in range(stacks[0].shape[0])]
+        return [concat(*(expand_dims(x, 0) for x in column), axis=0) for column in zip(*rows, strict=True)]
+
+    def _derived(self, function: Function, operands: Sequence[Value], likes: Any, attrs: Attrs) -> Sequence[Value]:
+        return self(*operands, **{**attrs, "function": function, **_declared(types_of(likes))})
+
+
+callback = Callback("callback")
+
+
+def call_back(name: str, function: Callable[..., Any], values: Sequence[Value], forward_mode: bool) -> Any:
+    """`function` of tensors, run eagerly whenever the Program runs. One trial run on ones shows its results' types."""
+    unknown = list(dict.fromkeys(size for x in values for size in x.shape if isinstance(size, Dim)))
+    trial: dict[Size, int] = dict(zip(unknown, _TRIAL_SIZES, strict=False))
+    position = get_rng_state()
+    with on_own_tape(None), np.errstate(all="ignore"):
+        examples = [wrap(_example([trial.get(size, size) for size in x.shape], x.dtype)) for x in values]
+        leaves, structure = tree.flatten(function(*examples))
+        is_tensor = tuple(isinstance(leaf, Tensor) for leaf in leaves)
+        found = [type_of(leaf.value) for leaf in compress(leaves, is_tensor)]
+    if get_rng_state() != position:
+        set_rng_state(position)
+        raise NotConcreteError(f"{name} cannot both read tensors in Python and draw random numbers in a Program")
+    restored = {size: dim for dim, size in trial.items()}
+    types = [Type(tuple(restored.get(size, size) for size in t.shape), t.dtype) for t in found]  # type: ignore[call-overload]
+
+    def on_values(*values: Value) -> list[Value]:
+        return [leaf.value for leaf in compress(tree.flatten(function(*map(wrap, values)))[0], is_tensor)]
+
+    results = callback(*values, name=name, function=on_values, forward_mode=forward_mode, **_declared(types))
+    tensors = spread(map(wrap, results), is_tensor)
+    return tree.unflatten(
+        structure, [leaf if tensor is None else tensor for leaf, tensor in zip(leaves, tensors, strict=True)]
+    )
+
+
+def _example(shape: Sequence[Any], dtype: Any) -> np.ndarray:
+    """Positive floats, whose square matrices are positive definite, or zeros, which are valid indices."""
+    if dtype.kind != "f":
+        return np.zeros(shape, dtype)
+    return (np.full(shape, 0.25) + (0.5 * np.eye(*shape[-2:]) if len(shape) > 1 else 0)).astype(dtype)
+
+
+def _pull_back(function: Function, wanted: Flags, seeded: Flags, *values: Value) -> list[Value]:
+    # `identity` gives each a place of its own on a tape that a higher derivative has already opened.
+    inputs = [wrap(identity(x)) for x in values[: len(wanted)]]
+    for tensor in compress(inputs, wanted):
+        tensor.stop_gradient = False
+    outputs = [wrap(y) for y in compress(function(*(x.value for x in inputs)), seeded)]
+    targets, seeds = list(compress(inputs, wanted)), [wrap(seed) for seed in values[len(wanted) :]]
+    found = grad(outputs, targets, seeds, create_graph=True, allow_unused=True)
+    return [zeros_like(x.value) if g is None else g.value for x, g in zip(targets, found, strict=True)]
+
+
+def _push_forward(function: Function, moving: Flags, *values: Value) -> list[Value]:
+    level, tangents = new_level(), spread(values[len(moving) :], moving)
+    results = function(*(make_dual(x, t, level) for x, t in zip(values, tangents, strict=False)))
+    pairs = [split_dual(y, level) for y in compress(results, _floating(results))]
+    return [zeros_like(y) if t is None else t for y, t in pairs]
+
+
+def _floating(values: Sequence[Value]) -> Flags:
+    return tuple(x.dtype.kind == "f" for x in values)
+
+
+def _declared(types: Sequence[Type]) -> dict[str, Any]:
+    return {"shapes": tuple(t.shape for t in types), "dtypes": tuple(t.dtype for t in types)}
+
+
+def _row(stack: Value, k: int) -> Value:
+    return reshaped(slice_axis(stack, axis=0, start=k, size=1, step=1), stack.shape[1:])

@@ -1,0 +1,79 @@
+"""`PyLayer`: a function with a derivative of the user's own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import prim
+from framework.autograd.callback import call_back
+from framework.autograd.custom import apply_traced
+from framework.autograd.pylayer_call import Invocation
+from framework.autograd.pylayer_call import PyLayerContext as PyLayerContext
+from framework.core.levels import BASE_TAPE, Wrapper, innermost
+from framework.core.taped import new_leaf, tape_of
+from framework.core.tensor import Tensor, wrap
+from framework.dygraph import no_grad
+from framework.static.nn.blocks import is_opaque
+from prim.errors import NotConcreteError
+from prim.op import Flags, Op
+from prim.operand import RECORDER, Attrs, Value
+
+
+class PyLayer:
+    """Subclass it, define static methods, and call `apply`.
+
+    - `forward(ctx, *args, **kwargs)` runs with gradients off.
+    - `backward(ctx, *grads)` gets a gradient for each tensor result and gives one, or None, for each tensor
+      argument. Higher orders differentiate it, through the arguments and the results that `ctx` saved.
+    - `jvp(ctx, *tangents)` is optional. It does the reverse of that, for forward mode.
+    """
+
+    @staticmethod
+    def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("A PyLayer must define the static method forward(ctx, ...).")
+
+    @staticmethod
+    def backward(ctx: PyLayerContext, *grads: Any) -> Any:
+        raise NotImplementedError("This PyLayer has no static method backward(ctx, *grads), so it has no gradient.")
+
+    @classmethod
+    def apply(cls, *args: Any, **kwargs: Any) -> Any:
+        """The result of `forward`, with `backward` as its derivative."""
+        invocation, tensors = Invocation.of(cls, args, kwargs)
+        values = [tensor.value for tensor in tensors]
+        if RECORDER.get() is None and not any(map(is_opaque, values)):
+            return _apply_at_once(invocation, *tensors)
+        try:
+            return apply_traced(invocation, values)
+        except NotConcreteError:
+            return call_back(cls.__name__, partial(_apply_at_once, invocation), values, invocation.has_jvp)
+
+
+class _Applied(Op):
+    """An eager application. Its forward pass has run already, so its kernel only hands the results over."""
+
+    multiple = True
+    reentrant = True
+
+    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        # Outside a recorded sweep, a parameter that `backward` closes over must not put the gradient on a tape.
+        is_recorded = any(isinstance(x, Wrapper) for x in (*cotangent, *operands))
+        with nullcontext() if is_recorded else no_grad():
+            found = attrs["memory"].backward(operands, out, cotangent)
+        return found if is_recorded else [x if x is None else prim.stop_gradient(x) for x in found]
+
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        return attrs["memory"].jvp(operands, out, tangents)
+
+
+_applied = _Applied("PyLayer", doc="", kernel=lambda *_, memory: memory.take_results())
+
+
+def _apply_at_once(invocation: Invocation, *tensors: Tensor) -> Any:
+    values = [tensor.value for tensor in tensors]
+    bare = [wrap(new_leaf(innermost(x), BASE_TAPE) if tape_of(x) else innermost(x)) for x in values]
+    memory = invocation.forward(bare)
+    return memory.returned(_applied(*values, memory=memory))
