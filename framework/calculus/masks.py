@@ -13,9 +13,13 @@ import numpy as np
 import prim
 from prim.families import Elementwise, Reduction
 from prim.families.reduction import with_axes_kept
-from prim.layout import astype, broadcast, expand_dims, matrix_transpose, unbroadcast
+from prim.layout import add_up, astype, broadcast, expand_dims, matrix_transpose, unbroadcast
 from prim.op import Flags, Op
 from prim.operand import Attrs, Value
+from prim.shapes import broadcast_shapes
+
+_RUNNING = {prim.cumprod, prim.logcumsumexp, prim.recurrence}
+_PER_MATRIX = {prim.cholesky, prim.cofactors, prim.det, prim.eigh, prim.qr, prim.slogdet, prim.solve, prim.svd}
 
 
 class Masked(NamedTuple):
@@ -55,6 +59,10 @@ def masked_vjp(op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wa
         ]
     if op is prim.matmul:
         return _through_matmul(cotangent, *operands, wanted)
+    if op in _RUNNING:
+        return _through_running(op, cotangent, operands, out, wanted, attrs)
+    if op in _PER_MATRIX:
+        return _through_matrices(op, [cotangent], operands, [out], wanted, attrs)
     results = op.vjp(cotangent.value, operands, out, wanted, attrs)
     if op is prim.cast:
         return [cotangent._replace(value=results[0])]
@@ -67,6 +75,15 @@ def masked_vjp(op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wa
         dyed = op.vjp(broadcast(dye, cotangent.value.shape), operands, out, wanted, attrs)
         return [r if r is None else Masked(r, prim.not_equal(d, d)) for r, d in zip(results, dyed, strict=True)]
     return results
+
+
+def multiple_vjp(
+    op: Op, cotangents: Sequence[Any], operands: Sequence[Value], outs: Sequence[Value], wanted: Flags, attrs: Attrs
+) -> Any:
+    """`op.vjp` for an op with several results, whose cotangents may be masked."""
+    if op in _PER_MATRIX and all(cotangent is None or type(cotangent) is Masked for cotangent in cotangents):
+        return _through_matrices(op, cotangents, operands, outs, wanted, attrs)
+    return op.vjp([unmasked(cotangent) for cotangent in cotangents], operands, outs, wanted, attrs)
 
 
 def _through_where(cotangent: Any, operands: Sequence[Value], wanted: Flags) -> list[Any]:
@@ -108,6 +125,35 @@ def _through_matmul(cotangent: Masked, x: Value, y: Value, wanted: Flags) -> lis
         used = x if live.shape[-2] == 1 else prim.where(rows, x, 0)
         dy = _summed_to(Masked(prim.where(columns, prim.matmul(matrix_transpose(used), g), 0), columns), y.shape)
     return [dx, dy]
+
+
+def _through_running(
+    op: Op, cotangent: Masked, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs
+) -> list[Any]:
+    """Whatever comes after the last live element is replaced by a harmless 1."""
+    flags = astype(broadcast(cotangent.live, out.shape), np.dtype("int64"))
+    live = prim.cumsum(flags, axis=attrs["axis"], reverse=not attrs.get("reverse")) > 0
+    *operands, out = (prim.where(live, value, 1) for value in (*operands, out))
+    return [Masked(prim.where(live, r, 0), live) for r in op.vjp(cotangent.value, operands, out, wanted, attrs)]
+
+
+def _through_matrices(
+    op: Op, cotangents: Sequence[Any], operands: Sequence[Value], outs: Sequence[Value], wanted: Flags, attrs: Attrs
+) -> list[Any]:
+    """A matrix of the batch is live if any element of its results is."""
+    batch = broadcast_shapes(*(x.shape[:-2] for x in operands))
+    flags = [astype(broadcast(c.live, c.value.shape), np.dtype("int64")) for c in cotangents if c is not None]
+    live = expand_dims(add_up([prim.reduce_sum(f, range(len(batch), f.ndim)) for f in flags]) > 0, (-2, -1))
+    values = [unmasked(cotangent) for cotangent in cotangents]
+    # Broadcast first, or the rule would add a dead matrix's NaN into a shared operand's gradient.
+    spread = [broadcast(x, (*batch, *x.shape[-2:])) for x in operands]
+    if op is prim.solve:
+        outs = [prim.where(prim.reduce_sum(flags[0], -2, keepdims=True) > 0, outs[0], 0)]
+    results = op.vjp(values if op.multiple else values[0], spread, outs if op.multiple else outs[0], wanted, attrs)
+    return [
+        None if result is None else _summed_to(Masked(prim.where(live, result, 0), live), x.shape)
+        for result, x in zip(results, operands, strict=True)
+    ]
 
 
 def _any(live: Value, axis: int) -> Value:
