@@ -8,7 +8,7 @@ from prim.dims import Dim, Size
 from prim.dtypes import DType
 from prim.op import Flags, late
 from prim.operand import LITERALS, Value
-from prim.shapes import Axes, Shape, normalise_axes, normalise_axis
+from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
 
 _broadcast_to, _cast, _reshape = late("broadcast_to"), late("cast"), late("reshape")
 _reduce_sum, _sum_to, _transpose = late("reduce_sum"), late("sum_to"), late("transpose")
@@ -65,6 +65,7 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
 def expand_dims(x: Value, axes: int | Sequence[int]) -> Value:
     """`x` with new axes of size 1, at the given positions of the result."""
     ndim = x.ndim + (len(axes) if isinstance(axes, Sequence) else 1)
+    check_rank(ndim)
     new, sizes = normalise_axes(axes, ndim), iter(x.shape)
     return reshaped(x, [1 if axis in new else next(sizes) for axis in range(ndim)])
 

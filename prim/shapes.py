@@ -13,6 +13,8 @@ from prim.errors import ShapeError
 Shape: TypeAlias = tuple[Size, ...]
 Axes: TypeAlias = int | Sequence[int] | None
 
+MAX_RANK = 32
+
 
 class Type(NamedTuple):
     """All that is known of a value without its data."""
@@ -31,6 +33,12 @@ class Type(NamedTuple):
 def type_of(value: Any) -> Type:
     """The type of anything that has a shape and a dtype."""
     return Type(tuple(value.shape), value.dtype)
+
+
+def check_rank(ndim: int) -> None:
+    """Refuse more dimensions than a tensor may have."""
+    if ndim > MAX_RANK:
+        raise ShapeError(f"{ndim} dimensions are more than the limit of {MAX_RANK}")
 
 
 def element_count(shape: Iterable[Size]) -> Size:

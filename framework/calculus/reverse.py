@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import prim
-from framework.calculus.masks import Masked, accumulate, masked_vjp, unmasked
+from framework.calculus.masks import Masked, accumulate, masked_vjp, multiple_vjp
 from framework.core.graph import Graph, Replay, trace
 from framework.core.node import Node, Source
 from prim.families import Composite, Elementwise
@@ -141,7 +141,7 @@ def pull_back(
 
         return graph_vjp(trace(decomposition, map(type_of, operands)), operands, cotangents, wanted)
     if op.multiple:
-        return op.vjp([unmasked(cotangent) for cotangent in cotangents], operands, outputs, wanted, attrs)
+        return multiple_vjp(op, cotangents, operands, outputs, wanted, attrs)
     if type(cotangents[0]) is Masked or op is prim.where:
         return masked_vjp(op, cotangents[0], operands, outputs[0], wanted, attrs)
     return op.vjp(cotangents[0], operands, outputs[0], wanted, attrs)

@@ -6,6 +6,7 @@ import numpy as np
 
 from prim.dtypes import DType, as_dtype, float32
 from prim.errors import DTypeError
+from prim.shapes import check_rank
 
 _default_dtype = float32
 
@@ -35,6 +36,7 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
     if array.dtype.kind not in "biuf":
         found = "complex numbers are not supported" if array.dtype.kind == "c" else f"it holds {array.dtype} items"
         raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
+    check_rank(array.ndim)
     if dtype is None:
         untyped = isinstance(data, list | tuple) or type(data) is float
         dtype = _default_dtype if untyped and array.dtype == np.float64 else array.dtype

@@ -14,7 +14,7 @@ from prim.dtypes import DType, as_dtype, bool_, int64
 from prim.errors import ShapeError
 from prim.layout import astype, reshaped
 from prim.operand import LITERALS, Operand, Value
-from prim.shapes import element_count, normalise_axis
+from prim.shapes import check_rank, element_count, normalise_axis
 
 # A tensor, an array, a number or a nested list of numbers.
 TensorLike: TypeAlias = Any
@@ -122,8 +122,9 @@ def as_sizes(sizes: Any) -> tuple[Size, ...]:
 def as_shape(shape: Any) -> tuple[Size, ...]:
     """The shape of a tensor that is to be made."""
     sizes = as_sizes(shape)
+    check_rank(len(sizes))
     if any(isinstance(size, int) and size < 0 for size in sizes):
-        raise ShapeError(f"A shape cannot have negative sizes, but got {list(sizes)}.")
+        raise ShapeError(f"a shape cannot have negative sizes, but got {list(sizes)}")
     return sizes
 
 

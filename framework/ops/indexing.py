@@ -13,7 +13,7 @@ from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
 from prim.dtypes import bool_, int64
 from prim.layout import broadcast, drop_axes, expand_dims, full, reshaped
 from prim.operand import Value
-from prim.shapes import Shape, element_count
+from prim.shapes import Shape, check_rank, element_count
 
 __all__: list[str] = []
 
@@ -139,6 +139,7 @@ def _windows(shape: Shape, items: list[Any]) -> tuple[dict[int, dict[str, Any]],
             windows[axis] = _window(shape[axis], item)
             sizes.append(windows[axis]["size"])
         axis += 1
+    check_rank(len(sizes) + len(shape) - axis)
     return windows, (*sizes, *shape[axis:])
 
 
@@ -184,6 +185,7 @@ def _gathered(x: Value, arrays: dict[int, Value], adjacent: bool) -> Value:
     axes = list(arrays)
     perm = (*axes, *(axis for axis in range(x.ndim) if axis not in arrays))
     result = prim.gather(x if perm == tuple(range(x.ndim)) else prim.transpose(x, perm=perm), *arrays.values())
+    check_rank(result.ndim)
     if adjacent and axes[0]:
         new = result.ndim - (x.ndim - len(axes))
         order = (*range(new, new + axes[0]), *range(new), *range(new + axes[0], result.ndim))

@@ -97,7 +97,7 @@ tanh = real_function(prim.tanh)
 
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """1 / sqrt(x)."""
-    return wrap(prim.power(as_floating(x), exponent=-0.5))
+    return wrap(prim.divide(1, prim.sqrt(as_floating(x))))
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:

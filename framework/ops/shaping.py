@@ -11,7 +11,7 @@ from prim.dims import max_size, may_equal
 from prim.dtypes import as_dtype
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, reshaped
-from prim.shapes import broadcast_shapes, element_count, normalise_axes, normalise_axis, with_size
+from prim.shapes import broadcast_shapes, check_rank, element_count, normalise_axes, normalise_axis, with_size
 
 __all__ = [
     "broadcast_shape",
@@ -54,6 +54,7 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     value = as_value(x)
     count = element_count(value.shape)
     sizes = [value.shape[k] if s == 0 and count != 0 and k < value.ndim else s for k, s in enumerate(as_sizes(shape))]
+    check_rank(len(sizes))
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ShapeError(f"a shape may hold one -1 and no other negative size, but got {sizes}")
     if -1 in sizes:
@@ -105,6 +106,7 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int], name: str | None = None)
 def broadcast_to(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     """`x` repeated to fill `shape`, in which -1 keeps a size."""
     value, sizes = as_value(x), as_sizes(shape)
+    check_rank(len(sizes))
     if len(sizes) < value.ndim:
         raise ShapeError(f"shape {list(sizes)} has too few dimensions")
     own = (*[-1] * (len(sizes) - value.ndim), *value.shape)

@@ -58,8 +58,9 @@ def hypot(x: Value, y: Value) -> Value:
     """sqrt(x**2 + y**2), without overflow."""
     x, y = maximum.typed((x, y))
     scale = usable_scale(maximum(abs(stop_gradient(x)), abs(stop_gradient(y))))
-    x, y = x / scale, y / scale
-    return scale * root_of_sum(x * x + y * y)
+    length = scale * root_of_sum(power(x / scale, exponent=2) + power(y / scale, exponent=2))
+    # Infinite even if the other side is NaN, as IEEE 754 has it.
+    return select(equal(abs(x), math.inf), abs(x), select(equal(abs(y), math.inf), abs(y), length))
 
 
 @composite(samples=[Sample((2, 3), Draw((3,), Interval(-1.0, -0.5)), Draw((), Interval(0.5, 1.0)))])

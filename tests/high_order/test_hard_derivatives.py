@@ -32,7 +32,10 @@ def derivative(function, point, order, compiled, dtype="float64"):
 def assert_right(found, expected, dtype="float64"):
     relative, at_zero = (1e-6, 1e-12) if dtype == "float64" else (1e-3, 1e-6)
     expected = np.asarray(expected, "float64").astype(dtype).reshape(found.shape)
-    assert (abs(found - expected) <= np.where(expected == 0, at_zero, relative * abs(expected))).all(), (found, expected)
+    assert (abs(found - expected) <= np.where(expected == 0, at_zero, relative * abs(expected))).all(), (
+        found,
+        expected,
+    )
 
 
 def exact(function, point, order):
