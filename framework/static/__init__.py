@@ -3,6 +3,7 @@
 from framework.static import nn
 from framework.static.backward import append_backward, gradients
 from framework.static.executor import Executor
+from framework.static.inference import load_inference_model, save_inference_model
 from framework.static.inputs import InputSpec, data
 from framework.static.mode import default_main_program, default_startup_program, program_guard
 from framework.static.mode import disable_static as disable_static
@@ -23,6 +24,8 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "gradients",
+    "load_inference_model",
     "nn",
     "program_guard",
+    "save_inference_model",
 ]

@@ -121,7 +121,9 @@ def traced(caller: str, function: Callable[..., Any], input_spec: Any) -> Model:
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, InputSpec | Tensor | np.ndarray):
                 default = _unused(argument_names.get(positions[k], "x"), program.feeds)
-                leaves[k] = data((leaf.name if isinstance(leaf, InputSpec) else None) or default, leaf.shape, leaf.dtype)
+                leaves[k] = data(
+                    (leaf.name if isinstance(leaf, InputSpec) else None) or default, leaf.shape, leaf.dtype
+                )
                 feeds.append(wrap(leaves[k].value))
                 leaves[k].stop_gradient = leaf.dtype.kind != "f" or (isinstance(leaf, InputSpec) and leaf.stop_gradient)
         results = function(*tree.unflatten(structure, leaves))
@@ -163,7 +165,9 @@ def _argument_names(function: Callable[..., Any]) -> dict[int, str]:
 
 @contextmanager
 def _evaluating(layer: Any) -> Iterator[None]:
-    modes = [(part, part.training) for part in layer.sublayers(include_self=True)] if hasattr(layer, "sublayers") else []
+    modes = (
+        [(part, part.training) for part in layer.sublayers(include_self=True)] if hasattr(layer, "sublayers") else []
+    )
     try:
         for part, _ in modes:
             part.training = False

@@ -12,9 +12,11 @@ from framework.core.graph import Symbol
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
 from framework.storage.graphs import MAX_RANK
-from prim.dims import Dim, Size, as_size
+from prim.dims import Dim, Size, as_size, may_equal
 from prim.dtypes import DType
-from prim.errors import ShapeError
+from prim.errors import DTypeError, ShapeError
+from prim.layout import astype
+from prim.operand import Value
 from prim.shapes import Type
 
 
@@ -90,26 +92,38 @@ def declared_shape(caller: str, shape: Any) -> tuple[Size, ...]:
 
 def fed_arrays(caller: str, declared: Mapping[str, Symbol], feed: Mapping[str, Any]) -> list[np.ndarray]:
     """An array for each declared input, checked against its declaration."""
-    arrays, sizes = [], dict[Dim, int]()
     for name, symbol in declared.items():
         if name not in feed:
             raise MissingFeedError(
                 f"{caller}: the input {name!r} ({_declaration(symbol)}) is not fed. The feed has {list(feed)}."
             )
-        array = to_declared_array(feed[name], symbol.dtype, f"{caller}: the input {name!r}")
-        earlier = set(sizes)
-        fits = array.ndim == symbol.ndim and all(
-            given == (sizes.setdefault(size, given) if isinstance(size, Dim) else size)
-            for given, size in zip(array.shape, symbol.shape, strict=True)
+    arrays = [to_declared_array(feed[name], x.dtype, f"{caller}: the input {name!r}") for name, x in declared.items()]
+    _check_shapes(caller, declared, arrays)
+    return arrays
+
+
+def checked_inputs(caller: str, declared: Mapping[str, Symbol], values: Sequence[Value]) -> list[Value]:
+    """`fed_arrays` for any engine's values, given in order."""
+    for (name, symbol), value in zip(declared.items(), values, strict=True):
+        if symbol.dtype.kind != "f" and not np.can_cast(value.dtype, symbol.dtype):
+            raise DTypeError(f"{caller}: the input {name!r} ({_declaration(symbol)}) was given {value.dtype} values.")
+    _check_shapes(caller, declared, values)
+    return [astype(value, symbol.dtype) for value, symbol in zip(values, declared.values(), strict=True)]
+
+
+def _check_shapes(caller: str, declared: Mapping[str, Symbol], values: Sequence[Value]) -> None:
+    sizes: dict[Size, Size] = {}
+    for (name, symbol), value in zip(declared.items(), values, strict=True):
+        tied = any(size in sizes for size in symbol.shape)
+        fits = value.ndim == symbol.ndim and all(
+            may_equal(given, sizes.setdefault(size, given) if isinstance(size, Dim) else size)
+            for given, size in zip(value.shape, symbol.shape, strict=True)
         )
         if not fits:
-            tied = any(size in symbol.shape for size in earlier)
             raise ShapeError(
-                f"{caller}: the input {name!r} ({_declaration(symbol)}) was given shape {list(array.shape)}."
+                f"{caller}: the input {name!r} ({_declaration(symbol)}) was given shape {list(value.shape)}."
                 + (" Inputs declared with one another's sizes must agree in them." if tied else "")
             )
-        arrays.append(array)
-    return arrays
 
 
 def _declaration(symbol: Symbol) -> str:

@@ -42,7 +42,9 @@ class Plan:
         with recording(None):
             results = self._executable([*fed, *state]) if self._compile else interpret(self._expanded, [*fed, *state])
             fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
-            self._update.commit([_apart_from(fed, result) for result in results[self._fetch_count :]])
+            updates = [_apart_from(fed, result) for result in results[self._fetch_count :]]
+            del state, results  # A table can be updated in place only if nothing else refers to it.
+            self._update.commit(updates)
         return fetched
 
     def explain(self, feed: Mapping[str, Any] | None) -> str:
@@ -65,10 +67,9 @@ class Plan:
         given = {name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()}
         with recording(None):
             for guard in self._program.guards:
-                if (now := guard.read()) != guard.expected:
+                if guard.strict and guard.read() != guard.expected:
                     raise RuntimeError(
-                        f"Executor.run: {guard.what} was {guard.expected!r} when the Program was built, "
-                        f"but is now {now!r}. Build the Program again."
+                        f"Executor.run: {guard.what} changed after the Program was built. Build it again."
                     )
             return fed_arrays("Executor.run", self.feeds, given), [read_capture(c) for c in self.captures]
 

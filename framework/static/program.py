@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,11 +15,13 @@ from framework.core.graph import GraphNode, Symbol, has_effects
 from framework.core.levels import innermost
 from framework.core.parameter import Parameter
 from framework.core.random import STATE
+from framework.core.recent import Recent
 from framework.core.taped import tape_of
 from framework.core.tensor import Tensor, wrap
-from framework.static import listing, rewriting
+from framework.static import drawing, listing, rewriting
 from framework.static.plan import Plan
 from framework.static.unset import is_unset
+from framework.storage.files import File, write_atomically
 from prim.errors import user_line
 from prim.op import Op
 from prim.operand import Attrs, Value, recording
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     import networkx
 
 _PLANS_KEPT = 32
+_OPS_SHOWN = 500
 
 
 class Program(core.Program):
@@ -48,8 +50,7 @@ class Program(core.Program):
         self._training: Tensor | None = None
         self._backward: set[Symbol] = set()
         self._run_gradients: dict[GradientSlot, Gradient] = {}
-        self._plans: dict[tuple[tuple[Symbol, ...], bool], Plan] = {}
-        self._plans_lock = threading.Lock()
+        self._plans = _no_plans()
 
     @property
     def ops(self) -> list[GraphNode]:
@@ -103,6 +104,14 @@ class Program(core.Program):
         """A node for each input and op, with its `type` and `label`, and an edge for each operand."""
         return listing.to_networkx(self, self._input_names())
 
+    def draw(self, path: File) -> None:
+        """Write the graph as an SVG image, to a path or a binary file."""
+        write_atomically(path, drawing.svg(self.to_networkx()).encode())
+
+    def _repr_svg_(self) -> str | None:
+        """For notebooks, which fall back on the text for a graph too large to take in."""
+        return drawing.svg(self.to_networkx()) if len(self.nodes) <= _OPS_SHOWN else None
+
     def __str__(self) -> str:
         updates = {self._symbol(value): self._symbol(self._stand_ins[t]) for t, value in self.written.items()}
         return listing.text(self, self._input_names(), updates)
@@ -153,17 +162,13 @@ class Program(core.Program):
 
     def plan(self, fetch_list: Any, compile: bool) -> Plan:
         """The cached plan for these fetches. New nodes leave it valid, unless they write or have effects."""
-        with self._plans_lock:
-            key = self.fetched(fetch_list), compile
-            plan = self._plans[key] = self._plans.pop(key) if key in self._plans else Plan(self, *key)
-            if len(self._plans) > _PLANS_KEPT:
-                del self._plans[next(iter(self._plans))]
-        return plan
+        key = self.fetched(fetch_list), compile
+        return self._plans.get(key) or self._plans.put(key, Plan(self, *key))
 
     def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
         result = super().append(op, inputs, attrs)
         if self._plans and has_effects(self.nodes[-1]):
-            self._plans.clear()
+            self._plans = _no_plans()
         return result
 
     def own(self, value: Value) -> Symbol:
@@ -185,7 +190,7 @@ class Program(core.Program):
             if tensor not in self.written:
                 self._stand_ins[tensor] = value
                 return True
-        self._plans.clear()
+        self._plans = _no_plans()
         return super().write(tensor, value)
 
     def elements(self, tensor: Tensor) -> Value:
@@ -196,6 +201,10 @@ class Program(core.Program):
         if is_unset(held):
             raise RuntimeError(f"The parameter {tensor.name!r} has no value yet. Run the startup Program first.")
         return held
+
+    def sets_at_once(self, tensor: Tensor, value: Any) -> bool:
+        known = not isinstance(value, Tensor) or type(self.elements(value)) is not Symbol
+        return known and not self.initialises and not self._owns(tensor._held)
 
     def read_gradient(self, slot: GradientSlot) -> Gradient:
         # Each run starts without gradients, and keeps none.
@@ -234,6 +243,10 @@ class Program(core.Program):
         aliases.update({older: aliases[symbol] for older, symbol in original._aliases.items() if symbol in aliases})
         self._backward = {aliases[symbol] for symbol in original._backward if symbol in aliases}
         return self
+
+
+def _no_plans() -> Recent[tuple[tuple[Symbol, ...], bool], Plan]:
+    return Recent(_PLANS_KEPT)
 
 
 def decompose(program: Program) -> Program:

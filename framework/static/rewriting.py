@@ -46,5 +46,7 @@ def in_primitives(graph: Graph, keep_gradients: bool = False) -> Graph:
         expanded = graph if keep_gradients else expand_gradients(graph)
         plain = trace(lambda *inputs: evaluate(expanded, inputs), map(type_of, graph.inputs))
     for node in plain.nodes:
-        node.attrs = {key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x for key, x in node.attrs.items()}
+        node.attrs = {
+            key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x for key, x in node.attrs.items()
+        }
     return extract(plain, plain.outputs)

@@ -9,4 +9,12 @@ from framework.storage.errors import (
 )
 from framework.storage.state import load, save
 
-__all__ = ["CorruptFileError", "ForeignFileError", "NewerFormatError", "StorageError", "TruncatedFileError", "load", "save"]
+__all__ = [
+    "CorruptFileError",
+    "ForeignFileError",
+    "NewerFormatError",
+    "StorageError",
+    "TruncatedFileError",
+    "load",
+    "save",
+]

@@ -25,10 +25,20 @@ MAX_HEADER_BYTES = 100_000_000
 # Several keys carry the mark, so that one damaged byte cannot pass a file off as another library's.
 _KEYS = _VERSION, _KIND, _MANIFEST, _CHECKSUM = [f"primgrad.{key}" for key in ("version", "kind", "manifest", "sha256")]
 _READERS = {"state": "fw.load", "model": "fw.jit.load or fw.static.load_inference_model"}
-_DTYPES = {f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}") for kind in "iuf" for size in (1, 2, 4, 8) if (kind, size) != ("f", 1)}
+_DTYPES = {
+    f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
+    for kind in "iuf"
+    for size in (1, 2, 4, 8)
+    if (kind, size) != ("f", 1)
+}
 _DTYPES["BOOL"] = np.dtype(bool)
 _OTHER_FORMATS = {
-    (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, as Paddle writes, and loading one can run any code",
+    (
+        b"\x80\x02",
+        b"\x80\x03",
+        b"\x80\x04",
+        b"\x80\x05",
+    ): "a pickle, as Paddle writes, and loading one can run any code",
     (b"PK\x03\x04",): "a zip archive, as torch.save and numpy.savez write",
     (b"\x93NUMPY",): "a NumPy array; use numpy.load",
 }
@@ -110,14 +120,18 @@ def _read_header(stream: IO[bytes], name: str) -> bytes:
         if start.startswith(signatures):
             raise ForeignFileError(f"{name} is not a primgrad or safetensors file. It looks like {what}.")
     if start[8:] == b"{":
-        raise CorruptFileError(f"{name} is corrupt: its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}.")
+        raise CorruptFileError(
+            f"{name} is corrupt: its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}."
+        )
     raise ForeignFileError(f"{name} is not a primgrad or safetensors file.")
 
 
 def _read_on(stream: IO[bytes], so_far: bytes, count: int, name: str) -> bytes:
     content = so_far + _read_up_to(stream, count)
     if len(content) < len(so_far) + count:
-        raise TruncatedFileError(f"{name} is truncated: it has {len(content):,} of at least {len(so_far) + count:,} bytes.")
+        raise TruncatedFileError(
+            f"{name} is truncated: it has {len(content):,} of at least {len(so_far) + count:,} bytes."
+        )
     return content
 
 

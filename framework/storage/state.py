@@ -36,5 +36,7 @@ def load(path: File, return_numpy: bool = False) -> Any:
         return arrays
     for key, array in arrays.items():
         if array.dtype not in SUPPORTED:
-            raise ForeignFileError(f"{name} holds {key!r} as {array.dtype}, which no tensor can. Pass return_numpy=True.")
+            raise ForeignFileError(
+                f"{name} holds {key!r} as {array.dtype}, which no tensor can. Pass return_numpy=True."
+            )
     return {key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()}

@@ -29,7 +29,9 @@ class Encoder:
     def encode(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
         """`path` is the keys that lead to the value. Arrays are named after it, for other libraries' sake."""
         if len(path) > MAX_NESTING:
-            raise ValueError(f"{_place(path[:4])}... is nested deeper than the limit of {MAX_NESTING}, or holds itself.")
+            raise ValueError(
+                f"{_place(path[:4])}... is nested deeper than the limit of {MAX_NESTING}, or holds itself."
+            )
         if value is None or type(value) in (bool, int, str):
             return value
         if type(value) is float:
@@ -53,7 +55,11 @@ class Encoder:
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
         if tensor not in self._tensors:
-            fields = {"data": self._array(tensor.array(), path), "name": tensor.name, "stop_gradient": tensor.stop_gradient}
+            fields = {
+                "data": self._array(tensor.array(), path),
+                "name": tensor.name,
+                "stop_gradient": tensor.stop_gradient,
+            }
             self._tensors[tensor] = {"parameter" if isinstance(tensor, Parameter) else "tensor": fields}
         return self._tensors[tensor]
 
