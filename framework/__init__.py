@@ -13,11 +13,12 @@ from framework import optimizer as optimizer
 from framework import parallel as parallel
 from framework import regularizer as regularizer
 from framework import static as static
+from framework import storage as storage
 from framework import testing as testing
 from framework import tree as tree
+from framework.autograd.recompute import recompute as recompute
 from framework.compiler.threads import get_num_threads as get_num_threads
 from framework.compiler.threads import set_num_threads as set_num_threads
-from framework.autograd.recompute import recompute as recompute
 from framework.core.conversion import get_default_dtype as get_default_dtype
 from framework.core.conversion import set_default_dtype as set_default_dtype
 from framework.core.places import CPUPlace as CPUPlace
@@ -38,10 +39,12 @@ from framework.nn.parameters import ParamAttr as ParamAttr
 from framework.nn.parameters import create_parameter as create_parameter
 from framework.ops import *
 from framework.ops import linalg as linalg
+from framework.parallel import DataParallel as DataParallel
 from framework.static import disable_static as disable_static
 from framework.static import enable_static as enable_static
 from framework.static import in_dynamic_mode as in_dynamic_mode
-from framework.parallel import DataParallel as DataParallel
+from framework.storage import load as load
+from framework.storage import save as save
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
 from prim.dtypes import float16 as float16

@@ -39,11 +39,16 @@ class Capture(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """The Program holds only while `read()` equals `expected`."""
+    """The Program holds only while `read()` equals `expected`.
+
+    A trace that stops holding is made again. A static Program cannot be: it keeps the value that it
+    was built with or, if the guard is `strict`, refuses to run.
+    """
 
     what: str
     read: Callable[[], Any]
     expected: Any
+    strict: bool = False
 
 
 class Program(Graph):
@@ -84,6 +89,10 @@ class Program(Graph):
         self.read(tensor, tensor._held)
         self.written[tensor] = value
         return True
+
+    def sets_at_once(self, tensor: Tensor, value: Any) -> bool:
+        """Whether `tensor.set_value(value)` is an act between runs, as in static mode, and no part of the Program."""
+        return False
 
     def stand_in(self, outside: Value, known: Type | None = None) -> Value:
         """A new input that needs a gradient if `outside` does, and then shares its gradient slot."""
@@ -214,10 +223,10 @@ def host_value(read: Callable[[], Any], dtype: DType) -> Value:
     return now if program is None else program.capture(lambda: host_value(read, dtype), type_of(now))
 
 
-def guarded(what: str, read: Callable[[], T]) -> T:
+def guarded(what: str, read: Callable[[], T], strict: bool = False) -> T:
     """`read()`. A Program that is being recorded holds only for as long as the answer stays the same."""
     answer, program = read(), current_program()
     while program is not None:
-        program.guards.append(Guard(what, read, answer))
+        program.guards.append(Guard(what, read, answer, strict))
         program = program.parent
     return answer

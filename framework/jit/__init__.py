@@ -1,5 +1,6 @@
 """Compiles Python functions, from a single expression to a whole training step."""
 
 from framework.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
+from framework.jit.saving import load, save
 
-__all__ = ["StaticFunction", "enable_to_static", "not_to_static", "to_static"]
+__all__ = ["StaticFunction", "enable_to_static", "load", "not_to_static", "save", "to_static"]
