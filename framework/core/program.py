@@ -42,13 +42,16 @@ class Guard(NamedTuple):
     """The Program holds only while `read()` equals `expected`.
 
     A trace that stops holding is made again. A static Program cannot be: it keeps the value that it
-    was built with or, if the guard is `strict`, refuses to run.
+    was built with.
     """
 
     what: str
     read: Callable[[], Any]
     expected: Any
-    strict: bool = False
+
+
+class StrictGuard(Guard):
+    """A guard without which a static Program refuses to run."""
 
 
 class Program(Graph):
@@ -227,6 +230,6 @@ def guarded(what: str, read: Callable[[], T], strict: bool = False) -> T:
     """`read()`. A Program that is being recorded holds only for as long as the answer stays the same."""
     answer, program = read(), current_program()
     while program is not None:
-        program.guards.append(Guard(what, read, answer, strict))
+        program.guards.append((StrictGuard if strict else Guard)(what, read, answer))
         program = program.parent
     return answer

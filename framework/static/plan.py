@@ -12,7 +12,7 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import Executable, interpret
 from framework.core.graph import Graph, GraphNode, Symbol, extract
 from framework.core.levels import innermost
-from framework.core.program import Capture, StateUpdate
+from framework.core.program import Capture, StateUpdate, StrictGuard
 from framework.core.tensor import Tensor
 from framework.static.inputs import fed_arrays
 from framework.static.unset import is_unset
@@ -67,7 +67,7 @@ class Plan:
         given = {name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()}
         with recording(None):
             for guard in self._program.guards:
-                if guard.strict and guard.read() != guard.expected:
+                if isinstance(guard, StrictGuard) and guard.read() != guard.expected:
                     raise RuntimeError(
                         f"Executor.run: {guard.what} changed after the Program was built. Build it again."
                     )
