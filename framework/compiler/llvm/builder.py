@@ -293,6 +293,10 @@ class Builder:
             name, operands = self._masked(("store", "scatter"), value, pointer, mask)
             self.statement(self._call(name, "void", [value, *operands]))
 
+    def prefetch(self, pointer: Register) -> None:
+        """Start bringing a line into cache. Any address is safe."""
+        self.call("llvm.prefetch.p0", pointer, *(self.constant(number, int32) for number in (0, 3, 1)))
+
     def field(self, record: Register, slot: int, dtype: DType = POINTER) -> Register:
         """An entry of an array of 8-byte slots, which is how kernels take their arguments."""
         return self.load(self.offset(record, 8 * slot), dtype)
