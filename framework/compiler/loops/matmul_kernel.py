@@ -150,7 +150,9 @@ class MatmulKernel(NamedTuple):
 
     def _copy(self, b: Builder, out: Register, source: Register, vectors: int, masks: list[Register] | None) -> None:
         for v in range(vectors):
-            value = b.load(b.offset(source, v * self.lanes, self.dtype), self.dtype, self.lanes, masks[v] if masks else None)
+            value = b.load(
+                b.offset(source, v * self.lanes, self.dtype), self.dtype, self.lanes, masks[v] if masks else None
+            )
             b.store(value, b.offset(out, v * self.lanes, self.dtype))
 
 

@@ -113,7 +113,9 @@ class _Emitter:
         if axis != self.kernel.kept:
             return self.sweep(axis, at, totals)
         reductions = list(enumerate(self.kernel.reductions, self.first_reduction))
-        totals = self.sweep(axis, at, [self.neutral(name, self.kernel.accesses[k].dtype) for k, (name, _) in reductions])
+        totals = self.sweep(
+            axis, at, [self.neutral(name, self.kernel.accesses[k].dtype) for k, (name, _) in reductions]
+        )
         for (k, (name, _)), total in zip(reductions, totals, strict=True):
             while self.kernel.vector_axis >= axis and total.lanes > 1:
                 total = RULES[FOLDS[name]](*self.b.halves(total))

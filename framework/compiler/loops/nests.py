@@ -57,7 +57,9 @@ class NestLaunch:
             record += [self.shape[axis], self.blocks[axis], counts[axis], periods[axis], self.partial_strides[axis]]
         for view, access in zip(self.views, self.kernel.accesses, strict=True):
             record += locate(view)
-            record += [view.strides[k] for k, kind in zip(self.order, access.strides, strict=True) if kind is Stride.GIVEN]
+            record += [
+                view.strides[k] for k, kind in zip(self.order, access.strides, strict=True) if kind is Stride.GIVEN
+            ]
         return Arguments(max(1, min(threads, record[0], self.work // _WORK_PER_PART)), record)
 
 
@@ -108,7 +110,9 @@ def _fold(name: str, partial: Buffer, result: Buffer) -> Nest:
 def _cost(nest: Nest, views: Sequence[View], vector: int, lanes: int) -> int:
     """Roughly how many instructions the nest runs with vectors along this axis."""
     each = sum(_COSTLY.get(instruction.op.name, 1) for instruction in nest.instructions)
-    each += sum(_GATHER_COST if view.strides[vector] not in (0, 1) else _ACCESS_COST for view in views if any(view.strides))
+    each += sum(
+        _GATHER_COST if view.strides[vector] not in (0, 1) else _ACCESS_COST for view in views if any(view.strides)
+    )
     return math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
 
 

@@ -120,7 +120,11 @@ class Plan:
         """A thread count, with the scratch bytes and the tables for it."""
         native = [stage for stage in self._stages if isinstance(stage, NativeStage)]
         tables = {stage: stage.table(threads, self._planned_bytes) for stage in native}
-        return threads, self._planned_bytes + max((table.workspace_bytes for table in tables.values()), default=0), tables
+        return (
+            threads,
+            self._planned_bytes + max((table.workspace_bytes for table in tables.values()), default=0),
+            tables,
+        )
 
 
 def _buffer_of(value: View | Buffer) -> Buffer:

@@ -26,7 +26,9 @@ def read(value: View | Buffer, arrays: list[Any]) -> np.ndarray:
 def mismatch(what: str, array: np.ndarray, buffer: Buffer) -> Exception:
     """The error for an array that native code would misread."""
     error = ShapeError if array.dtype == buffer.dtype else DTypeError
-    return error(f"{what} is {array.dtype}{list(array.shape)}, but the graph declares {buffer.dtype}{list(buffer.shape)}.")
+    return error(
+        f"{what} is {array.dtype}{list(array.shape)}, but the graph declares {buffer.dtype}{list(buffer.shape)}."
+    )
 
 
 class Table(NamedTuple):

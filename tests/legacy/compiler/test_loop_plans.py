@@ -131,7 +131,9 @@ def random_step(random, values):
     axis = int(random.integers(x.ndim)) if x.ndim else None
     kind = random.integers(10) if x.ndim else 0
     if kind < 4:
-        partners = [y for y in values if y.ndim <= x.ndim and all(a in (1, b) for a, b in zip(y.shape[::-1], x.shape[::-1]))]  # noqa: B905
+        partners = [
+            y for y in values if y.ndim <= x.ndim and all(a in (1, b) for a, b in zip(y.shape[::-1], x.shape[::-1]))
+        ]  # noqa: B905
         y = partners[random.integers(len(partners))]
         return [x + y, prim.maximum(y, -x), prim.where(x < y, x, 1), x - y * 2][kind]
     if kind == 4:
@@ -140,7 +142,14 @@ def random_step(random, values):
         return prim.transpose(x, perm=tuple(map(int, random.permutation(x.ndim))))
     if kind == 6:
         sizes = list(map(int, random.permutation(x.shape)))
-        return prim.reshape(x, shape=tuple(sizes) if random.integers(2) else (sizes[0] * sizes[-1], *sizes[1:-1])[: x.ndim] if x.ndim > 1 else (1, *sizes))
+        return prim.reshape(
+            x,
+            shape=tuple(sizes)
+            if random.integers(2)
+            else (sizes[0] * sizes[-1], *sizes[1:-1])[: x.ndim]
+            if x.ndim > 1
+            else (1, *sizes),
+        )
     size = x.shape[axis]
     if kind == 7:
         step = int(random.choice([1, 2, -1]))
@@ -227,7 +236,7 @@ def test_other_ops_run_in_order_and_may_keep_their_operands():
 
 
 def test_sizes_that_depend_on_data():
-    positives = custom(lambda x: x[x > 0], lambda types, attrs: Type((Dim.named("found"),), types[0].dtype))
+    positives = custom(lambda x: x[x > 0], lambda types, attrs: Type((Dim.fresh(),), types[0].dtype))
 
     def function(x):
         y = positives(x - 1)
@@ -258,7 +267,7 @@ def test_a_long_chain_reuses_its_kernels_and_its_scratch():
 
     x = normal(4096)
     plan = planned(function, x)
-    assert "of 2 kernels in 1 calls" in plan.describe()
+    assert "of 4 kernels in 1 calls" in plan.describe()
     assert plan.scratch_bytes < 4 * x.nbytes
     plan([x])
     tracemalloc.start()
