@@ -12,7 +12,7 @@ from framework.calculus.graph_rules import given, present, spread, types_of
 from framework.core import tree
 from framework.core.graph import Graph
 from framework.core.levels import innermost, new_level
-from framework.core.random import get_rng_state, set_rng_state
+from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.static.nn.blocks import on_own_tape
@@ -74,14 +74,14 @@ def call_back(name: str, function: Callable[..., Any], values: Sequence[Value], 
     """`function` of tensors, run eagerly whenever the Program runs. One trial run on ones shows its results' types."""
     unknown = list(dict.fromkeys(size for x in values for size in x.shape if isinstance(size, Dim)))
     trial: dict[Size, int] = dict(zip(unknown, _TRIAL_SIZES, strict=False))
-    position = get_rng_state()
+    position = STATE._held
     with on_own_tape(None), np.errstate(all="ignore"):
         examples = [wrap(_example([trial.get(size, size) for size in x.shape], x.dtype)) for x in values]
         leaves, structure = tree.flatten(function(*examples))
         is_tensor = tuple(isinstance(leaf, Tensor) for leaf in leaves)
         found = [type_of(leaf.value) for leaf in compress(leaves, is_tensor)]
-    if get_rng_state() != position:
-        set_rng_state(position)
+    if STATE._held is not position:
+        STATE._held = position
         raise NotConcreteError(f"{name} cannot both read tensors in Python and draw random numbers in a Program")
     restored = {size: dim for dim, size in trial.items()}
     types = [Type(tuple(restored.get(size, size) for size in t.shape), t.dtype) for t in found]  # type: ignore[call-overload]

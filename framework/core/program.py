@@ -61,6 +61,8 @@ class Program(Graph):
         super().__init__()
         # The Program around this one, if this is the body of a branch or a loop.
         self.parent = parent
+        # Whether each run stands for one call of a Python function, and so must repeat that function's `seed`.
+        self.replays_call: bool = parent is not None and parent.replays_call
         self.captures: list[Capture] = []
         self.guards: list[Guard] = []
         # Leaves that stand for outside values with a history, which a gradient cannot follow from here.

@@ -7,13 +7,14 @@ import numpy as np
 
 import prim
 from framework.core.axes import mapped_axes, position_along
+from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
 from prim.operand import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
 # Odd, and with no pattern in its bits, so that the seeds of different examples and axes do not meet.
 _NEXT_STREAM = np.array([0x61C8864680B583EB, 0], np.int64)
-_lock = threading.RLock()
+LOCK = threading.RLock()
 
 STATE: Tensor = wrap(np.array([secrets.randbits(63), 0], np.int64))
 
@@ -25,7 +26,7 @@ def seed(seed: int) -> None:
 
 def get_rng_state() -> list[int]:
     """The position in the random stream, for `set_rng_state`."""
-    return np.asarray(STATE._held).tolist()
+    return STATE.tolist() if _is_traced() else np.asarray(STATE._held).tolist()
 
 
 def set_rng_state(state_list: list[int]) -> None:
@@ -33,12 +34,19 @@ def set_rng_state(state_list: list[int]) -> None:
     state = np.array(state_list, np.int64)
     if state.shape != (2,):
         raise ValueError(f"set_rng_state: expected the two integers from get_rng_state(), got {state_list!r}.")
-    STATE._held = state
+    if _is_traced():
+        STATE.rebind(prim.constant(value=state))
+    else:
+        STATE._held = state
+
+
+def _is_traced() -> bool:
+    return (program := current_program()) is not None and program.replays_call
 
 
 def next_key() -> Value:
     """A key for one random op, which no other draw will use, nor another example of a `vmap` or `pmap`."""
-    with _lock:
+    with LOCK:
         key = STATE.value
         STATE.rebind(key + _ONE_DRAW)
     for depth, axis in enumerate(mapped_axes()):

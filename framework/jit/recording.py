@@ -23,6 +23,7 @@ class Recording(Program):
 
     def __init__(self, arguments: Sequence[Tensor], open_shapes: Mapping[Tensor, tuple[int | None, ...]]) -> None:
         super().__init__()
+        self.replays_call = True
         self.reached: set[Tensor] = set()
         # The value that each outside tensor had on entry.
         self.entered = self._stand_ins

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,7 +86,7 @@ class Arguments:
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.structure: tree.Structure | None = None
         leaves = list(args)
-        if kwargs or not all([isinstance(leaf, Tensor) for leaf in leaves]):
+        if kwargs or not all(map(isinstance, leaves, repeat(Tensor))):
             leaves, self.structure = tree.flatten((leaves, kwargs))
         self.tensors: list[Tensor] = []
         # The tensors made here from NumPy arrays. The caller cannot see what happens to them.

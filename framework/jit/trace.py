@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.calculus.reverse import Path
-from framework.core import tree
+from framework.core import random, tree
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot
-from framework.core.graph import Graph, Symbol, extract
+from framework.core.graph import Graph, Symbol, extract, has_effects
 from framework.core.levels import BASE_TAPE, Wrapper, innermost
 from framework.core.program import Guard, StateUpdate, gradient_parts, with_parts
 from framework.core.taped import Taped
@@ -89,6 +90,7 @@ class Trace:
         graph = self.graph
         self.callee = Callee(lambda: graph)
         self._plan_history(program, changed, entered, where)
+        self._draws = random.STATE in program.written and not any(map(has_effects, self.graph.nodes))
         self._cuts_gradients = any(node.op is stop_gradient for node in self.graph.nodes)
 
     def _output(self, value: Value) -> int:
@@ -149,7 +151,15 @@ class Trace:
 
     def run(self, tensors: list[Tensor]) -> Any:
         """The function's result, or `NotImplemented` if only eager code can follow the enclosing transform."""
-        values = self.inputs(tensors)
+        while (handles := self._try_once(tensors)) is None:
+            pass
+        if handles is NotImplemented:
+            return NotImplemented
+        return tree.unflatten(self._structure, [handles[x] if isinstance(x, int) else x[0] for x in self._leaves])
+
+    def _try_once(self, tensors: list[Tensor]) -> Any:
+        """The call's handles, or None if it has changed nothing and must be repeated."""
+        stream, values = random.STATE._held, self.inputs(tensors)
         arrays = [x.inner if type(x) is Taped and x.level == BASE_TAPE else x for x in values]
         if set(map(type, arrays)) != _ARRAYS:
             if any(isinstance(x, Wrapper) for x in arrays):
@@ -164,20 +174,20 @@ class Trace:
         del values, arrays  # A table can be updated in place only if nothing else refers to it.
         writes = [(handles[handle], "_held", outputs[position]) for handle, position in self._values]
         writes += [_gradient_write(write, handles, outputs) for write in self._gradients]
-        self._update.commit(outputs[self._own_outputs :], writes)
-        return self._returned(handles)
+        with random.LOCK if self._draws else _UNLOCKED:
+            if self._draws and random.STATE._held is not stream:
+                return None  # Another thread has used the same random numbers meanwhile.
+            self._update.commit(outputs[self._own_outputs :], writes)
+        return handles
 
     def _run_transformed(self, tensors: list[Tensor], values: list[Value]) -> Any:
         # State must not take on the transform's wrappers, and a cut of one tape must not cut every level.
         if self._writes or self._new_leaves or self._cuts_gradients:
             return NotImplemented
-        return self._returned(tensors + self.captured + [wrap(output) for output in self.callee(values)])
-
-    def _returned(self, handles: list[Tensor]) -> Any:
-        return tree.unflatten(self._structure, [handles[x] if type(x) is int else x[0] for x in self._leaves])  # type: ignore[index]
+        return tensors + self.captured + [wrap(output) for output in self.callee(values)]
 
 
-_ARRAYS = {np.ndarray}
+_ARRAYS, _UNLOCKED = {np.ndarray}, nullcontext()
 
 
 def gradient_types(slot: GradientSlot | None) -> list[Type]:
