@@ -1,0 +1,109 @@
+import io
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.optimizer import LBFGS, SGD, Adagrad, Adam, AdamW, Momentum, RMSProp, lr
+
+X = np.random.default_rng(0).normal(size=(16, 3)).astype("float32")
+OPTIMIZERS = {
+    "SGD": lambda rate, ps: SGD(rate, ps, momentum=0.9, dampening=0.1),
+    "Momentum": lambda rate, ps: Momentum(rate, parameters=ps, weight_decay=fw.regularizer.L1Decay(0.01)),
+    "Adam": lambda rate, ps: Adam(rate, parameters=ps, amsgrad=True, grad_clip=fw.nn.ClipGradByGlobalNorm(0.5)),
+    "AdamW": lambda rate, ps: AdamW(rate, parameters=[{"params": ps[:2]}, {"params": ps[2:], "weight_decay": 0.0}]),
+    "RMSProp": lambda rate, ps: RMSProp(rate, momentum=0.5, centered=True, parameters=ps),
+    "Adagrad": lambda rate, ps: Adagrad(rate, parameters=ps, lr_decay=0.1, initial_accumulator_value=0.1, row_wise=True),
+    "LBFGS": lambda rate, ps: LBFGS(rate, 2, history_size=3, line_search_fn="strong_wolfe", parameters=ps),
+}
+
+
+class Run:
+    def __init__(self, name, compiled=False):
+        self.net = net = fw.nn.Sequential(fw.nn.Linear(3, 4), fw.nn.Tanh(), fw.nn.Linear(4, 1))
+        net[0].bias.trainable = False
+        self.schedule = lr.LinearWarmup(lr.ExponentialDecay(0.1, 0.8), 2, 0.01, 0.1)
+        self.optimizer = optimizer = OPTIMIZERS[name](self.schedule, net.parameters())
+
+        def closure():
+            optimizer.clear_grad()
+            (loss := ((net(fw.to_tensor(X)) - 1) ** 2).mean()).backward()
+            return loss.detach()
+
+        self.step = lambda: optimizer.step(closure)
+        if compiled and name == "LBFGS":
+            closure = fw.jit.to_static(closure, full_graph=True)
+        elif compiled:
+            self.step = fw.jit.to_static(self.step, full_graph=True)
+
+    def train(self, steps):
+        for _ in range(steps):
+            self.step()
+            self.schedule.step()
+        return [p.tolist() for p in self.net.parameters()]
+
+    def snapshot(self):
+        return {"net": {k: v.numpy() for k, v in self.net.state_dict().items()}, "optimizer": self.optimizer.state_dict()}
+
+    def load(self, snapshot):
+        self.net.set_state_dict(snapshot["net"])
+        self.optimizer.set_state_dict(snapshot["optimizer"])
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_rebuilt_run_continues_bit_for_bit(name, compiled):
+    first, file = Run(name, compiled), io.BytesIO()
+    halfway = first.train(3)
+    snapshot = first.snapshot()
+    expected = first.train(3)
+    fw.save(snapshot, file)  # Only now, so that a view of the live state would show.
+    second = Run(name, compiled)
+    second.load(fw.load(io.BytesIO(file.getvalue())))
+    assert second.train(3) == expected != halfway
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_a_snapshot_from_before_the_first_step_resets_a_compiled_run(name):
+    run = Run(name, compiled=True)
+    snapshot = run.snapshot()
+    expected = run.train(3)
+    run.load(snapshot)
+    assert run.train(3) == expected
+
+
+def test_state_is_keyed_by_position_and_options_are_restored():
+    run, other = Run("Adam"), Run("Adam")
+    run.train(1)
+    run.optimizer.param_groups[0].update(beta1=0.5, grad_clip=fw.nn.ClipGradByValue(2.0))
+    snapshot = run.optimizer.state_dict()
+    assert list(snapshot["state"]) == [0, 2, 3]
+    other.optimizer.set_state_dict(snapshot)
+    group = other.optimizer.param_groups[0]
+    assert (group["beta1"], group["grad_clip"]) == (0.5, fw.nn.ClipGradByValue(2.0))
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda s: s["state"][3].update(moment1=np.zeros(7)), "moment1.*shape"),
+        (lambda s: s["state"].update({9: s["state"][0]}), "no such parameters"),
+        (lambda s: s["param_groups"][0]["params"].pop(), "parameters"),
+        (lambda s: s["param_groups"][0].update(beta2=2.0), "beta2"),
+        (lambda s: s["param_groups"][0]["learning_rate"].update(kind="StepDecay"), "StepDecay"),
+        (lambda s: s.update(Run("SGD").optimizer.state_dict()), "kind of optimizer"),
+        (lambda s: s.clear(), "state_dict"),
+    ],
+)
+def test_a_snapshot_that_does_not_fit_changes_nothing(spoil, message):
+    runs = []
+    for _ in range(2):
+        fw.seed(1)
+        runs.append(Run("Adam"))
+        runs[-1].train(1)
+        snapshot = runs[-1].optimizer.state_dict()
+        runs[-1].train(2)
+    spoil(snapshot)
+    with pytest.raises(ValueError, match=message):
+        runs[1].optimizer.set_state_dict(snapshot)
+    assert runs[0].train(2) == runs[1].train(2)

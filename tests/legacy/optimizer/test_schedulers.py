@@ -1,0 +1,62 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import framework as fw
+from framework.optimizer import lr
+
+CASES = json.loads((Path(__file__).parent / "schedules.json").read_text())["cases"]
+
+
+def rates(schedule, count):
+    return [(schedule(), schedule.step())[0] for _ in range(count)]
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case["name"])
+def test_matches_paddle_across_a_restart(case):
+    first, second = (getattr(lr, case["name"])(*case["args"], **case["kwargs"]) for _ in range(2))
+    found = rates(first, 4)
+    second.set_state_dict(first.state_dict())
+    assert found + rates(second, 6) == pytest.approx(case["rates"], rel=1e-11)
+
+
+def test_a_schedule_after_warm_up_starts_from_its_beginning():
+    schedule = lr.LinearWarmup(lr.LambdaDecay(8.0, lambda epoch: 0.5**epoch), 2, 0.0, 8.0)
+    assert rates(schedule, 5) == [0, 4, 8, 4, 2]
+
+
+def test_set_lr_does_not_silently_drop_a_schedule():
+    optimizer = fw.optimizer.SGD(lr.StepDecay(0.5, 2), [fw.to_tensor(1.0, stop_gradient=False)])
+    with pytest.raises(RuntimeError, match="scheduler"):
+        optimizer.set_lr(0.1)
+    assert optimizer.get_lr() == 0.5
+
+
+def test_a_step_inside_a_compiled_function_still_counts_every_call():
+    schedule = lr.ExponentialDecay(1.0, 0.5)
+
+    @fw.jit.to_static
+    def step(x):
+        schedule.step()
+        return x + 1
+
+    with pytest.warns(UserWarning, match="scheduler"):
+        for _ in range(3):
+            step(fw.ones([1]))
+    assert schedule() == 0.125
+
+
+@pytest.mark.parametrize(
+    ("make", "name"),
+    [
+        (lambda: lr.StepDecay(0.1, 0), "step_size"),
+        (lambda: lr.ExponentialDecay(-0.1, 0.5), "learning_rate"),
+        (lambda: lr.MultiStepDecay(0.1, [3, 2]), "milestones"),
+        (lambda: lr.PiecewiseDecay([1, 2], [0.1, 0.2]), "values"),
+        (lambda: lr.OneCycleLR(0.1, 10, phase_pct=0.6, three_phase=True), "phase_pct"),
+    ],
+)
+def test_invalid_options_are_refused_by_name(make, name):
+    with pytest.raises(ValueError, match=name):
+        make()
