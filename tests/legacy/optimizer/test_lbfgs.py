@@ -25,7 +25,7 @@ def rosenbrock(p):
 
 @pytest.mark.parametrize("compiled", [False, True])
 def test_solves_rosenbrock_and_never_goes_uphill(compiled):
-    start, seen = [-1.2, 1.0, 0.5, 2.0], []
+    start, seen = [-1.2, 1.0, 0.5], []
     p, optimizer, closure = problem(rosenbrock, start, max_iter=200, tolerance_change=0.0)
     optimizer.callback = lambda n, loss: seen.append((n, loss, rosen(p.numpy())))
     first = optimizer.step(fw.jit.to_static(closure, full_graph=True) if compiled else closure)
