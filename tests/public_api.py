@@ -44,12 +44,13 @@ def _class(path, kind, seen):
     for name, member in sorted({name: member for base in owners for name, member in vars(base).items()}.items()):
         if isinstance(member, property | cached_property) and not name.startswith("_"):
             yield f"{path}.{name}"
-        elif not name.startswith("_") or (name != "__init__" and name.endswith("__") and inspect.isfunction(member)):
+        elif not name.startswith("_") or (name not in _SET_UP and name.endswith("__") and inspect.isfunction(member)):
             function = getattr(member, "__func__", member)
             if not inspect.isfunction(function) or function.__code__.co_filename.startswith(_SOURCES):
                 yield f"{path}.{name}{_signature(function)}"
 
 
+_SET_UP = ("__init__", "__post_init__")
 _SOURCES = tuple(str(Path(package.__file__).parent) for package in (framework, prim))
 
 

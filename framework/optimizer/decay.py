@@ -23,7 +23,7 @@ class Decay:
         return self.coeff
 
     @staticmethod
-    def slope(param: Value) -> Value:
+    def _slope(param: Value) -> Value:
         """The gradient of the norm."""
         raise NotImplementedError
 
@@ -32,7 +32,7 @@ class L1Decay(Decay):
     """Adds `coeff * sign(p)` to the gradient of `p`."""
 
     @staticmethod
-    def slope(param: Value) -> Value:
+    def _slope(param: Value) -> Value:
         return prim.sign(param)
 
 
@@ -40,7 +40,7 @@ class L2Decay(Decay):
     """Adds `coeff * p` to the gradient of `p`. A plain number as `weight_decay` means this."""
 
     @staticmethod
-    def slope(param: Value) -> Value:
+    def _slope(param: Value) -> Value:
         return param
 
 

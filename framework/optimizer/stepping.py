@@ -143,7 +143,7 @@ class RuleOptimizer(Optimizer):
     def _apply(self, gradient_of: Callable[[Tensor], Any], among: Container[Tensor] | None = None) -> None:
         tasks, by_identity = [], {id(param): param for param in self._parameters()}
         what = "the optimizer's list of parameters and rules"
-        for identity, index, recipe in guarded(what, partial(self._layout, among)):
+        for identity, index, recipe in guarded(what, partial(self._layout, among), strict=True):
             param = by_identity[identity]
             gradient = gradient_of(param)
             if gradient is None:

@@ -131,7 +131,7 @@ class _Update:
         param, grad = astype(self.param, self.dtype), -self.grad if recipe.maximize else self.grad
         if recipe.decay is not None:
             coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else numbers.weight_decay
-            grad = grad + coeff * recipe.decay.slope(param)
+            grad = grad + coeff * recipe.decay._slope(param)
         if STEP in state:
             state[STEP] = state[STEP] + 1.0
         rate = numbers.rate if recipe.rate_scale == 1 else numbers.rate * recipe.rate_scale

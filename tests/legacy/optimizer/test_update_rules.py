@@ -285,3 +285,13 @@ def test_invalid_parameters_are_refused():
             SGD(0.1, parameters)
     with pytest.raises(TypeError, match="learning_rate"):
         SGD([p], 0.1)
+
+
+def test_a_static_program_refuses_an_edit_that_changes_its_rule():
+    p = leaf([1.0])
+    optimizer = SGD(1.0, [p])
+    step = stepper("static", [p], optimizer)
+    optimizer.param_groups[0]["momentum"] = 0.9
+    with pytest.raises(RuntimeError, match="again"):
+        step(np.ones(1))
+    assert p.item() == 1.0
