@@ -30,6 +30,8 @@ def backward(
     roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
     path = Path([y.source for y in roots])
     refuse_boundaries(path)
+    if lookups := lookups_on(path):
+        path = ending_at(lookups, path, [y.source for y in roots])
     sweep = Sweep(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
     finishers = {}
