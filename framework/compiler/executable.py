@@ -9,6 +9,7 @@ import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler.llvm.target import current_target
+from framework.compiler.loops import Plan
 from framework.compiler.options import current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, evaluate, extract
@@ -65,5 +66,5 @@ class Executable:
     def _compile(self, arrays: Sequence[np.ndarray]) -> _Specialised:
         types = [Type(array.shape, x.dtype) for array, x in zip(arrays, self._graph.inputs, strict=True)]
         graph, account = optimise(self._graph, types, current_options())
-        account.append(f"{len(graph.nodes)} ops run with NumPy")
-        return _Specialised(lambda arrays: interpret(graph, arrays), lambda: "\n".join(account))
+        plan = Plan(graph)
+        return _Specialised(plan, lambda: "\n".join([*account, plan.describe()]))

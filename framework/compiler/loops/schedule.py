@@ -16,6 +16,7 @@ from framework.compiler.loops.matmul import lower_matmul
 from framework.compiler.loops.nest_kernel import FOLDS
 from framework.compiler.loops.views import Buffer, Sizes, View
 from framework.core.graph import Graph, GraphNode, Symbol, has_effects, needed_nodes
+from prim.dims import Dim
 from prim.dtypes import float16
 from prim.op import Op
 from prim.operand import Attrs
@@ -77,7 +78,7 @@ class Schedule:
 
     def _native(self, node: GraphNode, operands: list[Located]) -> Located | None:
         op, attrs, fuser = node.op, node.attrs, self._fuser
-        if op is None or op.multiple or not operands:
+        if op is None or op.multiple or not operands or isinstance(attrs.get("start"), Dim):
             return None
         x, shape, dtype = operands[0], _sizes(node.outputs[0]), node.outputs[0].dtype
         if _keeps_order(node):
