@@ -48,7 +48,7 @@ def sparse_lookup(weight: Tensor, indices: Value) -> Value:
 
 
 def lookups_on(path: Path) -> dict[Source, LookupSlot]:
-    """The look-ups under the path's roots. A hook on a table is owed the whole gradient, so its look-ups are left out."""
+    """The look-ups under the path's roots, except those in a table whose hooks are owed the whole gradient."""
     return {
         (node, 0): slot
         for node in path.ancestors

@@ -14,7 +14,7 @@ from prim.dtypes import DType, float64
 from prim.layout import astype, reshaped
 from prim.operand import Value
 
-# Slots by name. A rule replaces the entries with their new values. `step` has already been advanced, so it counts from 1.
+# Slots by name. A rule replaces the entries with their new values. `step` is already advanced: it counts from 1.
 State: TypeAlias = dict[str, Value]
 # The numbers of a parameter's group as attributes, each a 0-d value in the dtype of the arithmetic.
 Numbers: TypeAlias = Any

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from framework.calculus.reverse import Path
-from framework.core.gradient_slot import Gradient
+from framework.core.gradient_slot import RowGradient
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import backward
@@ -13,7 +13,7 @@ from framework.static import Program, append_backward
 
 def program_gradients(
     program: Program, loss: Tensor, parameters: Iterable[Tensor] | None, no_grad_set: Iterable[Tensor] | None
-) -> dict[Tensor, Gradient]:
+) -> dict[Tensor, Tensor | RowGradient]:
     """What `append_backward` gives, except that the table of a sparse look-up gets a row-sparse gradient."""
     listed, constants = None if parameters is None else list(parameters), list(no_grad_set or ())
     value = loss.value if isinstance(loss, Tensor) else None
@@ -30,4 +30,4 @@ def program_gradients(
     for slot in slots.values():
         slot.gradient = None
     backward(loss)
-    return {param: slot.gradient for param, slot in slots.items() if slot.gradient is not None}
+    return {param: g for param, slot in slots.items() if isinstance(g := slot.gradient, Tensor | RowGradient)}

@@ -19,8 +19,8 @@ from framework.optimizer.checks import flag
 from framework.optimizer.decay import as_decay
 from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import Rule
-from framework.optimizer.update import Recipe, Task, record_step, run_step
 from framework.optimizer.static_gradients import program_gradients
+from framework.optimizer.update import Recipe, Task, record_step, run_step
 from framework.static import static_program
 from prim.dtypes import float64
 

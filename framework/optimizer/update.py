@@ -89,7 +89,8 @@ def _destinations(tasks: Sequence[Task]) -> Iterator[tuple[Tensor, Tensor | None
 def _computed(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
     tensors = [tensor for task in tasks for tensor in (*task.targets, *task.gradient)]
     arrays = [*vectors, *[np.asarray(innermost(tensor._held)) for tensor in tensors]]
-    return _compiled(_plan(tasks), len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(arrays)
+    plan: Any = _plan(tasks)
+    return _compiled(plan, len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(arrays)
 
 
 @lru_cache(maxsize=64)

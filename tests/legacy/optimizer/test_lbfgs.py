@@ -43,7 +43,9 @@ def test_fixed_steps_follow_the_explicit_bfgs_matrix():
     p, optimizer, closure = problem(rosenbrock, x, learning_rate=0.1, max_iter=3, history_size=2, line_search_fn=None)
     for _ in range(6):
         g = rosen_der(x)
-        inverse = np.eye(3) * (pairs[-1][0] @ pairs[-1][1] / (pairs[-1][1] @ pairs[-1][1]) if pairs else 1 / abs(g).sum())
+        inverse = np.eye(3) * (
+            pairs[-1][0] @ pairs[-1][1] / (pairs[-1][1] @ pairs[-1][1]) if pairs else 1 / abs(g).sum()
+        )
         for s, y in pairs[-2:]:
             v = np.eye(3) - np.outer(y, s) / (s @ y)
             inverse = v.T @ inverse @ v + np.outer(s, s) / (s @ y)

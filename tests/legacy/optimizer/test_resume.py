@@ -13,7 +13,9 @@ OPTIMIZERS = {
     "Adam": lambda rate, ps: Adam(rate, parameters=ps, amsgrad=True, grad_clip=fw.nn.ClipGradByGlobalNorm(0.5)),
     "AdamW": lambda rate, ps: AdamW(rate, parameters=[{"params": ps[:2]}, {"params": ps[2:], "weight_decay": 0.0}]),
     "RMSProp": lambda rate, ps: RMSProp(rate, momentum=0.5, centered=True, parameters=ps),
-    "Adagrad": lambda rate, ps: Adagrad(rate, parameters=ps, lr_decay=0.1, initial_accumulator_value=0.1, row_wise=True),
+    "Adagrad": lambda rate, ps: Adagrad(
+        rate, parameters=ps, lr_decay=0.1, initial_accumulator_value=0.1, row_wise=True
+    ),
     "LBFGS": lambda rate, ps: LBFGS(rate, 2, history_size=3, line_search_fn="strong_wolfe", parameters=ps),
 }
 
@@ -43,7 +45,10 @@ class Run:
         return [p.tolist() for p in self.net.parameters()]
 
     def snapshot(self):
-        return {"net": {k: v.numpy() for k, v in self.net.state_dict().items()}, "optimizer": self.optimizer.state_dict()}
+        return {
+            "net": {k: v.numpy() for k, v in self.net.state_dict().items()},
+            "optimizer": self.optimizer.state_dict(),
+        }
 
     def load(self, snapshot):
         self.net.set_state_dict(snapshot["net"])

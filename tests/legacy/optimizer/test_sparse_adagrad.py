@@ -45,7 +45,10 @@ def test_sparse_ops_match_numpy(row_wise, height, row, lookups, dtype, index_dty
     rng, wide = np.random.default_rng(seed), np.promote_types(dtype, "float32")
     param = rng.normal(size=(height, *row)).astype(dtype)
     moment = rng.random((height,) if row_wise else param.shape).astype(dtype)
-    indices, grad = np.array(rng.integers(0, height, lookups), index_dtype), np.array(rng.normal(size=lookups + row), wide)
+    indices, grad = (
+        np.array(rng.integers(0, height, lookups), index_dtype),
+        np.array(rng.normal(size=lookups + row), wide),
+    )
     op = functional.row_wise_sparse_adagrad if row_wise else functional.sparse_adagrad
     fw.testing.check_op(op, one_by_one(row_wise), [param, moment, indices, grad, np.array([-0.3], wide)], options)
 
@@ -179,7 +182,9 @@ def test_a_step_allocates_for_its_rows_and_not_for_the_table(mode):
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("keep", [lambda t: t.detach(), lambda t: t[:4], lambda t: t.reshape([-1]), lambda t: t.array()])
+@pytest.mark.parametrize(
+    "keep", [lambda t: t.detach(), lambda t: t[:4], lambda t: t.reshape([-1]), lambda t: t.array()]
+)
 def test_whatever_saw_the_old_table_still_sees_it(mode, keep):
     table, step = trainer(mode, EQUAL_TO_DENSE["SGD"], sparse=True)
     step(BATCHES[0])

@@ -150,7 +150,10 @@ def test_edits_that_change_the_rule_or_the_parameters_apply_too(mode):
 @pytest.mark.parametrize("mode", ["eager", "compiled"])
 def test_a_frozen_parameter_and_its_state_stand_still(mode):
     a, b, alone = leaf(START), leaf(START), leaf(START)
-    step, step_alone = stepper(mode, [a, b], AdamW(0.1, parameters=[a, b])), stepper(mode, [alone], AdamW(0.1, parameters=[alone]))
+    step, step_alone = (
+        stepper(mode, [a, b], AdamW(0.1, parameters=[a, b])),
+        stepper(mode, [alone], AdamW(0.1, parameters=[alone])),
+    )
     for t, gradient in enumerate(GRADIENTS):
         b.stop_gradient = t in (0, 3)
         step(gradient, gradient)
