@@ -45,7 +45,7 @@ def check_vjp(
     if eps is not None and not 0 < eps < np.inf:
         raise ValueError(f"check_vjp: eps must be positive and finite, not {eps}.")
     call = Call(func, args, kwargs)
-    ladder = Ladder(call, _variables(call, argnums), order)
+    ladder = Ladder(call, chosen_variables(call, argnums, "check_vjp"), order)
     traces = {decompose: ladder.trace(decompose) for decompose in (False, True)}
 
     with np.errstate(all="ignore"), isolated(decompose=False):
@@ -71,19 +71,20 @@ def check_vjp(
                 judge.check(level, setting(decompose), sides)
 
 
-def _variables(call: Call, argnums: int | Sequence[int] | None) -> list[int]:
+def chosen_variables(call: Call, argnums: int | Sequence[int] | None, caller: str) -> list[int]:
+    """The leaves that a check differentiates."""
     floating = [leaf for leaf, array in call.arrays.items() if array.dtype.kind == "f"]
     if argnums is not None:
         count, chosen = len(call.args), set()
         for position in np.atleast_1d(argnums).tolist():
             if not -count <= position < count:
-                raise ValueError(f"check_vjp: argnums has {position}, but there are {count} arguments.")
+                raise ValueError(f"{caller}: argnums has {position}, but there are {count} arguments.")
             if position % count not in (call.positions[leaf] for leaf in floating):
-                raise ValueError(f"check_vjp: argument {position} holds no floating tensor, so it has no gradient.")
+                raise ValueError(f"{caller}: argument {position} holds no floating tensor, so it has no gradient.")
             chosen.add(position % count)
         floating = [leaf for leaf in floating if call.positions[leaf] in chosen]
     if not floating:
-        raise ValueError("check_vjp: there is no floating tensor or array among the arguments to differentiate.")
+        raise ValueError(f"{caller}: there is no floating tensor or array among the arguments to differentiate.")
     return floating
 
 

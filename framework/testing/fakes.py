@@ -1,0 +1,84 @@
+"""Test doubles for `to_static` and `pmap`. They set the framework's own switches, for the calling thread."""
+
+import pkgutil
+from collections.abc import Callable
+from contextvars import ContextVar, Token
+from typing import Any, Self
+
+from framework.jit import to_static
+from framework.jit.switches import CALL_OBSERVERS, RUN_EAGERLY
+from framework.parallel import pmap
+from framework.parallel.switches import FAKING, PMAP_OBSERVERS, Faking
+
+
+class Fake:
+    """Holds from `start()` to `stop()`, or for a `with` block. Making one changes nothing."""
+
+    def __init__(self, settings: dict[ContextVar[Any], Any]) -> None:
+        self._settings = settings
+        self._started: list[list[Token[Any]]] = []
+
+    def start(self) -> Self:
+        self._started.append([switch.set(value) for switch, value in self._settings.items()])
+        return self
+
+    def stop(self) -> None:
+        if not self._started:
+            raise RuntimeError("stop() was called on a fake that has not been started.")
+        for token in self._started.pop():
+            token.var.reset(token)
+
+    def __enter__(self) -> Self:
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+
+def fake_jit(enable_patching: bool = True) -> Fake:
+    """Compiled functions, however early they were wrapped, run eagerly. False compiles even inside another fake."""
+    return Fake({RUN_EAGERLY: bool(enable_patching)})
+
+
+def fake_pmap(
+    enable_patching: bool = True,
+    jit_result: bool = False,
+    ignore_axis_index_groups: bool = False,
+    fake_parallel_axis: bool = False,
+) -> Fake:
+    """Mapped functions run eagerly on concrete values, one replica at a time, however many there are.
+
+    `jit_result` compiles the map as one batch instead. `ignore_axis_index_groups` makes collectives
+    span all the replicas. With `fake_parallel_axis` there is one replica, which sees whole arguments.
+    """
+    return Fake({FAKING: Faking(jit_result, ignore_axis_index_groups, fake_parallel_axis) if enable_patching else None})
+
+
+def fake_pmap_and_jit(enable_pmap_patching: bool = True, enable_jit_patching: bool = True) -> Fake:
+    """`fake_pmap` and `fake_jit` together."""
+    return Fake({FAKING: Faking() if enable_pmap_patching else None, RUN_EAGERLY: bool(enable_jit_patching)})
+
+
+class OnCallOfTransformedFunction(Fake):
+    """Functions transformed while this holds call `callback(transformed, *args, **kwargs)` before each call.
+
+    `transform` is `fw.jit.to_static` or `fw.parallel.pmap`, or the dotted name of either.
+    """
+
+    def __init__(self, transform: Callable[..., Any] | str, callback: Callable[..., Any]) -> None:
+        super().__init__({})
+        found = _resolved(transform) if isinstance(transform, str) else transform
+        if found is not to_static and found is not pmap:
+            raise ValueError(f"OnCallOfTransformedFunction: {transform!r} is neither to_static nor pmap.")
+        self._observers, self._callback = CALL_OBSERVERS if found is to_static else PMAP_OBSERVERS, callback
+
+    def start(self) -> Self:
+        self._settings = {self._observers: (*self._observers.get(), self._callback)}
+        return super().start()
+
+
+def _resolved(name: str) -> Any:
+    try:
+        return pkgutil.resolve_name("framework" + name.removeprefix("fw") if name.startswith("fw.") else name)
+    except (ImportError, AttributeError):
+        return None

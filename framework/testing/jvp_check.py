@@ -1,0 +1,94 @@
+"""`check_jvp`: forward mode against finite differences."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.core.tensor import Tensor, wrap
+from framework.func import jvp
+from framework.testing.calls import Call, isolated, setting
+from framework.testing.comparison import Side, Tolerance, require_close, require_tolerances
+from framework.testing.reference import largest
+from framework.testing.vjp_check import chosen_variables
+from prim.dtypes import float16, float32, float64
+
+# For the least exact dtype among the arguments: the step, and the error allowed relative to the largest derivative.
+_DEFAULTS = {float64: (1e-4, 1e-6), float32: (1e-2, 2e-3), float16: (1e-1, 5e-2)}
+_ROUNDING_MARGIN = 8
+
+_Function = Callable[[Tensor], list[Tensor]]
+
+
+def check_jvp(
+    func: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    argnums: int | Sequence[int] | None = None,
+    order: int = 2,
+    atol: float | None = None,
+    rtol: float | None = None,
+    eps: float | None = None,
+) -> None:
+    """Check the forward derivatives of `func(*args, **kwargs)` up to `order`, with prim off and on.
+
+    Along random directions of each argument, and of all together, each order must agree with central
+    differences of the order below. The arguments are those of `check_vjp`. The differences are taken
+    in the arguments' own dtype, so pass float64 for a sharp check. A failure is an `AssertionError`.
+    """
+    require_tolerances("check_jvp", atol, rtol)
+    if not isinstance(order, int) or order < 1:
+        raise ValueError(f"check_jvp: order must be an integer of at least 1, not {order!r}.")
+    if eps is not None and not 0 < eps < np.inf:
+        raise ValueError(f"check_jvp: eps must be positive and finite, not {eps}.")
+    call, rng = Call(func, args, kwargs), np.random.default_rng(0)
+    variables = chosen_variables(call, argnums, "check_jvp")
+    dtype = min((call.arrays[leaf].dtype for leaf in variables), key=lambda dtype: dtype.itemsize)
+    step, relative = eps or _DEFAULTS[dtype][0], _DEFAULTS[dtype][1]
+    choices = [[leaf] for leaf in variables] + ([variables] if len(variables) > 1 else [])
+    for moving in choices:
+        what = call.name(moving[0]) if len(moving) == 1 else "all arguments together"
+        below = _along(call, {leaf: rng.uniform(-1, 1, call.arrays[leaf].shape) for leaf in moving})
+        for level in range(1, order + 1):
+            above = _derivative(below)
+            for decompose in (False, True):
+                samples = [_values(below, k * step, decompose) for k in (-2, -1, 1, 2)]
+                for k, (found, *near) in enumerate(zip(_values(above, 0, decompose), *samples, strict=True)):
+                    where = f"check_jvp failed at order {level}, output {k}, along {what}, {setting(decompose)}"
+                    if not np.isfinite(found).all():
+                        raise AssertionError(f"{where}: forward mode gives NaN or infinity.")
+                    estimate = (8 * _rise(near[1], near[2]) - _rise(near[0], near[3])) / (12 * step)
+                    noise = _ROUNDING_MARGIN * float(np.finfo(dtype).eps) * max(largest(near[1]), 1) / step
+                    floor = relative * largest(estimate) + noise
+                    tolerance = Tolerance(floor if atol is None else atol, relative if rtol is None else rtol)
+                    note = " Differences are unreliable at a kink; if there is one, try another point."
+                    require_close(where, Side("jvp", found), Side("finite differences", estimate), tolerance, note)
+            below = above
+
+
+def _along(call: Call, directions: Mapping[int, np.ndarray]) -> _Function:
+    """The floating results as a function of the distance moved along a line."""
+
+    def on_line(t: Tensor) -> list[Tensor]:
+        moved = {k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype) for k, v in directions.items()}
+        results = [result for result in call(moved) if result.dtype.kind == "f"]
+        if not results:
+            raise ValueError("check_jvp: `func` has no floating result to differentiate.")
+        return results
+
+    return on_line
+
+
+def _derivative(function: _Function) -> _Function:
+    return lambda t: jvp(function, (t,), (1.0,))[1]
+
+
+def _values(function: _Function, t: float, decompose: bool) -> list[np.ndarray]:
+    with isolated(decompose):
+        return [result.numpy().astype(float64) for result in function(wrap(np.asarray(t, float64)))]
+
+
+def _rise(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The difference, in which a mask's constant -inf counts as no change."""
+    with np.errstate(invalid="ignore"):
+        return np.where(low == high, 0, high - low)

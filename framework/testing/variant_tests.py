@@ -1,0 +1,167 @@
+"""`variants`: one test, run in each of the ways that a function can be run."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework import static, tree
+from framework.core.tensor import Tensor, wrap
+from framework.jit import to_static
+from framework.ops.arguments import as_value
+from framework.parallel import device_count, pmap
+
+_Function = Callable[..., Any]
+
+
+class Variant:
+    """Calling it on a function gives that function in one mode: `type` is "eager", "static", "jit" or "pmap".
+
+    In every mode, arrays among the arguments become tensors, except at `static_argnums`. Under
+    "pmap" each device gets all the arguments, the axis is `axis_name`, and the result is the first's.
+    """
+
+    def __init__(self, type: str) -> None:
+        self.type, self.was_used = type, False
+
+    def __call__(
+        self, fn: _Function | None = None, *, static_argnums: int | Sequence[int] = (), axis_name: str = "i"
+    ) -> _Function:
+        if fn is None:
+            return functools.partial(self, static_argnums=static_argnums, axis_name=axis_name)
+        self.was_used = True
+        fixed = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+
+        # Calls go through one tree of the varying arguments, so that keywords are shared and not mapped.
+        def packed(varying: Any, kwargs: Any, constants: Any) -> Any:
+            args = varying | dict(constants)
+            return fn(*(args[k] for k in sorted(args)), **kwargs)
+
+        run: _Function = packed
+        if self.type == "static":
+            run = functools.partial(_as_program, packed)
+        elif self.type == "jit":
+            run = to_static(packed, static_argnums=2, full_graph=True)
+        elif self.type == "pmap":
+            shared = {"in_axes": None, "out_axes": None, "axis_size": device_count()}
+            run = pmap(packed, axis_name, static_broadcasted_argnums=2, **shared)  # type: ignore[arg-type]
+
+        @functools.wraps(fn, updated=())
+        def in_mode(*args: Any, **kwargs: Any) -> Any:
+            constants = tuple((k, x) for k, x in enumerate(args) if k in fixed or k - len(args) in fixed)
+            varying = {k: x for k, x in enumerate(args) if k not in dict(constants)}
+            return run(
+                *tree.map(lambda x: wrap(as_value(x)) if isinstance(x, np.ndarray) else x, (varying, kwargs)), constants
+            )
+
+        return in_mode
+
+    def __repr__(self) -> str:
+        return f"<variant {self.type}>"
+
+
+def _as_program(packed: _Function, varying: Any, kwargs: Any, constants: Any) -> Any:
+    leaves, structure = tree.flatten((varying, kwargs))
+    given = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
+    declared = {k: (x.shape, x.dtype, x.stop_gradient) for k, x in given.items()}
+    program, startup = static.Program(), static.Program()
+    with static.program_guard(program, startup):
+        for k, (shape, dtype, stop_gradient) in declared.items():
+            leaves[k] = static.data(f"input_{k}", shape, dtype)
+            leaves[k].stop_gradient = stop_gradient
+        results, structure = tree.flatten(packed(*tree.unflatten(structure, leaves), constants))
+    executor = static.Executor()
+    executor.run(startup)
+    feed = {f"input_{k}": x.numpy() for k, x in given.items()}
+    fetched = iter(executor.run(program, feed, [x for x in results if isinstance(x, Tensor)]))
+    return tree.unflatten(structure, [wrap(next(fetched)) if isinstance(x, Tensor) else x for x in results])
+
+
+def variants(
+    test: _Function | None = None,
+    *,
+    without_jit: bool = False,
+    with_static: bool = False,
+    with_jit: bool = False,
+    with_pmap: bool = False,
+) -> Any:
+    """Decorator that makes one test for each chosen mode; used bare, it chooses all four.
+
+    A test gets its `Variant` as the argument `variant`; a method also finds it at `self.variant`.
+    """
+    flags = {"eager": without_jit, "static": with_static, "jit": with_jit, "pmap": with_pmap}
+    modes = [mode for mode, is_chosen in flags.items() if is_chosen]
+    if test is None:
+        if not modes:
+            raise ValueError("variants: choose at least one of without_jit, with_static, with_jit and with_pmap.")
+        return functools.partial(_expanded, modes=modes)
+    return _expanded(test, modes or list(flags))
+
+
+def all_variants(
+    test: _Function | None = None,
+    *,
+    without_jit: bool = True,
+    with_static: bool = True,
+    with_jit: bool = True,
+    with_pmap: bool = True,
+) -> Any:
+    """`variants`, with every mode chosen unless it is switched off."""
+    decorate = variants(without_jit=without_jit, with_static=with_static, with_jit=with_jit, with_pmap=with_pmap)
+    return decorate if test is None else decorate(test)
+
+
+def _expanded(test: _Function, modes: list[str]) -> Any:
+    names = list(inspect.signature(test).parameters)
+    if names[:1] == ["self"]:
+        return _Methods(test, modes)
+    if "variant" not in names:
+        raise TypeError(f"variants: {test.__name__} must take an argument named `variant`, or be a method.")
+    import pytest
+
+    @functools.wraps(test)
+    def parametrized(*args: Any, variant: str, **kwargs: Any) -> None:
+        _run(test, variant, lambda chosen: test(*args, variant=chosen, **kwargs))
+
+    return pytest.mark.parametrize("variant", modes)(parametrized)
+
+
+class _Methods:
+    """Replaces itself in the class with a method for each mode, which any test runner then finds."""
+
+    def __init__(self, test: _Function, modes: list[str]) -> None:
+        self._test, self._modes = test, modes
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        delattr(owner, name)
+        for mode in self._modes:
+            setattr(owner, f"{name}_{mode}", _method(self._test, mode))
+
+
+def _method(test: _Function, mode: str) -> _Function:
+    signature = inspect.signature(test)
+
+    @functools.wraps(test)
+    def method(self: Any, *args: Any, **kwargs: Any) -> None:
+        def call(variant: Variant) -> None:
+            self.variant = variant
+            test(self, *args, **kwargs, **({"variant": variant} if "variant" in signature.parameters else {}))
+
+        _run(test, mode, call)
+
+    # Hidden, or pytest would look for a fixture of that name.
+    others = [parameter for parameter in signature.parameters.values() if parameter.name != "variant"]
+    vars(method).update(__signature__=signature.replace(parameters=others))
+    method.__name__ = f"{test.__name__}_{mode}"
+    return method
+
+
+def _run(test: _Function, mode: str, call: Callable[[Variant], Any]) -> None:
+    variant = Variant(mode)
+    call(variant)
+    if not variant.was_used:
+        raise RuntimeError(f"{test.__name__} never applied its variant to a function, so every mode ran the same code.")
