@@ -25,7 +25,7 @@ class Draw(NamedTuple):
         return np.asarray(rng.uniform(*self.within, self.shape))
 
 
-OperandSpec: TypeAlias = tuple[int, ...] | np.ndarray | Callable[[np.random.Generator], np.ndarray]
+OperandSpec: TypeAlias = tuple[int, ...] | Draw | np.ndarray | Callable[[np.random.Generator], np.ndarray]
 
 
 class Sample:
