@@ -10,7 +10,7 @@ import numpy as np
 
 from framework.core import tree
 from framework.core.conversion import to_array, to_declared_array
-from framework.core.levels import BASE_TAPE, Wrapper
+from framework.core.levels import BASE_TAPE
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from prim.dtypes import as_dtype
@@ -27,7 +27,7 @@ def traits(held: Value) -> tuple[Any, ...]:
         if node.op is not None:
             return inner.shape, inner.dtype, COMPUTED, ()
         return inner.shape, inner.dtype, LEAF, tuple(node.slots[0].hooks) if node.slots else ()
-    return held.shape, held.dtype, COMPUTED if isinstance(held, Wrapper) and tape_of(held) else CONSTANT, ()
+    return held.shape, held.dtype, CONSTANT if tape_of(held) is None else COMPUTED, ()
 
 
 def describe_traits(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
