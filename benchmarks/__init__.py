@@ -1,0 +1,1 @@
+"""Times primgrad beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,94 @@
+"""Measurements that are not a training step's time.
+
+    python probes.py matmul_rate|import_time|new_batch_size|derivative_error  ->  one JSON line
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+
+def matmul_rate() -> dict[str, float]:
+    """The best float32 GFLOP/s that NumPy's BLAS reaches on large square matrices."""
+    import numpy as np
+
+    size, times = 1536, []
+    a, b, out = np.random.default_rng(0).standard_normal((3, size, size), "float32")
+    for _ in range(20):
+        began = time.perf_counter()
+        np.matmul(a, b, out=out)
+        times.append(time.perf_counter() - began)
+    return {"gflops": 2 * size**3 / min(times) / 1e9}
+
+
+def import_time() -> dict[str, float]:
+    """NumPy's import included."""
+    began = time.perf_counter()
+    import framework  # noqa: F401
+
+    return {"seconds": time.perf_counter() - began}
+
+
+def new_batch_size() -> dict[str, int]:
+    """How many LLVM compilations three further batch sizes cost a compiled PINN step."""
+    import pinn
+
+    import framework as fw
+    from framework.compiler.llvm.engine import compilation_count
+
+    residual, widths, points, _ = pinn.PROBLEMS["ks"]
+    start, x = pinn.start(widths, 2 * points, "float32")
+    assign = fw.nn.initializer.Assign
+    params = [fw.create_parameter(p.shape, "float32", default_initializer=assign(p)) for p in start]
+    optimizer = fw.optimizer.Adam(parameters=params)
+
+    @fw.jit.to_static
+    def train(x: fw.Tensor) -> None:
+        x = x.detach()
+        x.stop_gradient = False
+        pinn.nested_loss(residual, params, x, fw.tanh, lambda y, x: fw.grad(y, x, create_graph=True)[0]).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    train(fw.to_tensor(x[:points]))
+    before = compilation_count()
+    if not before:
+        raise RuntimeError("The step did not compile at all.")
+    for size in (points - 1, 1000, 2 * points):
+        train(fw.to_tensor(x[:size]))
+    return {"compilations": compilation_count() - before}
+
+
+def derivative_error() -> dict[str, Any]:
+    """Relative L2 errors at orders 4 to 8 in float32, compiled and nested, against nested reverse mode in float64."""
+    import numpy as np
+    import pinn
+
+    import framework as fw
+
+    start, points = pinn.start([1, 24, 24, 1], 256, "float32")
+
+    def derivatives(x: fw.Tensor, params: list[fw.Tensor]) -> list[fw.Tensor]:
+        x = x.detach()
+        x.stop_gradient = False
+        orders = [pinn.mlp(params, x, fw.tanh)]
+        for _ in range(8):
+            orders += fw.grad(orders[-1], x, create_graph=True)
+        return [derivative.detach() for derivative in orders[4:]]
+
+    def run(function: Any, dtype: str) -> np.ndarray:
+        results = function(fw.to_tensor(points, dtype), [fw.to_tensor(p, dtype) for p in start])
+        return np.array([result.numpy().ravel() for result in results], "float64")
+
+    exact = run(derivatives, "float64")
+    compiled, nested = (
+        np.linalg.norm(run(function, "float32") - exact, axis=1) / np.linalg.norm(exact, axis=1)
+        for function in (fw.jit.to_static(derivatives, full_graph=True), derivatives)
+    )
+    return {"compiled": compiled.tolist(), "nested": nested.tolist(), "worst_ratio": (compiled / nested).max()}
+
+
+if __name__ == "__main__":
+    probes = {probe.__name__: probe for probe in (matmul_rate, import_time, new_batch_size, derivative_error)}
+    print(json.dumps(probes[sys.argv[1]]()))

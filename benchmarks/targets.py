@@ -1,0 +1,107 @@
+"""The figures that the project is held to, worked out from the results."""
+
+import math
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+from benchmarks import pinn
+from benchmarks.cases import JAX, PINNS
+from benchmarks.results import Results
+
+# Derivatives that Taylor mode must carry through a layer, the value included, with top-order sums as one.
+_STREAMS = {"burgers": 4, "ks": 6, "plate": 11, "poisson10": 12}
+
+
+class Speed(NamedTuple):
+    """Our step beside the fastest of some peers."""
+
+    work: str
+    ms: float
+    peer: str
+    peer_ms: float
+    target: float
+    agrees: bool
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_ms / self.ms if self.agrees else math.nan
+
+
+class Bound(NamedTuple):
+    """A figure that must be at most, or at least, `limit`."""
+
+    what: str
+    value: float
+    limit: float
+    unit: str
+    at_most: bool = True
+
+
+def speed(results: Results, case: str, work: str, target: float, ours: str = "fw-jit", peer: str = "") -> Speed:
+    measured = results[case]
+    peer = peer or measured.fastest(measured.peers)
+    return Speed(work, measured.value(ours), peer, measured.value(peer), target, not measured.disagreements)
+
+
+def speeds(results: Results) -> Iterator[Speed]:
+    yield from (speed(results, p, p, 3) for p in PINNS)
+    yield from (speed(results, f"{p}_float64", f"{p}, float64", 2.5) for p in PINNS)
+    yield speed(results, "order8", "order8", 3)
+    yield speed(results, "poisson100", "poisson100", 3)
+    yield speed(results, "tanh6", "tanh6", 1.5)
+    yield speed(results, "classifier", "classifier", 1)
+    yield speed(results, "transformer", "transformer", 1)
+    yield speed(results, "sparse_adagrad", "sparse_adagrad", 2.5)
+    yield speed(results, "jacobian_descent", "jacobian_descent (TorchJD)", 5)
+    yield from (speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch") for p in (*PINNS, "classifier"))
+    yield speed(results, "small_ops", "small_ops, eager", 0.8, "fw-eager")
+    yield from (speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw") for p in ("burgers", "beam", "deeponet"))
+
+
+def bounds(results: Results) -> Iterator[Bound]:
+    mean = math.prod(speed(results, p, p, 3).ratio for p in PINNS) ** (1 / len(PINNS))
+    yield Bound("Geometric mean of the four float32 PINN ratios", mean, 4.5, "x", at_most=False)
+    for problem in PINNS:
+        row = pinn_row(results, problem)
+        yield Bound(f"{problem}: first call over JAX's quickest", row.first_s / row.jax_first_s, 0.5, "x")
+        yield Bound(f"{problem}: peak memory", row.peak_mb, 300, " MB")
+        yield Bound(f"{problem}: peak memory with 100x the points", row.many_points_mb, 400, " MB")
+        yield Bound(f"{problem}: all threads against one", row.thread_gain, 1.6, "x", at_most=False)
+    order8 = results["order8"]
+    for what, key in (("step", "ms"), ("first call", "first_s")):
+        yield Bound(f"order8 over order4: {what}", order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key), 4, "x")
+    yield Bound("poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s")
+    error = results["derivative_error"].value("probe", "worst_ratio")
+    yield Bound("float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x")
+    yield Bound("LLVM compilations for three new batch sizes", results["new_batch_size"].value("probe", "compilations"), 0, "")
+    yield Bound("`import framework`", results["import_time"].value("probe", "seconds"), 0.4, " s")
+
+
+class PinnRow(NamedTuple):
+    first_s: float
+    jax_first_s: float
+    peak_mb: float
+    many_points_mb: float
+    thread_gain: float
+    matmul_share: float
+
+
+def pinn_row(results: Results, problem: str) -> PinnRow:
+    measured = results[problem]
+    ms = measured.value("fw-jit")
+    return PinnRow(
+        measured.value("fw-jit", "first_s"),
+        measured.value(measured.fastest(JAX, "first_s"), "first_s"),
+        measured.value("fw-jit", "peak_mb"),
+        results[f"{problem}_100x"].value("fw-jit", "peak_mb"),
+        measured.value("fw-jit, 1 thread") / ms,
+        needed_flops(problem) / (ms * 1e6) / results["matmul_rate"].value("probe", "gflops"),
+    )
+
+
+def needed_flops(problem: str) -> int:
+    """Three products for each stream and layer. The first layer's derivatives are constants: it needs two in all."""
+    _, widths, points, _ = pinn.PROBLEMS[problem]
+    first, *others = (2 * points * a * b for a, b in pairwise(widths))
+    return 2 * first + 3 * _STREAMS[problem] * sum(others)
