@@ -1,6 +1,6 @@
 """Measurements that are not a training step's time.
 
-    python probes.py matmul_rate|import_time|new_batch_size|derivative_error  ->  one JSON line
+python probes.py matmul_rate|import_time|new_batch_size|derivative_error  ->  one JSON line
 """
 
 import json

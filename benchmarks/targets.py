@@ -70,11 +70,15 @@ def bounds(results: Results) -> Iterator[Bound]:
         yield Bound(f"{problem}: all threads against one", row.thread_gain, 1.6, "x", at_most=False)
     order8 = results["order8"]
     for what, key in (("step", "ms"), ("first call", "first_s")):
-        yield Bound(f"order8 over order4: {what}", order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key), 4, "x")
+        yield Bound(
+            f"order8 over order4: {what}", order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key), 4, "x"
+        )
     yield Bound("poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s")
     error = results["derivative_error"].value("probe", "worst_ratio")
     yield Bound("float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x")
-    yield Bound("LLVM compilations for three new batch sizes", results["new_batch_size"].value("probe", "compilations"), 0, "")
+    yield Bound(
+        "LLVM compilations for three new batch sizes", results["new_batch_size"].value("probe", "compilations"), 0, ""
+    )
     yield Bound("`import framework`", results["import_time"].value("probe", "seconds"), 0.4, " s")
 
 
