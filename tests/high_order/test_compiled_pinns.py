@@ -200,3 +200,22 @@ def test_float32_error_is_at_most_twice_that_of_nested_reverse_mode(order):
     exact, single = step("float64").eager()[0], step("float32")
     assert f"forward, order {order}" in single.explain()
     assert np.linalg.norm(single.compiled()[0] - exact) <= 2 * np.linalg.norm(single.eager()[0] - exact)
+
+
+def test_columns_picked_by_list_and_summed_as_a_stack():
+    def loss(params, x):
+        g = gradient(mlp(params, x)[:, [-1]], x)
+        return mean_square(fw.stack([gradient(g[:, [i]], x)[:, [i]] for i in range(3)], 1).sum(1))
+
+    check(make(loss, [3, 8, 8, 2]), "3 derivatives travel as 1", "phase 1: tiles")
+
+
+def test_an_elementwise_derivative_through_a_change_of_dtype():
+    def third_derivative(_, x):
+        return gradient(gradient(gradient(fw.sin(x.astype("float64")) * 2, x), x), x)
+
+    x = np.linspace(-1, 1, 12, dtype="float32").reshape(3, 4)
+    step = Step(third_derivative, [], [x])
+    assert "forward, order 3" in step.explain()
+    assert step.compiled()[0].dtype == "float32"
+    np.testing.assert_allclose(step.compiled()[0], -2 * np.cos(x), rtol=1e-6)

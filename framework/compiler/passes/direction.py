@@ -123,7 +123,7 @@ class _Forward:
 
         def along(column: int) -> list[Value]:
             slopes = [(taylor.derivative(y, single(((x.node.attrs["number"], column),))), s) for y, s in seeds]
-            return [_weigh(slope, seed) for slope, seed in slopes if slope is not None]
+            return [prim.cast(_weigh(slope, seed), dtype=x.dtype) for slope, seed in slopes if slope is not None]
 
         if self.diagonal:
             total = add_up(along(EVERY_COLUMN))
@@ -132,7 +132,7 @@ class _Forward:
         for column in range(math.prod(x.shape[1:])):
             terms = along(column) if column in self.columns else []
             total = add_up([reshaped(prim.reduce_sum(t, range(1, t.ndim), keepdims=True), (rows, 1)) for t in terms])
-            pieces.append(full((rows, 1), 0, x.dtype) if total is None else prim.cast(total, dtype=x.dtype))
+            pieces.append(full((rows, 1), 0, x.dtype) if total is None else total)
         return reshaped(prim.concat(*pieces, axis=1), x.shape)
 
     def _frontier_seeds(self) -> list[tuple[Symbol, Any]]:

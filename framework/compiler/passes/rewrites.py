@@ -1,4 +1,4 @@
-"""Local algebra. Each rewrite gives the same bits and the same derivatives, or declines with None."""
+"""Local algebra. Each rewrite keeps every derivative and, unless it says so, every bit. None declines."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -8,13 +8,14 @@ import numpy as np
 
 import prim
 from framework.core.graph import Symbol
-from prim.layout import broadcast, reshaped, unbroadcast
+from prim.layout import add_up, broadcast, reshaped, unbroadcast
 from prim.op import Op
 from prim.operand import Attrs, Value
 from prim.shapes import broadcast_shapes, is_concrete
 
 Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value]
 REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
+_MOST_PIECES = 128
 
 
 def rewrite(*ops: Op) -> Callable[[Rewrite], Rewrite]:
@@ -164,6 +165,32 @@ def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
                 return prim.slice_axis(piece, axis=axis, start=start, size=size, step=1)
             start -= piece.shape[axis]
     return None
+
+
+@rewrite(prim.transpose)
+def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """`x[:, [0, 2]]` as slices, in which it is plain that rows stay apart."""
+    picked = inputs[0].node
+    if picked.op is not prim.gather or attrs["perm"] != (1, 0) or len(picked.inputs) != 2:
+        return None
+    x, columns = _operand_of(picked.inputs[0], prim.transpose), constant_of(picked.inputs[1])
+    if x is None or x.ndim != 2 or columns is None or not 0 < columns.size <= _MOST_PIECES or not is_concrete(x.shape):
+        return None
+    width = int(x.shape[1])
+    if not all(-width <= column < width for column in columns.tolist()):
+        return None
+    return prim.concat(*(prim.slice_axis(x, axis=1, start=c % width, size=1, step=1) for c in columns.tolist()), axis=1)
+
+
+@rewrite(prim.reduce_sum)
+def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """Terms that were stacked only to be summed, as plain additions, which can collapse. Only rounding differs."""
+    stack = inputs[0].node
+    if stack.op is not prim.concat or attrs["axis"] != (stack.attrs["axis"],) or inputs[0].dtype == np.float16:
+        return None
+    if len(stack.inputs) > _MOST_PIECES or any(x.shape[stack.attrs["axis"]] != 1 for x in stack.inputs):
+        return None
+    return reshaped(add_up(stack.inputs), op.result_type(inputs, attrs).shape)
 
 
 @rewrite(prim.slice_axis, prim.concat, prim.matmul)

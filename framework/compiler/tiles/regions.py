@@ -70,7 +70,7 @@ def _members(graph: Graph, rows: int, dtype: DType) -> dict[GraphNode, _Member]:
             if x.node in able and able[x.node].kind not in SUMS:
                 linked[node].append(x.node)
                 linked[x.node].append(node)
-    stack = [node for node, member in able.items() if member.kind is Kind.PRODUCT]
+    stack = [node for node, member in able.items() if member.kind is Kind.PRODUCT and node.inputs[0].shape[1] != 1]
     reached = set(stack)
     while stack:
         fresh = set(linked[stack.pop()]) - reached
