@@ -161,7 +161,7 @@ def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
         return x
     if x.node.op is prim.concat and x.node.attrs["axis"] == axis:
         for piece in x.node.inputs:
-            if 0 <= start and start + size <= piece.shape[axis]:
+            if start >= 0 and start + size <= piece.shape[axis]:
                 return prim.slice_axis(piece, axis=axis, start=start, size=size, step=1)
             start -= piece.shape[axis]
     return None
