@@ -14,6 +14,7 @@ from collections import OrderedDict
 from typing import Any
 
 from framework.compiler.llvm.target import Target, current_target
+from framework.compiler.timeline import Span
 
 CACHE_SIZE = 128
 
@@ -68,7 +69,8 @@ def compile_module(text: str) -> CompiledModule:
         if key in _cache:
             _cache.move_to_end(key)
             return _cache[key]
-        compiled = _cache[key] = CompiledModule(text, target)
+        with Span("compile", "LLVM"):
+            compiled = _cache[key] = CompiledModule(text, target)
         _compilations += 1
         if len(_cache) > CACHE_SIZE:
             _cache.popitem(last=False)

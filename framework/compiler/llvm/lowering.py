@@ -160,4 +160,8 @@ RULES: dict[str, Callable[..., Register]] = {
     "sech_squared": maths.sech_squared,
     "sigmoid": maths.sigmoid,
     "erf": maths.erf,
+    "erfc": maths.erfc,
+    "sinh": maths.sinh,
+    "cosh": maths.cosh,
+    "tan": maths.tan,
 }

@@ -23,7 +23,6 @@ class _Format(NamedTuple):
     mantissa: int
     bias: int
     exp_saturates: float
-    erf_saturates: float
     exp_terms: int
     log_terms: int
     sin_terms: int
@@ -32,8 +31,8 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    float32: _Format(int32, 23, 127, 110.0, 4.0, exp_terms=5, log_terms=3, sin_terms=3, erf_terms=7, erfc_terms=7),
-    float64: _Format(int64, 52, 1023, 750.0, 6.0, exp_terms=11, log_terms=7, sin_terms=6, erf_terms=13, erfc_terms=15),
+    float32: _Format(int32, 23, 127, 110.0, exp_terms=5, log_terms=3, sin_terms=3, erf_terms=7, erfc_terms=10),
+    float64: _Format(int64, 52, 1023, 750.0, exp_terms=11, log_terms=7, sin_terms=6, erf_terms=13, erfc_terms=23),
 }
 
 
@@ -76,11 +75,15 @@ def _ln2(form: _Format) -> tuple[float, ...]:
     return split(LN2, (form.mantissa - 11, form.mantissa + 1))
 
 
+def _expm1_near_zero(r: Register, reach: float = 0.347) -> Register:
+    coefficients = fit(polynomials.exp_remainder, -reach, reach, _FORMATS[r.dtype].exp_terms)
+    return r.builder.fma(r * r, _polynomial(r, coefficients), r)
+
+
 def _exp_parts(x: Register) -> tuple[Register, Register]:
     """exp(x) as 2**n * (1 + q). Returns q, and an integer whose low bits are those of n."""
-    form = _FORMATS[x.dtype]
-    r, n = _reduce(x, _ln2(form))
-    return x.builder.fma(r * r, _polynomial(r, fit(polynomials.exp_remainder, -0.347, 0.347, form.exp_terms)), r), n
+    r, n = _reduce(x, _ln2(_FORMATS[x.dtype]))
+    return _expm1_near_zero(r), n
 
 
 def _two_to(n: Register, plus: int = 0) -> Register:
@@ -183,17 +186,51 @@ def cos(x: Register) -> Register:
     return _circular("cos", x, 1)
 
 
-def erf(x: Register) -> Register:
+def _erfc_of_size(x: Register) -> Register:
+    """erfc(|x|)."""
     b, form = x.builder, _FORMATS[x.dtype]
-    size = b.minimum(form.erf_saturates, fabs(x))
-    z = size * size
-    small = b.fma(size, _polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, form.erf_terms)), size)
-    low, high = ((end - ERFC_CENTRE) / (end + ERFC_CENTRE) for end in (1.0, form.erf_saturates))
-    u = (size - ERFC_CENTRE) / (size + ERFC_CENTRE)
-    q, n = _exp_parts(-z)
-    scale = _two_to(n)
-    large = 1 - b.fma(q, scale, scale) * _polynomial(u, fit(polynomials.erfc_scaled, low, high, form.erfc_terms))
-    return _copysign(b.select(size < 1, small, large), x)
+    reach = math.sqrt(form.exp_saturates)
+    size = b.minimum(reach, fabs(x))
+    inverse, top = 1 / (size + ERFC_CENTRE), (reach - ERFC_CENTRE) / (reach + ERFC_CENTRE)
+    scaled = _polynomial((size - ERFC_CENTRE) * inverse, fit(polynomials.erfc_scaled, -1.0, top, form.erfc_terms))
+    # exp() would magnify the rounding of x**2, so square half of the digits exactly and add the rest later.
+    head = _from_bits(_bits(size) & -(1 << (form.mantissa // 2 + 1)))
+    r, n = _reduce(-(head * head), _ln2(form))
+    q, half = _expm1_near_zero(b.fma(head - size, head + size, r), reach=0.42), b.binary("lshr", n, 1)
+    factor = scaled * inverse
+    return b.fma(q, factor, factor) * _two_to(half) * _two_to(n - half)
+
+
+def erf(x: Register) -> Register:
+    b, z = x.builder, x * x
+    small = b.fma(x, _polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, _FORMATS[x.dtype].erf_terms)), x)
+    return b.select(z < 1, small, _copysign(1 - _erfc_of_size(b.minimum(6, fabs(x))), x))
+
+
+def erfc(x: Register) -> Register:
+    tail = _erfc_of_size(x.builder.maximum(-6, x))
+    return x.builder.select(x < 0, 2 - tail, tail)
+
+
+def _half_exp(x: Register) -> tuple[Register, Register, Register]:
+    """exp(|x|) / 2, which is finite a little beyond where exp is, then `_decay`'s e and e - 1."""
+    q, s, t = _exp_factors(fabs(x))
+    e, below_one, _ = _decay(x)
+    return x.builder.fma(q, s, s) * (t * 0.5), e, below_one
+
+
+def sinh(x: Register) -> Register:
+    half, _, below_one = _half_exp(x)
+    return _copysign(half * below_one, x)
+
+
+def cosh(x: Register) -> Register:
+    half, e, _ = _half_exp(x)
+    return half * (1 + e)
+
+
+def tan(x: Register) -> Register:
+    return sin(x) / cos(x)
 
 
 def whole_power(x: Register, exponent: int) -> Register:

@@ -12,8 +12,8 @@ _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
 HALF_PI = Fraction(_PI) / 2
 LN2 = Fraction(_PRECISE.ln(Decimal(2)))
 
-# `erfc_scaled` takes (x - ERFC_CENTRE) / (x + ERFC_CENTRE), in which it is nearly a straight line.
-ERFC_CENTRE = 2.5
+# `erfc_scaled` takes (x - ERFC_CENTRE) / (x + ERFC_CENTRE), which maps its long tail to a short interval.
+ERFC_CENTRE = 3.0
 
 
 @functools.cache
@@ -77,6 +77,13 @@ def erf_remainder(z: Decimal) -> Decimal:
 
 
 def erfc_scaled(u: Decimal) -> Decimal:
-    """exp(x**2) * erfc(x); see `ERFC_CENTRE`."""
-    x = Decimal(ERFC_CENTRE) * (1 + u) / (1 - u)
-    return (x * x).exp() * (1 - x * (1 + erf_remainder(x * x)))
+    """(x + ERFC_CENTRE) * exp(x**2) * erfc(x)."""
+    centre = Decimal(ERFC_CENTRE)
+    x = centre * (1 + u) / (1 - u)
+    if x < 4:
+        return (x + centre) * (x * x).exp() * (1 - x * (1 + erf_remainder(x * x)))
+    # The series cancels badly out here, where Laplace's continued fraction converges fast.
+    denominator = x
+    for k in range(100, 0, -1):
+        denominator = x + k / (2 * denominator)
+    return (x + centre) / (_PI.sqrt() * denominator)

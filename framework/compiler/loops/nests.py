@@ -20,7 +20,7 @@ _WORK_PER_PART = 12_000
 _ACCESS_COST, _GATHER_COST = 2, 40
 _COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "floor_divide": 100, "remainder": 100}
 _COSTLY |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12)
-_COSTLY |= dict.fromkeys(("erf", "erfc"), 24)
+_COSTLY |= dict.fromkeys(("erf", "erfc", "sinh", "cosh", "tan"), 24)
 
 
 class Nest(NamedTuple):

@@ -1,7 +1,6 @@
 """The two kinds of thing that a plan runs. Both work on a call's list of arrays, indexed by slot."""
 
 from collections.abc import Mapping, Sequence
-from time import perf_counter_ns
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -70,10 +69,8 @@ class NativeStage:
             self._drive(table.addresses[0], len(self.launches), arrays)
             return
         for launch, address in zip(self.launches, table.addresses, strict=True):
-            start = perf_counter_ns()
-            self._drive(address, 1, arrays)
-            end = perf_counter_ns()
-            timeline.report("kernel", launch.label, start, end)
+            with timeline.Span("kernel", launch.label):
+                self._drive(address, 1, arrays)
 
 
 class FallbackStage:

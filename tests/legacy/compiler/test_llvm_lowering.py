@@ -98,6 +98,10 @@ EXACT = {
     "sech_squared": (lambda x: mpmath.sech(x) ** 2, 5),
     "sigmoid": (lambda x: 1 / (1 + mpmath.exp(-x)), 3),
     "erf": (mpmath.erf, 2),
+    "erfc": (mpmath.erfc, 5),
+    "sinh": (mpmath.sinh, 3),
+    "cosh": (mpmath.cosh, 3),
+    "tan": (mpmath.tan, 4),
 }
 
 
@@ -107,10 +111,10 @@ def spread(name, dtype):
     sizes = np.exp(rng.uniform(np.log(float(limits.smallest_subnormal)), reach, 150))
     near_zeros = np.pi / 2 * np.round(np.exp(rng.uniform(0, 25, 100)))
     x = np.concatenate([rng.uniform(-1, 1, 300), rng.normal(0, 4, 300), rng.uniform(-1.2, 1, 200) * reach])
-    x = np.concatenate([x, sizes, -sizes, near_zeros]).astype(dtype)
+    x = np.concatenate([x, rng.uniform(0, 1.03, 100) * np.sqrt(reach), sizes, -sizes, near_zeros]).astype(dtype)
     if name in ("log", "log1p"):
         return x[x > (0 if name == "log" else -1)]
-    return x if name in ("sin", "cos") else x[(x < reach) & (x > -1e4)]
+    return x if name in ("sin", "cos", "tan") else x[(x < reach) & (x > (-reach if name in ("sinh", "cosh") else -1e4))]
 
 
 @pytest.mark.parametrize("dtype", [float32, float64], ids=str)
