@@ -11,6 +11,7 @@ from framework import nn as nn
 from framework import onnx as onnx
 from framework import optimizer as optimizer
 from framework import parallel as parallel
+from framework import profiler as profiler
 from framework import regularizer as regularizer
 from framework import static as static
 from framework import storage as storage
