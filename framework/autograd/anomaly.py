@@ -21,6 +21,7 @@ from framework.core.node import Node
 from framework.core.tensor import Tensor
 from framework.jit.switches import RUN_EAGERLY
 from prim.errors import user_line
+from prim.families import Composite
 from prim.op import Op
 
 
@@ -40,13 +41,19 @@ class _Detector:
     def __call__(self, frame: FrameType, event: str, result: Any) -> None:
         if event != "return":
             return
-        if frame.f_code is Op.run.__code__:
+        if frame.f_code in (Op.run.__code__, Composite.run.__code__):
             self._trace_origin(frame, result)
         elif frame.f_code is Node.__init__.__code__:
             if (line := user_line()) not in self._lines[-1:]:
                 self._serials.append(frame.f_locals["self"].serial)
                 self._lines.append(line)
-        elif self._origins and (frame.f_code is backpropagate.__code__ or _returns_to_user(frame)):
+        elif (
+            frame.f_code.co_name in ("vjp", "pull_back")
+            and frame.f_back
+            and frame.f_back.f_code is backpropagate.__code__
+        ):
+            self._check_rule(frame.f_back.f_locals, result)
+        elif self._origins and _returns_to_user(frame):
             for array in _arrays(result):
                 if (origin := self._origin(array)) is not None:
                     raise AnomalyError(origin)
@@ -56,7 +63,7 @@ class _Detector:
         operands = [array for array in _arrays(frame.f_locals["arrays"]) if _has_nan(array)] if spoiled else []
         origin = next(filter(None, map(self._origin, operands)), None)
         if spoiled and not operands and frame.f_locals["arrays"]:
-            origin = self._origin(spoiled[0]) or self._describe(frame)
+            origin = self._origin(spoiled[0]) or _describe(frame)
         for array in spoiled if origin else ():
             self._origins[id(array)] = weakref.ref(array) if isinstance(array, np.ndarray) else array, origin  # type: ignore[assignment]
 
@@ -64,17 +71,19 @@ class _Detector:
         kept, origin = self._origins.get(id(array), (None, None))
         return origin if (kept() if isinstance(kept, weakref.ref) else kept) is array else None
 
-    def _describe(self, kernel: FrameType) -> str:
-        name = kernel.f_locals["self"].name
-        for frame in _callers(kernel):
-            if frame.f_code is Replay.step.__code__ and frame.f_locals["node"].line:
-                return f"{name} made a NaN, at {frame.f_locals['node'].line}."
-            if frame.f_code is backpropagate.__code__:
-                node = frame.f_locals["node"]
-                k = bisect.bisect_right(self._serials, node.serial)
-                where = f"at {self._lines[k - 1]}" if k else "before detect_anomaly began"
-                return f"The gradient of {node.op.name} made a NaN, in {name}. The {node.op.name} ran {where}."
-        return f"{name} made a NaN, at {user_line()}."
+    def _check_rule(self, sweep: dict[str, Any], result: Any) -> None:
+        node, wanted = sweep["node"], [x for x, flag in zip(result or (), sweep["wanted"], strict=False) if flag]
+        if any(map(_has_nan, _arrays(wanted))) and not any(
+            map(_has_nan, _arrays([sweep["cotangents"], sweep["operands"]]))
+        ):
+            k = bisect.bisect_right(self._serials, node.serial)
+            where = f"at {self._lines[k - 1]}" if k else "before detect_anomaly began"
+            raise AnomalyError(f"The gradient of {node.op.name} made a NaN. That op ran {where}.")
+
+
+def _describe(kernel: FrameType) -> str:
+    replayed = (frame.f_locals["node"].line for frame in _callers(kernel) if frame.f_code is Replay.step.__code__)
+    return f"{kernel.f_locals['self'].name} made a NaN, at {next(replayed, None) or user_line()}."
 
 
 @contextmanager

@@ -87,7 +87,7 @@ def apply_traced(invocation: Invocation, values: Sequence[Value]) -> Any:
     name, types = invocation.layer.__name__, types_of(values)
     blocks = {"forward": Block(f"{name}.forward")}
     with blocks["forward"].tracing():
-        memory = invocation.forward([blocks["forward"].parameter(type_of(x), bool(tape_of(x))) for x in values])
+        memory = invocation.forward([blocks["forward"].parameter(type_of(x), tape_of(x) is not None) for x in values])
         blocks["forward"].finish(memory.take_results())
     result_types = types_of(blocks["forward"].results)
 
@@ -100,7 +100,8 @@ def apply_traced(invocation: Invocation, values: Sequence[Value]) -> Any:
             raise NotConcreteError(f"A derivative of {name} changes a tensor or draws random numbers")
         return present(found)
 
-    pulled = trace_rule("backward", memory.backward, result_types) if any(map(tape_of, values)) else ()
+    needs_gradient = any(tape_of(x) is not None for x in values)
+    pulled = trace_rule("backward", memory.backward, result_types) if needs_gradient else ()
     pushed = trace_rule("tangent", memory.jvp, types) if invocation.has_jvp else ()
     closure = Closure(list(blocks.values()))
     graphs = {"backward": None, "tangent": None} | {key: closure.graph(block) for key, block in blocks.items()}

@@ -74,6 +74,6 @@ _applied = _Applied("PyLayer", doc="", kernel=lambda *_, memory: memory.take_res
 
 def _apply_at_once(invocation: Invocation, *tensors: Tensor) -> Any:
     values = [tensor.value for tensor in tensors]
-    bare = [wrap(new_leaf(innermost(x), BASE_TAPE) if tape_of(x) else innermost(x)) for x in values]
+    bare = [wrap(innermost(x) if tape_of(x) is None else new_leaf(innermost(x), BASE_TAPE)) for x in values]
     memory = invocation.forward(bare)
     return memory.returned(_applied(*values, memory=memory))

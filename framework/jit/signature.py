@@ -27,7 +27,7 @@ def traits(held: Value) -> tuple[Any, ...]:
         if node.op is not None:
             return inner.shape, inner.dtype, COMPUTED, ()
         return inner.shape, inner.dtype, LEAF, tuple(node.slots[0].hooks) if node.slots else ()
-    return held.shape, held.dtype, CONSTANT if tape_of(held) is None else COMPUTED, ()
+    return held.shape, held.dtype, CONSTANT if type(held) is np.ndarray or tape_of(held) is None else COMPUTED, ()
 
 
 def describe_traits(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:

@@ -5,24 +5,20 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from framework.core import tree
-from framework.core.graph import Graph, extract
-from framework.core.levels import innermost
-from framework.core.program import Capture, Guard
-from framework.core.tensor import Tensor, wrap
+from framework.core.program import Guard
+from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
 from framework.jit.guards import PythonGuards
 from framework.jit.recording import Recording
-from framework.jit.signature import Arguments, declared_shape, describe_traits, traits
+from framework.jit.signature import Arguments, describe_traits, traits
 from framework.jit.trace import Trace, gradient_types
 from framework.jit.watching import Watcher
-from framework.ops.arguments import as_value
 from framework.static.nn.blocks import on_own_tape
-from prim.dtypes import as_dtype
 from prim.errors import NotConcreteError
 
 OpenShapes = Mapping[Tensor, tuple[int | None, ...]]
@@ -90,31 +86,3 @@ def name_of(function: Callable[..., Any]) -> str:
 
 def _position(state: Mapping[str, Any]) -> list[Any]:
     return [np.asarray(leaf).tobytes() for leaf in tree.flatten(state)[0]]
-
-
-class Export(NamedTuple):
-    """The graph's inputs are the tensor arguments, in order, and then the `captures`.
-
-    Its outputs are the leaves of `structure`. `written` are the tensors that a call would have changed.
-    """
-
-    graph: Graph
-    captures: list[Capture]
-    structure: tree.Structure
-    written: list[Tensor]
-
-
-def export(function: Callable[..., Any], input_spec: Sequence[Any]) -> Export:
-    """Trace `function` for storing. `input_spec` nests `InputSpec`s, example tensors and plain values."""
-    specs, structure = tree.flatten(list(input_spec), is_leaf=lambda x: hasattr(x, "dtype"))
-    shapes = {}
-    for k, spec in enumerate(specs):
-        if hasattr(spec, "dtype") and not isinstance(spec, np.generic):
-            shape = declared_shape(spec)
-            specs[k] = wrap(np.broadcast_to(np.zeros((), as_dtype(spec.dtype)), [size or 0 for size in shape]))
-            shapes[specs[k]] = shape
-    arguments = Arguments(tree.unflatten(structure, specs), {})
-    with closing(Recording(arguments.tensors, shapes)) as program, on_own_tape(program, is_grad_enabled()):
-        results, structure = tree.flatten(function(*arguments.rebuilt(program.proxies)[0]))
-        graph = extract(program, [innermost(as_value(result)) for result in results])
-        return Export(graph, program.captures[len(arguments.tensors) :], structure, list(program.written))

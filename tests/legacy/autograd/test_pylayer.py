@@ -1,0 +1,199 @@
+"""`PyLayer`, `recompute` and `detect_anomaly` at first order."""
+
+import gc
+import sys
+import tracemalloc
+import weakref
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.autograd import PyLayer, detect_anomaly
+
+
+@pytest.fixture(params=["eager", "jit"])
+def mode(request):
+    return (lambda f: f) if request.param == "eager" else fw.jit.to_static(full_graph=True)
+
+
+def tensor(data, grad=True):
+    return fw.to_tensor(np.array(data, "float64"), stop_gradient=not grad)
+
+
+class Reversed(PyLayer):
+    """Its backward is not its forward's derivative, so the tests see which of them is used."""
+
+    @staticmethod
+    def forward(ctx, x, *, strength):
+        assert not fw.is_grad_enabled()
+        ctx.strength = strength
+        return x
+
+    @staticmethod
+    def backward(ctx, g):
+        return -ctx.strength * g
+
+
+class PeakScaled(PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.peak = x.numpy().max()
+        return fw.to_tensor(x.numpy() * ctx.peak)
+
+    @staticmethod
+    def backward(ctx, g):
+        return fw.to_tensor(g.numpy() * ctx.peak)
+
+
+def test_backward_is_honoured_inside_and_outside(mode):
+    x = tensor([[1.0], [2.0]])
+    assert mode(lambda x: fw.grad(Reversed.apply(x * x, strength=3), x)[0])(x).tolist() == [[-6.0], [-12.0]]
+    mode(lambda x: Reversed.apply(x * x, strength=3))(x).backward()
+    assert x.grad.tolist() == [[-6.0], [-12.0]]
+
+
+def test_numpy_methods_run_on_each_call_s_values(mode):
+    f = mode(lambda x: [y := PeakScaled.apply(x), fw.grad(y, x)[0]])
+    assert [[r.tolist() for r in f(tensor([1.0, peak]))] for peak in (2.0, 3.0)] == [[[2, 4], [2, 2]], [[3, 9], [3, 3]]]
+    assert mode(fw.func.vmap(PeakScaled.apply))(tensor([[1.0, 2.0], [3.0, 1.0]])).tolist() == [[2, 4], [9, 3]]
+
+
+def test_numpy_methods_serve_an_open_batch_size():
+    with fw.static.program_guard(program := fw.static.Program()):
+        x = fw.static.data("x", [None, 1], "float64")
+        x.stop_gradient = False
+        (slope,) = fw.static.gradients(PeakScaled.apply(x), x)
+    assert fw.static.Executor().run(program, {"x": [[1.0], [5.0]]}, [slope])[0].tolist() == [[5.0], [5.0]]
+
+
+def test_several_arguments_results_and_a_closure(mode):
+    gain = tensor(1.0, grad=False)
+
+    class Split(PyLayer):
+        @staticmethod
+        def forward(ctx, x, count, pair):
+            doubled, constant = x * 2, x + 1
+            ctx.save_for_backward(doubled + pair[0])
+            ctx.mark_non_differentiable(constant)
+            return doubled, x * 3, constant, count + 1, "text"
+
+        @staticmethod
+        def backward(ctx, g, unused, *_):
+            return (g + unused) * ctx.saved_tensor()[0] * gain, None, None
+
+    @mode
+    def f(x, other):
+        doubled, _, constant, count, text = Split.apply(x, fw.to_tensor(1), [other, 5])
+        assert constant.stop_gradient and text == "text"
+        return count, *fw.grad(doubled, [x, other])
+
+    assert [r.tolist() for r in f(tensor(2.0), tensor(1.0))] == [2, 5.0, 0.0]
+    gain.set_value(np.array(10.0))
+    assert f(tensor(2.0), tensor(1.0))[1].tolist() == 50.0
+
+
+def test_a_draw_in_forward_is_seen_by_backward(mode):
+    class Noisy(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.noise = fw.rand([3], "float64")
+            return x * ctx.noise
+
+        @staticmethod
+        def backward(ctx, g):
+            return g * ctx.noise
+
+    f = mode(lambda x: [y := Noisy.apply(x), fw.grad(y, x)[0]])
+    (y, slope), (again, _) = f(tensor([1.0] * 3)), f(tensor([1.0] * 3))
+    assert y.tolist() == slope.tolist() != again.tolist()
+
+
+@pytest.mark.parametrize("returned, message", [(lambda g: (g, g), "1, not 2"), (lambda g: g.sum(), r"shape \[\]")])
+def test_a_wrong_backward_is_named(mode, returned, message):
+    class Wrong(PyLayer):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, g: returned(g))
+
+    with pytest.raises(ValueError, match=f"Wrong.backward.*{message}"):
+        mode(lambda x: fw.grad(Wrong.apply(x), x))(tensor([1.0, 2.0]))
+
+
+def test_forward_mode_needs_a_jvp(mode):
+    with pytest.raises(NotImplementedError, match="Reversed has no forward derivative"):
+        mode(lambda x: fw.func.jvp(lambda x: Reversed.apply(x, strength=1), [x], [x]))(tensor(1.0))
+
+
+def test_a_saved_result_makes_no_cycle():
+    class Exp(PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := fw.exp(x))
+            return y
+
+    gc.disable()
+    try:
+        array = weakref.ref(Exp.apply(tensor([1.0, 2.0])).value.inner)
+        assert array() is None
+    finally:
+        gc.enable()
+
+
+def test_recompute_gives_the_same_gradients_draws_and_statistics(mode):
+    def run(call):
+        fw.seed(0)
+        net = fw.nn.Sequential(fw.nn.Linear(3, 3), fw.nn.Dropout(0.5), fw.nn.BatchNorm1D(3), fw.nn.Tanh())
+        mode(lambda x: (call(net, x) ** 3).sum().backward())(fw.randn([6, 3]))
+        return [net[0].weight.grad, *net.state_dict().values(), fw.rand([1])]
+
+    for found, expected in zip(run(fw.recompute), run(lambda net, x: net(x)), strict=True):
+        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-3, atol=1e-5)
+
+
+def test_recompute_keeps_no_intermediate_values():
+    def chain(x):
+        for _ in range(20):
+            x = fw.sin(x)
+        return x
+
+    x = tensor(np.ones(100_000))
+    tracemalloc.start()
+    try:
+        y = fw.recompute(chain, x)
+        assert tracemalloc.get_traced_memory()[0] < 3 * 800_000
+    finally:
+        tracemalloc.stop()
+    np.testing.assert_allclose(fw.grad(y, x)[0].numpy(), fw.grad(chain(x), x)[0].numpy())
+
+
+def test_recompute_calls_a_function_that_needs_values():
+    x = tensor(3.0)
+    assert fw.grad(fw.recompute(lambda x: x * x if x > 0 else x, x), x)[0].tolist() == 6.0
+
+
+def test_an_anomaly_names_the_op_and_the_line(mode):
+    def function(x):
+        return fw.log(x - 2) * 3
+
+    with pytest.raises(FloatingPointError) as caught, detect_anomaly():
+        mode(function)(tensor([1.0]))
+    assert str(caught.value) == f"log made a NaN, at {__file__}:{function.__code__.co_firstlineno + 1}."
+    assert sys.getprofile() is None and np.isnan(float(function(tensor(1.0))))
+
+
+def test_an_anomaly_in_a_gradient_names_the_forward_line():
+    def function(x):
+        root = fw.sqrt(x)
+        return root * root
+
+    line = function.__code__.co_firstlineno + 1
+    with pytest.raises(FloatingPointError, match=rf"gradient of sqrt .*:{line}\."), detect_anomaly():
+        function(tensor([0.0])).backward()
+
+
+def test_masked_and_given_nans_are_no_anomalies():
+    x = tensor([0.0, 4.0])
+    with detect_anomaly():
+        fw.where(x > 0, fw.sqrt(x), x).sum().backward()
+        assert np.isnan(float(tensor(np.nan) + 1))
+    assert x.grad.tolist() == [1.0, 0.25]

@@ -1,0 +1,185 @@
+"""A change to a Python value that a trace read gives a new trace, and no other change does."""
+
+import dataclasses
+import functools
+import types
+
+import numpy as np
+import pytest
+
+import framework as fw
+
+pytestmark = pytest.mark.filterwarnings("error")
+SCALE = 2.0
+ONE = fw.ones([])
+
+
+def scaled_by_global(x):
+    return x * SCALE
+
+
+def test_a_global_read_by_a_helper(monkeypatch):
+    f = fw.jit.to_static(lambda x: scaled_by_global(x))
+    assert float(f(ONE)) == 2.0
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert float(f(ONE)) == 3.0
+
+
+def test_cells_of_the_function_of_nested_code_and_of_an_unnamed_helper():
+    a, b, c = 2.0, 3.0, 5.0
+    helpers = [functools.partial(lambda x: x * c)]
+
+    @fw.jit.to_static
+    def f(x):
+        return sum(helper(x * a) * b for helper in helpers)
+
+    assert float(f(ONE)) == 30.0
+    a = 1.0
+    assert float(f(ONE)) == 15.0
+    b = 1.0
+    assert float(f(ONE)) == 5.0
+    c = 1.0
+    assert float(f(ONE)) == 1.0
+
+
+def test_a_rebound_tensor():
+    w = fw.to_tensor(2.0)
+    f = fw.jit.to_static(lambda: w * 2)
+    assert float(f()) == 4.0
+    w = fw.to_tensor(3.0)
+    assert float(f()) == 6.0
+
+
+def test_attributes_items_and_contents():
+    @dataclasses.dataclass(slots=True)
+    class Settings:
+        rate: float
+
+    config = types.SimpleNamespace(inner={"a": Settings(1.0)}, terms=[1.0], array=np.zeros(2), options={})
+
+    @fw.jit.to_static
+    def f(x):
+        return (
+            x * config.inner["a"].rate
+            + sum(config.terms)
+            + fw.to_tensor(config.array).sum()
+            + config.options.get("k", 0)
+        )
+
+    assert float(f(ONE)) == 2.0
+    config.inner["a"].rate = 2.0
+    assert float(f(ONE)) == 3.0
+    config.terms.append(1.0)
+    assert float(f(ONE)) == 4.0
+    config.array[1] = 1.0
+    assert float(f(ONE)) == 5.0
+    config.options["k"] = 1.0
+    assert float(f(ONE)) == 6.0
+
+
+class Stack(fw.nn.Layer):
+    factor = 1.0
+
+    def __init__(self):
+        super().__init__()
+        self.activation, self.parts = fw.nn.LeakyReLU(0.5), fw.nn.LayerList([fw.nn.Layer(), fw.nn.Layer()])
+        self.parts[0].shift = self.parts[1].shift = 0.0
+        self.epoch = self.traces = 0
+
+    def forward(self, x):
+        self.traces += 1
+        x = self.activation(-x) * self.factor
+        return sum([x + part.shift for part in self.parts]) * (1 if self.training else 10)
+
+
+def test_layer_attributes():
+    net = fw.jit.to_static(Stack())
+    assert float(net(ONE)) == -1.0
+    net.epoch += 1
+    assert float(net(ONE)) == -1.0 and net.traces == 1
+    net.parts[1].shift = 2.0
+    assert float(net(ONE)) == 1.0
+    net.factor = 3.0
+    assert float(net(ONE)) == -1.0
+    net.activation = fw.nn.LeakyReLU(1.0)
+    assert float(net(ONE)) == -4.0
+    for _ in range(2):
+        net.eval()
+        assert float(net(ONE)) == -40.0
+        net.train()
+        assert float(net(ONE)) == -4.0
+    assert net.traces == 5
+
+
+def test_settings_and_hooks_of_built_in_layers():
+    dropout = fw.jit.to_static(fw.nn.Sequential(fw.nn.Dropout(0.0)))
+    assert float(dropout(fw.ones([4])).sum()) == 4.0
+    dropout[0].p = 1.0
+    assert float(dropout(fw.ones([4])).sum()) == 0.0
+    dropout[0].register_forward_post_hook(lambda layer, inputs, out: out + 2)
+    assert float(dropout(fw.ones([4])).sum()) == 8.0
+
+
+def test_counters_and_equal_values_do_not_retrace():
+    count, counts, named, log, rate = 0, [0], {"n": 0}, [], 0.1
+
+    @fw.jit.to_static
+    def f(x):
+        nonlocal count
+        count += 1
+        counts[0] += 1
+        named["n"] = named["n"] + 1
+        log.append(x.shape)
+        return x * rate
+
+    f(ONE)
+    rate = float("0.1")
+    log.clear()
+    f(ONE), f(ONE)
+    assert (count, counts, named, log) == (1, [1], {"n": 1}, [])
+
+
+def test_a_counter_that_enters_the_result_stays_right_and_warns():
+    step = 0
+
+    @fw.jit.to_static
+    def f(x):
+        nonlocal step
+        step += 1
+        return x * step
+
+    with pytest.warns(UserWarning, match="again and again: `step` changed"):
+        assert [float(f(ONE)) for _ in range(12)] == list(range(1, 13))
+
+
+def test_a_tensor_carried_in_an_attribute_runs_eagerly():
+    state = types.SimpleNamespace(total=fw.zeros([]))
+
+    @fw.jit.to_static
+    def f(x):
+        state.total = state.total + x
+        return state.total
+
+    with pytest.warns(UserWarning, match="`state.total` carries a tensor"):
+        assert [float(f(ONE)) for _ in range(3)] == [1.0, 2.0, 3.0]
+
+
+def test_numpy_draws_warn():
+    with pytest.warns(UserWarning, match="NumPy's global random generator"):
+        fw.jit.to_static(lambda x: x + np.random.randn())(ONE)
+
+
+def test_a_frozen_parameter_stops_training():
+    layer = fw.nn.Linear(1, 1)
+    opt = fw.optimizer.SGD(1.0, parameters=layer.parameters())
+
+    @fw.jit.to_static
+    def step():
+        layer(fw.ones([1, 1])).sum().backward()
+        opt.step()
+        opt.clear_grad()
+
+    step()
+    layer.bias.stop_gradient = True
+    step()
+    assert layer.bias.tolist() == [-1.0]

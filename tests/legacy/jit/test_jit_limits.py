@@ -1,0 +1,148 @@
+"""Threads, processes, interrupts and memory."""
+
+import gc
+import multiprocessing
+import sys
+import tracemalloc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.jit.function import SIGNATURES_KEPT
+
+
+@fw.jit.to_static
+def energy(x):
+    return (fw.tanh(x) ** 2).sum()
+
+
+def energy_of(size):
+    return float(energy(np.full(size, 0.5)))
+
+
+def trainer():
+    fw.seed(0)
+    net = fw.nn.Linear(2, 2)
+    opt = fw.optimizer.Adam(0.1, parameters=net.parameters())
+
+    @fw.jit.to_static
+    def step(x):
+        loss = (net(x) ** 2).mean()
+        loss.backward()
+        opt.step()
+        opt.clear_grad()
+        return loss
+
+    return net, step
+
+
+def test_eight_threads_share_one_trace():
+    traces = []
+
+    @fw.jit.to_static
+    def f(x):
+        traces.append(None)
+        return fw.sin(x) * x
+
+    def work(seed):
+        for array in np.random.default_rng(seed).normal(size=(30, 5)):
+            x = fw.to_tensor(array, stop_gradient=False)
+            np.testing.assert_allclose(fw.grad(f(x), x)[0].numpy(), np.sin(array) + array * np.cos(array), atol=1e-12)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
+    assert len(traces) == 1
+
+
+def test_threads_never_share_random_draws():
+    draw, interval = fw.jit.to_static(lambda: fw.rand([], "float64")), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(8) as pool:
+            assert len(set(pool.map(lambda _: float(draw()), range(400)))) == 400
+    finally:
+        sys.setswitchinterval(interval)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()])
+def test_child_processes_run_and_compile(method):
+    sizes = [300_000, 7]
+    energy_of(sizes[0])
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        layer = fw.jit.to_static(fw.nn.Tanh())
+        assert float(pool.apply_async(layer, [fw.zeros([])]).get(60)) == 0.0
+        if method == "fork":  # A spawned child cannot import this file.
+            found = pool.map_async(energy_of, sizes).get(60)
+            np.testing.assert_allclose(found, np.tanh(0.5) ** 2 * np.array(sizes))
+
+
+def test_an_interrupt_at_any_line_leaves_a_whole_step():
+    x = fw.to_tensor([[1.0, 2.0]])
+    (net, step), (reference, reference_step) = trainer(), trainer()
+    step(x), reference_step(x)
+    countdown = point = 0
+
+    def interrupt(frame, event, _):
+        nonlocal countdown
+        countdown -= event == "line"
+        if countdown == 0:
+            raise KeyboardInterrupt
+        return interrupt if any(part in frame.f_code.co_filename for part in ("jit/trace", "core/program")) else None
+
+    tracer = sys.gettrace()
+    while countdown <= 0:
+        countdown = point = point + 1
+        before = net.weight.numpy()
+        sys.settrace(interrupt)
+        try:
+            step(x)
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(tracer)
+        if not np.array_equal(net.weight.numpy(), before):
+            reference_step(x)
+        for mine, theirs in zip(net.parameters(), reference.parameters(), strict=True):
+            np.testing.assert_array_equal(mine.numpy(), theirs.numpy())
+    assert point > 20
+
+
+def test_memory_is_flat_over_steps_without_the_collector():
+    (_, step), x = trainer(), fw.ones([4, 2])
+    step(x)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(2000):
+            step(x)
+        assert tracemalloc.get_traced_memory()[0] < 50_000
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_neither_a_trace_nor_a_logged_loss_keeps_arrays():
+    (net, step), x = trainer(), fw.ones([4, 2]) * 2
+    arrays = [weakref.ref(x.value), weakref.ref(net.weight.value.inner)]
+    loss = step(x)
+    del x
+    gc.collect()
+    assert [array() for array in arrays] == [None, None] and float(loss) > 0
+
+
+def test_old_shapes_are_forgotten():
+    graphs = weakref.WeakSet()
+
+    @fw.jit.to_static
+    def f(x):
+        graphs.add(x.value.graph)
+        return x
+
+    for size in range(3 * SIGNATURES_KEPT):
+        f(np.zeros(size))
+    gc.collect()
+    assert len(graphs) <= SIGNATURES_KEPT
