@@ -14,7 +14,7 @@ from framework.core.graph import Graph
 from framework.core.levels import innermost, new_level
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
-from framework.dygraph import grad
+from framework.func.reverse import vjp
 from framework.static.nn.blocks import on_own_tape
 from framework.static.nn.graph_op import GraphOp, Runner
 from prim.dims import Dim, Size
@@ -22,7 +22,7 @@ from prim.errors import NotConcreteError, ShapeError
 from prim.layout import batch_all, expand_dims, reshaped, zeros_like
 from prim.op import Flags
 from prim.operand import Attrs, Value
-from prim.primitives import concat, identity, slice_axis
+from prim.primitives import concat, slice_axis
 from prim.shapes import Type, type_of
 
 Function = Callable[..., Sequence[Value]]
@@ -104,14 +104,12 @@ def _example(shape: Sequence[Any], dtype: Any) -> np.ndarray:
 
 
 def _pull_back(function: Function, wanted: Flags, seeded: Flags, *values: Value) -> list[Value]:
-    # `identity` gives each a place of its own on a tape that a higher derivative has already opened.
-    inputs = [wrap(identity(x)) for x in values[: len(wanted)]]
-    for tensor in compress(inputs, wanted):
-        tensor.stop_gradient = False
-    outputs = [wrap(y) for y in compress(function(*(x.value for x in inputs)), seeded)]
-    targets, seeds = list(compress(inputs, wanted)), [wrap(seed) for seed in values[len(wanted) :]]
-    found = grad(outputs, targets, seeds, create_graph=True, allow_unused=True)
-    return [zeros_like(x.value) if g is None else g.value for x, g in zip(targets, found, strict=True)]
+    def of_wanted(*tensors: Tensor) -> list[Tensor]:
+        inputs = [x if t is None else t.value for x, t in zip(values, spread(tensors, wanted), strict=False)]
+        return [wrap(y) for y in compress(function(*inputs), seeded)]
+
+    _, pull_back = vjp(of_wanted, *map(wrap, compress(values, wanted)))
+    return [found.value for found in pull_back([wrap(seed) for seed in values[len(wanted) :]])]
 
 
 def _push_forward(function: Function, moving: Flags, *values: Value) -> list[Value]:

@@ -8,7 +8,10 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-GLOBAL, VARIABLE, ATTRIBUTE, ITEM = "global", "variable", "attribute", "item"
+GLOBAL, VARIABLE = "global", "variable"
+# The key of a NAMED step is the variable that holds an attribute's name, as in `getattr(self, name)`.
+ATTRIBUTE, NAMED, ITEM = "attribute", "named", "item"
+_NAME_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF")
 _PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
 
 
@@ -42,8 +45,11 @@ def accesses(code: CodeType) -> dict[int, Access]:
     for k, instruction in enumerate(instructions):
         name = instruction.opname
         if "LOAD_FAST" in name or name in ("LOAD_DEREF", "LOAD_GLOBAL"):
-            steps = tuple(_steps(instructions, k + 1))
+            is_asked = k > 0 and instructions[k - 1].argval in ("getattr", "hasattr")
+            steps = tuple(_steps(instructions, k + 1, is_asked))
             root = instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval
+            if is_asked and isinstance(instruction.argval, tuple):  # Python 3.13 loads two variables at once.
+                root, steps = instruction.argval[0], ((NAMED, root),)
             kind, last = steps[-1] if steps else (ATTRIBUTE, root)
             updates = (_line(instruction), last if kind == ATTRIBUTE else ITEM) in stores
             # A local variable alone is not state: whatever it holds was read from somewhere else.
@@ -52,7 +58,7 @@ def accesses(code: CodeType) -> dict[int, Access]:
     return found
 
 
-def _steps(instructions: Sequence[dis.Instruction], k: int) -> Iterator[tuple[str, Any]]:
+def _steps(instructions: Sequence[dis.Instruction], k: int, is_asked: bool) -> Iterator[tuple[str, Any]]:
     while k + 1 < len(instructions):
         this, following = instructions[k], instructions[k + 1]
         if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -60,6 +66,9 @@ def _steps(instructions: Sequence[dis.Instruction], k: int) -> Iterator[tuple[st
         elif this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(following):
             yield ITEM, this.argval
             k += 1
+        elif is_asked and isinstance(this.argval, str) and this.opname.startswith(_NAME_LOADS):
+            yield ATTRIBUTE if this.opname == "LOAD_CONST" else NAMED, this.argval
+            return
         elif not (this.opname == "COPY" and following.opname == "LOAD_ATTR"):
             return
         k += 1

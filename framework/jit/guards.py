@@ -33,6 +33,8 @@ class Location(NamedTuple):
     def write(self, value: Any) -> None:
         if self.is_item:
             self.owner[self.key] = value
+        elif value is MISSING:
+            delattr(self.owner, self.key)
         else:
             setattr(self.owner, self.key, value)
 

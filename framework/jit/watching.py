@@ -18,7 +18,7 @@ from framework.core import tree
 from framework.core.graph import Symbol
 from framework.core.levels import innermost
 from framework.core.tensor import Tensor
-from framework.jit.accesses import ATTRIBUTE, GLOBAL, Access, accesses
+from framework.jit.accesses import ATTRIBUTE, GLOBAL, NAMED, Access, accesses
 from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, is_small
 
 _LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "llvmlite", "networkx", "_pytest"}
@@ -63,7 +63,7 @@ class Watcher:
             if _is_symbolic(read.location.read()) and not _is_symbolic(read.first):
                 read.location.write(read.first)
                 name = read.location.name
-                if read.first is not None:
+                if read.first is not None and read.first is not MISSING:
                     del self._reads[key]  # It will hold another tensor after every call.
         return name
 
@@ -79,7 +79,7 @@ class Watcher:
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
         module = frame.f_globals.get("__name__") or ""
         if _is_library(module):
-            if not (module.startswith(_LAYERS) and frame.f_code.co_varnames[:1] == ("self",)):
+            if not (module.startswith(_LAYERS) and "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars):
                 return None
         elif frame.f_code not in self._codes:
             self._learn_code(frame.f_code)
@@ -89,6 +89,9 @@ class Watcher:
     def _on_instruction(self, frame: FrameType, event: str, _: Any) -> Any:
         access = accesses(frame.f_code).get(frame.f_lasti) if event == "opcode" else None
         if access is not None and (access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")):
+            if access.steps and access.steps[-1][0] == NAMED:
+                named = (ATTRIBUTE, str(frame.f_locals.get(access.steps[-1][1])))
+                access = access._replace(steps=(*access.steps[:-1], named))
             self._follow(access, self._root(frame, access))
         return self._on_instruction
 
@@ -122,7 +125,7 @@ class Watcher:
 
     def _note(self, location: Location, updates: bool) -> Any:
         value = location.read()
-        if value is not MISSING:
+        if value is not MISSING or not location.is_item:
             read = self._reads.setdefault((id(location.owner), location.key), _Read(location, value, updates))
             read.only_updates &= updates
         return value
@@ -173,7 +176,7 @@ def _is_stored_attribute(owner: Any, name: str) -> bool:
     found = inspect.getattr_static(owner, name, MISSING)
     if found is MISSING:
         location = Location(owner, name, False, name)
-        return hasattr(type(owner), "__getattr__") and location.read() is location.read()
+        return location.read() is location.read()
     is_own = not isinstance(owner, type) and name in getattr(owner, "__dict__", ())
     is_field = isinstance(found, MemberDescriptorType) or name in getattr(type(owner), "_fields", ())
     return is_own or is_field or not hasattr(type(found), "__get__")

@@ -77,6 +77,16 @@ def test_attributes_items_and_contents():
     assert float(f(ONE)) == 6.0
 
 
+def test_getattr_of_an_attribute_that_appears_later():
+    config, name = types.SimpleNamespace(a=1.0), "a"
+    f = fw.jit.to_static(lambda x: x * getattr(config, name) + getattr(config, "b", 0.0))
+    assert float(f(ONE)) == 1.0
+    config.a = 2.0
+    assert float(f(ONE)) == 2.0
+    config.b = 1.0
+    assert float(f(ONE)) == 3.0
+
+
 class Stack(fw.nn.Layer):
     factor = 1.0
 
