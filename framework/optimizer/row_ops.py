@@ -5,16 +5,21 @@ data, and writing the rows back in any order gives the same table.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
+import prim
 from framework.core.row_writes import Call, RowWriter
 from framework.optimizer import row_kernels
 from prim.dims import Size, may_equal
 from prim.dtypes import DType, float16, float32, int64
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.families.general import Primitive, primitive
-from prim.registry import register
+from prim.layout import batch_size, expand_dims, full
+from prim.op import Flags, Rule
+from prim.operand import Value
+from prim.registry import find_op, register
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Shape, Type, type_of
 
@@ -55,6 +60,24 @@ def _flat_rows(rows: np.ndarray, indices: np.ndarray, dtype: DType) -> np.ndarra
     return np.asarray(rows, dtype, order="C").reshape(indices.size, *rows.shape[indices.ndim :])
 
 
+def _example_by_example(name: str) -> Rule:
+    """A batching rule. Joining the examples' tables into one would let a bad index reach another example's rows."""
+
+    def batch(batched: Flags, *operands: Value, **attrs: Any) -> Value:
+        op, size = find_op(name), batch_size(operands, batched)
+        pairs = list(zip(operands, batched, strict=True))
+        known = op.result_type([Type(x.shape[has_batch:], x.dtype) for x, has_batch in pairs], attrs)
+        stacks = [[full((0, *t.shape), 0, t.dtype)] for t in (known if op.multiple else [known])]
+        for k in range(size):
+            result = op(*(prim.gather(x, np.asarray(k)) if has_batch else x for x, has_batch in pairs), **attrs)
+            for stack, value in zip(stacks, result if op.multiple else [result], strict=True):
+                stack.append(expand_dims(value, 0))
+        joined = tuple(prim.concat(*stack, axis=0) for stack in stacks)
+        return joined if op.multiple else joined[0]
+
+    return batch
+
+
 def _infer_put_rows(table: Type, indices: Type, rows: Type) -> Type:
     _require_rows(table, indices, rows, "the rows")
     if rows.dtype != table.dtype:
@@ -82,6 +105,7 @@ put_rows = register(
         kernel=_put_rows,
         in_place=_put_rows_in_place,
         infer=_infer_put_rows,
+        batch=_example_by_example("put_rows"),
         samples=[Sample((4, 3), np.array([2, 0]), (2, 3))],
     )
 )
@@ -106,6 +130,7 @@ row_totals = primitive(
     doc="For each row, the sum of the rows that have the same index into a table of `height` rows.",
     numpy=_row_totals,
     infer=_infer_row_totals,
+    batch=_example_by_example("row_totals"),
     samples=[Sample(np.array([2, 0, 2, -1]), (4, 3), height=3)],
 )
 
@@ -130,7 +155,8 @@ def _sequential_adagrad(name: str, row_wise: bool, doc: str) -> Primitive:
 
     moment = Draw((4,) if row_wise else (4, 3), Interval(0.5, 2.0))
     sample = Sample((4, 3), moment, np.array([[2, 0], [2, 3]]), (2, 2, 3), (1,), epsilon=1e-5, weight_decay=0.1)
-    return primitive(name, doc=doc, numpy=kernel, infer=infer, multiple=True, samples=[sample])
+    batch = _example_by_example(name)
+    return primitive(name, doc=doc, numpy=kernel, infer=infer, batch=batch, multiple=True, samples=[sample])
 
 
 sparse_adagrad = _sequential_adagrad(
