@@ -7,6 +7,7 @@ import pytest
 
 import framework as fw
 import prim
+from prim.shapes import is_concrete
 
 CASES = [
     pytest.param(op, sample, id=f"{name}-{k}")
@@ -77,6 +78,11 @@ def test_vmap_matches_a_loop(op, sample):
     draws = [sample.draw(rng) for _ in range(5)]
     for k, draw in enumerate(draws):
         draw[:] = [np.roll(x, k) if x.dtype.kind != "f" and x.ndim else x for x in draw]
+    types = op.result_type(draws[0], sample.attrs)
+    if not all(is_concrete(known.shape) for known in (types if op.multiple else [types])):
+        with pytest.raises(prim.ShapeError, match="size of its own"):
+            fw.func.vmap(function)(*map(np.stack, zip(*draws, strict=True)))
+        return
     for batched in subsets(len(draws[0])):
         examples = [[x if b else first for x, first, b in zip(draw, draws[0], batched, strict=True)] for draw in draws]
         looped = [function(*map(fw.to_tensor, example)) for example in examples]
