@@ -1,0 +1,5 @@
+"""Export to ONNX. It needs the `onnx` extra."""
+
+from framework.onnx.exporting import export
+
+__all__ = ["export"]

@@ -1,7 +1,7 @@
 """From a Program or a function to a `Model` for inference, and back."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -94,7 +94,7 @@ def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mappi
             if capture.symbol in needed and capture.tensor is not STATE:
                 array = read_capture(capture)
                 tensor = wrap(array) if capture.tensor is None else capture.tensor
-                state[_unused((names or {}).get(tensor) or tensor.name or "constant", state)] = tensor
+                state[unused_name((names or {}).get(tensor) or tensor.name or "constant", state)] = tensor
                 graph.inputs.append(capture.symbol)
     if draws and random_state is not None:
         graph.inputs.append(random_state)
@@ -120,7 +120,7 @@ def traced(caller: str, function: Callable[..., Any], input_spec: Any) -> Model:
     with _evaluating(layer), program_guard(program, startup), enable_grad():
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, InputSpec | Tensor | np.ndarray):
-                default = _unused(argument_names.get(positions[k], "x"), program.feeds)
+                default = unused_name(argument_names.get(positions[k], "x"), program.feeds)
                 leaves[k] = data(
                     (leaf.name if isinstance(leaf, InputSpec) else None) or default, leaf.shape, leaf.dtype
                 )
@@ -147,7 +147,8 @@ def _declared(program: Program, tensor: Tensor) -> tuple[str, Symbol]:
     raise ValueError(f"A feed must be an input from static.data, but one is the result of {symbol.node.type}.")
 
 
-def _unused(name: str, taken: Iterable[str]) -> str:
+def unused_name(name: str, taken: Container[str]) -> str:
+    """`name`, with a number added if it is taken."""
     count, candidate = 0, name
     while candidate in taken:
         count += 1

@@ -11,13 +11,12 @@ from framework.core.conversion import dtype_or_default, to_declared_array
 from framework.core.graph import Symbol
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
-from framework.storage.graphs import MAX_RANK
 from prim.dims import Dim, Size, as_size, may_equal
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
 from prim.operand import Value
-from prim.shapes import Type
+from prim.shapes import MAX_RANK, Type
 
 
 class MissingFeedError(KeyError, ValueError):

@@ -86,12 +86,12 @@ class Program(core.Program):
         if for_test:
             copy.written = {tensor: value for tensor, value in self.written.items() if tensor is STATE}
             copy.guards = []
-            with recording(copy):
-                if self._training is not None:
-                    copy._aliases[self.own(self._training._held)] = prim.constant(value=np.asarray(False))
+            false = None
+            if self._training is not None:
+                false = copy._aliases[self.own(self._training._held)] = copy.own(np.asarray(False))
             # Ops added after `minimize` read the updated parameters, which here are the unchanged ones.
             unchanged = {self._symbol(v): self._symbol(self._stand_ins[t]) for t, v in self.written.items()}
-            rewriting.copy_nodes(self.nodes, copy, copy._aliases, self._backward, unchanged)
+            rewriting.copy_nodes(self.nodes, copy, copy._aliases, self._backward, unchanged, false)
         else:
             rewriting.copy_nodes(self.nodes, copy, copy._aliases)
         return copy._inheriting_from(self)

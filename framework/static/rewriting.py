@@ -14,10 +14,12 @@ def copy_nodes(
     copies: dict[Symbol, Symbol],
     dropped: Collection[Symbol] = (),
     fallbacks: Mapping[Symbol, Symbol] | None = None,
+    false: Symbol | None = None,
 ) -> None:
     """Append the nodes to `target`, and enter their results in `copies`, unless they are there already.
 
     What makes or depends on a `dropped` symbol is left out. A result left out that has a fallback reads as that.
+    A `select` on the symbol that is known to be `false` no longer needs its first branch.
     """
     for node in nodes:
         assert node.op is not None
@@ -27,7 +29,10 @@ def copy_nodes(
             copies.update({out: copies[fallbacks[out]] for out in node.outputs if fallbacks and out in fallbacks})
             continue
         target.line = node.line
-        target.append(node.op, [copies[x] for x in node.inputs], node.attrs)
+        op, operands = node.op, [copies[x] for x in node.inputs]
+        if op is prim.select and operands[0] is false and operands[2].shape == node.outputs[0].shape:
+            op, operands = prim.identity, operands[2:]
+        target.append(op, operands, node.attrs)
         copies.update(zip(node.outputs, target.nodes[-1].outputs, strict=True))
 
 

@@ -1,6 +1,5 @@
 """Graphs as JSON. Reading rebuilds one op by op through type inference, which verifies it."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,13 +9,12 @@ import prim
 from framework.core.graph import Graph, GraphNode, Symbol
 from framework.storage.errors import NewerFormatError
 from framework.storage.values import Decoder, Encoder
+from framework.storage.verification import check_application, is_size, require, same_type
 from prim.dims import Atom, Dim, Size
 from prim.dtypes import as_dtype
 from prim.op import Op
 from prim.operand import Attrs, recording
-from prim.shapes import Type, type_of
-
-MAX_RANK = 32
+from prim.shapes import MAX_RANK, Type, type_of
 
 
 class GraphEncoder(Encoder):
@@ -76,7 +74,7 @@ class GraphDecoder(Decoder):
             case "size":
                 total: Size = 0
                 for term, *atoms in content:
-                    _require(type(term) is int, "a size has a factor that is no integer")
+                    require(type(term) is int, "a size has a factor that is no integer")
                     for atom in atoms:
                         term = term * self._atom(atom, depth)
                     total = total + term
@@ -94,7 +92,9 @@ class GraphDecoder(Decoder):
             results = self._apply(graph, name, [values[k] for k in operands], attrs)
             for result, stored in zip(results, types, strict=True):
                 self._bind(stored, result.shape)
-                _require(_same(type_of(result), self._type(stored, depth)), f"{name} does not give the type recorded")
+                require(
+                    same_type(type_of(result), self._type(stored, depth)), f"{name} does not give the type recorded"
+                )
                 values[len(values)] = result
         graph.outputs = [values[k] for k in outputs]
         return graph
@@ -106,7 +106,7 @@ class GraphDecoder(Decoder):
                 "Import the module that registers it, or upgrade primgrad if a newer release wrote the file."
             )
         op = self._ops[name]
-        _check_application(op, operands, attrs)
+        check_application(op, operands, attrs)
         with recording(graph), prim.prim_guard(False):
             result = op(*operands, **attrs)
         return result if op.multiple else [result]
@@ -120,63 +120,12 @@ class GraphDecoder(Decoder):
 
     def _type(self, stored: list[Any], depth: int) -> Type:
         shape = tuple(self.decode(stored[1:], depth))
-        _require(len(shape) <= MAX_RANK, f"a value has more than the limit of {MAX_RANK} dimensions")
-        _require(all(map(_is_size, shape)), f"{list(shape)} is no shape")
+        require(len(shape) <= MAX_RANK, f"a value has more than the limit of {MAX_RANK} dimensions")
+        require(all(map(is_size, shape)), f"{list(shape)} is no shape")
         return Type(shape, as_dtype(stored[0]))
 
     def _atom(self, atom: Any, depth: int) -> Size:
         if isinstance(atom, list):
             return Dim({(Atom(atom[0], tuple(self.decode(atom[1:], depth))),): 1}).evaluate({})
-        _require(atom in self._variables, "a size depends on a variable that no input defines")
+        require(atom in self._variables, "a size depends on a variable that no input defines")
         return self._variables[atom]
-
-
-def _check_application(op: Op, operands: Sequence[Symbol], attrs: Attrs) -> None:
-    """What type inference takes for granted of the public functions, and generated code relies on."""
-    if isinstance(op.kernel, np.ufunc):
-        _require(not attrs and len(operands) == op.kernel.nin, f"{op.name} has stray operands or attributes")
-    elif inspect.isfunction(op.kernel):
-        inspect.signature(op.kernel).bind(*operands, **attrs)
-    if op not in prim.primitives.__dict__.values():
-        return
-    rank = operands[0].ndim if operands else 0
-
-    def is_axis(axis: Any) -> bool:
-        return type(axis) is int and 0 <= axis < rank
-
-    for key, value in attrs.items():
-        match key:
-            case "axis" | "perm":
-                valid = all(map(is_axis, value)) if type(value) is tuple else is_axis(value)
-            case "shape":
-                valid = type(value) is tuple and all(map(_is_size, value))
-            case "size" | "length":
-                valid = _is_size(value)
-            case "start":
-                valid = type(value) in (int, Dim)
-            case "step":
-                valid = type(value) is int and value != 0
-            case "exponent":
-                valid = type(value) in (int, float, bool)
-            case "dtype":
-                valid = isinstance(value, np.dtype)
-            case _:
-                valid = True
-        _require(valid, f"{op.name} cannot have {key}={value!r}")
-
-
-def _is_size(size: Any) -> bool:
-    return isinstance(size, Dim) or (type(size) is int and 0 <= size < 2**63)
-
-
-def _same(inferred: Type, stored: Type) -> bool:
-    # Symbolic sizes may be spelled otherwise by a later release's inference.
-    sizes = zip(inferred.shape, stored.shape, strict=True)
-    return inferred.dtype == stored.dtype and all(
-        _is_size(a) and (a == b or isinstance(a, Dim) or isinstance(b, Dim)) for a, b in sizes
-    )
-
-
-def _require(holds: bool, problem: str) -> None:
-    if not holds:
-        raise ValueError(problem)

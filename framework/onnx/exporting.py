@@ -1,0 +1,28 @@
+"""`export`."""
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from framework.static.inference import traced
+from framework.storage.files import File, is_path, with_suffix, write_atomically
+
+_OPSETS = range(18, 22)
+
+
+def export(
+    layer: Callable[..., Any], path: File, input_spec: Sequence[Any] | None = None, opset_version: int = 18
+) -> None:
+    """Write a function, or a layer as after `eval()`, as an ONNX model. It may take derivatives.
+
+    `input_spec` has an `InputSpec` or an example for each argument, and a size of None stays dynamic.
+    ".onnx" is added to a path that lacks it.
+    """
+    if importlib.util.find_spec("onnx") is None:
+        raise ImportError("fw.onnx.export needs the onnx package: pip install 'primgrad[onnx]'.")
+    if opset_version not in _OPSETS:
+        raise ValueError(f"onnx.export: opset_version must be {_OPSETS[0]} to {_OPSETS[-1]}, not {opset_version!r}.")
+    from framework.onnx.model import to_onnx
+
+    content = to_onnx(traced("onnx.export", layer, input_spec), opset_version).SerializeToString()
+    write_atomically(with_suffix(path, ".onnx") if is_path(path) else path, content)  # type: ignore[arg-type]
