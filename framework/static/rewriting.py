@@ -32,7 +32,8 @@ def copy_nodes(
         op, operands = node.op, [copies[x] for x in node.inputs]
         if op is prim.select and operands[0] is false and operands[2].shape == node.outputs[0].shape:
             op, operands = prim.identity, operands[2:]
-        target.append(op, operands, node.attrs)
+        # Not inferred again: a size that the data decide would get a new name, unknown to later attributes.
+        target.nodes.append(target._node(op, tuple(operands), node.attrs, map(type_of, node.outputs)))
         copies.update(zip(node.outputs, target.nodes[-1].outputs, strict=True))
 
 
