@@ -1,0 +1,100 @@
+"""In-place methods give a tensor a new value, and whatever saved the old one keeps it."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+from prim import DTypeError, ShapeError
+
+
+def leaf():
+    return fw.to_tensor([1.0, 2.0, 3.0], stop_gradient=False)
+
+
+def test_a_method_changes_its_tensor_and_no_other():
+    x = fw.ones([2, 2])
+    alias, row = x, x[0]
+    assert x.add_(2).scale_(2, bias=1).clip_(max=6).reshape_([4]) is x
+    assert alias.tolist() == [6] * 4 and row.tolist() == [1, 1]
+
+
+def test_changes_are_differentiable_and_spare_saved_values():
+    x = leaf()
+    y = x.exp()
+    squares = y * y
+    y.multiply_(x)
+    y[0] = 5 * x[2]
+    y[1:] += x[0]
+    (y + squares).sum().backward()
+    e = np.exp([1, 2, 3])
+    np.testing.assert_allclose(x.grad, 2 * e * e + [2, 3 * e[1], 4 * e[2] + 5], rtol=1e-6)
+
+
+def test_a_constant_that_takes_a_value_takes_its_history():
+    x, buffer = leaf(), fw.zeros([2, 3])
+    buffer[1] = x * x
+    buffer.sum().backward()
+    assert x.grad.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("change", [lambda x: x.add_(1), lambda x: x.__setitem__(slice(None), x + 1)])
+def test_a_leaf_changes_only_under_no_grad_and_stays_a_leaf(change):
+    x = leaf()
+    with pytest.raises(ValueError, match="no_grad"):
+        change(x)
+    assert x.tolist() == [1, 2, 3]
+    with fw.no_grad():
+        change(x)
+    (x * x).sum().backward()
+    assert x.is_leaf and x.grad.tolist() == [4, 6, 8]
+
+
+def test_changes_through_data_and_grad_reach_the_tensor():
+    x = leaf()
+    (x * x).sum().backward()
+    x.grad.scale_(0.5)
+    x.data.add_(x.grad)
+    x.data -= 1
+    x.data[0] = 0
+    assert x.tolist() == [0, 3, 5] and not x.stop_gradient
+    x.grad.zero_()
+    x.sum().backward()
+    assert x.grad.tolist() == [1, 1, 1]
+
+
+def test_filling():
+    x = leaf()
+    assert x.fill_(2).tolist() == [2, 2, 2] and x.copy_([1, 2, 4]).tolist() == [1, 2, 4] and not x.stop_gradient
+    assert fw.assign(fw.zeros([3]), x).tolist() == [0, 0, 0] and x.is_leaf
+    draws = fw.zeros([2000], "float64")
+    assert 3 <= draws.uniform_(3, 4).min() < draws.max() < 4
+    assert abs(draws.normal_(5, 0.1).mean() - 5) < 0.02 and draws.dtype == fw.float64
+
+
+@pytest.mark.parametrize(
+    ("change", "kind"),
+    [
+        (lambda x: x.add_(0.5), DTypeError),
+        (lambda x: x.add_([[1], [2]]), ShapeError),
+        (lambda x: x.__setitem__([0, 5], 7), IndexError),
+        (lambda x: x.set_value([1, 2, 3]), ShapeError),
+    ],
+)
+def test_a_refused_change_leaves_the_tensor_alone(change, kind):
+    x = fw.to_tensor([1, 2])
+    with pytest.raises(kind):
+        change(x)
+    assert x.tolist() == [1, 2]
+
+
+def test_a_compiled_function_changes_outside_tensors_on_every_call():
+    total = fw.zeros([3])
+
+    @fw.jit.to_static(full_graph=True)
+    def step(x):
+        total.add_(x)
+        total[0] = -1
+
+    for _ in range(3):
+        step(fw.ones([3]))
+    assert total.tolist() == [-1, 3, 3]
