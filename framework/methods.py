@@ -37,6 +37,7 @@ class TensorMethods(TorchHabits):
     __pos__ = ops.clone
     __getitem__, __setitem__ = indexing.getitem, in_place.setitem
     __hash__ = object.__hash__
+    __pandas_priority__ = 5000  # `frame * tensor` must reach our reflected operator.
 
     def __eq__(self, other: Any) -> Any:
         return NotImplemented if other is None or isinstance(other, str) else ops.equal(self, other)

@@ -9,6 +9,7 @@ import prim
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, wrap
+from framework.ops.size_tensors import listed_sizes
 from prim.dims import Dim, Size, as_size
 from prim.dtypes import DType, as_dtype, bool_, int64
 from prim.errors import ShapeError
@@ -115,8 +116,17 @@ def binary(op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: boo
 def as_sizes(sizes: Any) -> tuple[Size, ...]:
     """One size or a sequence of them, each an int, a tensor or a symbolic size."""
     if isinstance(sizes, Tensor | np.ndarray):
-        sizes = sizes.tolist()
-    return tuple(map(as_size, sizes if isinstance(sizes, Sequence) else [sizes]))
+        sizes = listed_sizes(sizes) if isinstance(sizes, Tensor) else sizes.tolist()
+    return tuple([s if type(s) is int else one_size(s) for s in (sizes if isinstance(sizes, Sequence) else [sizes])])
+
+
+def one_size(size: Any) -> Size:
+    """An int, a tensor of one element or a symbolic size."""
+    if not isinstance(size, Tensor):
+        return as_size(size)
+    if size.size != 1:
+        raise ShapeError(f"a size must be one number, not a tensor of shape {size.shape}")
+    return as_size(np.array(listed_sizes(size), object).item())
 
 
 def as_shape(shape: Any) -> tuple[Size, ...]:
@@ -128,9 +138,16 @@ def as_shape(shape: Any) -> tuple[Size, ...]:
     return sizes
 
 
+def as_axes(axis: Axis) -> tuple[int, ...]:
+    """One axis or a sequence of them, each an int or a tensor."""
+    return tuple(map(int, as_sizes(axis)))
+
+
 def reduced_axes(axis: Axis, ndim: int) -> Axis:
     """The axes of a reduction. An empty list means all of them, and a 0-d tensor accepts 0 and -1."""
     if axis is None:
         return None
+    if isinstance(axis, Tensor) and axis.dtype.kind == "f":
+        raise TypeError("The second argument is the axis. To compare two tensors, write maximum or minimum.")
     axes: Any = as_sizes(axis)
     return None if not axes or (ndim == 0 and axes in ((0,), (-1,))) else axes

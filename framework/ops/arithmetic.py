@@ -6,6 +6,7 @@ from functools import reduce
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
+from framework.ops.checking import checked
 from prim.layout import astype
 from prim.operand import LITERALS, Value
 
@@ -117,6 +118,7 @@ def _without_nan(x: TensorLike, y: TensorLike) -> tuple[Value, Value]:
     return prim.where(prim.equal(a, a), a, b), prim.where(prim.equal(b, b), b, a)
 
 
+@checked
 def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: str | None = None) -> Tensor:
     """`x` held between the bounds, with slope 1 on the bounds themselves."""
     value, *bounds = promote(as_value(x), *(bound for bound in (min, max) if bound is not None))

@@ -10,14 +10,14 @@ from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, wrap
-from framework.ops.arguments import TensorLike, as_shape, as_value, promote
+from framework.ops.arguments import TensorLike, as_shape, as_value, one_size, promote, value_like
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
 from prim import layout
 from prim.dims import Dim, as_size, max_size
 from prim.dtypes import as_dtype, int64
 from prim.operand import Operand, Value
-from prim.shapes import element_count
+from prim.shapes import Type, element_count
 
 __all__ = [
     "arange",
@@ -50,8 +50,7 @@ def to_tensor(
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
     if _holds_tensors(data):
-        value = prim.stop_gradient(_stacked(data))
-        value = value if dtype is None else layout.astype(value, as_dtype(dtype))
+        value = prim.stop_gradient(_stacked(data, dtype))
     else:
         value = constant(to_array(data, dtype))
     tensor = wrap(value)
@@ -65,10 +64,11 @@ def _holds_tensors(data: Any) -> bool:
     return any(isinstance(leaf, Tensor | Operand | Dim) for leaf in leaves)
 
 
-def _stacked(data: Any) -> Value:
+def _stacked(data: Any, dtype: Any) -> Value:
     if not isinstance(data, list | tuple):
-        return as_value(data)
-    return prim.concat(*(layout.expand_dims(x, 0) for x in promote(*map(_stacked, data))), axis=0)
+        return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
+    items = promote(*(x if dtype is None and isinstance(x, int | float) else _stacked(x, dtype) for x in data))
+    return prim.concat(*(layout.expand_dims(x, 0) for x in prim.concat.typed(items)), axis=0)
 
 
 def from_dlpack(dlpack: Any) -> Tensor:
@@ -86,7 +86,7 @@ def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None
     """One value repeated, in the default dtype unless it is a bool."""
     dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
     if isinstance(fill_value, Tensor | Dim):
-        fill = layout.reshaped(layout.astype(prim.stop_gradient(as_value(fill_value)), dtype), ())
+        fill = layout.reshaped(prim.stop_gradient(value_like(fill_value, Type((), dtype))), ())
         return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))
     return wrap(layout.full(as_shape(shape), fill_value, dtype))
 
@@ -127,6 +127,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, na
     """Evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
         start, end = 0, start
+    start, end = (one_size(x) if isinstance(x, Tensor) and is_integer(x) else x for x in (start, end))
     if isinstance(start, Dim) or isinstance(end, Dim):
         start, end, step = as_size(start), as_size(end), operator.index(step)
         span = end - start if step > 0 else start - end

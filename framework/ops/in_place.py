@@ -4,8 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import prim
 from framework.core.conversion import to_declared_array
+from framework.core.program import current_program
 from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.arguments import TensorLike, value_like
@@ -15,7 +18,7 @@ from framework.ops.random import normal, uniform
 from prim.dims import may_equal
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, broadcast, reshaped
-from prim.operand import Value
+from prim.operand import Value, recording
 
 __all__: list[str] = []
 
@@ -27,6 +30,10 @@ def detach(x: Tensor) -> Tensor:
 
 def set_value(x: Tensor, value: TensorLike) -> None:
     """Replace the elements with those of `value`, which has the same shape. A leaf stays a leaf."""
+    if (program := current_program()) is not None and program.sets_at_once(x, value):
+        elements = np.asarray(value)
+        with recording(None):
+            return set_value(x, elements)
     if isinstance(value, Tensor):
         new = astype(value.value, x.dtype)
     else:

@@ -7,7 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, derived
+from framework.ops.arguments import TensorLike, as_value, derived, one_size
 from framework.ops.checking import checked
 from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
 from prim.dtypes import bool_, int64
@@ -16,6 +16,8 @@ from prim.operand import Value
 from prim.shapes import Shape, check_rank, element_count
 
 __all__: list[str] = []
+
+_SYMBOLIC = (Dim, Tensor)
 
 
 @checked
@@ -158,7 +160,7 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 
 
 def _window(length: Size, window: slice) -> dict[str, Any]:
-    if isinstance(length, int) and not isinstance(window.start, Dim) and not isinstance(window.stop, Dim):
+    if isinstance(length, int) and not (isinstance(window.start, _SYMBOLIC) or isinstance(window.stop, _SYMBOLIC)):
         chosen = range(*window.indices(length))
         return {"start": chosen.start, "size": len(chosen), "step": chosen.step}
     step = 1 if window.step is None else operator.index(window.step)
@@ -169,7 +171,7 @@ def _window(length: Size, window: slice) -> dict[str, Any]:
     def clamped(bound: Any, default: Size) -> Size:
         if bound is None:
             return default
-        bound = as_size(bound)
+        bound = one_size(bound)
         if isinstance(bound, Dim):
             return min_size(max_size(bound + length * max_size(0, min_size(1, -bound)), low), high)
         return max_size(bound + length, low) if bound < 0 else 0 if bound == 0 < step else min_size(bound, high)

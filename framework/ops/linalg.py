@@ -9,7 +9,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_floating, as_sizes, promote, reduced_axes
+from framework.ops.arguments import Axis, TensorLike, as_axes, as_floating, promote, reduced_axes
 from framework.ops.checking import checked
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
@@ -87,8 +87,8 @@ def norm(
     """`matrix_norm` if `axis` names two axes, else `vector_norm`. The default is the root of the sum of squares."""
     if p is None or p == "fro":
         return vector_norm(x, 2, axis, keepdim)
-    if isinstance(p, str) or (axis is not None and len(as_sizes(axis)) == 2):
-        return matrix_norm(x, p, (-2, -1) if axis is None else tuple(map(int, as_sizes(axis))), keepdim)
+    if isinstance(p, str) or (axis is not None and len(as_axes(axis)) == 2):
+        return matrix_norm(x, p, (-2, -1) if axis is None else as_axes(axis), keepdim)
     return vector_norm(x, p, axis, keepdim)
 
 

@@ -8,6 +8,7 @@ import prim
 from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, binary, promote
+from framework.ops.checking import checked
 from prim.op import Op
 
 __all__ = [
@@ -158,11 +159,13 @@ def atan2(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return binary(prim.atan2, x, y, floating=True)
 
 
+@checked
 def hypot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """sqrt(x**2 + y**2), without overflow."""
     return binary(prim.hypot, x, y, floating=True)
 
 
+@checked
 def logaddexp(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """log(exp(x) + exp(y)), without overflow."""
     return binary(prim.logaddexp, x, y, floating=True)
@@ -173,6 +176,7 @@ def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return binary(prim.xlogy, x, y, floating=True)
 
 
+@checked
 def lerp(x: TensorLike, y: TensorLike, weight: TensorLike, name: str | None = None) -> Tensor:
     """x + weight * (y - x)."""
     return wrap(prim.lerp(*promote(x, y, weight, floating=True)))

@@ -4,7 +4,7 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_sizes, as_value
+from framework.ops.arguments import TensorLike, as_axes, as_value
 from framework.ops.checking import checked
 from framework.ops.shaping import broadcast_tensors, flatten
 from prim.dims import may_equal
@@ -90,7 +90,7 @@ def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = No
         axes = [range(-axes, 0), range(axes)]
     elif all(isinstance(axis, int) for axis in axes):
         axes = [axes]
-    left, right = ([normalise_axis(int(k), v.ndim) for k in as_sizes(ks)] for v, ks in ((a, axes[0]), (b, axes[-1])))
+    left, right = ([normalise_axis(k, v.ndim) for k in as_axes(ks)] for v, ks in ((a, axes[0]), (b, axes[-1])))
     if len(left) != len(right) or not all(may_equal(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=True)):
         raise ShapeError(f"axes {left} of the first operand do not match axes {right} of the second")
     rows, columns = [k for k in range(a.ndim) if k not in left], [k for k in range(b.ndim) if k not in right]

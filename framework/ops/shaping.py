@@ -5,7 +5,7 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_shape, as_sizes, as_value, derived
+from framework.ops.arguments import Axis, TensorLike, as_axes, as_shape, as_sizes, as_value, derived, reduced_axes
 from framework.ops.checking import checked
 from prim.dims import max_size, may_equal
 from prim.dtypes import as_dtype
@@ -89,7 +89,7 @@ def transpose(x: TensorLike, perm: Sequence[int], name: str | None = None) -> Te
 def squeeze(x: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor:
     """`x` without those of the given axes, or of all, that have size 1."""
     value = as_value(x)
-    axes = normalise_axes(None if axis == [] or not value.ndim else axis, value.ndim)
+    axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)
     return derived(drop_axes(value, [k for k in axes if value.shape[k] == 1]), value)
 
 
@@ -97,8 +97,8 @@ def squeeze(x: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor
 def unsqueeze(x: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """`x` with new axes of size 1, inserted one after another."""
     value = result = as_value(x)
-    for position in as_sizes(axis):
-        result = expand_dims(result, int(position))
+    for position in as_axes(axis):
+        result = expand_dims(result, position)
     return derived(result, value)
 
 
@@ -164,7 +164,7 @@ def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> 
 def moveaxis(x: TensorLike, source: Axis, destination: Axis, name: str | None = None) -> Tensor:
     """`x` with the `source` axes at `destination`, the others keeping their order."""
     value = as_value(x)
-    sources, places = ([normalise_axis(int(a), value.ndim) for a in as_sizes(axes)] for axes in (source, destination))
+    sources, places = ([normalise_axis(a, value.ndim) for a in as_axes(axes)] for axes in (source, destination))
     if not len(set(sources)) == len(sources) == len(places) == len(set(places)):
         raise ShapeError(f"{source} and {destination} must name equally many distinct axes")
     moved, rest = dict(zip(places, sources, strict=True)), (a for a in range(value.ndim) if a not in sources)
@@ -175,7 +175,7 @@ def moveaxis(x: TensorLike, source: Axis, destination: Axis, name: str | None = 
 def flip(x: TensorLike, axis: int | Sequence[int], name: str | None = None) -> Tensor:
     """`x` reversed along the given axes."""
     value = result = as_value(x)
-    for a in normalise_axes(axis, value.ndim):
+    for a in normalise_axes(as_axes(axis), value.ndim):
         result = prim.slice_axis(result, axis=a, start=value.shape[a] - 1, size=value.shape[a], step=-1)
     return derived(result, value)
 
@@ -194,10 +194,10 @@ def roll(x: TensorLike, shifts: Any, axis: Axis = None, name: str | None = None)
     """`x` shifted along axes, what leaves one end entering at the other. With no axis, as if flattened."""
     value = as_value(x)
     result = reshaped(value, [element_count(value.shape)]) if axis is None else value
-    amounts, axes = as_sizes(shifts), as_sizes(0 if axis is None else axis)
+    amounts, axes = as_sizes(shifts), as_axes(0 if axis is None else axis)
     if len(amounts) != len(axes):
         raise ShapeError(f"shifts {list(amounts)} need an axis each, but axis is {axis}")
-    for amount, a in zip(amounts, (normalise_axis(int(a), result.ndim) for a in axes), strict=True):
+    for amount, a in zip(amounts, (normalise_axis(a, result.ndim) for a in axes), strict=True):
         length = result.shape[a]
         cycle = max_size(length, 1)
         wrapped = amount - amount // cycle * cycle

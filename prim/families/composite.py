@@ -45,8 +45,13 @@ class Composite(Op):
     def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
         if self._has_kernel and not is_eager_enabled():
             return super().run(arrays, attrs)
-        with np.errstate(all="ignore"):
-            return self.decompose(arrays, attrs)
+        try:
+            with np.errstate(all="ignore"):
+                return self.decompose(arrays, attrs)
+        except (ValueError, TypeError):
+            # On plain arrays the body's operators are NumPy's, whose errors name neither the op nor the line.
+            self.result_type(self.typed(arrays), attrs)
+            raise
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
         with recording(_TypeChecker()):

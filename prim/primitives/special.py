@@ -9,7 +9,7 @@ from prim.op import Rule
 from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import select
-from prim.primitives.transcendental import exp, log
+from prim.primitives.transcendental import erf_slope, exp, log
 from prim.samples import Draw, Interval, Sample
 
 __all__ = ["bessel_i", "erfc", "erfinv", "lgamma", "logarithm", "polygamma", "xlogy"]
@@ -40,7 +40,7 @@ erfc = elementwise(
     "erfc",
     doc="1 - erf(x), accurate in the right tail.",
     numpy=_scipy("erfc"),
-    derivative=lambda x, _out: -2 / math.sqrt(math.pi) * exp(-(x * x)),
+    derivative=lambda x, _out: -erf_slope(x, None),
 )
 
 erfinv = elementwise(

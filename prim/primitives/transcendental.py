@@ -5,6 +5,8 @@ import math
 import numpy as np
 
 from prim.families import elementwise
+from prim.operand import Value
+from prim.primitives.selection import select
 from prim.samples import Interval
 
 __all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "sech_squared", "sigmoid", "sin", "tanh"]
@@ -71,6 +73,10 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return np.asarray(erf(x), x.dtype)
 
 
-erf = elementwise(
-    "erf", doc="The error function.", numpy=_erf, derivative=lambda x, _out: 2 / math.sqrt(math.pi) * exp(-(x * x))
-)
+def erf_slope(x: Value, _out: Value) -> Value:
+    """The slope of `erf`. It is 0 long before 40, and beyond that the powers of `x` in its derivatives overflow."""
+    held = select(abs(x) > 40, 40, x)
+    return 2 / math.sqrt(math.pi) * exp(-(held * held))
+
+
+erf = elementwise("erf", doc="The error function.", numpy=_erf, derivative=erf_slope)

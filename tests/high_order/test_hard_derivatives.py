@@ -73,7 +73,7 @@ ELEMENTWISE = {
     "erfc": (fw.erfc, mp.erfc, [0, -6, 9]),
     "expm1": (fw.expm1, mp.expm1, [0, -70]),
     "log1p": (fw.log1p, mp.log1p, [0, 1e-9, 1e7]),
-    "lgamma": (fw.lgamma, lambda x: mp.log(abs(mp.gamma(x))), [1e-3, -2.3, 1e4]),
+    "lgamma": (fw.lgamma, lambda x: mp.loggamma(x).real, [1e-3, -2.3, 1e4]),
     "sinc": (fw.sinc, mp.sincpi, [0, 1e-9, 1e-3, 0.1, 0.63, 0.64, -7.3]),
     "logaddexp": (lambda x: fw.logaddexp(x, 0), lambda x: mp.log1p(mp.exp(x)), [0, 40, -70, 900, -900]),
     "logaddexp_masked": (lambda x: fw.logaddexp(x * x, -INF), lambda x: x * x, [0, 3]),
@@ -92,7 +92,7 @@ def test_elementwise_in_tails_and_at_removable_singularities(name, dtype, compil
     function, reference, points = ELEMENTWISE[name]
     points = np.array(points, dtype).tolist()
     for order in (1, 2, 4) if compiled else (1, 2, 3, 4):
-        with mp.workdps(150):
+        with mp.workdps(40 if name == "lgamma" else 150):  # Its Bernoulli numbers are slow at high precision.
             expected = [float(mp.chop(mp.diff(reference, x, order), 1e-140)) for x in points]
         assert_right(derivative(function, points, order, compiled, dtype), expected, dtype)
 

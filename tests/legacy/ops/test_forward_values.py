@@ -312,6 +312,11 @@ CASES = {
         lambda x: [12, [4, 3], [1, 3], x / 12],
         M,
     ),
+    "size_tensors": (
+        lambda x: [x.reshape([fw.shape(x)[0] * 3, -1]), fw.ones(fw.shape(x), "int64"), x[: fw.shape(x)[0] // 2]],
+        lambda x: [x.reshape(12, 1), np.ones((4, 3), "int64"), x[:2]],
+        M,
+    ),
     "matmul": (*[lambda t, m, w: [t @ m, m @ w, w @ t, w @ w]] * 2, T, M, W),
     "products": (
         lambda m, w: [m.dot(m), m.outer(w), m.inner(m), m.kron(w), m.cross(w)],
@@ -413,6 +418,30 @@ CASES = {
 def test_case(name, mode):
     function, reference, *arrays = CASES[name]
     check(mode, function, reference, arrays)
+
+
+# These read infinite or NaN elements, or a matrix whose rank a small step changes.
+NOT_SMOOTH = {"clip", "empty_matrices", "pinv"}
+SMOOTH = [name for name, case in CASES.items() if case[2].dtype.kind == "f" and name not in NOT_SMOOTH]
+
+
+@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@pytest.mark.parametrize("name", SMOOTH)
+def test_gradient_of_case(name, mode):
+    function, _, first, *rest = CASES[name]
+    direction, step = np.random.default_rng(1).normal(size=first.shape), 1e-6
+
+    def total(*tensors):
+        result = function(*tensors)
+        parts = result if isinstance(result, tuple | list) else [result]
+        return sum(part.astype("float64").asinh().sum() for part in [tensors[0], *parts])
+
+    def slope(x, along, *others):
+        x.stop_gradient = False
+        return (fw.grad(total(x, *others), x)[0] * along).sum()
+
+    after, before = (run_eagerly(total, [first + h * direction, *rest])[0] for h in (step, -step))
+    check(mode, slope, lambda *_: (after - before) / (2 * step), [first, direction, *rest], rtol=1e-5)
 
 
 @pytest.mark.parametrize("mode", ["eager", "none_dims"])
