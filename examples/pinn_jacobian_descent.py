@@ -1,9 +1,9 @@
 """One physics-informed network, trained on the summed loss and by Jacobian descent.
 
-    u'' = f on [-1, 1],    u(-1) and u(1) given,    with the solution u = sin(3 pi x) + x.
+    u'' = f on [-1, 1],    u(-1) and u(1) given,    with the solution u = sin(5 pi x) + x.
 
-The residual's gradient is thousands of times longer than the boundary's and often opposes it, so
-the sum neglects the boundary. UPGrad and ConFIG look for an update that harms neither loss.
+The residual's gradient is far longer than the boundary's, so a step down their sum can raise the
+boundary loss. UPGrad and ConFIG look for an update that harms neither.
 """
 
 import argparse
@@ -15,7 +15,7 @@ from tqdm import trange
 import framework as fw
 from framework.autojac.aggregation import Aggregator, ConFIG, QuadprogProjector, Sum, UPGrad
 
-WAVE = 3 * np.pi
+WAVE = 5 * np.pi
 CHECK_EVERY = 50
 
 
@@ -77,7 +77,7 @@ def main() -> None:
 
     # The default reg_eps, which is relative to the longest gradient, would drown the boundary's.
     aggregators = {"summed loss": Sum(), "UPGrad": UPGrad(projector=QuadprogProjector(0, 1e-12)), "ConFIG": ConFIG()}
-    errors = {name: train(name, aggregator, 100 if options.quick else 4000) for name, aggregator in aggregators.items()}
+    errors = {name: train(name, aggregator, 100 if options.quick else 8000) for name, aggregator in aggregators.items()}
     for name, history in errors.items():
         print(f"Relative L2 error with {name}: {history[-1]:.2e}")
     plot(errors, options.out / "pinn_jacobian_descent.png")

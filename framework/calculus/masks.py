@@ -40,6 +40,8 @@ def unmasked(cotangent: Any) -> Value:
 
 def accumulate(a: Any, b: Any) -> Any:
     """The sum of two cotangents, either of which may be masked."""
+    if type(a) is not Masked and type(b) is not Masked:
+        return a + b
     if type(a) is not Masked or type(b) is not Masked:
         return unmasked(a) + unmasked(b)
     if a.branch and b.branch and a.branch[0] is b.branch[0]:

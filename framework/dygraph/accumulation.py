@@ -86,12 +86,28 @@ def dense(gradient: Tensor | RowGradient, shape: Shape) -> Value:
     return gradient.value
 
 
+class _WrittenOut(Tensor):
+    """A gradient that is not held element by element. An in-place change to it must still reach the slot."""
+
+    def __init__(self, value: Value, slot: GradientSlot) -> None:
+        self._held, self._home, self._stands_for = value, slot, slot.gradient
+
+    def rebind(self, value: Value) -> None:
+        super().rebind(value)
+        if self._home.gradient is self._stands_for:
+            self._home.gradient = self._stands_for = wrap(prim.stop_gradient(value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap(self.value).__reduce__()
+
+
 def get_grad(tensor: Tensor) -> Tensor | None:
     """The gradient accumulated so far. It is None at first, and zeros after `clear_grad()`."""
-    held: Gradient = tensor.gradient_slot().gradient
+    slot = tensor.gradient_slot()
+    held: Gradient = slot.gradient
     if held is CLEARED:
-        return wrap(zeros_like(tensor.value))
-    return wrap(dense(held, tensor.value.shape)) if isinstance(held, RowGradient) else held
+        return _WrittenOut(zeros_like(tensor.value), slot)
+    return _WrittenOut(dense(held, tensor.value.shape), slot) if isinstance(held, RowGradient) else held
 
 
 def set_grad(tensor: Tensor, gradient: Any) -> None:

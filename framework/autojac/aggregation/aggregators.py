@@ -14,6 +14,9 @@ from prim.dtypes import float64
 from prim.layout import full
 
 __all__ = [
+    "IMTLG",
+    "MGDA",
+    "PCD",
     "AlignedMTL",
     "CAGrad",
     "ConFIG",
@@ -23,12 +26,9 @@ __all__ = [
     "FairGrad",
     "GradDrop",
     "GradVac",
-    "IMTLG",
     "Krum",
-    "MGDA",
     "Mean",
     "NashMTL",
-    "PCD",
     "PCGrad",
     "Random",
     "Sum",

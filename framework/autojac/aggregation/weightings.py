@@ -88,7 +88,7 @@ class RandomWeighting(_BlindWeighting):
 
 @dataclass(frozen=True)
 class QuadprogProjector:
-    """A Gramian whose trace is under `norm_eps` counts as zero. Scaled to trace 1, it gets `reg_eps` on its diagonal."""
+    """A Gramian with a trace under `norm_eps` counts as zero. Scaled to trace 1, its diagonal gains `reg_eps`."""
 
     norm_eps: float = 1e-4
     reg_eps: float = 1e-4

@@ -29,6 +29,18 @@ def test_gradients_accumulate_until_cleared(run):
     assert_allclose(run(steps, X), [2 * X, 2 * X + 6, 0 * X])
 
 
+def test_in_place_changes_to_a_cleared_gradient_are_kept(run):
+    def steps(x):
+        (x * x).backward()
+        x.clear_grad()
+        gradient = x.grad
+        gradient.add_(x.detach())
+        gradient[0] = 7.0
+        return [x.grad]
+
+    assert_allclose(run(steps, X)[0], [7, -1, 2])
+
+
 def test_only_leaves_and_retained_tensors_keep_a_gradient(run):
     def gradients(x):
         kept, dropped = x * 2, x * 3
