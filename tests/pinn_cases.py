@@ -1,5 +1,7 @@
 """Physics-informed losses of many kinds, and a harness that runs one eagerly, interpreted and compiled."""
 
+from itertools import pairwise
+
 import numpy as np
 
 import framework as fw
@@ -65,7 +67,7 @@ def assert_agree(results, expected, tolerance=1e-9):
 
 
 def layers(rng, widths, dtype="float64"):
-    pairs = [(rng.normal(0, a**-0.5, (a, b)), rng.normal(0, 0.3, b)) for a, b in zip(widths, widths[1:], strict=False)]
+    pairs = [(rng.normal(0, a**-0.5, (a, b)), rng.normal(0, 0.3, b)) for a, b in pairwise(widths)]
     return [array.astype(dtype) for pair in pairs for array in pair]
 
 

@@ -208,7 +208,7 @@ def _stream(value: Value, columns: np.ndarray | None) -> Stream | None:
 
 def _moved_columns(node: GraphNode, streams: Sequence[Stream | None]) -> np.ndarray | None:
     if node.op is prim.cast:
-        return streams[0] and streams[0].columns  # type: ignore[return-value]
+        return None if streams[0] is None else streams[0].columns
     if node.op not in (prim.slice_axis, prim.unslice, prim.concat) or (node.attrs["axis"], node.inputs[0].ndim) != (
         1,
         2,

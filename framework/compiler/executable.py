@@ -1,7 +1,5 @@
 """Runs a graph on arrays, compiling it once for each set of shapes."""
 
-import threading
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +11,7 @@ from framework.compiler.loops import Plan
 from framework.compiler.options import current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, evaluate, extract
+from framework.core.recent import Recent
 from prim.operand import RECORDER, recording
 from prim.shapes import Type
 
@@ -39,8 +38,7 @@ class Executable:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = extract(graph, graph.outputs)
-        self._by_shapes: OrderedDict[Hashable, _Specialised] = OrderedDict()
-        self._lock = threading.RLock()
+        self._by_shapes: Recent[Hashable, _Specialised] = Recent(_SHAPES_KEPT)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if RECORDER.get() is None:
@@ -55,13 +53,8 @@ class Executable:
 
     def _specialised(self, arrays: Sequence[np.ndarray]) -> _Specialised:
         key = (current_options(), current_target(), *[array.shape for array in arrays])
-        found = self._by_shapes.get(key)
-        if found is None:
-            with self._lock:
-                found = self._by_shapes[key] = self._by_shapes.get(key) or self._compile(arrays)
-                if len(self._by_shapes) > _SHAPES_KEPT:
-                    self._by_shapes.popitem(last=False)
-        return found
+        # Threads that race here each compile, but share the machine code, which is cached by its text.
+        return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays))
 
     def _compile(self, arrays: Sequence[np.ndarray]) -> _Specialised:
         types = [Type(array.shape, x.dtype) for array, x in zip(arrays, self._graph.inputs, strict=True)]

@@ -24,7 +24,7 @@ class Reduction(Op):
         super().__init__(name, **declaration)
         self.slope, self.accepts, self.allows_empty, self.linear = slope, accepts, allows_empty, slope is None
 
-    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Value:  # type: ignore[override]
+    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
         return super().__call__(x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims))
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:

@@ -6,7 +6,7 @@ import numpy as np
 
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
-from prim.families import linear
+from prim.families import Linear, linear
 from prim.layout import align_batch, batch_all, batch_size, move_axis, unbroadcast
 from prim.op import Flags
 from prim.operand import Value
@@ -71,7 +71,7 @@ def _batch_scatter_add(batched: Flags, *operands: Value, shape: Shape) -> Value:
     return scatter_add(updates, *indices, shape=(size, *shape))
 
 
-scatter_add = linear(
+scatter_add: Linear = linear(
     "scatter_add",
     doc="Zeros of a given shape, with the updates added at the indices: the transpose of `gather`.",
     numpy=_scatter_add,

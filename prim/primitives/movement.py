@@ -7,7 +7,7 @@ import numpy as np
 
 from prim.dims import Size, may_equal
 from prim.errors import ShapeError
-from prim.families import linear
+from prim.families import Linear, linear
 from prim.families.elementwise import common_dtype
 from prim.layout import batch_all, broadcast, expand_dims, unbroadcast, zeros_like
 from prim.op import Flags, Op
@@ -25,7 +25,7 @@ def _infer_reshape(x: Type, *, shape: Shape) -> Type:
     return Type(shape, x.dtype)
 
 
-reshape = linear(
+reshape: Linear = linear(
     "reshape",
     doc="The same elements, in row-major order, in another shape.",
     numpy=lambda x, *, shape: x.reshape(shape),
@@ -42,7 +42,7 @@ def _infer_transpose(x: Type, *, perm: tuple[int, ...]) -> Type:
     return Type(tuple(x.shape[axis] for axis in perm), x.dtype)
 
 
-transpose = linear(
+transpose: Linear = linear(
     "transpose",
     doc="The operand with its axes permuted.",
     numpy=lambda x, *, perm: x.transpose(perm),
@@ -118,7 +118,7 @@ def _infer_slice_axis(x: Type, *, axis: int, start: Size, size: Size, step: int)
     return Type(with_size(x.shape, axis, size), x.dtype)
 
 
-slice_axis = linear(
+slice_axis: Linear = linear(
     "slice_axis",
     doc="`size` elements along one axis, `step` apart, from `start`.",
     numpy=_slice_axis,
@@ -142,7 +142,7 @@ def _infer_unslice(x: Type, *, axis: int, start: Size, length: Size, step: int) 
     return Type(with_size(x.shape, axis, length), x.dtype)
 
 
-unslice = linear(
+unslice: Linear = linear(
     "unslice",
     doc="The operand laid into zeros along one axis of size `length`: the transpose of `slice_axis`.",
     numpy=_unslice,

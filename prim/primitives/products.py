@@ -4,7 +4,7 @@ import numpy as np
 
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.families import bilinear
+from prim.families import Bilinear, bilinear
 from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import align_batch, matrix_transpose, reshaped, unbroadcast
 from prim.op import Flags
@@ -46,7 +46,7 @@ def _batch_matmul(batched: Flags, x: Value, y: Value) -> Value:
     return matmul(*align_batch((x, y), batched))
 
 
-matmul = bilinear(
+matmul: Bilinear = bilinear(
     "matmul",
     doc="Matrix product over the last two axes; the others broadcast.",
     numpy=_matmul,

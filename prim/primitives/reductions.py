@@ -17,12 +17,12 @@ __all__ = ["reduce_max", "reduce_min", "reduce_sum"]
 def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: bool) -> np.ndarray:
     if x.dtype == float16:
         # A running float16 total stops growing at 2048.
-        return np.add.reduce(x, axis, float32, keepdims=keepdims).astype(float16)
+        return np.add.reduce(x, axis=axis, dtype=float32, keepdims=keepdims).astype(float16)
     if x.size > 2048 and x.dtype.kind == "f" and x.flags.c_contiguous and 0 < len(axis) < x.ndim:
         total = _sum_as_product(x, axis)
         if total is not None:
             return total.reshape([1 if k in axis else n for k, n in enumerate(x.shape) if keepdims or k not in axis])
-    return np.add.reduce(x, axis, x.dtype, keepdims=keepdims)
+    return np.add.reduce(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
 
 
 def _sum_as_product(x: np.ndarray, axis: tuple[int, ...]) -> np.ndarray | None:

@@ -81,7 +81,7 @@ class Select(Elementwise):
 
 
 def _selector(name: str, doc: str) -> Select:
-    def kernel(*operands: Value) -> np.ndarray:
+    def kernel(*operands: Value) -> Value:
         return np.where(*op.typed(operands))
 
     sample = Sample(np.array([[True, False, True], [False, False, True]]), (2, 3), (3,))

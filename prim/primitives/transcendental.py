@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from prim.families import elementwise
+from prim.families import Elementwise, elementwise
 from prim.operand import Value
 from prim.primitives.selection import select
 from prim.samples import Interval
@@ -35,7 +35,7 @@ log1p = elementwise(
 
 sin = elementwise("sin", doc="Sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
 
-cos = elementwise("cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x))
+cos: Elementwise = elementwise("cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x))
 
 tanh = elementwise(
     "tanh",
@@ -45,7 +45,7 @@ tanh = elementwise(
     derivative=lambda x, _out: sech_squared(x),
 )
 
-sech_squared = elementwise(
+sech_squared: Elementwise = elementwise(
     "sech_squared",
     doc="1 / cosh(x)**2, the slope of tanh.",
     numpy=lambda x: np.square(np.reciprocal(np.cosh(x))),

@@ -55,7 +55,8 @@ def collapse_sums(graph: Graph) -> Sums:
 
 def streams(graph: Graph, sums: Sums) -> set[Operator]:
     """Every derivative that has to be carried through the graph, if these sums are collapsed."""
-    live, operators = set(graph.outputs), set()
+    live = set(graph.outputs)
+    operators: set[Operator] = set()
     for node in reversed(graph.nodes):
         out = node.outputs[0] if node.outputs else None
         if out in sums and out in live:

@@ -38,7 +38,7 @@ def _cheaper_in_reverse(choices: list[Choice], carried: set[Operator]) -> dict[i
     for numbers in [*forward, *(set(choice.targets) for choice in choices if choice.order)]:
         joined = numbers.union(*(group for group in groups if group & numbers))
         groups = [*(group for group in groups if not group & numbers), joined]
-    losers = {}
+    losers: dict[int, str] = {}
     for group in groups:
         going_forward = sum(numbers <= group for numbers in forward)
         # A reverse sweep retraces everything before it, so each level of nesting doubles its cost.

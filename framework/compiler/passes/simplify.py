@@ -49,7 +49,7 @@ class Simplifier(Graph):
         shape = op.result_type(inputs, attrs, self.line).shape
         arrays = [constant_of(x) for x in inputs]
         foldable = op is not prim.broadcast_to and is_concrete(shape) and int(element_count(shape)) <= _SMALL
-        if foldable and all(array is not None for array in arrays):
+        if foldable and is_concrete(attrs.values()) and all(array is not None for array in arrays):
             with recording(None):
                 folded = np.array(op.run(arrays, attrs))
             return prim.constant(value=folded)

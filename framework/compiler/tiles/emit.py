@@ -141,7 +141,7 @@ class Emitter:
         return name
 
     def _transfer(self, b: Builder, step: Step, array: Register, workspace: Register, valid: Register) -> None:
-        """Transpose between row-major arrays and the tile. Padding repeats the last row, so it is as tame as real rows."""
+        """Transpose between a row-major array and the tile. Padding repeats the last real row."""
         loading = step.kind is Kind.LOAD
         tile = self._place(b, workspace, step if loading else step.operands[0])
         with b.loop(0, self.tile.rows if loading else valid) as row:

@@ -60,7 +60,7 @@ class TileKernel:
                 with_rows.append(np.ascontiguousarray(arrays[step.slot], step.dtype))
                 assert with_rows[-1].size == self.rows * step.width
             else:
-                results[step.slot] = np.empty(*types[step.slot])  # type: ignore[call-overload]
+                results[step.slot] = np.empty(*types[step.slot])
                 with_rows.append(results[step.slot])
         memory.record[emit.ARRAYS :] = [array.ctypes.data for array in with_rows]
         run_parallel(self._address, memory.record_address, parts)
@@ -76,9 +76,10 @@ class TileKernel:
         tasks = self.layout.tasks
         kinds = Counter(task.kind for task in tasks if not isinstance(task, Loop))
         loops = [task for task in tasks if isinstance(task, Loop)]
+        fused = sum(len(loop.steps) for loop in loops)
         return (
             f"tiles of {self.layout.tile.rows} rows; {kinds[Kind.PRODUCT]} products and {kinds[Kind.CONTRACT]} weight "
-            f"gradients ({self.multiply_adds} multiply-adds a row); {sum(len(loop.steps) for loop in loops)} elementwise "
+            f"gradients ({self.multiply_adds} multiply-adds a row); {fused} elementwise "
             f"ops fused into {len(loops)} loops; {self.layout.workspace_bytes} bytes of scratch a thread"
         )
 

@@ -15,6 +15,7 @@ from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise, Reduction
 from prim.op import Op
 from prim.operand import Attrs
+from prim.shapes import element_count
 
 # Larger weights do not stay in cache between tiles, and are better served by a blocked product.
 _WEIGHT_BYTES = 256 * 1024
@@ -140,7 +141,8 @@ class Region:
         return self._steps[x]
 
     def _uniform(self, x: Symbol, shape: tuple[Any, ...]) -> Step:
-        shape = x.shape if math.prod(x.shape) in (1, math.prod(shape)) else shape  # type: ignore[arg-type]
+        if element_count(x.shape) in (1, math.prod(shape)):
+            shape = tuple(map(int, x.shape))
         if (x, shape) not in self._steps:
             self._steps[x, shape] = self._append(Step(Kind.UNIFORM, math.prod(shape), x.dtype, slot=len(self.inputs)))
             self.inputs.append((x, shape))
