@@ -14,6 +14,9 @@ from prim.operand import RECORDER, Attrs, Dispatcher, Value, recording
 
 Runner: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
+# By name. Stored models refer to these ops, so their names and attributes are part of the file format.
+GRAPH_OPS: dict[str, "GraphOp"] = {}
+
 
 class GraphOp(Op):
     """Compiled code calls its kernel, which compiles the graphs. Applied to arrays directly, it interprets them.
@@ -26,6 +29,7 @@ class GraphOp(Op):
 
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)
+        GRAPH_OPS[name] = self
 
     def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
         """The results. `prepare` makes a graph callable."""
