@@ -10,7 +10,7 @@ import numpy as np
 from framework.core.gradient_slot import CLEARED, RowGradient
 from framework.core.levels import innermost
 from framework.core.program import current_program, gradient_parts, guarded, host_value, set_atomically
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import dense
 from framework.optimizer import snapshots
@@ -21,8 +21,10 @@ from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import Rule
 from framework.optimizer.static_gradients import program_gradients
 from framework.optimizer.update import Recipe, Task, record_step, run_step
-from framework.static import static_program
+from framework.static import Program, default_startup_program, static_program
 from prim.dtypes import float64
+from prim.layout import broadcast
+from prim.operand import recording
 
 
 class _Reading(NamedTuple):
@@ -72,7 +74,10 @@ class RuleOptimizer(Optimizer):
         pairs = [(param, _written_out(gradient, param)) for param, gradient in gradients.items()]
         first = len(program.nodes) if program else 0
         self._apply(gradients.get, among=set(gradients))
-        return (program.nodes[first:] if program else []), pairs
+        if program is None:
+            return [], pairs
+        self._reset_with_parameters(startup_program or default_startup_program())
+        return program.nodes[first:], pairs
 
     def state_dict(self) -> dict[str, Any]:
         state = {
@@ -100,6 +105,16 @@ class RuleOptimizer(Optimizer):
         set_atomically(
             [(self._state.setdefault(p, {}).setdefault(slot, wrap(array)), "_held", array) for p, slot, array in writes]
         )
+
+    def _reset_with_parameters(self, startup: Program) -> None:
+        """Have a startup Program that initialises a parameter also start that parameter's state afresh."""
+        with recording(startup):
+            for group in self.param_groups:
+                rule = self._rule(group)[0]
+                for param in filter(startup.written.__contains__, group["params"]):
+                    for slot, tensor in self._state.get(param, {}).items():
+                        fill = np.asarray(rule.initial(slot, (), tensor._held.dtype, group))
+                        tensor.overwrite(broadcast(constant(fill), tensor._held.shape))
 
     def _check(self, group: Group) -> None:
         super()._check(group)

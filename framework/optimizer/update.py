@@ -119,7 +119,9 @@ class _Update:
     def __init__(self, part: _Part, values: Iterator[Value]) -> None:
         self.recipe, self.param = part.recipe, next(values)
         self.dtype = arithmetic_dtype(self.param.dtype)
-        self.state = {slot: next(values) for slot in self.recipe.rule.slots()}
+        # The state follows its parameter into another dtype, as when a model is refined in float64.
+        slots = self.recipe.rule.slots()
+        self.state = {slot: next(values) if slot == STEP else astype(next(values), self.dtype) for slot in slots}
         indices = next(values) if part.sparse else None
         self.grad = self.share = astype(next(values), self.dtype)
         if indices is not None:

@@ -298,3 +298,26 @@ def test_a_static_program_refuses_an_edit_that_changes_its_rule():
     with pytest.raises(RuntimeError, match="again"):
         step(np.ones(1))
     assert p.item() == 1.0
+
+
+def test_running_the_startup_program_again_restarts_the_optimizer():
+    main, startup, executor, runs = fw.static.Program(), fw.static.Program(), fw.static.Executor(), []
+    with fw.static.program_guard(main, startup):
+        p = fw.create_parameter([2], "float64", default_initializer=fw.nn.initializer.Constant(1.0))
+        Adagrad(0.1, lr_decay=0.5, initial_accumulator_value=5.0).minimize((p * p).sum())
+    for _ in range(2):
+        executor.run(startup)
+        runs.append([executor.run(main, fetch_list=[p])[0][0] for _ in range(2)])
+    assert runs[0] == runs[1]
+    assert runs[0][0] == pytest.approx(1 - 0.1 * 2 / 3)
+
+
+@pytest.mark.parametrize("mode", ["eager", "compiled"])
+def test_state_follows_a_layer_into_another_dtype(mode):
+    layer = fw.nn.Linear(1, 1)
+    step = stepper(mode, [layer.bias], Momentum(1.0, 0.5, layer.parameters()))
+    step(np.ones(1))
+    layer.to(dtype="float64")
+    step(np.ones(1))
+    step(np.ones(1))
+    assert (layer.bias.dtype, layer.bias.item()) == (fw.float64, -1 - 1.5 - 1.75)
