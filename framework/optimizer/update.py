@@ -13,7 +13,7 @@ from framework.core.graph import trace
 from framework.core.levels import innermost
 from framework.core.program import make_atomically
 from framework.core.row_writes import Call
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.row_ops import arithmetic_dtype, put_rows, row_totals
@@ -66,6 +66,7 @@ def record_step(tasks: Sequence[Task], vectors: Sequence[Value]) -> None:
 
 def run_step(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> None:
     """Compute every new value in one call, and only then store them all."""
+    tasks = [_padded(task) if len(task.gradient) > 1 else task for task in tasks]
     calls: list[Call] = []
     for (target, indices), new in zip(_destinations(tasks), _computed(tasks, vectors), strict=True):
         if indices is None:
@@ -73,6 +74,17 @@ def run_step(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> None:
         else:
             calls += put_rows.calls(target, indices.array(), new)
     make_atomically(calls)
+
+
+def _padded(task: Task) -> Task:
+    """The task with its look-ups rounded up to one of a few counts, since each count is compiled anew."""
+    indices, rows = (part.array() for part in task.gradient)
+    extra = -len(indices) % max(1 << len(indices).bit_length() >> 3, 32)
+    if not extra:
+        return task
+    # More look-ups of a row that is already there, which add nothing to its gradient.
+    padding = np.full(extra, indices[0]), np.zeros((extra, *rows.shape[1:]), rows.dtype)
+    return task._replace(gradient=[wrap(np.concatenate(pair)) for pair in zip((indices, rows), padding, strict=True)])
 
 
 def _plan(tasks: Sequence[Task]) -> tuple[_Part, ...]:

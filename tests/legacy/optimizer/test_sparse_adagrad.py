@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import framework as fw
+from framework.compiler.llvm.engine import compilation_count
 from framework.optimizer import SGD, Adagrad, Adam, Momentum, functional
 
 MODES = ["eager", "static", "compiled"]
@@ -227,3 +228,15 @@ def test_threads_and_heavy_duplication_give_the_same_bits():
         fw.set_num_threads(before)
     np.testing.assert_array_equal(tables[1], tables[2])
     np.testing.assert_allclose(tables[1], tables[0], rtol=1e-9)
+
+
+def test_eager_steps_with_ever_changing_counts_compile_rarely():
+    layer, before = fw.nn.Embedding(3, 2, sparse=True), compilation_count()
+    layer.weight.set_value(np.zeros((3, 2)))
+    optimizer = SGD(1.0, layer.parameters())
+    for count in range(100):
+        layer(fw.ones([count], "int64")).sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+    assert layer.weight.tolist() == [[0, 0], [-4950, -4950], [0, 0]]
+    assert compilation_count() - before < 20
