@@ -19,10 +19,10 @@ from framework.compiler.timeline import Span
 CACHE_SIZE = 128
 
 # What LLVM calls for an instruction that the target lacks, and what we call for rare arguments.
-_MATHS_SYMBOLS = ("sin", "cos", "pow", "fmod", "floor", "rint")
+_MATHS_SYMBOLS = ("sin", "cos", "pow", "log2", "log10", "fmod", "floor", "rint")
 
 lock = threading.RLock()
-_cache: OrderedDict[tuple[Target, bytes], "CompiledModule"] = OrderedDict()
+_cache: OrderedDict[tuple[Target, bool, bytes], "CompiledModule"] = OrderedDict()
 _compilations = 0
 
 if hasattr(os, "register_at_fork"):
@@ -33,14 +33,14 @@ if hasattr(os, "register_at_fork"):
 class CompiledModule:
     """Machine code, which is freed with this object. Hold it for as long as an address is in use."""
 
-    def __init__(self, text: str, target: Target) -> None:
+    def __init__(self, text: str, target: Target, quick: bool) -> None:
         module, context = _parse(text, target)
         self._engine, self.size = None, 0
         if target.runs_here():
-            self._engine = _binding().create_mcjit_compiler(module, _machine(target))
+            self._engine = _binding().create_mcjit_compiler(module, _machine(target, quick))
             self._engine.finalize_object()
         else:
-            self.size = len(_machine(target).emit_object(module))
+            self.size = len(_machine(target, quick).emit_object(module))
         # The module lives in the context, so it goes first. At exit, other threads may still run the code.
         weakref.finalize(self, _close, self._engine or module, context).atexit = False
 
@@ -60,17 +60,20 @@ def _close(*owned: Any) -> None:
         item.close()
 
 
-def compile_module(text: str) -> CompiledModule:
-    """Compile for the current target, or find the same text already compiled."""
+def compile_module(text: str, quick: bool = False) -> CompiledModule:
+    """Compile for the current target, or find the same text already compiled.
+
+    `quick` compiles several times faster, to code that is several times slower.
+    """
     global _compilations
     target = current_target()
-    key = (target, hashlib.blake2b(text.encode()).digest())
+    key = (target, quick, hashlib.blake2b(text.encode()).digest())
     with lock:
         if key in _cache:
             _cache.move_to_end(key)
             return _cache[key]
         with Span("compile", "LLVM"):
-            compiled = _cache[key] = CompiledModule(text, target)
+            compiled = _cache[key] = CompiledModule(text, target, quick)
         _compilations += 1
         if len(_cache) > CACHE_SIZE:
             _cache.popitem(last=False)
@@ -111,9 +114,9 @@ def _binding() -> Any:
     return llvm
 
 
-def _machine(target: Target) -> Any:
+def _machine(target: Target, quick: bool = False) -> Any:
     family = _binding().Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=0 if quick else 2, jit=True)
 
 
 def _parse(text: str, target: Target) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from framework.compiler.llvm import maths
+from framework.compiler.llvm import inverses, maths
 from framework.compiler.llvm.builder import Builder, Register
 from prim.dtypes import DType, bool_, float16, int32, int64
 from prim.op import Op
@@ -164,4 +164,13 @@ RULES: dict[str, Callable[..., Register]] = {
     "sinh": maths.sinh,
     "cosh": maths.cosh,
     "tan": maths.tan,
+    "asin": inverses.asin,
+    "acos": inverses.acos,
+    "atan": inverses.atan,
+    "atan2": inverses.atan2,
+    "asinh": inverses.asinh,
+    "acosh": inverses.acosh,
+    "atanh": inverses.atanh,
+    "logarithm": lambda x, *, base: maths.from_libm({2: "log2", 10: "log10"}[base], x),
+    "xlogy": lambda x, y: x.builder.select(x.builder.compare("==", x, 0) & ~_is_nan(y), 0, x * maths.log(y)),
 }

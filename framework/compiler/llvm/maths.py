@@ -40,7 +40,7 @@ def fabs(x: Register) -> Register:
     return x.builder.intrinsic("fabs", x)
 
 
-def _copysign(size: Register, sign: Register) -> Register:
+def copysign(size: Register, sign: Register) -> Register:
     return size.builder.intrinsic("copysign", size, sign)
 
 
@@ -52,7 +52,7 @@ def _from_bits(bits: Register) -> Register:
     return bits.builder.convert("bitcast", bits, float32 if bits.dtype == int32 else float64)
 
 
-def _polynomial(x: Register, coefficients: Sequence[float]) -> Register:
+def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     total = x.builder.fma(x, coefficients[-1], coefficients[-2])
     for coefficient in reversed(coefficients[:-2]):
         total = x.builder.fma(total, x, coefficient)
@@ -77,7 +77,7 @@ def _ln2(form: _Format) -> tuple[float, ...]:
 
 def _expm1_near_zero(r: Register, reach: float = 0.347) -> Register:
     coefficients = fit(polynomials.exp_remainder, -reach, reach, _FORMATS[r.dtype].exp_terms)
-    return r.builder.fma(r * r, _polynomial(r, coefficients), r)
+    return r.builder.fma(r * r, polynomial(r, coefficients), r)
 
 
 def _exp_parts(x: Register) -> tuple[Register, Register]:
@@ -107,7 +107,7 @@ def exp(x: Register) -> Register:
 def expm1(x: Register) -> Register:
     b, (q, s, t) = x.builder, _exp_factors(x)
     scale = s * t
-    return b.select(x > 40, exp(x), _copysign(b.fma(q, scale, scale - 1), x))
+    return b.select(x > 40, exp(x), copysign(b.fma(q, scale, scale - 1), x))
 
 
 def _decay(x: Register) -> tuple[Register, Register, Register]:
@@ -121,7 +121,7 @@ def _decay(x: Register) -> tuple[Register, Register, Register]:
 
 def tanh(x: Register) -> Register:
     _, below_one, inverse = _decay(x)
-    return _copysign(below_one * inverse, x)
+    return copysign(below_one * inverse, x)
 
 
 def sech_squared(x: Register) -> Register:
@@ -147,7 +147,7 @@ def log(x: Register) -> Register:
     # log(1 + f) = 2 atanh(s), and 2s = f - s * f keeps the leading term exact.
     s = f / (2 + f)
     z = s * s
-    correction = s * b.fma(z, _polynomial(z, fit(polynomials.atanh_remainder, 0.0, 0.0295, form.log_terms)), -f)
+    correction = s * b.fma(z, polynomial(z, fit(polynomials.atanh_remainder, 0.0, 0.0295, form.log_terms)), -f)
     high, low = _ln2(form)
     result = b.fma(k, high, f + b.fma(k, low, correction))
     special = b.select(x < 0, math.nan, b.select(b.compare("==", x, 0), -math.inf, x))
@@ -167,8 +167,8 @@ def _circular(name: str, x: Register, quarter_turns: int) -> Register:
     reach = digits * 2 // 3 if b.target.has_fma else digits // 2 - 1
     r, n = _reduce(x, split(HALF_PI, (digits,) * 3 if b.target.has_fma else (*(digits - reach,) * 3, digits)))
     z = r * r
-    sine = b.fma(r * z, _polynomial(z, fit(polynomials.sin_remainder, 0.0, 0.63, form.sin_terms)), r)
-    cosine = b.fma(z, _polynomial(z, fit(polynomials.cos_remainder, 0.0, 0.63, form.sin_terms + 1)), 1)
+    sine = b.fma(r * z, polynomial(z, fit(polynomials.sin_remainder, 0.0, 0.63, form.sin_terms)), r)
+    cosine = b.fma(z, polynomial(z, fit(polynomials.cos_remainder, 0.0, 0.63, form.sin_terms + 1)), 1)
     quadrant = n + quarter_turns
     unsigned = b.select(b.compare("==", quadrant & 1, 0), sine, cosine)
     near = _from_bits(_bits(unsigned) ^ ((quadrant & 2) << (8 * x.dtype.itemsize - 2)))
@@ -192,7 +192,7 @@ def _erfc_of_size(x: Register) -> Register:
     reach = math.sqrt(form.exp_saturates)
     size = b.minimum(reach, fabs(x))
     inverse, top = 1 / (size + ERFC_CENTRE), (reach - ERFC_CENTRE) / (reach + ERFC_CENTRE)
-    scaled = _polynomial((size - ERFC_CENTRE) * inverse, fit(polynomials.erfc_scaled, -1.0, top, form.erfc_terms))
+    scaled = polynomial((size - ERFC_CENTRE) * inverse, fit(polynomials.erfc_scaled, -1.0, top, form.erfc_terms))
     # exp() would magnify the rounding of x**2, so square half of the digits exactly and add the rest later.
     head = _from_bits(_bits(size) & -(1 << (form.mantissa // 2 + 1)))
     r, n = _reduce(-(head * head), _ln2(form))
@@ -203,8 +203,8 @@ def _erfc_of_size(x: Register) -> Register:
 
 def erf(x: Register) -> Register:
     b, z = x.builder, x * x
-    small = b.fma(x, _polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, _FORMATS[x.dtype].erf_terms)), x)
-    return b.select(z < 1, small, _copysign(1 - _erfc_of_size(b.minimum(6, fabs(x))), x))
+    small = b.fma(x, polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, _FORMATS[x.dtype].erf_terms)), x)
+    return b.select(z < 1, small, copysign(1 - _erfc_of_size(b.minimum(6, fabs(x))), x))
 
 
 def erfc(x: Register) -> Register:
@@ -221,7 +221,7 @@ def _half_exp(x: Register) -> tuple[Register, Register, Register]:
 
 def sinh(x: Register) -> Register:
     half, _, below_one = _half_exp(x)
-    return _copysign(half * below_one, x)
+    return copysign(half * below_one, x)
 
 
 def cosh(x: Register) -> Register:

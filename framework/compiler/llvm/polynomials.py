@@ -61,6 +61,14 @@ def atanh_remainder(z: Decimal) -> Decimal:
     return 2 * _series(z, lambda k: 2 * k + 3)
 
 
+def atan_remainder(z: Decimal) -> Decimal:
+    """(atan(t) - t) / t**3 at z = t**2, by Euler's series, which still converges fast at 1."""
+    total, term = Decimal(0), 1 / (1 + z)
+    for k in range(1, 120):
+        total, term = total + term, term * 2 * k * z / ((2 * k + 1) * (1 + z))
+    return (total - 1) / z
+
+
 def sin_remainder(z: Decimal) -> Decimal:
     """(sin(r) - r) / r**3 at z = r**2."""
     return -_series(-z, lambda k: math.factorial(2 * k + 3))

@@ -6,7 +6,7 @@ of integers, so one kernel serves many shapes, steps and plans.
 
 import ctypes
 import functools
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -20,6 +20,9 @@ from framework.compiler.threads import parallel_address
 from prim.dtypes import int64
 
 CACHE_SIZE = 1024
+# A kernel that runs fewer instructions in a call of its plan takes microseconds however it is compiled.
+WORTH_OPTIMISING = 5000
+_LAUNCH_WORK = 50
 
 # Kernels find their arrays in a Python list, since asking each array for its address from Python
 # would cost more than a small kernel does. These two offsets are part of the C APIs' binary layout.
@@ -42,6 +45,10 @@ class Launch(Protocol):
     @property
     def views(self) -> Sequence[View]:
         """All that it reads or writes."""
+
+    @property
+    def work(self) -> int:
+        """Roughly how many instructions it runs."""
 
     @property
     def label(self) -> str: ...
@@ -93,22 +100,32 @@ class Code(NamedTuple):
     module: CompiledModule
 
 
-_cache: OrderedDict[tuple[Target, Kernel], Code] = OrderedDict()
+_cache: OrderedDict[tuple[Target, bool, Kernel], Code] = OrderedDict()
 
 
-def compile_kernels(kernels: Iterable[Kernel]) -> dict[Kernel, Code]:
-    """Code for each kernel. Those not seen lately are compiled together."""
-    target, distinct = current_target(), dict.fromkeys(kernels)
+def compile_kernels(launches: Iterable[Launch]) -> dict[Kernel, Code]:
+    """Code for each launch's kernel."""
+    work: Counter[Kernel] = Counter()
+    for launch in launches:
+        work[launch.kernel] += launch.work + _LAUNCH_WORK
+    light = [kernel for kernel, total in work.items() if total < WORTH_OPTIMISING]
+    heavy = [kernel for kernel, total in work.items() if total >= WORTH_OPTIMISING]
+    return _compile(light, quick=True) | _compile(heavy, quick=False)
+
+
+def _compile(kernels: Sequence[Kernel], quick: bool) -> dict[Kernel, Code]:
+    """Kernels not seen lately are compiled together. Quick code may round differently, so it is cached apart."""
+    mode = current_target(), quick
     with lock:
-        found = {kernel: _cache.pop((target, kernel)) for kernel in distinct if (target, kernel) in _cache}
-        names = {kernel: f"kernel{k}" for k, kernel in enumerate(x for x in distinct if x not in found)}
+        found = {kernel: _cache.pop((*mode, kernel)) for kernel in kernels if (*mode, kernel) in _cache}
+        names = {kernel: f"kernel{k}" for k, kernel in enumerate(kernels) if kernel not in found}
         if names:
             module = Module()
             for kernel, name in names.items():
                 kernel.emit(module, name)
-            compiled = compile_module(str(module))
+            compiled = compile_module(str(module), quick)
             found |= {kernel: Code(compiled.address(name), compiled) for kernel, name in names.items()}
-        _cache.update({(target, kernel): code for kernel, code in found.items()})
+        _cache.update({(*mode, kernel): code for kernel, code in found.items()})
         while len(_cache) > CACHE_SIZE:
             _cache.popitem(last=False)
     return found

@@ -29,11 +29,15 @@ class MatmulLaunch:
         marks = ["'" * flag for flag in (self.kernel.a_transposed, self.kernel.b_transposed)]
         return f"matmul {list(a.shape)}{marks[0]} @ {list(b.shape[-2:])}{marks[1]}"
 
+    @property
+    def work(self) -> int:
+        a, b, _ = self.views
+        return math.prod(a.shape) * _pieces(b.shape[-1], self.kernel.lanes)
+
     def arguments(self, threads: int, workspace: int) -> Arguments:
         kernel, (a, b, out) = self.kernel, self.views
         (*batch, m, n), k, size = out.shape, a.shape[-1], kernel.dtype.itemsize
-        work = math.prod(batch) * m * k * _pieces(n, kernel.lanes)
-        parts = max(1, min(threads, work // _WORK_PER_PART))
+        parts = max(1, min(threads, self.work // _WORK_PER_PART))
         k_block = _block(k, _pieces(k, _DEPTH), 16)
         m_block, n_block = self._split(parts, _PACKED_BYTES // size // k_block // kernel.width * kernel.width)
         m_blocks, n_blocks = _pieces(m, m_block), _pieces(n, n_block)

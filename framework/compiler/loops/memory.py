@@ -22,16 +22,16 @@ def place(uses: Sequence[Sequence[Buffer]]) -> int:
         for buffer in buffers:
             if buffer not in placed:
                 placed.add(buffer)
-                size = _size_class(buffer.nbytes)
+                size = size_class(buffer.nbytes)
                 # The room freed last is the likeliest to be in cache.
                 buffer.start, end = (free[size].pop(), end) if free[size] else (end, end + size)
         for buffer in dict.fromkeys(buffers):
             if last_use[buffer] == step:
-                free[_size_class(buffer.nbytes)].append(buffer.start)
+                free[size_class(buffer.nbytes)].append(buffer.start)
     return end
 
 
-def _size_class(nbytes: int) -> int:
+def size_class(nbytes: int) -> int:
     """One of four sizes in each doubling, so that similar buffers can take one another's room."""
     unit = max(CACHE_LINE, 1 << max(nbytes.bit_length() - 3, 0))
     # Streams a multiple of 4 KiB apart would compete for the same cache sets.

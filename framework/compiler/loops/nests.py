@@ -18,9 +18,11 @@ _STRIP, _GATHERED_STRIP = 256, 64
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
 _ACCESS_COST, _GATHER_COST = 2, 40
-_COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "floor_divide": 100, "remainder": 100}
+_COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "logarithm": 200, "floor_divide": 100, "remainder": 100}
 _COSTLY |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12)
-_COSTLY |= dict.fromkeys(("erf", "erfc", "sinh", "cosh", "tan"), 24)
+_COSTLY |= dict.fromkeys(
+    ("erf", "erfc", "sinh", "cosh", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"), 24
+)
 
 
 class Nest(NamedTuple):

@@ -31,7 +31,7 @@ class Plan:
         schedule = Schedule(graph)
         self._inputs, self._outputs = schedule.inputs, schedule.outputs
         self._launches: list[Launch] = [step for step in schedule.steps if not isinstance(step, Fallback)]
-        self._code = compile_kernels(launch.kernel for launch in self._launches)
+        self._code = compile_kernels(self._launches)
         self._runs_here = current_target().runs_here()
         self._stages: list[NativeStage | FallbackStage] = []
         for is_fallback, run in itertools.groupby(schedule.steps, lambda step: isinstance(step, Fallback)):
@@ -108,7 +108,7 @@ class Plan:
             else:
                 used = list(dict.fromkeys(x.buffer for step in stage.launches for x in step.views if x.buffer.slot))
                 stage.received = [buffer.slot for buffer in used if buffer in received and buffer not in ready]
-                stage.created = [buffer for buffer in used if buffer not in received and buffer not in ready]
+                stage.create([buffer for buffer in used if buffer not in received and buffer not in ready])
                 ready.update(used)
             last_use.update(dict.fromkeys(used, stage))
         for buffer, stage in last_use.items():

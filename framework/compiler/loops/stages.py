@@ -1,16 +1,17 @@
 """The two kinds of thing that a plan runs. Both work on a call's list of arrays, indexed by slot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from framework.compiler import timeline
 from framework.compiler.loops.kernels import Code, Kernel, Launch, driver, table_entry
+from framework.compiler.loops.recycling import RECYCLER, SMALLEST_BYTES
 from framework.compiler.loops.schedule import Fallback
-from framework.compiler.loops.views import Buffer, View
+from framework.compiler.loops.views import Buffer, Sizes, View
 from prim.dims import Dim, Size, substitute
-from prim.dtypes import int64
+from prim.dtypes import DType, int64
 from prim.errors import DTypeError, ShapeError
 from prim.operand import RECORDER
 
@@ -44,8 +45,14 @@ class NativeStage:
     def __init__(self, launches: Sequence[Launch], code: Mapping[Kernel, Code]) -> None:
         self.launches, self._code, self._drive = launches, code, driver()
         self.received: list[int] = []
-        self.created: list[Buffer] = []
         self.released: list[int] = []
+        self._created: list[tuple[Callable[..., np.ndarray], int, Sizes, DType]] = []
+
+    def create(self, buffers: Sequence[Buffer]) -> None:
+        """Have each run start by making arrays for these buffers."""
+        for buffer in buffers:
+            empty = np.empty if buffer.nbytes < SMALLEST_BYTES else RECYCLER.empty
+            self._created.append((empty, buffer.slot, buffer.shape, buffer.dtype))
 
     def table(self, threads: int, workspace: int) -> Table:
         entries: list[int] = []
@@ -60,11 +67,11 @@ class NativeStage:
         return Table(array, [address + 8 * start for start in starts], workspace_bytes)
 
     def run(self, arrays: list[Any], table: Table) -> None:
-        contiguous, empty = np.asarray, np.empty
+        contiguous = np.asarray
         for slot in self.received:
             arrays[slot] = contiguous(arrays[slot], None, "C")
-        for buffer in self.created:
-            arrays[buffer.slot] = empty(buffer.shape, buffer.dtype)
+        for empty, slot, shape, dtype in self._created:
+            arrays[slot] = empty(shape, dtype)
         if not timeline.LISTENERS:
             self._drive(table.addresses[0], len(self.launches), arrays)
             return

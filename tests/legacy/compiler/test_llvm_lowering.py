@@ -36,11 +36,11 @@ def source(op, dtypes, attrs, lanes):
     return str(module), result.dtype
 
 
-def native(name, *arrays, lanes=None, **attrs):
+def native(name, *arrays, lanes=None, quick=False, **attrs):
     size, lanes = arrays[0].size, lanes or current_target().lanes(float32)
     text, dtype = source(prim.ops()[name], [x.dtype for x in arrays], attrs, lanes)
     padded = [np.resize(x, size + lanes) for x in arrays]
-    out, code = np.empty(size + lanes, dtype), compile_module(text)
+    out, code = np.empty(size + lanes, dtype), compile_module(text, quick)
     function = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (len(arrays) + 2))(code.address("kernel"))
     function(size, *(x.ctypes.data for x in (out, *padded)))
     return out[:size]
@@ -61,19 +61,21 @@ def applications(name, dtypes=SUPPORTED):
             continue
         operands = [bool_, dtype, dtype] if name in ("where", "select") else [dtype] * len(op.partials)
         choices = {
+            "logarithm": [{"base": 2}, {"base": 10}],
             "cast": [{"dtype": other} for other in SUPPORTED],
             "power": [{"exponent": e} for e in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.5, 0.3, -2.2, 40)],
         }
         yield from ((op, operands, attrs) for attrs in choices.get(name, [{}]) if can_lower(op, operands, attrs))
 
 
+@pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("name", RULES)
-def test_awkward_values_give_numpys_answer(name, target):
+def test_awkward_values_give_numpys_answer(name, quick, target):
     for (op, dtypes, attrs), lanes in zip(applications(name), itertools.cycle([None, None, 1])):
         arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
         if name == "cast" and dtypes[0].kind == "f" and attrs["dtype"].kind in "iu":
             arrays = [arrays[0][np.abs(arrays[0]) < 128]]  # C leaves the others undefined.
-        expected, found = op.run(arrays, attrs), native(name, *arrays, lanes=lanes, **attrs)
+        expected, found = op.run(arrays, attrs), native(name, *arrays, lanes=lanes, quick=quick, **attrs)
         assert found.dtype == expected.dtype
         if found.dtype.kind != "f":
             np.testing.assert_array_equal(found, expected, err_msg=f"{dtypes} {attrs}")
@@ -102,6 +104,12 @@ EXACT = {
     "sinh": (mpmath.sinh, 3),
     "cosh": (mpmath.cosh, 3),
     "tan": (mpmath.tan, 4),
+    "asin": (mpmath.asin, 3),
+    "acos": (mpmath.acos, 3),
+    "atan": (mpmath.atan, 2),
+    "asinh": (mpmath.asinh, 3),
+    "acosh": (mpmath.acosh, 3),
+    "atanh": (mpmath.atanh, 3),
 }
 
 
@@ -112,9 +120,11 @@ def spread(name, dtype):
     near_zeros = np.pi / 2 * np.round(np.exp(rng.uniform(0, 25, 100)))
     x = np.concatenate([rng.uniform(-1, 1, 300), rng.normal(0, 4, 300), rng.uniform(-1.2, 1, 200) * reach])
     x = np.concatenate([x, rng.uniform(0, 1.03, 100) * np.sqrt(reach), sizes, -sizes, near_zeros]).astype(dtype)
-    if name in ("log", "log1p"):
-        return x[x > (0 if name == "log" else -1)]
-    return x if name in ("sin", "cos", "tan") else x[(x < reach) & (x > (-reach if name in ("sinh", "cosh") else -1e4))]
+    inside = dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)) | dict.fromkeys(("sinh", "cosh"), (-reach, reach))
+    inside |= dict.fromkeys(("sin", "cos", "tan", "atan", "asinh"), (-np.inf, np.inf))
+    inside |= {"log": (0, np.inf), "log1p": (-1, np.inf), "acosh": (1, np.inf)}
+    low, high = inside.get(name, (-1e4, reach))
+    return x[(low < x) & (x < high)]
 
 
 @pytest.mark.parametrize("dtype", [float32, float64], ids=str)
@@ -125,9 +135,9 @@ def test_maths_is_within_a_few_ulps(name, dtype, target):
         exact = [function(mpmath.mpf(float(value))) for value in x]
         ulps = [
             float(abs(float(found) - value) / float(np.spacing(dtype.type(abs(value)))))
-            for found, value in zip(native(name, x), exact, strict=True)
+            for found, value in zip([*native(name, x), *native(name, x, quick=True)], exact * 2, strict=True)
         ]
-    assert np.max(ulps) <= allowed, x[np.argmax(ulps)]
+    assert np.max(ulps) <= allowed, x[np.argmax(ulps) % x.size]
 
 
 def test_tanh_and_its_slope_share_one_division():

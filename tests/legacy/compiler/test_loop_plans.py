@@ -1,7 +1,7 @@
 """Plans against the NumPy kernels of the same graphs."""
 
+import ctypes
 import mmap
-import os
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +12,7 @@ import framework as fw
 import prim
 from framework.compiler.llvm.engine import compilation_count
 from framework.compiler.llvm.target import current_target, named_target, use_target
-from framework.compiler.loops import Plan, kernels
+from framework.compiler.loops import Plan, kernels, recycling
 from framework.core.graph import evaluate, trace
 from prim.dims import Dim
 from prim.dtypes import bool_, float16, float32, float64, int8, int32, int64
@@ -161,8 +161,9 @@ def random_step(random, values):
     return prim.unslice(x, axis=axis, start=1, length=2 * size + 1, step=2)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("PLAN_SEEDS", "12"))))
-def test_random_graphs_of_views_and_loops(seed, target):
+@pytest.mark.parametrize("seed", range(12))
+def test_random_graphs_of_views_and_loops(seed, target, monkeypatch):
+    monkeypatch.setattr(kernels, "WORTH_OPTIMISING", 0 if seed % 3 == 0 else np.inf)
     random = np.random.default_rng(seed)
 
     def function(*values):
@@ -187,8 +188,6 @@ def test_arguments_in_any_layout():
 
 
 def test_nothing_is_read_past_an_arrays_end(target):
-    import ctypes
-
     def before_a_guard_page(x):
         pages = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         block = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
@@ -275,6 +274,30 @@ def test_a_long_chain_reuses_its_kernels_and_its_scratch():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 1.5 * x.nbytes
+
+
+def test_a_results_memory_is_reused_only_when_no_view_of_it_lives():
+    x = whole(200, 200)
+    plan = planned(lambda x: [x + 1, swapped(x * 2)], x)
+    first, second = plan([x])
+    addresses = {first.ctypes.data, second.ctypes.data}
+    kept = [first[5:].T[::2], np.from_dlpack(second)]
+    del first, second
+    later = plan([-x])
+    assert addresses.isdisjoint(result.ctypes.data for result in later)
+    np.testing.assert_array_equal(kept[0], (x + 1)[5:].T[::2])
+    np.testing.assert_array_equal(kept[1], 2 * x.T)
+    del kept
+    assert {result.ctypes.data for result in plan([x])} == addresses
+
+
+def test_recycled_memory_is_bounded(monkeypatch):
+    monkeypatch.setattr(recycling, "CAPACITY_BYTES", 10**6)
+    recycler, kept = recycling.Recycler(), []
+    for size in range(10_000, 400_000, 7_000):
+        kept = [*kept[-2:], recycler.empty((size,), float32)]
+        assert 0 <= recycler.held_bytes <= 10**6
+        assert not any(np.shares_memory(kept[-1], other) for other in kept[:-1])
 
 
 def test_new_shapes_and_constants_need_no_new_code_and_the_cache_is_bounded(monkeypatch):
