@@ -13,6 +13,7 @@ class Run(NamedTuple):
     command: tuple[str, ...]
     peer: bool = False
     threads: int | None = None
+    ranks: int | None = None
     # Whether it does the case's own work, so that its losses must be those of the others.
     compared: bool = True
 
@@ -46,6 +47,8 @@ CASES: dict[str, Case] = {
     "order8": _engines("pinn.py", ("order8",), "fw-jit", "jax-jet")
     | {"fw-jit, order 4": Run(("pinn.py", "fw-jit", "order4"), compared=False)},
     "poisson100": _engines("pinn.py", ("poisson100",), "fw-jit", "torch"),
+    "per_example": _engines("per_example.py", (), "fw-jit", "jax"),
+    "mpi_scaling": {f"{n}-rank": Run(("mpi_scaling.py",), ranks=n) for n in (1, 2)},
     **{name: {"probe": Run(("probes.py", name))} for name in ("new_batch_size", "derivative_error")},
     **{
         f"deepxde_{problem}": _engines("deepxde_training.py", (problem,), "fw", "paddle")

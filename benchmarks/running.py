@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -55,6 +56,11 @@ def run_process(run: Run, timeout: float) -> dict[str, Any]:
     if run.threads is not None:
         environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(run.threads))
     command = [sys.executable, str(FOLDER / script), *arguments]
+    if run.ranks is not None:
+        launcher = shutil.which("mpiexec", path=environment["PATH"])
+        if launcher is None:
+            return {"failed": "mpiexec is not installed"}
+        command = [launcher, "-n", str(run.ranks), *command]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, env=environment, process_group=0) as process:
         try:

@@ -54,6 +54,8 @@ def speeds(results: Results) -> Iterator[Speed]:
     yield speed(results, "transformer", "transformer", 1)
     yield speed(results, "sparse_adagrad", "sparse_adagrad", 2.5)
     yield speed(results, "jacobian_descent", "jacobian_descent (TorchJD)", 5)
+    yield speed(results, "per_example", "per-example gradients", 1)
+    yield speed(results, "mpi_scaling", "two MPI ranks, one thread each", 1.6, "2-rank", "1-rank")
     yield from (speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch") for p in (*PINNS, "classifier"))
     yield speed(results, "small_ops", "small_ops, eager", 0.8, "fw-eager")
     yield from (speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw") for p in ("burgers", "beam", "deeponet"))

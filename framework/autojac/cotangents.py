@@ -1,4 +1,4 @@
-"""Compact forms of a batch of cotangents, one for each of `count` losses.
+"""Compact forms of a batch of cotangents, one for each loss.
 
 Derivative rules are linear in the cotangent and call only ops, so these forms pass through them
 unannounced. An op that would break a form gets the batch written out instead: coupled rows cost
@@ -25,13 +25,13 @@ from prim.shapes import element_count
 class Batch(NamedTuple):
     """The number of losses, the level of the written-out form, and that of the compact ones above it."""
 
-    count: Size
+    size: Size
     dense_level: int
     level: int
 
     @staticmethod
-    def of(count: Size) -> Batch:
-        return Batch(count, new_level(), new_level())
+    def of(size: Size) -> Batch:
+        return Batch(size, new_level(), new_level())
 
 
 class Compact(Wrapper):
@@ -63,7 +63,7 @@ class Rows(Compact):
         self.shape, self.dtype = inner.shape, inner.dtype
 
     def written_out(self) -> Batched:
-        count, blocks = self.batch.count, self.in_blocks(self.inner)
+        count, blocks = self.batch.size, self.in_blocks(self.inner)
         index = prim.iota(size=count, dtype=int64)
         own = prim.equal(expand_dims(index, 1), index)
         mask = reshaped(own, (count, *[1] * self.axis, count, *[1] * (self.ndim - self.axis)))
@@ -71,7 +71,7 @@ class Rows(Compact):
 
     def in_blocks(self, value: Value) -> Value:
         """`value` with `axis` split in two: which loss, and where in its block."""
-        shape, axis, count = value.shape, self.axis, self.batch.count
+        shape, axis, count = value.shape, self.axis, self.batch.size
         return reshaped(value, (*shape[:axis], count, shape[axis] // count, *shape[axis + 1 :]))
 
     def after(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
@@ -103,7 +103,7 @@ class Rows(Compact):
             return axis if attrs["axis"] != axis and len(ours) == len(operands) else None
         if op is prim.reshape:
             new, before = attrs["shape"], element_count(shape[:axis])
-            fits = (k for k in range(len(new)) if element_count(new[:k]) == before and new[k] % self.batch.count == 0)
+            fits = (k for k in range(len(new)) if element_count(new[:k]) == before and new[k] % self.batch.size == 0)
             return next(fits, None)
         if op is prim.scatter_add and ours == (0,):
             result_axis = axis - self.ndim + len(attrs["shape"])
@@ -144,7 +144,7 @@ class Outer(Compact):
         """`x @ y`, where each loss owns one block of the axis that is summed over."""
         if x.ndim != 2 or y.ndim != 2:
             return None
-        blocks = (batch.count, y.shape[0] // batch.count)
+        blocks = (batch.size, y.shape[0] // batch.size)
         left = reshaped(matrix_transpose(x), (*blocks, x.shape[0]))
         return Outer(left, reshaped(y, (*blocks, y.shape[1])), batch)
 
@@ -168,7 +168,7 @@ class Outer(Compact):
 
 def gramian_of(cotangent: Value, batch: Batch) -> Value:
     """The inner products of the losses' cotangents."""
-    count = batch.count
+    count = batch.size
     if type(cotangent) is Outer and _factors_are_cheaper(cotangent):
         terms = cotangent.inner.shape[1]
         left, right = (gram(reshaped(f, (count * terms, f.shape[2]))) for f in (cotangent.inner, cotangent.right))
@@ -183,4 +183,4 @@ def gramian_of(cotangent: Value, batch: Batch) -> Value:
 
 def _factors_are_cheaper(outer: Outer) -> bool:
     terms, (p, q) = outer.inner.shape[1], outer.shape
-    return all(isinstance(size, int) for size in (terms, p, q)) and terms * terms * (p + q) <= 2 * p * q  # type: ignore[operator]
+    return all(isinstance(size, int) for size in (terms, p, q)) and terms * terms * (p + q) <= 2 * p * q

@@ -72,13 +72,13 @@ def _flat(jacobian: Value) -> tuple[Any, Any]:
 def _calls_user_code(node: Node) -> bool:
     """Hooks and PyLayers must see an ordinary batch of cotangents."""
     hooked = any(slot.hooks for slot in (node.slots or {}).values())
-    return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))  # type: ignore[arg-type]
+    return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))
 
 
 def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
     """Each parameter's share of the Gramian, from one sweep."""
     batch, sweep = Batch.of(element_count(y.shape)), Sweep([y], path, y.level, create_graph=False)
-    seed = reshaped(Rows(reshaped(ones_like(y), (batch.count,)), 0, batch), y.shape)
+    seed = reshaped(Rows(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
     root, read = y.source, sweep.read
     if sweep.deferred:
         sweep.refuse_outside_history()

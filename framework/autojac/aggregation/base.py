@@ -41,7 +41,7 @@ class Configured:
         states = vars(self).setdefault("_states", {})
         if (name, shape) not in states:
             with recording(None):
-                states[name, shape] = Tensor(np.zeros(shape))  # type: ignore[arg-type]
+                states[name, shape] = Tensor(np.zeros(shape))
         return states[name, shape]
 
     def _solve(self, method: str, matrix: Value, *extras: Value, state: Tensor | None = None, **options: Any) -> Tensor:
