@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 
@@ -106,3 +107,31 @@ def test_hessian_hvp_and_laplacian():
     assert_allclose(laplacian(laplacian(f))(x), (np.sin(x @ a) * (a**2).sum(0) ** 2).sum())
     assert_allclose(hessian(lambda p: p["x"] ** 2 * p["y"])({"x": 3.0, "y": 5.0})["x"]["y"], 6)
     assert_allclose(laplacian(lambda x, y: x**2 * y**3, (0, 1))(2.0, 3.0), 2 * 27 + 4 * 18)
+
+
+@pytest.mark.parametrize("name", STEPS)
+@pytest.mark.parametrize("other", ["grad", "jet", "tape", "vmap"])
+def test_compiling_at_any_depth(name, other):
+    (order, step), (other_order, other_step) = STEPS[name], STEPS[other]
+    compiled = functools.partial(fw.jit.to_static, full_graph=True)
+    for composed in (
+        compiled(step(other_step(function))),
+        step(compiled(other_step(function))),
+        step(other_step(compiled(function))),
+    ):
+        assert float(composed(fw.to_tensor(POINT))) == pytest.approx(exact(order + other_order), rel=1e-10)
+
+
+def test_transforms_of_the_seed_of_a_compiled_gradient():
+    def products(x, seed):
+        x.stop_gradient = False
+        y = fw.sin(x)
+
+        def pulled(v):
+            return fw.grad(y, x, v * v, create_graph=True)[0]
+
+        return jvp(pulled, (seed,), (seed,))[1], jet(pulled, (seed,), ([seed, None],))[1][1], vmap(pulled)(seed[None])[0]
+
+    x, seed = np.array([0.1, 0.7]), np.array([2.0, 3.0])
+    for run in (products, fw.jit.to_static(products, full_graph=True)):
+        assert_allclose(fw.stack(run(fw.to_tensor(x), fw.to_tensor(seed))), np.outer([2, 2, 1], seed**2 * np.cos(x)))

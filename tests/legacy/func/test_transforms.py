@@ -189,3 +189,43 @@ def test_bad_calls_are_explained(call, message):
     x = variable(1.0)
     (x * 2).backward()
     assert float(x.grad) == 2
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_shared_state_survives_a_write_of_a_batch(compiled):
+    layer, x = fw.nn.BatchNorm1D(3), fw.randn([2, 4, 3])
+    before = {name: tensor.numpy() for name, tensor in layer.state_dict().items()}
+    with pytest.raises(RuntimeError, match="all examples share"):
+        (fw.jit.to_static(vmap(layer)) if compiled else vmap(layer))(x)
+    fw.testing.assert_trees_all_equal(before, dict(layer.state_dict()))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_tensor_from_a_closure_can_be_made_a_variable_inside(compiled):
+    x = fw.to_tensor(X[0])
+
+    def slope(w):
+        x.stop_gradient = False
+        return fw.grad((w * x * x).sum(), x, create_graph=True)[0].sum()
+
+    gradient = fw.jit.to_static(grad(slope), full_graph=True) if compiled else grad(slope)
+    for _ in range(2):
+        assert_allclose(gradient(np.array(2.0)), 2 * X[0].sum())
+    (x * x).sum().backward()
+    assert_allclose(x.grad, 2 * X[0])
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_branch_not_taken_is_silent_in_every_mode():
+    def f(x):
+        return fw.where(x > 0, fw.sqrt(x), 0.0).sum()
+
+    x = np.array([-1.0, 0.0, 4.0])
+    assert jacfwd(f)(x).tolist() == jacrev(f)(x).tolist() == [0, 0, 0.25]
+    assert float(fw.func.laplacian(f)(x)) == -1 / 32
+
+
+def test_draws_in_a_batched_branch_leave_the_random_stream_usable():
+    draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(np.array([1, -1, 1]))
+    assert np.sign(draws).tolist() == [1, -1, 1]
+    assert len({*np.abs(draws).tolist(), float(fw.rand([]))}) == 4

@@ -151,3 +151,17 @@ def test_bad_calls_are_explained(call, message):
 def test_python_cannot_branch_on_a_slice():
     with pytest.raises(prim.errors.NotConcreteError):
         pmap(lambda x: x if x.sum() > 0 else -x)(X)
+
+
+def test_draws_under_an_outer_vmap_leave_the_random_stream_usable():
+    draws = fw.func.vmap(pmap(lambda _: fw.rand([])))(X)
+    assert len({*draws.flatten().tolist(), float(fw.rand([]))}) == 13
+
+
+def test_collectives_inside_loops(real_or_fake):
+    def f(x):
+        return fw.func.scan(lambda carry, v: (psum(carry * v, "i"), carry), x[0], x)[0]
+
+    last = X[:, 0] @ X[:, 0] * X[:, 1].sum()
+    assert_allclose(pmap(f, "i")(X), last * X[:, 2].sum())
+    assert_allclose(fw.func.grad(lambda x: pmap(f, "i", out_axes=None)(x))(X)[:, 2], last)
