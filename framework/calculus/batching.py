@@ -22,6 +22,7 @@ class Batched(Wrapper):
     """`inner` holds the examples along axis 0. The shape is that of one example."""
 
     __slots__ = ("dtype", "shape")
+    is_batch = True
 
     def __init__(self, inner: Value, level: int) -> None:
         self.inner, self.level = inner, level

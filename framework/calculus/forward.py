@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Composite
 from prim.op import Op
@@ -25,7 +27,8 @@ class Dual(Wrapper):
         result = op(*primals, **attrs)
         if not op.differentiable or not (op.multiple or result.dtype.kind == "f"):
             return result
-        tangent = op.jvp(tangents, primals, result, attrs)
+        with np.errstate(all="ignore"):
+            tangent = op.jvp(tangents, primals, result, attrs)
         if op.multiple:
             return tuple(make_dual(out, t, self.level) for out, t in zip(result, tangent, strict=True))
         return make_dual(result, tangent, self.level)

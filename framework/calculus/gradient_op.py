@@ -72,6 +72,14 @@ class Gradient(Op):
         stack = request.seeds[0].shape[: request.stacked]
         return tuple(Type((*stack, *x.shape), x.dtype) for x in request.targets)
 
+    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        request, moving = Request.of(operands, attrs), Request.of(tangents, attrs)
+        assert all(t is None for t in (*moving.outputs, *moving.targets, *moving.blocked)), "only seeds can move"
+        outputs, seeds = zip(
+            *((y, t) for y, t in zip(request.outputs, moving.seeds, strict=True) if t is not None), strict=True
+        )
+        return request._replace(outputs=outputs, seeds=seeds).defer()
+
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
         request, flags = Request.of(operands, attrs), Request.of(batched, attrs)
         assert not any((*flags.outputs, *flags.targets, *flags.blocked)), "only seeds vary over one forward pass"

@@ -13,6 +13,8 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 import prim
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Bilinear, Composite, Elementwise
@@ -48,8 +50,9 @@ class Series(Wrapper):
         token = _EXPANDING.set({**expanding, self.level: {}})
         try:
             # Finishing each of the caller's ops at once keeps the recursion shallow and frees the rest.
-            result = self.apply(op, operands, attrs)
-            return tuple(map(self._finished, result)) if op.multiple else self._finished(result)
+            with np.errstate(all="ignore"):
+                result = self.apply(op, operands, attrs)
+                return tuple(map(self._finished, result)) if op.multiple else self._finished(result)
         finally:
             _EXPANDING.reset(token)
 
@@ -108,9 +111,12 @@ class Series(Wrapper):
         """The series of the first derivative of `value`."""
         if type(value) is not Series or value.level != self.level:
             return None
-        first = value.derivative(1)
-        first = zeros_like(value) if first is None else first
-        return Series(first, lambda k: value.derivative(k + 1), self.order, self.level)
+        memory = (_EXPANDING.get() or {})[self.level]
+        if id(value) not in memory:
+            first = value.derivative(1)
+            first = zeros_like(value) if first is None else first
+            memory[id(value)] = Series(first, lambda k: value.derivative(k + 1), self.order, self.level)
+        return memory[id(value)]
 
 
 def make_series(primal: Value, derivatives: Sequence[Value], level: int) -> Value:

@@ -6,6 +6,7 @@ Arrays and symbols are at level 0, and the tape behind `stop_gradient` and `back
 
 import itertools
 from collections.abc import Iterator
+from typing import Any
 
 from prim.errors import user_line
 from prim.operand import Operand, Value
@@ -18,6 +19,8 @@ class Level(int):
     """A transform's level. `ended` names the transform once it has returned."""
 
     ended: str | None = None
+    # For a transform's tape: each tensor that `stop_gradient = False` put on it, with its values before and after.
+    enrolled: list[tuple[Any, Value, Value]] | None = None
 
 
 class EscapedValueError(RuntimeError):
@@ -35,6 +38,7 @@ class Wrapper(Operand):
     __slots__ = ("inner", "level")
     inner: Value
     level: int
+    is_batch = False
 
     def check_readable(self) -> None:
         """Raise unless the elements of `inner` are the elements of this value."""
@@ -54,6 +58,15 @@ def layers(value: Value) -> Iterator[Wrapper]:
     while isinstance(value, Wrapper):
         yield value
         value = value.inner
+
+
+def refuse_batch(new: Value, old: Value) -> None:
+    """Raise if state that all the examples of a `vmap` share would get a value for each of them."""
+    if {x.level for x in layers(new) if x.is_batch} - {x.level for x in layers(old) if x.is_batch}:
+        raise RuntimeError(
+            f"Inside vmap, a tensor that all examples share cannot be given a value for each (at {user_line()}). "
+            "Return the value instead. For a batch norm layer, call eval() first."
+        )
 
 
 def innermost(value: Value) -> Value:

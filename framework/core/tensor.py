@@ -11,7 +11,7 @@ import prim
 from framework.core.conversion import to_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph, Symbol
-from framework.core.levels import Wrapper, innermost, layers
+from framework.core.levels import Wrapper, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape
 from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
@@ -54,9 +54,13 @@ class Tensor(Handle, TensorMethods):
         program: Any = RECORDER.get()
         if program is None or not program.write(self, value):
             self._held = value
+        else:
+            refuse_batch(value, self._held)
 
     def overwrite(self, value: Value) -> None:
         """Hold `value` without its history, as an optimizer does. A leaf stays the same leaf."""
+        if isinstance(value, Wrapper):
+            refuse_batch(value, self.value)
         self.rebind(self.successor(prim.stop_gradient(value) if isinstance(value, Wrapper | Symbol) else value))
 
     def successor(self, constant: Value) -> Value:
@@ -86,7 +90,10 @@ class Tensor(Handle, TensorMethods):
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if value.dtype.kind != "f":
                 raise DTypeError(f"Only floating tensors have gradients, and this one is {value.dtype}.")
-            self.rebind(self._as_leaf(prim.identity(value), CURRENT_TAPE.get()))
+            leaf = self._as_leaf(prim.identity(value), CURRENT_TAPE.get())
+            self.rebind(leaf)
+            if (enrolled := getattr(leaf.level, "enrolled", None)) is not None:
+                enrolled.append((self, value, leaf))
 
     @property
     def is_leaf(self) -> bool:

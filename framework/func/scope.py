@@ -31,6 +31,7 @@ class Scope:
     def __init__(self, name: str, is_tape: bool = False) -> None:
         self.name, self.level = name, new_level()
         self.tape = self.level if is_tape else new_level()
+        self.tape.enrolled = []
 
     def __enter__(self) -> Scope:
         paused = PAUSED_UP_TO.get()
@@ -43,6 +44,13 @@ class Scope:
         for token in self._tokens:
             token.var.reset(token)
         self.level.ended = self.name
+        enrolled, self.tape.enrolled = self.tape.enrolled or [], None
+        for tensor, before, leaf in reversed(enrolled):
+            # One that outlives this tape, as a tensor from a closure does, moves to the tape around it.
+            if getattr(before, "level", 0) < self.level and tensor.value is leaf:
+                tensor.rebind(before)
+                if tape_of(before) is None:
+                    tensor.stop_gradient = False
 
     def admit(self, value: Value) -> Tensor:
         """A tensor to pass in. If it needs a gradient outside, it is a variable inside too."""

@@ -8,7 +8,7 @@ import numpy as np
 import prim
 from framework import tree
 from framework.core import random
-from framework.core.axes import MappedAxis, mapping
+from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.levels import Wrapper, new_level
 from framework.core.node import Node
 from framework.core.taped import Taped
@@ -18,6 +18,7 @@ from framework.func.scope import Function, numeric_leaves
 from framework.jit.switches import RUN_EAGERLY
 from framework.ops.arguments import as_value
 from framework.parallel.exchanges import Exchange, stacked
+from framework.parallel.on_threads import DRAWS_OF_ONE_CALL
 from framework.parallel.teams import DivergedError, Team, membership
 from prim.op import Flags, Op
 from prim.operand import Attrs, Value
@@ -86,6 +87,8 @@ def call_in_turn(fun: Function, arguments: MappedArguments, name: Hashable) -> t
         return [as_value(leaf) for leaf in leaves], structure
 
     values, structures = zip(*team.run(replica), strict=True)
+    if random.STATE._held is not draws and all(outer.backend == "vmap" for outer in mapped_axes()):
+        random.STATE._held = draws + DRAWS_OF_ONE_CALL
     if len({(structure, *map(type_of, own)) for own, structure in zip(values, structures, strict=True)}) != 1:
         raise DivergedError("pmap: the replicas returned results of different structures, shapes or dtypes.")
     return [stacked(of_all) for of_all in zip(*values, strict=True)], structures[0]

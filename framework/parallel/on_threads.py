@@ -33,6 +33,8 @@ from prim.operand import Attrs, Value, recording
 from prim.shapes import Type, is_concrete
 
 _DERIVED_KEPT = 16
+# The random state skips more draws than any replica makes, so that it need not depend on what they did.
+DRAWS_OF_ONE_CALL = np.array([0, 2**24], np.int64)
 
 
 class Body:
@@ -125,7 +127,7 @@ def call_on_threads(fun: Function, arguments: MappedArguments, name: Hashable) -
         for token in tokens:
             token.var.reset(token)
 
-    random_state = program.written.pop(random.STATE, None)
+    has_drawn = program.written.pop(random.STATE, None) is not None
     if program.written or program.written_gradients:
         raise RuntimeError(
             "pmap: the function changes a tensor or a .grad from outside it, which replicas on threads share. "
@@ -133,10 +135,9 @@ def call_on_threads(fun: Function, arguments: MappedArguments, name: Hashable) -
         )
     shared = [capture.read() for capture in program.captures]
     stacks += [broadcast(value, (axis.size, *value.shape)) for value in shared]
-    graph = extract(program, outputs if random_state is None else [*outputs, random_state])
-    results = list(replicated(*stacks, body=Body(graph), axis=axis))
-    if random_state is not None:
-        random.STATE.rebind(of_first_replica(results.pop()))
+    results = list(replicated(*stacks, body=Body(extract(program, outputs)), axis=axis))
+    if has_drawn:
+        random.STATE.rebind(prim.add(random.STATE.value, DRAWS_OF_ONE_CALL))
     return results, structure
 
 

@@ -227,5 +227,5 @@ def test_the_branch_not_taken_is_silent_in_every_mode():
 
 def test_draws_in_a_batched_branch_leave_the_random_stream_usable():
     draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(np.array([1, -1, 1]))
-    assert np.sign(draws).tolist() == [1, -1, 1]
-    assert len({*np.abs(draws).tolist(), float(fw.rand([]))}) == 4
+    assert np.sign(draws.numpy()).tolist() == [1, -1, 1]
+    assert len({*draws.abs().tolist(), float(fw.rand([]))}) == 4
