@@ -1,0 +1,1 @@
+"""Differential fuzzing: random programs must give the same results in every engine."""

@@ -1,0 +1,82 @@
+"""The ways to run a fuzzed program. Each gives a list of arrays for each derivative order."""
+
+import numpy as np
+
+import framework as fw
+from framework.compiler import compiler_options
+from framework.core.tensor import wrap
+
+
+def _weights(tensor, salt):
+    """Fixed numbers of no pattern. With ones, a derivative of softmax would compare 0 with 0."""
+    return fw.to_tensor(np.random.default_rng(salt).uniform(0.5, 1.5, tensor.shape).astype(tensor.dtype))
+
+
+def _floating(tensors):
+    return [x for x in tensors if x.dtype.kind == "f"]
+
+
+def as_function(program, disturb=None):
+    """A function of the program's inputs. `disturb` may change each value on the way."""
+
+    def body(*inputs):
+        values = dict(zip(program.inputs(), inputs, strict=True))
+        for k in program.used():
+            step = program.steps[k]
+            value = values[k] if step.function is None else step.function(*(values[j] for j in step.operands))
+            values[k] = value if disturb is None else disturb(value)
+        return [values[k] for k in program.outputs]
+
+    def transformed(*inputs):
+        varied = next((k for k, x in enumerate(inputs) if x.dtype.kind == "f"), None)
+        if program.transform is None or varied is None:
+            return [body(*inputs)]
+        x = inputs[varied]
+
+        def of_one(x):
+            return body(*inputs[:varied], x, *inputs[varied + 1 :])
+
+        if program.transform == "vmap":
+            return [fw.func.vmap(of_one)(fw.stack([x, x * 0.9]))]
+        if program.transform == "jvp":
+            return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [_weights(x, 0)]))
+        values, series = fw.func.jet(lambda x: _floating(of_one(x)), [x], [[_weights(x, 0), _weights(x, 1)]])
+        return [values, [term for terms in series for term in terms]]
+
+    def differentiated(*inputs):
+        variables = _floating(inputs)
+        for x in variables:
+            x.stop_gradient = False
+        levels = transformed(*inputs)
+        for _ in range(program.order):
+            ys = [y for y in _floating(levels[-1]) if not y.stop_gradient]
+            if not ys:
+                levels.append([fw.zeros_like(x) for x in variables])
+                continue
+            found = fw.grad(ys, variables, [_weights(y, y.size) for y in ys], create_graph=True, allow_unused=True)
+            levels.append([fw.zeros_like(x) if g is None else g for x, g in zip(variables, found, strict=True)])
+        return levels
+
+    return differentiated
+
+
+def _on_tensors(function, program):
+    # `wrap` keeps each array's strides, which `to_tensor` would not.
+    return fw.tree.map(lambda y: y.numpy(), function(*map(wrap, program.inputs().values())))
+
+
+def eager(program, disturb=None):
+    return _on_tensors(as_function(program, disturb), program)
+
+
+def compiled(program):
+    with compiler_options(verify=True):
+        return _on_tensors(fw.jit.to_static(as_function(program), full_graph=True), program)
+
+
+def interpreted(program):
+    feed = {f"v{k}": array for k, array in program.inputs().items()}
+    with fw.static.program_guard(built := fw.static.Program()):
+        results = as_function(program)(*(fw.static.data(name, x.shape, x.dtype) for name, x in feed.items()))
+    leaves, structure = fw.tree.flatten(results)
+    return fw.tree.unflatten(structure, fw.static.Executor(compile=False).run(built, feed, leaves))

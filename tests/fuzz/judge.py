@@ -1,0 +1,99 @@
+"""Compares the engines on one program, and cuts a failing program down."""
+
+import traceback
+from typing import NamedTuple
+
+import numpy as np
+
+import framework as fw
+import prim
+from tests.fuzz import engines
+
+# Relative to the larger of 1 and a result's largest finite element, by the narrowest float in the program.
+TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 3e-2}
+AGREED, UNSTABLE, REFUSED, FAILED = "agreed", "unstable", "refused", "failed"
+
+
+class Verdict(NamedTuple):
+    """UNSTABLE: the engines differ only where rounding alone changes eager's answer. REFUSED: eager code raises."""
+
+    outcome: str
+    detail: str = ""
+
+
+def judge(program):
+    """Eager code without prim is the reference for eager code with it, and for the two static engines."""
+    dtypes = set()
+    try:
+        expected = engines.eager(program, lambda value: dtypes.add(value.dtype.name) or value)
+    except np.linalg.LinAlgError as error:
+        return Verdict(REFUSED, str(error))
+    except Exception:
+        return Verdict(FAILED, f"eager raised {traceback.format_exc(-3)}")
+    tolerance = max(TOLERANCES.get(name, 0) for name in dtypes)
+    verdict, odd = Verdict(AGREED), bool(program.seed % 2)
+    for engine, decomposes in [(engines.eager, True), (engines.interpreted, odd), (engines.compiled, not odd)]:
+        name = f"{engine.__name__} with prim {'on' if decomposes else 'off'}"
+        try:
+            with prim.prim_guard(decomposes):
+                found = engine(program)
+        except Exception:
+            return Verdict(FAILED, f"{name} raised {traceback.format_exc(-3)}")
+        for level, k, want, got in _pairs(expected, found):
+            if (want.shape, want.dtype) != (got.shape, got.dtype):
+                return Verdict(FAILED, f"{name}: {level}.{k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
+            # Another way of taking a derivative may avoid eager's inf - inf, but must not make one of its own.
+            wrong = _differs(want, got, tolerance) & (np.isfinite(want) if level else True)
+            if wrong.any():
+                verdict = Verdict(UNSTABLE)
+                wrong &= ~_unstable(program, level, k, want, tolerance)
+            if wrong.any():
+                return Verdict(FAILED, f"{name}: result {level}.{k} has {got[wrong][:4]}, not {want[wrong][:4]}")
+    return verdict
+
+
+def shrink(program):
+    """The failing program with the fewest steps and the lowest order among its parts, and its verdict."""
+    parts = [
+        program._replace(outputs=[k], order=order, transform=transform)
+        for k in program.used()
+        if program.steps[k].function is not None
+        for transform in dict.fromkeys([None, program.transform])
+        for order in range(program.order + 1)
+    ]
+    verdicts = ((part, judge(part)) for part in parts)
+    return next(((part, verdict) for part, verdict in verdicts if verdict.outcome == FAILED), (program, judge(program)))
+
+
+def _pairs(expected, found):
+    for level, (wanted, given) in enumerate(zip(expected, found, strict=True)):
+        for k, (want, got) in enumerate(zip(wanted, given, strict=True)):
+            yield (
+                level,
+                k,
+                np.atleast_1d(want) if want.shape == got.shape else want,
+                np.atleast_1d(got) if want.shape == got.shape else got,
+            )
+
+
+def _differs(want, got, tolerance):
+    if want.dtype.kind != "f":
+        return want != got
+    want, got = want.astype("float64"), got.astype("float64")
+    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    return ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
+
+
+def _unstable(program, level, k, want, tolerance):
+    """The elements of one result that move when every value in the program is off by a few roundings."""
+    rng, moved = np.random.default_rng(0), np.zeros(want.shape, bool)
+
+    def disturb(value):
+        if value.dtype.kind != "f":
+            return value
+        noise = 1 + np.finfo(value.dtype).eps * rng.integers(-4, 5, value.shape)
+        return value * fw.to_tensor(np.asarray(noise, value.dtype))
+
+    for _ in range(12):
+        moved |= _differs(want, engines.eager(program, disturb)[level][k].reshape(want.shape), tolerance / 4)
+    return moved

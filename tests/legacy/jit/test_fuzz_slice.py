@@ -1,0 +1,32 @@
+"""A seeded slice of the differential fuzzer, and proof that it can fail. `make fuzz` runs many more."""
+
+import pytest
+
+import prim
+from tests.fuzz import engines
+from tests.fuzz.judge import AGREED, FAILED, judge, shrink
+from tests.fuzz.programs import generate
+
+
+@pytest.mark.parametrize("start", range(0, 160, 40))
+def test_the_engines_agree(start):
+    outcomes = []
+    for program in map(generate, range(start, start + 40)):
+        outcomes.append(judge(program).outcome)
+        if outcomes[-1] == FAILED:
+            smallest, verdict = shrink(program)
+            pytest.fail(f"{smallest}\n{verdict.detail}")
+    assert outcomes.count(AGREED) >= 36
+
+
+def test_programs_reach_nearly_every_op():
+    used = {step.text.partition("{")[0].partition("[")[0] for seed in range(700) for step in generate(seed).steps}
+    assert len(used & prim.ops().keys()) > 0.9 * len(prim.ops())
+
+
+def test_a_small_error_in_one_engine_is_caught(monkeypatch):
+    def skewed(program):
+        return [[y * y.dtype.type(1.001) for y in level] for level in engines.eager(program)]
+
+    monkeypatch.setattr(engines, "compiled", skewed)
+    assert [judge(generate(seed)).outcome for seed in range(10)].count(FAILED) >= 6
