@@ -219,3 +219,19 @@ def test_an_elementwise_derivative_through_a_change_of_dtype():
     assert "forward, order 3" in step.explain()
     assert step.compiled()[0].dtype == "float32"
     np.testing.assert_allclose(step.compiled()[0], -2 * np.cos(x), rtol=1e-6)
+
+
+def test_totals_of_totals_cost_no_further_pass_through_the_network():
+    def loss(params, x):
+        r = derivatives_of(mlp(params, x), x)(0, 0)
+        for _ in range(3):
+            r = r / fw.abs(r).mean().detach() + x[:, :1]
+        return fw.sqrt(mean_square(r))
+
+    step = make(loss, [2, 8, 8, 1])
+    check(step, "phase 2: tiles")
+    assert "phase 3" not in step.explain()
+
+
+def test_wide_layers_go_forward_but_are_not_tiled():
+    check(make(kuramoto, [2, 200, 200, 1], rows=20), "forward, order 4", "not tiled")

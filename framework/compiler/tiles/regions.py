@@ -85,13 +85,14 @@ class _Cut:
     def __init__(self, graph: Graph, members: dict[GraphNode, _Member], rows: int, dtype: DType) -> None:
         self.graph, self.members, self.rows, self.dtype = graph, members, rows, dtype
         self.kernels: list[TileKernel] = []
-        self.users: dict[Symbol, list[GraphNode | None]] = defaultdict(list)
-        self.stored: set[GraphNode] = set()
         self._find_users()
-        # A member runs in its phase. Any other node runs before the phase of its number.
-        self.phase: dict[GraphNode, int] = {}
         self._number_phases()
-        self.phases = 1 + max(self.phase[node] for node in members if node in self.phase)
+        # A phase with no product of its own is not worth a pass through the network: it works on stored rows.
+        busy = {self.phase[node] for node in members if node.op is prim.matmul}
+        self.members = members = {node: member for node, member in members.items() if self.phase[node] in busy}
+        self._find_users()
+        self._number_phases()
+        self.phases = 1 + max(self.phase[node] for node in members)
         self._check_profit()
 
     def apply(self) -> Graph:
@@ -113,6 +114,7 @@ class _Cut:
 
     def _find_users(self) -> None:
         """From the results back, so that a transpose which only a contraction used counts as dead."""
+        self.users: dict[Symbol, list[GraphNode | None]] = defaultdict(list)
         whole = list(self.graph.outputs)
         for x in whole:
             self.users[x].append(None)
@@ -128,6 +130,8 @@ class _Cut:
         self.stored = {x.node for x in whole if self._has_rows(x)}
 
     def _number_phases(self) -> None:
+        """A member runs in its phase. Any other node runs before the phase of its number."""
+        self.phase: dict[GraphNode, int] = {}
         last_effect = 0
         for node in self.nodes:
             inside, outside = self._operands(node)
@@ -140,6 +144,9 @@ class _Cut:
         if self.phases > _MOST_PHASES:
             raise _Unprofitable(f"rows meet, or leave the row-wise ops, {self.phases - 1} times")
         products = [node for node, member in self.members.items() if member.kind is Kind.PRODUCT]
+        readers = [user for node in self.stored for user in self.users[node.outputs[0]] if user is not None]
+        if any(user.op is prim.matmul for user in readers):
+            raise _Unprofitable("some layer's weights are too large for the cache")
         widest = max(int(size) for node in products for size in node.inputs[1].shape)
         if widest > _NARROW and self.rows < 4 * widest:
             raise _Unprofitable(f"there are too few for layers {widest} wide")
