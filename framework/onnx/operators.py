@@ -114,10 +114,11 @@ def _sum_to(b: Builder, node: GraphNode, x: str, *, shape: Any) -> str:
 
 
 @_rule("slice_axis")
-def _slice(b: Builder, _: GraphNode, x: str, *, axis: int, start: Any, size: Any, step: int) -> str:
+def _slice(b: Builder, node: GraphNode, x: str, *, axis: int, start: Any, size: Any, step: int) -> str:
     if step < 0:
-        # Slice would read a stop before the first element as counted from the end.
-        return b("Gather", x, b("Range", b.size(start), b.size(start + size * step), b.number(step)), axis=axis)
+        # Taken forwards and then reversed: Slice would count a stop before the first element from the end.
+        forwards = _slice(b, node, x, axis=axis, start=start + (size - 1) * step, size=size, step=-step)
+        return b("Slice", forwards, b.sizes(-1), b.sizes(np.iinfo(int64).min), b.sizes(axis), b.sizes(-1))
     return b("Slice", x, b.sizes(start), b.sizes(start + size * step), b.sizes(axis), b.sizes(step))
 
 

@@ -113,3 +113,31 @@ def test_an_argument_that_is_read_from_elsewhere_is_refused():
     layer = fw.nn.Linear(3, 1)
     with pytest.raises(ValueError, match="ignores argument 0"):
         check_vjp(lambda _: layer(fw.ones([1, 3])), [layer.weight])
+
+
+@pytest.mark.parametrize("through_numpy", [False, True])
+def test_a_users_layer_is_checked_through_its_backward(through_numpy):
+    def layer(factor):
+        class Exp(fw.autograd.PyLayer):
+            @staticmethod
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                return fw.to_tensor(np.exp(x.numpy())) if through_numpy else fw.exp(x)
+
+            @staticmethod
+            def backward(ctx, g):
+                return factor * g * fw.exp(ctx.saved_tensor()[0])
+
+        return Exp.apply
+
+    check_vjp(layer(1), [X.astype("float32")], order=3)
+    with pytest.raises(AssertionError, match=r"order 1.*disagree"):
+        check_vjp(layer(1.01), [X.astype("float32")])
+
+
+def test_branches_and_loops_in_float32():
+    def func(x):
+        y = fw.static.nn.cond(x.sum() > 0, lambda: fw.sin(x), lambda: x * x)
+        return fw.func.scan(lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([3]), y)
+
+    check_vjp(func, [X.astype("float32")])

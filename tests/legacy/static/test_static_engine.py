@@ -238,3 +238,51 @@ def test_threads_build_their_own_programs():
     [thread.start() for thread in threads]
     [thread.join() for thread in threads]
     assert results == {k: 2 * k for k in range(8)}
+
+
+def test_a_copy_keeps_sizes_that_the_data_decide(exe):
+    with static.program_guard(main := static.Program()):
+        x = static.data("x", [None])
+        mean = x[x > 0].mean()
+    for copy in (main.clone(), static.decompose(main)):
+        assert exe.run(copy, {"x": [1, -5, 2]}, mean)[0] == 1.5
+
+
+def test_layers_train_in_one_program_and_evaluate_in_its_clone(exe):
+    rows = np.arange(8, dtype="float32").reshape(4, 2)
+    with static.program_guard(main := static.Program(), startup := static.Program()):
+        net = fw.nn.Sequential(fw.nn.Linear(2, 3), fw.nn.BatchNorm1D(3), fw.nn.Dropout(0.5))
+        y = net(static.data("x", [None, 2]))
+        optimizer = fw.optimizer.Adam(0.1)
+        optimizer.minimize((y * y).mean())
+        test = main.clone(for_test=True)
+        # Neither of these may stop the Program from running.
+        optimizer.get_lr()
+    optimizer.set_lr(0.05)
+    net.eval()
+    exe.run(startup)
+    exe.run(main, {"x": rows})
+    state = {key: value.numpy() for key, value in net.state_dict().items()}
+    assert state["1._mean"].any()
+    assert_allclose(exe.run(test, {"x": rows}, y)[0], net(fw.to_tensor(rows)).numpy(), rtol=1e-5, atol=1e-6)
+    for key, value in net.state_dict().items():
+        assert_array_equal(value.numpy(), state[key])
+
+
+def test_set_value_acts_between_runs(exe):
+    model = Regression()
+    with static.program_guard(model.main):
+        model.w.set_value(np.array([4.0, 8.0]))
+        exe.run(feed=ROW)
+        exe.run(feed=ROW)
+    assert model.w.tolist() == [1, 2]
+
+
+def test_a_run_refuses_an_optimizer_whose_rule_has_changed(exe):
+    w = static.make_parameter([1], "float32", lambda: fw.ones([1]))
+    with static.program_guard(main := static.Program()):
+        optimizer = fw.optimizer.Momentum(0.1, parameters=[w])
+        optimizer.minimize((w * w).sum())
+    optimizer.param_groups[0]["use_nesterov"] = True
+    with pytest.raises(RuntimeError, match="Build it again"):
+        exe.run(main)

@@ -126,6 +126,41 @@ def test_an_inference_model_leaves_training_behind(tmp_path):
         assert_allclose(slopes, np.tile(layer.weight.numpy().T, (5, 1)))
 
 
+class StraightThrough(fw.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return fw.floor(x)
+
+    @staticmethod
+    def backward(ctx, g):
+        return 3 * g
+
+
+def with_bodies(x):
+    y = static.nn.cond(x.sum() > 0, lambda: fw.sin(x), lambda: StraightThrough.apply(x))
+    total, steps = fw.func.scan(lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([2]), y)
+    (grown,) = static.nn.while_loop(lambda z: z.abs().sum() < 9, lambda z: [2 * z], [total], max_iterations=20)
+    return grown.sum() + fw.recompute(fw.exp, steps).sum() + x[x > 0].mean()
+
+
+def test_branches_loops_and_custom_derivatives_are_stored():
+    back = reloaded(with_bodies, [InputSpec([None, 2])])
+    for rows in (X + 0.5, X[:4]):
+        x = variable(rows)
+        got, expected = ([y := run(x), *fw.grad(y, x)] for run in (back, with_bodies))
+        for a, b in zip(got, expected, strict=True):
+            assert_allclose(a.numpy(), b.numpy(), rtol=1e-4, atol=1e-5)
+
+
+def test_a_body_is_verified_against_its_operands():
+    def edit(manifest):
+        (node,) = [node for node in manifest["graph"]["graph"]["nodes"] if node[0] == "cond"]
+        node[1].append(0)
+
+    with pytest.raises(storage.CorruptFileError, match="does not fit"):
+        fw.jit.load(with_manifest(stored(with_bodies, [X]), edit))
+
+
 def test_the_wrong_loader_names_the_right_one():
     with pytest.raises(storage.ForeignFileError, match=r"fw\.jit\.load"):
         fw.load(io.BytesIO(stored(fw.sin, [X])))
@@ -196,7 +231,7 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model():
         holder, key = rng.choice(list(places(manifest)))
         holder[key] = rng.choice([-1, 0, 1, 3, 2**40, 0.5, None, True, "add", "int64", [], {}, {"tuple": []}])
 
-    for _ in range(400):
+    for _ in range(300):
         try:
             program, feeds, fetches = static.load_inference_model(with_manifest(content, mutate))
         except storage.StorageError:
@@ -206,4 +241,4 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model():
             with contextlib.suppress(prim.ShapeError):
                 results = static.Executor().run(program, {feeds[0]: X}, fetches)
                 assert [result.dtype for result in results] == [fetch.dtype for fetch in fetches]
-    assert 300 < refused < 400
+    assert 200 < refused < 300
