@@ -34,7 +34,7 @@ def backward(
         path = ending_at(lookups, path, [y.source for y in roots])
     sweep = Sweep(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
-    finishers = {}
+    finishers: dict[Callable[[], None], None] = {}
     for node, index in path.targets:
         assert node.slots is not None
         arrived = found.get((node, index))

@@ -15,8 +15,9 @@ from framework.core.program import current_program
 from framework.core.taped import PAUSED_UP_TO, Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.allocator import keep_freed_memory
+from framework.dygraph.slopes import remember_slope
 from prim.errors import NotConcreteError, ShapeError
-from prim.families import Elementwise
+from prim.families.elementwise import Elementwise, Sloped
 from prim.operand import RECORDER, Value
 from prim.shapes import Type, type_of
 
@@ -71,12 +72,15 @@ class Sweep:
             )
         self.visited.append(node)
         if not self.create_graph:
-            return node.inputs, node.outputs
+            out = node.outputs[0]
+            return node.inputs, (out._replace(slope=out.slope.inner),) if type(out) is Sloped else node.outputs
+        if self.level == BASE_TAPE:
+            remember_slope(node)
         operands = [self._retape(x, source) for x, source in zip(node.inputs, node.sources, strict=True)]
         return operands, [self._retape(out, (node, k)) for k, out in enumerate(node.outputs)]
 
     def _retape(self, saved: Value, source: Source | None) -> Value:
-        if source is None or type(saved) is Type or saved.dtype.kind != "f":
+        if source is None or type(saved) in (Type, Sloped) or saved.dtype.kind != "f":
             return saved
         return Taped(saved, source, self.level)
 

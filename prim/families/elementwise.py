@@ -1,7 +1,7 @@
 """Ops that act on each element alone, and broadcast. They state their partial derivatives."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from prim.dtypes import DType
 from prim.errors import DTypeError
@@ -10,10 +10,18 @@ from prim.op import Flags, Op, Rule
 from prim.operand import LITERALS, Attrs, Handle, Value
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
-from prim.shapes import Type, broadcast_shapes
+from prim.shapes import Shape, Type, broadcast_shapes
 
 FLOATS, NUMBERS, BITS, ANY = "f", "fiu", "iub", "fiub"
 _KIND_NAMES = {FLOATS: "floating", NUMBERS: "numeric", BITS: "integer or bool"}
+
+
+class Sloped(NamedTuple):
+    """Stands for the result of a unary op whose rule does not read it, when the slope is known already."""
+
+    shape: Shape
+    dtype: DType
+    slope: Value
 
 
 class Elementwise(Op):
@@ -47,6 +55,8 @@ class Elementwise(Op):
         rule = self.partials[k]
         if not callable(rule):
             return rule
+        if type(out) is Sloped:
+            return out.slope
         slope = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
         return slope.value if isinstance(slope, Handle) else slope
 
