@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.compiler.rows import write_rows
 from framework.core.row_writes import Call, RowWriter
 from framework.optimizer import row_kernels
 from prim.dims import Size, may_equal
@@ -95,7 +96,7 @@ def _put_rows(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> np.nd
 def _put_rows_in_place(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> Call:
     _infer_put_rows(*map(type_of, (table, indices, rows)))
     numbers = _row_numbers("put_rows", indices, len(table), -len(table))
-    return row_kernels.write_rows(table, numbers, _flat_rows(rows, indices, table.dtype))
+    return write_rows(table, numbers, _flat_rows(rows, indices, table.dtype))
 
 
 put_rows = register(
