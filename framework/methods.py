@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -48,6 +49,9 @@ class TensorMethods(TorchHabits):
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (self[k] for k in range(len(self)))
 
+    def __contains__(self, element: Any) -> builtins.bool:
+        return ops.equal(self, element).any().item()
+
     grad = property(accumulation.get_grad, accumulation.set_grad)
     clear_grad = clear_gradient = accumulation.clear_gradient
     register_hook = accumulation.register_hook
@@ -58,6 +62,10 @@ class TensorMethods(TorchHabits):
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
         """Add this tensor's gradient to `.grad` of every leaf under it. The seed defaults to ones."""
         accumulation.backward(self, grad_tensor, retain_graph)
+
+    def element_size(self: Any) -> builtins.int:
+        """The bytes that one element takes."""
+        return self.dtype.itemsize
 
     def cpu(self: Any) -> Tensor:
         """This tensor, which is on the CPU already."""
@@ -117,15 +125,19 @@ class TensorMethods(TorchHabits):
     broadcast_to = ops.broadcast_to
     bucketize = ops.bucketize
     cast = ops.cast
+    cdist = ops.cdist
     ceil = ops.ceil
     cholesky = ops.cholesky
     chunk = ops.chunk
     clip = ops.clip
     clone = ops.clone
+    copysign = ops.copysign
     cos = ops.cos
     cosh = ops.cosh
     count_nonzero = ops.count_nonzero
     cross = ops.cross
+    cummax = ops.cummax
+    cummin = ops.cummin
     cumprod = ops.cumprod
     cumsum = ops.cumsum
     cumulative_trapezoid = ops.cumulative_trapezoid
@@ -136,6 +148,7 @@ class TensorMethods(TorchHabits):
     diagonal = ops.diagonal
     diff = ops.diff
     digamma = ops.digamma
+    dist = ops.dist
     divide = ops.divide
     dot = ops.dot
     equal = ops.equal
@@ -173,6 +186,7 @@ class TensorMethods(TorchHabits):
     is_integer = ops.is_integer
     isclose = ops.isclose
     isfinite = ops.isfinite
+    isin = ops.isin
     isinf = ops.isinf
     isnan = ops.isnan
     kron = ops.kron
@@ -194,6 +208,7 @@ class TensorMethods(TorchHabits):
     logit = ops.logit
     logsumexp = ops.logsumexp
     masked_fill = ops.masked_fill
+    masked_scatter = ops.masked_scatter
     masked_select = ops.masked_select
     matmul = ops.matmul
     max = ops.max
@@ -244,6 +259,7 @@ class TensorMethods(TorchHabits):
     sqrt = ops.sqrt
     square = ops.square
     squeeze = ops.squeeze
+    stanh = ops.stanh
     std = ops.std
     strided_slice = ops.strided_slice
     subtract = ops.subtract
@@ -254,6 +270,7 @@ class TensorMethods(TorchHabits):
     take_along_axis = ops.take_along_axis
     tan = ops.tan
     tanh = ops.tanh
+    tensor_split = ops.tensor_split
     tensordot = ops.tensordot
     tile = ops.tile
     topk = ops.topk
@@ -274,6 +291,7 @@ class TensorMethods(TorchHabits):
     copy_ = in_place.copy_
     detach_ = in_place.detach_
     fill_ = in_place.fill_
+    fill_diagonal_ = in_place.fill_diagonal_
     normal_ = in_place.normal_
     uniform_ = in_place.uniform_
     zero_ = in_place.zero_

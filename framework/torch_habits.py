@@ -9,6 +9,7 @@ from framework import ops
 from framework.core.places import as_place
 from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
+from framework.nn import functional
 from framework.ops import in_place
 from prim.dims import Dim
 from prim.dtypes import SUPPORTED
@@ -156,6 +157,8 @@ class TorchHabits:
         """This tensor as bool."""
         return self.to("bool")
 
+    is_cuda = False
+    relu, softmax, log_softmax = functional.relu, functional.softmax, functional.log_softmax
     ndimension = dim
     reshape_as = view_as
     retain_grad = accumulation.retain_grads

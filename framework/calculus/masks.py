@@ -19,7 +19,17 @@ from prim.operand import Attrs, Value
 from prim.shapes import broadcast_shapes
 
 _RUNNING = {prim.cumprod, prim.logcumsumexp, prim.recurrence}
-_PER_MATRIX = {prim.cholesky, prim.cofactors, prim.det, prim.eigh, prim.qr, prim.slogdet, prim.solve, prim.svd}
+_PER_MATRIX = {
+    prim.cholesky,
+    prim.cofactors,
+    prim.det,
+    prim.eigh,
+    prim.pinv,
+    prim.qr,
+    prim.slogdet,
+    prim.solve,
+    prim.svd,
+}
 
 
 class Masked(NamedTuple):
@@ -60,7 +70,7 @@ def masked_vjp(op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wa
             for k, is_wanted in enumerate(wanted)
         ]
     if op is prim.matmul:
-        return _through_matmul(cotangent, *operands, wanted)
+        return _through_matmul(cotangent, operands[0], operands[1], wanted)
     if op in _RUNNING:
         return _through_running(op, cotangent, operands, out, wanted, attrs)
     if op in _PER_MATRIX:

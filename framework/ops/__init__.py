@@ -6,8 +6,10 @@ from framework.ops.arithmetic import *
 from framework.ops.contraction import *
 from framework.ops.creation import *
 from framework.ops.diagonals import *
+from framework.ops.distances import *
 from framework.ops.gathering import *
 from framework.ops.joining import *
+from framework.ops.limits import *
 from framework.ops.linalg import cholesky as cholesky
 from framework.ops.linalg import inv
 from framework.ops.linalg import norm as norm

@@ -16,6 +16,7 @@ __all__ = [
     "add_n",
     "clamp",
     "clip",
+    "copysign",
     "divide",
     "floor_divide",
     "floor_mod",
@@ -147,6 +148,14 @@ def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
     a, b = prim.maximum.typed(promote(x, y))
     return wrap(prim.select(prim.equal(a, 0), b, prim.maximum(prim.sign(a), 0)))
+
+
+def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+    """The magnitude of `x` with the sign of `y`."""
+    a, b = prim.maximum.typed(promote(x, y, floating=True))
+    # The reciprocal tells -0.0 from 0.0.
+    negative_sign = (b < 0) | (prim.divide(1, prim.stop_gradient(b)) < 0)
+    return wrap(prim.select(negative_sign, -prim.abs(a), prim.abs(a)))
 
 
 clamp = clip

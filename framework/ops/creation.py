@@ -49,10 +49,7 @@ def to_tensor(
 ) -> Tensor:
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
-    if _holds_tensors(data):
-        value = prim.stop_gradient(_stacked(data, dtype))
-    else:
-        value = constant(to_array(data, dtype))
+    value = prim.stop_gradient(_stacked(data, dtype)) if _holds_tensors(data) else constant(to_array(data, dtype))
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False

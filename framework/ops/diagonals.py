@@ -1,18 +1,35 @@
 """Triangles and diagonals."""
 
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, value_like
+from framework.ops.arguments import TensorLike, as_value, promote, value_like
 from framework.ops.checking import checked
 from framework.ops.shaping import flatten, moveaxis
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import max_size, min_size
-from prim.dtypes import int64
+from prim.dtypes import as_dtype, int64
 from prim.errors import ShapeError
 from prim.layout import expand_dims
 from prim.operand import Value
 
-__all__ = ["diag", "diag_embed", "diagflat", "diagonal", "trace", "tril", "triu"]
+__all__ = [
+    "block_diag",
+    "diag",
+    "diag_embed",
+    "diagflat",
+    "diagonal",
+    "trace",
+    "tril",
+    "tril_indices",
+    "triu",
+    "triu_indices",
+]
 
 
 def _kept(x: Value, keep: Value, fill: float = 0) -> Tensor:
@@ -77,3 +94,26 @@ def diag(x: TensorLike, offset: int = 0, padding_value: float = 0, name: str | N
 def diagflat(x: TensorLike, offset: int = 0, name: str | None = None) -> Tensor:
     """A matrix with the flattened `x` on a diagonal."""
     return diag(flatten(x), offset)
+
+
+def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    """The rows, and under them the columns, of the places that `tril` keeps."""
+    return wrap(as_value(np.array(np.tril_indices(row, offset, col), as_dtype(dtype))))
+
+
+def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
+    """The rows, and under them the columns, of the places that `triu` keeps."""
+    return wrap(as_value(np.array(np.triu_indices(row, offset, col), as_dtype(dtype))))
+
+
+@checked
+def block_diag(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """A matrix with the given matrices along its diagonal, a vector counting as a row."""
+    blocks = [expand_dims(block, range(2 - block.ndim)) for block in promote(*map(as_value, inputs))]
+    if any(block.ndim > 2 for block in blocks):
+        raise ShapeError("at most 2 dimensions are allowed")
+    *starts, width = itertools.accumulate((block.shape[1] for block in blocks), initial=0)
+    bands = (
+        prim.unslice(b, axis=1, start=start, length=width, step=1) for b, start in zip(blocks, starts, strict=True)
+    )
+    return wrap(prim.concat(*bands, axis=0))

@@ -29,6 +29,7 @@ __all__ = [
     "index_put",
     "index_sample",
     "index_select",
+    "masked_scatter",
     "masked_select",
     "put_along_axis",
     "repeat_interleave",
@@ -128,6 +129,17 @@ def masked_select(x: TensorLike, mask: TensorLike, name: str | None = None) -> T
     value, chosen = as_value(x), astype(as_value(mask), bool_)
     shape = broadcast_shapes(value.shape, chosen.shape)
     return getitem(layout.broadcast(value, shape), layout.broadcast(chosen, shape))
+
+
+@checked
+def masked_scatter(x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+    """`x` with the elements of `value`, in order, at the places where the mask holds."""
+    base = as_value(x)
+    chosen = layout.broadcast(astype(as_value(mask), bool_), base.shape)
+    ranks = reshaped((wrap(chosen).cumsum() - 1).value, base.shape)
+    # Places that the mask leaves out look up position 0, which must exist even if `value` is empty.
+    source = prim.concat(layout.full((1,), 0, base.dtype), along(value_like(value, base), None)[0], axis=0)
+    return wrap(prim.where(chosen, prim.gather(source, prim.select(chosen, ranks + 1, 0)), base))
 
 
 def _added(x: Value, key: Sequence[Value], updates: Value) -> Value:
@@ -254,7 +266,7 @@ def repeat_interleave(x: TensorLike, repeats: TensorLike, axis: int | None = Non
         spread = expand_dims(value, axis + 1)
         spread = layout.broadcast(spread, with_size(spread.shape, axis + 1, count))
         return wrap(prim.reshape(spread, shape=with_size(value.shape, axis, length * count)))
-    return gather(value, np.repeat(np.arange(length), as_shape(repeats)), axis)
+    return gather(value, np.repeat(np.arange(length), list(map(int, as_shape(repeats)))), axis)
 
 
 @checked

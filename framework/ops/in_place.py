@@ -15,6 +15,7 @@ from framework.ops.arguments import TensorLike, value_like
 from framework.ops.checking import checked
 from framework.ops.indexing import with_items
 from framework.ops.random import normal, uniform
+from prim.composites.lookups import diagonal_offsets
 from prim.dims import may_equal
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, broadcast, reshaped
@@ -103,6 +104,14 @@ def fill_(x: Tensor, value: TensorLike) -> Tensor:
 def zero_(x: Tensor) -> Tensor:
     """Set every element to 0."""
     return copy_(x, 0)
+
+
+def fill_diagonal_(x: Tensor, value: float, offset: int = 0, *, name: str | None = None) -> Tensor:
+    """Set a diagonal of a matrix to `value`."""
+    old = x.value
+    if old.ndim != 2:
+        raise ShapeError(f"fill_diagonal_: the tensor must be a matrix, but has shape {x.shape}.")
+    return copy_(x, prim.where(prim.equal(diagonal_offsets(old.shape), int(offset)), value_like(value, old), old))
 
 
 def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:

@@ -1,17 +1,30 @@
 """Functions that join tensors, or cut one into pieces."""
 
+import itertools
 from collections.abc import Sequence
 
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_sizes, as_value
 from framework.ops.checking import checked
-from prim.dims import may_equal
+from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
 from prim.layout import drop_axes, expand_dims
 from prim.shapes import normalise_axis
 
-__all__ = ["cat", "chunk", "column_stack", "concat", "hstack", "split", "stack", "unbind", "unstack", "vstack"]
+__all__ = [
+    "cat",
+    "chunk",
+    "column_stack",
+    "concat",
+    "hstack",
+    "split",
+    "stack",
+    "tensor_split",
+    "unbind",
+    "unstack",
+    "vstack",
+]
 
 
 @checked
@@ -58,6 +71,23 @@ def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0, na
 def chunk(x: TensorLike, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into that many equal pieces."""
     return split(x, int(chunks), axis)
+
+
+@checked
+def tensor_split(
+    x: TensorLike, num_or_indices: int | Sequence[int], axis: int = 0, name: str | None = None
+) -> list[Tensor]:
+    """`x` cut at the given positions, or into that many pieces, the earlier ones longer if they cannot be equal."""
+    tensor = wrap(as_value(x))
+    axis = normalise_axis(axis, tensor.ndim)
+    if isinstance(num_or_indices, Sequence):
+        cuts = as_sizes(num_or_indices)
+    elif num_or_indices < 1:
+        raise ShapeError(f"an axis cannot be cut into {num_or_indices} pieces")
+    else:
+        length, count = tensor.value.shape[axis], int(num_or_indices)
+        cuts = tuple(k * (length // count) + min_size(k, length % count) for k in range(1, count))
+    return [tensor[*[slice(None)] * axis, start:stop] for start, stop in itertools.pairwise([None, *cuts, None])]
 
 
 @checked

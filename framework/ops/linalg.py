@@ -26,12 +26,14 @@ __all__ = [
     "cholesky",
     "cholesky_solve",
     "cond",
+    "corrcoef",
     "cov",
     "cross",
     "det",
     "eigh",
     "eigvalsh",
     "inv",
+    "lstsq",
     "matmul",
     "matrix_norm",
     "matrix_power",
@@ -233,9 +235,28 @@ def svdvals(x: TensorLike, name: str | None = None) -> Tensor:
 @checked
 def pinv(x: TensorLike, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
-    u, values, vh = svd(x)
-    kept = (values > rcond * values[..., :1]).value
-    return vh.mT @ (wrap(prim.where(kept, (1 / values).value, 0))[..., None] * u.mT)
+    return wrap(prim.pinv(as_floating(x), rcond=float(rcond)))
+
+
+@checked
+def lstsq(
+    x: TensorLike, y: TensorLike, rcond: float | None = None, driver: str | None = None, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The shortest least-squares solution of x @ out = y, its squared residuals, and the rank and singular values."""
+    a, b = map(wrap, promote(as_floating(x), as_floating(y)))
+    values = svdvals(a)
+    if rcond is None:
+        rcond = float(np.finfo(a.dtype).eps) * max(
+            (size for size in a.value.shape[-2:] if type(size) is int), default=1
+        )
+    solution = pinv(a, rcond) @ b
+    fitted = a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]
+    return (
+        solution,
+        (fitted - b).square().sum(-2 if b.ndim > 1 else -1),
+        (values > rcond * values[..., :1]).sum(-1),
+        values,
+    )
 
 
 @checked
@@ -251,7 +272,7 @@ def matrix_rank(x: TensorLike, tol: float | None = None, hermitian: bool = False
 def cond(x: TensorLike, p: float | str | None = None, name: str | None = None) -> Tensor:
     """The condition number in a `matrix_norm`, the 2-norm by default."""
     if p not in (None, 2, -2):
-        return matrix_norm(x, p) * matrix_norm(inv(x), p)  # type: ignore[arg-type]
+        return matrix_norm(x, p) * matrix_norm(inv(x), p)
     values = svdvals(x)
     return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
@@ -283,3 +304,13 @@ def cov(x: TensorLike, rowvar: bool = True, ddof: bool = True, *, name: str | No
     samples = samples if rowvar else samples.T
     centred = samples - samples.mean(-1, keepdim=True)
     return centred @ centred.T / (samples.value.shape[-1] - int(ddof))
+
+
+@checked
+def corrcoef(x: TensorLike, rowvar: bool = True, name: str | None = None) -> Tensor:
+    """The correlations of the rows, or of the columns if not `rowvar`."""
+    covariance = cov(x, rowvar)
+    if not covariance.ndim:
+        return covariance / covariance
+    spread = covariance.diagonal().sqrt()
+    return covariance / spread / spread[:, None]

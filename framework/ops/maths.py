@@ -2,7 +2,7 @@
 
 import math
 import operator
-from typing import Protocol
+from collections.abc import Callable
 
 import prim
 from framework.core.shortcut import apply_unary
@@ -49,17 +49,14 @@ __all__ = [
     "sinc",
     "sinh",
     "sqrt",
+    "stanh",
     "tan",
     "tanh",
     "xlogy",
 ]
 
 
-class Unary(Protocol):
-    def __call__(self, x: TensorLike, name: str | None = None) -> Tensor: ...
-
-
-def real_function(op: Op) -> Unary:
+def real_function(op: Op) -> Callable[..., Tensor]:
     """The public function for a floating op of one operand."""
 
     def function(x: TensorLike, name: str | None = None) -> Tensor:
@@ -180,6 +177,11 @@ def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 def lerp(x: TensorLike, y: TensorLike, weight: TensorLike, name: str | None = None) -> Tensor:
     """x + weight * (y - x)."""
     return wrap(prim.lerp(*promote(x, y, weight, floating=True)))
+
+
+def stanh(x: TensorLike, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None) -> Tensor:
+    """scale_b * tanh(scale_a * x)."""
+    return tanh(wrap(as_floating(x)) * scale_a) * scale_b
 
 
 gammaln = lgamma

@@ -1,5 +1,6 @@
 """Reductions over axes. `axis=None` or `[]` reduces everything."""
 
+import operator
 from typing import Any
 
 import prim
@@ -73,19 +74,31 @@ def logsumexp(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str
 
 @checked
 def var(
-    x: TensorLike, axis: Axis = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    axis: Axis = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    correction: int | None = None,
 ) -> Tensor:
-    """Variance over axes, divided by one less than the count if `unbiased`."""
-    value = as_floating(x)
-    return wrap(prim.variance(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim, correction=int(unbiased)))
+    """Variance over axes, divided by the count less `correction`, which defaults to 1 if `unbiased`, else 0."""
+    value, lost = as_floating(x), int(unbiased) if correction is None else operator.index(correction)
+    return wrap(prim.variance(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim, correction=lost))
 
 
 @checked
 def std(
-    x: TensorLike, axis: Axis = None, unbiased: bool = True, keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    axis: Axis = None,
+    unbiased: bool = True,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    correction: int | None = None,
 ) -> Tensor:
     """Square root of `var`, with slope 0 where that is 0."""
-    return wrap(root_of_sum(var(x, axis, unbiased, keepdim).value))
+    return wrap(root_of_sum(var(x, axis, unbiased, keepdim, correction=correction).value))
 
 
 @checked

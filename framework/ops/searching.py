@@ -20,6 +20,9 @@ __all__ = [
     "argmin",
     "argsort",
     "bucketize",
+    "cummax",
+    "cummin",
+    "isin",
     "kthvalue",
     "median",
     "nonzero",
@@ -49,9 +52,12 @@ def argmin(
     x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None
 ) -> Tensor:
     """Position of the first smallest element along an axis, or in the flattened tensor."""
-    value = as_value(x)
+    return argmax(_reversed_order(as_value(x)), axis, keepdim, dtype)
+
+
+def _reversed_order(x: Value) -> Value:
     # Negating would overflow for the lowest integer; the complement reverses the order too.
-    return argmax(-value if value.dtype.kind == "f" else ~value, axis, keepdim, dtype)
+    return -x if x.dtype.kind == "f" else ~x
 
 
 @checked
@@ -160,6 +166,42 @@ def bucketize(
 ) -> Tensor:
     """`searchsorted`, with the values first."""
     return searchsorted(sorted_sequence, x, out_int32, right)
+
+
+@checked
+def isin(
+    x: TensorLike, test_x: TensorLike, assume_unique: bool = False, invert: bool = False, name: str | None = None
+) -> Tensor:
+    """Whether each element is among those of `test_x`."""
+    wanted, known = promote(as_value(x), as_value(test_x))
+    edges = sort(along(known, None)[0])
+    found = (searchsorted(edges, wanted, right=True) > searchsorted(edges, wanted)) & prim.equal(wanted, wanted)
+    return ~found if invert else found
+
+
+def _running_best(x: TensorLike, axis: int | None, dtype: Any, largest: bool) -> tuple[Tensor, Tensor]:
+    value = as_value(x)
+    line, position = along(value, axis)
+    found = prim.running_argmax(line if largest else _reversed_order(line), axis=position)
+    shape = line.shape if axis is None else value.shape
+    best = prim.take_along_axis(line, found, axis=position)
+    return wrap(reshaped(best, shape)), wrap(astype(reshaped(found, shape), as_dtype(dtype)))
+
+
+@checked
+def cummax(
+    x: TensorLike, axis: int | None = None, dtype: Any = "int64", name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The largest element so far along an axis, and its position, the latest of any tie."""
+    return _running_best(x, axis, dtype, largest=True)
+
+
+@checked
+def cummin(
+    x: TensorLike, axis: int | None = None, dtype: Any = "int64", name: str | None = None
+) -> tuple[Tensor, Tensor]:
+    """The smallest element so far along an axis, and its position, the latest of any tie."""
+    return _running_best(x, axis, dtype, largest=False)
 
 
 def nonzero(x: TensorLike, as_tuple: bool = False) -> Any:

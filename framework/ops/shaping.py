@@ -14,6 +14,8 @@ from prim.layout import broadcast, drop_axes, expand_dims, reshaped
 from prim.shapes import broadcast_shapes, check_rank, element_count, normalise_axes, normalise_axis, with_size
 
 __all__ = [
+    "atleast_1d",
+    "atleast_2d",
     "broadcast_shape",
     "broadcast_tensors",
     "broadcast_to",
@@ -233,6 +235,21 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
             for value, axis in zip(values, axes, strict=True)
         ]
     )
+
+
+def _at_least(ndim: int, inputs: Sequence[TensorLike]) -> Any:
+    results = [derived(expand_dims(value, range(ndim - value.ndim)), value) for value in map(as_value, inputs)]
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*inputs: TensorLike, name: str | None = None) -> Any:
+    """Each tensor, a 0-d one becoming a vector."""
+    return _at_least(1, inputs)
+
+
+def atleast_2d(*inputs: TensorLike, name: str | None = None) -> Any:
+    """Each tensor, one of fewer dimensions becoming a row."""
+    return _at_least(2, inputs)
 
 
 expand = broadcast_to

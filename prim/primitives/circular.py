@@ -3,6 +3,7 @@
 import numpy as np
 
 from prim.families import elementwise
+from prim.op import Op
 from prim.operand import Value
 from prim.primitives.arithmetic import maximum, power
 from prim.primitives.selection import select, stop_gradient
@@ -52,7 +53,7 @@ tan = elementwise(
 
 sinh = elementwise("sinh", doc="Hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x))
 
-cosh = elementwise("cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x))
+cosh: Op = elementwise("cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x))
 
 asin = elementwise(
     "asin",

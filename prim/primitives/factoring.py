@@ -14,15 +14,16 @@ from prim.families import primitive
 from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, expand_dims
 from prim.layout import matrix_transpose as mT
+from prim.op import Op
 from prim.operand import Value
 from prim.primitives.logic import equal
-from prim.primitives.reductions import reduce_sum
+from prim.primitives.reductions import reduce_max, reduce_sum
 from prim.primitives.selection import select
 from prim.primitives.solving import column_less_row, for_lapack, identity_like, solve, square, well_conditioned
 from prim.samples import Sample
 from prim.shapes import Type
 
-__all__ = ["cholesky", "eigh", "qr", "svd"]
+__all__ = ["cholesky", "eigh", "pinv", "qr", "svd"]
 
 
 def _symmetric(a: Value) -> Value:
@@ -62,7 +63,7 @@ def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
     return solve(t, mT(solve(t, middle, triangle=triangle, strict=False)), triangle=triangle, strict=False)
 
 
-cholesky = primitive(
+cholesky: Op = primitive(
     "cholesky",
     doc="The lower triangular L for which L @ L.T is the symmetric part of the operand.",
     numpy=_cholesky,
@@ -77,12 +78,20 @@ cholesky = primitive(
 def _over_off_diagonal(a: Value, divisor: Value) -> Value:
     """a / divisor off the diagonal, and 0 on it."""
     on_diagonal = equal(column_less_row(a.shape[-1]), 0)
-    # NaN, not infinity, for a repeated value: the limit does not exist.
-    return select(on_diagonal, 0, a / select(on_diagonal, 1, select(equal(divisor, 0), np.nan, divisor)))
+    return select(on_diagonal, 0, a / select(on_diagonal, 1, divisor))
 
 
 def _gaps(values: Value) -> Value:
-    return _as_row(values) - expand_dims(values, -1)
+    """The differences of all pairs. One that is mere rounding is NaN, since a quotient by it would be noise."""
+    gaps = _as_row(values) - expand_dims(values, -1)
+    if values.shape[-1] == 0:
+        return gaps
+    rounding = 8 * float(np.finfo(values.dtype).eps) * reduce_max(abs(_as_row(values)), -1, keepdims=True)
+    return select((abs(gaps) <= rounding) & ~equal(column_less_row(values.shape[-1]), 0), np.nan, gaps)
+
+
+def _gaps_of_squares(values: Value) -> Value:
+    return _gaps(values) * (_as_row(values) + expand_dims(values, -1))
 
 
 def _eigh_vjp(g: Sequence[Value], out: Sequence[Value], a: Value) -> Value:
@@ -112,7 +121,7 @@ def _eigh(a: np.ndarray) -> Sequence[np.ndarray]:
     return values, vectors * _signs(vectors)
 
 
-eigh = primitive(
+eigh: Op = primitive(
     "eigh",
     doc="Rising eigenvalues, and eigenvectors as columns, of the symmetric part of the operand.",
     numpy=lambda a: _factors(_eigh, a),
@@ -152,7 +161,7 @@ def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
 
     def one_side(left: Value, cotangent: Value, right: Value) -> Value:
         overlap = mT(left) @ cotangent
-        turn = _over_off_diagonal(overlap - mT(overlap), _gaps(values * values)) * _as_row(values)
+        turn = _over_off_diagonal(overlap - mT(overlap), _gaps_of_squares(values)) * _as_row(values)
         return add_up([left @ turn, _outside(left, cotangent, values)]) @ mT(right)
 
     if along_u is not None:
@@ -167,14 +176,14 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
 
     def one_side(left: Value, moved: Value) -> Value:
         scaled = (mT(left) @ moved) * _as_row(values)
-        turn = _over_off_diagonal(scaled + mT(scaled), _gaps(values * values))
+        turn = _over_off_diagonal(scaled + mT(scaled), _gaps_of_squares(values))
         return add_up([left @ turn, _outside(left, moved, values)])
 
     moved = change @ mT(vh)
     return one_side(u, moved), reduce_sum(u * moved, -2), mT(one_side(mT(vh), mT(change) @ u))
 
 
-svd = primitive(
+svd: Op = primitive(
     "svd",
     doc="The thin singular value decomposition U, S, Vh, with S falling.",
     numpy=lambda a: _factors(_svd, a),
@@ -184,6 +193,34 @@ svd = primitive(
     batch=lambda _, a: svd(a),
     multiple=True,
     samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 3))],
+)
+
+
+def _infer_pinv(a: Type, *, rcond: float) -> Type:
+    _thin_types(a)
+    return Type((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
+
+
+def _pinv_jvp(tangents: Sequence[Value], out: Value, a: Value, *, rcond: float) -> Value:
+    (change,) = tangents
+    left, right = out @ (mT(out) @ mT(change)), mT(change) @ mT(out) @ out
+    return (left - left @ a @ out) + (right - out @ (a @ right)) - out @ change @ out
+
+
+def _pinv_vjp(g: Value, out: Value, a: Value, *, rcond: float) -> Value:
+    left, right = mT(g) @ (out @ mT(out)), mT(out) @ (out @ mT(g))
+    return (left - a @ (out @ left)) + (right - right @ (out @ a)) - mT(out) @ g @ mT(out)
+
+
+pinv: Op = primitive(
+    "pinv",
+    doc="The pseudo-inverse, differentiated at constant rank. It drops singular values up to `rcond` of the largest.",
+    numpy=lambda a, *, rcond: _factors(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
+    infer=_infer_pinv,
+    vjp=_pinv_vjp,
+    jvp=_pinv_jvp,
+    batch=lambda _, a, *, rcond: pinv(a, rcond=rcond),
+    samples=[Sample(well_conditioned(3, 2), rcond=1e-15), Sample(well_conditioned(2, 1, 2), rcond=1e-15)],
 )
 
 
@@ -215,7 +252,7 @@ def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     return divided - q @ upper, upper @ r
 
 
-qr = primitive(
+qr: Op = primitive(
     "qr",
     doc="Orthonormal Q and upper triangular R with Q @ R the operand, which is not wider than it is tall.",
     numpy=_qr,

@@ -53,7 +53,7 @@ def _cumsum(x: np.ndarray, *, axis: int, reverse: bool = False) -> np.ndarray:
     return np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis) if reverse else _accumulate(np.add, x, axis)
 
 
-cumsum = linear(
+cumsum: Op = linear(
     "cumsum",
     doc="Running sum along an axis, from its start or, with `reverse`, from its end.",
     numpy=_cumsum,

@@ -1,5 +1,7 @@
 """Ops that find positions. They have no gradient; a `gather` at the positions does."""
 
+from typing import Any
+
 import numpy as np
 
 from prim.dims import Dim, Size
@@ -8,12 +10,12 @@ from prim.errors import DTypeError, ShapeError
 from prim.families import primitive
 from prim.families.elementwise import common_dtype
 from prim.layout import batch_all
-from prim.op import Flags
+from prim.op import Flags, Op
 from prim.operand import Value
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes, normalise_axis
 
-__all__ = ["argmax", "argsort", "last_write", "nonzero", "searchsorted"]
+__all__ = ["argmax", "argsort", "last_write", "nonzero", "running_argmax", "searchsorted"]
 
 
 def _infer_argmax(x: Type, *, axis: int) -> Type:
@@ -23,7 +25,7 @@ def _infer_argmax(x: Type, *, axis: int) -> Type:
     return Type((*x.shape[:axis], *x.shape[axis + 1 :]), int64)
 
 
-argmax = primitive(
+argmax: Op = primitive(
     "argmax",
     doc="Position of the first largest element along an axis. A NaN counts as the largest.",
     numpy=lambda x, *, axis: np.asarray(x.argmax(axis), int64),
@@ -33,13 +35,28 @@ argmax = primitive(
 )
 
 
+def _running_argmax(x: np.ndarray, *, axis: int) -> np.ndarray:
+    is_record = (x == np.maximum.accumulate(x, axis)) | (x != x)
+    return np.maximum.accumulate(is_record * np.indices(x.shape, int64, sparse=True)[axis], axis)
+
+
+running_argmax: Op = primitive(
+    "running_argmax",
+    doc="Position of the last largest element so far along an axis. A NaN counts as the largest.",
+    numpy=_running_argmax,
+    infer=lambda x, *, axis: Type(x.shape, int64),
+    batch=lambda _, x, *, axis: running_argmax(x, axis=axis + 1),
+    samples=[Sample((2, 4), axis=1)],
+)
+
+
 def _argsort(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
     if not descending:
         return np.argsort(x, axis, kind="stable")
     return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
 
 
-argsort = primitive(
+argsort: Op = primitive(
     "argsort",
     doc="Positions that sort an axis. Ties keep their order, and a NaN counts as the largest.",
     numpy=_argsort,
@@ -50,21 +67,21 @@ argsort = primitive(
 
 
 def _searchsorted(edges: np.ndarray, values: np.ndarray, *, right: bool) -> np.ndarray:
-    out = np.empty(_infer_searchsorted(edges, values, right=right).shape, int64)  # type: ignore[arg-type]
+    out = np.empty(_infer_searchsorted(edges, values, right=right).shape, int64)
     edges, values = np.broadcast_to(edges, (*out.shape[:-1], edges.shape[-1])), np.broadcast_to(values, out.shape)
     for row in np.ndindex(out.shape[:-1]):
         out[row] = np.searchsorted(edges[row], values[row], "right" if right else "left")
     return out
 
 
-def _infer_searchsorted(edges: Type, values: Type, *, right: bool) -> Type:
+def _infer_searchsorted(edges: Any, values: Any, *, right: bool) -> Any:
     common_dtype((edges, values))
     if not edges.ndim or edges.ndim != values.ndim:
         raise ShapeError("the operands must have the same number of dimensions, at least 1")
     return Type((*broadcast_shapes(edges.shape[:-1], values.shape[:-1]), values.shape[-1]), int64)
 
 
-searchsorted = primitive(
+searchsorted: Op = primitive(
     "searchsorted",
     doc="Where each value of a row would go in the matching sorted row of the first operand.",
     numpy=_searchsorted,
@@ -76,8 +93,8 @@ searchsorted = primitive(
 
 def _last_write(positions: np.ndarray, *, size: int) -> np.ndarray:
     out = np.full((*positions.shape[:-1], size), -1, int64)
-    *rows, order = np.indices(positions.shape, sparse=True)
-    np.maximum.at(out, (*rows, positions), np.broadcast_to(order, positions.shape))
+    grid = list(np.indices(positions.shape, sparse=True))
+    np.maximum.at(out, (*grid[:-1], positions), np.broadcast_to(grid[-1], positions.shape))
     return out
 
 
@@ -87,7 +104,7 @@ def _infer_last_write(positions: Type, *, size: Size) -> Type:
     return Type((*positions.shape[:-1], size), int64)
 
 
-last_write = primitive(
+last_write: Op = primitive(
     "last_write",
     doc="For each of `size` places, the last position in a row of indices that names it, or -1.",
     numpy=_last_write,

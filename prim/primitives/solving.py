@@ -12,6 +12,7 @@ from prim.errors import ShapeError, user_line
 from prim.families import primitive
 from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, align_batch, batch_all, expand_dims, matrix_transpose, unbroadcast
+from prim.op import Op
 from prim.operand import Value
 from prim.primitives.arithmetic import multiply, negative
 from prim.primitives.creation import iota
@@ -50,11 +51,11 @@ def identity_like(a: Value) -> Value:
 
 def well_conditioned(*shape: int) -> Any:
     """A sample operand whose singular values, and the eigenvalues of its symmetric part, are well apart."""
-    diagonal = np.eye(*shape[-2:]) * (2 + 2 * np.arange(shape[-1]))
+    diagonal = np.eye(shape[-2], shape[-1]) * (2 + 2 * np.arange(shape[-1]))
     return lambda rng: diagonal + rng.uniform(-0.3, 0.3, shape)
 
 
-def _infer_solve(a: Type, b: Type, **_: Any) -> Type:
+def _infer_solve(a: Any, b: Any, **_: Any) -> Any:
     square(a)
     if b.ndim < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"the right-hand side must have {a.shape[-1]} rows")
@@ -64,7 +65,7 @@ def _infer_solve(a: Type, b: Type, **_: Any) -> Type:
 def _solve(a: np.ndarray, b: np.ndarray, *, triangle: str | None = None, strict: bool = True) -> np.ndarray:
     from scipy.linalg import solve_triangular
 
-    shape, dtype = _infer_solve(a, b)  # type: ignore[arg-type]
+    shape, dtype = _infer_solve(a, b)
     a, b = for_lapack(a), for_lapack(b)
     if triangle is None:
         try:
@@ -106,7 +107,7 @@ def _solve_jvp(tangents: Sequence[Value], out: Value, a: Value, _b: Value, **att
     return solve(a, add_up([through_a, db]), **attrs)
 
 
-solve = primitive(
+solve: Op = primitive(
     "solve",
     doc='X with A @ X = B. Of A only a "lower" or "upper" `triangle` may be read. A singular A raises an error, or '
     "gives NaN if not `strict`.",
@@ -131,7 +132,7 @@ def _infer_det(a: Type) -> Type:
     return Type(square(a).shape[:-2], a.dtype)
 
 
-det = primitive(
+det: Op = primitive(
     "det",
     doc="Determinant. Singular matrices are ordinary points at every order.",
     numpy=lambda a: np.asarray(np.linalg.det(for_lapack(a)), a.dtype),
@@ -145,7 +146,8 @@ det = primitive(
 
 def _adjugate_derivative(diagonal: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
     """The mixed derivative of the adjugate at an invertible diagonal matrix, from A @ adj(A) = det(A) I."""
-    identity, found = np.eye(diagonal.shape[-1]), {}
+    identity = np.eye(diagonal.shape[-1])
+    found: dict[tuple[int, ...], np.ndarray] = {}
     for count in range(len(directions) + 1):
         for used in itertools.combinations(range(len(directions)), count):
             terms = [directions[k] @ found[tuple(j for j in used if j != k)] for k in used]
@@ -186,7 +188,7 @@ def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions
     return add_up([None if tangents[0] is None else cofactors(a, *directions, tangents[0]), *terms])
 
 
-cofactors = primitive(
+cofactors: Op = primitive(
     "cofactors",
     doc="The gradient of `det`, differentiated once more along each further operand.",
     numpy=_cofactors,
@@ -202,7 +204,7 @@ def _log_det_gradient(a: Value) -> Value:
     return solve(matrix_transpose(a), identity_like(a), strict=False)
 
 
-slogdet = primitive(
+slogdet: Op = primitive(
     "slogdet",
     doc="The sign of the determinant, and the logarithm of its absolute value.",
     numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from prim.families import elementwise
-from prim.op import Rule
+from prim.op import Op, Rule
 from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import select
@@ -59,7 +59,7 @@ lgamma = elementwise(
     check_on=_POSITIVE,
 )
 
-polygamma = elementwise(
+polygamma: Op = elementwise(
     "polygamma",
     doc="Derivative number `order` + 1 of `lgamma`.",
     numpy=_scipy("polygamma"),
@@ -67,7 +67,7 @@ polygamma = elementwise(
     samples=[Sample(Draw((2, 3), _POSITIVE), order=0), Sample(Draw((3,), _POSITIVE), order=2)],
 )
 
-bessel_i = elementwise(
+bessel_i: Op = elementwise(
     "bessel_i",
     doc="Modified Bessel function of the first kind, of a whole `order`.",
     numpy=_scipy("iv"),
@@ -81,7 +81,7 @@ def _xlogy_slope_in_y(x: Value, y: Value, _out: Value) -> Value:
     return x / select(equal(x, 0) & equal(y, 0), 1, y)
 
 
-xlogy = elementwise(
+xlogy: Op = elementwise(
     "xlogy",
     doc="x * log(y), and 0 where x is 0.",
     numpy=_scipy("xlogy"),

@@ -157,6 +157,12 @@ COUPLED = {
         lambda x: mp.sigmoid(x[0] ** 2 - x[2] ** 2),
         [1, 2, 0.5],
     ),
+    "pinv_repeated_singular_values": (lambda x: fw.linalg.pinv(x.diag()), lambda x: 1 / x[0] + 1 / x[1], [2, 2]),
+    "pinv_rank_1": (
+        lambda x: fw.linalg.pinv(x.outer(x), 1e-9),
+        lambda x: mp.fsum(x) ** 2 / mp.fsum(squares(x)) ** 2,
+        [1, 3],
+    ),
     "norm_with_a_zero": (fw.norm, mp.norm, [0, 3, -4]),
     "std": (fw.std, lambda x: mp.norm([item - mp.fsum(x) / 3 for item in x]) / mp.sqrt(2), [0, 3, -4]),
     "duplicate_assignment": (
@@ -255,8 +261,9 @@ def test_a_long_running_product_with_a_zero():
         pytest.param(lambda x: fw.where(x < 0, x.sqrt(), 0), [-1.0], 1, id="a NaN in the branch taken"),
         pytest.param(lambda x: x.sqrt().cos(), [0.0], 1, id="0 * inf"),
         pytest.param(lambda x: x.norm() ** 2, [0.0, 0.0], 2, id="through a norm's tip"),
-        pytest.param(lambda x: x.var() ** 0 * x.std() ** 2, [1.0, 1.0], 2, id="through std at no spread"),
+        pytest.param(lambda x: x.std() ** 2, [1.0, 1.0], 2, id="through std at no spread"),
         pytest.param(lambda x: fw.linalg.eigh(x.diag())[1], [1.0, 1.0], 1, id="repeated eigenvalue"),
+        pytest.param(lambda x: fw.linalg.eigh(x.diag())[1], [0.3, 0.1 + 0.2], 1, id="repeated but for rounding"),
         pytest.param(lambda x: fw.atan2(x, x), [0.0], 1, id="angle of the origin"),
     ],
 )

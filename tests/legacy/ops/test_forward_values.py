@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg, special, stats
+from scipy import integrate, linalg, spatial, special, stats
 
 import framework as fw
 
@@ -43,6 +43,9 @@ MODES = {
 }
 
 
+both_modes = pytest.mark.parametrize("mode", ["eager", "none_dims"])
+
+
 def check(mode, function, reference, arrays, rtol=1e-10):
     with np.errstate(all="ignore"):
         expected = reference(*arrays)
@@ -52,13 +55,18 @@ def check(mode, function, reference, arrays, rtol=1e-10):
         np.testing.assert_allclose(found, wanted, rtol=rtol, atol=rtol * 1e-2)
 
 
+def named(module, names):
+    return {name: getattr(module, name) for name in names.split()}
+
+
 UNARY = {
-    **{name: getattr(np, name) for name in "abs acos acosh asin asinh atan atanh ceil cos cosh deg2rad exp".split()},
-    **{name: getattr(np, name) for name in "expm1 floor isfinite isinf isnan log log10 log1p log2 rad2deg".split()},
-    **{name: getattr(np, name) for name in "nan_to_num reciprocal round sign sin sinc sinh sqrt square tan".split()},
-    **{name: getattr(special, name) for name in "digamma erf erfc erfinv logit".split()},
+    **named(np, "abs acos acosh asin asinh atan atanh ceil cos cosh deg2rad exp"),
+    **named(np, "expm1 floor isfinite isinf isnan log log10 log1p log2 rad2deg"),
+    **named(np, "nan_to_num reciprocal round sign sin sinc sinh sqrt square tan"),
+    **named(special, "digamma erf erfc erfinv logit"),
     "tanh": np.tanh,
     "trunc": np.trunc,
+    "stanh": lambda x: 1.7159 * np.tanh(0.67 * x),
     "neg": np.negative,
     "logical_not": np.logical_not,
     "lgamma": special.gammaln,
@@ -68,9 +76,10 @@ UNARY = {
 }
 
 BINARY = {
-    **{name: getattr(np, name) for name in "add atan2 divide equal floor_divide fmax fmin greater_equal".split()},
-    **{name: getattr(np, name) for name in "heaviside hypot isclose less_equal logaddexp logical_and".split()},
-    **{name: getattr(np, name) for name in "logical_or logical_xor maximum minimum multiply not_equal pow".split()},
+    **named(np, "add atan2 divide equal floor_divide fmax fmin greater_equal"),
+    **named(np, "heaviside hypot isclose less_equal logaddexp logical_and"),
+    **named(np, "logical_or logical_xor maximum minimum multiply not_equal pow"),
+    "copysign": np.copysign,
     "remainder": np.remainder,
     "subtract": np.subtract,
     "less_than": np.less,
@@ -79,7 +88,7 @@ BINARY = {
 }
 
 REDUCTIONS = {
-    **{name: getattr(np, name) for name in "all any count_nonzero max mean median min nanmean nansum prod sum".split()},
+    **named(np, "all any count_nonzero max mean median min nanmean nansum prod sum"),
     "logsumexp": special.logsumexp,
     "var": lambda x, **how: np.var(x, ddof=1, **how),
     "std": lambda x, **how: np.std(x, ddof=1, **how),
@@ -87,7 +96,7 @@ REDUCTIONS = {
 }
 
 
-@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@both_modes
 @pytest.mark.parametrize("name", UNARY)
 def test_unary(name, mode):
     def each(function):
@@ -107,7 +116,7 @@ def test_unary_keeps_a_narrow_dtype(name, dtype):
     np.testing.assert_allclose(found, expected, rtol=8 * np.finfo(dtype).eps)
 
 
-@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@both_modes
 @pytest.mark.parametrize("name", BINARY)
 def test_binary(name, mode):
     def uses(f):
@@ -116,7 +125,7 @@ def test_binary(name, mode):
     check(mode, uses(getattr(fw, name)), uses(BINARY[name]), [M, W, ODD, np.zeros((0, 1))])
 
 
-@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@both_modes
 @pytest.mark.parametrize("name", REDUCTIONS)
 def test_reduction(name, mode):
     def uses(f):
@@ -317,6 +326,49 @@ CASES = {
         lambda x: [x.reshape(12, 1), np.ones((4, 3), "int64"), x[:2]],
         M,
     ),
+    "cummax": (
+        lambda x: [x.cummax(0)[0], x.cummin()[0]],
+        lambda x: [np.maximum.accumulate(x), np.minimum.accumulate(x.ravel())],
+        M,
+    ),
+    "cummax_positions": (
+        lambda x: [x.cummax(1)[1], x.cummin(1)[1]],
+        lambda x: [[[0, 0, 2], [0, 1, 1]], [[0, 1, 1], [0, 0, 2]]],
+        INTS,
+    ),
+    "isin": (lambda x: x.isin(x[2:5]), lambda x: np.isin(x, x[2:5]), ODD.astype("float32")),
+    "tensor_split": (
+        lambda x: [*x.tensor_split(3), *x.tensor_split([1, 9])],
+        lambda x: [*np.array_split(x, 3), *np.split(x, [1, 9])],
+        V,
+    ),
+    "atleast": (lambda x: [fw.atleast_1d(x[0]), *fw.atleast_2d(x, x[0])], lambda x: [x[:1], x[None], x[None, :1]], V),
+    "block_diag": (lambda *x: fw.block_diag(x), linalg.block_diag, M, W, N),
+    "triangle_indices": (
+        lambda x: [x[*fw.tril_indices(4, 3)], x[*fw.triu_indices(3, offset=1)]],
+        lambda x: [x[np.tril_indices(4, 0, 3)], x[np.triu_indices(3, 1)]],
+        M,
+    ),
+    "fill_diagonal": (lambda x: (x + 0).fill_diagonal_(7, -1), lambda x: np.where(np.eye(4, 3, -1), 7, x), M),
+    "masked_scatter": (
+        lambda x, y: x.masked_scatter(x > 0, y),
+        lambda x, y: assigned(x, x > 0, y.ravel()[: (x > 0).sum()]),
+        M,
+        N,
+    ),
+    "distances": (
+        lambda x, y: [x.cdist(y), x.dist(y, 1)],
+        lambda x, y: [spatial.distance.cdist(x, y), abs(x - y).sum()],
+        M,
+        N,
+    ),
+    "lstsq": (
+        fw.linalg.lstsq,
+        lambda a, b: [np.int64(part) if k == 2 else part for k, part in enumerate(np.linalg.lstsq(a, b))],
+        M,
+        N,
+    ),
+    "corrcoef": (lambda x: [fw.linalg.corrcoef(x), x.std(correction=2)], lambda x: [np.corrcoef(x), x.std(ddof=2)], M),
     "matmul": (*[lambda t, m, w: [t @ m, m @ w, w @ t, w @ w]] * 2, T, M, W),
     "products": (
         lambda m, w: [m.dot(m), m.outer(w), m.inner(m), m.kron(w), m.cross(w)],
@@ -413,7 +465,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("mode", MODES)
+@both_modes
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, mode):
     function, reference, *arrays = CASES[name]
@@ -422,10 +474,10 @@ def test_case(name, mode):
 
 # These read infinite or NaN elements, or a matrix whose rank a small step changes.
 NOT_SMOOTH = {"clip", "empty_matrices", "pinv"}
-SMOOTH = [name for name, case in CASES.items() if case[2].dtype.kind == "f" and name not in NOT_SMOOTH]
+SMOOTH = [name for name, case in CASES.items() if case[2].dtype == np.float64 and name not in NOT_SMOOTH]
 
 
-@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@both_modes
 @pytest.mark.parametrize("name", SMOOTH)
 def test_gradient_of_case(name, mode):
     function, _, first, *rest = CASES[name]
@@ -444,7 +496,7 @@ def test_gradient_of_case(name, mode):
     check(mode, slope, lambda *_: (after - before) / (2 * step), [first, direction, *rest], rtol=1e-5)
 
 
-@pytest.mark.parametrize("mode", ["eager", "none_dims"])
+@both_modes
 @pytest.mark.parametrize(
     ("equation", "shapes"),
     [
@@ -486,7 +538,7 @@ KEYS = [
 ]
 
 
-@pytest.mark.parametrize("mode", MODES)
+@both_modes
 @pytest.mark.parametrize("key", KEYS, ids=range(len(KEYS)))
 def test_indexing_and_assignment(key, mode):
     def read_and_write(x, values):

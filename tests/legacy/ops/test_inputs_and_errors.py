@@ -81,6 +81,8 @@ def test_torch_spellings_that_work():
     np.testing.assert_array_equal(y.permute(1, 0).contiguous().view(-1), GRID.T.ravel())
     np.testing.assert_array_equal(y.unsqueeze(dim=0).repeat(2, 1, 1).clamp(max=2).mul(2), [2 * GRID.clip(max=2)] * 2)
     assert (y.dim(), y.size, y.double().dtype, y.long().dtype) == (2, 6, fw.float64, fw.int64)
+    np.testing.assert_allclose(y.softmax(dim=0).sum(0), 1, rtol=1e-6)
+    assert 5 in y and 6 not in y
     assert y.to("cpu") is y and y.to(y.device, fw.float16).dtype == fw.float16
 
 
