@@ -130,7 +130,11 @@ def test_transforms_of_the_seed_of_a_compiled_gradient():
         def pulled(v):
             return fw.grad(y, x, v * v, create_graph=True)[0]
 
-        return jvp(pulled, (seed,), (seed,))[1], jet(pulled, (seed,), ([seed, None],))[1][1], vmap(pulled)(seed[None])[0]
+        return (
+            jvp(pulled, (seed,), (seed,))[1],
+            jet(pulled, (seed,), ([seed, None],))[1][1],
+            vmap(pulled)(seed[None])[0],
+        )
 
     x, seed = np.array([0.1, 0.7]), np.array([2.0, 3.0])
     for run in (products, fw.jit.to_static(products, full_graph=True)):
