@@ -21,7 +21,8 @@ class Basis:
     """The unit directions of some values taken together, as one batch."""
 
     def __init__(self, values: Sequence[Value]) -> None:
-        self._level, self._spans = new_level(), []
+        self._level = new_level()
+        self._spans: list[tuple[Size, Size]] = []
         self._size: Size = 0
         for value in values:
             self._spans.append((self._size, element_count(value.shape)))

@@ -106,7 +106,7 @@ def variables(what: str, primals: Any) -> tuple[list[Value], tree.Structure]:
 
 def changes(what: str, given: Any, structure: tree.Structure, primals: Sequence[Value]) -> list[Value]:
     """A tangent or cotangent for each primal, in its dtype. None stands for zero."""
-    values = []
+    values: list[Value] = []
     for k, (leaf, primal) in enumerate(zip(tree.flatten_up_to(structure, given, what), primals, strict=True)):
         if leaf is None or primal.dtype.kind != "f":
             values.append(None)

@@ -15,6 +15,7 @@ from framework.dygraph.accumulation import dense
 from framework.nn import Layer
 from framework.parallel.exchanges import all_reduce
 from framework.parallel.mpi import world
+from prim.dims import Size
 from prim.layout import reshaped, zeros_like
 from prim.operand import Value, recording
 from prim.shapes import element_count, type_of
@@ -39,8 +40,7 @@ class DataParallel(Layer):
             world().agree(f"DataParallel of {', '.join(str(type_of(x.value)) for x in state)}")
             for tensor in state:
                 tensor.overwrite(world().broadcast(tensor.array()))
-            for parameter in layers.parameters():
-                parameter.gradient_slot().after_backward = self._averager
+            self._averager.attach()
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         return self._layers(*inputs, **kwargs)
@@ -72,6 +72,16 @@ class _Averager:
     def __init__(self, parameters: list[Any], fills_missing: bool) -> None:
         self._parameters, self._fills_missing, self.is_on = parameters, fills_missing, True
 
+    def attach(self) -> None:
+        for parameter in self._parameters:
+            parameter.gradient_slot().after_backward = self
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Copied parameters have new gradient slots, and would otherwise drift apart between the ranks."""
+        vars(self).update(state)
+        if world().size > 1:
+            self.attach()
+
     def __call__(self) -> None:
         if not guarded("DataParallel.no_sync", lambda: self.is_on):
             return
@@ -91,7 +101,8 @@ class _Averager:
         axis = MappedAxis(f"the gradients of parameters {list(gradients)}", ranks.size, "mpi")
         buffer = prim.concat(*(reshaped(g, (element_count(g.shape),)) for g in gradients.values()), axis=0)
         position = constant(np.asarray(ranks.rank, np.int64))
-        means, start = all_reduce(prim.divide(buffer, ranks.size), position, axis=axis, pattern=None), 0
+        means = all_reduce(prim.divide(buffer, ranks.size), position, axis=axis, pattern=None)
+        start: Size = 0
         for k, gradient in gradients.items():
             size = element_count(gradient.shape)
             part = prim.slice_axis(means, axis=0, start=start, size=size, step=1)

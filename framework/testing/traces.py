@@ -50,7 +50,7 @@ def clear_trace_counter() -> None:
     _traces.clear()
 
 
-def _code_of(function: Any) -> Hashable:
+def _code_of(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
     return getattr(function, "__code__", type(function))

@@ -7,6 +7,7 @@ from framework.func import functional_call, grad, jacfwd, jacrev, jvp, value_and
 
 RNG = np.random.default_rng(0)
 X, W = RNG.normal(size=(5, 3)), RNG.normal(size=(3, 2))
+OUTER = fw.to_tensor(1.0, stop_gradient=False)
 
 
 def variable(array):
@@ -179,7 +180,7 @@ def test_an_escaped_tensor_is_refused(run):
         (lambda: vmap(fw.sin, out_axes=None)(X), "differs between examples"),
         (lambda: vmap(fw.sin, out_axes=2)(X), "out of range"),
         (lambda: vmap(lambda x: x.sum().backward())(variable(X)), "inside a function transform"),
-        (lambda w=variable(1.0): vmap(lambda x: fw.grad(x * w, [x, w], allow_unused=True))(variable(X)), "outside"),
+        (lambda: vmap(lambda x: fw.grad(x * OUTER, [x, OUTER], allow_unused=True))(variable(X)), "outside"),
     ],
 )
 def test_bad_calls_are_explained(call, message):

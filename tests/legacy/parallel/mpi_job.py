@@ -1,6 +1,8 @@
 """What the ranks of `test_mpi.py` run. The first argument names a function here."""
 
+import copy
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -61,7 +63,8 @@ def data_parallel():
         found = train(fw.DataParallel(network(rank)), points[rank::2], compiled)
         fw.testing.assert_trees_all_close(found, expected, rtol=1e-10, atol=1e-14)
 
-    model = fw.DataParallel(layer := fw.nn.Linear(2, 1))
+    model = copy.deepcopy(fw.DataParallel(fw.nn.Linear(2, 1)))
+    layer = model._layers
     with model.no_sync():
         model(fw.to_tensor(points[rank])).backward()
     assert_allclose(layer.weight.grad[:, 0], points[rank])
@@ -80,6 +83,12 @@ def wait_for_everyone(size=1):
 def raises():
     if parallel.get_rank() == 1:
         raise ValueError("the data of rank one is bad")
+    wait_for_everyone()
+
+
+def raises_before_mpi_starts():
+    if os.environ["PMI_RANK"] == "1":
+        raise ValueError("rank one cannot find its data")
     wait_for_everyone()
 
 

@@ -31,6 +31,7 @@ def test_every_rank_passes(ranks, job):
     ("job", "message"),
     [
         ("raises", "ValueError: the data of rank one is bad"),
+        ("raises_before_mpi_starts", "ValueError: rank one cannot find its data"),
         ("leaves_early", "rank 1 reached the end of the program"),
         ("sends_another_shape", "all_reduce of float32[2]"),
     ],
