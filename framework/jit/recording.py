@@ -108,6 +108,11 @@ class Recording(Program):
         """Whether the slot belongs to a tensor from outside. Any other starts empty on every call."""
         if slot not in self._outside_slots:
             self._outside_slots = {tensor._slot for tensor in self.entered}
+            for tensor in self.entered:
+                if tensor._slot is not None and tensor._slot.jacobian is slot:
+                    # A `.jac` is not looked up by position, so the trace holds for this very tensor.
+                    self.reached.add(tensor)
+                    return True
         return slot in self._outside_slots
 
     def _has_seen(self, slot: GradientSlot) -> bool:

@@ -51,6 +51,14 @@ def test_backward_accumulates_jac_and_jac_to_grad_consumes_it(mode):
     assert x.jac is None
 
 
+def test_each_argument_gets_its_own_jac(mode):
+    first, second = leaf(), leaf(2 * X)
+    backward = mode(lambda x: autojac.backward(x * x))
+    for x in (first, second, first):
+        backward(x)
+    assert_allclose([first.jac.numpy(), second.jac.numpy()], [np.diag(4 * X)] * 2)
+
+
 @pytest.mark.parametrize("aggregator", [UPGrad(), TrimmedMean(1)], ids=repr)
 def test_jac_to_grad_aggregates_the_joined_jacobian(aggregator):
     joined = np.random.default_rng(0).normal(size=(3, 5))
