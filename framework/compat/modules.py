@@ -33,11 +33,16 @@ class PaddleModule(ModuleType):
 
     def __init__(self, name: str, names: Mapping[str, Any]) -> None:
         super().__init__(name)
-        vars(self).update(names, __path__=[], __spec__=ModuleSpec(name, None, is_package=True))
+        vars(self).update(
+            names,
+            __all__=sorted(name for name in names if not name.startswith("_")),
+            __path__=[],
+            __spec__=ModuleSpec(name, None, is_package=True),
+        )
 
     def __getattr__(self, name: str) -> Any:
         raise AttributeError(
-            f"{self.__name__}.{name} is not provided by primgrad, which stands in for Paddle in this process.",
+            f"{self.__name__}.{name} is not provided by primgrad, which stands in for Paddle here",
             name=name,
             obj=self,
         )

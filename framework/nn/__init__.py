@@ -1,6 +1,8 @@
 """Layers, the functions behind them, and the initializers of their parameters."""
 
-from framework.nn import containers, functional, initializer
+from typing import TYPE_CHECKING
+
+from framework.nn import containers, functional, initializer, torch_names
 from framework.nn.containers import *
 from framework.nn.layer import Layer
 from framework.nn.layers import activations, attention, convolution, dense, dropouts, losses, normalisation, pooling
@@ -17,3 +19,8 @@ from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, C
 _TOPICS = (activations, attention, containers, convolution, dense, dropouts, losses, normalisation, pooling)
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue", "Layer", "functional", "initializer"]
 __all__ += [name for topic in _TOPICS for name in topic.__all__]
+
+if not TYPE_CHECKING:  # Type checkers would take this to mean that every name exists.
+
+    def __getattr__(name):
+        raise torch_names.missing(name, __all__)

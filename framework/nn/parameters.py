@@ -32,7 +32,8 @@ def as_param_attr(attr: Any) -> ParamAttr:
         return ParamAttr(name=attr)
     if attr is None or attr is True:
         return ParamAttr()
-    raise TypeError(f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.")
+    hint = " To leave out a layer's bias, write bias_attr=False." if attr is False else ""
+    raise TypeError(f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.{hint}")
 
 
 def create_parameter(

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from prim.errors import ShapeError
-from prim.families import linear
+from prim.families import Linear, linear
 from prim.samples import Sample
 from prim.shapes import Shape, Type
 
@@ -59,7 +59,7 @@ def _infer_extract_windows(x: Type, *, counts: Shape, window: Ints, **geometry: 
     return Type((*x.shape[: -len(window) - 1], *counts, *window, x.shape[-1]), x.dtype)
 
 
-extract_windows = linear(
+extract_windows: Linear = linear(
     "extract_windows",
     doc="[..., *sizes, channels] as [..., *counts, *window, channels].",
     numpy=_extract_windows,
@@ -103,7 +103,7 @@ def _transpose_overlap_add(g: Any, x: Type, *, sizes: Shape, **geometry: Ints) -
     return extract_windows(g, counts=counts, window=window, **geometry)
 
 
-overlap_add = linear(
+overlap_add: Linear = linear(
     "overlap_add",
     doc="Windows added up where they lie in zeros of the given sizes: the transpose of `extract_windows`.",
     numpy=_overlap_add,

@@ -7,6 +7,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops import sigmoid, split, tanh
 from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.checking import checked
 from prim.composites.activations import SELU_ALPHA, SELU_SCALE
 from prim.dtypes import as_dtype
 from prim.layout import astype, reshaped
@@ -171,6 +172,7 @@ def softshrink(x: TensorLike, threshold: float = 0.5, name: str | None = None) -
     return _apply(prim.softshrink, x, threshold=threshold)
 
 
+@checked
 def glu(x: TensorLike, axis: int = -1, name: str | None = None) -> Tensor:
     """The first half of `x` along `axis`, times the sigmoid of the second half."""
     signal, gate = split(x, 2, axis)

@@ -74,7 +74,8 @@ def _hard_label_loss(
         picked = picked * (1 - smoothing) + prim.mean(log_p, axis=(1,)) * smoothing
     losses, weights = prim.select(counted, -picked, 0), astype(counted, log_p.dtype)
     if weight is not None:
-        weights = weights * prim.gather(_class_weights(what, weight, log_p), labels)
+        by_class = _class_weights(what, weight, log_p)
+        weights = weights * (prim.gather(by_class, labels) * (1 - smoothing) + prim.mean(by_class) * smoothing)
         losses = losses * weights
     return _weighted_mean(losses, weights) if reduction == "mean" else reduced(reshaped(losses, shape), reduction)
 

@@ -7,6 +7,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import check_choice
 from framework.nn.functional.normalisation import floored_norm
 from framework.ops.arguments import TensorLike, as_floating, promote
+from framework.ops.checking import checked
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast
 from prim.operand import Value
@@ -139,6 +140,7 @@ def margin_ranking_loss(
     return reduced(prim.relu(float(margin) - sign * difference), reduction)
 
 
+@checked
 def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `axis`. Each length is held above `eps`."""
     x, y = promote(x1, x2, floating=True)

@@ -6,6 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops.arguments import TensorLike, as_floating, as_sizes, as_value
+from framework.ops.checking import checked
 from framework.static import training_flag
 from prim.composites.normalisation import widened
 from prim.dims import may_equal
@@ -44,14 +45,14 @@ def layer_norm(
 
 
 def rms_norm(
-    x: TensorLike,
+    input: TensorLike,
     normalized_shape: int | Sequence[int],
     weight: TensorLike = None,
-    epsilon: float = 1e-5,
+    eps: float = 1e-5,
     name: str | None = None,
 ) -> Tensor:
-    """`x` with mean square 1 over its last axes, then scaled."""
-    return _over_last_axes(prim.rms_norm, x, normalized_shape, weight, None, epsilon)
+    """`input` with mean square 1 over its last axes, then scaled."""
+    return _over_last_axes(prim.rms_norm, input, normalized_shape, weight, None, eps)
 
 
 def _scaled_by_channel(what: str, x: Value, axis: int, weight: TensorLike, bias: TensorLike) -> Tensor:
@@ -153,6 +154,7 @@ def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
     return prim.select(zero | (norm < floor), floor, norm)
 
 
+@checked
 def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None) -> Tensor:
     """x / max(p-norm of x along `axis`, epsilon)."""
     value = as_floating(x)

@@ -52,6 +52,8 @@ class _Conv(_Windowed):
         padding: Any = 0,
         dilation: Any = 1,
         groups: int = 1,
+        *,
+        bias: bool = True,
         padding_mode: str = "zeros",
         weight_attr: Any = None,
         bias_attr: Any = None,
@@ -66,7 +68,7 @@ class _Conv(_Windowed):
         self.weight = self.create_parameter(
             [out_channels, in_channels // groups, *self.kernel_size], weight_attr, default_initializer=normal
         )
-        self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
+        self.bias = self.create_parameter([out_channels], bias_attr if bias else False, is_bias=True)
 
     def forward(self, x: Tensor) -> Tensor:
         x, padding = (x, self.padding) if self.padding_mode == "zeros" else (self._padded(x), 0)

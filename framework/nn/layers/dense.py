@@ -26,11 +26,13 @@ class Linear(Layer):
         weight_attr: Any = None,
         bias_attr: Any = None,
         name: str | None = None,
+        *,
+        bias: bool = True,
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        self.weight = self.create_parameter([in_features, out_features], weight_attr)
-        self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
+        self.weight = self.create_parameter([in_features, out_features], as_param_attr(weight_attr))
+        self.bias = self.create_parameter([out_features], bias_attr if bias else False, is_bias=True)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)

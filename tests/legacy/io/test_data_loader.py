@@ -58,10 +58,10 @@ def test_a_seed_of_its_own_resumes_and_leaves_the_global_stream_alone():
 
 
 def test_batches_feed_a_program_in_static_mode():
-    program = fw.static.Program()
+    program, dataset = fw.static.Program(), numbers()
     with fw.static.program_guard(program):
         total = fw.static.data("x", [None]).sum()
-        loader = DataLoader(random_split(numbers(), [1.0])[0], batch_size=8, shuffle=True)
+        loader = DataLoader(random_split(dataset, [1.0])[0], batch_size=8, shuffle=True)
         assert sum(fw.static.Executor().run(program, {"x": x}, [total])[0] for _, x in loader) == 380
 
 

@@ -179,3 +179,13 @@ def test_a_compiled_layer_follows_its_mode():
     assert net.body[1]._mean.numpy().all()
     net.eval()
     np.testing.assert_allclose(compiled(x), net(x), atol=1e-5)
+
+
+def test_torch_habits_work_or_say_what_to_write():
+    assert nn.Linear(2, 3, bias=False).bias is None and nn.Conv2D(1, 1, 1, bias=False).bias is None
+    assert nn.Softmax(dim=0)(fw.ones([2, 1])).tolist() == [[0.5], [0.5]]
+    with pytest.raises(TypeError, match="bias_attr=False"):
+        nn.Linear(2, 3, False)
+    for name, ours in (("Module", "Layer"), ("Conv2d", "Conv2D")):
+        with pytest.raises(AttributeError, match=f"write nn.{ours}"):
+            getattr(nn, name)

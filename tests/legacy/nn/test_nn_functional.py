@@ -51,7 +51,7 @@ def test_activation_values_and_nan(layer, reference):
     x = draw(6, 8)
     x[0, 0] = np.nan
     for decomposed in (False, True):
-        with fw.prim_guard(decomposed):
+        with fw.prim_guard(decomposed), np.errstate(invalid="ignore"):
             close(layer(fw.to_tensor(x)), reference(x))
 
 

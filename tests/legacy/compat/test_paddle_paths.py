@@ -1,0 +1,66 @@
+import importlib.util
+import sys
+from types import ModuleType
+
+import numpy as np
+import pytest
+
+import framework as fw
+import prim
+
+
+@pytest.fixture
+def paddle():
+    fw.compat.install_as_paddle()
+    with fw.prim_guard(False):
+        yield importlib.import_module("paddle")
+    for name in [name for name in sys.modules if name.split(".")[0] == "paddle"]:
+        del sys.modules[name]
+
+
+def test_every_form_of_import_gives_our_objects(paddle):
+    import paddle.nn.functional as F
+    from paddle.base import core
+    from paddle.optimizer.lr import StepDecay
+
+    assert F.relu is fw.nn.functional.relu and StepDecay is fw.optimizer.lr.StepDecay and paddle.Tensor is fw.Tensor
+    assert core is paddle.framework.core and importlib.util.find_spec("paddle") is not None
+    fw.compat.install_as_paddle()
+    assert sys.modules["paddle"] is paddle and fw.__version__ != paddle.__version__
+
+
+def test_a_name_that_we_lack_says_so(paddle):
+    for module, name in ((paddle, "sparse"), (paddle.nn, "LSTM")):
+        with pytest.raises(AttributeError, match=f"{module.__name__}.{name} is not provided by primgrad"):
+            getattr(module, name)
+
+
+def test_it_refuses_to_replace_the_real_one(monkeypatch):
+    monkeypatch.setitem(sys.modules, "paddle", ModuleType("paddle"))
+    with pytest.raises(RuntimeError, match="already imported"):
+        fw.compat.install_as_paddle()
+
+
+def test_the_prim_switches_are_separate(paddle):
+    core = paddle.base.core
+    core._set_prim_backward_enabled(True)
+    assert prim.is_static_enabled() and not (core._is_fwd_prim_enabled() or core._is_eager_prim_enabled())
+    core._set_prim_forward_enabled(True)
+    assert core._is_all_prim_enabled() and paddle.incubate.autograd.prim_enabled()
+    paddle.incubate.autograd.disable_prim()
+    core.set_prim_eager_enabled(True)
+    assert prim.is_eager_enabled() and not prim.is_static_enabled()
+
+
+def test_a_legacy_program_with_an_eager_block_inside(paddle):
+    from paddle import base
+
+    program = base.Program()
+    with base.program_guard(program, base.Program()):
+        x = paddle.static.data("x", [2], "float64")
+        x.stop_gradient = False
+        second = base.gradients(base.gradients(paddle.sin(x), x), x)
+        with base.dygraph.guard(base.CPUPlace()):
+            _, slope = paddle.incubate.autograd.jvp(paddle.cos, base.dygraph.to_variable(np.array([1.0, 2.0])))
+            expected = slope.numpy()
+    np.testing.assert_allclose(base.Executor().run(program, {"x": [1.0, 2.0]}, second)[0], expected)
