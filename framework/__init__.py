@@ -1,25 +1,9 @@
 """primgrad: deep learning with derivatives of any order, eager or compiled."""
 
-from framework import autograd as autograd
-from framework import autojac as autojac
-from framework import compat as compat
-from framework import func as func
-from framework import io as io
-from framework import jit as jit
+import importlib as _importlib
+import typing as _typing
+
 from framework import methods as _methods
-from framework import nn as nn
-from framework import onnx as onnx
-from framework import optimizer as optimizer
-from framework import parallel as parallel
-from framework import profiler as profiler
-from framework import regularizer as regularizer
-from framework import static as static
-from framework import storage as storage
-from framework import testing as testing
-from framework import tree as tree
-from framework.autograd.recompute import recompute as recompute
-from framework.compiler.threads import get_num_threads as get_num_threads
-from framework.compiler.threads import set_num_threads as set_num_threads
 from framework.core.conversion import get_default_dtype as get_default_dtype
 from framework.core.conversion import set_default_dtype as set_default_dtype
 from framework.core.places import CPUPlace as CPUPlace
@@ -36,16 +20,8 @@ from framework.dygraph import grad as grad
 from framework.dygraph import is_grad_enabled as is_grad_enabled
 from framework.dygraph import no_grad as no_grad
 from framework.dygraph import set_grad_enabled as set_grad_enabled
-from framework.nn.parameters import ParamAttr as ParamAttr
-from framework.nn.parameters import create_parameter as create_parameter
 from framework.ops import *
 from framework.ops import linalg as linalg
-from framework.parallel import DataParallel as DataParallel
-from framework.static import disable_static as disable_static
-from framework.static import enable_static as enable_static
-from framework.static import in_dynamic_mode as in_dynamic_mode
-from framework.storage import load as load
-from framework.storage import save as save
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
 from prim.dtypes import float16 as float16
@@ -56,7 +32,86 @@ from prim.dtypes import int16 as int16
 from prim.dtypes import int32 as int32
 from prim.dtypes import int64 as int64
 from prim.dtypes import uint8 as uint8
+from prim.registry import add_provider as _add_provider
+
+if _typing.TYPE_CHECKING:
+    from framework import autograd as autograd
+    from framework import autojac as autojac
+    from framework import compat as compat
+    from framework import func as func
+    from framework import io as io
+    from framework import jit as jit
+    from framework import nn as nn
+    from framework import onnx as onnx
+    from framework import optimizer as optimizer
+    from framework import parallel as parallel
+    from framework import profiler as profiler
+    from framework import regularizer as regularizer
+    from framework import static as static
+    from framework import storage as storage
+    from framework import testing as testing
+    from framework import tree as tree
+    from framework.autograd.recompute import recompute as recompute
+    from framework.compiler.threads import get_num_threads as get_num_threads
+    from framework.compiler.threads import set_num_threads as set_num_threads
+    from framework.nn.parameters import ParamAttr as ParamAttr
+    from framework.nn.parameters import create_parameter as create_parameter
+    from framework.parallel import DataParallel as DataParallel
+    from framework.static import disable_static as disable_static
+    from framework.static import enable_static as enable_static
+    from framework.static import in_dynamic_mode as in_dynamic_mode
+    from framework.storage import load as load
+    from framework.storage import save as save
 
 __version__ = "0.1.0"
 
+# Imported on first use, which keeps `import framework` quick: packages, and names with their modules.
+_PACKAGES = (
+    "autograd",
+    "autojac",
+    "compat",
+    "func",
+    "io",
+    "jit",
+    "nn",
+    "onnx",
+    "optimizer",
+    "parallel",
+    "profiler",
+    "regularizer",
+    "static",
+    "storage",
+    "testing",
+    "tree",
+)
+_NAMES = {
+    "recompute": "autograd.recompute",
+    "get_num_threads": "compiler.threads",
+    "set_num_threads": "compiler.threads",
+    "ParamAttr": "nn.parameters",
+    "create_parameter": "nn.parameters",
+    "DataParallel": "parallel",
+    "disable_static": "static",
+    "enable_static": "static",
+    "in_dynamic_mode": "static",
+    "load": "storage",
+    "save": "storage",
+}
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _PACKAGES and name not in _NAMES:
+            raise AttributeError(f"module 'framework' has no attribute {name!r}")
+        module = _importlib.import_module(f"framework.{_NAMES.get(name, name)}")
+        globals()[name] = module if name in _PACKAGES else getattr(module, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_PACKAGES, *_NAMES})
+
+
+_add_provider("framework.optimizer.row_ops")
+_add_provider("framework.autojac.aggregation.solver_op")
 _methods.bind()

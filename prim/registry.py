@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
@@ -11,6 +12,7 @@ if TYPE_CHECKING:
 
 AnyOp = TypeVar("AnyOp", bound="Op")
 _OPS: dict[str, Op] = {}
+_providers: list[str] = []
 
 
 def register(op: AnyOp) -> AnyOp:
@@ -21,15 +23,22 @@ def register(op: AnyOp) -> AnyOp:
     return op
 
 
+def add_provider(module: str) -> None:
+    """Name a module that registers more ops. It is imported before the registry is listed, or found lacking."""
+    _providers.append(module)
+
+
 def ops() -> Mapping[str, Op]:
     """Every registered op, by name. The mapping is read-only."""
+    for module in _providers:
+        importlib.import_module(module)
     return MappingProxyType(_OPS)
 
 
 def find_op(name: str) -> Op:
     """The op of that name."""
     try:
-        return _OPS[name]
+        return _OPS.get(name) or ops()[name]
     except KeyError:
         raise KeyError(f"No op is named {name!r}; prim.ops() lists them.") from None
 
