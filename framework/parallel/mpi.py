@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import functools
 import os
+import signal
 import sys
 import time
 import zlib
@@ -128,6 +129,19 @@ class World:
 def _bytes(array: np.ndarray) -> np.ndarray:
     """The array's memory, which is copied only if it is not contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def _end_unstarted_job(report: Any, *exception: Any) -> None:
+    """Ranks in MPI's start-up wait for one that has exited, but `mpiexec` ends them if a signal killed it."""
+    report(*exception)
+    if not world.cache_info().currsize:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        signal.raise_signal(signal.SIGTERM)
+
+
+if os.environ.get("PMI_SIZE", "1") != "1":
+    sys.excepthook = functools.partial(_end_unstarted_job, sys.excepthook)
 
 
 @functools.cache
