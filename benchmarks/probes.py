@@ -4,6 +4,9 @@ python probes.py matmul_rate|import_time|new_batch_size|derivative_error  ->  on
 """
 
 import json
+import os
+import statistics
+import subprocess
 import sys
 import time
 from typing import Any
@@ -23,11 +26,11 @@ def matmul_rate() -> dict[str, float]:
 
 
 def import_time() -> dict[str, float]:
-    """NumPy's import included."""
-    began = time.perf_counter()
-    import framework  # noqa: F401
-
-    return {"seconds": time.perf_counter() - began}
+    """The median of five imports, NumPy's included, after one that leaves the bytecode that an install has."""
+    code = "import time; began = time.perf_counter(); import framework; print(time.perf_counter() - began)"
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    times = [float(subprocess.check_output([sys.executable, "-c", code], env=environment)) for _ in range(6)]
+    return {"seconds": statistics.median(times[1:])}
 
 
 def new_batch_size() -> dict[str, int]:
