@@ -2,6 +2,10 @@
 
 import importlib as _importlib
 import typing as _typing
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
 
 from framework import methods as _methods
 from framework.core.conversion import get_default_dtype as get_default_dtype
@@ -64,6 +68,8 @@ if _typing.TYPE_CHECKING:
     from framework.storage import save as save
 
 __version__ = "0.1.0"
+
+newaxis = None
 
 # Imported on first use, which keeps `import framework` quick: packages, and names with their modules.
 _PACKAGES = (

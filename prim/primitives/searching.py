@@ -93,7 +93,7 @@ searchsorted: Op = primitive(
 
 def _last_write(positions: np.ndarray, *, size: int) -> np.ndarray:
     out = np.full((*positions.shape[:-1], size), -1, int64)
-    grid = list(np.indices(positions.shape, sparse=True))
+    grid: list[np.ndarray] = list(np.indices(positions.shape, sparse=True))
     np.maximum.at(out, (*grid[:-1], positions), np.broadcast_to(grid[-1], positions.shape))
     return out
 

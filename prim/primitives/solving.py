@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prim.dims import may_equal
+from prim.dims import Dim, may_equal
 from prim.dtypes import float32, float64
 from prim.errors import ShapeError, user_line
 from prim.families import primitive
@@ -185,7 +185,10 @@ def _cofactors_vjp(g: Value, _out: Value, a: Value, *directions: Value) -> tuple
 
 def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions: Value) -> Value:
     terms = [cofactors(a, *_replaced(directions, k, t)) for k, t in enumerate(tangents[1:]) if t is not None]
-    return add_up([None if tangents[0] is None else cofactors(a, *directions, tangents[0]), *terms])
+    # det is a polynomial whose degree is the size, so forward mode need not carry the zeros beyond it.
+    if tangents[0] is not None and (isinstance(a.shape[-1], Dim) or len(directions) + 2 <= a.shape[-1]):
+        terms.append(cofactors(a, *directions, tangents[0]))
+    return add_up(terms)
 
 
 cofactors: Op = primitive(

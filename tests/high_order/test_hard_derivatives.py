@@ -276,6 +276,9 @@ def test_what_is_missed_is_nan(function, point, order, compiled):
     ("function", "point", "slopes"),
     [
         (fw.abs, [0], [0]),
+        (F.relu, [0], [0]),
+        (F.leaky_relu, [0], [1]),
+        (lambda x: (x - INF).logsumexp() + fw.logaddexp(x - INF, -INF), [1, 2], [0, 0]),
         (fw.norm, [0, 0], [0, 0]),
         (fw.std, [1, 1], [0, 0]),
         (lambda x: fw.hypot(x, x), [0], [0]),
