@@ -81,7 +81,7 @@ def bounds(results: Results) -> Iterator[Bound]:
     yield Bound(
         "LLVM compilations for three new batch sizes", results["new_batch_size"].value("probe", "compilations"), 0, ""
     )
-    yield Bound("`import framework`", results["import_time"].value("probe", "seconds"), 0.4, " s")
+    yield Bound("`import framework`, with bytecode cached", results["import_time"].value("probe", "seconds"), 0.4, " s")
 
 
 class PinnRow(NamedTuple):

@@ -5,13 +5,13 @@ that all later sweeps must cross. Here its n-th derivative is one node, filled b
 whose own slope is the next one. All of them refer only to the operand, so there are no cycles.
 """
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
 import prim
 from framework.calculus.gradient_op import Request
-from framework.compiler import Executable
 from framework.core.graph import trace
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node
@@ -71,7 +71,9 @@ def _evaluate(function: Op, order: int, x: np.ndarray) -> np.ndarray:
 
 
 @cache
-def _compiled(function: Op, order: int, dtype: DType) -> Executable:
+def _compiled(function: Op, order: int, dtype: DType) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
+    from framework.compiler import Executable  # Here, to keep `import framework` quick.
+
     def nested(x: Value) -> list[Value]:
         y = function(x)
         for _ in range(order):
