@@ -77,7 +77,7 @@ def _emit_sort(b: Builder, begin: Register, end: Register, arrays: Arrays, shift
 
 
 class _Run:
-    """The positions that share one index. A kernel's first arrays are the sorted positions and each run's two bounds."""
+    """The positions that share one index. A kernel's first arrays are the sorted positions and the runs' bounds."""
 
     def __init__(self, b: Builder, arrays: Arrays, number: Register) -> None:
         self._b, self._order = b, arrays(0)
