@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from framework.core.program import current_program, guarded
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import clear_gradient
-from framework.optimizer.checks import non_negative
+from framework.optimizer.checks import non_negative, outside_traces
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.lr import LRScheduler
@@ -123,6 +123,7 @@ class Optimizer:
         return [param for group in self.param_groups for param in group["params"]]
 
     def _set_rate(self, rate: Rate) -> None:
+        outside_traces("Setting the learning rate")
         for group in (self._defaults, *self.param_groups):
             group["learning_rate"] = rate
 

@@ -1,4 +1,4 @@
-"""Checks that refuse an invalid option by its name."""
+"""Checks that refuse an invalid option by its name, or a call made in the wrong place."""
 
 import math
 import numbers
@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.program import current_program
 from framework.core.tensor import Tensor
+from framework.static import static_program
+from prim.errors import NotConcreteError
 
 
 def real(name: str, value: Any) -> float:
@@ -57,3 +60,9 @@ def flag(name: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
+
+
+def outside_traces(what: str) -> None:
+    """Refuse a change or a reading made in Python, which a compiled function would make only on its first call."""
+    if current_program() is not static_program():
+        raise NotConcreteError(f"{what} acts in Python, so call it outside the compiled function")

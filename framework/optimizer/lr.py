@@ -6,10 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from framework.core.program import current_program
-from framework.optimizer.checks import count, non_negative, positive
-from framework.static import static_program
-from prim.errors import NotConcreteError
+from framework.optimizer.checks import count, non_negative, outside_traces, positive
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -43,8 +40,7 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Advance by one, or go to `epoch`."""
-        if current_program() is not static_program():
-            raise NotConcreteError("A scheduler counts in Python, so call its step() outside the compiled function")
+        outside_traces("A scheduler's step()")
         self._move_to(self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0))
 
     def state_dict(self) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from framework.core.conversion import to_declared_array
 from framework.optimizer.base import Group, Optimizer
+from framework.optimizer.checks import outside_traces
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from framework.optimizer.decay import L1Decay, L2Decay
 from framework.optimizer.lr import LRScheduler
@@ -19,6 +20,7 @@ _KINDS = {kind.__name__: kind for kind in (L1Decay, L2Decay, ClipGradByValue, Cl
 
 def store_groups(groups: Sequence[Group]) -> list[dict[str, Any]]:
     """The groups with positions in place of parameters. Functions are left out: the rebuilt optimizer has its own."""
+    outside_traces("state_dict()")
     stored, first = [], 0
     for group in groups:
         options = {name: _store(value) for name, value in group.items() if name != "params" and not _is_code(value)}
@@ -29,6 +31,7 @@ def store_groups(groups: Sequence[Group]) -> list[dict[str, Any]]:
 
 def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list[Group], Callable[[], None]]:
     """The optimizer's groups as the snapshot has them, checked, and a function that puts them in force."""
+    outside_traces("set_state_dict()")
     if not isinstance(snapshot, Mapping) or not {"state", "param_groups"} <= snapshot.keys():
         raise ValueError("set_state_dict: expected an optimizer's state_dict(), which has 'state' and 'param_groups'.")
     stored, current = snapshot["param_groups"], optimizer.param_groups

@@ -112,3 +112,30 @@ def test_a_snapshot_that_does_not_fit_changes_nothing(spoil, message):
     with pytest.raises(ValueError, match=message):
         runs[1].optimizer.set_state_dict(snapshot)
     assert runs[0].train(2) == runs[1].train(2)
+
+
+def test_a_static_program_resumes_without_leaving_static_mode():
+    fw.enable_static()
+    main, startup, executor, file = fw.static.Program(), fw.static.Program(), fw.static.Executor(), io.BytesIO()
+    with fw.static.program_guard(main, startup):
+        net, optimizer = fw.nn.Linear(3, 1), Adam(0.1)
+        optimizer.minimize(loss := (net(fw.static.data("x", [None, 3])) ** 2).mean())
+
+        def train():
+            return [float(executor.run(main, {"x": X}, [loss])[0]) for _ in range(3)]
+
+        executor.run(startup)
+        train()
+        fw.save([net.state_dict(), optimizer.state_dict()], file)
+        expected = train()
+        for owner, state in zip((net, optimizer), fw.load(io.BytesIO(file.getvalue())), strict=True):
+            owner.set_state_dict(state)
+        assert train() == expected
+
+
+@pytest.mark.parametrize("act", [lambda optimizer: optimizer.set_lr(0.5), lambda optimizer: optimizer.state_dict()])
+def test_what_acts_in_python_is_not_compiled_away(act):
+    optimizer = SGD(0.1, fw.nn.Linear(1, 1).parameters())
+    with pytest.raises(TypeError, match="outside the compiled function"):
+        fw.jit.to_static(lambda: act(optimizer), full_graph=True)()
+    assert optimizer.get_lr() == 0.1
