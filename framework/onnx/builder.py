@@ -88,8 +88,8 @@ class Builder:
         self.nodes, self._computed, self._origins = [], dict(self._computed), dict(self._origins)
         names = list(itertools.islice(self._names, len(inputs)))
         results = [self.several("Identity", [result], 1)[0] for result in body(*names)]
-        ends = [list(map(value_info, *end)) for end in ((names, inputs), (results, outputs))]
-        graph = helper.make_graph(self.nodes, next(self._names), *ends)
+        taken, given = list(map(value_info, names, inputs)), list(map(value_info, results, outputs))
+        graph = helper.make_graph(self.nodes, next(self._names), taken, given)
         self.nodes, self._computed, self._origins = outside
         return graph
 

@@ -30,8 +30,11 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
     operands, outputs = taken[: len(graph.inputs)], taken[len(graph.inputs) :]
 
     builder = Builder(reserved=taken)
-    for name, array in zip(operands[len(model.inputs) :], weights.values(), strict=True):
-        builder.constant(array, name)
+    # A derivative may not depend on a weight that the function does.
+    needed = {symbol for node in graph.nodes for symbol in node.inputs}.union(graph.outputs)
+    for k, array in enumerate(weights.values(), len(model.inputs)):
+        if graph.inputs[k] in needed:
+            builder.constant(array, operands[k])
     for name, result in zip(outputs, translate(builder, graph, operands), strict=True):
         builder.nodes.append(helper.make_node("Identity", [result], [name]))
 

@@ -18,11 +18,13 @@ from framework.dygraph import enable_grad
 from framework.dygraph.grad import tensor_list
 from framework.static.inputs import InputSpec, data
 from framework.static.mode import program_guard
+from framework.static.nn.graph_op import GRAPH_OPS
 from framework.static.plan import needed_inputs, read_capture
 from framework.static.program import Program
 from framework.static.rewriting import in_primitives
 from framework.storage.files import File
 from framework.storage.model import Model, read_model, write_model
+from framework.storage.verification import OPS_WITH_BODIES
 from prim.op import Op
 from prim.operand import Value, recording
 from prim.shapes import type_of
@@ -56,7 +58,8 @@ def load_inference_model(path_prefix: File, executor: Any = None) -> list[Any]:
 
 def stored_ops() -> dict[str, Op]:
     """The ops that a file may name. Gradients stay whole, so that the compiler still chooses their direction."""
-    return {**prim.ops(), gradient.name: gradient}
+    holding_graphs = {name: op for name, op in GRAPH_OPS.items() if name in OPS_WITH_BODIES}
+    return {**prim.ops(), **holding_graphs, gradient.name: gradient}
 
 
 def applied(model: Model, inputs: Sequence[Value]) -> Any:

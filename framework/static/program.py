@@ -90,8 +90,9 @@ class Program(core.Program):
             if self._training is not None:
                 false = copy._aliases[self.own(self._training._held)] = copy.own(np.asarray(False))
             # Ops added after `minimize` read the updated parameters, which here are the unchanged ones.
-            unchanged = {self._symbol(v): self._symbol(self._stand_ins[t]) for t, v in self.written.items()}
-            rewriting.copy_nodes(self.nodes, copy, copy._aliases, self._backward, unchanged, false)
+            unchanged = self._updates(tensor for tensor in self.written if tensor is not STATE)
+            dropped = rewriting.training_only(self.nodes, self._backward, unchanged, self.feeds.values())
+            rewriting.copy_nodes(self.nodes, copy, copy._aliases, dropped, unchanged, false)
         else:
             rewriting.copy_nodes(self.nodes, copy, copy._aliases)
         return copy._inheriting_from(self)
@@ -113,8 +114,7 @@ class Program(core.Program):
         return drawing.svg(self.to_networkx()) if len(self.nodes) <= _OPS_SHOWN else None
 
     def __str__(self) -> str:
-        updates = {self._symbol(value): self._symbol(self._stand_ins[t]) for t, value in self.written.items()}
-        return listing.text(self, self._input_names(), updates)
+        return listing.text(self, self._input_names(), self._updates(self.written))
 
     def __repr__(self) -> str:
         return f"<Program of {len(self.nodes)} ops, with inputs {list(self.feeds)}>"
@@ -219,6 +219,10 @@ class Program(core.Program):
 
     def _symbol(self, value: Value) -> Symbol:
         return self.own(innermost(value))
+
+    def _updates(self, tensors: Iterable[Tensor]) -> dict[Symbol, Symbol]:
+        """For the new value of each written tensor, its old one."""
+        return {self._symbol(self.written[tensor]): self._symbol(self._stand_ins[tensor]) for tensor in tensors}
 
     def _input_names(self) -> dict[Symbol, str]:
         names = {

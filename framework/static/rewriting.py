@@ -1,6 +1,6 @@
 """Copies of graphs: exact, without the backward pass, or in primitives."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import prim
 from framework.calculus.gradient_op import expand_gradients
@@ -35,6 +35,26 @@ def copy_nodes(
         # Not inferred again: a size that the data decide would get a new name, unknown to later attributes.
         target.nodes.append(target._node(op, tuple(operands), node.attrs, map(type_of, node.outputs)))
         copies.update(zip(node.outputs, target.nodes[-1].outputs, strict=True))
+
+
+def training_only(
+    nodes: Sequence[GraphNode], gradients: Collection[Symbol], updates: Collection[Symbol], feeds: Collection[Symbol]
+) -> set[Symbol]:
+    """The gradients, and an optimizer's bookkeeping after them: what no feed affects and only training uses."""
+    first = next((k for k, node in enumerate(nodes) if any(out in gradients for out in node.outputs)), len(nodes))
+    trained, fed = set(gradients), set(feeds)
+    for node in nodes:
+        # What reads an updated value may be anyone's.
+        if any(x in trained and x not in updates for x in node.inputs):
+            trained.update(node.outputs)
+        if not fed.isdisjoint(node.inputs):
+            fed.update(node.outputs)
+    found, serving, wanted = set(gradients), set(updates), set[Symbol]()
+    for node in reversed(nodes[first:]):
+        if not serving.isdisjoint(node.outputs) and fed.isdisjoint(node.outputs) and wanted.isdisjoint(node.outputs):
+            found.update(node.outputs)
+        (serving if any(out in found or out in trained for out in node.outputs) else wanted).update(node.inputs)
+    return found
 
 
 def copy_as_primitives(source: Graph, target: Graph, copies: dict[Symbol, Symbol]) -> None:

@@ -147,7 +147,7 @@ def _read_up_to(stream: IO[bytes], count: int) -> bytes:
 def _check_version(version: int, name: str) -> None:
     if version > VERSION:
         raise NewerFormatError(
-            f"{name} has format version {version}, which is newer than this release reads ({VERSION}). Upgrade primgrad."
+            f"{name} has format version {version}, newer than this release reads ({VERSION}). Upgrade primgrad."
         )
     if version < 1:
         raise CorruptFileError(f"{name} is corrupt: there is no format version {version}.")

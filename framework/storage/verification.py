@@ -19,8 +19,8 @@ _CONDITION = Type((), bool_)
 
 def check_application(op: Op, operands: Sequence[Symbol], attrs: Attrs) -> None:
     """Refuse attributes and operands that no public function would have given the op."""
-    if op.name in _BODIES:
-        return _BODIES[op.name](list(map(type_of, operands)), **attrs)
+    if op.name in OPS_WITH_BODIES:
+        return OPS_WITH_BODIES[op.name](list(map(type_of, operands)), **attrs)
     if isinstance(op.kernel, np.ufunc):
         require(not attrs and len(operands) == op.kernel.nin, f"{op.name} has stray operands or attributes")
     elif inspect.isfunction(op.kernel):
@@ -94,7 +94,7 @@ def _check_while(types: list[Type], body: Graph, carried: int, limit: int | None
     _match(body.outputs[:1], [_CONDITION])
 
 
-_BODIES: dict[str, Callable[..., None]] = {
+OPS_WITH_BODIES: dict[str, Callable[..., None]] = {
     "checkpoint": lambda types, body: _match(body.inputs, types),
     "cond": _check_cond,
     "pylayer": lambda types, forward, **_: _match(forward.inputs, types),

@@ -12,9 +12,10 @@ from framework.onnx.formulas import FOR_EVERY_DTYPE, FOR_FLOAT64
 from framework.static import InputSpec
 
 RNG = np.random.default_rng(0)
-WITHOUT_EQUIVALENT = (
-    "bessel_i cholesky cofactors det eigh erfinv lgamma polygamma qr random_normal random_uniform slogdet solve svd"
-).split()
+WITHOUT_EQUIVALENT = [
+    *("cholesky", "cofactors", "det", "eigh", "qr", "slogdet", "solve", "svd"),
+    *("bessel_i", "erfinv", "lgamma", "polygamma", "random_normal", "random_uniform"),
+]
 PRIMITIVES = [name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive]
 
 

@@ -254,8 +254,11 @@ def test_layers_train_in_one_program_and_evaluate_in_its_clone(exe):
         net = fw.nn.Sequential(fw.nn.Linear(2, 3), fw.nn.BatchNorm1D(3), fw.nn.Dropout(0.5))
         y = net(static.data("x", [None, 2]))
         optimizer = fw.optimizer.Adam(0.1)
-        optimizer.minimize((y * y).mean())
+        loss = (y * y).mean()
+        before = main.clone(for_test=True)
+        optimizer.minimize(loss)
         test = main.clone(for_test=True)
+        assert [op.type for op in test.ops] == [op.type for op in before.ops]
         # Neither of these may stop the Program from running.
         optimizer.get_lr()
     optimizer.set_lr(0.05)

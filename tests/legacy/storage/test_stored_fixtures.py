@@ -15,7 +15,12 @@ FIXTURES = Path(__file__).parent / "fixtures"
 def test_state_of_version_1():
     state = fw.load(FIXTURES / "state-v1.pdparams")
     weight, steps = state.pop("weight"), state.pop("steps")
-    assert (weight.tolist(), weight.dtype, weight.name, weight.trainable) == ([[1, -2], [0.5, 4]], fw.float32, "w", True)
+    assert (weight.tolist(), weight.dtype, weight.name, weight.trainable) == (
+        [[1, -2], [0.5, 4]],
+        fw.float32,
+        "w",
+        True,
+    )
     assert (steps.tolist(), steps.dtype, steps.stop_gradient) == (7, fw.int64, True)
     assert state.pop("tied") is weight
     expected = {
