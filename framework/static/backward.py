@@ -43,10 +43,10 @@ def append_backward(
         return []
     if any(parameter.gradient_slot().after_backward for parameter in parameters):
         raise RuntimeError("append_backward: DataParallel averages only in backward(); compile that with to_static.")
+    start = len(program.nodes)
     found = grad(loss, parameters, allow_unused=True, no_grad_vars=constants)
-    pairs = [(parameter, g) for parameter, g in zip(parameters, found, strict=True) if g is not None]
-    program.mark_backward([g for _, g in pairs])
-    return pairs
+    program.mark_backward(out for node in program.nodes[start:] for out in node.outputs)
+    return [(parameter, g) for parameter, g in zip(parameters, found, strict=True) if g is not None]
 
 
 def _tensors(program: Program | None, what: str, items: Any) -> list[Tensor]:

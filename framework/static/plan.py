@@ -77,7 +77,7 @@ class Plan:
 def read_capture(capture: Capture) -> np.ndarray:
     """The present value of outside state."""
     value = innermost(capture.read())
-    if is_unset(value) or type_of(value) != type_of(capture.symbol):
+    if is_unset(value) or value.shape != capture.symbol.shape or value.dtype != capture.symbol.dtype:
         name = repr(capture.tensor.name) if capture.tensor is not None and capture.tensor.name else "a captured tensor"
         if is_unset(value):
             raise RuntimeError(f"The parameter {name} has no value yet. Run the startup Program before the main one.")
@@ -110,4 +110,7 @@ def _variables(items: Iterable[Any]) -> Iterator[str]:
 
 def _apart_from(fed: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray:
     # The caller may refill a fed array, which must not change the state that was set from it.
-    return result.copy() if any(np.may_share_memory(result, array) for array in fed) else result
+    for array in fed:
+        if np.may_share_memory(result, array):
+            return result.copy()
+    return result

@@ -142,12 +142,9 @@ class Program(core.Program):
             self._training = wrap(self.append(prim.constant, [], {"value": np.asarray(True)}))
         return self._training
 
-    def mark_backward(self, gradients: Iterable[Tensor]) -> None:
+    def mark_backward(self, symbols: Iterable[Symbol]) -> None:
         """Note that these, and whatever is computed from them, serve training alone."""
-        for symbol in (innermost(gradient._held) for gradient in gradients):
-            if self._owns(symbol):
-                symbol = self.own(symbol)
-                self._backward.update(symbol.node.inputs if symbol.node.op is prim.stop_gradient else [symbol])
+        self._backward.update(symbols)
 
     def fetched(self, fetch_list: Any) -> tuple[Symbol, ...]:
         """The symbols for tensors and names, in any nesting. A parameter stands for its updated value."""
@@ -212,7 +209,7 @@ class Program(core.Program):
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
         self._run_gradients[slot] = gradient
-        self.mark_backward(core.gradient_parts(gradient))
+        self.mark_backward(self._symbol(part._held) for part in core.gradient_parts(gradient) if self._owns(part._held))
 
     def _owns(self, held: Value) -> bool:
         return super()._owns(held) or (type(data := innermost(held)) is Symbol and data in self._aliases)
