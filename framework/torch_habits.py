@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import builtins
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from framework import ops
 from framework.core.places import as_place
 from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
-from framework.nn import functional
 from framework.ops import in_place
 from prim.dims import Dim
 from prim.dtypes import SUPPORTED
@@ -42,6 +42,16 @@ class _Data(Tensor):
 
 def _sizes(given: tuple[Any, ...]) -> Any:
     return given[0] if len(given) == 1 else given
+
+
+def _activation(name: str) -> Callable[..., Tensor]:
+    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        from framework.nn import functional  # Not at the top: `import framework` leaves `nn` unloaded.
+
+        return getattr(functional, name)(x, *args, **kwargs)
+
+    method.__name__, method.__doc__ = name, f"`fw.nn.functional.{name}`."
+    return method
 
 
 class TorchHabits:
@@ -158,7 +168,7 @@ class TorchHabits:
         return self.to("bool")
 
     is_cuda = False
-    relu, softmax, log_softmax = functional.relu, functional.softmax, functional.log_softmax
+    relu, softmax, log_softmax = _activation("relu"), _activation("softmax"), _activation("log_softmax")
     ndimension = dim
     reshape_as = view_as
     retain_grad = accumulation.retain_grads

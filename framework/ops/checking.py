@@ -33,9 +33,15 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     name, parameters = function.__name__, inspect.signature(function).parameters
     aliases = {alias: own for alias, own in _ALIASES.items() if own in parameters and alias not in parameters}
 
+    # `np.sum(tensor)` calls the method of that name, with None for options that NumPy's own has.
+    ignored_if_none = {"out", "dtype"} - parameters.keys()
+
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
         if kwargs:
+            for option in ignored_if_none:
+                if kwargs.get(option, 0) is None:
+                    del kwargs[option]
             for alias in aliases.keys() & kwargs.keys():
                 if alias == "dim" and name in _UNLIKE_TORCH:
                     raise TypeError(f"{name}: write axis= for dim=. Unlike torch's {name}, {_UNLIKE_TORCH[name]}.")

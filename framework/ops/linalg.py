@@ -194,8 +194,10 @@ def _completed(basis: Tensor) -> Tensor:
     rows, columns = basis.value.shape[-2:]
     if rows == columns:
         return basis
-    # Householder's Q begins with the given columns, up to sign, whatever follows them.
-    filler = broadcast(identity_like(matrix_transpose(basis.value)), (*basis.value.shape[:-1], rows))
+    # Q begins with the given columns, up to sign. Those that follow must be independent of them to have a
+    # derivative, which columns of the identity often are not.
+    steps = prim.iota(size=rows, dtype=basis.dtype) + 1
+    filler = broadcast(prim.sin(expand_dims(steps, 1) * steps), (*basis.value.shape[:-1], rows))
     spanning = concat([basis, wrap(filler)[..., columns:]], -1)
     return concat([basis, wrap(prim.qr(spanning.value)[0])[..., columns:]], -1)
 

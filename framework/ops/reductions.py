@@ -136,5 +136,13 @@ def nanmean(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str |
     return mean(prim.where(known, value, 0), axis, keepdim) / mean(astype(known, value.dtype), axis, keepdim)
 
 
-amax = max
-amin = min
+@checked
+def amax(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """`max`."""
+    return max(x, axis, keepdim)
+
+
+@checked
+def amin(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+    """`min`."""
+    return min(x, axis, keepdim)

@@ -86,9 +86,9 @@ def _pow_slope_in_base(x: Value, y: Value, _out: Value) -> Value:
     return y * pow(x, select(equal(x, 0) & equal(y, 0), 1, y) - 1)
 
 
-def _pow_slope_in_exponent(x: Value, _y: Value, out: Value) -> Value:
-    x, out = pow.typed((x, out))
-    return out * log(select(equal(x, 0), 1, x))
+def _pow_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
+    x, y = pow.typed((x, y))
+    return out * log(select(equal(x, 0) & (y > 0), 1, x))
 
 
 pow = elementwise(

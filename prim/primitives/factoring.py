@@ -75,36 +75,41 @@ cholesky: Op = primitive(
 )
 
 
-def _over_off_diagonal(a: Value, divisor: Value) -> Value:
-    """a / divisor off the diagonal, and 0 on it."""
-    on_diagonal = equal(column_less_row(a.shape[-1]), 0)
-    return select(on_diagonal, 0, a / select(on_diagonal, 1, divisor))
+def _is_rounding(x: Value, scales: Value, axis: int) -> Value:
+    """Whether `x` is lost in the rounding error of the largest of `scales` along an axis."""
+    largest = 0 if scales.shape[axis] == 0 else reduce_max(abs(scales), axis, keepdims=True)
+    return abs(x) <= 8 * float(np.finfo(x.dtype).eps) * largest
 
 
-def _gaps(values: Value) -> Value:
-    """The differences of all pairs. One that is mere rounding is NaN, since a quotient by it would be noise."""
-    gaps = _as_row(values) - expand_dims(values, -1)
-    if values.shape[-1] == 0:
-        return gaps
-    rounding = 8 * float(np.finfo(values.dtype).eps) * reduce_max(abs(_as_row(values)), -1, keepdims=True)
-    return select((abs(gaps) <= rounding) & ~equal(column_less_row(values.shape[-1]), 0), np.nan, gaps)
+def _quotient(a: Value, divisor: Value, values: Value) -> Value:
+    """a / divisor, but NaN in place of the noise that a divisor lost in the rounding of `values` would give."""
+    return a / select(_is_rounding(divisor, _as_row(values), -1) & ~equal(a, 0), np.nan, divisor)
 
 
-def _gaps_of_squares(values: Value) -> Value:
-    return _gaps(values) * (_as_row(values) + expand_dims(values, -1))
+def _off_diagonal(a: Value, diagonal: float) -> Value:
+    return select(equal(column_less_row(a.shape[-1]), 0), diagonal, a)
+
+
+def _over_gaps(a: Value, values: Value) -> Value:
+    """Each element over the difference of its column's and its row's value, and 0 on the diagonal."""
+    return _quotient(_off_diagonal(a, 0), _off_diagonal(_as_row(values) - expand_dims(values, -1), 1), values)
+
+
+def _over_gaps_of_squares(a: Value, values: Value) -> Value:
+    return _over_gaps(a, values) / _off_diagonal(_as_row(values) + expand_dims(values, -1), 1)
 
 
 def _eigh_vjp(g: Sequence[Value], out: Sequence[Value], a: Value) -> Value:
     values, vectors = out
     stretch = None if g[0] is None else _as_row(g[0]) * identity_like(a)
-    turn = None if g[1] is None else _over_off_diagonal(mT(vectors) @ g[1], _gaps(values))
+    turn = None if g[1] is None else _over_gaps(mT(vectors) @ g[1], values)
     return _symmetric(vectors @ add_up([stretch, turn]) @ mT(vectors))
 
 
 def _eigh_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     values, vectors = out
     change = mT(vectors) @ _symmetric(tangents[0]) @ vectors
-    return _diagonal(change), vectors @ _over_off_diagonal(change, _gaps(values))
+    return _diagonal(change), vectors @ _over_gaps(change, values)
 
 
 def _signs(columns: np.ndarray) -> np.ndarray:
@@ -152,7 +157,7 @@ def _outside(basis: Value, columns: Value, values: Value) -> Value:
     """The part of `columns` that `basis` does not span, over the singular values. None if it spans everything."""
     if basis.shape[-1] == basis.shape[-2]:
         return None
-    return (columns - basis @ (mT(basis) @ columns)) / _as_row(values)
+    return _quotient(columns - basis @ (mT(basis) @ columns), _as_row(values), values)
 
 
 def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
@@ -161,7 +166,7 @@ def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
 
     def one_side(left: Value, cotangent: Value, right: Value) -> Value:
         overlap = mT(left) @ cotangent
-        turn = _over_off_diagonal(overlap - mT(overlap), _gaps_of_squares(values)) * _as_row(values)
+        turn = _over_gaps_of_squares(overlap - mT(overlap), values) * _as_row(values)
         return add_up([left @ turn, _outside(left, cotangent, values)]) @ mT(right)
 
     if along_u is not None:
@@ -176,7 +181,7 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
 
     def one_side(left: Value, moved: Value) -> Value:
         scaled = (mT(left) @ moved) * _as_row(values)
-        turn = _over_off_diagonal(scaled + mT(scaled), _gaps_of_squares(values))
+        turn = _over_gaps_of_squares(scaled + mT(scaled), values)
         return add_up([left @ turn, _outside(left, moved, values)])
 
     moved = change @ mT(vh)
@@ -237,16 +242,21 @@ def _qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
     return _factors(np.linalg.qr, a)
 
 
+def _as_divisor(r: Value) -> Value:
+    """`r`, with NaN on the diagonal for a column that depends on those before it."""
+    return select(equal(column_less_row(r.shape[-1]), 0) & _is_rounding(r, r, -2), np.nan, r)
+
+
 def _qr_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
     (q, r), (along_q, along_r) = out, g
     mixed = add_up([None if along_r is None else r @ mT(along_r), None if along_q is None else -(mT(along_q) @ q)])
     pulled = add_up([along_q, q @ (_lower(mixed, 1) + mT(_lower(mixed, 0)))])
-    return mT(solve(r, mT(pulled), triangle="upper", strict=False))
+    return mT(solve(_as_divisor(r), mT(pulled), triangle="upper", strict=False))
 
 
 def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     q, r = out
-    divided = mT(solve(mT(r), mT(tangents[0]), triangle="lower", strict=False))
+    divided = mT(solve(mT(_as_divisor(r)), mT(tangents[0]), triangle="lower", strict=False))
     inside = mT(q) @ divided
     upper = mT(_lower(inside + mT(inside), 0.5))
     return divided - q @ upper, upper @ r

@@ -163,6 +163,11 @@ COUPLED = {
         lambda x: mp.fsum(x) ** 2 / mp.fsum(squares(x)) ** 2,
         [1, 3],
     ),
+    "svd_completed": (
+        lambda x: fw.linalg.svd(x[:, None], True)[0][0, 1] ** 2,
+        lambda x: x[1] ** 2 / mp.fsum(squares(x)),
+        [0, 2],
+    ),
     "norm_with_a_zero": (fw.norm, mp.norm, [0, 3, -4]),
     "std": (fw.std, lambda x: mp.norm([item - mp.fsum(x) / 3 for item in x]) / mp.sqrt(2), [0, 3, -4]),
     "duplicate_assignment": (
@@ -247,6 +252,18 @@ def test_det_keeps_its_digits_when_singular_values_are_graded():
         np.testing.assert_allclose(found, expected, atol=1e-10 * abs(expected).max())
 
 
+def test_a_simple_eigenvector_beside_a_null_space():
+    point = [0.3, -1.1, 0.7]
+    found = derivative(lambda x: fw.linalg.eigh(x.outer(x))[1][0, -1] ** 2, point, 1, compiled=False)
+    assert_right(found, exact(lambda x: x[0] ** 2 / mp.fsum(squares(x)), point, 1))
+
+
+@both_modes
+def test_an_infinite_slope_is_not_rounded_to_a_number(compiled):
+    assert derivative(lambda x: x**x, [0.0], 1, compiled) == -INF
+    assert derivative(lambda x: fw.xlogy(x, x), [0.0], 1, compiled) == -INF
+
+
 def test_a_long_running_product_with_a_zero():
     x = np.random.default_rng(0).uniform(0.9, 1.1, (2, 300))
     x[0, 100] = 0
@@ -264,6 +281,8 @@ def test_a_long_running_product_with_a_zero():
         pytest.param(lambda x: x.std() ** 2, [1.0, 1.0], 2, id="through std at no spread"),
         pytest.param(lambda x: fw.linalg.eigh(x.diag())[1], [1.0, 1.0], 1, id="repeated eigenvalue"),
         pytest.param(lambda x: fw.linalg.eigh(x.diag())[1], [0.3, 0.1 + 0.2], 1, id="repeated but for rounding"),
+        pytest.param(lambda x: fw.linalg.qr(x.outer(x)[:, :2])[1], [0.1, 0.3, 0.7], 1, id="dependent columns"),
+        pytest.param(lambda x: fw.linalg.svd(x.outer(x)[:, :2])[0], [0.1, 0.3, 0.7], 1, id="null singular vector"),
         pytest.param(lambda x: fw.atan2(x, x), [0.0], 1, id="angle of the origin"),
     ],
 )
@@ -287,7 +306,6 @@ def test_what_is_missed_is_nan(function, point, order, compiled):
         (fw.max, [2, 1, 2], [0.5, 0, 0.5]),
         (lambda x: x.topk(1)[0], [2, 1, 2], [1, 0, 0]),
         (lambda x: x.floor() + x.round() + x.sign(), [0, 0.5], [0, 0]),
-        (lambda x: x[0] ** x[1], [0, 0], [0, 0]),
     ],
 )
 def test_conventions_at_kinks_and_ties(function, point, slopes, compiled):

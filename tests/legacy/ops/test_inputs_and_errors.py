@@ -45,6 +45,12 @@ def test_ordinary_data_is_accepted_everywhere(data, dtype):
         np.testing.assert_array_equal(product, expected.astype("float64") ** 2)
 
 
+def test_numpy_reductions_accept_a_tensor():
+    x = matrix()
+    assert [float(f(x)) for f in (np.sum, np.mean, np.max, np.min, np.prod, np.any)] == [15, 2.5, 5, 0, 0, 1]
+    assert np.sum(x, axis=1, keepdims=True).tolist() == [[3], [12]] and x.amax(dim=1).tolist() == [2, 5]
+
+
 def test_a_tensor_keeps_its_own_copy():
     array = GRID.copy()
     made, reshaped, assigned = fw.to_tensor(array), fw.reshape(array, [2, 3]), fw.zeros([2, 3], "float64")
