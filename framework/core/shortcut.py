@@ -3,19 +3,20 @@
 Each function gives what `op(...)` would give, or None if the call is not of that kind.
 """
 
+from functools import lru_cache
 from typing import Any
 
 from numpy import ndarray
 
 from framework.core.levels import BASE_TAPE
-from framework.core.node import Node, Source
-from framework.core.taped import PAUSED_UP_TO, Taped, saved_by
+from framework.core.node import Node
+from framework.core.taped import PAUSED_UP_TO, Taped
+from prim.dtypes import DType
 from prim.families import Elementwise
 from prim.operand import LITERALS, RECORDER, Attrs, Value
-from prim.shapes import Type
+from prim.shapes import Shape, Type, broadcast_shapes
 
 _NO_ATTRS: Attrs = {}
-_new = tuple.__new__  # Skips NamedTuple's Python-level constructor.
 
 
 def apply_unary(op: Any, x: Value) -> Value:
@@ -26,18 +27,15 @@ def apply_unary(op: Any, x: Value) -> Value:
     if type(x) is not ndarray or x.dtype.kind != "f" or type(op) is not Elementwise or RECORDER.get() is not None:
         return None
     out = op.run((x,), _NO_ATTRS)
-    if source is None or not op.differentiable or op.returns is not None or PAUSED_UP_TO.get():
+    if source is None or PAUSED_UP_TO.get() or (unread := _unread(op, x.dtype, True, x.shape)) is None:
         return out
-    (reads_x,), reads_out = saved_by(op, (True,))
-    known = _new(Type, (x.shape, x.dtype))
-    node = Node(op, (x if reads_x else known,), _NO_ATTRS, (out if reads_out else known,), (source,))
-    return Taped(out, (node, 0), BASE_TAPE)
+    x_type, outputs = unread
+    return Taped(out, (Node(op, (x_type or x,), _NO_ATTRS, outputs or (out,), (source,)), 0), BASE_TAPE)
 
 
 def apply_binary(op: Any, x: Value, y: Value) -> Value:
     """`op(x, y)` for a floating array and either an array of its dtype or a Python number."""
-    x_source: Source | None = None
-    y_source: Source | None = None
+    x_source = y_source = None
     if type(x) is Taped and x.level == BASE_TAPE:
         x, x_source = x.inner, x.source
     if type(y) is Taped and y.level == BASE_TAPE:
@@ -48,13 +46,26 @@ def apply_binary(op: Any, x: Value, y: Value) -> Value:
     if dtype.kind != "f" or not (y.dtype is dtype if type(y) is ndarray else type(y) in LITERALS):
         return None
     out = op.run((x, y), _NO_ATTRS)
-    if not (x_source or y_source) or not op.differentiable or op.returns is not None or PAUSED_UP_TO.get():
+    if not (x_source or y_source) or PAUSED_UP_TO.get():
         return out
-    (reads_x, reads_y), reads_out = saved_by(op, (x_source is not None, y_source is not None))
-    shape = out.shape
-    known = _new(Type, (shape, dtype))
-    if not reads_x:
-        x = known if x.shape == shape else Type(x.shape, dtype)
-    if not reads_y and type(y) is ndarray:
-        y = known if y.shape == shape else Type(y.shape, dtype)
-    return Taped(out, (Node(op, (x, y), _NO_ATTRS, (out if reads_out else known,), (x_source, y_source)), 0), BASE_TAPE)
+    y_shape = y.shape if type(y) is ndarray else None
+    if (unread := _unread(op, dtype, x_source is not None, x.shape, y_source is not None, y_shape)) is None:
+        return out
+    x_type, y_type, outputs = unread
+    node = Node(op, (x_type or x, y_type or y), _NO_ATTRS, outputs or (out,), (x_source, y_source))
+    return Taped(out, (node, 0), BASE_TAPE)
+
+
+@lru_cache(maxsize=4096)
+def _unread(op: Elementwise, dtype: DType, *operands: Any) -> tuple[Any, ...] | None:
+    """What a node keeps in place of each operand, and of its outputs, that the rule does not read.
+
+    `operands` holds, for each one, whether it is on the tape and then its shape, or None for a number.
+    An entry of the result is None where the value itself is kept. There is no result if there is no node.
+    """
+    if not op.differentiable or op.returns is not None:
+        return None
+    shapes: tuple[Shape | None, ...] = operands[1::2]
+    reads, reads_out = op.saves(operands[::2])
+    types = [None if read or shape is None else Type(shape, dtype) for read, shape in zip(reads, shapes, strict=True)]
+    return *types, None if reads_out else (Type(broadcast_shapes(*(shape or () for shape in shapes)), dtype),)

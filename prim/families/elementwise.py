@@ -77,10 +77,12 @@ class Elementwise(Op):
         return tuple(operands), out
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+        if len(wanted) == 1:
+            return (self.scale(0, cotangent, operands, out, attrs) if wanted[0] else None,)
         results: list[Value] = []
         for k, is_wanted in enumerate(wanted):
             scaled = self.scale(k, cotangent, operands, out, attrs) if is_wanted else None
-            if scaled is not None and len(wanted) > 1 and scaled.shape != operands[k].shape:
+            if scaled is not None and scaled.shape != operands[k].shape:
                 scaled = unbroadcast(scaled, operands[k].shape)
             results.append(scaled)
         return results
