@@ -83,8 +83,8 @@ def call_back(name: str, function: Callable[..., Any], values: Sequence[Value], 
     if STATE._held is not position:
         STATE._held = position
         raise NotConcreteError(f"{name} cannot both read tensors in Python and draw random numbers in a Program")
-    restored = {size: dim for dim, size in trial.items()}
-    types = [Type(tuple(restored.get(size, size) for size in t.shape), t.dtype) for t in found]  # type: ignore[call-overload]
+    restored: dict[Size, Size] = {size: dim for dim, size in trial.items()}
+    types = [Type(tuple(restored.get(size, size) for size in t.shape), t.dtype) for t in found]
 
     def on_values(*values: Value) -> list[Value]:
         return [leaf.value for leaf in compress(tree.flatten(function(*map(wrap, values)))[0], is_tensor)]

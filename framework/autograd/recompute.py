@@ -16,7 +16,6 @@ from framework.calculus.graph_rules import (
     types_of,
     without_spent_effects,
 )
-from framework.calculus.masks import unmasked
 from framework.calculus.reverse import graph_vjp
 from framework.core import tree
 from framework.core.graph import Graph, evaluate, extract
@@ -34,6 +33,8 @@ from prim.shapes import Type
 class Checkpoint(GraphOp):
     """`body` of the operands, which are all that is kept for its gradient."""
 
+    takes_masks = True
+
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))
 
@@ -42,7 +43,7 @@ class Checkpoint(GraphOp):
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
         body = without_spent_effects(expand_gradients(attrs["body"]))
-        return [unmasked(found) for found in graph_vjp(body, operands, cotangent, wanted)]
+        return graph_vjp(body, operands, cotangent, wanted)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         both, moved = jvp_graph(attrs["body"], types_of(operands), present(tangents))

@@ -4,16 +4,21 @@ from collections.abc import Iterable, Sequence
 from itertools import compress
 from typing import Any
 
+import numpy as np
+
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.forward import make_dual, split_dual
 from framework.calculus.gradient_op import Request, expand_gradients
+from framework.calculus.masks import Masked, unmasked
+from framework.calculus.reverse import Path, graph_vjp
 from framework.core.graph import Graph, evaluate, extract, trace
 from framework.core.levels import new_level
 from prim.dims import Size
-from prim.layout import zeros_like
+from prim.dtypes import bool_
+from prim.layout import broadcast, zeros_like
 from prim.op import Flags
 from prim.operand import Value
-from prim.primitives import identity
+from prim.primitives import identity, where
 from prim.shapes import Type, type_of
 
 
@@ -43,17 +48,53 @@ def types_of(values: Iterable[Value]) -> list[Type]:
     return [type_of(value) for value in values]
 
 
-def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags) -> Graph:
-    """From the inputs and the `seeded` outputs' cotangents to the `wanted` inputs' cotangents."""
+def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags, masked: bool = False) -> Graph:
+    """From the inputs and the `seeded` outputs' cotangents to the `wanted` inputs' cotangents, both `packed`."""
     pulled = Graph()
 
-    def pull_back(*inputs: Value) -> Sequence[Value]:
+    def deferred(*inputs: Value) -> Sequence[Value]:
         outputs = list(compress(evaluate(graph, inputs), seeded))
         seeds = [pulled.add_input(type_of(out)) for out in outputs]
-        # A seed's own value keeps two equal outputs, or an output that is an input, apart.
+        # `identity` keeps two equal outputs, or an output that is an input, apart.
         return Request([identity(out) for out in outputs], seeds, list(compress(inputs, wanted))).defer()
 
-    return without_spent_effects(trace(pull_back, types, pulled))
+    def with_masks(*inputs: Value) -> Sequence[Value]:
+        plain = expand_gradients(trace(lambda *values: evaluate(graph, values), types))
+        outputs = list(compress(plain.outputs, seeded))
+        seeds = [Masked(pulled.add_input(type_of(y)), pulled.add_input(Type(y.shape, bool_))) for y in outputs]
+        found = graph_vjp(plain, inputs, spread(seeds, seeded), wanted)
+        return packed(compress(found, wanted), compress(inputs, wanted), masked)
+
+    return without_spent_effects(trace(with_masks if masked else deferred, types, pulled))
+
+
+def makes_masks(graph: Graph, seeded: Flags, wanted: Flags) -> bool:
+    """Whether a branch not taken may keep a cotangent from a `wanted` input, or from some of its elements."""
+    targets = [x.source for x in compress(graph.inputs, wanted)]
+    path = Path([y.source for y in compress(graph.outputs, seeded)], targets)
+    branches = (node.op is where or getattr(node.op, "takes_masks", False) for node in path.wanted)
+    return len(path.targets) < len(targets) or any(branches)
+
+
+def has_masks(cotangents: Iterable[Any]) -> bool:
+    """Whether any of the cotangents came through a branch."""
+    return any(type(cotangent) is Masked for cotangent in cotangents)
+
+
+def packed(cotangents: Iterable[Any], likes: Iterable[Value], masked: bool) -> list[Value]:
+    """Cotangents, or None, as plain values. If `masked`, each is followed by the mask of its live elements."""
+    values = []
+    for cotangent, like in zip(cotangents, likes, strict=True):
+        values.append(zeros_like(like) if cotangent is None else unmasked(cotangent))
+        if masked:
+            live = cotangent.live if type(cotangent) is Masked else np.asarray(cotangent is not None)
+            values.append(broadcast(live, values[-1].shape))
+    return values
+
+
+def unpacked(values: Sequence[Value], masked: bool) -> list[Any]:
+    """The inverse of `packed`."""
+    return list(map(Masked, values[::2], values[1::2]) if masked else values)
 
 
 def jvp_graph(graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags | None = None) -> tuple[Graph, Flags]:
@@ -61,7 +102,8 @@ def jvp_graph(graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags 
 
     A `forced` output has a tangent even if it is identically zero.
     """
-    graph, level, moved = expand_gradients(graph), new_level(), []
+    graph, level = expand_gradients(graph), new_level()
+    moved: list[bool] = []
 
     def push_forward(*values: Value) -> list[Value]:
         pairs = zip(values, spread(values[len(types) :], moving), strict=False)
@@ -81,7 +123,8 @@ def batch_graph(
 
     `types` are those of one example. A `forced` output has the axis even if all its examples are equal.
     """
-    graph, level, varies = expand_gradients(graph), new_level(), []
+    graph, level = expand_gradients(graph), new_level()
+    varies: list[bool] = []
 
     def over_examples(*values: Value) -> list[Value]:
         results = evaluate(graph, [Batched(x, level) if flag else x for x, flag in zip(values, batched, strict=True)])

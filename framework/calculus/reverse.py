@@ -140,6 +140,8 @@ def pull_back(
             return result if op.multiple else [result]
 
         return graph_vjp(trace(decomposition, map(type_of, operands)), operands, cotangents, wanted)
+    if getattr(op, "takes_masks", False):
+        return op.vjp(cotangents, operands, outputs, wanted, attrs)
     if op.multiple:
         return multiple_vjp(op, cotangents, operands, outputs, wanted, attrs)
     if type(cotangents[0]) is Masked or op is prim.where:

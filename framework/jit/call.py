@@ -6,14 +6,20 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
     given,
+    has_masks,
     jvp_graph,
+    makes_masks,
+    packed,
     present,
     spread,
     types_of,
+    unpacked,
     vjp_graph,
     without_spent_effects,
 )
@@ -32,7 +38,7 @@ class Callee:
 
     def __init__(self, build: Callable[[], Graph]) -> None:
         self._build = build
-        self._derived: Recent[Hashable, tuple[Callee, Flags]] = Recent(_DERIVED_KEPT)
+        self._derived: Recent[Hashable, tuple[Callee, Any]] = Recent(_DERIVED_KEPT)
 
     @cached_property
     def graph(self) -> Graph:
@@ -45,7 +51,7 @@ class Callee:
     def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
         return call(*operands, callee=self) if RECORDER.get() is None else evaluate(self.graph, operands)
 
-    def derive(self, rule: Callable[..., tuple[Graph, Flags]], *settings: Hashable) -> tuple[Callee, Flags]:
+    def derive(self, rule: Callable[..., tuple[Graph, Any]], *settings: Hashable) -> tuple[Callee, Any]:
         """`rule(graph, *settings)`, with its graph as a callee."""
         key = (rule, *settings)
         known = self._derived.get(key)
@@ -55,8 +61,9 @@ class Callee:
         return known
 
 
-def _pulled_back(graph: Graph, types: Any, seeded: Flags, wanted: Flags) -> tuple[Graph, Flags]:
-    return vjp_graph(graph, types, seeded, wanted), wanted
+def _pulled_back(graph: Graph, types: Any, seeded: Flags, wanted: Flags, masked: bool) -> tuple[Graph, bool]:
+    masked = masked or makes_masks(graph, seeded, wanted)
+    return vjp_graph(graph, types, seeded, wanted, masked), masked
 
 
 def _tangents_alone(graph: Graph, types: Any, moving: Flags) -> tuple[Graph, Flags]:
@@ -69,6 +76,7 @@ class Call(Op):
 
     multiple = True
     reentrant = True
+    takes_masks = True
 
     def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
         return tuple(self.kernel(*arrays, **attrs))
@@ -77,8 +85,9 @@ class Call(Op):
         return (True,) * len(wanted), False
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
-        pull_back, _ = attrs["callee"].derive(_pulled_back, tuple(types_of(operands)), present(cotangent), wanted)
-        return spread(pull_back([*operands, *given(cotangent)]), wanted)
+        types, seeds = tuple(types_of(operands)), given(cotangent)
+        pull_back, masked = attrs["callee"].derive(_pulled_back, types, present(cotangent), wanted, has_masks(seeds))
+        return spread(unpacked(pull_back([*operands, *packed(seeds, seeds, masked)]), masked), wanted)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         push_forward, moved = attrs["callee"].derive(_tangents_alone, tuple(types_of(operands)), present(tangents))
@@ -90,4 +99,6 @@ class Call(Op):
         return callee.derive(batch_graph, types, batched, batch_size(operands, batched), every)[0](operands)
 
 
-call = Call("call", doc="A compiled function.", kernel=lambda *arrays, callee: callee.executable(arrays))
+call = Call(
+    "call", doc="A compiled function.", kernel=lambda *arrays, callee: callee.executable([*map(np.asarray, arrays)])
+)

@@ -42,7 +42,7 @@ class History:
     ) -> None:
         leaves = [*inputs, *new_leaves]
         masks = {leaf.source[0]: 2 << k for k, leaf in enumerate(leaves) if type(leaf) is Taped}
-        hooked = set()
+        hooked: set[Node] = set()
         for node in Path([result.source for result in results.values()]).ancestors:
             if node.op is not None:
                 parents = [source[0] for source in node.sources if source is not None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -54,7 +54,7 @@ class Static:
         return type(other) is Static and self._key == other._key
 
 
-def _static_key(value: Any) -> Hashable:
+def _static_key(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         return type(value), float(value).hex()  # `==` would confuse the two zeros, and never match a NaN.
     if isinstance(value, np.ndarray):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from enum import Enum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -220,7 +220,7 @@ def _as_leaf(tensor: Tensor, array: Value) -> Value:
     return tensor._as_leaf(array, BASE_TAPE)
 
 
-def _refuse(symbol: Symbol) -> None:
+def _refuse(symbol: Symbol) -> NoReturn:
     raise symbol.foreign()
 
 

@@ -80,7 +80,7 @@ class Block(Program):
 
 
 class Closure:
-    """What some blocks share with the code around them: the `state` that any of them writes, and what they only read."""
+    """What blocks share with the code around them: the `state` that any of them writes, and what they only read."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
         self._blocks = blocks

@@ -11,10 +11,14 @@ from framework.calculus.graph_rules import (
     either,
     example_types,
     given,
+    has_masks,
     jvp_graph,
+    makes_masks,
+    packed,
     present,
     spread,
     types_of,
+    unpacked,
     vjp_graph,
     without_spent_effects,
 )
@@ -29,6 +33,8 @@ from prim.shapes import Type
 class Cond(GraphOp):
     """`if_true` or `if_false` of the other operands, as the first one, a bool scalar, says."""
 
+    takes_masks = True
+
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["if_true"].outputs))
 
@@ -36,9 +42,11 @@ class Cond(GraphOp):
         return prepare(attrs["if_true" if arrays[0] else "if_false"])(arrays[1:])
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
-        types = types_of(operands[1:])
-        pulled = {side: vjp_graph(graph, types, present(cotangent), wanted[1:]) for side, graph in attrs.items()}
-        return spread(self(*operands, *given(cotangent), **pulled), wanted)
+        types, seeded = types_of(operands[1:]), present(cotangent)
+        masked = has_masks(cotangent) or any(makes_masks(graph, seeded, wanted[1:]) for graph in attrs.values())
+        pulled = {side: vjp_graph(graph, types, seeded, wanted[1:], masked) for side, graph in attrs.items()}
+        seeds = packed(given(cotangent), given(cotangent), masked)
+        return spread(unpacked(self(*operands, *seeds, **pulled), masked), wanted)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         types, moving = types_of(operands[1:]), present(tangents[1:])

@@ -124,7 +124,7 @@ def scan(
     length: int | None = None,
     reverse: bool = False,
 ) -> tuple[Any, Any]:
-    """Carry a value along the first axis of `xs`: `carry, y = f(carry, x)`. Returns the last carry and the stacked `y`s.
+    """Carry a value along the first axis of `xs`: `carry, y = f(carry, x)`. Gives the last carry and stacked `y`s.
 
     All of them may be nested containers. `f` must keep the carry's nesting, shapes and dtypes. Without `xs`,
     give `length`. With `reverse` the steps go from last to first, and each `y` stays at the place of its `x`.

@@ -26,6 +26,8 @@ class GraphOp(Op):
 
     multiple = True
     reentrant = True
+    # Whether `vjp` accepts `Masked` cotangents, so that a branch not taken stays out of the gradient across the op.
+    takes_masks = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)

@@ -16,10 +16,14 @@ from framework.calculus.graph_rules import (
     either,
     example_types,
     given,
+    has_masks,
     jvp_graph,
+    makes_masks,
+    packed,
     present,
     spread,
     types_of,
+    unpacked,
     vjp_graph,
     without_spent_effects,
 )
@@ -38,6 +42,8 @@ from prim.shapes import Type
 
 class Scan(GraphOp):
     """`length` steps, last to first if `reverse`. The body's further results are stacked."""
+
+    takes_masks = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         carry, slices = _split(types_of(attrs["body"].outputs), attrs["carried"])
@@ -64,24 +70,24 @@ class Scan(GraphOp):
 
         live = _live_carries(body, present(cotangent), n)
         _, wanted_stacks, wanted_constants = _split(wanted, n, m)
-        pulled = vjp_graph(body, types, (*live, *present(cotangent[n:])), (*live, *wanted[n:]))
-        seeds = [zeros_like(x) if g is None else g for x, g in compress(zip(operands, cotangent, strict=False), live)]
-        totals = [zeros_like(x) for x in compress(operands[n + m :], wanted_constants)]
-        stacks = [*history, *operands[n : n + m], *given(cotangent[n:])]
+        seeded, asked = (*live, *present(cotangent[n:])), (*live, *wanted[n:])
+        masked = has_masks(cotangent) or live != present(cotangent[:n]) or makes_masks(body, seeded, asked)
+        pulled = vjp_graph(body, types, seeded, asked, masked)
+        seeds = packed(compress(cotangent, live), compress(operands, live), masked)
+        totals = packed([None] * sum(wanted_constants), compress(operands[n + m :], wanted_constants), masked)
+        of_stacked = packed(given(cotangent[n:]), given(cotangent[n:]), masked)
 
         def step_back(*values: Value) -> list[Value]:
-            of_carry, so_far, inputs, of_slices, constants = _split(
-                values, len(seeds), len(totals), n + m, len(stacks) - n - m
-            )
-            found = evaluate(pulled, [*inputs, *constants, *of_carry, *of_slices])
-            of_carry, of_stacks, terms = _split(found, len(seeds), sum(wanted_stacks))
-            return [*of_carry, *(total + term for total, term in zip(so_far, terms, strict=True)), *of_stacks]
+            of_carry, sums, inputs, of_ys, constants = _split(values, len(seeds), len(totals), n + m, len(of_stacked))
+            found = evaluate(pulled, [*inputs, *constants, *of_carry, *of_ys])
+            of_carry, of_xs, terms = _split(found, len(seeds), len(found) - len(seeds) - len(totals))
+            sums = [a | b if a.dtype.kind == "b" else a + b for a, b in zip(sums, terms, strict=True)]
+            return [*of_carry, *sums, *of_xs]
 
-        results = apply_scan(
-            step_back, [*seeds, *totals], stacks, operands[n + m :], attrs["length"], not attrs["reverse"]
-        )
-        seeds, totals, stacks = _split(results, len(seeds), len(totals))
-        return [*spread(seeds, live), *spread(stacks, wanted_stacks), *spread(totals, wanted_constants)]
+        stacks, backwards = [*history, *operands[n : n + m], *of_stacked], not attrs["reverse"]
+        results = apply_scan(step_back, [*seeds, *totals], stacks, operands[n + m :], attrs["length"], backwards)
+        of_carry, of_constants, of_stacks = _split(unpacked(results, masked), sum(live), sum(wanted_constants))
+        return [*spread(of_carry, live), *spread(of_stacks, wanted_stacks), *spread(of_constants, wanted_constants)]
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         n, m = attrs["carried"], attrs["stacked"]
@@ -103,7 +109,9 @@ class Scan(GraphOp):
 
 
 class While(GraphOp):
-    """Steps for as long as the first carried value, a bool scalar, is true, and at most `limit` times if that is set."""
+    """Steps while the first carried value, a bool scalar, is true, and at most `limit` times if that is set."""
+
+    takes_masks = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))

@@ -135,6 +135,34 @@ def test_an_unused_carry_cannot_spoil_a_gradient(mode):
     assert mode(function)(tensor(0.0, True)).tolist() == 4.0
 
 
+PASSAGES = {
+    "cond": lambda f, v: cond(v.sum() == 7, lambda: v, lambda: f(v)),
+    "scan": lambda f, v: scan(lambda c, _: (f(c), None), v, length=1)[0],
+    "while_loop": lambda f, v: while_loop(lambda k, c: k < 1, lambda k, c: (k + 1, f(c)), [0, v], max_iterations=2)[1],
+    "recompute": fw.recompute,
+    "to_static": lambda f, v: fw.jit.to_static(f)(v),
+}
+
+
+@pytest.mark.parametrize("through", PASSAGES.values(), ids=PASSAGES)
+def test_a_branch_not_taken_stays_out_of_the_gradient_across_an_op(mode, through):
+    def function(x):
+        outside = fw.where(x > 0, through(fw.sqrt, fw.sqrt(x)), x)
+        inside = through(lambda root: fw.where(root > 0, root, fw.zeros_like(root)), fw.sqrt(x))
+        return fw.grad(outside, x)[0], fw.grad(inside, x)[0]
+
+    assert [r.tolist() for r in mode(function)(tensor([-1.0, 16.0], True))] == [[1.0, 1 / 32], [0.0, 0.125]]
+
+
+def test_a_value_that_only_the_other_branch_uses_adds_nothing(mode):
+    def function(x):
+        root = fw.sqrt(x)
+        (slope,) = fw.grad(cond(x > 0, lambda: root, lambda: x * x), x, create_graph=True)
+        return slope, fw.grad(slope, x)[0]
+
+    assert [r.tolist() for r in mode(function)(tensor(-1.0, True))] == [-2.0, 2.0]
+
+
 @pytest.mark.parametrize("wrap", [MODES["eager"], MODES["jit"]])
 def test_examples_take_their_own_paths_under_vmap(wrap):
     def halve(x):
