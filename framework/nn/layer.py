@@ -167,7 +167,7 @@ class Layer:
         yield prefix, self
         above = (*above, self)
         for name, child in self._sub_layers.items():
-            if not any(child is layer for layer in above):
+            if child not in above:
                 yield from child._walk(_join(prefix, name), above)
 
     def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, Layer]]:
@@ -220,7 +220,7 @@ class Layer:
     def train(self, mode: bool = True) -> Self:
         """Put this layer and its sublayers in training mode."""
         for _, layer in self._walk():
-            layer.training = mode
+            vars(layer)["_training"] = bool(mode)
         return self
 
     def eval(self) -> Self:
