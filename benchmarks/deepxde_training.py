@@ -53,8 +53,6 @@ def measure(engine, problem, seconds=2.0):
         import framework as fw
 
         fw.compat.install_as_paddle()
-    elif problem == "beam":
-        os.environ["PRIM"] = "1"  # Paddle has no fifth derivative of tanh without it.
     import deepxde as dde
 
     dde.config.set_random_seed(0)

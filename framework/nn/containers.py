@@ -12,19 +12,32 @@ from framework.nn.layer import Layer
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 
 
+class _Identities(list[Any]):
+    """Equal only to a list of the very same objects. Parameters themselves compare by element."""
+
+    def __eq__(self, other: Any) -> bool:
+        return list(map(id, self)) == list(map(id, other))
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+
 class _Listing(Layer):
     """Members of one kind, named by their positions."""
 
     _kind: type = Layer
 
+    def _listed(self) -> list[Any]:
+        return self._watched("members", lambda: _Identities(self._members(self._kind).values()))
+
     def __iter__(self) -> Iterator[Any]:
-        return iter(self._members(self._kind).values())
+        return iter(self._listed())
 
     def __len__(self) -> int:
-        return len(self._members(self._kind))
+        return len(self._listed())
 
     def __getitem__(self, index: int | slice) -> Any:
-        chosen = list(self._members(self._kind).values())[index]
+        chosen = self._listed()[index]
         return self._part(chosen) if isinstance(index, slice) else chosen
 
     def _part(self, members: Any) -> _Listing:
@@ -45,7 +58,9 @@ class _Listing(Layer):
 
     def extend(self, members: Iterable[Any]) -> Self:
         """Add members at the end."""
-        names = itertools.filterfalse(vars(self).__contains__, map(str, itertools.count(len(self))))
+        names = itertools.filterfalse(
+            vars(self).__contains__, map(str, itertools.count(len(self._members(self._kind))))
+        )
         vars(self).update({name: self._checked(member) for member, name in zip(members, names, strict=False)})
         return self
 
@@ -96,7 +111,10 @@ class Sequential(_Listing):
             self.add_sublayer(name, self._checked(layer))
 
     def __getitem__(self, index: int | slice | str) -> Any:
-        return self._sub_layers[index] if isinstance(index, str) else super().__getitem__(index)
+        return super().__getitem__(self._position(index) if isinstance(index, str) else index)
+
+    def _position(self, name: str) -> int:
+        return {key: position for position, key in enumerate(self._sub_layers)}[name]
 
     def _part(self, members: Any) -> _Listing:
         return Sequential(*members)

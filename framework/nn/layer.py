@@ -8,7 +8,7 @@ import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
@@ -18,9 +18,10 @@ from framework.core.tensor import Tensor
 from framework.nn.initializer import Initializer
 from framework.nn.parameters import create_parameter
 from framework.nn.state import convert_floats, load_state
-from framework.static import static_program
+from framework.static import in_dynamic_mode, static_program
 from prim.dtypes import DType
 
+T = TypeVar("T")
 _instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
@@ -205,13 +206,17 @@ class Layer:
         fn(self)
         return self
 
+    def _watched(self, what: str, read: Callable[[], T]) -> T:
+        """`read()`, such that a function being traced is traced again when the answer changes."""
+        # A static Program is built once, and keeps what it was built with.
+        if in_dynamic_mode() or static_program() is not None:
+            return read()
+        return guarded(f"{self._full_name}.{what}", read)
+
     @property
     def training(self) -> bool:
         """Whether the layer is in training mode. A compiled function that read this follows a change."""
-        # A static Program is built once, and keeps the mode that it was built in.
-        if static_program() is not None:
-            return self._training
-        return guarded(f"{self._full_name}.training", lambda: self._training)
+        return self._watched("training", lambda: self._training)
 
     @training.setter
     def training(self, training: bool) -> None:

@@ -28,4 +28,4 @@ def label_index(labels: Value, *, count: int) -> Value:
     if labels.dtype.kind not in "iu":
         raise DTypeError("labels must be integers")
     labels = astype(labels, int64)
-    return select(labels < 0, size_value(size=count, dtype=int64), labels)
+    return select(labels < 0, labels - size_value(size=count, dtype=int64), labels)

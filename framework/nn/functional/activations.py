@@ -67,7 +67,7 @@ def prelu(x: TensorLike, weight: TensorLike, data_format: str = "NCHW", name: st
     """`leaky_relu` with a trainable slope: one, or one for each channel."""
     value, slope = as_floating(x), as_value(weight)
     if slope.shape in ((), (1,)):
-        slope = reshaped(slope, ())
+        slope = reshaped(astype(slope, value.dtype), ())
     else:
         slope = along_channels("prelu: weight", slope, value, channel_axis(data_format, value.ndim))
     return wrap(prim.select(value > 0, value, value * slope))

@@ -7,7 +7,7 @@ from framework.ops.arguments import TensorLike, as_floating, as_sizes
 from prim.composites.convolution import Ints, Padding
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import move_axis, reshaped
+from prim.layout import astype, move_axis, reshaped
 from prim.operand import Value
 from prim.shapes import Shape
 
@@ -24,13 +24,13 @@ def channel_axis(data_format: str, ndim: int) -> int:
 
 
 def along_channels(what: str, vector: Value, x: Value, axis: int) -> Value:
-    """A vector with one entry for each channel of `x`, shaped to broadcast against it."""
+    """A vector with one entry for each channel of `x`, in its dtype and shaped to broadcast against it."""
     if vector.ndim != 1 or not may_equal(vector.shape[0], x.shape[axis]):
         raise ShapeError(
             f"{what} has shape {list(vector.shape)}, but the input, of shape {list(x.shape)}, "
             f"has {x.shape[axis]} channels along axis {axis}."
         )
-    return reshaped(vector, (*vector.shape, *[1] * (x.ndim - axis - 1)))
+    return reshaped(astype(vector, x.dtype), (*vector.shape, *[1] * (x.ndim - axis - 1)))
 
 
 def check_choice(what: str, choice: Any, allowed: Sequence[str]) -> None:

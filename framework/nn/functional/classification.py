@@ -31,7 +31,8 @@ def label_smooth(
 ) -> Tensor:
     """(1 - epsilon) * label + epsilon * prior_dist. The prior defaults to uniform over the last axis."""
     value = as_floating(label)
-    prior = 1 / prim.size_value(size=value.shape[-1], dtype=value.dtype) if prior_dist is None else as_value(prior_dist)
+    uniform = 1 / prim.size_value(size=value.shape[-1], dtype=value.dtype)
+    prior = uniform if prior_dist is None else astype(as_value(prior_dist), value.dtype)
     return wrap(value * (1 - float(epsilon)) + prior * float(epsilon))
 
 
@@ -41,7 +42,7 @@ def _check_label_shape(what: str, label: Value, expected: Shape) -> None:
 
 
 def _class_weights(what: str, weight: TensorLike, log_p: Value) -> Value:
-    return along_channels(f"{what}: weight", astype(as_value(weight), log_p.dtype), log_p, log_p.ndim - 1)
+    return along_channels(f"{what}: weight", as_value(weight), log_p, log_p.ndim - 1)
 
 
 def _weighted_mean(losses: Value, weights: Value) -> Tensor:

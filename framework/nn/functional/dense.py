@@ -4,7 +4,6 @@ import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value
-from prim.layout import expand_dims
 
 __all__ = ["bilinear", "linear"]
 
@@ -20,6 +19,5 @@ def bilinear(
     x1: TensorLike, x2: TensorLike, weight: TensorLike, bias: TensorLike = None, name: str | None = None
 ) -> Tensor:
     """out[n, o] = x1[n] @ weight[o] @ x2[n] + bias[o]."""
-    halfway = prim.matmul(as_value(x1), as_value(weight))
-    product = wrap(prim.transpose(prim.reduce_sum(halfway * expand_dims(as_value(x2), 0), -1), perm=(1, 0)))
+    product = ops.transpose(ops.sum(ops.matmul(x1, weight) * x2, -1), [1, 0])
     return product if bias is None else ops.add(product, bias)

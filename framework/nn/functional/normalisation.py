@@ -28,8 +28,8 @@ def _over_last_axes(
         raise ShapeError(f"{op.name}: the input's shape {list(value.shape)} must end with {list(shape)}.")
     result = op(value, axis=tuple(range(first, value.ndim)), epsilon=float(epsilon))
     if weight is not None:
-        result = result * reshaped(as_value(weight), shape)
-    return wrap(result if bias is None else result + reshaped(as_value(bias), shape))
+        result = result * reshaped(astype(as_value(weight), value.dtype), shape)
+    return wrap(result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape))
 
 
 def layer_norm(
@@ -118,7 +118,7 @@ def batch_norm(
     value = as_floating(x)
     wide, axis = widened(value), channel_axis(data_format, value.ndim)
     running = [
-        astype(along_channels(f"batch_norm: {what}", prim.stop_gradient(as_value(statistic)), value, axis), wide.dtype)
+        along_channels(f"batch_norm: {what}", prim.stop_gradient(as_value(statistic)), wide, axis)
         for what, statistic in (("running_mean", running_mean), ("running_var", running_var))
     ]
     batch: list[Value] = []

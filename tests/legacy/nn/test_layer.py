@@ -189,3 +189,25 @@ def test_torch_habits_work_or_say_what_to_write():
     for name, ours in (("Module", "Layer"), ("Conv2d", "Conv2D")):
         with pytest.raises(AttributeError, match=f"write nn.{ours}"):
             getattr(nn, name)
+
+
+def test_a_compiled_function_follows_changes_to_a_container():
+    layers, factors = nn.Sequential(nn.LeakyReLU(0.5)), nn.ParameterList()
+    compiled = fw.jit.to_static(lambda x: layers(x) + sum(factors), full_graph=True)
+    results = [compiled(-fw.ones([])).item()]
+    for change in (
+        lambda: layers.append(nn.LeakyReLU(0.5)),
+        lambda: layers.__setitem__(0, nn.ReLU()),
+        lambda: factors.append(fw.create_parameter([], default_initializer=init.Constant(3))),
+        lambda: factors.__setitem__(0, fw.create_parameter([], default_initializer=init.Constant(4))),
+    ):
+        change()
+        results.append(compiled(-fw.ones([])).item())
+    assert results == [-0.5, -0.25, 0, 3, 4]
+
+
+@pytest.mark.parametrize("layer", [nn.LayerNorm(2), nn.BatchNorm1D(2), nn.GroupNorm(1, 2), nn.PReLU()], ids=repr)
+def test_scales_take_the_dtype_of_the_input_and_gradients_keep_their_own(layer):
+    y = layer(fw.randn([3, 2], "float16"))
+    y.backward()
+    assert y.dtype == fw.float16 and layer.parameters()[0].grad.dtype == fw.float32
