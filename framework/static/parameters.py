@@ -8,7 +8,7 @@ from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_shape, as_value
 from framework.static.mode import default_startup_program, static_program
-from framework.static.unset import unset_array
+from framework.core.unset import unset_array
 from prim.errors import ShapeError
 from prim.layout import astype
 from prim.operand import Value, recording

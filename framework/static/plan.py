@@ -15,7 +15,7 @@ from framework.core.levels import innermost
 from framework.core.program import Capture, StateUpdate, StrictGuard
 from framework.core.tensor import Tensor
 from framework.static.inputs import fed_arrays
-from framework.static.unset import is_unset
+from framework.core.unset import is_unset
 from prim.dims import Dim
 from prim.operand import recording
 from prim.shapes import type_of

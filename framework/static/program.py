@@ -20,7 +20,7 @@ from framework.core.taped import tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.static import drawing, listing, rewriting
 from framework.static.plan import Plan
-from framework.static.unset import is_unset
+from framework.core.unset import is_unset
 from framework.storage.files import File, write_atomically
 from prim.errors import user_line
 from prim.op import Op
