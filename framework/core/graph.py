@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -195,13 +195,33 @@ def evaluate(graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | 
 
 
 def needed_nodes(nodes: Sequence[GraphNode], outputs: Iterable[Symbol]) -> list[GraphNode]:
-    """The nodes that the outputs depend on, and those with effects."""
+    """The nodes that the outputs depend on, if only for a size, and those with effects."""
     needed = {symbol.node for symbol in outputs}
     for node in reversed(nodes):
-        if node in needed or has_effects(node):
+        if node in needed or has_effects(node) or _decides_a_size_of(node, needed):
             needed.add(node)
             needed.update(symbol.node for symbol in node.inputs)
     return [node for node in nodes if node in needed]
+
+
+def _decides_a_size_of(node: GraphNode, others: Iterable[GraphNode]) -> bool:
+    """Whether the data give a result of `node` a new size, as for `nonzero`, that the others mention."""
+    if node.attrs or all(type(size) is int for out in node.outputs for size in out.shape):
+        return False
+    new = set(size_variables(out.shape for out in node.outputs)) - set(size_variables(x.shape for x in node.inputs))
+    return bool(new) and not new.isdisjoint(size_variables(others))
+
+
+def size_variables(items: Iterable[Any]) -> Iterator[str]:
+    """The variables in sizes, in tuples of them, and in the attributes of nodes and graphs."""
+    for item in items:
+        if isinstance(item, Dim):
+            for atom in (atom for monomial in item.terms for atom in monomial):
+                yield from size_variables(atom.arguments) if atom.arguments else [atom.name]
+        elif isinstance(item, GraphNode):
+            yield from size_variables(item.attrs.values())
+        elif isinstance(item, Graph | tuple):
+            yield from size_variables(item.nodes if isinstance(item, Graph) else item)
 
 
 def has_effects(node: GraphNode) -> bool:

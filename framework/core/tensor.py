@@ -15,6 +15,7 @@ from framework.core.levels import Wrapper, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape
 from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
+from framework.core.unset import is_unset
 from prim.dtypes import DType
 from prim.errors import DTypeError, NotConcreteError
 from prim.op import Op
@@ -156,6 +157,8 @@ class Tensor(Handle, TensorMethods):
             if recorder is None:
                 raise data.foreign()
             raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
+        if is_unset(data):
+            raise RuntimeError(f"The parameter {self.name!r} has no value yet. Run the startup Program first.")
         view = np.asarray(data).view()
         view.flags.writeable = False
         return view

@@ -44,13 +44,12 @@ def svg(graph: networkx.MultiDiGraph) -> str:
 
 
 def _rows(graph: networkx.MultiDiGraph) -> list[list[int]]:
-    """Each node is below its operands. Inputs and constants sit just above their first use."""
+    """Each node is below its operands, and just above its first use."""
     depth: dict[int, int] = {}
     for node in graph:
         depth[node] = max((depth[source] + 1 for source in graph.predecessors(node)), default=0)
-    for node in graph:
-        if not depth[node]:
-            depth[node] = min((depth[user] - 1 for user in graph.successors(node)), default=0)
+    for node in reversed(list(graph)):
+        depth[node] = min((depth[user] - 1 for user in graph.successors(node)), default=depth[node])
     rows: list[list[int]] = [[] for _ in range(max(depth.values(), default=-1) + 1)]
     for node, row in depth.items():
         rows[row].append(node)

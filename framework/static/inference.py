@@ -1,5 +1,6 @@
 """From a Program or a function to a `Model` for inference, and back."""
 
+import importlib
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -58,6 +59,8 @@ def load_inference_model(path_prefix: File, executor: Any = None) -> list[Any]:
 
 def stored_ops() -> dict[str, Op]:
     """The ops that a file may name. Gradients stay whole, so that the compiler still chooses their direction."""
+    # It defines two of the ops with bodies, and is not loaded until something uses it.
+    importlib.import_module("framework.autograd")
     holding_graphs = {name: op for name, op in GRAPH_OPS.items() if name in OPS_WITH_BODIES}
     return {**prim.ops(), **holding_graphs, gradient.name: gradient}
 

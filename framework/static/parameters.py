@@ -6,9 +6,9 @@ from typing import Any
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, wrap
+from framework.core.unset import unset_array
 from framework.ops.arguments import as_shape, as_value
 from framework.static.mode import default_startup_program, static_program
-from framework.core.unset import unset_array
 from prim.errors import ShapeError
 from prim.layout import astype
 from prim.operand import Value, recording

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,12 @@ import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import Executable, interpret
-from framework.core.graph import Graph, GraphNode, Symbol, extract
+from framework.core.graph import Graph, Symbol, extract, size_variables
 from framework.core.levels import innermost
 from framework.core.program import Capture, StateUpdate, StrictGuard
 from framework.core.tensor import Tensor
-from framework.static.inputs import fed_arrays
 from framework.core.unset import is_unset
-from prim.dims import Dim
+from framework.static.inputs import fed_arrays
 from prim.operand import recording
 from prim.shapes import type_of
 
@@ -89,23 +88,12 @@ def needed_inputs(graph: Graph) -> set[Symbol]:
     """The inputs whose elements the graph reads, and others from which it learns a size."""
     used = {symbol for node in graph.nodes for symbol in node.inputs}.union(graph.outputs)
     needed = used.intersection(graph.inputs)
-    unknown = set(_variables(graph.nodes)) - set(_variables(symbol.shape for symbol in needed))
+    unknown = set(size_variables(graph.nodes)) - set(size_variables(symbol.shape for symbol in needed))
     for symbol in graph.inputs:
-        if provided := unknown.intersection(_variables(symbol.shape)):
+        if provided := unknown.intersection(size_variables(symbol.shape)):
             needed.add(symbol)
             unknown -= provided
     return needed
-
-
-def _variables(items: Iterable[Any]) -> Iterator[str]:
-    for item in items:
-        if isinstance(item, Dim):
-            for atom in (atom for monomial in item.terms for atom in monomial):
-                yield from _variables(atom.arguments) if atom.arguments else [atom.name]
-        elif isinstance(item, GraphNode):
-            yield from _variables(item.attrs.values())
-        elif isinstance(item, Graph | tuple):
-            yield from _variables(item.nodes if isinstance(item, Graph) else item)
 
 
 def _apart_from(fed: Sequence[np.ndarray], result: np.ndarray) -> np.ndarray:

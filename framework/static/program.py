@@ -11,7 +11,7 @@ import prim
 from framework.core import program as core
 from framework.core import tree
 from framework.core.gradient_slot import Gradient, GradientSlot
-from framework.core.graph import GraphNode, Symbol, has_effects
+from framework.core.graph import Graph, GraphNode, Symbol, has_effects
 from framework.core.levels import innermost
 from framework.core.parameter import Parameter
 from framework.core.random import STATE
@@ -20,7 +20,6 @@ from framework.core.taped import tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.static import drawing, listing, rewriting
 from framework.static.plan import Plan
-from framework.core.unset import is_unset
 from framework.storage.files import File, write_atomically
 from prim.errors import user_line
 from prim.op import Op
@@ -103,7 +102,7 @@ class Program(core.Program):
 
     def to_networkx(self) -> networkx.MultiDiGraph:
         """A node for each input and op, with its `type` and `label`, and an edge for each operand."""
-        return listing.to_networkx(self, self._input_names())
+        return listing.to_networkx(self._shown(), self._input_names())
 
     def draw(self, path: File) -> None:
         """Write the graph as an SVG image, to a path or a binary file."""
@@ -114,7 +113,7 @@ class Program(core.Program):
         return drawing.svg(self.to_networkx()) if len(self.nodes) <= _OPS_SHOWN else None
 
     def __str__(self) -> str:
-        return listing.text(self, self._input_names(), self._updates(self.written))
+        return listing.text(self._shown(), self._input_names(), self._updates(self.written))
 
     def __repr__(self) -> str:
         return f"<Program of {len(self.nodes)} ops, with inputs {list(self.feeds)}>"
@@ -195,8 +194,6 @@ class Program(core.Program):
         held = innermost(tensor._held)
         if type(held) is Symbol and held.node.op is prim.constant:
             return held.node.attrs["value"]
-        if is_unset(held):
-            raise RuntimeError(f"The parameter {tensor.name!r} has no value yet. Run the startup Program first.")
         return held
 
     def sets_at_once(self, tensor: Tensor, value: Any) -> bool:
@@ -220,6 +217,14 @@ class Program(core.Program):
     def _updates(self, tensors: Iterable[Tensor]) -> dict[Symbol, Symbol]:
         """For the new value of each written tensor, its old one."""
         return {self._symbol(self.written[tensor]): self._symbol(self._stand_ins[tensor]) for tensor in tensors}
+
+    def _shown(self) -> Graph:
+        """Without the captures that nothing uses, such as an optimizer's state in a copy for testing."""
+        updated = (symbol for update in self._updates(self.written).items() for symbol in update)
+        used = {*self.feeds.values(), *updated, *(symbol for node in self.nodes for symbol in node.inputs)}
+        shown = Graph()
+        shown.inputs, shown.nodes = [symbol for symbol in self.inputs if symbol in used], self.nodes
+        return shown
 
     def _input_names(self) -> dict[Symbol, str]:
         names = {

@@ -18,6 +18,7 @@ from framework.ops.creation import zeros_like
 from framework.static.plan import Plan, read_capture
 from framework.testing.calls import Call, isolated
 from prim.errors import NotConcreteError
+from prim.shapes import is_concrete
 
 # Arrays by order, then by entry.
 Orders: TypeAlias = list[list[np.ndarray]]
@@ -60,6 +61,11 @@ class Ladder:
             except NotConcreteError as error:
                 error.add_note("check_vjp builds `func` as a Program, so it cannot branch on its arguments' values.")
                 raise
+            if not all(is_concrete(y.shape) for y in orders[0]):
+                # The data decide a size, as under a boolean mask, so only a real call can shape the cotangents.
+                with isolated(decompose, program.written):
+                    real = self.call(self._passed([_variable(wrap(array)) for array in self.point]))
+                    self._seeds(1, real, lambda _, array: wrap(array))
             for order in range(1, self.order + 1):
                 orders.append(_pull_back(orders[-1], xs, self._seeds(order, orders[-1], fed), create_graph=True))
         if startup.written:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Graph, GraphNode, Symbol, needed_nodes, trace
+from framework.core.graph import Graph, GraphNode, Replay, Symbol, needed_nodes, trace
 from framework.static.rewriting import in_primitives
 from framework.testing.ladder import Orders, Traced
 from prim.dtypes import DType, float64
@@ -30,6 +30,8 @@ class Reference:
         self._variables = [twins.get(symbol) for symbol in traced.named("variable")]
         self._cotangents = [twins[symbol] for symbol in traced.named("cotangent") if symbol in twins]
 
+        # Learns, on the first run, the sizes that the data decide.
+        self._replay = Replay(self._graph, [self._inputs[symbol] for symbol in self._graph.inputs])
         self._base = self._run(self._graph.nodes, dict(self._inputs))
         self.values: Orders = self._by_order([self._base[symbol] for symbol in self._graph.outputs])
         self._lower = self._graph.outputs[: -len(self._variables)]
@@ -72,16 +74,17 @@ class Reference:
             ]
         )
 
-    @staticmethod
     def _run(
-        nodes: Sequence[GraphNode], values: dict[Symbol, Any], after: Callable[[Any], Any] | None = None
+        self, nodes: Sequence[GraphNode], values: dict[Symbol, Any], after: Callable[[Any], Any] | None = None
     ) -> dict[Symbol, Any]:
         with recording(None):
             for node in nodes:
                 assert node.op is not None
-                result = node.op.run([values[x] for x in node.inputs], node.attrs)
-                for out, array in zip(node.outputs, result if node.op.multiple else [result], strict=True):
-                    values[out] = array if after is None else after(array)
+                result = node.op.run([values[x] for x in node.inputs], self._replay.attrs(node))
+                arrays = result if node.op.multiple else [result]
+                if node.outputs and node.outputs[0] not in values:
+                    self._replay.bind(node.outputs, arrays)
+                values.update(zip(node.outputs, arrays if after is None else map(after, arrays), strict=True))
         return values
 
 
@@ -114,17 +117,17 @@ def _identity(attribute: Any) -> Any:
 
 def _widened(graph: Graph) -> Graph:
     def rebuild(*inputs: Value) -> list[Value]:
-        values = dict(zip(graph.inputs, inputs, strict=True))
+        replay = Replay(graph, inputs)
         for node in graph.nodes:
             assert node.op is not None
-            operands = [values[x] for x in node.inputs]
+            operands, attrs = replay.operands(node), replay.attrs(node)
             if node.op in (prim.random_uniform, prim.random_normal):
                 # Draws in another dtype would be other numbers.
-                result = prim.cast(node.op(*operands, **node.attrs), dtype=float64)
+                result = prim.cast(node.op(*operands, **attrs), dtype=float64)
             else:
-                result = node.op(*operands, **{name: _wide(value) for name, value in node.attrs.items()})
-            values.update(zip(node.outputs, result if node.op.multiple else [result], strict=True))
-        return [values[symbol] for symbol in graph.outputs]
+                result = node.op(*operands, **{name: _wide(value) for name, value in attrs.items()})
+            replay.bind(node.outputs, result if node.op.multiple else [result])
+        return [replay.values[symbol] for symbol in graph.outputs]
 
     return trace(rebuild, [_wide(type_of(symbol)) for symbol in graph.inputs], _Deduplicated())
 

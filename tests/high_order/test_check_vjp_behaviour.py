@@ -18,6 +18,10 @@ def test_shapes_outputs_integers_lists_and_keywords():
     check_vjp(func, args, {"scale": 0.5}, order=3)
 
 
+def test_a_size_that_the_data_decide():
+    check_vjp(lambda x: x[x > 0] ** 3 / x[x > 0].mean(), [X], order=3)
+
+
 def test_argnums_leaves_the_other_arguments_constant():
     check_vjp(lambda a, b: a * b.detach(), [X, X], argnums=0)
     check_vjp(lambda a, b: a.detach() * b, [X, X], argnums=[-1])

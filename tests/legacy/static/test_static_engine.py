@@ -1,3 +1,4 @@
+import io
 import threading
 
 import networkx
@@ -130,6 +131,8 @@ def test_startup_comes_first_and_every_run_updates(exe):
     model = Regression()
     with pytest.raises(RuntimeError, match=r"'w' has no value.*startup"):
         exe.run(model.main, ROW)
+    with pytest.raises(RuntimeError, match=r"'w' has no value"):
+        fw.save(model.w, io.BytesIO())
     exe.run(model.startup)
     assert exe.run(model.main, ROW) == []
     loss, w = exe.run(model.main, ROW, [model.loss, "w"])
@@ -243,9 +246,10 @@ def test_threads_build_their_own_programs():
 def test_a_copy_keeps_sizes_that_the_data_decide(exe):
     with static.program_guard(main := static.Program()):
         x = static.data("x", [None])
-        mean = x[x > 0].mean()
+        mean, ones = x[x > 0].mean(), fw.ones(x[x < 0].shape)
     for copy in (main.clone(), static.decompose(main)):
         assert exe.run(copy, {"x": [1, -5, 2]}, mean)[0] == 1.5
+        assert exe.run(copy, {"x": [1, -5, -2]}, ones)[0].tolist() == [1, 1]
 
 
 def test_layers_train_in_one_program_and_evaluate_in_its_clone(exe):
