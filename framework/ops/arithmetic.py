@@ -8,6 +8,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
 from framework.ops.checking import checked
 from prim.layout import astype
+from prim.op import Op
 from prim.operand import LITERALS, Value
 
 __all__ = [
@@ -38,6 +39,13 @@ __all__ = [
 ]
 
 
+def _numeric(op: Op, operands: list[Value]) -> list[Value]:
+    """The operands, unless they are bools. A Program refuses those, but NumPy's kernel would not."""
+    if any(type(x) not in LITERALS and x.dtype.kind == "b" for x in operands):
+        op.result_type(op.typed(operands), {})
+    return operands
+
+
 def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x + y."""
     return binary(prim.add, x, y)
@@ -60,17 +68,17 @@ def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def floor_divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x // y, rounded down as in Python."""
-    return binary(prim.floor_divide, x, y)
+    return wrap(prim.floor_divide(*_numeric(prim.floor_divide, promote(x, y))))
 
 
 def remainder(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x % y, with the sign of `y` as in Python."""
-    return binary(prim.remainder, x, y)
+    return wrap(prim.remainder(*_numeric(prim.remainder, promote(x, y))))
 
 
 def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x ** y."""
-    base, exponent = promote(x, y)
+    base, exponent = _numeric(prim.pow, promote(x, y))
     return wrap(prim.power(base, exponent=exponent) if type(exponent) in LITERALS else prim.pow(base, exponent))
 
 
@@ -91,7 +99,7 @@ def neg(x: TensorLike, name: str | None = None) -> Tensor:
 
 def abs(x: TensorLike, name: str | None = None) -> Tensor:
     """Absolute value, with slope 0 at 0."""
-    return wrap(prim.abs(as_value(x)))
+    return wrap(prim.abs(*_numeric(prim.abs, [as_value(x)])))
 
 
 def sign(x: TensorLike, name: str | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from framework.ops.checking import checked
 from framework.ops.diagonals import diagonal
 from prim.dims import broadcast_size
 from prim.errors import ShapeError
+from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import broadcast, reshaped
 from prim.operand import Value
 from prim.shapes import element_count, with_size
@@ -43,6 +44,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
     if len(inputs.split(",")) != len(given):
         raise ShapeError(f"{equation!r} is for {len(inputs.split(','))} operands, but {len(given)} were given")
     values = promote(*map(as_value, given))
+    common_dtype(values, NUMBERS)
     labelled = [_labels(text, value.ndim) for text, value in zip(inputs.split(","), values, strict=True)]
     used = [label for labels in labelled for label in labels]
     spread = sorted({label for label in used if label[0] == "."}, key=lambda label: -int(label[1:]))

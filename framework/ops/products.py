@@ -8,9 +8,9 @@ from framework.ops.arguments import TensorLike, as_axes, as_value
 from framework.ops.checking import checked
 from framework.ops.shaping import broadcast_tensors, flatten
 from prim.dims import may_equal
-from prim.errors import ShapeError
+from prim.errors import DTypeError, ShapeError, user_line
 from prim.layout import drop_axes, expand_dims, matrix_transpose, reshaped
-from prim.shapes import element_count, normalise_axis
+from prim.shapes import element_count, normalise_axis, type_of
 
 __all__ = ["addmm", "bmm", "cross", "dot", "inner", "kron", "matmul", "mm", "mv", "outer", "tensordot"]
 
@@ -20,6 +20,8 @@ def matmul(
 ) -> Tensor:
     """Matrix product over the last two axes; the others broadcast, and a vector loses its axis."""
     a, b = as_value(x), as_value(y)
+    if a.dtype.kind == "b":
+        raise DTypeError(f"matmul({type_of(a)}, {type_of(b)}): needs numeric operands (at {user_line()})")
     a = matrix_transpose(a) if transpose_x and a.ndim > 1 else a
     b = matrix_transpose(b) if transpose_y and b.ndim > 1 else b
     left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
@@ -97,7 +99,7 @@ def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = No
     height, depth, width = [a.shape[k] for k in rows], [a.shape[k] for k in left], [b.shape[k] for k in columns]
     a = reshaped(prim.transpose(a, perm=(*rows, *left)), (element_count(height), element_count(depth)))
     b = reshaped(prim.transpose(b, perm=(*right, *columns)), (element_count(depth), element_count(width)))
-    return wrap(reshaped(prim.matmul(a, b), (*height, *width)))
+    return wrap(reshaped(matmul(a, b).value, (*height, *width)))
 
 
 @checked
