@@ -251,6 +251,14 @@ class Builder:
     def halves(self, x: Register) -> tuple[Register, Register]:
         return self.shuffle(x, x, range(x.lanes // 2)), self.shuffle(x, x, range(x.lanes // 2, x.lanes))
 
+    def transposed(self, square: list[Register]) -> list[Register]:
+        """Transpose n registers of n lanes, by interleaving the two halves log2(n) times."""
+        lanes, half = len(square), len(square) // 2
+        zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+        for _ in range(lanes.bit_length() - 1):
+            square = [self.shuffle(square[k], square[k + half], picks) for k in range(half) for picks in zips]
+        return square
+
     def sum_lanes(self, x: Register) -> Register:
         """The total of a power-of-two number of lanes, added pairwise."""
         while x.lanes > 1:

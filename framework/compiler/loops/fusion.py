@@ -16,6 +16,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
 
+import numpy as np
+
 import prim
 from framework.compiler.loops.kernels import Launch
 from framework.compiler.loops.nest_kernel import Instruction
@@ -89,7 +91,18 @@ class Fuser:
 
     def __init__(self, emit: Callable[[Launch], None]) -> None:
         self.emit = emit
+        self.constants: dict[Buffer, np.ndarray] = {}
+        self._scalars: dict[tuple[DType, bytes], Buffer] = {}
         self._open: dict[Group, None] = {}
+
+    def constant(self, array: np.ndarray) -> View:
+        """Constants are loaded, not written into the code, so that their values never cause a compilation."""
+        buffer = Buffer(array.shape, array.dtype)
+        if array.size == 1:
+            # Equal numbers share a buffer, and so a register.
+            buffer = self._scalars.setdefault((array.dtype, array.tobytes()), buffer)
+        self.constants.setdefault(buffer, np.asarray(array, order="C"))
+        return buffer.view(array.shape)
 
     def apply(self, op: Op, operands: Sequence[Located], attrs: Attrs, shape: Sizes, dtype: DType) -> Pending:
         """An elementwise op, whose operands broadcast to `shape`."""
@@ -159,7 +172,11 @@ class Fuser:
             groups = list(dict.fromkeys(source.group for source in sources if isinstance(source, Term)))
             if _can_merge([*groups, fresh]):
                 return self._merge([*groups, fresh]), sources
-            self._close(max(groups, key=lambda group: len(group.terms)))
+            largest = max(groups, key=lambda group: len(group.terms))
+            for source in sources:
+                if isinstance(source, Term) and source.group is largest:
+                    source.wanted += 1
+            self._close(largest)
 
     def _source(self, x: Located, shape: Sizes) -> Term | Walk:
         if isinstance(x, Pending) and x.term.group in self._open:

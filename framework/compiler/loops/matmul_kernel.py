@@ -144,7 +144,7 @@ class MatmulKernel(NamedTuple):
             with b.loop(0, depth, lanes) as step:
                 (mask,) = self._masks(b, depth - step.index, 1)
                 square = [b.load(b.offset(start, step.index, dtype), dtype, lanes, mask) for start in starts]
-                for k, row in enumerate(_transposed(b, square)):
+                for k, row in enumerate(b.transposed(square)):
                     b.store(row, b.offset(b.offset(panel, step.index * width, dtype), k * width, dtype))
         return name
 
@@ -154,12 +154,3 @@ class MatmulKernel(NamedTuple):
                 b.offset(source, v * self.lanes, self.dtype), self.dtype, self.lanes, masks[v] if masks else None
             )
             b.store(value, b.offset(out, v * self.lanes, self.dtype))
-
-
-def _transposed(b: Builder, square: list[Register]) -> list[Register]:
-    """Transpose n registers of n lanes, by interleaving the two halves log2(n) times."""
-    lanes, half = len(square), len(square) // 2
-    zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
-    for _ in range(lanes.bit_length() - 1):
-        square = [b.shuffle(square[k], square[k + half], picks) for k in range(half) for picks in zips]
-    return square

@@ -1,5 +1,6 @@
 """Memory for intermediate values: placed by liveness when a plan is made, and reused between calls."""
 
+import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 
@@ -9,6 +10,7 @@ from framework.compiler.loops.views import Buffer
 from prim.dtypes import uint8
 
 CACHE_LINE = 64
+_ALWAYS_KEPT_BYTES = 32 * 1024 * 1024
 
 _spare_scratch: list[np.ndarray] = []
 
@@ -55,3 +57,9 @@ def borrow_scratch(nbytes: int) -> np.ndarray:
 
 def return_scratch(block: np.ndarray) -> None:
     _spare_scratch.append(block)
+
+
+def release_scratch_with(owner: object, nbytes: int) -> None:
+    """See that a large block does not outlive the plan that made it grow."""
+    if nbytes > _ALWAYS_KEPT_BYTES:
+        weakref.finalize(owner, _spare_scratch.clear)

@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from framework.compiler.llvm.target import current_target
-from framework.compiler.loops.kernels import Arguments, locate
+from framework.compiler.loops.kernels import Arguments, Launch, locate
 from framework.compiler.loops.nest_kernel import Access, Instruction, NestKernel, Stride, Tail
+from framework.compiler.loops.transposing import can_transpose, transpose
 from framework.compiler.loops.views import Buffer, Sizes, View, dense_strides
 
 # Elements in a block: enough to hide its set-up, and few enough to keep a running sum short.
@@ -17,7 +18,7 @@ _BLOCK = 8192
 _STRIP, _GATHERED_STRIP = 256, 64
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
-_ACCESS_COST, _GATHER_COST = 2, 40
+_ACCESS_COST, _TRANSPOSE_COST, _GATHER_COST = 2, 12, 40
 _COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "logarithm": 200, "floor_divide": 100, "remainder": 100}
 _COSTLY |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12)
 _COSTLY |= dict.fromkeys(
@@ -33,6 +34,14 @@ class Nest(NamedTuple):
     instructions: Sequence[Instruction] = ()
     stores: Sequence[tuple[int, View]] = ()
     reductions: Sequence[tuple[str, int, View]] = ()
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.loads, *(view for _, view in self.stores), *(view for *_, view in self.reductions)]
+
+    @property
+    def is_copy(self) -> bool:
+        return len(self.stores) == 1 and not self.reductions and [x.op.name for x in self.instructions] == ["identity"]
 
 
 @dataclass
@@ -65,14 +74,31 @@ class NestLaunch:
         return Arguments(max(1, min(threads, record[0], self.work // _WORK_PER_PART)), record)
 
 
-def launches(nest: Nest) -> Iterator[NestLaunch]:
-    """The launch for a nest, followed by any that fold its partial results."""
-    shape, target = nest.shape, current_target()
-    views = [*nest.loads, *(view for _, view in nest.stores), *(view for *_, view in nest.reductions)]
-    lanes = 1 if shape == (1,) else target.vector_bytes // max(4, *(view.dtype.itemsize for view in views))
+def launches(nest: Nest) -> Iterator[Launch]:
+    """The launch for a nest, after any that transpose its operands and before any that fold its partial results."""
+    shape, loads = nest.shape, list(nest.loads)
+    lanes = 1 if shape == (1,) else current_target().vector_bytes // max(4, *(x.dtype.itemsize for x in nest.views))
+    vector = min(reversed(range(len(shape))), key=lambda axis: _cost(nest, axis, lanes))
+    for k, source in enumerate(loads):
+        if can_transpose(source, vector):
+            if nest.is_copy and (out := nest.stores[0][1]).strides[vector] == 1:
+                yield transpose(source, out, vector)
+                return
+            distinct = source.without_repeats()
+            copy = _contiguous_along(vector, distinct)
+            loads[k] = copy.broadcast(shape)
+            yield transpose(distinct, copy, vector)
+    yield from _loops(nest._replace(loads=loads), vector, lanes)
+
+
+def _contiguous_along(axis: int, like: View) -> View:
+    order = sorted(range(len(like.shape)), key=lambda k: k == axis)
+    return Buffer(like.transpose(order).shape, like.dtype).view().transpose([order.index(k) for k in sorted(order)])
+
+
+def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
+    shape, views = nest.shape, nest.views
     reduced = [axis for axis in range(len(shape)) if nest.reductions and views[-1].strides[axis] == 0]
-    costs = [_cost(nest, views, axis, lanes) for axis in range(len(shape))]
-    vector = min(reversed(range(len(shape))), key=costs.__getitem__)
     order = sorted(range(len(shape)), key=lambda axis: (axis in reduced, axis == vector))
     gathers = any(view.strides[vector] not in (0, 1) for view in views)
     blocks = _blocks(shape, order, vector, _GATHERED_STRIP if gathers else _BLOCK if order[-1] == vector else _STRIP)
@@ -99,7 +125,7 @@ def launches(nest: Nest) -> Iterator[NestLaunch]:
         stores=tuple(value for value, _ in nest.stores),
         reductions=tuple((name, value) for name, value, _ in nest.reductions),
     )
-    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, costs[vector])
+    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, _cost(nest, vector, lanes))
     for fold in folds:
         yield from launches(fold)
 
@@ -109,12 +135,14 @@ def _fold(name: str, partial: Buffer, result: Buffer) -> Nest:
     return Nest(shape, [partial.view(shape)], reductions=[(name, 0, result.view(shape[1:]).broadcast(shape))])
 
 
-def _cost(nest: Nest, views: Sequence[View], vector: int, lanes: int) -> int:
+def _cost(nest: Nest, vector: int, lanes: int) -> int:
     """Roughly how many instructions the nest runs with vectors along this axis."""
     each = sum(_COSTLY.get(instruction.op.name, 1) for instruction in nest.instructions)
-    each += sum(
-        _GATHER_COST if view.strides[vector] not in (0, 1) else _ACCESS_COST for view in views if any(view.strides)
-    )
+    for k, view in enumerate(nest.views):
+        if view.strides[vector] not in (0, 1):
+            each += _TRANSPOSE_COST if k < len(nest.loads) and can_transpose(view, vector) else _GATHER_COST
+        elif any(view.strides):
+            each += _ACCESS_COST
     return math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
 
 

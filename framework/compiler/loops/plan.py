@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.compiler.llvm.target import current_target
 from framework.compiler.loops.kernels import Launch, compile_kernels
-from framework.compiler.loops.memory import borrow_scratch, place, return_scratch
+from framework.compiler.loops.memory import borrow_scratch, place, release_scratch_with, return_scratch
 from framework.compiler.loops.schedule import Fallback, Schedule
 from framework.compiler.loops.stages import FallbackStage, NativeStage, Table, mismatch, read
 from framework.compiler.loops.views import Buffer, View
@@ -40,11 +40,12 @@ class Plan:
         self._arrays = self._assign_slots(schedule.constants)
         self._planned_bytes = place([[x.buffer for x in step.views if not x.buffer.slot] for step in self._launches])
         self._prepared = self._prepare(get_num_threads())
+        release_scratch_with(self, self._planned_bytes)
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         if not self._runs_here:
             raise RuntimeError("This plan was compiled for another processor, and cannot run here.")
-        arrays = self._arrays.copy()
+        arrays, as_array = self._arrays.copy(), np.asarray
         for buffer, array in zip(self._inputs, arguments, strict=True):
             if array.shape != buffer.shape or array.dtype != buffer.dtype:
                 raise mismatch(f"Argument {buffer.slot - 1}", array, buffer)
@@ -65,7 +66,7 @@ class Plan:
         finally:
             if scratch is not None:
                 return_scratch(scratch)
-        return [np.asarray(read(value, arrays)) for value in self._outputs]
+        return [as_array(arrays[x.slot]) if type(x) is Buffer else read(x, arrays) for x in self._outputs]
 
     @property
     def scratch_bytes(self) -> int:

@@ -38,10 +38,10 @@ class Recycler:
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
         """As `np.empty`."""
-        # Never waiting means that neither a fork nor a signal handler can deadlock here.
-        if not self._lock.acquire(blocking=False):
+        # After a fork, or in a signal handler, waiting for a held lock would never end.
+        if self._lock.locked():
             return np.empty(shape, dtype)
-        try:
+        with self._lock:
             block = self._take(size_class(math.prod(shape) * dtype.itemsize) + CACHE_LINE)
             if block is None:
                 return np.empty(shape, dtype)
@@ -50,8 +50,6 @@ class Recycler:
             reference = weakref.ref(array, self._dead.append)
             self._lent[id(reference)] = reference, block
             return array
-        finally:
-            self._lock.release()
 
     def _take(self, size: int) -> _Block | None:
         while self._dead:

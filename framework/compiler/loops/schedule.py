@@ -5,11 +5,9 @@ from collections import Counter
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
 import prim
-
 from framework.compiler.llvm.lowering import can_lower
+from framework.compiler.loops.assembly import ASSEMBLERS
 from framework.compiler.loops.fusion import Fuser, Located, Pending
 from framework.compiler.loops.kernels import Launch
 from framework.compiler.loops.matmul import lower_matmul
@@ -39,11 +37,10 @@ class Schedule:
 
     def __init__(self, graph: Graph) -> None:
         self.steps: list[Step] = []
-        self.constants: dict[Buffer, np.ndarray] = {}
         self.inputs = [_buffer(symbol) for symbol in graph.inputs]
         self._values: dict[Symbol, Located | Buffer] = dict(zip(graph.inputs, self.inputs, strict=True))
-        self._scalars: dict[tuple[Any, bytes], Buffer] = {}
         self._fuser = Fuser(self.steps.append)
+        self.constants = self._fuser.constants
 
         nodes, returned = needed_nodes(graph.nodes, graph.outputs), set(graph.outputs)
         uses = Counter(symbol for node in nodes for symbol in node.inputs)
@@ -64,7 +61,7 @@ class Schedule:
     def _lower(self, node: GraphNode) -> list[Any]:
         assert node.op is not None
         if node.type == "constant":
-            return [self._constant(node.attrs["value"])]
+            return [self._fuser.constant(node.attrs["value"])]
         if all(map(_suits_native_code, (*node.inputs, *node.outputs))):
             values = [self._values[symbol] for symbol in node.inputs]
             operands = [value.view() if isinstance(value, Buffer) else value for value in values]
@@ -95,34 +92,14 @@ class Schedule:
             return self._reshape(fuser.reduce(prim.reduce_sum, x, kept), shape)
         if op.name == "matmul" and dtype.kind == "f":
             return self._reshape(lower_matmul(fuser, x, operands[1], shape), shape)
-        if op.name == "concat":
-            return self._concat(operands, Buffer(shape, dtype).view(), attrs["axis"])
-        if op.name == "unslice":
-            out, axis = Buffer(shape, dtype).view(), attrs["axis"]
-            fuser.write(self._constant(np.zeros((), dtype)), out)
-            fuser.write(x, out.window(axis, attrs["start"], x.shape[axis], attrs["step"]))
-            return out
+        if op.name in ASSEMBLERS:
+            return ASSEMBLERS[op.name](fuser, shape, *operands, **attrs)
         return None
 
     def _reshape(self, x: Located, shape: Sizes) -> Located:
         if isinstance(x, Pending):
             return Pending(x.term, shape)
         return x.reshape(shape) or Pending(self._fuser.copy(x).term, shape)
-
-    def _concat(self, operands: list[Located], out: View, axis: int) -> View:
-        start = 0
-        for x in operands:
-            self._fuser.write(x, out.window(axis, start, x.shape[axis], 1))
-            start += x.shape[axis]
-        return out
-
-    def _constant(self, array: np.ndarray) -> View:
-        buffer = Buffer(array.shape, array.dtype)
-        if array.size == 1:
-            # Equal numbers share a buffer, and so a register.
-            buffer = self._scalars.setdefault((array.dtype, array.tobytes()), buffer)
-        self.constants.setdefault(buffer, np.asarray(array, order="C"))
-        return buffer.view(array.shape)
 
     def _handed_over(self, symbol: Symbol) -> View | Buffer:
         """The value as Python code will get it."""

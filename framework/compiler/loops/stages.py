@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import prim
 from framework.compiler import timeline
 from framework.compiler.loops.kernels import Code, Kernel, Launch, driver, table_entry
 from framework.compiler.loops.recycling import RECYCLER, SMALLEST_BYTES
 from framework.compiler.loops.schedule import Fallback
 from framework.compiler.loops.views import Buffer, Sizes, View
+from framework.compiler.rows import take_rows
 from prim.dims import Dim, Size, substitute
 from prim.dtypes import DType, int64
 from prim.errors import DTypeError, ShapeError
@@ -94,7 +96,8 @@ class FallbackStage:
             attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
         token = RECORDER.set(None)
         try:
-            results = op.run([read(operand, arrays) for operand in operands], attrs)
+            values = [arrays[x.slot] if type(x) is Buffer else read(x, arrays) for x in operands]
+            results = take_rows(*values) if op is prim.gather else op.run(values, attrs)
         finally:
             RECORDER.reset(token)
         for buffer, result in zip(buffers, results if op.multiple else [results], strict=True):

@@ -67,6 +67,11 @@ class View(NamedTuple):
     def transpose(self, perm: Sequence[int]) -> View:
         return self._replace(shape=tuple(self.shape[k] for k in perm), strides=tuple(self.strides[k] for k in perm))
 
+    def without_repeats(self) -> View:
+        """The view before it was broadcast, at the same rank."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return self._replace(shape=tuple(size if stride else 1 for size, stride in pairs))
+
     def window(self, axis: int, start: int, size: int, step: int) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = size, strides[axis] * step

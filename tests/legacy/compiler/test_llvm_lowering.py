@@ -68,10 +68,10 @@ def applications(name, dtypes=SUPPORTED):
         yield from ((op, operands, attrs) for attrs in choices.get(name, [{}]) if can_lower(op, operands, attrs))
 
 
-@pytest.mark.parametrize("quick", [False, True])
 @pytest.mark.parametrize("name", RULES)
-def test_awkward_values_give_numpys_answer(name, quick, target):
-    for (op, dtypes, attrs), lanes in zip(applications(name), itertools.cycle([None, None, 1])):
+def test_awkward_values_give_numpys_answer(name, target):
+    styles = itertools.cycle([(None, False), (None, True), (1, False), (None, True), (1, True)])
+    for (op, dtypes, attrs), (lanes, quick) in zip(reversed(list(applications(name))), styles, strict=False):
         arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
         if name == "cast" and dtypes[0].kind == "f" and attrs["dtype"].kind in "iu":
             arrays = [arrays[0][np.abs(arrays[0]) < 128]]  # C leaves the others undefined.

@@ -1,7 +1,9 @@
 """Plans against the NumPy kernels of the same graphs."""
 
 import ctypes
+import gc
 import mmap
+import signal
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,7 +14,7 @@ import framework as fw
 import prim
 from framework.compiler.llvm.engine import compilation_count
 from framework.compiler.llvm.target import current_target, named_target, use_target
-from framework.compiler.loops import Plan, kernels, recycling
+from framework.compiler.loops import Plan, kernels, memory, recycling
 from framework.core.graph import evaluate, trace
 from prim.dims import Dim
 from prim.dtypes import bool_, float16, float32, float64, int8, int32, int64
@@ -126,14 +128,43 @@ def test_batched_and_strided_products(left, right, m):
     check(products, whole(*left, m, 20), whole(*right, 20, 20))
 
 
+@pytest.mark.parametrize("dtype", [float32, float64, bool_], ids=str)
+def test_large_transposes(dtype, target):
+    def function(x):
+        turned = prim.transpose(x, perm=(2, 0, 1))
+        repeated = prim.maximum(swapped(x), prim.cast(np.arange(2).reshape(2, 1, 1, 1), dtype=dtype))
+        return [prim.reshape(turned, shape=(x.shape[2], x.shape[0] * x.shape[1])), repeated]
+
+    for shape in [(3, 67, 131), (2, 13, 1000)]:
+        assert "transpose" in check(function, whole(*shape, dtype=dtype)).describe()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_sliding_windows_and_their_transpose(seed):
+    random = np.random.default_rng(seed)
+    axes = 1 + seed % 2
+    names = ("counts", "window", "stride", "dilation")
+    counts, window, *spacing = (tuple(random.integers(1, 4, axes).tolist()) for _ in names)
+    geometry = dict(zip(names[2:], spacing, strict=True), padding=tuple(random.integers(0, 2, axes).tolist()))
+
+    def function(x):
+        image = swapped(x) if seed > 3 else x + 1
+        windows = prim.extract_windows(image, counts=counts, window=window, **geometry)
+        return [windows, prim.overlap_add(windows * 2, sizes=image.shape[1:-1], **geometry)]
+
+    assert "kernel: nothing" in check(function, whole(2, *[7] * axes, 5)).describe()
+
+
+def broadcasts(narrow, wide):
+    return len(narrow) <= len(wide) and all(a in (1, b) for a, b in zip(narrow[::-1], wide[::-1], strict=False))
+
+
 def random_step(random, values):
     x = values[random.integers(len(values))]
     axis = int(random.integers(x.ndim)) if x.ndim else None
     kind = random.integers(10) if x.ndim else 0
     if kind < 4:
-        partners = [
-            y for y in values if y.ndim <= x.ndim and all(a in (1, b) for a, b in zip(y.shape[::-1], x.shape[::-1]))
-        ]  # noqa: B905
+        partners = [y for y in values if broadcasts(y.shape, x.shape)]
         y = partners[random.integers(len(partners))]
         return [x + y, prim.maximum(y, -x), prim.where(x < y, x, 1), x - y * 2][kind]
     if kind == 4:
@@ -141,15 +172,9 @@ def random_step(random, values):
     if kind == 5:
         return prim.transpose(x, perm=tuple(map(int, random.permutation(x.ndim))))
     if kind == 6:
-        sizes = list(map(int, random.permutation(x.shape)))
-        return prim.reshape(
-            x,
-            shape=tuple(sizes)
-            if random.integers(2)
-            else (sizes[0] * sizes[-1], *sizes[1:-1])[: x.ndim]
-            if x.ndim > 1
-            else (1, *sizes),
-        )
+        first, *rest = random.permutation(x.shape).tolist()
+        merged = (first * rest[0], *rest[1:]) if rest else (1, first)
+        return prim.reshape(x, shape=(first, *rest) if random.integers(2) else merged)
     size = x.shape[axis]
     if kind == 7:
         step = int(random.choice([1, 2, -1]))
@@ -289,6 +314,31 @@ def test_a_results_memory_is_reused_only_when_no_view_of_it_lives():
     np.testing.assert_array_equal(kept[1], 2 * x.T)
     del kept
     assert {result.ctypes.data for result in plan([x])} == addresses
+
+
+def test_large_scratch_goes_with_its_plan():
+    x = whole(4000)
+    plan = planned(lambda x: [prim.reduce_sum((y := prim.reshape(x, shape=(4000, 1)) * x) - prim.reduce_max(y))], x)
+    plan([x])
+    assert max(block.size for block in memory._spare_scratch) >= 64_000_000
+    del plan
+    gc.collect()
+    assert not memory._spare_scratch
+
+
+def test_an_interrupt_leaves_the_plan_and_the_pool_sound():
+    x = whole(300, 300)
+    plan = planned(lambda x: [(x @ x + 1) * 2], x)
+    handler = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        for _ in range(10):
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+                for _ in range(100_000):
+                    plan([x])
+            np.testing.assert_array_equal(plan([x])[0], (x @ x + 1) * 2)
+    finally:
+        signal.signal(signal.SIGVTALRM, handler)
 
 
 def test_recycled_memory_is_bounded(monkeypatch):
