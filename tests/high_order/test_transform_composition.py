@@ -66,6 +66,18 @@ def test_jet_to_order_twelve():
     assert_allclose([float(value), *map(float, terms)], [exact(order) for order in range(13)], rtol=1e-9)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_jet_through_a_scan(compiled):
+    def terms(x):
+        def fourth_power(x):
+            return fw.func.scan(lambda carry, _: (carry * x, carry), x, fw.zeros([3]))[0]
+
+        return jet(fourth_power, (x,), ([1.0, 0.0, 0.0, 0.0],))[1]
+
+    found = (fw.jit.to_static(terms, full_graph=True) if compiled else terms)(np.array(2.0))
+    assert [float(term) for term in found] == [32, 48, 48, 24]
+
+
 def test_jet_of_trees():
     series = [[{"a": 1.0, "b": 0.0}, {"a": 0.0, "b": 2.0}, {"a": 0.0, "b": 0.0}]]
     _, terms = jet(lambda p: {"product": p["a"] * p["b"]}, [{"a": 0.0, "b": 0.0}], series)
