@@ -9,8 +9,9 @@ import functools
 import hashlib
 import os
 import threading
-import weakref
 from collections import OrderedDict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from framework.compiler.llvm.target import Target, current_target
@@ -31,18 +32,23 @@ if hasattr(os, "register_at_fork"):
 
 
 class CompiledModule:
-    """Machine code, which is freed with this object. Hold it for as long as an address is in use."""
+    """Machine code, which is freed with this object. Hold it for as long as an address is in use.
+
+    `size` is the length of its object file in bytes.
+    """
 
     def __init__(self, text: str, target: Target, quick: bool) -> None:
-        module, context = _parse(text, target)
-        self._engine, self.size = None, 0
+        llvm = _binding()
+        with _parsed(text, target) as module:
+            code = _code_generator(target, quick).emit_object(module)
+        self._engine, self.size = None, len(code)
         if target.runs_here():
-            self._engine = _binding().create_mcjit_compiler(module, _machine(target, quick))
+            # An engine that only loads code is small. One that has generated any keeps a megabyte of tables.
+            empty = llvm.parse_assembly("")
+            empty.triple = target.triple
+            self._engine = llvm.create_mcjit_compiler(empty, _machine(target, quick=True))
+            self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             self._engine.finalize_object()
-        else:
-            self.size = len(_machine(target, quick).emit_object(module))
-        # The module lives in the context, so it goes first. At exit, other threads may still run the code.
-        weakref.finalize(self, _close, self._engine or module, context).atexit = False
 
     def address(self, name: str) -> int:
         """Where the function `name` starts. Code for another processor has address 0."""
@@ -53,11 +59,6 @@ class CompiledModule:
         if not address:
             raise KeyError(f"The module defines no function {name!r}.")
         return int(address)
-
-
-def _close(*owned: Any) -> None:
-    for item in owned:
-        item.close()
 
 
 def compile_module(text: str, quick: bool = False) -> CompiledModule:
@@ -85,15 +86,6 @@ def compilation_count() -> int:
     return _compilations
 
 
-def assembly(text: str) -> str:
-    """The current target's assembly listing for a module, for reading."""
-    target = current_target()
-    with lock:
-        module, context = _parse(text, target)
-        with context, module:
-            return str(_machine(target).emit_assembly(module))
-
-
 def register_symbols(library: ctypes.CDLL, names: tuple[str, ...]) -> None:
     """Let generated code call these functions of a C library."""
     import llvmlite.binding as llvm
@@ -114,15 +106,18 @@ def _binding() -> Any:
     return llvm
 
 
-def _machine(target: Target, quick: bool = False) -> Any:
+def _machine(target: Target, quick: bool) -> Any:
     family = _binding().Target.from_triple(target.triple)
     return family.create_target_machine(cpu=target.cpu, features=target.features, opt=0 if quick else 2, jit=True)
 
 
-def _parse(text: str, target: Target) -> tuple[Any, Any]:
+_code_generator = functools.lru_cache(maxsize=8)(_machine)
+
+
+@contextmanager
+def _parsed(text: str, target: Target) -> Iterator[Any]:
     # A context never frees its constants, so each module gets its own.
-    context = _binding().create_context()
-    module = _binding().parse_assembly(text, context)
-    module.triple = target.triple
-    module.verify()
-    return module, context
+    with _binding().create_context() as context, _binding().parse_assembly(text, context) as module:
+        module.triple = target.triple
+        module.verify()
+        yield module
