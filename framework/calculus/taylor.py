@@ -17,7 +17,7 @@ import numpy as np
 import prim
 from framework.core.graph import Graph, GraphNode, Symbol
 from prim.families import Bilinear, Elementwise
-from prim.layout import broadcast
+from prim.layout import broadcast, expand_dims
 from prim.operand import LITERALS, Value, recording
 
 # A variable's number, and a position in its flattened rows or EVERY_COLUMN.
@@ -27,7 +27,7 @@ EVERY_COLUMN = -1
 
 
 class Term(NamedTuple):
-    """`weight` times the product of the 0-d `factors` times the derivative along `index`."""
+    """`weight` times the `factors`, each 0-d or with a number for each row, times the derivative along `index_`."""
 
     index_: Index
     weight: float = 1.0
@@ -239,7 +239,8 @@ def _bilinear(op: Callable[..., Value], a: Stream | None, b: Stream | None) -> S
 def _weighted(stream: Stream | None, term: Term, weight: float = 1) -> Stream | None:
     if stream is None:
         return None
-    return stream._replace(value=stream.value * math.prod(term.factors, start=float(term.weight * weight)))
+    factors = [expand_dims(x, range(1, stream.value.ndim)) if x.ndim else x for x in term.factors]
+    return stream._replace(value=stream.value * math.prod(factors, start=float(term.weight * weight)))
 
 
 def _total(streams: Sequence[Stream | None]) -> Stream | None:

@@ -235,3 +235,11 @@ def test_totals_of_totals_cost_no_further_pass_through_the_network():
 
 def test_wide_layers_go_forward_but_are_not_tiled():
     check(make(kuramoto, [2, 200, 200, 1], rows=20), "forward, order 4", "not tiled")
+
+
+def test_coefficients_that_vary_from_point_to_point_collapse_too():
+    def loss(params, x):
+        d = derivatives_of(mlp(params, x), x)
+        return mean_square(sum(x[:, i : i + 1] ** 2 * d(i, i) for i in range(5)) + d() * d(0, 1))
+
+    check(make(loss, [5, 8, 8, 1]), "5 derivatives travel as 1", "phase 1: tiles")

@@ -45,13 +45,13 @@ def random_step(seed):
     columns, width, rows = int(rng.integers(1, 4)), int(rng.integers(2, 19)), int(rng.integers(5, 90))
     act, between, output, total = map(pick, (list(ACTIVATIONS.values()), BETWEEN_LAYERS, OUTPUTS, LOSSES))
     terms = [
-        (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(4)) for _ in range(rng.integers(1, 5))
+        (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(5)) for _ in range(rng.integers(1, 5))
     ]
     params = [*layers(rng, [columns, *[width] * rng.integers(1, 4), int(rng.integers(1, 4))]), rng.normal(size=())]
 
     def loss(params, x):
         d = derivatives_of(output(mlp(params[:-1], x, act, between), x), x)
-        coefficients = [1, -0.3, params[-1], d()]
+        coefficients = [1, -0.3, params[-1], d(), fw.cos(x[:, -1:])]
         return total(sum(coefficients[k] * d(*axes) for axes, k in terms) + fw.sin(x[:, :1]))
 
     return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])

@@ -18,7 +18,7 @@ from prim.shapes import element_count
 
 
 class Summand(NamedTuple):
-    """`weight` times the product of the one-element `factors` times `value`, or times an operator on it."""
+    """`weight` times the product of the `factors` times `value`, or times an operator on it."""
 
     value: Symbol
     weight: float = 1.0
@@ -40,9 +40,10 @@ def collapse_sums(graph: Graph) -> Sums:
     uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
     sums: Sums = {}
     inside: set[Symbol] = set()
+    late = _after_a_network(graph)
     for node in reversed(graph.nodes):
         if node.op in (prim.add, prim.subtract) and node.outputs[0] not in inside:
-            sums[node.outputs[0]] = _summands(node.outputs[0], uses, inside)
+            sums[node.outputs[0]] = _summands(node.outputs[0], uses, late, inside)
 
     derivatives = [node.outputs[0] for node in graph.nodes if node.op is pending]
     summed = Counter(s.value for summands in sums.values() for s in summands)
@@ -73,17 +74,26 @@ def _index(derivative: Symbol) -> Index:
     return derivative.node.attrs["index"]
 
 
-def _summands(total: Symbol, uses: Counter[Symbol], inside: set[Symbol]) -> list[Summand]:
+def _after_a_network(graph: Graph) -> set[Symbol]:
+    """Values that are no use as coefficients of a stream, because they are not known until it has run."""
+    late: set[Symbol] = set()
+    for node in graph.nodes:
+        if node.op in (pending, prim.matmul) or not late.isdisjoint(node.inputs):
+            late.update(node.outputs)
+    return late
+
+
+def _summands(total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: set[Symbol]) -> list[Summand]:
     """Open a sum up, through the linear steps that nothing else uses. Those are added to `inside`.
 
-    Each summand has one element, or as many as the sum and in the same order.
+    Each summand and factor has one element, or as many as the sum and in the same order.
     """
     count = element_count(total.shape)
     summands, stack = [], [Summand(total)]
     while stack:
         summand = stack.pop()
         private = summand.value is total or uses[summand.value] == 1
-        parts = _parts(summand) if private and element_count(summand.value.shape) == count else None
+        parts = _parts(summand, late) if private and element_count(summand.value.shape) == count else None
         if parts is None or any(element_count(part.value.shape) not in (1, count) for part in parts):
             summands.append(summand)
         else:
@@ -92,7 +102,7 @@ def _summands(total: Symbol, uses: Counter[Symbol], inside: set[Symbol]) -> list
     return summands
 
 
-def _parts(summand: Summand) -> list[Summand] | None:
+def _parts(summand: Summand, late: set[Symbol]) -> list[Summand] | None:
     node, weight = summand.value.node, summand.weight
     if node.op in _SIGNS:
         pairs = zip(node.inputs, _SIGNS[node.op], strict=True)
@@ -103,7 +113,8 @@ def _parts(summand: Summand) -> list[Summand] | None:
         for x, factor in (node.inputs, node.inputs[::-1]):
             if number := scalar_of(factor):
                 return [summand._replace(value=x, weight=weight * number)]
-            if element_count(factor.shape) == 1:
+            whole = element_count(factor.shape) == element_count(summand.value.shape)
+            if element_count(factor.shape) == 1 or (whole and x in late and factor not in late):
                 return [summand._replace(value=x, factors=(*summand.factors, factor))]
     return None
 
@@ -111,7 +122,9 @@ def _parts(summand: Summand) -> list[Summand] | None:
 def _merged(summands: Iterable[Summand], needed: set[Index]) -> list[Summand]:
     result, by_base = [], defaultdict(list)
     for summand in summands:
-        if summand.value.node.op is pending and _index(summand.value) not in needed:
+        # A coefficient commutes with row-wise ops if it is one number for each row, or for all.
+        commutes = all(element_count(factor.shape) in (1, *summand.value.shape[:1]) for factor in summand.factors)
+        if summand.value.node.op is pending and commutes and _index(summand.value) not in needed:
             by_base[summand.value.node.inputs[0]].append(summand)
         else:
             result.append(summand)

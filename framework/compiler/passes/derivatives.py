@@ -13,7 +13,7 @@ from framework.compiler.passes.variables import variable
 from framework.core.graph import Graph, Replay, Symbol
 from prim.layout import add_up, broadcast, reshaped, zeros_like
 from prim.operand import Value
-from prim.shapes import element_count, type_of
+from prim.shapes import Shape, element_count, type_of
 
 
 def expand_derivatives(graph: Graph, new_graph: Callable[[], Graph], collapse: bool) -> tuple[Graph, list[str]]:
@@ -55,18 +55,20 @@ def _expand_pending(graph: Graph, sums: Sums, into: Graph) -> Graph:
     def body(*inputs: Value) -> list[Value]:
         replay = Replay(graph, inputs)
 
-        def scalars(symbols: tuple[Symbol, ...]) -> tuple[Symbol, ...]:
-            return tuple(reshaped(replay.values[x], ()) for x in symbols)
+        def laid_out(value: Value, shape: Shape) -> Value:
+            return reshaped(value, () if element_count(value.shape) == 1 else shape)
+
+        def factors(symbols: tuple[Symbol, ...], shape: Shape) -> tuple[Symbol, ...]:
+            return tuple(laid_out(replay.values[x], shape) for x in symbols)
 
         def derivative(base: Symbol, operator: Operator) -> Value:
-            operator = tuple(term._replace(factors=scalars(term.factors)) for term in operator)
+            operator = tuple(term._replace(factors=factors(term.factors, base.shape[:1])) for term in operator)
             result = taylor.derivative(replay.values[base], operator)
             return zeros_like(base) if result is None else result
 
         def summand(s: Summand, total: Symbol) -> Value:
             value = derivative(s.value, s.operator) if s.operator else replay.values[s.value]
-            value = reshaped(value, () if element_count(value.shape) == 1 else total.shape)
-            return value * math.prod(scalars(s.factors), start=s.weight)
+            return laid_out(value, total.shape) * math.prod(factors(s.factors, total.shape), start=s.weight)
 
         # What a collapsed sum no longer uses is still expanded here, and dropped as dead code.
         for node in graph.nodes:
