@@ -15,7 +15,7 @@ from framework.core.node import Node, Source
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.grad import on_tape
-from framework.dygraph.sweep import Sweep
+from framework.dygraph.sweep import Sweep, refuse_outside_history
 from framework.nn import Layer
 from prim.layout import add_up, astype, full, ones_like, reshaped
 from prim.operand import Value
@@ -44,6 +44,7 @@ class Engine:
         if type(y) is not Taped:
             raise ValueError("compute_gramian: the output has stop_gradient=True, so it has no Jacobian.")
         parameters = [value for group in groups for p in group if on_tape(value := p.value, y.level)]
+        refuse_outside_history([y], parameters)
         path = Path([y.source], [parameter.source for parameter in parameters])
         if count == 0:
             shares = []
@@ -72,7 +73,7 @@ def _flat(jacobian: Value) -> tuple[Any, Any]:
 def _calls_user_code(node: Node) -> bool:
     """Hooks and PyLayers must see an ordinary batch of cotangents."""
     hooked = any(slot.hooks for slot in (node.slots or {}).values())
-    return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))
+    return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))  # type: ignore[arg-type]
 
 
 def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
@@ -81,8 +82,7 @@ def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
     seed = reshaped(Rows(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
     root, read = y.source, sweep.read
     if sweep.deferred:
-        sweep.refuse_outside_history()
-        root, read = _without_gradient_nodes(y.inner).source, lambda node: (node.inputs, node.outputs)  # type: ignore[assignment]
+        root, read = _without_gradient_nodes(y.inner).source, lambda node: (node.inputs, node.outputs)
         path = Path([root], [parameter.inner.source for parameter in parameters])
     _place_leaves_by_first_use(path)
     shares = []

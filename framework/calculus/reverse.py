@@ -90,7 +90,6 @@ def backpropagate(
     results = {}
 
     def arrive(source: Source) -> Any:
-        node, index = source
         cotangent = pending.pop(source, None)
         if cotangent is not None:
             if on_arrival and path.carries(source):

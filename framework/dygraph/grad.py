@@ -7,7 +7,7 @@ from framework.calculus.reverse import Path
 from framework.core.levels import innermost
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
-from framework.dygraph.sweep import Sweep, depending_on
+from framework.dygraph.sweep import Sweep, depending_on, refuse_outside_history
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
@@ -44,7 +44,9 @@ def grad(
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
     constants = [] if no_grad_vars is None else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
     blocked = {value.source for c in constants if on_tape(value := c.value, level)}
-    path = Path([y.source for y in roots], [x.source for x in values if on_tape(x, level)], blocked)
+    variables = [x for x in values if on_tape(x, level)]
+    refuse_outside_history(roots, variables)
+    path = Path([y.source for y in roots], [x.source for x in variables], blocked)
 
     used = [on_tape(x, level) and x.source in path.targets for x in values]
     if not allow_unused and not all(used):

@@ -96,7 +96,6 @@ class Sweep:
 
     def _defer(self, seeds: Sequence[Value]) -> dict[Source, Value]:
         """Leave `gradient` nodes: one up to each hook inside the graph, newest first, and one for the rest."""
-        self.refuse_outside_history()
         roots, seeds = [y.source for y in self.outputs], [self._seen(seed) for seed in seeds]
         blocked, found = list(self.path.blocked), {}
         for node in reversed(self.path.wanted):
@@ -120,14 +119,19 @@ class Sweep:
         results = Request(values(roots), seeds, values(targets), values(blocked)).defer()
         return results if self.create_graph else [prim.stop_gradient(result) for result in results]
 
-    def refuse_outside_history(self) -> None:
-        """Refuse a deferred gradient that may need ops which the Program does not hold."""
-        program = current_program()
-        if program is None or not program.boundaries:
-            return
-        for boundary in program.boundaries.intersection(self.path.ancestors):
-            if any(node is not boundary and _symbol((node, k)).node.op is None for node, k in self.path.targets):
-                raise NotConcreteError("This gradient may pass through ops that ran before the trace began")
+
+def refuse_outside_history(outputs: Sequence[Taped], inputs: Sequence[Taped]) -> None:
+    """Refuse a gradient that may need ops which the Program being recorded does not hold.
+
+    An input that the Program shows no use of counts too: the ops before the trace may have used it.
+    """
+    program = current_program()
+    if program is None or not program.boundaries:
+        return
+    outside = {x.source[0] for x in inputs if type(x.inner) is Symbol and x.inner.node.op is None}
+    for boundary in program.boundaries.intersection(Path([y.source for y in outputs]).ancestors):
+        if outside - {boundary}:
+            raise NotConcreteError("This gradient may pass through ops that ran before the trace began")
 
 
 def _hooks(source: Source) -> list[Any]:

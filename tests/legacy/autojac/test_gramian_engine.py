@@ -95,3 +95,61 @@ def test_frozen_parameters_and_other_layers_have_no_share():
         Engine(net, batch_dim=0).compute_gramian(losses.detach())
     with pytest.raises(ValueError, match="batch_dim is 1"):
         Engine(net, batch_dim=1).compute_gramian(losses)
+
+
+class Doubled(fw.autograd.PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient * 2
+
+
+class Custom(nn.Layer):
+    def forward(self, x):
+        return Doubled.apply(x)
+
+
+LAYERS = {
+    "convolution": lambda: ([nn.Conv1D(2, 3, 2), nn.Tanh(), nn.Conv1D(3, 2, 2)], fw.randn([3, 2, 5])),
+    "layer norm": lambda: ([nn.Linear(3, 3), nn.LayerNorm(3), nn.GELU()], fw.randn([3, 3])),
+    "batch norm": lambda: ([nn.Linear(3, 3), nn.BatchNorm1D(3), nn.Tanh()], fw.randn([3, 3])),
+    "embedding": lambda: ([nn.Embedding(5, 3, sparse=True), nn.Tanh()], fw.to_tensor([[0, 1], [1, 4], [1, 1]])),
+    "PyLayer": lambda: ([nn.Linear(3, 3), Custom(), nn.Linear(3, 3)], fw.randn([3, 3])),
+    "compiled part": lambda: ([nn.Linear(3, 3), fw.jit.to_static(nn.Linear(3, 3)), nn.Tanh()], fw.randn([3, 3])),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+def test_library_layers(name, compiled):
+    fw.seed(0)
+    layers, x = LAYERS[name]()
+    net = nn.Sequential(*layers)
+    trainable = [p for p in net.parameters() if not p.stop_gradient]
+
+    def losses():
+        return fw.sin(net(x)).flatten(1).sum(1)
+
+    def gramian():
+        return Engine(net, batch_dim=0).compute_gramian(losses())
+
+    rows = np.array([np.concatenate([g.numpy().ravel() for g in fw.grad(loss, trainable)]) for loss in losses()])
+    found = (fw.jit.to_static(gramian, full_graph=True) if compiled else gramian)()
+    assert_allclose(found.numpy(), rows @ rows.T, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize("through_jac", [False, True])
+def test_losses_from_before_a_trace_are_not_taken_for_constants(through_jac):
+    net, x = Net(), fw.randn([3, 4])
+
+    def measure(losses):
+        if through_jac:
+            return fw.autojac.jac(losses, net.a.weight)[0]
+        return Engine(net, batch_dim=0).compute_gramian(losses)
+
+    losses = net.a(x).sum(1)
+    with pytest.warns(UserWarning, match="before the trace began"):
+        assert_allclose(fw.jit.to_static(measure)(losses).numpy(), measure(losses).numpy())

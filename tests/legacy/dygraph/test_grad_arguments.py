@@ -124,3 +124,11 @@ def test_bad_arguments_are_named(arguments, error, message):
     x = fw.to_tensor(X, stop_gradient=False)
     with pytest.raises(error, match=message):
         fw.grad(**{"outputs": x * x, "inputs": x, **arguments})
+
+
+@pytest.mark.parametrize("used_again", [False, True])
+def test_a_trace_does_not_drop_the_part_of_a_gradient_from_before_it(used_again):
+    x = fw.to_tensor(X, stop_gradient=False)
+    gradient = fw.jit.to_static(lambda h: fw.grad(h + x if used_again else h * 1, x, allow_unused=True)[0])
+    with pytest.warns(UserWarning, match="before the trace began"):
+        assert_allclose(gradient(x * x).numpy(), 2 * X + used_again)
