@@ -59,8 +59,9 @@ def load_inference_model(path_prefix: File, executor: Any = None) -> list[Any]:
 
 def stored_ops() -> dict[str, Op]:
     """The ops that a file may name. Gradients stay whole, so that the compiler still chooses their direction."""
-    # It defines two of the ops with bodies, and is not loaded until something uses it.
-    importlib.import_module("framework.autograd")
+    # Two of the ops with bodies are defined in modules that are not loaded until something uses them.
+    for module in ("custom", "recompute"):
+        importlib.import_module(f"framework.autograd.{module}")
     holding_graphs = {name: op for name, op in GRAPH_OPS.items() if name in OPS_WITH_BODIES}
     return {**prim.ops(), **holding_graphs, gradient.name: gradient}
 
