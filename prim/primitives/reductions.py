@@ -1,6 +1,7 @@
 """Sums and extremes over axes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from prim.primitives.selection import cast
 __all__ = ["reduce_max", "reduce_min", "reduce_sum"]
 
 
-def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: bool) -> np.ndarray:
+def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
     if x.dtype == float16:
         # A running float16 total stops growing at 2048.
         return np.add.reduce(x, axis=axis, dtype=float32, keepdims=keepdims).astype(float16)
