@@ -20,7 +20,7 @@ from prim.shapes import type_of, with_size
 
 # Runtimes have few kernels for these, so arithmetic on them is done in a wider dtype.
 _WIDER = {bool_: int32, uint8: int32, int8: int32, int16: int32, float16: float32}
-_ARITHMETIC = {"argmax", "argsort", "cumprod", "cumsum", "matmul", "scatter_add"}
+_ARITHMETIC = {"argmax", "argsort", "cumprod", "cumsum", "matmul", "running_argmax", "scatter_add"}
 _ANY_DTYPE = {"bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "identity", "stop_gradient"}
 # Ops that differ from the graph under this attribute only in how they are differentiated.
 _WRAPPERS = {"checkpoint": "body", "pylayer": "forward"}
@@ -117,6 +117,15 @@ def _log_add_exp(a: Value, b: Value) -> Value:
     return prim.maximum(a, b) + prim.log1p(prim.exp(gap))
 
 
+def _running_argmax(x: Value, *, axis: int) -> Value:
+    def running_max(values: Value) -> Value:
+        lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
+        return _running(prim.maximum, lowest)(values, axis=axis)
+
+    positions = reshaped(prim.iota(size=x.shape[axis], dtype=int64), with_size((1,) * x.ndim, axis, x.shape[axis]))
+    return running_max(prim.select(prim.equal(x, running_max(x)) | prim.not_equal(x, x), positions, 0))
+
+
 def _searchsorted(edges: Value, values: Value, *, right: bool) -> Value:
     edges, values = expand_dims(edges, -2), expand_dims(values, -1)
     return prim.reduce_sum(astype(edges <= values if right else edges < values, int64), -1)
@@ -128,6 +137,7 @@ _STRUCTURAL: dict[str, Callable[..., Value]] = {
     "logcumsumexp": _running(_log_add_exp, -np.inf),
     "overlap_add": _overlap_add,
     "recurrence": _running(lambda total, factor, term: factor * total + term, 0),
+    "running_argmax": _running_argmax,
     "searchsorted": _searchsorted,
     "unslice": _strided_unslice,
 }

@@ -13,7 +13,7 @@ from framework.static import InputSpec
 
 RNG = np.random.default_rng(0)
 WITHOUT_EQUIVALENT = [
-    *("cholesky", "cofactors", "det", "eigh", "qr", "slogdet", "solve", "svd"),
+    *("cholesky", "cofactors", "det", "eigh", "pinv", "qr", "slogdet", "solve", "svd"),
     *("bessel_i", "erfinv", "lgamma", "polygamma", "random_normal", "random_uniform"),
 ]
 PRIMITIVES = [name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive]
