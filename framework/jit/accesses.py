@@ -8,10 +8,12 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-GLOBAL, VARIABLE = "global", "variable"
+# A COMPUTED access begins at the result of a call or a subscript, which tracing cannot see.
+GLOBAL, VARIABLE, COMPUTED = "global", "variable", "computed"
 # The key of a NAMED step is the variable that holds an attribute's name, as in `getattr(self, name)`.
 ATTRIBUTE, NAMED, ITEM = "attribute", "named", "item"
 _NAME_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF")
+_COMPUTING = ("CALL", "BINARY_")
 _PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
 
 
@@ -48,6 +50,8 @@ def accesses(code: CodeType) -> dict[int, Access]:
             is_asked = k > 0 and instructions[k - 1].argval in ("getattr", "hasattr")
             steps = tuple(_steps(instructions, k + 1, is_asked))
             root = instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval
+            if k > 0 and instructions[k - 1].argval == "vars":
+                steps = (*steps, (ATTRIBUTE, "__dict__"))
             if is_asked and isinstance(instruction.argval, tuple):  # Python 3.13 loads two variables at once.
                 root, steps = instruction.argval[0], ((NAMED, root),)
             kind, last = steps[-1] if steps else (ATTRIBUTE, root)
@@ -55,6 +59,9 @@ def accesses(code: CodeType) -> dict[int, Access]:
             # A local variable alone is not state: whatever it holds was read from somewhere else.
             if steps or "LOAD_FAST" not in name:
                 found[offsets[k]] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
+        elif name == "LOAD_ATTR" and instructions[k - 1].opname.startswith(_COMPUTING):
+            steps = tuple(_steps(instructions, k, False))
+            found[offsets[k]] = Access(COMPUTED, "...", steps, (_line(instruction), steps[-1][1]) in stores)
     return found
 
 

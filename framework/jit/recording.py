@@ -52,7 +52,11 @@ class Recording(Program):
         if self._owns(tensor._held):
             return False
         self.read(tensor, tensor._held)
-        self.written[self.originals.get(tensor, tensor)] = value
+        tensor = self.originals.get(tensor, tensor)
+        if value is self.entered[tensor]:  # It has been put back as it was.
+            self.written.pop(tensor, None)
+        else:
+            self.written[tensor] = value
         return True
 
     def stand_in(self, outside: Value, known: Type | None = None) -> Value:

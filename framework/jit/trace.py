@@ -11,10 +11,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from framework.calculus.reverse import Path
+from framework.calculus.series import Series
 from framework.core import random, tree
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot
 from framework.core.graph import Graph, Symbol, extract, has_effects
-from framework.core.levels import BASE_TAPE, Wrapper, innermost
+from framework.core.levels import BASE_TAPE, Wrapper, innermost, layers
 from framework.core.program import Guard, StateUpdate, gradient_parts, with_parts
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
@@ -23,6 +24,9 @@ from framework.jit.call import Callee
 from framework.jit.history import History
 from framework.jit.recording import Recording, own_slot
 from framework.jit.signature import Arguments, traits
+from framework.jit.watching import holds_symbols
+from prim.dims import Dim
+from prim.errors import NotConcreteError
 from prim.operand import Value
 from prim.primitives import stop_gradient
 from prim.shapes import Type, type_of
@@ -53,6 +57,7 @@ class Trace:
         """Call this while `program` is still the recorder."""
         given = arguments.tensors
         leaves, self._structure = tree.flatten(returned)
+        _refuse_hidden_symbols(leaves)
         leaves = [program.originals.get(x, x) if isinstance(x, Tensor) else x for x in leaves]
         made = [x for x in leaves if isinstance(x, Tensor) and x not in program.entered and _is_symbolic(x, program)]
         made = list(dict.fromkeys(made))
@@ -184,6 +189,9 @@ class Trace:
         # State must not take on the transform's wrappers, and a cut of one tape must not cut every level.
         if self._writes or self._new_leaves or self._cuts_gradients:
             return NotImplemented
+        # Through one op, Taylor mode would nest a graph for each order; through its parts the cost is polynomial.
+        if any(type(layer) is Series for value in values for layer in layers(value)):
+            return NotImplemented
         return tensors + self.captured + [wrap(output) for output in self.callee(values)]
 
 
@@ -198,6 +206,16 @@ def gradient_types(slot: GradientSlot | None) -> list[Type]:
 def _is_symbolic(tensor: Tensor, program: Recording) -> bool:
     """Whether the trace made this tensor. If not, it is captured now."""
     return tensor.value is tensor._held and tensor not in program.entered
+
+
+def _refuse_hidden_symbols(leaves: Sequence[Any]) -> None:
+    for leaf in leaves:
+        if isinstance(leaf, Dim):
+            raise NotConcreteError("The function returns a size that input_spec leaves open")
+        if not isinstance(leaf, Tensor) and holds_symbols(getattr(leaf, "__dict__", None)):
+            raise NotConcreteError(
+                f"The function returns tensors in a {type(leaf).__name__}, not a list, tuple or dict"
+            )
 
 
 def _overwritten(program: Recording, results: list[Value]) -> set[Tensor]:

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from framework.core import tree
 from framework.core.program import Guard
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
@@ -17,7 +16,7 @@ from framework.jit.guards import PythonGuards
 from framework.jit.recording import Recording
 from framework.jit.signature import Arguments, describe_traits, traits
 from framework.jit.trace import Trace, gradient_types
-from framework.jit.watching import Watcher
+from framework.jit.watching import Watcher, random_position
 from framework.static.nn.blocks import on_own_tape
 from prim.errors import NotConcreteError
 
@@ -70,9 +69,11 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
             if full_graph:
                 raise
             return Attempt(None, str(error), watcher.guards(), [])
-    if _position(numpy_state) != _position(np.random.get_state(legacy=False)):
+    drawn = [source for source, start in watcher.generators.items() if random_position(source) != start]
+    if drawn:
+        source = "NumPy's global random generator" if drawn[0] is np.random else "a random generator"
         warnings.warn(
-            f"to_static: {name_of(function)} drew from NumPy's global random generator while it was traced, so every "
+            f"to_static: {name_of(function)} drew from {source} while it was traced, so every "
             "call reuses those numbers. Draw with fw.rand or fw.randn, or pass the draws as an argument.",
             stacklevel=4,
         )
@@ -82,7 +83,3 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
 def name_of(function: Callable[..., Any]) -> str:
     """What messages call a function."""
     return getattr(function, "__qualname__", None) or type(function).__name__
-
-
-def _position(state: Mapping[str, Any]) -> list[Any]:
-    return [np.asarray(leaf).tobytes() for leaf in tree.flatten(state)[0]]

@@ -5,21 +5,23 @@ from __future__ import annotations
 import functools
 import gc
 import inspect
+import pickle
+import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
 from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.core import tree
 from framework.core.graph import Symbol
 from framework.core.levels import innermost
+from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor
-from framework.jit.accesses import ATTRIBUTE, GLOBAL, NAMED, Access, accesses
-from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, is_small
+from framework.jit.accesses import ATTRIBUTE, COMPUTED, GLOBAL, NAMED, Access, accesses
+from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, contents, is_small
+from framework.jit.provenance import Outside
 
 _LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "llvmlite", "networkx", "_pytest"}
 # Built-in layers keep their settings in attributes, as users' own do.
@@ -28,8 +30,7 @@ _LAYERS = "framework.nn"
 _BLIND_METHODS = frozenset({"append", "extend", "add", "clear", "shape", "dtype", "ndim", "size"})
 
 
-@dataclass
-class _Read:
+class _Read(NamedTuple):
     location: Location
     first: Any
     only_updates: bool
@@ -41,11 +42,19 @@ class Watcher:
     def __init__(self) -> None:
         self._reads: dict[tuple[int, Any], _Read] = {}
         self._containers: dict[int, tuple[Any, str]] = {}
+        self._outside = Outside()
+        # Layers that looked through all their attributes, as they do to find sublayers and parameters.
+        self._listed: dict[int, Any] = {}
+        self._computed: set[Access] = set()
+        self._objects: dict[int, Any] = {}
+        # Random generators from outside primgrad that the function can reach, and where each stood at first.
+        self.generators: dict[Any, bytes] = {source: random_position(source) for source in (np.random, random)}
         self._cells: defaultdict[str, list[CellType]] = defaultdict(list)
         self._functions: set[FunctionType] = set()
         self._codes: set[CodeType] = set()
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+        self._outside.add((function, *args, *kwargs.values()))
         self._learn_cells(function)
         debugger = sys.gettrace()
         sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if asked before `settrace`.
@@ -57,24 +66,32 @@ class Watcher:
                 sys.settrace(debugger)
 
     def take_back_symbols(self) -> str | None:
-        """Restore each location that was read and then given a symbolic tensor, and name one of them."""
+        """Restore each outside location that was read and then given a symbolic tensor, and name one of them."""
         name = None
-        for key, read in list(self._reads.items()):
-            if _is_symbolic(read.location.read()) and not _is_symbolic(read.first):
-                read.location.write(read.first)
-                name = read.location.name
-                if read.first is not None and read.first is not MISSING:
+        for key, (location, first, _) in list(self._reads.items()):
+            if location.owner in self._outside and holds_symbols(location.read()) and not holds_symbols(first):
+                location.write(first)
+                name = location.name
+                if first is not None and first is not MISSING:
                     del self._reads[key]  # It will hold another tensor after every call.
         return name
 
     def guards(self) -> PythonGuards:
-        """Guards on all that was read, except counters, which the function only updated."""
+        """Guards on all that was read, except the function's own scratch values and counters that it only updated."""
+        self._follow_computed()
         expected = [
-            (read.location, read.first)
-            for read in self._reads.values()
-            if not (read.only_updates and read.location.read() is not read.first) and not _is_symbolic(read.first)
+            (location, first)
+            for location, first, only_updates in self._reads.values()
+            if location.read() is first
+            or (location.owner in self._outside and not (only_updates or holds_symbols(first)))
         ]
-        return PythonGuards(expected, [pair for pair in self._containers.values() if is_small(pair[0])])
+        containers = [pair for pair in self._containers.values() if is_small(pair[0])]
+        for layer in self._listed.values():
+            name = type(layer).__name__
+            members = {key: x for key, x in vars(layer).items() if x is None or callable(x) or isinstance(x, Parameter)}
+            expected += [(Location(vars(layer), key, True, f"{name}.{key}"), x) for key, x in members.items()]
+            containers.append((vars(layer).keys(), name))
+        return PythonGuards(expected, containers)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
         module = frame.f_globals.get("__name__") or ""
@@ -86,18 +103,37 @@ class Watcher:
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return self._on_instruction
 
-    def _on_instruction(self, frame: FrameType, event: str, _: Any) -> Any:
+    def _on_instruction(self, frame: FrameType, event: str, result: Any) -> Any:
         access = accesses(frame.f_code).get(frame.f_lasti) if event == "opcode" else None
-        if access is not None and (access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")):
+        if event == "return":
+            self._meet(result)
+        elif access is not None and (access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")):
             if access.steps and access.steps[-1][0] == NAMED:
                 named = (ATTRIBUTE, str(frame.f_locals.get(access.steps[-1][1])))
                 access = access._replace(steps=(*access.steps[:-1], named))
-            self._follow(access, self._root(frame, access))
+            if access.scope == COMPUTED:
+                self._computed.add(access)
+            else:
+                self._follow(access, self._root(frame, access), _is_library(frame.f_globals.get("__name__") or ""))
         return self._on_instruction
+
+    def _meet(self, value: Any) -> None:
+        if isinstance(value, np.random.Generator | np.random.RandomState) or type(value) is random.Random:
+            self.generators[value] = self.generators.get(value) or random_position(value)
+        elif type(value).__module__ != "builtins" and not isinstance(value, Tensor | np.ndarray | np.generic):
+            self._objects[id(value)] = value
+
+    def _follow_computed(self) -> None:
+        """The owner of such an attribute is unknown, so it is guarded on every object met that has it."""
+        for access in list(self._computed):
+            for owner in list(self._objects.values()):
+                if inspect.getattr_static(owner, access.steps[0][1], MISSING) is not MISSING:
+                    self._follow(access, owner)
 
     def _root(self, frame: FrameType, access: Access) -> Any:
         name, updates = access.name, access.updates and not access.steps
         if access.scope == GLOBAL:
+            self._outside.add_alone(frame.f_globals)
             return self._note(Location(frame.f_globals, name, True, name), updates)
         value = frame.f_locals.get(name, MISSING)
         if name in frame.f_code.co_freevars:
@@ -106,16 +142,25 @@ class Watcher:
                     self._note(location, updates)
         return value
 
-    def _follow(self, access: Access, value: Any) -> None:
+    def _follow(self, access: Access, value: Any, by_layer: bool = False) -> None:
         name = access.name
         for k, (kind, key) in enumerate(access.steps, 1):
+            if (kind, key) == (ATTRIBUTE, "__dict__") and isinstance(getattr(value, key, None), dict):
+                if by_layer:
+                    self._listed[id(value)] = value
+                    return
+                value = vars(value)
+                break
             if kind == ATTRIBUTE and isinstance(value, CONTAINERS) and key not in getattr(value, "__dict__", ()):
                 if key in _BLIND_METHODS:
                     return
                 break
             if not (_is_stored_attribute(value, key) if kind == ATTRIBUTE else _is_stored_item(value, key)):
                 if kind == ATTRIBUTE:
-                    self._learn_cells(inspect.getattr_static(value, key, None))
+                    self._learn_cells(found := inspect.getattr_static(value, key, None))
+                    self._outside.add(found if value in self._outside else None)
+                    if isinstance(found, property) and access.steps[k:] and access.steps[k][0] == ATTRIBUTE:
+                        self._computed.add(access._replace(name=f"{name}.{key}", steps=access.steps[k:]))
                 break
             name += f".{key}" if kind == ATTRIBUTE else f"[{key!r}]"
             location = Location(value, key, kind != ATTRIBUTE, name)
@@ -126,11 +171,15 @@ class Watcher:
     def _note(self, location: Location, updates: bool) -> Any:
         value = location.read()
         if value is not MISSING or not location.is_item:
-            read = self._reads.setdefault((id(location.owner), location.key), _Read(location, value, updates))
-            read.only_updates &= updates
+            key = id(location.owner), location.key
+            read = self._reads.get(key) or _Read(location, value, updates)
+            self._reads[key] = read._replace(only_updates=read.only_updates and updates)
+            if location.owner in self._outside:
+                self._outside.add(value)
         return value
 
     def _note_contents(self, value: Any, name: str) -> None:
+        self._meet(value)
         if isinstance(value, (*CONTAINERS, tuple)) and id(value) not in self._containers and is_small(value):
             if not isinstance(value, tuple):
                 self._containers[id(value)] = value, name
@@ -152,6 +201,7 @@ class Watcher:
         is_known = any(function.__code__ is code for function in self._functions)
         if set(code.co_freevars) - {"__class__"} and not is_known:
             for referrer in gc.get_referrers(code):
+                self._outside.add(referrer if isinstance(referrer, FunctionType) else None)
                 self._learn_cells(referrer)
         pending = [code]
         while pending:
@@ -188,6 +238,14 @@ def _is_stored_item(owner: Any, key: Any) -> bool:
     return isinstance(owner, dict) and not isinstance(key, slice) and key in owner
 
 
-def _is_symbolic(value: Any) -> bool:
-    leaves = tree.flatten(value)[0] if isinstance(value, tuple) else [value]
-    return any(isinstance(leaf, Tensor) and type(innermost(leaf._held)) is Symbol for leaf in leaves)
+def holds_symbols(value: Any) -> bool:
+    """Whether this is a symbolic tensor, or a small container with one among its own items."""
+    items = contents(value) if isinstance(value, tuple | list | dict) and is_small(value) else [value]
+    return any(isinstance(item, Tensor) and type(innermost(item._held)) is Symbol for item in items)
+
+
+def random_position(generator: Any) -> bytes:
+    """Something that changes whenever a generator outside primgrad is drawn from."""
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
+    return pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False))

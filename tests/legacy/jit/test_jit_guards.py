@@ -87,6 +87,24 @@ def test_getattr_of_an_attribute_that_appears_later():
     assert float(f(ONE)) == 3.0
 
 
+@pytest.mark.parametrize("read", [lambda o, k: o.shown.rate, lambda o, k: o.get().rate, lambda o, k: o.all[k].rate])
+def test_attributes_of_computed_objects(read):
+    class Owner:
+        def __init__(self):
+            self.all = {"a": types.SimpleNamespace(rate=1.0)}
+
+        def get(self):
+            return self.all["a"]
+
+        shown = property(get)
+
+    owner = Owner()
+    f = fw.jit.to_static(lambda x: x * read(owner, "a"))
+    assert float(f(ONE)) == 1.0
+    owner.all["a"].rate = 2.0
+    assert float(f(ONE)) == 2.0
+
+
 class Stack(fw.nn.Layer):
     factor = 1.0
 
@@ -130,6 +148,19 @@ def test_settings_and_hooks_of_built_in_layers():
     assert float(dropout(fw.ones([4])).sum()) == 8.0
 
 
+def test_a_replaced_or_added_sublayer():
+    net, traces = fw.nn.Sequential(fw.nn.ReLU()), []
+    f = fw.jit.to_static(lambda x: traces.append(None) or net(-x))
+    net.epoch = 0
+    assert float(f(ONE)) == 0.0
+    net[0] = fw.nn.LeakyReLU(0.5)
+    assert float(f(ONE)) == -0.5
+    net.append(fw.nn.LeakyReLU(0.5))
+    assert float(f(ONE)) == -0.25
+    net.epoch = 1
+    assert float(f(ONE)) == -0.25 and len(traces) == 3
+
+
 def test_counters_and_equal_values_do_not_retrace():
     count, counts, named, log, rate = 0, [0], {"n": 0}, [], 0.1
 
@@ -147,6 +178,40 @@ def test_counters_and_equal_values_do_not_retrace():
     log.clear()
     f(ONE), f(ONE)
     assert (count, counts, named, log) == (1, [1], {"n": 1}, [])
+
+
+def test_the_function_s_own_scratch_state_does_not_retrace():
+    traces = []
+
+    @fw.jit.to_static
+    def f(x):
+        traces.append(None)
+        scratch, depth = types.SimpleNamespace(cached=None, stage=1), 1
+
+        def deeper():
+            nonlocal depth
+            depth += 1
+            return depth
+
+        if scratch.cached is None:
+            scratch.cached = x * scratch.stage
+        scratch.stage = 2
+        return scratch.cached * deeper()
+
+    assert [float(f(ONE)), float(f(ONE)), len(traces)] == [2.0, 2.0, 1]
+
+
+def test_a_sublayer_that_carries_a_tensor_runs_eagerly():
+    class Sum(fw.nn.Layer):
+        total = ONE
+
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total
+
+    net = fw.jit.to_static(fw.nn.Sequential(Sum()))
+    with pytest.warns(UserWarning, match="`self.total` carries"):
+        assert [float(net(ONE)) for _ in range(3)] == [2.0, 3.0, 4.0]
 
 
 def test_a_counter_that_enters_the_result_stays_right_and_warns():
@@ -177,6 +242,9 @@ def test_a_tensor_carried_in_an_attribute_runs_eagerly():
 def test_numpy_draws_warn():
     with pytest.warns(UserWarning, match="NumPy's global random generator"):
         fw.jit.to_static(lambda x: x + np.random.randn())(ONE)
+    generator = np.random.default_rng(0)
+    with pytest.warns(UserWarning, match="a random generator"):
+        fw.jit.to_static(lambda x: x + generator.normal())(ONE)
 
 
 def test_a_frozen_parameter_stops_training():

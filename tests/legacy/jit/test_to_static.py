@@ -4,6 +4,7 @@ import collections
 import copy
 import functools
 import pickle
+import types
 import warnings
 
 import numpy as np
@@ -195,6 +196,33 @@ def test_unused_parameters_get_no_gradient():
     first, _ = fw.jit.to_static(lambda: (used * 2, unused * 2))()
     first.backward()
     assert float(used.grad) == 2.0 and unused.grad is None
+
+
+def test_results_depend_on_each_other():
+    def function(x):
+        h = x * 2
+        y = h * h + x
+        return y * h, h, y
+
+    x = tensor(1.0, grad=True)
+    z, h, y = fw.jit.to_static(function)(x)
+    assert [float(g) for g in fw.grad(z + h, [y, h, x])] == [2.0, 14.0, 30.0]
+
+
+def test_a_value_and_its_slope_are_both_differentiable():
+    @fw.jit.to_static
+    def f(x):
+        y = x**3
+        return y, fw.grad(y, x, create_graph=True)[0], y * fw.grad(y, x)[0]
+
+    x = tensor(2.0, grad=True)
+    assert [float(fw.grad(result, x)[0]) for result in f(x)] == [12.0, 12.0, 144.0]
+
+
+def test_results_that_a_trace_cannot_rebuild():
+    with pytest.warns(UserWarning, match="in a SimpleNamespace"):
+        assert float(fw.jit.to_static(lambda x: types.SimpleNamespace(y=x * 2))(tensor(1.0)).y) == 2.0
+    assert fw.jit.to_static(lambda x: x.shape, input_spec=[InputSpec([None], "float64")])(tensor([1, 2])) == [2]
 
 
 def test_results_follow_the_gradient_mode():
