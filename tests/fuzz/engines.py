@@ -16,16 +16,15 @@ def _floating(tensors):
     return [x for x in tensors if x.dtype.kind == "f"]
 
 
-def as_function(program, disturb=None):
-    """A function of the program's inputs. `disturb` may change each value on the way."""
+def as_function(program, disturb=lambda value: value):
+    """A function of the program's inputs. `disturb` may change each value, anew for each use."""
 
     def body(*inputs):
         values = dict(zip(program.inputs(), inputs, strict=True))
         for k in program.used():
-            step = program.steps[k]
-            value = values[k] if step.function is None else step.function(*(values[j] for j in step.operands))
-            values[k] = value if disturb is None else disturb(value)
-        return [values[k] for k in program.outputs]
+            if (step := program.steps[k]).function is not None:
+                values[k] = step.function(*(disturb(values[j]) for j in step.operands))
+        return [disturb(values[k]) for k in program.outputs]
 
     def transformed(*inputs):
         varied = next((k for k, x in enumerate(inputs) if x.dtype.kind == "f"), None)
@@ -65,8 +64,8 @@ def _on_tensors(function, program):
     return fw.tree.map(lambda y: y.numpy(), function(*map(wrap, program.inputs().values())))
 
 
-def eager(program, disturb=None):
-    return _on_tensors(as_function(program, disturb), program)
+def eager(program, *disturb):
+    return _on_tensors(as_function(program, *disturb), program)
 
 
 def compiled(program):
