@@ -55,11 +55,15 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 def uniform(
     shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
-    """Uniform draws between `min` and `max`. A `seed` other than 0 fixes the draws, apart from the global stream."""
+    """Uniform draws from [min, max). A `seed` other than 0 fixes the draws, apart from the global stream."""
     if seed:
         key = np.array([seed, 0], int64)
-        return wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype_or_default(dtype))) * (max - min) + min
-    return rand(shape, dtype) * (max - min) + min
+        unit = wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype_or_default(dtype)))
+    else:
+        unit = rand(shape, dtype)
+    draws = unit * (max - min) + min
+    # A draw that rounds up to `max` goes to `min`, which rounding leaves short by as much.
+    return draws.masked_fill((draws >= max) & (min < max), min)
 
 
 @factory
