@@ -1,5 +1,7 @@
 """Arithmetic, powers, extremes and rounding."""
 
+import math
+
 import numpy as np
 
 from prim.families import elementwise
@@ -87,8 +89,14 @@ def _pow_slope_in_base(x: Value, y: Value, _out: Value) -> Value:
 
 
 def _pow_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
+    if type(x) in (int, float) and x > 0:
+        return out * math.log(x)
     x, y = pow.typed((x, y))
-    return out * log(select(equal(x, 0) & (y > 0), 1, x))
+    # At x = 0, the derivatives of x**y * log(x) along x are 0 below order y and infinite from there on.
+    # So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
+    zero = equal(x, 0) & (y > 0)
+    stand_in = pow(select(zero, x, 1), select(zero, select(equal(y, floor(y)), y - 0.5, y), 1))
+    return select(zero, 0 - stand_in, out * log(select(zero, 1, x)))
 
 
 pow = elementwise(

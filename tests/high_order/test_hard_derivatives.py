@@ -264,6 +264,18 @@ def test_an_infinite_slope_is_not_rounded_to_a_number(compiled):
     assert derivative(lambda x: fw.xlogy(x, x), [0.0], 1, compiled) == -INF
 
 
+@both_modes
+@pytest.mark.parametrize(
+    ("exponent", "order", "expected"), [(1, 1, -INF), (1.5, 1, 0), (2, 1, 0), (2, 2, -INF), (3, 2, 0)]
+)
+def test_mixed_derivatives_of_a_power_of_zero(exponent, order, expected, compiled):
+    def along_exponent(x):
+        y = fw.to_tensor([exponent], "float64", stop_gradient=False)
+        return fw.grad(x**y, y, create_graph=True)[0]
+
+    assert derivative(along_exponent, [0.0], order, compiled).item() == expected
+
+
 def test_a_long_running_product_with_a_zero():
     x = np.random.default_rng(0).uniform(0.9, 1.1, (2, 300))
     x[0, 100] = 0
