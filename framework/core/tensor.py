@@ -34,12 +34,13 @@ class Tensor(Handle, TensorMethods):
     In-place methods and optimizers give a tensor a new value; whatever saved the old one keeps it.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_held")
+    __slots__ = ("__dict__", "__weakref__", "_held", "_origin")
     __array_priority__ = 100
     __hash__ = object.__hash__
 
     name: str | None = None
     _slot: GradientSlot | None = None
+    _origin: tuple[Tensor, Any, Any, Value]  # Set on `x[key]` alone: x, the key, x's shape and the value taken.
 
     def __init__(self, data: Any) -> None:
         self._held: Value = constant(to_array(data))

@@ -14,6 +14,7 @@ from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.arguments import TensorLike, value_like
 from framework.ops.checking import checked
 from framework.ops.indexing import with_items
+from framework.ops.parts import refreshed, store
 from framework.ops.random import normal, uniform
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import may_equal
@@ -39,12 +40,12 @@ def set_value(x: Tensor, value: TensorLike) -> None:
         new = astype(value.value, x.dtype)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())
-    if new.shape != x.value.shape:
+    if new.shape != refreshed(x).shape:
         raise ShapeError(f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}.")
-    x.overwrite(new)
+    store(x, new, Tensor.overwrite)
 
 
-def _update(x: Tensor, new: Value, what: str) -> Tensor:
+def _update(what: str, x: Tensor, new: Value) -> None:
     """Give `x` a value that was computed from it. Outside `no_grad` the value keeps its history."""
     taped = tape_of(x.value)
     if taped is None or taped.source[0].op is not None:
@@ -55,30 +56,32 @@ def _update(x: Tensor, new: Value, what: str) -> Tensor:
         raise ValueError(
             f"{what} would change a leaf that needs a gradient. Do it under fw.no_grad(), or on a clone() of the leaf."
         )
-    return x
 
 
 @checked
 def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
     """`x[key] = value`. Where an index repeats, the last value wins."""
-    old = x.value
-    _update(x, with_items(old, key, value_like(value, old)), "Item assignment")
+    old = refreshed(x)
+    store(x, with_items(old, key, value_like(value, old)), functools.partial(_update, "Item assignment"))
 
 
 def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callable[..., Tensor]:
     """The method that gives a tensor the result of `function`, in its own dtype and, unless it `reshapes`, shape."""
     name = f"{function.__name__}_"
+    update = functools.partial(_update, name)
 
     @functools.wraps(function)
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        old, new = x.value, function(x, *args, **kwargs).value
+        old, new = refreshed(x), function(x, *args, **kwargs).value
         if "buif".index(new.dtype.kind) > "buif".index(old.dtype.kind):
             raise DTypeError(f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold.")
-        if not reshapes:
-            if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
-                raise ShapeError(f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}.")
-            new = reshaped(new, old.shape)
-        return _update(x, astype(new, old.dtype), name)
+        if reshapes:
+            update(x, new)
+            return x
+        if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
+            raise ShapeError(f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}.")
+        store(x, astype(reshaped(new, old.shape), old.dtype), update)
+        return x
 
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, in place."
@@ -87,13 +90,17 @@ def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callabl
 
 def copy_(x: Tensor, src: TensorLike, blocking: bool = True) -> Tensor:
     """Take the elements of `src`, repeated to this shape. A leaf that needs a gradient stays one."""
-    new = prim.identity(broadcast(value_like(src, x.value), x.value.shape))
+    old = refreshed(x)
+    store(x, prim.identity(broadcast(value_like(src, old), old.shape)), _replace)
+    return x
+
+
+def _replace(x: Tensor, new: Value) -> None:
     if x.is_leaf and not x.stop_gradient:
         x.overwrite(new)
     else:
         # A `where`, so that the old elements count as having taken part, with a gradient of zero.
         x.rebind(new if x.stop_gradient else prim.where(True, new, x.value))
-    return x
 
 
 def fill_(x: Tensor, value: TensorLike) -> Tensor:
@@ -108,7 +115,7 @@ def zero_(x: Tensor) -> Tensor:
 
 def fill_diagonal_(x: Tensor, value: float, offset: int = 0, *, name: str | None = None) -> Tensor:
     """Set a diagonal of a matrix to `value`."""
-    old = x.value
+    old = refreshed(x)
     if old.ndim != 2:
         raise ShapeError(f"fill_diagonal_: the tensor must be a matrix, but has shape {x.shape}.")
     return copy_(x, prim.where(prim.equal(diagonal_offsets(old.shape), int(offset)), value_like(value, old), old))

@@ -28,7 +28,13 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
         # So that an element left out adds exactly zero to a gradient, as with any `where`.
         chosen = prim.where(expand_dims(items[0], range(items[0].ndim, value.ndim)), value, np.zeros((), value.dtype))
         return wrap(_indexed(chosen, items))
-    return derived(_indexed(value, items), value)
+    part = derived(_indexed(value, items), value)
+    if isinstance(x, Tensor):
+        for item in items:
+            if type(item) is not slice and _is_array(item) and (item.ndim or _is_mask(item)):
+                return part
+        part._origin = x, tuple(items), value.shape, part._held
+    return part
 
 
 def with_items(x: Value, key: Any, new: Value) -> Value:

@@ -62,6 +62,76 @@ def test_changes_through_data_and_grad_reach_the_tensor():
     assert x.grad.tolist() == [1, 1, 1]
 
 
+def assign_twice_indexed(y, x):
+    y[0][1] = 5 * x[0]
+    y[:, 0][1] += 1
+    y[1:][0][2:].add_(x[2])
+    y[fw.to_tensor(0)][2].zero_()
+    y[[1]][0] = 100  # An array index copies, as in NumPy.
+    return y
+
+
+@pytest.mark.parametrize("run", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "compiled"])
+def test_a_change_to_a_part_reaches_the_whole(run):
+    x = leaf()
+    y = run(lambda x: assign_twice_indexed(fw.stack([x, 2 * x]), x))(x)
+    y.sum().backward()
+    assert y.tolist() == [[1, 5, 0], [3, 4, 9]] and x.grad.tolist() == [8, 2, 3]
+
+
+def test_parts_do_not_undo_other_changes():
+    y = fw.zeros([2, 2])
+    row, column = y[0], y[:, 0]
+    y[1, 1] = 4
+    row.add_(1)
+    column.add_(2)
+    row[1].set_value(7)
+    assert y.tolist() == [[3, 7], [2, 4]] and row.tolist() == [3, 7]
+    for each in y:
+        each.scale_(2)
+    y[0].unsqueeze_(0)
+    assert y.tolist() == [[6, 14], [4, 8]]
+
+
+def test_a_part_of_a_leaf_changes_as_the_leaf_does():
+    x = leaf()
+    part = x[1:]
+    with pytest.raises(ValueError, match="no_grad"):
+        part[0] = 5
+    assert x.tolist() == [1, 2, 3] and part.tolist() == [2, 3]
+    with fw.no_grad():
+        x[1:][0] = 5
+    x.data[2:].add_(1)
+    (x * x).sum().backward()
+    x.grad[:1].zero_()
+    assert x.is_leaf and x.grad.tolist() == [0, 10, 8]
+
+
+def test_a_part_that_is_made_a_leaf_stands_alone():
+    data = fw.ones([2])
+    part = data[:1]
+    part.stop_gradient = False
+    with fw.no_grad():
+        part.add_(1)
+    assert part.is_leaf and not part.stop_gradient and part.tolist() == [2] and data.tolist() == [1, 1]
+
+
+def test_a_change_to_a_cleared_or_sparse_gradient_is_kept():
+    table = fw.nn.Embedding(3, 1, sparse=True)
+    table(fw.to_tensor([1])).sum().backward()
+    table.weight.grad.add_(1)
+    assert table.weight.grad.tolist() == [[1], [2], [1]]
+    table.weight.clear_grad()
+    table.weight.grad[2][0] = 3
+    assert table.weight.grad.tolist() == [[0], [0], [3]]
+
+
+@pytest.mark.parametrize(("dtype", "low"), [("float16", 1), ("float32", 2**22), ("float64", 2**51)])
+def test_uniform_draws_stay_below_the_upper_bound(dtype, low):
+    draws = fw.zeros([20000], dtype).uniform_(low, low + 1).numpy()
+    assert low <= draws.min() < draws.max() < low + 1
+
+
 def test_filling():
     x = leaf()
     assert x.fill_(2).tolist() == [2, 2, 2] and x.copy_([1, 2, 4]).tolist() == [1, 2, 4] and not x.stop_gradient
