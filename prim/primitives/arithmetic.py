@@ -1,15 +1,18 @@
 """Arithmetic, powers, extremes and rounding."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from prim.families import elementwise
+from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, NUMBERS
-from prim.operand import Value
+from prim.op import Rule
+from prim.operand import Attrs, Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import cast, select
 from prim.primitives.transcendental import log
+from prim.registry import register
 from prim.samples import Draw, Interval, Sample
 
 __all__ = [
@@ -120,20 +123,34 @@ def _share_of_larger(x: Value, y: Value) -> Value:
     return select(equal(x, y), 0.5, cast(x > y, dtype=x.dtype))
 
 
-maximum = elementwise(
+class _Extreme(Elementwise):
+    """The operand not chosen gets exactly zero, even from an infinite gradient, as in `sqrt(maximum(x, 0))`."""
+
+    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        share = self.partial(k, operands, out, attrs)
+        x, y = self.typed(operands)
+        # A NaN operand leaves both shares 0, and must not hide a NaN in `change`.
+        return select(equal(share, 0) & ((x < y) | (x > y)), 0, change) * share
+
+
+def _extreme(name: str, which: str, kernel: Rule, partials: Sequence[Rule]) -> Elementwise:
+    doc = f"The {which} of two operands. A tie shares the gradient equally."
+    samples = [Sample(Draw((2, 3), _ANYWHERE), Draw((3,), _ANYWHERE))]
+    return register(_Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ANY))
+
+
+maximum = _extreme(
     "maximum",
-    doc="The larger of two operands. A tie shares the gradient equally.",
-    numpy=np.maximum,
-    derivative=(lambda x, y, _out: _share_of_larger(x, y), lambda x, y, _out: _share_of_larger(y, x)),
-    accepts=ANY,
+    "larger",
+    np.maximum,
+    (lambda x, y, _out: _share_of_larger(x, y), lambda x, y, _out: _share_of_larger(y, x)),
 )
 
-minimum = elementwise(
+minimum = _extreme(
     "minimum",
-    doc="The smaller of two operands. A tie shares the gradient equally.",
-    numpy=np.minimum,
-    derivative=(lambda x, y, _out: _share_of_larger(y, x), lambda x, y, _out: _share_of_larger(x, y)),
-    accepts=ANY,
+    "smaller",
+    np.minimum,
+    (lambda x, y, _out: _share_of_larger(y, x), lambda x, y, _out: _share_of_larger(x, y)),
 )
 
 floor = elementwise("floor", doc="The largest whole number not above each element.", numpy=np.floor, derivative=None)

@@ -276,6 +276,13 @@ def test_mixed_derivatives_of_a_power_of_zero(exponent, order, expected, compile
     assert derivative(along_exponent, [0.0], order, compiled).item() == expected
 
 
+@both_modes
+def test_the_operand_that_an_extreme_passes_over_gets_zero_from_an_infinite_slope(compiled):
+    assert derivative(lambda x: x.maximum(0).sqrt(), [-1.0, 4.0], 1, compiled).tolist() == [0, 0.25]
+    assert derivative(lambda x: (-x.minimum(0)).sqrt(), [1.0, -4.0], 1, compiled).tolist() == [0, -0.25]
+    assert np.isnan(derivative(lambda x: x.maximum(0).sqrt(), [NAN], 1, compiled)).all()
+
+
 def test_a_long_running_product_with_a_zero():
     x = np.random.default_rng(0).uniform(0.9, 1.1, (2, 300))
     x[0, 100] = 0
