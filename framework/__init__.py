@@ -103,12 +103,21 @@ _NAMES = {
     "load": "storage",
     "save": "storage",
 }
+_TORCH_NAMES = {
+    "compile": "jit.to_static",
+    "from_numpy": "to_tensor",
+    "manual_seed": "seed",
+    "optim": "optimizer",
+    "tensor": "to_tensor",
+    "vmap": "func.vmap",
+}
 
 if not _typing.TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name not in _PACKAGES and name not in _NAMES:
-            raise AttributeError(f"module 'framework' has no attribute {name!r}")
+            hint = f". Write fw.{_TORCH_NAMES[name]}." if name in _TORCH_NAMES else ""
+            raise AttributeError(f"module 'framework' has no attribute {name!r}{hint}")
         module = _importlib.import_module(f"framework.{_NAMES.get(name, name)}")
         globals()[name] = module if name in _PACKAGES else getattr(module, name)
         return globals()[name]

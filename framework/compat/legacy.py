@@ -10,7 +10,8 @@ from framework import autograd, ops, optimizer, static
 from framework.compat import prim_switches
 from framework.core import conversion, places
 from framework.core.parameter import Parameter
-from framework.dygraph import grad, no_grad
+from framework.dygraph import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
+from framework.nn.layer import Layer
 from framework.nn.parameters import ParamAttr, create_parameter
 from prim.operand import recording
 
@@ -51,6 +52,10 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
         "paddle.version": {"full_version": PADDLE_VERSION, "major": major, "minor": minor, "patch": patch},
         "paddle.device": devices | _from(places, "get_device", "set_device"),
+        "paddle.tensor": _from(ops, *ops.__all__),
+        "paddle.nn.layer": {"Layer": Layer},
+        "paddle.nn.layer.layers": {"Layer": Layer},
+        "paddle.autograd": {f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)},
         "paddle.static": {"create_parameter": create_parameter},
         "paddle.base": devices | programs | modes | _from(static, "Executor", "gradients") | {"ParamAttr": ParamAttr},
         "paddle.base.backward": _from(static, "append_backward", "gradients"),

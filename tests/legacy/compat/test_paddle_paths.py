@@ -29,6 +29,15 @@ def test_every_form_of_import_gives_our_objects(paddle):
     assert sys.modules["paddle"] is paddle and fw.__version__ != paddle.__version__
 
 
+def test_names_that_paddle_also_keeps_at_deeper_paths(paddle):
+    from paddle.autograd import PyLayer, no_grad
+    from paddle.nn.layer.layers import Layer
+    from paddle.tensor import sin
+
+    assert (PyLayer, no_grad, Layer, sin) == (fw.autograd.PyLayer, fw.no_grad, fw.nn.Layer, fw.sin)
+    assert paddle.autograd.grad is fw.grad and paddle.autograd.enable_grad is fw.enable_grad
+
+
 def test_a_name_that_we_lack_says_so(paddle):
     for module, name in ((paddle, "sparse"), (paddle.nn, "LSTM")):
         with pytest.raises(AttributeError, match=f"{module.__name__}.{name} is not provided by primgrad"):

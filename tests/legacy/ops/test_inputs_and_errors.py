@@ -218,3 +218,9 @@ def test_32_dimensions_work_and_33_are_refused(beyond):
     assert x.grad.item() == 6
     with pytest.raises(ShapeError, match="limit of 32"):
         beyond(x)
+
+
+@pytest.mark.parametrize(("name", "ours"), [("tensor", "to_tensor"), ("optim", "optimizer")])
+def test_a_name_from_torch_says_what_to_write(name, ours):
+    with pytest.raises(AttributeError, match=f"Write fw.{ours}"):
+        getattr(fw, name)
