@@ -1,7 +1,7 @@
 """What all optimizers share: parameter groups, their options, and the learning rate."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Self, TypeAlias
 
 from framework.core.program import current_program, guarded
 from framework.core.tensor import Tensor
@@ -18,6 +18,7 @@ WeightDecay: TypeAlias = float | Decay | None
 
 # Options under torch's names would otherwise sit in a group and do nothing.
 _TORCH_NAMES = {"lr": "learning_rate", "eps": "epsilon", "betas": "beta1 and beta2", "alpha": "rho"}
+_ORDER = "The rate comes first, as in Adam(learning_rate=0.01, parameters=net.parameters())."
 
 
 class Optimizer:
@@ -26,6 +27,13 @@ class Optimizer:
     `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit applies
     from the next step, also inside a compiled one. Other keys are kept and ignored.
     """
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        # Python would only say that a keyword is unexpected, or that `learning_rate` was given twice.
+        for name, ours in (_TORCH_NAMES | {"params": "parameters"}).items():
+            if name in kwargs and cls.__init__.__module__.startswith("framework."):
+                raise TypeError(f"{cls.__name__} has no argument {name!r}; write {ours}. {_ORDER}")
+        return super().__new__(cls)
 
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
         self._defaults = defaults
@@ -131,6 +139,8 @@ class Optimizer:
         """Refuse a group's invalid options by name."""
         for name in _TORCH_NAMES.keys() & group.keys():
             raise ValueError(f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}.")
+        if isinstance(rate := group["learning_rate"], list | tuple | Iterator):
+            raise TypeError(f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. {_ORDER}")
         rate_of(group)
         if not isinstance(group["grad_clip"], ClipGradBase | None):
             raise TypeError(f"grad_clip must be one of fw.nn.ClipGradBy*, not {type(group['grad_clip']).__name__}.")

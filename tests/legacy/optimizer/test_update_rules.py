@@ -286,8 +286,20 @@ def test_invalid_parameters_are_refused():
     ]:
         with pytest.raises(error, match=message):
             SGD(0.1, parameters)
-    with pytest.raises(TypeError, match="learning_rate"):
-        SGD([p], 0.1)
+
+
+@pytest.mark.parametrize(
+    ("make", "advice"),
+    [
+        (lambda params: Adam(params), "parameters=net"),
+        (lambda params: Adam(params, lr=0.1), "write learning_rate"),
+        (lambda params: Adam(params=params), "write parameters"),
+        (lambda params: Adam(parameters=params, betas=(0.9, 0.99)), "write beta1 and beta2"),
+    ],
+)
+def test_torch_habits_are_told_what_to_write(make, advice):
+    with pytest.raises(TypeError, match=advice):
+        make([leaf([1.0])])
 
 
 def test_a_static_program_refuses_an_edit_that_changes_its_rule():
