@@ -8,17 +8,18 @@ O(n^2) elementwise work. The graph must merge equal nodes, which closes chains s
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator
 from functools import cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import prim
+from framework.calculus.streams import Stream, masked, moved_mask, times, total
 from framework.core.graph import Graph, GraphNode, Symbol
 from prim.families import Bilinear, Elementwise
 from prim.layout import broadcast, expand_dims
-from prim.operand import LITERALS, Value, recording
+from prim.operand import LITERALS, Value
 
 # A variable's number, and a position in its flattened rows or EVERY_COLUMN.
 Direction: TypeAlias = tuple[int, int]
@@ -36,16 +37,6 @@ class Term(NamedTuple):
 
 # A sum of derivatives. It commutes with linear ops, so it travels through them as a single stream.
 Operator: TypeAlias = tuple[Term, ...]
-
-
-class Stream(NamedTuple):
-    """A derivative. `columns`, of shape (1, width), marks those of a matrix that are not identically zero.
-
-    Those zeros are kept exact: multiplied by an infinite slope they would spoil the other columns.
-    """
-
-    value: Value
-    columns: np.ndarray | None = None
 
 
 Derivation: TypeAlias = Generator[tuple[Value, Operator], Stream | None, Stream | None]
@@ -106,7 +97,7 @@ class Taylor:
             return (yield value, possible) if possible else None
         node, op = value.node, value.node.op
         if any(value is self.variables[number] for number in moving):
-            return _total([_weighted(_unit(value, term.index_), term) for term in operator])
+            return total([_weighted(_unit(value, term.index_), term) for term in operator])
         if op.linear:
             return (yield from self._through_linear(node, operator))
         if isinstance(op, Bilinear) or op is prim.multiply:
@@ -115,7 +106,7 @@ class Taylor:
             result = yield from self._through_elementwise(node, operator)
         else:
             result = yield from self._one_order_at_a_time(node, operator)
-        return None if result is None else _stream(broadcast(result.value, value.shape), result.columns)
+        return None if result is None else masked(broadcast(result.value, value.shape), result.live)
 
     def depends_on(self, value: Value) -> frozenset[int]:
         """The numbers of the variables that a derivative of `value` can reach."""
@@ -140,18 +131,18 @@ class Taylor:
         if not any(streams):
             return None
         result = node.op.jvp([s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs)
-        return _stream(result, _moved_columns(node, streams))
+        return masked(result, moved_mask(node, streams))
 
     def _through_product(self, node: GraphNode, operator: Operator) -> Derivation:
         assert node.op is not None
         x, y = node.inputs
-        times = _times if node.op is prim.multiply else partial(_bilinear, partial(node.op, **node.attrs))
-        terms = [times((yield x, operator), Stream(y)), times(Stream(x), (yield y, operator))]
+        product = times if node.op is prim.multiply else partial(_bilinear, partial(node.op, **node.attrs))
+        terms = [product((yield x, operator), Stream(y)), product(Stream(x), (yield y, operator))]
         if self.depends_on(x) and self.depends_on(y):
             for term in operator:
                 for weight, left, right in splits(term.index_)[1:-1]:
-                    terms.append(_weighted(times((yield x, single(left)), (yield y, single(right))), term, weight))
-        return _total(terms)
+                    terms.append(_weighted(product((yield x, single(left)), (yield y, single(right))), term, weight))
+        return total(terms)
 
     def _through_elementwise(self, node: GraphNode, operator: Operator) -> Derivation:
         """With slope p, the first derivative is p * a'. Leibniz's rule takes the rest of each index."""
@@ -169,9 +160,9 @@ class Taylor:
                 for weight, left, right in reversed(splits(term.index_[1:])[1:]):
                     inner = yield operand, single((term.index_[0], *right))
                     outer = (yield slope, single(left)) if inner else None
-                    terms.append(_weighted(_times(outer, inner), term, weight))
-            terms.append(_times(Stream(slope), (yield operand, operator)))
-        return _total(terms)
+                    terms.append(_weighted(times(outer, inner), term, weight))
+            terms.append(times(Stream(slope), (yield operand, operator)))
+        return total(terms)
 
     def _one_order_at_a_time(self, node: GraphNode, operator: Operator) -> Derivation:
         assert node.op is not None and not node.op.multiple
@@ -183,7 +174,7 @@ class Taylor:
             if any(streams):
                 first = node.op.jvp([s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs)
                 terms.append(None if first is None else _weighted((yield first, single(term.index_[1:])), term))
-        return _total(terms)
+        return total(terms)
 
 
 _NOTHING: frozenset[int] = frozenset()
@@ -197,39 +188,7 @@ def _unit(variable: Symbol, index: Index) -> Stream | None:
         return Stream(broadcast(np.ones((), variable.dtype), variable.shape))
     row: Any = np.zeros((1, *map(int, variable.shape[1:])), variable.dtype)
     row.flat[column] = 1
-    return _stream(prim.broadcast_to(row, shape=variable.shape), row != 0)
-
-
-def _stream(value: Value, columns: np.ndarray | None) -> Stream | None:
-    if columns is None or value.ndim != 2 or columns.ndim != 2 or columns.all():
-        return Stream(value)
-    return Stream(value, columns) if columns.any() else None
-
-
-def _moved_columns(node: GraphNode, streams: Sequence[Stream | None]) -> np.ndarray | None:
-    if node.op is prim.cast:
-        return None if streams[0] is None else streams[0].columns
-    if node.op not in (prim.slice_axis, prim.unslice, prim.concat) or (node.attrs["axis"], node.inputs[0].ndim) != (
-        1,
-        2,
-    ):
-        return None
-    marks = [
-        np.full((1, int(x.shape[1])), s is not None) if s is None or s.columns is None else s.columns
-        for x, s in zip(node.inputs, streams, strict=True)
-    ]
-    with recording(None):
-        return node.op(*marks, **node.attrs)
-
-
-def _times(a: Stream | None, b: Stream | None) -> Stream | None:
-    if a is None or b is None:
-        return None
-    marks = [s.columns for s in (a, b) if s.columns is not None]
-    if not marks:
-        return Stream(a.value * b.value)
-    columns = marks[0] & marks[-1]
-    return _stream(prim.select(columns, a.value * b.value, 0), columns)
+    return masked(prim.broadcast_to(row, shape=variable.shape), row != 0)
 
 
 def _bilinear(op: Callable[..., Value], a: Stream | None, b: Stream | None) -> Stream | None:
@@ -241,13 +200,3 @@ def _weighted(stream: Stream | None, term: Term, weight: float = 1) -> Stream | 
         return None
     factors = [expand_dims(x, range(1, stream.value.ndim)) if x.ndim else x for x in term.factors]
     return stream._replace(value=stream.value * math.prod(factors, start=float(term.weight * weight)))
-
-
-def _total(streams: Sequence[Stream | None]) -> Stream | None:
-    present: Iterator[Stream] = filter(None, streams)
-    total = next(present, None)
-    for stream in present:
-        assert total is not None
-        both = total.columns is not None and stream.columns is not None
-        total = _stream(total.value + stream.value, np.logical_or(total.columns, stream.columns) if both else None)  # type: ignore[arg-type]
-    return total

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import framework as fw
+import prim
 from framework.compiler import compiler_options
 from framework.compiler.llvm.engine import compilation_count
 from framework.compiler.llvm.target import named_target, use_target
@@ -243,3 +244,17 @@ def test_coefficients_that_vary_from_point_to_point_collapse_too():
         return mean_square(sum(x[:, i : i + 1] ** 2 * d(i, i) for i in range(5)) + d() * d(0, 1))
 
     check(make(loss, [5, 8, 8, 1]), "5 derivatives travel as 1", "phase 1: tiles")
+
+
+@pytest.mark.parametrize(
+    "flat_at_first",
+    [
+        prim.relu,
+        lambda x: fw.clip(x, 0, 9),
+        lambda x: fw.where(x > 0, x, fw.zeros_like(x)).reshape([2]),
+        lambda x: fw.stack([fw.zeros_like(x), x * x + 1], 2),
+    ],
+)
+def test_a_zero_that_was_selected_or_padded_in_meets_an_infinite_slope(flat_at_first):
+    step = Step(lambda _, x: gradient(gradient(fw.sqrt(flat_at_first(x)), x), x), [], [np.array([[-1.0], [4.0]])])
+    check(step, "forward, order 2")

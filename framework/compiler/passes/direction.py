@@ -14,7 +14,8 @@ import prim
 from framework.calculus.gradient_op import Request, gradient, used_part
 from framework.calculus.masks import Masked
 from framework.calculus.reverse import Path, backpropagate
-from framework.calculus.taylor import EVERY_COLUMN, Derivation, Operator, Stream, Taylor, single
+from framework.calculus.streams import Stream
+from framework.calculus.taylor import EVERY_COLUMN, Derivation, Operator, Taylor, single
 from framework.compiler.passes.independence import keeps_elements_apart, keeps_rows_apart
 from framework.compiler.passes.simplify import rebuild
 from framework.compiler.passes.variables import variable
