@@ -52,7 +52,6 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
         "paddle.version": {"full_version": PADDLE_VERSION, "major": major, "minor": minor, "patch": patch},
         "paddle.device": devices | _from(places, "get_device", "set_device"),
-        "paddle.tensor": _from(ops, *ops.__all__),
         "paddle.nn.layer": {"Layer": Layer},
         "paddle.nn.layer.layers": {"Layer": Layer},
         "paddle.autograd": {f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)},

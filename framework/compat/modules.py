@@ -63,7 +63,7 @@ def install_as_paddle() -> None:
     if present is not None:
         raise RuntimeError("install_as_paddle: Paddle itself is already imported. Call this before `import paddle`.")
     top = importlib.import_module("framework")
-    contents = {"paddle": _public_names(top)}
+    contents = {"paddle": _public_names(top), "paddle.tensor": _public_names(top.ops)}
     for path in _SAME_PATH:
         contents[f"paddle.{path}"] = _public_names(attrgetter(path)(top))
     for path, names in legacy_paths().items():
