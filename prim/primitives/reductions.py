@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from prim.dtypes import float16, float32
+from prim.dtypes import float16, float32, float64
 from prim.families import reduction
 from prim.families.elementwise import NUMBERS
 from prim.operand import Value
@@ -14,23 +14,45 @@ from prim.primitives.selection import cast
 
 __all__ = ["reduce_max", "reduce_min", "reduce_sum"]
 
+# The most terms that one float32 total takes in turn. Its rounding error grows with their number.
+_LONGEST_RUN = 2048
+
 
 def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
     if x.dtype == float16:
         # A running float16 total stops growing at 2048.
-        return np.add.reduce(x, axis=axis, dtype=float32, keepdims=keepdims).astype(float16)
-    if x.size > 2048 and x.dtype.kind == "f" and x.flags.c_contiguous and 0 < len(axis) < x.ndim:
-        total = _sum_as_product(x, axis)
+        return _sum(x.astype(float32), axis=axis, keepdims=keepdims).astype(float16)
+    if x.size > _LONGEST_RUN and x.dtype.kind == "f":
+        total = _sum_as_product(x, axis) if x.flags.c_contiguous and 0 < len(axis) < x.ndim else None
         if total is not None:
             return total.reshape([1 if k in axis else n for k, n in enumerate(x.shape) if keepdims or k not in axis])
+        if _terms_in_turn(x, axis) > _LONGEST_RUN:
+            return np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims).astype(x.dtype, copy=False)
     return np.add.reduce(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
+
+
+def _terms_in_turn(x: np.ndarray, axis: tuple[int, ...]) -> int:
+    """How many terms NumPy adds one after another. It sums pairwise only along the last, contiguous axes."""
+    end = x.ndim
+    while x.flags.c_contiguous and end - 1 in axis:
+        end -= 1
+    return math.prod(x.shape[k] for k in axis if k < end)
+
+
+def _sum_of_rows(rows: np.ndarray) -> np.ndarray:
+    count, width = rows.shape
+    if count <= _LONGEST_RUN:
+        return np.ones(count, rows.dtype) @ rows
+    whole = count - count % _LONGEST_RUN
+    runs = np.ones(_LONGEST_RUN, rows.dtype) @ rows[:whole].reshape(-1, _LONGEST_RUN, width)
+    return _sum_of_rows(runs) + _sum_of_rows(rows[whole:])
 
 
 def _sum_as_product(x: np.ndarray, axis: tuple[int, ...]) -> np.ndarray | None:
     """The sum as a product with ones, where NumPy would run one short loop for each row."""
     count = math.prod(x.shape[k] for k in axis)
     if axis[-1] == len(axis) - 1 and count < x.size:
-        return np.ones(count, x.dtype) @ x.reshape(count, -1)
+        return _sum_of_rows(x.reshape(count, -1))
     # Longer rows keep NumPy's pairwise sum, which rounds less.
     if axis[0] == x.ndim - len(axis) and count <= 128:
         return x.reshape(-1, count) @ np.ones(count, x.dtype)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from prim.dims import may_equal
-from prim.dtypes import float16, float32
+from prim.dtypes import float32, float64
 from prim.errors import ShapeError
 from prim.families import linear, primitive
 from prim.families.elementwise import FLOATS, NUMBERS, common_dtype
@@ -35,7 +35,8 @@ def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
 
 
 def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
-    return ufunc.accumulate(x, axis, float32 if x.dtype == float16 else x.dtype).astype(x.dtype, copy=False)
+    # A float32 total would drift by 1% over a million terms.
+    return ufunc.accumulate(x, axis, float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
 
 
 def _same_type(accepts: str) -> Rule:
