@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 AnyOp = TypeVar("AnyOp", bound="Op")
 _OPS: dict[str, Op] = {}
 _providers: list[str] = []
+_engine_nodes: set[str] = set()
 
 
 def register(op: AnyOp) -> AnyOp:
@@ -26,6 +27,11 @@ def register(op: AnyOp) -> AnyOp:
 def add_provider(module: str) -> None:
     """Name a module that registers more ops. It is imported before the registry is listed, or found lacking."""
     _providers.append(module)
+
+
+def add_engine_node(name: str) -> None:
+    """Name a kind of node that Programs hold although it is no registered op, such as a loop."""
+    _engine_nodes.add(name)
 
 
 def ops() -> Mapping[str, Op]:
@@ -44,5 +50,8 @@ def find_op(name: str) -> Op:
 
 
 def is_primitive(name: str) -> bool:
-    """Whether the op of that name is a primitive, as opposed to a composite of other ops."""
-    return find_op(name).is_primitive
+    """Whether the op of that name is a primitive, as opposed to a composite of other ops.
+
+    A Program's gradients, branches and loops are no composites.
+    """
+    return (name in _engine_nodes and name not in _OPS) or find_op(name).is_primitive

@@ -12,6 +12,7 @@ from framework.core.levels import new_level
 from prim.layout import batch_all, full
 from prim.op import Flags, Op
 from prim.operand import Attrs, Value
+from prim.registry import add_engine_node
 from prim.shapes import Type, type_of
 
 
@@ -94,6 +95,7 @@ def _unexpanded(*_: Any, **__: Any) -> None:
 
 
 gradient = Gradient("gradient", doc="A derivative that is yet to be expanded.", kernel=_unexpanded)
+add_engine_node(gradient.name)
 
 
 def expand_gradients(graph: Graph) -> Graph:

@@ -123,6 +123,10 @@ class Graph:
         """What Python gets when it asks for a tensor's elements. A symbol means that it cannot have them."""
         return handle.value
 
+    def name_for(self, symbol: Symbol) -> str | None:
+        """The name by which a value can be fetched, in a graph that has such names."""
+        return None
+
     def with_sizes(self, sizes: Mapping[str, Size]) -> Graph:
         """This graph with symbolic dimensions replaced, for when it is an attribute of a node."""
         types = [Type(substitute(symbol.shape, sizes), symbol.dtype) for symbol in self.inputs]

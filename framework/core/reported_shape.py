@@ -1,9 +1,38 @@
 """`Tensor.shape`, in Paddle's form."""
 
+import sys
+from collections.abc import Callable
+from numbers import Integral, Real
 from typing import Any
 
-from prim.dims import Dim
+from prim.dims import Dim, as_size
 from prim.shapes import Shape
+
+
+def reported(size: Any) -> Any:
+    """A size as users see it."""
+    return UnknownSize(size.terms) if isinstance(size, Dim) else size
+
+
+def _symbolic(method: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def apply(size: Dim, other: Any) -> Any:
+        if isinstance(other, Integral | Dim):
+            return reported(method(as_size(size), as_size(other)))
+        return _concrete_only(size, other)
+
+    return apply
+
+
+def _concrete_only(size: Dim, other: Any) -> Any:
+    return size._unknown() if isinstance(other, Real | Dim) else NotImplemented
+
+
+def _user_compares() -> bool:
+    """Our own ops ask whether two sizes are equal for every feed, and cope with the answer no."""
+    frame = sys._getframe()
+    while frame.f_back is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in ("framework", "prim")
 
 
 class UnknownSize(Dim):
@@ -12,8 +41,21 @@ class UnknownSize(Dim):
     __slots__ = ()
     __hash__ = Dim.__hash__
 
+    __add__ = __radd__ = _symbolic(Dim.__add__)
+    __mul__ = __rmul__ = _symbolic(Dim.__mul__)
+    __sub__, __rsub__ = _symbolic(Dim.__sub__), _symbolic(Dim.__rsub__)
+    __floordiv__, __rfloordiv__ = _symbolic(Dim.__floordiv__), _symbolic(Dim.__rfloordiv__)
+    __mod__ = _symbolic(Dim.__mod__)
+    __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _concrete_only
+
     def __eq__(self, other: object) -> bool:
-        return other == -1 if isinstance(other, int) else super().__eq__(other)
+        if isinstance(other, Integral) and int(other) == -1:
+            return True
+        same = super().__eq__(other)
+        # `False` would fix a branch such as `if x.shape[0] == 1` for every feed.
+        if not same and isinstance(other, Integral | UnknownSize) and _user_compares():
+            self._unknown()
+        return same
 
     def __repr__(self) -> str:
         return "-1"
@@ -23,10 +65,12 @@ class ReportedShape(list[Any]):
     """A list that also equals the tuple of the same sizes."""
 
     def __init__(self, shape: Shape) -> None:
-        super().__init__([UnknownSize(size.terms) if isinstance(size, Dim) else size for size in shape])
+        super().__init__([reported(size) if isinstance(size, Dim) else size for size in shape])
 
     def __eq__(self, other: object) -> bool:
-        return super().__eq__(list(other) if isinstance(other, tuple) else other)
+        if not isinstance(other, list | tuple) or len(other) != len(self):
+            return False
+        return super().__eq__(list(other))
 
     def __ne__(self, other: object) -> bool:
         return not self == other

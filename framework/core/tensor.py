@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph, Symbol
 from framework.core.levels import Wrapper, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
-from framework.core.reported_shape import ReportedShape
+from framework.core.reported_shape import ReportedShape, reported
 from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
 from prim.dtypes import DType
@@ -28,6 +28,14 @@ else:
     TensorMethods = object  # `framework.methods` binds them, from above every package that they call.
 
 
+class _AutomaticName:
+    """The `name` of a tensor that was given none. A static Program makes one up when it is asked."""
+
+    def __get__(self, tensor: Tensor | None, _: type | None = None) -> str | None:
+        data = innermost(getattr(tensor, "_held", None))
+        return data.graph.name_for(data) if type(data) is Symbol else None
+
+
 class Tensor(Handle, TensorMethods):
     """An n-dimensional array that ops can differentiate. Make one with `to_tensor`.
 
@@ -38,7 +46,7 @@ class Tensor(Handle, TensorMethods):
     __array_priority__ = 100
     __hash__ = object.__hash__
 
-    name: str | None = None
+    name = cast("str | None", _AutomaticName())
     _slot: GradientSlot | None = None
     _origin: tuple[Tensor, Any, Any, Value]  # Set on `x[key]` alone: x, the key, x's shape and the value taken.
 
@@ -141,7 +149,7 @@ class Tensor(Handle, TensorMethods):
     @property
     def size(self) -> Any:
         """The number of elements."""
-        return element_count(self._peek().shape)
+        return reported(element_count(self._peek().shape))
 
     @property
     def place(self) -> CPUPlace:

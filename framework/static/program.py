@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
 
 _PLANS_KEPT = 32
 _OPS_SHOWN = 500
+# Counted over all Programs, so that a name from another one is an error and not a different value.
+_name_numbers = itertools.count()
 
 
 class Program(core.Program):
@@ -46,6 +49,9 @@ class Program(core.Program):
         self.initialises = False
         # For a copy: its own symbol for each symbol of the Programs that it came from.
         self._aliases: dict[Symbol, Symbol] = {}
+        self._names: dict[Symbol, str] = {}
+        # The names given out, now or later, by the Programs that this one is a copy of.
+        self._inherited_names: list[dict[Symbol, str]] = []
         self._training: Tensor | None = None
         self._backward: set[Symbol] = set()
         self._run_gradients: dict[GradientSlot, Gradient] = {}
@@ -67,9 +73,13 @@ class Program(core.Program):
         return [tensor for tensor in tensors if isinstance(tensor, Parameter)]
 
     def var(self, name: str) -> Tensor:
-        """The input or the parameter of that name."""
+        """The input, parameter or computed value of that name."""
         if name in self.feeds:
             return wrap(self.feeds[name])
+        for names in (self._names, *self._inherited_names):
+            for symbol, given in names.items():
+                if given == name:
+                    return wrap(self.own(symbol))
         named = [tensor for tensor in self.captured_tensors() if tensor.name == name]
         if len(named) != 1:
             count = "several parameters" if named else "no input or parameter"
@@ -118,7 +128,15 @@ class Program(core.Program):
     def __repr__(self) -> str:
         return f"<Program of {len(self.nodes)} ops, with inputs {list(self.feeds)}>"
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Program cannot be pickled or deep-copied. Use clone(), or fw.static.save_inference_model.")
+
     # What follows serves the engine.
+
+    def name_for(self, symbol: Symbol) -> str:
+        if symbol not in self._names:
+            self._names[symbol] = f"{symbol.node.type}.tmp_{next(_name_numbers)}"
+        return self._names[symbol]
 
     def declare(self, name: str, known: Type) -> Symbol:
         """A new input, fed under `name`."""
@@ -245,6 +263,7 @@ class Program(core.Program):
 
     def _inheriting_from(self, original: Program) -> Program:
         """Finish a copy: take over what the original knew of its own originals."""
+        self._inherited_names = [original._names, *original._inherited_names]
         aliases = self._aliases
         aliases.update({older: aliases[symbol] for older, symbol in original._aliases.items() if symbol in aliases})
         self._backward = {aliases[symbol] for symbol in original._backward if symbol in aliases}

@@ -11,6 +11,7 @@ from framework.compiler import Executable
 from framework.core.graph import Graph, evaluate
 from prim.op import Flags, Op
 from prim.operand import RECORDER, Attrs, Dispatcher, Value, recording
+from prim.registry import add_engine_node
 
 Runner: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 
@@ -32,6 +33,7 @@ class GraphOp(Op):
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)
         GRAPH_OPS[name] = self
+        add_engine_node(name)
 
     def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
         """The results. `prepare` makes a graph callable."""

@@ -213,7 +213,7 @@ def test_decompose_and_prim_guard_leave_primitives_only(exe):
     for got, expected in zip(exe.run(plain, feed, fetches), exe.run(main, feed, fetches), strict=True):
         assert_allclose(got, expected, atol=1e-15)
     with prim.prim_guard():
-        assert all(op.type == "gradient" or prim.is_primitive(op.type) for op in build()[0].ops)
+        assert all(prim.is_primitive(op.type) for op in build()[0].ops)
 
 
 def test_listing_graph_and_explanation():
