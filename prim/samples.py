@@ -36,7 +36,7 @@ class Sample:
 
     def draw(self, rng: np.random.Generator, dtype: DType = float64) -> list[np.ndarray]:
         """Arrays for the operands, the floating ones in `dtype`."""
-        specs = [Draw(spec) if type(spec) is tuple else spec for spec in self.operands]
+        specs = [Draw(x) if isinstance(x, tuple) and not isinstance(x, Draw) else x for x in self.operands]
         arrays = [np.asarray(spec(rng) if callable(spec) else spec) for spec in specs]
         return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
 

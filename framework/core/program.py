@@ -166,7 +166,8 @@ class StateUpdate:
         self._tensors: list[Tensor] = []
         self._tables: list[tuple[Tensor, RowWriter]] = []
         self._gradients = dict(program.written_gradients)
-        values, rows = [], []
+        values: list[Value] = []
+        rows: list[Value] = []
         for tensor, value in program.written.items():
             found = as_row_write(program.own(innermost(value)), program.own(innermost(program._stand_ins[tensor])))
             if found is None:

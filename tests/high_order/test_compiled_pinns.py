@@ -258,3 +258,10 @@ def test_coefficients_that_vary_from_point_to_point_collapse_too():
 def test_a_zero_that_was_selected_or_padded_in_meets_an_infinite_slope(flat_at_first):
     step = Step(lambda _, x: gradient(gradient(fw.sqrt(flat_at_first(x)), x), x), [], [np.array([[-1.0], [4.0]])])
     check(step, "forward, order 2")
+
+
+def test_a_selected_zero_meets_an_infinite_seed():
+    def curvature(_, x):
+        return gradient(gradient(fw.sqrt(prim.relu(x).sum(0)), x), x)
+
+    check(Step(curvature, [], [np.array([[-1.0, 1.0], [-2.0, 3.0]])]), "infinite seed")

@@ -283,6 +283,12 @@ def test_the_operand_that_an_extreme_passes_over_gets_zero_from_an_infinite_slop
     assert np.isnan(derivative(lambda x: x.maximum(0).sqrt(), [NAN], 1, compiled)).all()
 
 
+@both_modes
+@pytest.mark.parametrize("root", [lambda x: x.clip(min=0).sqrt(), lambda x: (4 * F.relu(x)) ** 0.5 / 2])
+def test_an_infinite_slope_after_a_flat_piece(root, compiled):
+    assert_right(derivative(root, [-1.0, 4.0], 3, compiled), [0, 3 / 256])
+
+
 def test_a_long_running_product_with_a_zero():
     x = np.random.default_rng(0).uniform(0.9, 1.1, (2, 300))
     x[0, 100] = 0

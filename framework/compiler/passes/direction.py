@@ -115,6 +115,8 @@ class _Forward:
             raise _Ineligible(f"{mixing[0].type} is not known to keep the target's rows apart")
         if not self.diagonal and (len(columns) > _MOST_COLUMNS or len(columns) * len(extended) > _MOST_DERIVATIVES):
             raise _Ineligible(f"the target has too many columns ({len(columns)})")
+        if _selects_without_a_network(path) and not _seeds_are_plain(request, mixing):
+            raise _Ineligible("a selected zero might meet an infinite seed")
         self.order = max(extended) + 1
         ends = [*request.outputs, *(x for node in mixing for x in node.inputs)]
         self.frontier = [y for y in dict.fromkeys(ends) if y in self.apart]
@@ -142,6 +144,17 @@ class _Forward:
         tail.wanted = {node: flags for node, flags in tail.wanted.items() if node.outputs[0] not in self.apart}
         found = backpropagate(tail, zip(roots, self.request.seeds, strict=True), lambda n: (n.inputs, n.outputs))
         return [(y, found[y.source]) for y in self.frontier if y.source in found]
+
+
+def _selects_without_a_network(path: Path) -> bool:
+    """Whether a derivative may be exactly zero because of a selection. A matrix product would fill it in."""
+    ops = {node.op for node in path.wanted}
+    return prim.matmul not in ops and not ops.isdisjoint((prim.select, prim.where))
+
+
+def _seeds_are_plain(request: Request, mixing: Sequence[GraphNode]) -> bool:
+    constants = (seed.node.inputs[0] if seed.node.op is prim.broadcast_to else seed for seed in request.seeds)
+    return all(x.node.op is prim.constant for x in constants) and all(node.op and node.op.linear for node in mixing)
 
 
 def _weigh(slope: Value, seed: Any) -> Value:
