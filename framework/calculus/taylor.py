@@ -161,7 +161,7 @@ class Taylor:
                     inner = yield operand, single((term.index_[0], *right))
                     outer = (yield slope, single(left)) if inner else None
                     terms.append(_weighted(times(outer, inner), term, weight))
-            terms.append(times(Stream(slope), (yield operand, operator)))
+            terms.append(times(Stream(slope, node.op.takes_part(k, node.inputs)), (yield operand, operator)))
         return total(terms)
 
     def _one_order_at_a_time(self, node: GraphNode, operator: Operator) -> Derivation:

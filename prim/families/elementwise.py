@@ -60,6 +60,10 @@ class Elementwise(Op):
         slope = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
         return slope.value if isinstance(slope, Handle) else slope
 
+    def takes_part(self, k: int, operands: Sequence[Value]) -> Value:
+        """False where the result does not depend on operand `k` at all. None if there is no such place."""
+        return None
+
     def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         """`change` times the slope along operand `k`. A diagonal Jacobian is its own transpose."""
         if self.partials[k] == 1:

@@ -126,11 +126,13 @@ def _share_of_larger(x: Value, y: Value) -> Value:
 class _Extreme(Elementwise):
     """The operand not chosen gets exactly zero, even from an infinite gradient, as in `sqrt(maximum(x, 0))`."""
 
-    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        share = self.partial(k, operands, out, attrs)
+    def takes_part(self, k: int, operands: Sequence[Value]) -> Value:
         x, y = self.typed(operands)
-        # A NaN operand leaves both shares 0, and must not hide a NaN in `change`.
-        return select(equal(share, 0) & ((x < y) | (x > y)), 0, change) * share
+        # A NaN operand leaves both shares 0, and must not hide a NaN in the gradient.
+        return ~(equal(self.partial(k, operands, None, {}), 0) & ((x < y) | (x > y)))
+
+    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+        return select(self.takes_part(k, operands), change, 0) * self.partial(k, operands, out, attrs)
 
 
 def _extreme(name: str, which: str, kernel: Rule, partials: Sequence[Rule]) -> Elementwise:

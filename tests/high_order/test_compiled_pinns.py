@@ -250,6 +250,7 @@ def test_coefficients_that_vary_from_point_to_point_collapse_too():
     "flat_at_first",
     [
         prim.relu,
+        lambda x: fw.maximum(x, 0),
         lambda x: fw.clip(x, 0, 9),
         lambda x: fw.where(x > 0, x, fw.zeros_like(x)).reshape([2]),
         lambda x: fw.stack([fw.zeros_like(x), x * x + 1], 2),

@@ -149,7 +149,7 @@ class _Forward:
 def _selects_without_a_network(path: Path) -> bool:
     """Whether a derivative may be exactly zero because of a selection. A matrix product would fill it in."""
     ops = {node.op for node in path.wanted}
-    return prim.matmul not in ops and not ops.isdisjoint((prim.select, prim.where))
+    return prim.matmul not in ops and not ops.isdisjoint((prim.select, prim.where, prim.maximum, prim.minimum))
 
 
 def _seeds_are_plain(request: Request, mixing: Sequence[GraphNode]) -> bool:
