@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from framework import ops
 from framework.core.places import as_place
+from framework.core.reported_shape import UnknownSize
 from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
 from framework.ops import in_place
@@ -24,7 +25,7 @@ class _Count(int):
         raise TypeError("Tensor.size is the number of elements. For torch's size(), write x.shape or x.shape[axis].")
 
 
-class _UnknownCount(Dim):
+class _UnknownCount(UnknownSize):
     __slots__ = ()
     __call__ = _Count.__call__
 

@@ -15,12 +15,13 @@ class Structure(NamedTuple):
 
 
 LEAF = Structure(None)
+MAX_DEPTH = 64
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
     """The leaves in order, a dict's in its own order, and the structure that puts them back."""
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves, is_leaf)
+    return leaves, _flatten(tree, leaves, is_leaf, 0)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
@@ -28,14 +29,18 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 
 
-def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None) -> Structure:
+def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None, depth: int) -> Structure:
+    if depth > MAX_DEPTH:
+        raise ValueError(f"A container is nested deeper than the limit of {MAX_DEPTH}, or holds itself.")
     if is_leaf is None or not is_leaf(tree):
         if tree is None:
             return Structure(type(None))
         if isinstance(tree, dict):
-            return Structure(type(tree), tuple(tree), tuple([_flatten(x, leaves, is_leaf) for x in tree.values()]))
+            return Structure(
+                type(tree), tuple(tree), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree.values()])
+            )
         if isinstance(tree, list | tuple):
-            return Structure(type(tree), (), tuple([_flatten(x, leaves, is_leaf) for x in tree]))
+            return Structure(type(tree), (), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree]))
     leaves.append(tree)
     return LEAF
 

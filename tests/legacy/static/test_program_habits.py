@@ -53,6 +53,7 @@ def test_is_primitive_answers_for_gradients_branches_and_loops():
         lambda x: x * 2 if x.shape != [1, 2] else x * 3,
         lambda x: x * 2 if x.shape[0] - 1 == 0 else x * 3,
         lambda x: x * 2 if x.shape[0] == x[:2].shape[0] else x * 3,
+        lambda x: x * 2 if x.size == 2 else x * 3,
         lambda x: x * x.shape[0] ** 0.5,
         lambda x: x * (1 / x.shape[0]),
         lambda x: x * (0.5 * x.shape[0]),
