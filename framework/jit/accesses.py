@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ _PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
 class Access(NamedTuple):
     """A name and the attributes and constant subscripts that follow it, as in `self.cfg["rate"]`.
 
-    It `updates` if its line assigns to the same name, as `calls += 1` does.
+    It `updates` if it only serves an assignment to the same name, as in `calls += 1` and `calls = calls + 1`.
     """
 
     scope: str
@@ -42,7 +43,10 @@ def accesses(code: CodeType) -> dict[int, Access]:
             offsets.append(start)
         if instruction.opname != "EXTENDED_ARG":
             start = None
-    stores = {(_line(i), _stored(i)) for i in instructions if i.opname.startswith("STORE_")}
+    stores: defaultdict[int | None, list[dis.Instruction]] = defaultdict(list)
+    for instruction in instructions:
+        if instruction.opname.startswith("STORE_"):
+            stores[_start(instruction)[0]].append(instruction)
     found = {}
     for k, instruction in enumerate(instructions):
         name = instruction.opname
@@ -55,13 +59,13 @@ def accesses(code: CodeType) -> dict[int, Access]:
             if is_asked and isinstance(instruction.argval, tuple):  # Python 3.13 loads two variables at once.
                 root, steps = instruction.argval[0], ((NAMED, root),)
             kind, last = steps[-1] if steps else (ATTRIBUTE, root)
-            updates = (_line(instruction), last if kind == ATTRIBUTE else ITEM) in stores
+            updates = _updates(instruction, last if kind == ATTRIBUTE else ITEM, stores)
             # A local variable alone is not state: whatever it holds was read from somewhere else.
             if steps or "LOAD_FAST" not in name:
                 found[offsets[k]] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
         elif name == "LOAD_ATTR" and instructions[k - 1].opname.startswith(_COMPUTING):
             steps = tuple(_steps(instructions, k, False))
-            found[offsets[k]] = Access(COMPUTED, "...", steps, (_line(instruction), steps[-1][1]) in stores)
+            found[offsets[k]] = Access(COMPUTED, "...", steps, _updates(instruction, steps[-1][1], stores))
     return found
 
 
@@ -89,5 +93,13 @@ def _stored(instruction: dis.Instruction) -> Any:
     return ITEM if instruction.opname == "STORE_SUBSCR" else instruction.argval
 
 
-def _line(instruction: dis.Instruction) -> int | None:
-    return instruction.positions.lineno if instruction.positions else None
+def _updates(load: dis.Instruction, name: Any, stores: Mapping[int | None, list[dis.Instruction]]) -> bool:
+    """Whether `load` begins the target of an assignment to `name`, or feeds the only assignment on its line."""
+    on_line = stores.get(_start(load)[0], [])
+    later = [store for store in on_line if store.offset > load.offset and _stored(store) == name]
+    return any(len(on_line) == 1 or _start(store) == _start(load) for store in later)
+
+
+def _start(instruction: dis.Instruction) -> tuple[int | None, int | None]:
+    where = instruction.positions
+    return (None, None) if where is None else (where.lineno, where.col_offset)

@@ -61,6 +61,8 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
                     returned = watcher.call(function, *arguments.rebuilt(program.proxies))
                 finally:
                     kept = watcher.take_back_symbols()
+                if watcher.swallowed is not None:
+                    raise NotConcreteError(f"{watcher.swallowed}, and the function caught that error")
                 if kept is not None:
                     raise NotConcreteError(f"`{kept}` carries a tensor between calls; change it with set_value instead")
                 trace = Trace(program, arguments, returned)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import gc
 import inspect
@@ -22,6 +23,7 @@ from framework.core.tensor import Tensor
 from framework.jit.accesses import ATTRIBUTE, COMPUTED, GLOBAL, NAMED, Access, accesses
 from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, contents, is_small
 from framework.jit.provenance import Outside
+from prim.errors import NotConcreteError
 
 _LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "llvmlite", "networkx", "_pytest"}
 # Built-in layers keep their settings in attributes, as users' own do.
@@ -43,6 +45,9 @@ class Watcher:
         self._reads: dict[tuple[int, Any], _Read] = {}
         self._containers: dict[int, tuple[Any, str]] = {}
         self._outside = Outside()
+        self._unwinding: dict[int, str] = {}
+        # The message of a `NotConcreteError` that the function caught. It then went on as no real call would.
+        self.swallowed: str | None = None
         # Layers that looked through all their attributes, as they do to find sublayers and parameters.
         self._listed: dict[int, Any] = {}
         self._computed: set[Access] = set()
@@ -105,8 +110,13 @@ class Watcher:
 
     def _on_instruction(self, frame: FrameType, event: str, result: Any) -> Any:
         access = accesses(frame.f_code).get(frame.f_lasti) if event == "opcode" else None
-        if event == "return":
+        if event == "exception" and isinstance(result[1], NotConcreteError):
+            self._unwinding[id(frame)] = str(result[1])
+        elif event == "return":
             self._meet(result)
+            obstacle = self._unwinding.pop(id(frame), None)
+            if obstacle and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
+                self.swallowed = obstacle
         elif access is not None and (access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")):
             if access.steps and access.steps[-1][0] == NAMED:
                 named = (ATTRIBUTE, str(frame.f_locals.get(access.steps[-1][1])))

@@ -227,6 +227,30 @@ def test_a_counter_that_enters_the_result_stays_right_and_warns():
         assert [float(f(ONE)) for _ in range(12)] == list(range(1, 13))
 
 
+def test_a_counter_read_on_the_line_that_updates_it():
+    state = types.SimpleNamespace(step=1)
+
+    @fw.jit.to_static
+    def f(x):
+        y, state.step = x * state.step, state.step + 1
+        return y
+
+    assert [float(f(ONE)) for _ in range(3)] == [1.0, 2.0, 3.0]
+
+
+def test_a_caught_need_for_a_value_still_runs_eagerly():
+    @fw.jit.to_static
+    def f(x):
+        try:
+            scale = float(x)
+        except Exception:
+            scale = 0.0
+        return x * scale
+
+    with pytest.warns(UserWarning, match="caught that error"):
+        assert float(f(ONE * 3)) == 9.0
+
+
 def test_a_tensor_carried_in_an_attribute_runs_eagerly():
     state = types.SimpleNamespace(total=fw.zeros([]))
 
