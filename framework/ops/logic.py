@@ -11,8 +11,9 @@ from framework.ops.arguments import TensorLike, as_value, binary, derived, promo
 from framework.ops.checking import checked
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
-from prim.dtypes import bool_, float32
+from prim.dtypes import bool_, float32, int64
 from prim.layout import astype, full
+from prim.op import Op
 from prim.operand import Value
 
 __all__ = [
@@ -45,32 +46,32 @@ __all__ = [
 
 def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x == y."""
-    return binary(prim.equal, x, y)
+    return _compare(prim.equal, x, y)
 
 
 def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x != y."""
-    return binary(prim.not_equal, x, y)
+    return _compare(prim.not_equal, x, y)
 
 
 def less_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x < y."""
-    return binary(prim.less_than, x, y)
+    return _compare(prim.less_than, x, y)
 
 
 def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x <= y."""
-    return binary(prim.less_equal, x, y)
+    return _compare(prim.less_equal, x, y)
 
 
 def greater_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x > y."""
-    return binary(prim.less_than, y, x)
+    return _compare(prim.less_than, y, x)
 
 
 def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x >= y."""
-    return binary(prim.less_equal, y, x)
+    return _compare(prim.less_equal, y, x)
 
 
 def bitwise_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -206,3 +207,11 @@ def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 
 less = less_than
+
+
+def _compare(op: Op, x: TensorLike, y: TensorLike) -> Tensor:
+    # A Python int need not fit a narrow integer dtype to be compared with it, as in `pixels > -1`.
+    for tensor, number in ((x, y), (y, x)):
+        if type(number) is int and isinstance(tensor, Tensor) and tensor.dtype.kind in "iu":
+            return binary(op, *(wrap(astype(z.value, int64)) if z is tensor else z for z in (x, y)))
+    return binary(op, x, y)

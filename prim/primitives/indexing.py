@@ -1,5 +1,6 @@
 """Look-ups by integer arrays, and their transpose."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,9 +55,11 @@ gather = linear(
 
 
 def _scatter_add(updates: np.ndarray, *indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    out = np.zeros(shape, updates.dtype)
-    np.add.at(out, indices, updates)
-    return out
+    # Many updates to one element would drift in a narrow float. A wide table costs little beside them.
+    is_crowded = updates.dtype.kind == "f" and updates.size > max(256, math.prod(shape) // 4)
+    out = np.zeros(shape, np.float64 if is_crowded else updates.dtype)
+    np.add.at(out, indices, updates.astype(out.dtype, copy=False))
+    return out.astype(updates.dtype, copy=False)
 
 
 def _infer_scatter_add(updates: Type, *indices: Type, shape: Shape) -> Type:

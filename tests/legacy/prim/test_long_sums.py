@@ -42,3 +42,9 @@ def test_the_spread_of_a_long_column_is_not_lost_in_its_mean():
 def test_a_long_running_sum_does_not_drift():
     data = nearly_constant(TERMS)
     np.testing.assert_allclose(fw.to_tensor(data).cumsum(0), data.astype("float64").cumsum(), rtol=1e-6)
+
+
+def test_the_gradient_of_a_row_that_is_looked_up_many_times():
+    table, weights = fw.to_tensor([1.0, 2.0], stop_gradient=False), nearly_constant(TERMS)
+    (gradient,) = fw.grad(table[np.zeros(TERMS, "int64")] * weights, table)
+    np.testing.assert_allclose(gradient.numpy(), [weights.sum(dtype="float64"), 0], rtol=1e-6)
