@@ -261,8 +261,9 @@ def test_a_zero_that_was_selected_or_padded_in_meets_an_infinite_slope(flat_at_f
     check(step, "forward, order 2")
 
 
-def test_a_selected_zero_meets_an_infinite_seed():
+@pytest.mark.parametrize("flat", [prim.relu, lambda x: fw.sign(x) + 1])
+def test_an_exact_zero_meets_an_infinite_seed(flat):
     def curvature(_, x):
-        return gradient(gradient(fw.sqrt(prim.relu(x).sum(0)), x), x)
+        return gradient(gradient(fw.sqrt(flat(x).sum(0)), x), x)
 
     check(Step(curvature, [], [np.array([[-1.0, 1.0], [-2.0, 3.0]])]), "infinite seed")

@@ -115,8 +115,8 @@ class _Forward:
             raise _Ineligible(f"{mixing[0].type} is not known to keep the target's rows apart")
         if not self.diagonal and (len(columns) > _MOST_COLUMNS or len(columns) * len(extended) > _MOST_DERIVATIVES):
             raise _Ineligible(f"the target has too many columns ({len(columns)})")
-        if _selects_without_a_network(path) and not _seeds_are_plain(request, mixing):
-            raise _Ineligible("a selected zero might meet an infinite seed")
+        if _may_be_flat(path) and not _seeds_are_plain(request, mixing):
+            raise _Ineligible("an exact zero might meet an infinite seed")
         self.order = max(extended) + 1
         ends = [*request.outputs, *(x for node in mixing for x in node.inputs)]
         self.frontier = [y for y in dict.fromkeys(ends) if y in self.apart]
@@ -146,10 +146,11 @@ class _Forward:
         return [(y, found[y.source]) for y in self.frontier if y.source in found]
 
 
-def _selects_without_a_network(path: Path) -> bool:
-    """Whether a derivative may be exactly zero because of a selection. A matrix product would fill it in."""
+def _may_be_flat(path: Path) -> bool:
+    """Whether a derivative may be exactly zero, after a selection or a step. A matrix product would fill it in."""
     ops = {node.op for node in path.wanted}
-    return prim.matmul not in ops and not ops.isdisjoint((prim.select, prim.where, prim.maximum, prim.minimum))
+    steps = any(isinstance(op, Elementwise) and op is not pending and None in op.partials for op in ops)
+    return prim.matmul not in ops and (steps or prim.maximum in ops or prim.minimum in ops)
 
 
 def _seeds_are_plain(request: Request, mixing: Sequence[GraphNode]) -> bool:
