@@ -45,6 +45,7 @@ class Watcher:
         self._reads: dict[tuple[int, Any], _Read] = {}
         self._containers: dict[int, tuple[Any, str]] = {}
         self._outside = Outside()
+        self._is_interrupted = False
         self._unwinding: dict[int, str] = {}
         # The message of a `NotConcreteError` that the function caught. It then went on as no real call would.
         self.swallowed: str | None = None
@@ -99,6 +100,11 @@ class Watcher:
         return PythonGuards(expected, containers)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
+        if self._is_interrupted:
+            return None
+        if _is_cleanup(frame.f_code):
+            self._is_interrupted = True
+            return self._on_cleanup
         module = frame.f_globals.get("__name__") or ""
         if _is_library(module):
             if not (module.startswith(_LAYERS) and "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars):
@@ -107,6 +113,10 @@ class Watcher:
             self._learn_code(frame.f_code)
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return self._on_instruction
+
+    def _on_cleanup(self, frame: FrameType, event: str, _: Any) -> Any:
+        self._is_interrupted = event != "return"
+        return self._on_cleanup
 
     def _on_instruction(self, frame: FrameType, event: str, result: Any) -> Any:
         access = accesses(frame.f_code).get(frame.f_lasti) if event == "opcode" else None
@@ -227,6 +237,11 @@ def _is_library(module: str) -> bool:
     if package in sys.stdlib_module_names and file is not None:
         return file.startswith(functools.__file__.removesuffix("functools.py"))
     return package in _LIBRARIES
+
+
+def _is_cleanup(code: CodeType) -> bool:
+    """Whether the collector runs this code, at a moment of its own choosing, and not the traced function."""
+    return code.co_name == "__del__" or any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
 
 
 def _is_stored_attribute(owner: Any, name: str) -> bool:

@@ -239,7 +239,7 @@ def generate(seed):
     while len(made) < length:
         try:
             made.append(b.pick(MOVES)(b))
-        except (ValueError, TypeError, IndexError):
+        except (ValueError, TypeError, IndexError, OverflowError):
             continue
     outputs = sorted({made[-1], b.pick(made), b.pick(made)})
     transform = b.pick([None] * 5 + ["vmap", "jvp", "jet"])

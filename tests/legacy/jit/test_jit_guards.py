@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import gc
 import types
 
 import numpy as np
@@ -212,6 +213,22 @@ def test_a_sublayer_that_carries_a_tensor_runs_eagerly():
     net = fw.jit.to_static(fw.nn.Sequential(Sum()))
     with pytest.warns(UserWarning, match="`self.total` carries"):
         assert [float(net(ONE)) for _ in range(3)] == [2.0, 3.0, 4.0]
+
+
+def test_what_the_collector_runs_is_not_guarded(monkeypatch):
+    traces = []
+
+    def callback(phase, info):
+        return SCALE
+
+    f = fw.jit.to_static(lambda x: (traces.append(gc.collect(0)), x * 2)[1])
+    gc.callbacks.append(callback)
+    try:
+        f(ONE)
+    finally:
+        gc.callbacks.remove(callback)
+    monkeypatch.setitem(globals(), "SCALE", 3.0)
+    assert float(f(ONE)) == 2.0 and len(traces) == 1
 
 
 def test_a_counter_that_enters_the_result_stays_right_and_warns():
