@@ -213,5 +213,6 @@ def _compare(op: Op, x: TensorLike, y: TensorLike) -> Tensor:
     # A Python int need not fit a narrow integer dtype to be compared with it, as in `pixels > -1`.
     for tensor, number in ((x, y), (y, x)):
         if type(number) is int and isinstance(tensor, Tensor) and tensor.dtype.kind in "iu":
-            return binary(op, *(wrap(astype(z.value, int64)) if z is tensor else z for z in (x, y)))
+            wide = wrap(astype(tensor.value, int64))
+            return binary(op, wide, y) if tensor is x else binary(op, x, wide)
     return binary(op, x, y)
