@@ -6,7 +6,6 @@ from functools import cached_property
 from pathlib import Path
 
 import framework
-import framework.autojac  # Loaded on first use, when it adds `Tensor.jac`.
 import prim
 
 LISTING = Path(__file__).with_name("public_api.txt")

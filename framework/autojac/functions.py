@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from framework.autojac.aggregation.base import Aggregator, WeightedAggregator
-from framework.autojac.stored import get_jac, set_jac
 from framework.autojac.transforms import (
     Accumulate,
     AccumulateJac,
@@ -27,6 +26,7 @@ from framework.core.taped import CURRENT_TAPE, Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.accumulation import refuse_boundaries
 from framework.dygraph.grad import Tensors, on_tape, tensor_list
+from framework.dygraph.jacobians import get_jac, set_jac
 from prim.layout import zeros_like
 
 

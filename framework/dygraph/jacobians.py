@@ -36,6 +36,3 @@ def check_jacobian(caller: str, tensor: Tensor, jacobian: Value) -> None:
     own = type_of(tensor.value)
     if not jacobian.ndim or (jacobian.shape[1:], jacobian.dtype) != own:
         raise ShapeError(f"{caller}: a Jacobian of a {own} tensor has one more axis, first; got {type_of(jacobian)}.")
-
-
-Tensor.jac = property(get_jac, set_jac, lambda tensor: set_jac(tensor, None))  # type: ignore[attr-defined]
