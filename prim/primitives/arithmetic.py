@@ -10,8 +10,8 @@ from prim.families.elementwise import ANY, NUMBERS
 from prim.op import Rule
 from prim.operand import Attrs, Value
 from prim.primitives.logic import equal
-from prim.primitives.selection import cast, select
-from prim.primitives.transcendental import log
+from prim.primitives.selection import cast, select, stop_gradient
+from prim.primitives.transcendental import exp, log
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
 
@@ -98,8 +98,11 @@ def _pow_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     # At x = 0, the derivatives of x**y * log(x) along x are 0 below order y and infinite from there on.
     # So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
     zero = equal(x, 0) & (y > 0)
-    stand_in = pow(select(zero, x, 1), select(zero, select(equal(y, floor(y)), y - 0.5, y), 1))
-    return select(zero, 0 - stand_in, out * log(select(zero, 1, x)))
+    fixed = stop_gradient(y)
+    stand_in = pow(select(zero, x, 1), select(zero, select(equal(fixed, floor(fixed)), fixed - 0.5, fixed), 1))
+    # Each further log(x) only flips the sign. A stand-in that moved with y would double the work at every order.
+    flips = exp(select(zero & (y < math.inf), fixed - y, 0))
+    return select(zero, 0 - stand_in * flips, out * log(select(zero, 1, x)))
 
 
 pow = elementwise(
