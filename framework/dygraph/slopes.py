@@ -25,7 +25,7 @@ from prim.operand import Value
 from prim.shapes import Type, type_of
 
 # On smaller arrays, compiling would take long to pay.
-SMALLEST_SIZE = 8192
+SMALLEST_SIZE = 1024
 
 # Smooth functions whose rules read only the operand, and their derivatives as they come to be needed.
 _towers: dict[Op | None, tuple[Op, int]] = {
