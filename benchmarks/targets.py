@@ -10,7 +10,7 @@ from benchmarks.cases import JAX, PINNS
 from benchmarks.results import Results
 
 # Derivatives that Taylor mode must carry through a layer, the value included, with top-order sums as one.
-_STREAMS = {"burgers": 4, "ks": 6, "plate": 11, "poisson10": 12}
+_STREAMS = {"burgers": 3, "ks": 5, "plate": 11, "poisson10": 12}
 
 
 class Speed(NamedTuple):
