@@ -22,6 +22,7 @@ from framework.core.tensor import Tensor as Tensor
 from framework.dygraph import enable_grad as enable_grad
 from framework.dygraph import grad as grad
 from framework.dygraph import is_grad_enabled as is_grad_enabled
+from framework.dygraph import large_ops as _large_ops
 from framework.dygraph import no_grad as no_grad
 from framework.dygraph import set_grad_enabled as set_grad_enabled
 from framework.ops import *
@@ -130,3 +131,4 @@ def __dir__() -> list[str]:
 _add_provider("framework.optimizer.row_ops")
 _add_provider("framework.autojac.aggregation.solver_op")
 _methods.bind()
+_large_ops.install()

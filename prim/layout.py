@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy import ndarray
 
 from prim.dims import Dim, Size
 from prim.dtypes import DType
-from prim.op import Flags, late
+from prim.op import LARGE, Flags, late
 from prim.operand import LITERALS, Value
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
 
+_add, _multiply = late("add"), late("multiply")
 _broadcast_to, _cast, _reshape = late("broadcast_to"), late("cast"), late("reshape")
 _reduce_sum, _sum_to, _transpose = late("reduce_sum"), late("sum_to"), late("transpose")
 
@@ -86,7 +88,7 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 def matrix_transpose(x: Value) -> Value:
     """`x` with its last two axes swapped."""
-    return move_axis(x, -1, -2)
+    return _transpose(x, perm=(1, 0)) if len(x.shape) == 2 else move_axis(x, -1, -2)
 
 
 def batch_size(operands: Sequence[Value], batched: Flags) -> Size:
@@ -109,10 +111,20 @@ def batch_all(operands: Sequence[Value], batched: Flags) -> list[Value]:
     return [x if has_batch else broadcast(x, (size, *x.shape)) for x, has_batch in zip(operands, batched, strict=True)]
 
 
+def times(x: Value, y: Value) -> Value:
+    """`x * y`. On arrays the operator is NumPy's own, which is the quicker way only for small ones."""
+    return _multiply(x, y) if type(x) is ndarray and x.size >= LARGE else x * y
+
+
+def plus(x: Value, y: Value) -> Value:
+    """`x + y`, likewise."""
+    return _add(x, y) if type(x) is ndarray and x.size >= LARGE else x + y
+
+
 def add_up(terms: Sequence[Value]) -> Value:
     """The sum of the terms that are not None, or None."""
     total = None
     for term in terms:
         if term is not None:
-            total = term if total is None else total + term
+            total = term if total is None else plus(total, term)
     return total

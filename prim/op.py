@@ -7,6 +7,7 @@ from contextvars import Context
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Value
@@ -21,6 +22,9 @@ Flags: TypeAlias = tuple[bool, ...]
 # this context silences them at a twentieth of the cost of `np.errstate`.
 _QUIET = Context()
 _QUIET.run(np.seterr, all="ignore")
+
+# From this many elements on, it pays to go through an op's accelerator and not straight to NumPy.
+LARGE = 2**16
 
 
 class Op:
@@ -41,6 +45,7 @@ class Op:
     effectful = False
     # Whether the kernel needs the caller's context variables, because it calls back into Python.
     reentrant = False
+    _accelerator: Rule | None = None
 
     def __init__(self, name: str, *, doc: str, kernel: Rule, samples: Iterable[Sample] = ()) -> None:
         self.name, self.__doc__, self.kernel, self.samples = name, doc, kernel, tuple(samples)
@@ -48,6 +53,8 @@ class Op:
     def __call__(self, *operands: Value, **attrs: Any) -> Value:
         top = None
         for operand in operands:
+            if type(operand) is ndarray:  # Quicker than an `isinstance` that fails.
+                continue
             if isinstance(operand, Dispatcher) and (top is None or operand.level > top.level):
                 top = operand
         if top is not None:
@@ -57,6 +64,12 @@ class Op:
 
     def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
         """Apply the kernel. It never writes to its operands, and may return a view of one."""
+        if self._accelerator is not None:
+            for array in arrays:
+                if type(array) is ndarray and array.size >= self._accelerated_size:
+                    if (out := self._accelerator(self, arrays, attrs)) is not None:
+                        return out
+                    break
         try:
             if self.reentrant:
                 return self.kernel(*arrays, **attrs)
@@ -66,6 +79,10 @@ class Op:
             # Types are checked only now, so that correct eager code does not pay for it.
             self.result_type(self.typed(arrays), attrs)
             raise
+
+    def accelerate(self, accelerator: Rule, size: int) -> None:
+        """Try `accelerator(op, arrays, attrs)` first when an operand has `size` elements. It may decline with None."""
+        self._accelerator, self._accelerated_size = accelerator, size
 
     def typed(self, operands: Sequence[Value]) -> list[Value]:
         """The operands, with each Python number turned into a 0-d array of its neighbours' dtype."""

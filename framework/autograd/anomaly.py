@@ -52,7 +52,7 @@ class _Detector:
             and frame.f_back
             and frame.f_back.f_code is backpropagate.__code__
         ):
-            self._check_rule(frame.f_back.f_locals, result)
+            self._check_rule(frame, frame.f_back.f_locals["node"], result)
         elif self._origins and _returns_to_user(frame):
             for array in _arrays(result):
                 if (origin := self._origin(array)) is not None:
@@ -71,11 +71,11 @@ class _Detector:
         kept, origin = self._origins.get(id(array), (None, None))
         return origin if (kept() if isinstance(kept, weakref.ref) else kept) is array else None
 
-    def _check_rule(self, sweep: dict[str, Any], result: Any) -> None:
-        node, wanted = sweep["node"], [x for x, flag in zip(result or (), sweep["wanted"], strict=False) if flag]
-        if any(map(_has_nan, _arrays(wanted))) and not any(
-            map(_has_nan, _arrays([sweep["cotangents"], sweep["operands"]]))
-        ):
+    def _check_rule(self, rule: FrameType, node: Any, result: Any) -> None:
+        arguments = rule.f_locals
+        given = [arguments.get("cotangent"), arguments.get("cotangents"), arguments["operands"]]
+        wanted = [x for x, flag in zip(result or (), arguments["wanted"], strict=False) if flag]
+        if any(map(_has_nan, _arrays(wanted))) and not any(map(_has_nan, _arrays(given))):
             k = bisect.bisect_right(self._serials, node.serial)
             where = f"at {self._lines[k - 1]}" if k else "before detect_anomaly began"
             raise AnomalyError(f"The gradient of {node.op.name} made a NaN. That op ran {where}.")

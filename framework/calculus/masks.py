@@ -13,7 +13,7 @@ import numpy as np
 import prim
 from prim.families import Elementwise, Reduction
 from prim.families.reduction import with_axes_kept
-from prim.layout import add_up, astype, broadcast, expand_dims, matrix_transpose, unbroadcast
+from prim.layout import add_up, astype, broadcast, expand_dims, matrix_transpose, plus, unbroadcast
 from prim.op import Flags, Op
 from prim.operand import Attrs, Value
 from prim.shapes import broadcast_shapes
@@ -51,7 +51,7 @@ def unmasked(cotangent: Any) -> Value:
 def accumulate(a: Any, b: Any) -> Any:
     """The sum of two cotangents, either of which may be masked."""
     if type(a) is not Masked and type(b) is not Masked:
-        return a + b
+        return plus(a, b)
     if type(a) is not Masked or type(b) is not Masked:
         return unmasked(a) + unmasked(b)
     if a.branch and b.branch and a.branch[0] is b.branch[0]:

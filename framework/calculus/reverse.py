@@ -98,27 +98,25 @@ def backpropagate(
                 results[source] = cotangent
         return cotangent
 
-    watched = {node for node, _ in path.targets}
+    watched, wanted_by = {node for node, _ in path.targets}, path.wanted
     with np.errstate(all="ignore"):
         for node in reversed(path.ancestors):
+            op: Any = node.op
+            wanted = wanted_by.get(node)
             if len(node.outputs) == 1:
                 cotangent = arrive((node, 0)) if node.slots or node in watched else pending.pop((node, 0), None)
-                if cotangent is None:
+                if cotangent is None or wanted is None:
                     continue
-                cotangents = [cotangent]
+                operands, outputs = read(node)
+                if type(op) is Elementwise and type(cotangent) is not Masked:  # Most nodes: skip the case analysis.
+                    sent = op.vjp(cotangent, operands, outputs[0], wanted, node.attrs)
+                else:
+                    sent = pull_back(op, [cotangent], operands, outputs, wanted, node.attrs)
             else:
                 cotangents = [arrive((node, index)) for index in range(len(node.outputs))]
-                if all(cotangent is None for cotangent in cotangents):
+                if wanted is None or all(cotangent is None for cotangent in cotangents):
                     continue
-            wanted = path.wanted.get(node)
-            if wanted is None:
-                continue
-            operands, outputs = read(node)
-            op: Any = node.op
-            if type(op) is Elementwise and type(cotangents[0]) is not Masked:  # Most nodes: skip the case analysis.
-                sent = op.vjp(cotangents[0], operands, outputs[0], wanted, node.attrs)
-            else:
-                sent = pull_back(op, cotangents, operands, outputs, wanted, node.attrs)
+                sent = pull_back(op, cotangents, *read(node), wanted, node.attrs)
             origin: Any
             for k, origin in enumerate(node.sources):
                 if wanted[k] and (cotangent := sent[k]) is not None:

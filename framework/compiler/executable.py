@@ -7,7 +7,7 @@ import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler.llvm.target import current_target
-from framework.compiler.loops import Plan
+from framework.compiler.loops import Plan, direct
 from framework.compiler.options import current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, evaluate, extract
@@ -20,8 +20,12 @@ _SHAPES_KEPT = 16
 
 def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
     """The reference: reverse mode and one NumPy kernel for each op."""
-    with recording(None):
-        return [np.asarray(result) for result in evaluate(expand_gradients(graph), arrays)]
+    token = direct.ENABLED.set(False)
+    try:
+        with recording(None):
+            return [np.asarray(result) for result in evaluate(expand_gradients(graph), arrays)]
+    finally:
+        direct.ENABLED.reset(token)
 
 
 class _Specialised(NamedTuple):

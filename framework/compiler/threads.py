@@ -33,12 +33,12 @@ _count = _default_count()
 
 
 def get_num_threads() -> int:
-    """The threads that compiled code uses: at first `OMP_NUM_THREADS`, or the cores this process may use."""
+    """The threads that generated code uses: at first `OMP_NUM_THREADS`, or the cores this process may use."""
     return _count
 
 
 def set_num_threads(count: int) -> None:
-    """Set the threads that compiled code uses, in the whole process. One count always gives the same bits."""
+    """Set the threads that generated code uses, in the whole process. One count always gives the same bits."""
     global _count
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(f"set_num_threads: the count must be from 1 to {MAX_THREADS}, but it is {count}.")

@@ -12,7 +12,7 @@ from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import Node, Source
 from prim.dtypes import DType
 from prim.families import Composite
-from prim.op import Flags, Op
+from prim.op import Op
 from prim.operand import LITERALS, RECORDER, Attrs, Value
 from prim.shapes import Shape, Type
 
@@ -44,34 +44,36 @@ class Taped(Wrapper):
         return self.inner.dtype
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
-        level = self.level
+        level, recorded = self.level, RECORDER.get() is not None
         # In a Program the tape only says what depends on what; gradients are expanded later.
-        symbolic = level == BASE_TAPE and RECORDER.get() is not None
+        symbolic = recorded and level == BASE_TAPE
         paused = level <= PAUSED_UP_TO.get()
         if isinstance(op, Composite) and not (symbolic or paused) and _decomposes_on_tape(op):
             return op.decompose(operands, attrs)
 
-        inners, sources = [], []
+        inners: list[Value] = []
+        sources: list[Source | None] = []
+        wanted = []
         for operand in operands:
             taped = type(operand) is Taped and operand.level == level
             inners.append(operand.inner if taped else operand)
             sources.append(operand.source if taped else None)
+            wanted.append(taped)
         if paused:
-            cut = (
-                prim.stop_gradient(x) if s and type(x) is Symbol else x for x, s in zip(inners, sources, strict=True)
-            )
+            cut = (prim.stop_gradient(x) if w and type(x) is Symbol else x for x, w in zip(inners, wanted, strict=True))
             return op(*cut, **attrs)
 
-        result = op(*inners, **attrs)
+        on_arrays = level == BASE_TAPE and not recorded and Symbol not in map(type, inners)
+        result = op.run(inners, attrs) if on_arrays else op(*inners, **attrs)
         outputs = result if op.multiple else (result,)
         if not op.differentiable or not (op.multiple or result.dtype.kind == "f"):
             return result
         saved = outputs
         if not symbolic:
-            reads, reads_result = saved_by(op, tuple([source is not None for source in sources]))
-            for k, is_read in enumerate(reads):
-                if not is_read and type(inners[k]) not in LITERALS:
-                    inners[k] = _new_type(Type, (inners[k].shape, inners[k].dtype))
+            unread, reads_result = _unread_by(op, *wanted)
+            for k in unread:
+                if type(x := inners[k]) not in LITERALS:
+                    inners[k] = _new_type(Type, (x.shape, x.dtype))
             if not reads_result:
                 saved = [_new_type(Type, (out.shape, out.dtype)) for out in outputs]
         node = Node(op, inners, attrs, saved, tuple(sources))
@@ -86,9 +88,10 @@ _new_type = tuple.__new__  # Skips NamedTuple's Python-level constructor, on the
 
 
 @cache
-def saved_by(op: Op, wanted: Flags) -> tuple[Flags, bool]:
-    """`op.saves(wanted)`, remembered."""
-    return op.saves(wanted)
+def _unread_by(op: Op, *wanted: bool) -> tuple[list[int], bool]:
+    """The positions of the operands that the op's rule does not read, and whether it reads the result."""
+    reads, reads_result = op.saves(wanted)
+    return [k for k, is_read in enumerate(reads) if not is_read], reads_result
 
 
 def _decomposes_on_tape(op: Composite) -> bool:

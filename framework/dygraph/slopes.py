@@ -12,17 +12,15 @@ import numpy as np
 
 import prim
 from framework.calculus.gradient_op import Request
-from framework.core.graph import trace
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node
 from framework.core.taped import Taped
-from prim.dims import Dim
 from prim.dtypes import DType, float32, float64
 from prim.families.elementwise import Elementwise, Sloped
 from prim.layout import ones_like
 from prim.op import Op
 from prim.operand import Value
-from prim.shapes import Type, type_of
+from prim.shapes import type_of
 
 # On smaller arrays, compiling would take long to pay.
 SMALLEST_SIZE = 1024
@@ -63,21 +61,17 @@ def _derivative(function: Op, order: int) -> Op:
 
 
 def _evaluate(function: Op, order: int, x: np.ndarray) -> np.ndarray:
-    # Sizes are rounded up to four leading bits, so that a batch of varying size meets few of them.
-    flat, step = x.reshape(-1), 1 << max(x.size.bit_length() - 4, 0)
-    if x.size % step:
-        flat = np.concatenate([flat, np.zeros(-x.size % step, x.dtype)])
-    return _compiled(function, order, x.dtype)([flat])[0][: x.size].reshape(x.shape)
+    return _compiled(function, order, x.dtype)(x)
 
 
 @cache
-def _compiled(function: Op, order: int, dtype: DType) -> Callable[[list[np.ndarray]], list[np.ndarray]]:
-    from framework.compiler import Executable  # Here, to keep `import framework` quick.
+def _compiled(function: Op, order: int, dtype: DType) -> Callable[[np.ndarray], np.ndarray]:
+    from framework.compiler.formulas import fused  # Here, to keep `import framework` quick.
 
-    def nested(x: Value) -> list[Value]:
+    def nested(x: Value) -> Value:
         y = function(x)
         for _ in range(order):
             (y,) = Request([y], [ones_like(y)], [x]).defer()
-        return [y]
+        return y
 
-    return Executable(trace(nested, [Type((Dim.fresh(),), dtype)]))
+    return fused(nested, dtype)

@@ -51,7 +51,9 @@ class Sweep:
         if self.deferred and (program := current_program()) is not None:
             program.released.update(self.path.wanted)
         for node in self.visited:
-            node.inputs, node.outputs = None, [type_of(out) for out in node.outputs]
+            node.inputs = None
+            if len(node.outputs) > 1 or type(node.outputs[0]) is not Type:
+                node.outputs = [type_of(out) for out in node.outputs]
 
     def _seen(self, value: Value) -> Value:
         """`value` as the rules are to see it: off this tape, unless the sweep is being recorded."""
@@ -76,13 +78,15 @@ class Sweep:
             return node.inputs, (out._replace(slope=out.slope.inner),) if type(out) is Sloped else node.outputs
         if self.level == BASE_TAPE:
             remember_slope(node)
-        operands = [self._retape(x, source) for x, source in zip(node.inputs, node.sources, strict=True)]
-        return operands, [self._retape(out, (node, k)) for k, out in enumerate(node.outputs)]
-
-    def _retape(self, saved: Value, source: Source | None) -> Value:
-        if source is None or type(saved) in (Type, Sloped) or saved.dtype.kind != "f":
-            return saved
-        return Taped(saved, source, self.level)
+        # What the node kept goes back on the tape. Loops, since this runs for every node of every sweep.
+        operands, outputs = [*node.inputs], [*node.outputs]
+        for k, source in enumerate(node.sources):
+            if source is not None and type(operands[k]) is not Type:
+                operands[k] = Taped(operands[k], source, self.level)
+        for k, out in enumerate(outputs):
+            if type(out) is not Type and type(out) is not Sloped and out.dtype.kind == "f":
+                outputs[k] = Taped(out, (node, k), self.level)
+        return operands, outputs
 
     def _run_hooks(self, source: Source, cotangent: Any) -> Any:
         for hook in _hooks(source):

@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from numpy import ndarray
+
 from prim.dtypes import DType
 from prim.errors import DTypeError
-from prim.layout import add_up, align_batch, broadcast, unbroadcast
-from prim.op import Flags, Op, Rule
+from prim.layout import add_up, align_batch, broadcast, times, unbroadcast
+from prim.op import LARGE, Flags, Op, Rule
 from prim.operand import LITERALS, Attrs, Handle, Value
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
@@ -58,7 +60,7 @@ class Elementwise(Op):
         if type(out) is Sloped:
             return out.slope
         slope = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
-        return slope.value if isinstance(slope, Handle) else slope
+        return slope if type(slope) is ndarray or not isinstance(slope, Handle) else slope.value
 
     def takes_part(self, k: int, operands: Sequence[Value]) -> Value:
         """False where the result does not depend on operand `k` at all. None if there is no such place."""
@@ -69,11 +71,13 @@ class Elementwise(Op):
         if self.partials[k] == 1:
             return change
         slope = self.partial(k, operands, out, attrs)
+        if type(slope) is ndarray and slope.size < LARGE:  # Most of an eager backward pass, so it comes first.
+            return change * slope
         if slope is None:
             return None
         if type(slope) in LITERALS and slope in (1, -1):
             return change if slope == 1 else -change
-        return change * slope
+        return times(change, slope)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         reads = [read for read, is_wanted in zip(self._reads, wanted, strict=True) if is_wanted]
@@ -83,12 +87,10 @@ class Elementwise(Op):
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
         if len(wanted) == 1:
             return (self.scale(0, cotangent, operands, out, attrs) if wanted[0] else None,)
-        results: list[Value] = []
-        for k, is_wanted in enumerate(wanted):
-            scaled = self.scale(k, cotangent, operands, out, attrs) if is_wanted else None
-            if scaled is not None and scaled.shape != operands[k].shape:
-                scaled = unbroadcast(scaled, operands[k].shape)
-            results.append(scaled)
+        results: list[Value] = [None] * len(wanted)
+        for k, operand in enumerate(operands):
+            if wanted[k] and (scaled := self.scale(k, cotangent, operands, out, attrs)) is not None:
+                results[k] = scaled if scaled.shape == operand.shape else unbroadcast(scaled, operand.shape)
         return results
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:

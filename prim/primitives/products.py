@@ -14,41 +14,12 @@ from prim.shapes import Type, broadcast_shapes, element_count
 
 __all__ = ["matmul", "matmul_rows"]
 
-# OpenBLAS wakes its threads above this many multiplications. For a narrow layer they gain little, and on
-# a busy machine every product then waits for a time slice, so those go in blocks that stay under it.
-_SERIAL_PRODUCTS, _NARROW_LAYER = 2**18, 32 * 32
-
 
 def _matmul(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     # NumPy's own loop for an outer product is several times slower than a broadcast.
     if x.shape[-1:] == (1,) == y.shape[-2:-1]:
         return np.multiply(x, y, casting="no")
-    if x.ndim == 2 == y.ndim and x.size * y.shape[1] > _SERIAL_PRODUCTS and _are_for_blas(x, y):
-        if y.size <= _NARROW_LAYER and x.flags.c_contiguous:
-            return _rows_in_blocks(x, y)
-        if len(x) * y.shape[1] <= _NARROW_LAYER and x.flags.f_contiguous and y.flags.c_contiguous:
-            return _sum_in_blocks(x.T, y)
     return np.matmul(x, y, casting="no")
-
-
-def _are_for_blas(x: np.ndarray, y: np.ndarray) -> bool:
-    return x.shape[1] == len(y) and x.dtype == y.dtype and x.dtype.char in "fd"
-
-
-def _rows_in_blocks(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    rows = _SERIAL_PRODUCTS // y.size
-    whole, out, y = len(x) // rows * rows, np.empty((len(x), y.shape[1]), x.dtype), np.ascontiguousarray(y)
-    np.matmul(x[:whole].reshape(-1, rows, x.shape[1]), y, out=out[:whole].reshape(-1, rows, y.shape[1]))
-    np.matmul(x[whole:], y, out=out[whole:])
-    return out
-
-
-def _sum_in_blocks(x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """`x.T @ y`."""
-    rows = _SERIAL_PRODUCTS // (x.shape[1] * y.shape[1])
-    whole = len(x) // rows * rows
-    blocks = x[:whole].reshape(-1, rows, x.shape[1]).mT @ y[:whole].reshape(-1, rows, y.shape[1])
-    return blocks.sum(0, x.dtype) + x[whole:].T @ y[whole:]
 
 
 def _infer_matmul(x: Type, y: Type) -> Type:

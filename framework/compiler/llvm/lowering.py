@@ -9,6 +9,7 @@ import numpy as np
 
 from framework.compiler.llvm import inverses, maths
 from framework.compiler.llvm.builder import Builder, Register
+from framework.core.graph import Graph
 from prim.dtypes import DType, bool_, float16, int32, int64
 from prim.op import Op
 from prim.operand import Attrs
@@ -27,7 +28,8 @@ def can_lower(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> bool:
 
 def lower(builder: Builder, op: Op, operands: Sequence[Register], attrs: Attrs) -> Register:
     """Emit the op. Operands have any one number of lanes, or are scalars, which are repeated."""
-    return RULES[op.name](*builder.alike(*operands), **attrs)
+    rule = _formula if op.name == "formula" else RULES[op.name]
+    return rule(*builder.alike(*operands), **attrs)
 
 
 def _is_nan(x: Register) -> Register:
@@ -118,6 +120,17 @@ def cast(x: Register, *, dtype: DType) -> Register:
 
 def _power(x: Register, *, exponent: float) -> Register:
     return maths.power(x, exponent) if x.dtype.kind == "f" else maths.whole_power(x, int(exponent))
+
+
+def _formula(x: Register, *, graph: Graph) -> Register:
+    b, values = x.builder, {graph.inputs[0]: x}
+    for node in graph.nodes:
+        (out,) = node.outputs
+        if node.type == "constant":
+            values[out] = b.constant(node.attrs["value"].item(), out.dtype, x.lanes)
+        else:
+            values[out] = RULES[node.type](*(values[symbol] for symbol in node.inputs), **node.attrs)
+    return values[graph.outputs[0]]
 
 
 RULES: dict[str, Callable[..., Register]] = {

@@ -22,7 +22,7 @@ _ACCESS_COST, _TRANSPOSE_COST, _GATHER_COST = 2, 12, 40
 _COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "logarithm": 200, "floor_divide": 100, "remainder": 100}
 _COSTLY |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12)
 _COSTLY |= dict.fromkeys(
-    ("erf", "erfc", "sinh", "cosh", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh"), 24
+    ("erf", "erfc", "sinh", "cosh", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "formula"), 24
 )
 
 

@@ -44,14 +44,3 @@ def test_a_shape_error_names_the_op_and_the_operands():
 def test_large_sums_match_numpy(axis, keepdim):
     x = np.random.default_rng(0).uniform(size=(150, 7, 5))
     assert_allclose(fw.sum(x, axis, keepdim=keepdim).numpy(), x.sum(axis, keepdims=keepdim), rtol=1e-13, strict=True)
-
-
-@pytest.mark.parametrize("rows", [2 * (2**18 // 600), 2001])
-def test_narrow_products_in_blocks_match_numpy(rows):
-    rng = np.random.default_rng(0)
-    x, w, seed = (rng.normal(size=shape) for shape in [(rows, 20), (20, 30), (rows, 30)])
-    tensors = [fw.to_tensor(array, stop_gradient=False) for array in (x, w)]
-    product = fw.matmul(*tensors)
-    found = [product, *fw.grad(product, tensors, fw.to_tensor(seed))]
-    for tensor, expected in zip(found, [x @ w, seed @ w.T, x.T @ seed], strict=True):
-        assert_allclose(tensor.numpy(), expected, atol=1e-11, strict=True)

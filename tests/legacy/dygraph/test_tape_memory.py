@@ -56,6 +56,8 @@ def test_memory_is_flat_over_a_training_loop(order):
 
 def test_backward_lets_go_of_saved_arrays_while_the_loss_lives():
     x = fw.to_tensor(np.ones(100_000), stop_gradient=False)
+    fw.sin(fw.sin(x * 2)).sum().backward()  # The first large ops compile their loops, which are kept.
+    x.clear_grad()
     tracemalloc.start()
     loss = fw.sin(fw.sin(fw.sin(x * 2))).sum()
     held, _ = tracemalloc.get_traced_memory()

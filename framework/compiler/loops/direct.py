@@ -1,0 +1,106 @@
+"""One op on arrays as they lie in memory, with no graph around it. Eager mode runs large ops this way.
+
+Kernels take sizes and strides as arguments, so a new shape costs a few tens of microseconds of
+layout and rarely a compilation. Whether an op runs here depends on its operands' types alone, never
+on what ran before, so a resumed run repeats an uninterrupted one bit for bit.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import TypeAlias
+
+import numpy as np
+
+import prim
+from framework.compiler.llvm.target import host_target, use_target
+from framework.compiler.loops.fusion import Fuser, Located
+from framework.compiler.loops.kernels import Launch, compile_kernels, driver
+from framework.compiler.loops.matmul import lower_matmul
+from framework.compiler.loops.memory import borrow_scratch, place, release_scratch_with, return_scratch
+from framework.compiler.loops.nest_kernel import FOLDS
+from framework.compiler.loops.stages import NativeStage
+from framework.compiler.loops.views import Buffer, Sizes, View
+from framework.compiler.threads import get_num_threads
+from framework.core.recent import Recent
+from prim.dtypes import DType, float32, float64
+from prim.op import Op
+from prim.operand import Attrs, Value
+
+# The interpreter is the reference that generated code is checked against, so it turns this off.
+ENABLED: ContextVar[bool] = ContextVar("direct_calls", default=True)
+
+# Below these, NumPy is done before a call has been set up. Above them, BLAS would wake its own threads.
+_FEWEST_MULTIPLICATIONS, _FEWEST_IN_MATRIX_VECTOR = 2**18, 2**16
+_LAYOUTS_KEPT = 1024
+
+
+class _Call:
+    """The launches that compute one op from arrays of one layout."""
+
+    def __init__(self, op: Op, arrays: Sequence[np.ndarray], attrs: Attrs, shape: Sizes, dtype: DType) -> None:
+        launches: list[Launch] = []
+        fuser, self._shape, self._dtype = Fuser(launches.append), shape, dtype
+        operands = [_as_it_lies(array, slot) for slot, array in enumerate(arrays, 1)]
+        fuser.in_memory(_lower(fuser, op, operands, attrs, shape, dtype)).buffer.slot = len(arrays) + 1
+        planned = place([[view.buffer for view in launch.views if not view.buffer.slot] for launch in launches])
+        self._stage, self._drive = NativeStage(launches, compile_kernels(launches)), driver()
+        self._table = self._stage.table(get_num_threads(), planned)
+        self._scratch_bytes = planned + self._table.workspace_bytes
+        release_scratch_with(self, planned)
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
+        out, scratch = np.empty(self._shape, self._dtype), borrow_scratch(self._scratch_bytes)
+        self._drive(self._table.addresses[0], len(self._table.addresses), [scratch, *arrays, out])
+        return_scratch(scratch)
+        return out
+
+
+_Runner: TypeAlias = Callable[[Sequence[np.ndarray]], np.ndarray | None]
+_runners: Recent[Hashable, _Runner] = Recent(_LAYOUTS_KEPT)
+
+
+def run_directly(op: Op, operands: Sequence[Value], attrs: Attrs) -> np.ndarray | None:
+    """An elementwise op that has a lowering, a reduction or a matrix product. None if it is left to NumPy."""
+    if not ENABLED.get():
+        return None
+    for operand in operands:
+        if type(operand) is not np.ndarray:
+            operands = [np.asarray(x) for x in op.typed(operands)]
+            break
+    key = (op, get_num_threads(), *attrs.items(), *[(x.shape, x.strides, x.dtype) for x in operands])
+    return (_runners.get(key) or _runners.put(key, _prepare(op, operands, attrs)))(operands)
+
+
+def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Attrs) -> _Runner:
+    shape, dtype = op.result_type(arrays, attrs)
+    # Our products are tuned for these processors. On others, the system's BLAS is the safer choice.
+    suits = host_target().is_x86 and host_target().has_fma and dtype in (float32, float64)
+    if not (suits and all(map(_is_addressable, arrays)) and (op is not prim.matmul or _is_large(arrays, shape))):
+        return lambda _: None
+    with use_target("host"):
+        return _Call(op, arrays, attrs, shape, dtype)
+
+
+def _is_addressable(array: np.ndarray) -> bool:
+    return array.size > 0 and array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+
+
+def _is_large(factors: Sequence[np.ndarray], shape: Sizes) -> bool:
+    x, y = factors
+    is_matrix_vector = 1 in (*x.shape[-2:], y.shape[-1])
+    return math.prod(shape) * x.shape[-1] > (_FEWEST_IN_MATRIX_VECTOR if is_matrix_vector else _FEWEST_MULTIPLICATIONS)
+
+
+def _as_it_lies(array: np.ndarray, slot: int) -> View:
+    strides = tuple(stride // array.itemsize for stride in array.strides)
+    return View(Buffer(array.shape, array.dtype, slot), 0, array.shape, strides)
+
+
+def _lower(fuser: Fuser, op: Op, operands: list[View], attrs: Attrs, shape: Sizes, dtype: DType) -> Located:
+    x = operands[0]
+    if op is prim.matmul:
+        return lower_matmul(fuser, x, operands[1], shape)
+    if op.name in FOLDS:
+        return fuser.reduce(op, x, tuple(1 if axis in attrs["axis"] else size for axis, size in enumerate(x.shape)))
+    return fuser.apply(op, operands, attrs, shape, dtype)
