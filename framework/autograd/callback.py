@@ -14,7 +14,8 @@ from framework.core.graph import Graph
 from framework.core.levels import innermost, new_level
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
-from framework.func.reverse import vjp
+from framework.func.reverse import Pullback
+from framework.func.scope import Call
 from framework.static.nn.blocks import on_own_tape
 from framework.static.nn.graph_op import GraphOp, Runner
 from prim.dims import Dim, Size
@@ -108,8 +109,8 @@ def _pull_back(function: Function, wanted: Flags, seeded: Flags, *values: Value)
         inputs = [x if t is None else t.value for x, t in zip(values, spread(tensors, wanted), strict=False)]
         return [wrap(y) for y in compress(function(*inputs), seeded)]
 
-    _, pull_back = vjp(of_wanted, *map(wrap, compress(values, wanted)))
-    return [found.value for found in pull_back([wrap(seed) for seed in values[len(wanted) :]])]
+    call = Call.of_all("vjp", of_wanted, [wrap(x) for x in compress(values, wanted)])
+    return Pullback("vjp", call, is_readable=True)(values[len(wanted) :])
 
 
 def _push_forward(function: Function, moving: Flags, *values: Value) -> list[Value]:

@@ -19,6 +19,8 @@ class Level(int):
     """A transform's level. `ended` names the transform once it has returned."""
 
     ended: str | None = None
+    # Names a transform that takes derivatives at this level, while it runs.
+    differentiating: str | None = None
     # For a transform's tape: each tensor that `stop_gradient = False` put on it, with its values before and after.
     enrolled: list[tuple[Any, Value, Value]] | None = None
 
@@ -38,7 +40,7 @@ class Wrapper(Operand):
     __slots__ = ("inner", "level")
     inner: Value
     level: int
-    is_batch = False
+    is_batch = is_tape = False
 
     def check_readable(self) -> None:
         """Raise unless the elements of `inner` are the elements of this value."""
@@ -67,6 +69,15 @@ def refuse_batch(new: Value, old: Value) -> None:
             f"Inside vmap, a tensor that all examples share cannot be given a value for each (at {user_line()}). "
             "Return the value instead. For a batch norm layer, call eval() first."
         )
+
+
+def differentiating(value: Value, paused_up_to: int = 0) -> str | None:
+    """The running transform whose derivative `value` carries, if any. A paused tape carries none."""
+    for layer in layers(value):
+        name = getattr(layer.level, "differentiating", None)
+        if name and not (layer.level <= paused_up_to and layer.is_tape):
+            return name
+    return None
 
 
 def innermost(value: Value) -> Value:

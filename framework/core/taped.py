@@ -29,6 +29,7 @@ class Taped(Wrapper):
     """
 
     __slots__ = ("source",)
+    is_tape = True
 
     def __init__(self, inner: Value, source: Source, level: int) -> None:
         self.inner = inner

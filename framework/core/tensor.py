@@ -11,13 +11,13 @@ import prim
 from framework.core.conversion import to_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph, Symbol
-from framework.core.levels import Wrapper, innermost, layers, refuse_batch
+from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape, reported
-from framework.core.taped import CURRENT_TAPE, Taped, new_leaf, tape_of
+from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
 from prim.dtypes import DType
-from prim.errors import DTypeError, NotConcreteError
+from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Handle, Value
 from prim.shapes import element_count, type_of
@@ -95,7 +95,7 @@ class Tensor(Handle, TensorMethods):
     def stop_gradient(self, stop: bool) -> None:
         value = self.value
         if stop:
-            if tape_of(value) is not None:
+            if tape_of(value) is not None or differentiating(value):
                 self.rebind(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if value.dtype.kind != "f":
@@ -157,6 +157,11 @@ class Tensor(Handle, TensorMethods):
 
     def array(self) -> np.ndarray:
         """A read-only view of the elements."""
+        refuse_detaching(self._held, "reading a tensor's elements")
+        return self._elements()
+
+    def _elements(self) -> np.ndarray:
+        """`array`, for uses from which no derivative could be expected: tests, whole numbers and text."""
         recorder = RECORDER.get()
         data = recorder.elements(self) if isinstance(recorder, Graph) else self.value
         for layer in layers(data):
@@ -178,10 +183,7 @@ class Tensor(Handle, TensorMethods):
 
     def item(self, *index: int) -> Any:
         """The only element, or the one at `index`, as a Python number."""
-        array = self.array()
-        if not index and array.size != 1:
-            raise ValueError(f"Only a tensor with one element is a number, and this one has shape {self.shape}.")
-        return array.item(*index)
+        return _number(self.array(), *index)
 
     def tolist(self) -> Any:
         """The elements as nested lists."""
@@ -198,13 +200,13 @@ class Tensor(Handle, TensorMethods):
         return self.array().__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(self.item())
+        return bool(_number(self._elements()))
 
     def __float__(self) -> float:
         return float(self.item())
 
     def __int__(self) -> int:
-        return int(self.item())
+        return int(_number(self._elements()))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":
@@ -217,7 +219,7 @@ class Tensor(Handle, TensorMethods):
         return int(self._peek().shape[0])
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else repr(self)
+        return format(_number(self._elements()), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         value = self._peek()
@@ -241,6 +243,21 @@ def wrap(value: Value) -> Tensor:
 def constant(array: np.ndarray) -> Value:
     """The array, or its symbol while a Program is recorded."""
     return array if RECORDER.get() is None else prim.constant(value=array)
+
+
+def refuse_detaching(value: Value, action: str) -> None:
+    """Raise if `action`, which makes a constant of `value`, would lose a function transform's derivative."""
+    if transform := differentiating(value, PAUSED_UP_TO.get()):
+        raise TypeError(
+            f"Inside fw.func.{transform}, {action} would lose its derivative (at {user_line()}). Keep to tensor ops, "
+            "such as fw.stack for a list, or call detach() first if a constant is meant. print(x) works too."
+        )
+
+
+def _number(array: np.ndarray, *index: int) -> Any:
+    if not index and array.size != 1:
+        raise ValueError(f"Only a tensor with one element is a number, and this one has shape {list(array.shape)}.")
+    return array.item(*index)
 
 
 def _restore(kind: type[Tensor], array: np.ndarray, stop_gradient: bool) -> Tensor:

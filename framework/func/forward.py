@@ -24,6 +24,7 @@ def push_forward(name: str, call: Call, derivatives: Sequence[Sequence[Value]], 
     """Run a call along a curve. `derivatives[k]` holds derivative `k + 1` of each input, or None for zero."""
     order = len(derivatives)
     with Scope(name) as scope:
+        scope.level.differentiating = name
 
         def join(value: Value, *terms: Value) -> Value:
             return make_dual(value, terms[0], scope.level) if order == 1 else make_series(value, terms, scope.level)

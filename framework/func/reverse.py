@@ -25,10 +25,14 @@ from prim.shapes import type_of
 
 
 class Pullback:
-    """Runs a call on a tape of its own. Calling the result turns the outputs' cotangents into the inputs'."""
+    """Runs a call on a tape of its own. Calling the result turns the outputs' cotangents into the inputs'.
 
-    def __init__(self, name: str, call: Call, has_aux: bool) -> None:
+    With `is_readable`, Python may make constants of the values inside, as it may on the eager tape.
+    """
+
+    def __init__(self, name: str, call: Call, has_aux: bool = False, is_readable: bool = False) -> None:
         with Scope(name, is_tape=True) as scope:
+            scope.level.differentiating = None if is_readable else name
             self._level = scope.tape
             self._inputs = [new_leaf(value, scope.tape) for value in call.values]
             result, aux = split_aux(name, call(scope, self._inputs), has_aux)

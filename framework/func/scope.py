@@ -43,7 +43,7 @@ class Scope:
     def __exit__(self, *_: object) -> None:
         for token in self._tokens:
             token.var.reset(token)
-        self.level.ended = self.name
+        self.level.ended, self.level.differentiating = self.name, None
         enrolled, self.tape.enrolled = self.tape.enrolled or [], None
         for tensor, before, leaf in reversed(enrolled):
             # One that outlives this tape, as a tensor from a closure does, moves to the tape around it.

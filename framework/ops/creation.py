@@ -9,7 +9,7 @@ import prim
 from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
-from framework.core.tensor import Tensor, constant, wrap
+from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
 from framework.ops.arguments import TensorLike, as_shape, as_value, one_size, promote, value_like
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
@@ -49,11 +49,16 @@ def to_tensor(
 ) -> Tensor:
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
-    value = prim.stop_gradient(_stacked(data, dtype)) if _holds_tensors(data) else constant(to_array(data, dtype))
+    value = _cut("to_tensor", _stacked(data, dtype)) if _holds_tensors(data) else constant(to_array(data, dtype))
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
     return tensor
+
+
+def _cut(caller: str, value: Value) -> Value:
+    refuse_detaching(value, f"giving a tensor to {caller}")
+    return prim.stop_gradient(value)
 
 
 def _holds_tensors(data: Any) -> bool:
@@ -83,7 +88,7 @@ def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None
     """One value repeated, in the default dtype unless it is a bool."""
     dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
     if isinstance(fill_value, Tensor | Dim):
-        fill = layout.reshaped(prim.stop_gradient(value_like(fill_value, Type((), dtype))), ())
+        fill = layout.reshaped(_cut("full", value_like(fill_value, Type((), dtype))), ())
         return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))
     return wrap(layout.full(as_shape(shape), fill_value, dtype))
 

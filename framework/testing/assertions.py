@@ -46,7 +46,7 @@ def _dtype(x: Any) -> DType:
 
 def _elements(x: Any) -> np.ndarray:
     try:
-        return np.asarray(x)
+        return x._elements() if isinstance(x, Tensor) else np.asarray(x)
     except NotConcreteError as error:
         # Not the original, which `to_static` would answer by running the function eagerly from then on.
         raise RuntimeError(
