@@ -1,6 +1,7 @@
 """primgrad: deep learning with derivatives of any order, eager or compiled."""
 
 import importlib as _importlib
+import os as _os
 import typing as _typing
 from math import e as e
 from math import inf as inf
@@ -132,3 +133,5 @@ _add_provider("framework.optimizer.row_ops")
 _add_provider("framework.autojac.aggregation.solver_op")
 _methods.bind()
 _large_ops.install()
+if "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1":  # Set by MPICH's mpiexec.
+    _importlib.import_module("framework.parallel.launch").watch_for_early_end()

@@ -6,14 +6,14 @@ import os
 _chosen: int | None = None
 
 
-def usable_cores() -> int:
+def usable_cores() -> set[int]:
     """The cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
 
 
 def device_count() -> int:
     """The most replicas that `pmap` runs on threads: one for each core, unless `set_n_cpu_devices` was called."""
-    return usable_cores() if _chosen is None else _chosen
+    return len(usable_cores()) if _chosen is None else _chosen
 
 
 def set_n_cpu_devices(n: int | None = None) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import functools
 import os
-import signal
 import sys
 import time
 import zlib
@@ -15,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from framework.compiler.threads import set_num_threads
+from framework.parallel.devices import usable_cores
 from framework.parallel.teams import DivergedError
 from prim.dtypes import float16, float32
 
@@ -36,10 +36,11 @@ class World:
         self._all = MPI.COMM_WORLD.Dup()
         self.rank, self.size = self._all.Get_rank(), self._all.Get_size()
         self._groups: dict[Any, Any] = {None: self._all}
+        self._has_left = False
         if self.size > 1:
             self._share_cores()
             sys.excepthook = functools.partial(self._abort, sys.excepthook)
-            atexit.register(self._leave)
+            atexit.register(self.leave)
 
     def agree(self, occasion: str) -> None:
         """Check that every rank is here for the same thing. MPI itself would hang, or mix up the data."""
@@ -82,6 +83,11 @@ class World:
         self._finish(self._all.Ibcast(_bytes(shared)))
         return shared
 
+    def leave(self) -> None:
+        """Answer each call of the other ranks with the news that this one has ended, until they have too."""
+        while not self._has_left and not self._mpi.Is_finalized():
+            self._has_left = self._occasions(_EXIT) is None
+
     def _group(self, groups: Any) -> Any:
         if groups not in self._groups:
             colour = next(k for k, group in enumerate(groups) if self.rank in group)
@@ -103,7 +109,7 @@ class World:
     def _share_cores(self) -> None:
         """Give each rank of this host an equal part of the cores that they may use between them."""
         host = self._all.Split_type(self._mpi.COMM_TYPE_SHARED)
-        own = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+        own = usable_cores()
         rivals = sum(not own.isdisjoint(cores) for cores in host.allgather(own))
         host.Free()
         if rivals > 1 and "OMP_NUM_THREADS" not in os.environ:
@@ -121,27 +127,10 @@ class World:
         time.sleep(0.2)  # Lets mpiexec pass the message on before it kills the ranks.
         self._mpi.COMM_WORLD.Abort(1)
 
-    def _leave(self) -> None:
-        while not self._mpi.Is_finalized() and self._occasions(_EXIT) is not None:
-            pass
-
 
 def _bytes(array: np.ndarray) -> np.ndarray:
     """The array's memory, which is copied only if it is not contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-
-
-def _end_unstarted_job(report: Any, *exception: Any) -> None:
-    """Ranks in MPI's start-up wait for one that has exited, but `mpiexec` ends them if a signal killed it."""
-    report(*exception)
-    if not world.cache_info().currsize:
-        sys.stdout.flush()
-        sys.stderr.flush()
-        signal.raise_signal(signal.SIGTERM)
-
-
-if os.environ.get("PMI_SIZE", "1") != "1":
-    sys.excepthook = functools.partial(_end_unstarted_job, sys.excepthook)
 
 
 @functools.cache

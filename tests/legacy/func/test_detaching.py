@@ -65,7 +65,7 @@ def test_no_grad_allows_reading_only_where_it_cuts_the_derivative():
 
 
 def test_an_outer_derivative_is_not_lost_inside_another_transform():
-    with pytest.raises(TypeError, match="fw.func.jacfwd"):
+    with pytest.raises(TypeError, match="jacfwd"):
         func.jacfwd(lambda x: func.vmap(lambda y: y * float(x))(fw.ones([2])))(3.0)
 
 

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import os
 import sys
 from pathlib import Path
 
@@ -86,16 +85,19 @@ def raises():
     wait_for_everyone()
 
 
-def raises_before_mpi_starts():
-    if os.environ["PMI_RANK"] == "1":
-        raise ValueError("rank one cannot find its data")
-    wait_for_everyone()
-
-
 def leaves_early():
     if parallel.get_rank() == 1:
         sys.exit()
     wait_for_everyone()
+
+
+def exits_inside_a_step():
+    def step(x):
+        if parallel.get_rank() == 1:
+            sys.exit("rank one gives up")
+        return parallel.psum(x, "i")
+
+    parallel.pmap(step, "i", backend="mpi")(fw.ones([1]))
 
 
 def sends_another_shape():
