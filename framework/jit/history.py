@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import ChainMap
+from collections.abc import Collection, Sequence
 from functools import partial
+from itertools import compress
 from typing import NamedTuple
 
-from framework.calculus.gradient_op import gradient
-from framework.calculus.graph_rules import types_of
+from framework.calculus.gradient_op import Request, expand_gradients, gradient
+from framework.calculus.graph_rules import types_of, without_spent_effects
 from framework.calculus.reverse import Path
-from framework.core.graph import Graph, Replay, Symbol, needed_nodes, trace
+from framework.core.graph import Graph, GraphNode, Replay, Symbol, extract, trace
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.node import Node, Source
 from framework.core.taped import Taped
@@ -18,7 +20,7 @@ from prim.errors import NotConcreteError
 from prim.operand import Value
 from prim.shapes import type_of
 
-# Bits of a mask that says what a value depends on. Each leaf, and each result that others build on, has a higher one.
+# Bits of a mask that says what a value depends on. Each leaf and each joint, a computed result, has a higher one.
 _RELEASED, _HOOKED, _FIRST = 1, 2, 4
 
 
@@ -48,10 +50,12 @@ class History:
         results: dict[int, Taped],
         released: set[Node],
     ) -> None:
-        leaves, joints = [*inputs, *new_leaves], _joints(graph, results)
+        leaves, read = [*inputs, *new_leaves], _read_by_gradients(graph)
+        joints = sorted((k for k, y in results.items() if y.source[0].op), key=lambda k: results[k].source[0].serial)
         origins = [*leaves, *(results[position] for position in joints)]
         bits = {x.source: _FIRST << k for k, x in enumerate(origins) if type(x) is Taped}
-        masks = _masks(list(results.values()), bits, released)
+        unread = {results[k].source for k in joints if results[k].inner not in read}
+        masks = _masks(list(results.values()), bits, unread, released)
         by_mask: dict[int, list[int]] = {}
         for position, result in results.items():
             by_mask.setdefault(masks.get(result.source[0], bits.get(result.source, 0)), []).append(position)
@@ -62,8 +66,9 @@ class History:
                 raise NotConcreteError("A hook inside a compiled function cannot serve a gradient taken outside it")
             uses = [bool(mask & _FIRST << k) for k in range(len(origins))]
             earlier = [position for k, position in enumerate(joints, len(leaves)) if uses[k]]
-            given = [innermost(x) for x in (*leaves, *(results[k] for k in earlier))]
-            callee = Callee(partial(_part, graph, given, [results[k].inner for k in positions]))
+            cuts, outputs = [results[k].inner for k in earlier], [results[k].inner for k in positions]
+            build = _part if read.isdisjoint(cuts) else _expanded_part
+            callee = Callee(partial(build, graph, [innermost(x) for x in leaves], cuts, outputs))
             self._groups.append(_Group(positions, uses[: len(leaves)], earlier, None if mask & _RELEASED else callee))
 
     def attach(self, leaves: Sequence[Value], results: list[Value]) -> None:
@@ -78,38 +83,83 @@ class History:
                 results[position] = Taped(results[position], (node, index), BASE_TAPE)
 
 
-def _joints(graph: Graph, results: dict[int, Taped]) -> list[int]:
-    """The results at which the graph may be cut, oldest first. A cut would break a `gradient` node's path."""
-    differentiated = set(needed_nodes(graph.nodes, [node.outputs[0] for node in graph.nodes if node.op is gradient]))
-    free = [k for k, result in results.items() if result.source[0].op and result.inner.node not in differentiated]
-    return sorted(free, key=lambda k: results[k].source[0].serial)
+def _read_by_gradients(graph: Graph) -> set[Symbol]:
+    """The values that the result of a `gradient` node may be computed from. A linear layer's output is not one."""
+    read: set[Symbol] = set()
+    for node in _needed(graph.nodes, [node.outputs[0] for node in graph.nodes if node.op is gradient], ()):
+        assert node.op is not None
+        if node.op is gradient:
+            read.update(Request.of(node.inputs, node.attrs).seeds)
+            continue
+        reads, reads_result = node.op.saves((True,) * len(node.inputs))
+        if reads_result:
+            read.update(node.outputs)
+        read.update(compress(node.inputs, reads) if read.isdisjoint(node.outputs) else node.inputs)
+    return read
 
 
-def _masks(results: Sequence[Taped], bits: dict[Source, int], released: set[Node]) -> dict[Node, int]:
+def _masks(
+    results: Sequence[Taped], bits: dict[Source, int], unread: Collection[Source], released: set[Node]
+) -> dict[Node, int]:
+    """What each node depends on, up to the nearest joints. A gradient also uses what lies behind those."""
     masks: dict[Node, int] = {}
+    behind: dict[Node, int] = {}
     for node in Path([result.source for result in results]).ancestors:
         if node.op is not None:
             is_hooked = any(slot.hooks for slot in (node.slots or {}).values())
-            masks[node] = _RELEASED * (node in released) | _HOOKED * is_hooked
+            masks[node] = behind[node] = _RELEASED * (node in released) | _HOOKED * is_hooked
             for source in filter(None, node.sources):
                 masks[node] |= bits.get(source) or masks.get(source[0], 0)
+                behind[node] |= behind.get(source[0], 0) | (0 if source in unread else bits.get(source, 0))
+            if node.op is gradient:
+                masks[node] = behind[node]
     return masks
 
 
-def _part(graph: Graph, inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> Graph:
-    """The graph that computes `outputs` from `inputs`, which begin with those of `graph`. It has no other effects."""
-    needed, cut, nodes = set(outputs), set(inputs), []
-    for node in reversed(graph.nodes):
-        if any(symbol in needed and symbol not in cut for symbol in node.outputs):
-            needed.update(node.inputs)
-            nodes.append(node)
+def _part(graph: Graph, leaves: Sequence[Symbol], joints: Sequence[Symbol], outputs: Sequence[Symbol]) -> Graph:
+    """The graph from `leaves`, which begin with the inputs of `graph`, and `joints` to `outputs`, with no other effect.
+
+    A cut would break the path of a `gradient` node, so those work on a copy that is not cut at the joints.
+    """
+    nodes = _needed(graph.nodes, outputs, {*leaves, *joints})
+    uncut = set(_needed(graph.nodes, [x for node in nodes if node.op is gradient for x in node.inputs], set(leaves)))
+    steps = uncut.union(nodes)
 
     def replayed(*values: Value) -> list[Value]:
-        replay, given = Replay(graph, values[: len(graph.inputs)]), dict(zip(inputs, values, strict=True))
-        replay.values.update(given)
-        for node in reversed(nodes):
-            replay.step(node)
-            replay.values.update({symbol: given[symbol] for symbol in node.outputs if symbol in given})
-        return [replay.values[symbol] for symbol in outputs]
+        given = dict(zip(leaves, values, strict=False))
+        changed = dict(zip(joints, values[len(leaves) :], strict=True))
+        whole, cut = Replay(graph, values[: len(graph.inputs)]), Replay(graph, values[: len(graph.inputs)])
+        fixed = given | changed
+        whole.values.update(given)
+        cut.values, cut.sizes = ChainMap(changed, whole.values), whole.sizes  # type: ignore[assignment]
+        for node in filter(steps.__contains__, graph.nodes):
+            follows_a_cut = node.op is not gradient and any(x in changed for x in node.inputs)
+            if node in uncut or not follows_a_cut:
+                whole.step(node)
+                whole.values.update({x: given[x] for x in node.outputs if x in given})
+            if follows_a_cut:
+                cut.step(node)
+                changed.update({x: fixed[x] for x in node.outputs if x in fixed})
+        return [cut.values[symbol] for symbol in outputs]
 
-    return trace(replayed, types_of(inputs))
+    return without_spent_effects(trace(replayed, types_of([*leaves, *joints])))
+
+
+def _expanded_part(
+    graph: Graph, leaves: Sequence[Symbol], joints: Sequence[Symbol], outputs: Sequence[Symbol]
+) -> Graph:
+    """`_part` for joints that a gradient is computed from. That shows only once it is expanded, in reverse mode."""
+    new_leaves = leaves[len(graph.inputs) :]
+    plain = expand_gradients(extract(graph, [*new_leaves, *joints, *outputs]))
+    symbols, end = [*plain.inputs, *plain.outputs], len(leaves) + len(joints)
+    return _part(plain, symbols[: len(leaves)], symbols[len(leaves) : end], symbols[end:])
+
+
+def _needed(nodes: Sequence[GraphNode], outputs: Sequence[Symbol], given: Collection[Symbol]) -> list[GraphNode]:
+    """The nodes that lead from what is `given` to `outputs`, newest first."""
+    needed, found = set(outputs), []
+    for node in reversed(nodes):
+        if any(symbol in needed and symbol not in given for symbol in node.outputs):
+            needed.update(node.inputs)
+            found.append(node)
+    return found
