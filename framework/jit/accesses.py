@@ -9,12 +9,13 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-# A COMPUTED access begins at the result of a call or a subscript, which tracing cannot see.
+# A COMPUTED access begins at the result of an expression, such as a call, which tracing cannot see.
 GLOBAL, VARIABLE, COMPUTED = "global", "variable", "computed"
 # The key of a NAMED step is the variable that holds an attribute's name, as in `getattr(self, name)`.
 ATTRIBUTE, NAMED, ITEM = "attribute", "named", "item"
 _NAME_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF")
-_COMPUTING = ("CALL", "BINARY_")
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
+_COMPUTING = ("CALL", "BINARY_", "STORE_")
 _PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
 
 
@@ -62,17 +63,28 @@ def accesses(code: CodeType) -> dict[int, Access]:
             updates = _updates(instruction, last if kind == ATTRIBUTE else ITEM, stores)
             # A local variable alone is not state: whatever it holds was read from somewhere else.
             if steps or "LOAD_FAST" not in name:
-                found[offsets[k]] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
-        elif name == "LOAD_ATTR" and instructions[k - 1].opname.startswith(_COMPUTING):
-            steps = tuple(_steps(instructions, k, False))
-            found[offsets[k]] = Access(COMPUTED, "...", steps, _updates(instruction, steps[-1][1], stores))
+                # An instruction that stores a variable and loads it again must have run before that can be read.
+                offset = offsets[k + name.startswith("STORE_")]
+                found[offset] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
+        elif _reads_a_computed_object(code, instructions[k - 1], instruction):
+            steps = (
+                ((ATTRIBUTE, instruction.argval),) if name == "LOAD_CONST" else tuple(_steps(instructions, k, False))
+            )
+            found.setdefault(offsets[k], Access(COMPUTED, "...", steps, _updates(instruction, steps[-1][1], stores)))
     return found
+
+
+def _reads_a_computed_object(code: CodeType, before: dis.Instruction, this: dis.Instruction) -> bool:
+    is_computed = before.opname.startswith(_COMPUTING) or this.is_jump_target
+    if this.opname == "LOAD_CONST":
+        return is_computed and isinstance(this.argval, str) and "getattr" in code.co_names
+    return this.opname == "LOAD_SUPER_ATTR" or (is_computed and this.opname == "LOAD_ATTR")
 
 
 def _steps(instructions: Sequence[dis.Instruction], k: int, is_asked: bool) -> Iterator[tuple[str, Any]]:
     while k + 1 < len(instructions):
         this, following = instructions[k], instructions[k + 1]
-        if this.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+        if this.opname in _ATTRIBUTE_LOADS:
             yield ATTRIBUTE, this.argval
         elif this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(following):
             yield ITEM, this.argval

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable
 from itertools import repeat
 from operator import getitem, is_
@@ -10,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 MISSING = object()
-CONTAINERS = (list, dict, set, np.ndarray)
+CONTAINERS = (list, dict, set, deque, np.ndarray)
 _PLAIN = (bool, int, float, complex, str, bytes, range, np.generic)
 # Larger containers are guarded by identity alone, because comparing them would cost more than most steps.
 MAX_ITEMS, MAX_BYTES = 1024, 2**18

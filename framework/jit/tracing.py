@@ -16,7 +16,7 @@ from framework.jit.guards import PythonGuards
 from framework.jit.recording import Recording
 from framework.jit.signature import Arguments, describe_traits, traits
 from framework.jit.trace import Trace, gradient_types
-from framework.jit.watching import Watcher, random_position
+from framework.jit.watching import Watcher, can_watch, random_position
 from framework.static.nn.blocks import on_own_tape
 from prim.errors import NotConcreteError
 
@@ -53,6 +53,11 @@ class Attempt:
 
 def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: OpenShapes, full_graph: bool) -> Attempt:
     """Trace a call. No tensor changes, whether or not that succeeds."""
+    if not can_watch():
+        obstacle = "Python does not report what the function reads, so a trace could go stale unseen"
+        if full_graph:
+            raise NotConcreteError(obstacle)
+        return Attempt(None, obstacle, PythonGuards([], []), [Guard("Python's reporting", can_watch, False)])
     watcher, numpy_state = Watcher(), np.random.get_state(legacy=False)
     with closing(Recording(arguments.tensors, open_shapes)) as program:
         try:

@@ -30,6 +30,7 @@ _LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "
 _LAYERS = "framework.nn"
 # A call of one of these does not depend on what the container holds.
 _BLIND_METHODS = frozenset({"append", "extend", "add", "clear", "shape", "dtype", "ndim", "size"})
+_PROBE = compile("lambda: settings['rate']", "<probe>", "eval").co_consts[0]
 
 
 class _Read(NamedTuple):
@@ -109,8 +110,12 @@ class Watcher:
         if _is_library(module):
             if not (module.startswith(_LAYERS) and "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars):
                 return None
-        elif frame.f_code not in self._codes:
-            self._learn_code(frame.f_code)
+        else:
+            if frame.f_code not in self._codes:
+                self._learn_code(frame.f_code)
+            for argument in frame.f_locals.values():
+                self._meet(argument)
+        frame.f_trace = self._on_instruction  # From Python 3.13, a frame without one ignores the next line.
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return self._on_instruction
 
@@ -165,6 +170,9 @@ class Watcher:
     def _follow(self, access: Access, value: Any, by_layer: bool = False) -> None:
         name = access.name
         for k, (kind, key) in enumerate(access.steps, 1):
+            if (kind, key) == (ATTRIBUTE, "__class__"):
+                value = type(value)
+                continue
             if (kind, key) == (ATTRIBUTE, "__dict__") and isinstance(getattr(value, key, None), dict):
                 if by_layer:
                     self._listed[id(value)] = value
@@ -227,6 +235,15 @@ class Watcher:
         while pending:
             self._codes.add(code := pending.pop())
             pending += [constant for constant in code.co_consts if isinstance(constant, CodeType)]
+
+
+def can_watch() -> bool:
+    """Whether reads are seen. They are not at a debugger's prompt, nor in a Python whose bytecode we cannot follow."""
+    watcher, settings = Watcher(), {"rate": 1}
+    watcher.call(FunctionType(_PROBE, {"settings": settings}), [], {})
+    guards = watcher.guards()
+    settings["rate"] = 2
+    return guards.changed() is not None
 
 
 @functools.lru_cache(maxsize=1024)

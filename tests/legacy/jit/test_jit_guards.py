@@ -1,8 +1,10 @@
 """A change to a Python value that a trace read gives a new trace, and no other change does."""
 
+import collections
 import dataclasses
 import functools
 import gc
+import sys
 import types
 
 import numpy as np
@@ -104,6 +106,50 @@ def test_attributes_of_computed_objects(read):
     assert float(f(ONE)) == 1.0
     owner.all["a"].rate = 2.0
     assert float(f(ONE)) == 2.0
+
+
+class Base:
+    rate = 1.0
+
+
+class Derived(Base):
+    def inherited(self):
+        return super().rate
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda o: sum(item.rate for item in [o]),
+        lambda o: (o if o else None).rate,
+        lambda o: (o or None).rate,
+        lambda o: (alias := o).rate * bool(alias),
+        lambda o: o.__class__.rate,
+        lambda o: type(o).rate,
+        lambda o: o.inherited(),
+        lambda o: getattr([o].pop(), "rate", 0),
+        lambda o: o.recent[0],
+    ],
+)
+def test_other_ways_to_read(read, monkeypatch):
+    owner = Derived()
+    owner.recent = collections.deque([1.0])
+    f = fw.jit.to_static(lambda x, owner: x * read(owner))
+    assert float(f(ONE, owner)) == 1.0
+    monkeypatch.setattr(Base, "rate", 2.0)
+    owner.recent[0] = 2.0
+    assert float(f(ONE, owner)) == 2.0
+
+
+def test_a_call_from_a_debugger_s_prompt_leaves_no_unguarded_trace():
+    rate, results = 1.0, []
+    f, before = fw.jit.to_static(lambda x: x * rate), sys.gettrace()
+    with pytest.warns(UserWarning, match="does not report what the function reads"):
+        sys.settrace(lambda *_: results.append(float(f(ONE))))
+        (lambda: None)()
+        sys.settrace(before)
+    rate = 2.0
+    assert [*results, float(f(ONE))] == [1.0, 2.0] and "eagerly" not in f.explain(ONE)
 
 
 class Stack(fw.nn.Layer):
