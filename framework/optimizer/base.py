@@ -1,5 +1,6 @@
 """What all optimizers share: parameter groups, their options, and the learning rate."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
@@ -10,22 +11,37 @@ from framework.optimizer.checks import non_negative, outside_traces
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.lr import LRScheduler
+from prim.errors import user_line
 
 Group: TypeAlias = dict[str, Any]
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
 Rate: TypeAlias = float | LRScheduler
 WeightDecay: TypeAlias = float | Decay | None
 
+SCALE = "learning_rate_scale"
 # Options under torch's names would otherwise sit in a group and do nothing.
 _TORCH_NAMES = {"lr": "learning_rate", "eps": "epsilon", "betas": "beta1 and beta2", "alpha": "rho"}
 _ORDER = "The rate comes first, as in Adam(learning_rate=0.01, parameters=net.parameters())."
+
+
+class _EditableGroup(dict[str, Any]):
+    """A group that refuses an edit which a compiled function would make only while it is traced."""
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        outside_traces("Editing a parameter group")
+        super().__setitem__(name, value)
+
+    def update(self, *args: Any, **kwargs: Any) -> None:
+        outside_traces("Editing a parameter group")
+        super().update(*args, **kwargs)
 
 
 class Optimizer:
     """The base of every optimizer.
 
     `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit applies
-    from the next step, also inside a compiled one. Other keys are kept and ignored.
+    from the next step, also inside a compiled one. A group's `learning_rate` is the rate itself; its optional
+    `learning_rate_scale` multiplies that. Other keys are kept and ignored.
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
@@ -42,13 +58,14 @@ class Optimizer:
         if parameters is None:
             if current_program() is None:
                 raise ValueError(f"{type(self).__name__}: `parameters` is required in eager mode.")
-            self.param_groups.append({"params": [], **defaults})
+            self.param_groups.append(_EditableGroup(params=[], **defaults))
             return
         listed = _ordered("parameters", parameters)
         if not listed:
             raise ValueError(f"{type(self).__name__}: `parameters` is empty.")
         for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
             self.add_param_group(group)
+            _warn_of_paddles_reading(group, defaults["learning_rate"])
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add a dict of `params` and options. Options left out are the constructor's."""
@@ -67,7 +84,7 @@ class Optimizer:
             seen.add(param)
         group = {"params": None, **self._defaults, **param_group} | {"params": params}
         self._check(group)
-        self.param_groups.append(group)
+        self.param_groups.append(_EditableGroup(group))
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
         """Update the parameters that have a gradient. A `closure` is run first, and its loss is returned."""
@@ -100,8 +117,8 @@ class Optimizer:
         self.clear_grad(set_to_zero=not set_to_none)
 
     def get_lr(self) -> float:
-        """The learning rate of the first group."""
-        return guarded("the learning rate", lambda: rate_of(self.param_groups[0]))
+        """The learning rate of the first group, before its `learning_rate_scale`."""
+        return guarded("the learning rate", lambda: _unscaled_rate(self.param_groups[0]))
 
     def set_lr(self, value: float) -> None:
         """Set the learning rate of every group."""
@@ -148,8 +165,26 @@ class Optimizer:
 
 def rate_of(group: Group) -> float:
     """A group's learning rate as of now."""
+    rate = _unscaled_rate(group)
+    return rate * non_negative(SCALE, group[SCALE]) if SCALE in group else rate
+
+
+def _unscaled_rate(group: Group) -> float:
     rate = group["learning_rate"]
     return non_negative("learning_rate", rate() if isinstance(rate, LRScheduler) else rate)
+
+
+def _warn_of_paddles_reading(group: Mapping[str, Any], shared: Rate) -> None:
+    """Paddle takes groups in the constructor alone, so only there can a number have been meant as a factor."""
+    own = group.get("learning_rate")
+    if own is None or isinstance(own, LRScheduler) or SCALE in group or own == 0 or shared == 1:
+        return
+    warnings.warn(
+        f"A parameter group's learning_rate is the rate itself, so this group trains at {own} (at {user_line()}). "
+        f"In Paddle it would multiply the optimizer's rate: for that, write '{SCALE}': {own} in its place. "
+        f"If the rate itself is meant, add '{SCALE}': 1 to silence this.",
+        stacklevel=2,
+    )
 
 
 def _ordered(what: str, items: Any) -> list[Any]:

@@ -117,6 +117,7 @@ class AdamW(RuleOptimizer):
         epsilon: float = 1e-8,
         parameters: Parameters = None,
         weight_decay: WeightDecay = 0.01,
+        *,  # Paddle's releases differ in the order of the rest.
         lr_ratio: Callable[[Tensor], float] | None = None,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: ClipGradBase | None = None,
@@ -124,7 +125,6 @@ class AdamW(RuleOptimizer):
         multi_precision: bool = False,
         amsgrad: bool = False,
         name: str | None = None,
-        *,
         maximize: bool = False,
     ) -> None:
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun

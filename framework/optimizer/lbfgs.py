@@ -92,6 +92,8 @@ class LBFGS(Optimizer):
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         (group,), restore_groups = snapshots.read_groups(self, state_dict)
         state = state_dict["state"]
+        if missing := sorted(self.state_dict()["state"].keys() - state.keys()):
+            raise ValueError(f"set_state_dict: the snapshot's state lacks {missing}.")
         memory = _Memory(list(state["active"]))
         shape = (sum(group["params"][k].size for k in memory.active),)
 

@@ -1,24 +1,28 @@
 """Learning-rate schedules. Give one to an optimizer as `learning_rate`, and call its `step()` to advance it."""
 
 import bisect
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from framework.optimizer.checks import count, non_negative, outside_traces, positive
+from framework.optimizer.checks import count, fraction, non_negative, outside_traces, positive, real
 
 __all__ = [
     "CosineAnnealingDecay",
+    "CosineAnnealingWarmRestarts",
     "ExponentialDecay",
     "InverseTimeDecay",
     "LRScheduler",
     "LambdaDecay",
     "LinearWarmup",
     "MultiStepDecay",
+    "NoamDecay",
     "OneCycleLR",
     "PiecewiseDecay",
     "PolynomialDecay",
+    "ReduceOnPlateau",
     "StepDecay",
 ]
 
@@ -43,18 +47,32 @@ class LRScheduler:
         outside_traces("A scheduler's step()")
         self._move_to(self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0))
 
+    def state_keys(self) -> None:
+        """Set `self.keys` to the attributes that `state_dict` holds. A subclass with more state overrides this."""
+        self.keys = ["last_epoch", "last_lr"]
+
     def state_dict(self) -> dict[str, Any]:
         """The position in the schedule. The schedule itself comes from the constructor."""
-        return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
+        self.state_keys()
+        return {key: copy.deepcopy(getattr(self, key)) for key in self.keys}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Return to a position that `state_dict` gave."""
-        epoch = count("last_epoch", state_dict.get("last_epoch"), least=0)
-        self.last_lr, self.last_epoch = non_negative("last_lr", state_dict.get("last_lr")), epoch
+        self.state_keys()
+        if missing := [key for key in self.keys if key not in state_dict]:
+            raise ValueError(f"set_state_dict: the state of a {type(self).__name__} needs {missing}.")
+        state = {key: copy.deepcopy(state_dict[key]) for key in self.keys}
+        state["last_epoch"] = count("last_epoch", state.get("last_epoch", self.last_epoch), least=0)
+        state["last_lr"] = non_negative("last_lr", state.get("last_lr", self.last_lr))
+        vars(self).update(state)
 
     def _move_to(self, epoch: int) -> None:
-        self.last_epoch = epoch
-        self.last_lr = float(self.get_lr())
+        before, self.last_epoch = getattr(self, "last_epoch", epoch), epoch
+        try:
+            self.last_lr = float(self.get_lr())
+        except BaseException:
+            self.last_epoch = before
+            raise
         if self.verbose:
             print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {self.last_lr}.")
 
@@ -162,6 +180,105 @@ class CosineAnnealingDecay(LRScheduler):
         return _cosine(self.base_lr, self.eta_min, self.last_epoch / self.T_max)
 
 
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Half a cosine down to `eta_min` over `T_0` epochs, and then again from the top, each time `T_mult` as long."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        T_0: int,
+        T_mult: int = 1,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.T_0, self.T_mult = count("T_0", T_0), count("T_mult", T_mult)
+        self.eta_min = non_negative("eta_min", eta_min)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        epoch, span = self.last_epoch, self.T_0
+        while epoch >= span and self.T_mult > 1:
+            epoch, span = epoch - span, span * self.T_mult
+        return _cosine(self.base_lr, self.eta_min, epoch % span / span)
+
+
+class NoamDecay(LRScheduler):
+    """`learning_rate * d_model**-0.5 * min(epoch**-0.5, epoch * warmup_steps**-1.5)`."""
+
+    def __init__(
+        self, d_model: int, warmup_steps: int, learning_rate: float = 1.0, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.d_model, self.warmup_steps = positive("d_model", d_model), count("warmup_steps", warmup_steps)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        risen = min(self.last_epoch / self.warmup_steps, 1.0)
+        return self.base_lr * risen / math.sqrt(self.d_model * max(self.last_epoch, self.warmup_steps))
+
+
+class ReduceOnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` once the metric given to `step` has not improved for over `patience` epochs.
+
+    To improve is to pass the best so far by `threshold`, a share of it ("rel") or an amount ("abs"). After a cut,
+    `cooldown` epochs are ignored. The rate stays at least `min_lr`, and no cut of `epsilon` or less is made.
+    """
+
+    def __init__(
+        self,
+        learning_rate: float,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float = 0,
+        epsilon: float = 1e-8,
+        verbose: bool = False,
+    ) -> None:
+        if mode not in ("min", "max"):
+            raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
+        if threshold_mode not in ("rel", "abs"):
+            raise ValueError(f"threshold_mode must be 'rel' or 'abs', not {threshold_mode!r}.")
+        self.mode, self.threshold_mode, self.threshold = mode, threshold_mode, real("threshold", threshold)
+        self.patience, self.cooldown = count("patience", patience, least=0), count("cooldown", cooldown, least=0)
+        self.factor, self.min_lr = fraction("factor", factor), non_negative("min_lr", min_lr)
+        self.epsilon = non_negative("epsilon", epsilon)
+        self.best: float | None = None
+        self.num_bad_epochs = self.cooldown_counter = 0
+        super().__init__(learning_rate, verbose=verbose)
+
+    def state_keys(self) -> None:
+        self.keys = ["last_epoch", "last_lr", "best", "num_bad_epochs", "cooldown_counter"]
+
+    def get_lr(self) -> float:
+        return self.last_lr
+
+    def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Advance by one epoch, which ended with this number or one-element tensor. NaN is no improvement."""
+        outside_traces("A scheduler's step()")
+        metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
+        epoch = self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0)
+        if self.cooldown_counter:
+            self.cooldown_counter -= 1
+        elif self._improves(metric):
+            self.best, self.num_bad_epochs = metric, 0
+        elif self.num_bad_epochs < self.patience:
+            self.num_bad_epochs += 1
+        else:
+            self.num_bad_epochs, self.cooldown_counter = 0, self.cooldown
+            if self.last_lr - (lower := max(self.last_lr * self.factor, self.min_lr)) > self.epsilon:
+                self.last_lr = lower
+        self._move_to(epoch)
+
+    def _improves(self, metric: float) -> bool:
+        if self.best is None:
+            return math.isfinite(metric)
+        margin = self.threshold * (abs(self.best) if self.threshold_mode == "rel" else 1)
+        return metric < self.best - margin if self.mode == "min" else metric > self.best + margin
+
+
 class LambdaDecay(LRScheduler):
     """`learning_rate * lr_lambda(epoch)`."""
 
@@ -189,6 +306,8 @@ class LinearWarmup(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
+        if isinstance(learning_rate, ReduceOnPlateau):
+            raise TypeError("LinearWarmup cannot lead into ReduceOnPlateau: its step() has no metric to pass on.")
         scheduled = isinstance(learning_rate, LRScheduler)
         self.learning_rate = learning_rate if scheduled else non_negative("learning_rate", learning_rate)
         self.warmup_steps = count("warmup_steps", warmup_steps)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from framework.core.conversion import to_declared_array
-from framework.optimizer.base import Group, Optimizer
+from framework.optimizer.base import SCALE, Group, Optimizer
 from framework.optimizer.checks import outside_traces
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from framework.optimizer.decay import L1Decay, L2Decay
@@ -46,6 +46,8 @@ def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list
         if missing:
             raise ValueError(f"set_state_dict: the snapshot lacks {missing}, so it is not from this kind of optimizer.")
         options = {name: _restore(name, value) for name, value in saved.items() if name != "params"}
+        if SCALE in group:
+            options.setdefault(SCALE, 1.0)
         rate = options["learning_rate"]
         if isinstance(rate, Mapping):
             scheduler = options["learning_rate"] = group["learning_rate"]
@@ -53,6 +55,11 @@ def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list
                 raise ValueError(f"set_state_dict: the snapshot needs a {rate['kind']} scheduler as learning_rate.")
             copy.deepcopy(scheduler).set_state_dict(rate["state"])  # A trial, so that a refusal changes nothing.
             schedulers.append((scheduler, rate["state"]))
+        elif isinstance(group["learning_rate"], LRScheduler):
+            raise ValueError(
+                "set_state_dict: the snapshot has a fixed learning_rate, which would replace this optimizer's "
+                "scheduler. Load it into an optimizer without one, and then call set_lr_scheduler."
+            )
         groups.append(group | options)
         optimizer._check(groups[-1])
 

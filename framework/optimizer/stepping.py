@@ -15,7 +15,7 @@ from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import dense
 from framework.optimizer import snapshots
 from framework.optimizer.base import Group, Optimizer, Parameters, rate_of
-from framework.optimizer.checks import flag
+from framework.optimizer.checks import flag, non_negative
 from framework.optimizer.decay import as_decay
 from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import Rule
@@ -70,7 +70,7 @@ class RuleOptimizer(Optimizer):
         else:
             gradients = program_gradients(program, loss, chosen, no_grad_set)
         known = set(self._parameters())
-        self.param_groups[0]["params"] += [param for param in gradients if param not in known]
+        self.param_groups[0]["params"].extend(param for param in gradients if param not in known)
         pairs = [(param, _written_out(gradient, param)) for param, gradient in gradients.items()]
         first = len(program.nodes) if program else 0
         self._apply(gradients.get, among=set(gradients))
@@ -125,7 +125,9 @@ class RuleOptimizer(Optimizer):
         decay = as_decay(group["weight_decay"])
         names, kind = ("rate", "weight_decay", *numbers), type(decay) if decay.coeff else None
         recipe = Recipe(rule, names, flag("maximize", group["maximize"]), group["grad_clip"], kind)
-        return _Reading(list(group.values()), recipe, [decay.coeff, *numbers.values()])
+        # A tensor or an array can change and stay the same object, so then the group is read anew for each step.
+        mutable = any(isinstance(option, Tensor | np.ndarray) for option in group.values())
+        return _Reading([] if mutable else list(group.values()), recipe, [decay.coeff, *numbers.values()])
 
     def _reading(self, index: int) -> _Reading:
         group, known = self.param_groups[index], self._readings.get(index)
@@ -141,7 +143,7 @@ class RuleOptimizer(Optimizer):
         """The group's recipe, with what `ParamAttr` says of this one parameter."""
         attributes = vars(param)
         if (scale := attributes.get("optimize_attr", {}).get("learning_rate", 1.0)) != 1:
-            recipe = recipe._replace(rate_scale=float(scale))
+            recipe = recipe._replace(rate_scale=non_negative("ParamAttr's learning_rate", scale))
         if (decay := attributes.get("regularizer")) is not None:
             recipe = recipe._replace(decay=as_decay(decay))
         return recipe if attributes.get("need_clip", True) else recipe._replace(clip=None)

@@ -60,3 +60,32 @@ def test_a_step_inside_a_compiled_function_still_counts_every_call():
 def test_invalid_options_are_refused_by_name(make, name):
     with pytest.raises(ValueError, match=name):
         make()
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_a_plateau_cuts_the_rate_even_across_restarts(mode, sign):
+    state, found = None, []
+    for metric in [float("nan"), 5, 4, 3.9, 4, 1, 4, 4, 4, 4, 4, 4, 4, 4]:
+        schedule = lr.ReduceOnPlateau(8.0, mode, 0.5, patience=1, threshold=0.1, cooldown=1, min_lr=1.5)
+        if state:
+            schedule.set_state_dict(state)
+        schedule.step(fw.to_tensor([sign * float(metric)]))
+        state = schedule.state_dict()
+        found.append(schedule())
+    assert found == [8, 8, 8, 8, 4, 4, 4, 2, 2, 2, 1.5, 1.5, 1.5, 1.5]
+
+
+def test_a_refused_step_leaves_the_schedule_where_it_was():
+    schedule = lr.OneCycleLR(0.1, 10)
+    before = schedule.state_dict()
+    with pytest.raises(ValueError, match="total_steps"):
+        schedule.step(11)
+    assert schedule.state_dict() == before
+
+
+def test_a_snapshot_does_not_silently_drop_a_schedule():
+    params = [fw.to_tensor(1.0, stop_gradient=False)]
+    optimizer = fw.optimizer.SGD(lr.StepDecay(0.5, 2), params)
+    with pytest.raises(ValueError, match="set_lr_scheduler"):
+        optimizer.set_state_dict(fw.optimizer.SGD(0.1, params).state_dict())
+    assert optimizer.get_lr() == 0.5

@@ -1,6 +1,7 @@
 """Every rule against torch's recorded steps or Paddle's formulas, in eager, static and compiled steps."""
 
 import json
+from operator import setitem
 from pathlib import Path
 
 import numpy as np
@@ -333,3 +334,60 @@ def test_state_follows_a_layer_into_another_dtype(mode):
     step(np.ones(1))
     step(np.ones(1))
     assert (layer.bias.dtype, layer.bias.item()) == (fw.float64, -1 - 1.5 - 1.75)
+
+
+@pytest.mark.parametrize("shared", [0.5, fw.optimizer.lr.StepDecay(1.0, 1)])
+def test_a_group_rate_that_paddle_would_read_as_a_factor_warns(shared):
+    p = leaf([0.0])
+    with pytest.warns(UserWarning, match=r"test_update_rules.py.*In Paddle.*'learning_rate_scale': 0.25"):
+        optimizer = SGD(shared, [{"params": [p], "learning_rate": 0.25}])
+    stepper("eager", [p], optimizer)(np.ones(1))
+    assert p.item() == -0.25
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("mode", MODES)
+def test_a_group_scale_follows_the_schedule(mode):
+    params, schedule = [leaf([0.0]) for _ in range(3)], fw.optimizer.lr.ExponentialDecay(2.0, 0.5)
+    groups = [{"learning_rate_scale": 0.25}, {"learning_rate": 5.0, "learning_rate_scale": 1}]
+    optimizer = SGD(schedule, [{"params": p, **group} for p, group in zip(params, groups, strict=False)])
+    optimizer.add_param_group({"params": params[2], "learning_rate": 7.0})
+    step = stepper(mode, params, optimizer)
+    for _ in range(2):
+        step(*np.ones((3, 1)))
+        schedule.step()
+    assert [p.item() for p in params] == [-0.75, -10, -14]
+    assert optimizer.get_lr() == 0.5
+
+
+@pytest.mark.parametrize("edit", [lambda g, r: g.update(learning_rate=r), lambda g, r: setitem(g, "learning_rate", r)])
+def test_an_edit_made_by_a_compiled_function_is_made_on_every_call(edit):
+    p = leaf([0.0])
+    optimizer = SGD(1.0, [p])
+
+    @fw.jit.to_static
+    def step(rate):
+        edit(optimizer.param_groups[0], rate)
+        p.sum().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    with pytest.warns(UserWarning, match="parameter group"):
+        for rate in (1.0, 10.0, 1.0):
+            step(rate)
+    assert p.item() == -12
+
+
+def test_an_option_held_in_a_tensor_is_read_for_each_step():
+    p, momentum = leaf([0.0]), fw.to_tensor(0.0)
+    step = stepper("eager", [p], Momentum(1.0, momentum, [p]))
+    step(np.ones(1))
+    momentum.set_value(0.5)
+    step(np.ones(1))
+    assert p.item() == -2.5
+
+
+def test_a_negative_rate_of_one_parameter_is_refused():
+    p = fw.create_parameter([1], "float64", attr=fw.ParamAttr(learning_rate=-1.0))
+    with pytest.raises(ValueError, match="ParamAttr's learning_rate"):
+        stepper("eager", [p], SGD(1.0, [p]))(np.ones(1))
