@@ -19,6 +19,7 @@ _SAME_PATH = (
     "nn",
     "nn.functional",
     "nn.initializer",
+    "nn.utils",
     "onnx",
     "optimizer",
     "optimizer.lr",

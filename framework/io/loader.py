@@ -44,7 +44,7 @@ class DataLoader:
     """Iterates over a dataset in batches, which are concrete tensors in every mode.
 
     Shuffling follows `fw.seed`, or `seed` if one is given. Examples are read in the calling
-    process, so `num_workers` and `places` change nothing.
+    process, so `num_workers` and the options after it change nothing.
     """
 
     def __init__(
@@ -59,8 +59,17 @@ class DataLoader:
         seed: int | None = None,
         num_workers: int = 0,
         places: Any = None,
+        return_list: bool = True,
+        use_buffer_reader: bool = True,
+        use_shared_memory: bool = True,
+        prefetch_factor: int = 2,
+        persistent_workers: bool = False,
     ) -> None:
         check_batch_size(batch_size)
+        if not return_list:
+            raise ValueError(
+                "DataLoader: return_list must be True. To feed a Program, name a batch's tensors in a dict."
+            )
         if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last or seed is not None):
             raise ValueError("DataLoader: a batch_sampler decides batch_size, shuffle, drop_last and seed itself.")
         if isinstance(dataset, IterableDataset):

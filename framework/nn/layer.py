@@ -5,10 +5,13 @@ from __future__ import annotations
 import itertools
 import re
 import textwrap
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from typing import Any, Self, TypeVar
+
+import numpy as np
 
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
@@ -250,12 +253,21 @@ class Layer:
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
         """Take values from tensors or arrays, and return the keys that were missing and those unexpected.
 
-        A value of the wrong shape is an error, and then nothing has changed.
+        A missing key gives a warning. A value of the wrong shape is an error, and then nothing has changed.
         """
-        return load_state(self.state_dict(), state_dict)
+        missing, unexpected = load_state(self.state_dict(), state_dict, strict=False)
+        if missing:
+            warnings.warn(f"set_state_dict: the state lacks {missing}, which keep their values.", stacklevel=2)
+        return missing, unexpected
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
+        """`set_state_dict`, with no warning. If `strict`, a missing or unexpected key is an error."""
+        return load_state(self.state_dict(), state_dict, strict)
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
-        """Convert the floating parameters and buffers to `dtype`, in place."""
+        """Convert the floating parameters and buffers to `dtype`, in place. A dtype alone may come first."""
+        if dtype is None and (isinstance(device, np.dtype) or device in ("float16", "float32", "float64")):
+            device, dtype = None, device
         as_place(device)
         if dtype is not None:
             convert_floats([*self.parameters(), *self.buffers()], dtype_or_default(dtype))
@@ -267,9 +279,20 @@ class Layer:
         """`to(dtype=dtype)`."""
         return self.to(dtype=dtype)
 
-    # Paddle's older names, and torch's.
-    set_dict = load_dict = load_state_dict = set_state_dict
-    zero_grad = clear_gradients
+    def double(self) -> Self:
+        """`to(dtype="float64")`."""
+        return self.to(dtype="float64")
+
+    def float(self) -> Self:
+        """`to(dtype="float32")`."""
+        return self.to(dtype="float32")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """`clear_gradients`, as torch spells it."""
+        self.clear_gradients(set_to_zero=not set_to_none)
+
+    # Paddle's older names.
+    set_dict = load_dict = set_state_dict
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""

@@ -15,6 +15,7 @@ from framework.ops.arguments import as_value
 from framework.static.inference import applied
 from framework.static.inputs import checked_inputs
 from framework.storage.model import Model
+from prim.errors import DTypeError
 
 
 class TranslatedLayer(Layer):
@@ -42,6 +43,12 @@ class TranslatedLayer(Layer):
         given = [x for x in tree.flatten(inputs)[0] if isinstance(x, Tensor | np.ndarray)]
         if len(given) != len(model.inputs):
             raise TypeError(f"The loaded model takes the tensors {model.inputs}, but got {len(given)}.")
+        for (name, tensor), stored in zip(model.state.items(), model.graph.inputs[len(given) :], strict=False):
+            if tensor.dtype != stored.dtype:
+                raise DTypeError(
+                    f"The loaded model computes in the dtypes that it was saved with, but {name!r} was converted from "
+                    f"{stored.dtype} to {tensor.dtype}. Convert the original layer and save it again."
+                )
         declared = dict(zip(model.inputs, model.graph.inputs, strict=False))
         values = checked_inputs("The loaded model", declared, [as_value(x) for x in given])
         # Only a Program can hold a gradient whole, and only when no transform lies between.

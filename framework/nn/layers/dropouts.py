@@ -9,6 +9,12 @@ __all__ = ["Dropout", "Dropout2D"]
 
 
 class _InTraining(FunctionLayer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # A flag after `p` is `inplace`, and must not be read as an axis.
+        if len(args) > 1 and isinstance(args[1], bool):
+            args = (args[0], *args[2:])
+        super().__init__(*args, **kwargs)
+
     def forward(self, *inputs: Any, **more: Any) -> Any:
         return super().forward(*inputs, training=self.training, **more)
 

@@ -26,6 +26,7 @@ class FunctionLayer(Layer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
+        kwargs.pop("inplace", None)  # It only saves memory, and tensors are values.
         try:
             bound = self._settings.bind(*args, **kwargs)
         except TypeError as error:

@@ -52,8 +52,12 @@ class LayerNorm(_Norm):
         weight_attr: Any = None,
         bias_attr: Any = None,
         name: str | None = None,
+        *,
+        elementwise_affine: bool = True,
+        bias: bool = True,
     ) -> None:
         shape = tuple(map(int, as_shape(normalized_shape)))
+        weight_attr, bias_attr = (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
         super().__init__(math.prod(shape), epsilon, weight_attr, bias_attr)
         self.normalized_shape = shape
 
@@ -91,10 +95,12 @@ class GroupNorm(_Norm):
         bias_attr: Any = None,
         data_format: str = "NCHW",
         name: str | None = None,
+        *,
+        affine: bool = True,
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups.")
-        super().__init__(num_channels, epsilon, weight_attr, bias_attr)
+        super().__init__(num_channels, epsilon, affine and weight_attr, affine and bias_attr)
         self.num_groups, self.num_channels, self.data_format = num_groups, num_channels, data_format
 
     def forward(self, input: Tensor) -> Tensor:
@@ -109,7 +115,7 @@ class _InstanceNorm(_Norm):
         self,
         num_features: int,
         epsilon: float = 1e-5,
-        *,
+        momentum: float = 0.9,  # Unused, as in Paddle: there are no running statistics.
         weight_attr: Any = None,
         bias_attr: Any = None,
         data_format: str = "NCHW",

@@ -42,7 +42,8 @@ def test_set_state_dict_copies_values_and_reports_keys():
     source, target = Net(), Net()
     state = {**snapshot(source), "extra": 1}
     del state["scale"]
-    assert target.set_state_dict(state) == (["scale"], ["extra"])
+    with pytest.warns(UserWarning, match="scale"):
+        assert target.set_state_dict(state) == (["scale"], ["extra"])
     state["body.0.weight"][:] = 0
     np.testing.assert_equal(snapshot(target), snapshot(source))
     assert target.body[0].weight.trainable and not target.body[1]._mean.trainable
@@ -211,3 +212,33 @@ def test_scales_take_the_dtype_of_the_input_and_gradients_keep_their_own(layer):
     y = layer(fw.randn([3, 2], "float16"))
     y.backward()
     assert y.dtype == fw.float16 and layer.parameters()[0].grad.dtype == fw.float32
+
+
+def test_a_state_that_lacks_keys_never_loads_silently():
+    layer, state = nn.Linear(1, 1), {"bias": np.ones(1, "float32")}
+    with pytest.raises(RuntimeError, match=r"\['weight'\] are missing"):
+        layer.load_state_dict(state)
+    assert layer.bias.item() == 0
+    with pytest.warns(UserWarning, match="weight"):
+        layer.set_state_dict(state)
+    assert layer.bias.item() == 1
+    assert layer.load_state_dict(state, strict=False) == (["weight"], [])
+
+
+def test_torchs_spellings_of_layer_options():
+    x = fw.ones([20, 50])
+    assert nn.ReLU(inplace=True)(-x).sum() == 0
+    # Read as an axis, the flag would drop whole rows or columns.
+    for flag in (False, True):
+        kept = nn.Dropout(0.5, flag)(x).numpy()
+        assert kept.std(0).all() and kept.std(1).all()
+    assert list(nn.LayerNorm(3, bias=False).state_dict()) == ["weight"]
+    assert nn.LayerNorm(3, elementwise_affine=False).parameters() == nn.GroupNorm(1, 2, affine=False).parameters() == []
+
+    layer = nn.Linear(50, 1)
+    layer(x).sum().backward()
+    layer.zero_grad(set_to_none=True)
+    assert layer.weight.grad is None
+    assert layer.double().weight.dtype == "float64"
+    assert layer.float().weight.dtype == "float32"
+    assert layer.to(fw.float16).weight.dtype == "float16"

@@ -1,0 +1,94 @@
+"""Training a weight's length apart from its direction."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from framework import ops
+from framework.core.parameter import Parameter
+from framework.core.tensor import Tensor
+from framework.nn.layer import Layer
+from framework.static import make_parameter
+
+L = TypeVar("L", bound=Layer)
+# The name of each normalised weight of a layer, with the axis that its norms leave out.
+_Weights = tuple[tuple[str, int | None], ...]
+# Keeps a direction of all zeros, such as an embedding's padding row, from giving NaN.
+_EPSILON = 1e-12
+
+
+def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
+    """Replace a parameter by `<name>_g * <name>_v / norm(<name>_v)`, which starts out equal to it.
+
+    There is one length in `<name>_g` for each index along `dim`, or, if that is None or -1, one in all.
+    The attribute `name` is then computed whenever it is read.
+    """
+    weight = vars(layer).get(name)
+    if not isinstance(weight, Parameter):
+        raise ValueError(f"weight_norm: {type(layer).__name__} has no parameter {name!r}, or it is normalised already.")
+    if dim not in (None, -1, *range(-weight.ndim, weight.ndim)):
+        raise ValueError(f"weight_norm: dim {dim!r} is no axis of {name!r}, which has shape {weight.shape}.")
+    axis = None if dim is None or dim == -1 else dim % weight.ndim
+    shape = [] if axis is None else [weight.shape[axis]]
+    direction = _like(weight, weight.shape, lambda: weight, f"{weight.name}_v")
+    length = _like(weight, shape, lambda: _norm(weight, axis).reshape(shape).astype(weight.dtype), f"{weight.name}_g")
+    plain, weights = _origin(layer)
+    delattr(layer, name)
+    vars(layer).update({f"{name}_v": direction, f"{name}_g": length})
+    layer.__class__ = _normalised(plain, (*weights, (name, axis)))
+    return layer
+
+
+def remove_weight_norm(layer: L, name: str = "weight") -> L:
+    """Make a normalised weight an ordinary parameter again, with the value that it has now."""
+    plain, weights = _origin(layer)
+    if name not in dict(weights):
+        raise ValueError(f"remove_weight_norm: {type(layer).__name__} has no normalised weight {name!r}.")
+    direction = getattr(layer, f"{name}_v")
+    weight = _like(direction, direction.shape, lambda: getattr(layer, name), direction.name.removesuffix("_v"))
+    layer.__class__ = _normalised(plain, tuple(entry for entry in weights if entry[0] != name))
+    del vars(layer)[f"{name}_v"], vars(layer)[f"{name}_g"]
+    setattr(layer, name, weight)
+    return layer
+
+
+def _like(source: Parameter, shape: list[int], value: Callable[[], Tensor], name: str) -> Parameter:
+    """A parameter that trains as `source` does."""
+    made = make_parameter(shape, source.dtype, value, name, source.trainable)
+    vars(made).update({key: option for key, option in vars(source).items() if key not in ("name", "_slot")})
+    return made
+
+
+def _norm(direction: Tensor, axis: int | None) -> Tensor:
+    wide = direction.astype("float32") if direction.dtype == "float16" else direction
+    others = [k for k in range(wide.ndim) if k != axis]
+    squares = ops.sum(wide * wide, others, keepdim=True) if others else wide * wide
+    return ops.sqrt(squares + _EPSILON)
+
+
+def _computed(name: str, axis: int | None) -> property:
+    def read(self: Layer) -> Tensor:
+        direction, length = vars(self)[f"{name}_v"], vars(self)[f"{name}_g"]
+        norm = _norm(direction, axis)
+        return (direction * (length.reshape(norm.shape) / norm)).astype(direction.dtype)
+
+    return property(read)
+
+
+@cache
+def _normalised(plain: type, weights: _Weights) -> Any:
+    """A subclass that computes these weights. A hook that stored them would leave a trace's values on the layer."""
+    if not weights:
+        return plain
+    members = {name: _computed(name, axis) for name, axis in weights}
+    # Pickle cannot find this class by its name.
+    pickling = {"__reduce_ex__": lambda self, _: (_blank, (plain, weights), vars(self))}
+    return type(plain.__name__, (plain,), {**members, **pickling, "_normalises": (plain, weights)})
+
+
+def _origin(layer: Layer) -> tuple[type, _Weights]:
+    return getattr(layer, "_normalises", (type(layer), ()))
+
+
+def _blank(plain: type, weights: _Weights) -> Layer:
+    return object.__new__(_normalised(plain, weights))
