@@ -32,13 +32,9 @@ _DTYPES = {
     if (kind, size) != ("f", 1)
 }
 _DTYPES["BOOL"] = np.dtype(bool)
+_PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _OTHER_FORMATS = {
-    (
-        b"\x80\x02",
-        b"\x80\x03",
-        b"\x80\x04",
-        b"\x80\x05",
-    ): "a pickle, as Paddle writes, and loading one can run any code",
+    _PICKLES: "a pickle, as Paddle writes, and loading one can run any code",
     (b"PK\x03\x04",): "a zip archive, as torch.save and numpy.savez write",
     (b"\x93NUMPY",): "a NumPy array; use numpy.load",
 }
@@ -62,10 +58,18 @@ def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]
     text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
     # safetensors copies memory as it lies, whatever the strides say.
     packed = {name: np.asarray(array, array.dtype.newbyteorder("<"), order="C") for name, array in arrays.items()}
-    if len(json.dumps(text)) > MAX_HEADER_BYTES:
-        raise ValueError(f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays.")
     metadata = {_VERSION: str(VERSION), _KIND: kind, _MANIFEST: text, _CHECKSUM: _checksum(kind, text, packed)}
+    if _header_bound(metadata, packed) > MAX_HEADER_BYTES:
+        raise ValueError(f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays.")
     write_atomically(file, safetensors.numpy.save(packed, metadata))
+
+
+def _header_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> int:
+    """At least the header's length, which counts each array's entry as well as the manifest."""
+    end = sum(array.nbytes for array in arrays.values())
+    entries = {name: {"dtype": "BOOL", "shape": x.shape, "data_offsets": [end, end]} for name, x in arrays.items()}
+    padding = 7
+    return len(json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":"))) + padding
 
 
 def read(file: File, kind: str) -> Contents:
@@ -119,7 +123,8 @@ def _read_header(stream: IO[bytes], name: str) -> bytes:
     for signatures, what in _OTHER_FORMATS.items():
         if start.startswith(signatures):
             raise ForeignFileError(f"{name} is not a primgrad or safetensors file. It looks like {what}.")
-    if start[8:] == b"{":
+    # Text has no zero bytes, and a length that is merely damaged still has some.
+    if start[8:] == b"{" and not all(start):
         raise CorruptFileError(
             f"{name} is corrupt: its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}."
         )

@@ -10,6 +10,7 @@ from framework.storage.files import File
 from framework.storage.values import Decoder, Encoder
 from prim.dtypes import SUPPORTED, as_dtype
 from prim.operand import recording
+from prim.shapes import MAX_RANK
 
 
 def save(obj: Any, path: File) -> None:
@@ -35,8 +36,9 @@ def load(path: File, return_numpy: bool = False) -> Any:
     if return_numpy:
         return arrays
     for key, array in arrays.items():
-        if array.dtype not in SUPPORTED:
+        if array.dtype not in SUPPORTED or array.ndim > MAX_RANK:
             raise ForeignFileError(
-                f"{name} holds {key!r} as {array.dtype}, which no tensor can. Pass return_numpy=True."
+                f"{name} holds {key!r} as {array.dtype} in {array.ndim} dimensions, which no tensor can. "
+                "Pass return_numpy=True."
             )
     return {key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()}

@@ -15,6 +15,7 @@ from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, wrap
 from framework.storage.container import is_storable
 from prim.dtypes import as_dtype
+from prim.shapes import MAX_RANK
 
 MAX_NESTING = 64
 
@@ -113,6 +114,8 @@ class Decoder:
     def _tensor(self, tag: str, data: str, name: str | None, stop_gradient: bool) -> Tensor:
         if data not in self._tensors:
             array = self._arrays[data].astype(as_dtype(self._arrays[data].dtype), copy=False)
+            if array.ndim > MAX_RANK:
+                raise ValueError(f"a tensor has more than the limit of {MAX_RANK} dimensions")
             tensor = self._tensors[data] = Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
             tensor.name, tensor.stop_gradient = name, stop_gradient
         return self._tensors[data]

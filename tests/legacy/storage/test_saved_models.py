@@ -242,3 +242,9 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model():
                 results = static.Executor().run(program, {feeds[0]: X}, fetches)
                 assert [result.dtype for result in results] == [fetch.dtype for fetch in fetches]
     assert 200 < refused < 300
+
+
+def test_a_loaded_model_says_that_it_cannot_change_its_dtype(tmp_path):
+    fw.jit.save(fw.nn.Linear(2, 1), tmp_path / "net", [InputSpec([None, 2])])
+    with pytest.raises(prim.errors.DTypeError, match="'weight' was converted from float32 to float64"):
+        fw.jit.load(tmp_path / "net").double()(X)

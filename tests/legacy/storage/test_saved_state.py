@@ -186,3 +186,27 @@ def test_any_flipped_bit_loads_whole_or_is_refused():
             except storage.StorageError:
                 refused += 1
     assert refused > 7.9 * len(content)
+
+
+def test_text_that_resembles_a_header_is_foreign():
+    with pytest.raises(storage.ForeignFileError):
+        fw.load(io.BytesIO(b'{"abcd":{"c": 2}}'))
+
+
+def test_a_file_cannot_bring_in_a_tensor_past_the_rank_limit():
+    arrays, ours = {"a": np.zeros([1] * 33, "float32")}, io.BytesIO()
+    foreign = safetensors.numpy.save(arrays)
+    with pytest.raises(storage.ForeignFileError, match="33 dimensions"):
+        fw.load(io.BytesIO(foreign))
+    assert fw.load(io.BytesIO(foreign), return_numpy=True)["a"].ndim == 33
+    container.write(ours, "state", {"tensor": {"data": "a", "name": None, "stop_gradient": True}}, arrays)
+    with pytest.raises(storage.CorruptFileError, match="limit of 32"):
+        fw.load(io.BytesIO(ours.getvalue()))
+
+
+def test_whatever_is_saved_under_the_header_limit_loads(monkeypatch):
+    monkeypatch.setattr(container, "MAX_HEADER_BYTES", 1000)
+    with pytest.raises(ValueError, match="over the limit of 1,000 bytes"):
+        for count in range(100):
+            fw.save([np.ones(1)] * count, stream := io.BytesIO())
+            assert len(fw.load(io.BytesIO(stream.getvalue()))) == count
