@@ -11,9 +11,10 @@ from tqdm import trange
 import framework as fw
 from framework import nn
 from framework.nn import functional as F
+from framework.optimizer.lr import CosineAnnealingDecay, LRScheduler
 
 
-def network():
+def network() -> nn.Layer:
     return nn.Sequential(
         nn.Conv2D(1, 16, 3, padding=1),
         nn.BatchNorm2D(16),
@@ -27,13 +28,13 @@ def network():
     )
 
 
-def adam(epochs, parameters=None):
+def adam(epochs: int, parameters: list[fw.Tensor] | None = None) -> tuple[fw.optimizer.Adam, LRScheduler]:
     """The optimizer, and the schedule to step after each epoch."""
-    schedule = fw.optimizer.lr.CosineAnnealingDecay(3e-3, epochs)
+    schedule = CosineAnnealingDecay(3e-3, epochs)
     return fw.optimizer.Adam(schedule, parameters=parameters), schedule
 
 
-def train_eagerly(loader, epochs, test_images):
+def train_eagerly(loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray) -> tuple[list[float], np.ndarray]:
     """The loss of each step, and the logits for the test images."""
     net, losses = network(), []
     optimizer, schedule = adam(epochs, net.parameters())
@@ -49,7 +50,7 @@ def train_eagerly(loader, epochs, test_images):
         return losses, net.eval()(fw.to_tensor(test_images)).numpy()
 
 
-def train_statically(loader, epochs, test_images):
+def train_statically(loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray) -> tuple[list[float], np.ndarray]:
     """The same, from a Program and its test clone."""
     program, startup, losses = fw.static.Program(), fw.static.Program(), []
     with fw.static.program_guard(program, startup):
@@ -62,12 +63,12 @@ def train_statically(loader, epochs, test_images):
     executor.run(startup)
     for _ in trange(epochs, desc="static"):
         for images, labels in loader:
-            losses += executor.run(program, {"images": images, "labels": labels}, [loss])
+            losses.append(executor.run(program, {"images": images, "labels": labels}, [loss])[0].item())
         schedule.step()
     return losses, executor.run(test_program, {"images": test_images}, [logits])[0]
 
 
-def plot(curves, folder):
+def plot(curves: dict[str, list[float]], folder: Path) -> None:
     from matplotlib.figure import Figure
 
     axes = Figure().subplots()
@@ -79,7 +80,7 @@ def plot(curves, folder):
     axes.figure.savefig(folder / "digits_cnn.png")
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="train for 2 epochs instead of 12")
     parser.add_argument("--out", type=Path, help="a folder for a plot of the losses")

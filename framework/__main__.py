@@ -1,7 +1,6 @@
 """The command line: `python -m framework {check,info,demo}`."""
 
 import argparse
-import importlib
 import importlib.metadata
 import platform
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Sequence
 
 import framework
 import prim
+from framework import demo
 from framework.testing.registry_check import check_registered
 
 
@@ -16,7 +16,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     if arguments[:1] == ["demo"]:
-        return importlib.import_module("framework.demo").main(arguments[1:]) or 0
+        return demo.main(arguments[1:])
 
     parser = argparse.ArgumentParser(prog="python -m framework", description=framework.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
@@ -59,7 +59,7 @@ def info() -> int:
     import llvmlite.binding as llvm
 
     rows = [("primgrad", framework.__version__), ("python", platform.python_version())]
-    for package in ("numpy", "llvmlite", "scipy", "networkx", "safetensors", "onnx", "mpi4py", "matplotlib"):
+    for package in ("numpy", "llvmlite", "scipy", "networkx", "safetensors", "tqdm", "onnx", "mpi4py", "matplotlib"):
         try:
             rows.append((package, importlib.metadata.version(package)))
         except importlib.metadata.PackageNotFoundError:
