@@ -97,3 +97,20 @@ def derivatives_of(u, x):
 
 def mean_square(r):
     return (r * r).mean()
+
+
+def make(loss, widths, rows=53, dtype="float64", extra=(), points=None):
+    rng = np.random.default_rng(0)
+    params = [*layers(rng, widths, dtype), *(rng.normal(0, 0.5, shape).astype(dtype) for shape in extra)]
+    return Step(loss, params, [rng.uniform(-1, 1, shape).astype(dtype) for shape in points or [(rows, widths[0])]])
+
+
+def check(step, *phrases):
+    assert_agree(step.compiled(), step.eager())
+    for phrase in phrases:
+        assert phrase in step.explain()
+
+
+def kuramoto(params, x, act=fw.tanh):
+    d = derivatives_of(mlp(params, x, act), x)
+    return mean_square(d(1) + d() * d(0) + d(0, 0) + d(0, 0, 0, 0))

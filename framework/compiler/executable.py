@@ -8,7 +8,7 @@ import numpy as np
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler.llvm.target import current_target
 from framework.compiler.loops import Plan, direct
-from framework.compiler.options import current_options
+from framework.compiler.options import Options, current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, evaluate, extract
 from framework.core.recent import Recent
@@ -31,6 +31,7 @@ def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
 class _Specialised(NamedTuple):
     run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     describe: Callable[[], str]
+    conditions: int
 
 
 class Executable:
@@ -46,22 +47,31 @@ class Executable:
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if RECORDER.get() is None:
-            return self._specialised(arrays).run(arrays)
+            return self._run(arrays, current_options())
         with recording(None):
-            return self._specialised(arrays).run(arrays)
+            return self._run(arrays, current_options())
 
     def explain(self, arrays: Sequence[np.ndarray]) -> str:
         """How the graph runs for arguments like these."""
         with recording(None):
-            return self._specialised(arrays).describe()
+            return self._specialised(arrays, current_options()).describe()
 
-    def _specialised(self, arrays: Sequence[np.ndarray]) -> _Specialised:
-        key = (current_options(), current_target(), *[array.shape for array in arrays])
+    def _run(self, arrays: Sequence[np.ndarray], options: Options) -> list[np.ndarray]:
+        run, _, conditions = self._specialised(arrays, options)
+        results = run(arrays)
+        if not conditions:
+            return results
+        if all(results[-conditions:]):
+            return results[:-conditions]
+        return self._run(arrays, options._replace(disabled=options.disabled | {"hoist"}))
+
+    def _specialised(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialised:
+        key = (options, current_target(), *[array.shape for array in arrays])
         # Threads that race here each compile, but share the machine code, which is cached by its text.
-        return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays))
+        return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
 
-    def _compile(self, arrays: Sequence[np.ndarray]) -> _Specialised:
+    def _compile(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialised:
         types = [Type(array.shape, x.dtype) for array, x in zip(arrays, self._graph.inputs, strict=True)]
-        graph, account = optimise(self._graph, types, current_options())
+        graph, account, conditions = optimise(self._graph, types, options)
         plan = Plan(graph)
-        return _Specialised(plan, lambda: "\n".join([*account, plan.describe()]))
+        return _Specialised(plan, lambda: "\n".join([*account, plan.describe()]), conditions)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-PASSES = ("simplify", "taylor", "collapse", "tiles")
+PASSES = ("simplify", "taylor", "collapse", "tiles", "hoist")
 
 
 class Options(NamedTuple):
@@ -25,7 +25,7 @@ def current_options() -> Options:
 def compiler_options(disable: Iterable[str] = (), verify: bool | None = None) -> Iterator[None]:
     """Run compiled code, inside a block, without some passes, or with the graph verified after each.
 
-    The passes are "simplify", "taylor", "collapse" and "tiles".
+    The passes are "simplify", "taylor", "collapse", "tiles" and "hoist".
     """
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     if unknown := sorted(disabled.difference(PASSES)):

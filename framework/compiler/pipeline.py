@@ -1,10 +1,12 @@
 """The passes, in order: specialise shapes, expand gradients, simplify, cut out row tiles."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.compiler.options import Options
 from framework.compiler.passes.derivatives import expand_derivatives
+from framework.compiler.passes.grids import flatten_grids
 from framework.compiler.passes.simplify import Simplifier, rebuild
 from framework.compiler.passes.variables import replay_with_variables
 from framework.compiler.passes.verify import verify
@@ -13,9 +15,20 @@ from framework.core.graph import Graph, evaluate
 from prim.shapes import Type, is_concrete
 
 
-def optimise(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Graph, list[str]]:
-    """A graph of primitives for inputs of these types, and an account of what was decided."""
-    rewriting, account = "simplify" not in options.disabled, []
+class Optimised(NamedTuple):
+    """A graph of primitives, and an account of what was decided.
+
+    The last `conditions` results are extra. Unless all are true, the others are to be computed without "hoist".
+    """
+
+    graph: Graph
+    account: list[str]
+    conditions: int
+
+
+def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised:
+    """Specialise `graph` for inputs of these types."""
+    rewriting, account, results = "simplify" not in options.disabled, [], len(graph.outputs)
 
     def checked(new: Graph, after: str) -> Graph:
         if options.verify:
@@ -28,6 +41,7 @@ def optimise(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Gra
         if "taylor" in options.disabled or not has_fixed_shapes(graph):
             expanded, account = expand_gradients(graph), ["every gradient: reverse: Taylor mode is off or cannot apply"]
         else:
+            graph = checked(flatten_grids(graph), "flattening grids") if rewriting else graph
             expanded, account = expand_derivatives(
                 graph, lambda: Simplifier(rewriting), "collapse" not in options.disabled
             )
@@ -35,9 +49,9 @@ def optimise(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Gra
     simplified = rebuild(lambda *inputs: evaluate(graph, inputs), types, Simplifier(rewriting, final=True))
     graph = checked(simplified, "simplifying")
     if "tiles" not in options.disabled and has_fixed_shapes(graph):
-        tiled, tile_account = cut_row_tiles(graph)
+        tiled, tile_account = cut_row_tiles(graph, hoist="hoist" not in options.disabled)
         graph, account = checked(tiled, "cutting row tiles"), account + tile_account
-    return graph, account
+    return Optimised(graph, account, len(graph.outputs) - results)
 
 
 def has_fixed_shapes(graph: Graph) -> bool:

@@ -1,6 +1,7 @@
 """Products, log-sums, variances and norms over axes."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from prim.primitives import (
     equal,
     exp,
     log1p,
+    multiply,
     not_equal,
     power,
     reduce_max,
@@ -33,6 +35,8 @@ from prim.shapes import Axes, element_count, normalise_axes, with_size
 __all__ = ["logsumexp", "prod", "variance", "vector_norm"]
 
 _SAMPLES = [Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 2, 2), axis=(0, 2))]
+# So few, as the coordinates of a point are, are written out: plain products fuse, and take Taylor mode.
+_FEW_FACTORS = 16
 
 
 def _widened(x: Value) -> Value:
@@ -47,6 +51,9 @@ def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Product over axes. Zeros are ordinary points at every order."""
     axes = normalise_axes(axis, x.ndim)
     for a in axes:
+        if x.shape[a] in range(1, _FEW_FACTORS + 1):
+            x = reduce(multiply, [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(int(x.shape[a]))])
+            continue
         running = cumprod(concat(full(with_size(x.shape, a, 1), 1, x.dtype), x, axis=a), axis=a)
         x = slice_axis(running, axis=a, start=x.shape[a], size=1, step=1)
     return x if keepdims else drop_axes(x, axes)

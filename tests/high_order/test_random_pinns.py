@@ -15,6 +15,7 @@ BETWEEN_LAYERS = [
     lambda before, after: prim.softmax(after),
     lambda before, after: fw.concat([after[:, 1:], before[:, :1]], 1),
     lambda before, after: after + before.detach(),
+    lambda before, after: (after[:, :, None] * before[:, None, ::-1]).mean(1),
     # These couple the rows.
     lambda before, after: after - after.mean(0),
     lambda before, after: after + before[::-1],
@@ -26,6 +27,7 @@ OUTPUTS = [
     lambda y, x: y.max(1, keepdim=True),
     lambda y, x: fw.where(x[:, :1] > 0, fw.sqrt(x[:, :1] + 0.5) * y[:, :1], y[:, -1:]),
     lambda y, x: y[:, :1] * (1 + y.mean()),
+    lambda y, x: y[:, ::2].prod(1, keepdim=True) * x.prod(1, keepdim=True),
 ]
 
 LOSSES = [
@@ -33,6 +35,8 @@ LOSSES = [
     lambda r: fw.sqrt(mean_square(r)),
     lambda r: fw.abs(r[::2]).sum() + r[0, 0],
     lambda r: mean_square(r - r.mean()) / (1 + mean_square(r)),
+    lambda r: fw.sqrt(mean_square(r[3:])) + fw.log(1 + mean_square(r[:3])),
+    lambda r: fw.linalg.norm(r[::-2] - 1) * 3,
 ]
 
 
@@ -57,7 +61,7 @@ def random_step(seed):
     return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(48))
 def test_random_networks_agree(seed):
     step = random_step(seed)
     expected = step.eager()

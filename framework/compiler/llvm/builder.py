@@ -309,6 +309,12 @@ class Builder:
         """An entry of an array of 8-byte slots, which is how kernels take their arguments."""
         return self.load(self.offset(record, 8 * slot), dtype)
 
+    def table(self, integers: Sequence[int]) -> Register:
+        """The address of a constant array of 64-bit integers."""
+        name, entries = f"@table{len(self.module.declarations)}", ", ".join(f"i64 {k}" for k in integers)
+        self.module.declarations[name] = f"{name} = private constant [{len(integers)} x i64] [{entries}]"
+        return Register(self, name, POINTER, 1)
+
     def stack(self, size: int) -> Register:
         """A few bytes of the function's own, aligned to a cache line."""
         pointer = self._fresh(POINTER, 1)

@@ -99,6 +99,8 @@ class _Forward:
         if self.x.node.op is not variable or not self.x.ndim or 0 in self.x.shape:
             raise _Ineligible("the target has no rows")
         path: Any = request.path()
+        if _is_shared_by_rows(self.x, path):
+            raise _Ineligible("every row uses the target, as it does a parameter")
         self.apart, self.diagonal = {self.x}, True
         mixing, extended = [], [0]
         for node, varying in path.wanted.items():
@@ -144,6 +146,11 @@ class _Forward:
         tail.wanted = {node: flags for node, flags in tail.wanted.items() if node.outputs[0] not in self.apart}
         found = backpropagate(tail, zip(roots, self.request.seeds, strict=True), lambda n: (n.inputs, n.outputs))
         return [(y, found[y.source]) for y in self.frontier if y.source in found]
+
+
+def _is_shared_by_rows(x: Symbol, path: Any) -> bool:
+    """Whether `x` is a layer's weights. Other proofs would refuse it too, in words that help less."""
+    return x.ndim == 2 and any(node.op is prim.matmul and node.inputs[1] is x for node in path.wanted)
 
 
 def _may_be_flat(path: Path) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 import prim
 from framework.core.graph import Symbol
+from prim.dtypes import float32, float64
 from prim.layout import add_up, broadcast, reshaped, unbroadcast
 from prim.op import Op
 from prim.operand import Attrs, Value
@@ -113,8 +114,9 @@ def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 @rewrite(prim.transpose)
 def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     (x,), perm = inputs, attrs["perm"]
-    if list(perm) == sorted(perm):
-        return x
+    moved = [axis for axis in perm if x.shape[axis] != 1]
+    if moved == sorted(moved) and (x.ndim != 2 or perm == (0, 1)):  # A matrix's transpose marks a weight's gradient.
+        return reshaped(x, [x.shape[axis] for axis in perm])
     if (inner := _operand_of(x, prim.transpose)) is not None:
         return prim.transpose(inner, perm=tuple(x.node.attrs["perm"][axis] for axis in perm))
     return None
@@ -191,6 +193,21 @@ def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     if len(stack.inputs) > _MOST_PIECES or any(x.shape[stack.attrs["axis"]] != 1 for x in stack.inputs):
         return None
     return reshaped(add_up(stack.inputs), op.result_type(inputs, attrs).shape)
+
+
+@rewrite(prim.matmul)
+def products_of_vectors(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    """A batch of products with a vector, as a sum of elementwise ones, which fuses. Only rounding differs."""
+    x, y = inputs
+    if x.ndim < 3 or x.shape[:-2] != y.shape[:-2] or x.dtype not in (float32, float64):
+        return None
+    if x.shape[-1] == 1:
+        return x * y
+    if x.shape[-2] == 1:
+        return prim.reduce_sum(reshaped(x, (*y.shape[:-1], 1)) * y, -2, keepdims=True)
+    if y.shape[-1] == 1:
+        return prim.reduce_sum(x * reshaped(y, (*x.shape[:-2], 1, x.shape[-1])), -1, keepdims=True)
+    return None
 
 
 @rewrite(prim.slice_axis, prim.concat, prim.matmul)

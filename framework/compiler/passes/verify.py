@@ -17,6 +17,6 @@ def verify(graph: Graph, before: Graph, after: str) -> None:
             )
         defined.update(node.outputs)
     assert defined.issuperset(graph.outputs), f"after {after}: a result is not defined"
-    for old, new in zip(before.outputs, graph.outputs, strict=True):
+    for old, new in zip(before.outputs, graph.outputs[: len(before.outputs)], strict=True):
         same = old.dtype == new.dtype and (old.shape == new.shape or not is_concrete(old.shape))
         assert same, f"after {after}: a result changed from {type_of(old)} to {type_of(new)}"

@@ -97,6 +97,8 @@ class Emitter:
             self._contract(b, step, workspace, valid)
         elif step.kind is Kind.FOLD:
             self._fold(b, step, workspace)
+        elif step.kind is Kind.PICK:
+            self._pick(b, step, workspace)
         elif step.kind is Kind.JOIN:
             out, feature_bytes = self._place(b, workspace, step), self.tile.rows * step.dtype.itemsize
             if sum(x.width for x in step.operands) < step.width:
@@ -156,31 +158,47 @@ class Emitter:
         with b.when(valid < self.tile.rows, rare=True):
             for x in dict.fromkeys(step.operands):
                 b.call(self._padding_clearer(), self._place(b, workspace, x), x.width, valid)
-        table = f"@pairs_{step.slot}"
-        entries = ", ".join(f"i64 {self.scratch.offset[x]}" for x in step.operands)
-        self.module.declarations[table] = f"{table} = private constant [{len(step.operands)} x i64] [{entries}]"
+        table = b.table([self.scratch.offset[x] for x in step.operands])
         pair_bytes = (step.operands[0].width + step.operands[1].width) * self.tile.rows * step.dtype.itemsize
         pairs, most = len(step.operands) // 2, max(1, _CONTRACTION_BYTES // pair_bytes)
         calls = -(-pairs // most)
         for k in range(calls):
             first, stop = pairs * k // calls, pairs * (k + 1) // calls
-            offsets = b.offset(Register(b, table, POINTER, 1), 2 * first, int64)
+            offsets = b.offset(table, 2 * first, int64)
             function = self._contraction(step).function(self.module)
             b.call(function, workspace, offsets, stop - first, self._place(b, workspace, step))
 
+    def _pick(self, b: Builder, step: Step, workspace: Register) -> None:
+        feature_bytes, picks = self.tile.rows * step.dtype.itemsize, step.attrs["picks"]
+        if (picks < 0).any():
+            self._zero(b, self._place(b, workspace, step), step.width * feature_bytes)
+        sources = [self.scratch.offset[x] + k * feature_bytes for x in step.operands for k in range(x.width)]
+        moves = [(sources[at], self.scratch.offset[step] + k * feature_bytes) for k, at in enumerate(picks) if at >= 0]
+        table = b.table([offset for move in moves for offset in move])
+        with b.loop(0, 2 * len(moves), 2) as move:
+            source, out = (b.offset(workspace, b.field(b.offset(table, move.index, int64), k, int64)) for k in range(2))
+            self._store_feature(b, self._load_feature(b, source, step), out)
+
     def _fold(self, b: Builder, step: Step, workspace: Register) -> None:
         assert step.op is not None
-        (x,), lanes = step.operands, self.tile.lanes
-        source = self._place(b, workspace, x)
+        (x,), rows, stride = step.operands, self.tile.rows, step.attrs["stride"]
+        count = x.width // step.width
+        with b.loop(0, step.width) as result:
+            first = result.index // stride * (count * stride) + result.index % stride
+            source = b.offset(self._place(b, workspace, x), first * rows, step.dtype)
+            with b.loop(1, count, carried=self._load_feature(b, source, step)) as term:
+                fresh = self._load_feature(b, b.offset(source, term.index * (stride * rows), step.dtype), step)
+                term.next = [lower(b, FOLDS[step.op], pair, {}) for pair in zip(term.values, fresh, strict=True)]
+            out = b.offset(self._place(b, workspace, step), result.index * rows, step.dtype)
+            self._store_feature(b, term.results, out)
 
-        def vectors(at: Register) -> list[Register]:
-            return [b.load(b.offset(at, v * lanes, step.dtype), step.dtype, lanes) for v in range(VECTORS)]
+    def _load_feature(self, b: Builder, at: Register, step: Step) -> list[Register]:
+        lanes = self.tile.lanes
+        return [b.load(b.offset(at, v * lanes, step.dtype), step.dtype, lanes) for v in range(VECTORS)]
 
-        with b.loop(1, x.width, carried=vectors(source)) as feature:
-            fresh = vectors(b.offset(source, feature.index * self.tile.rows, step.dtype))
-            feature.next = [lower(b, FOLDS[step.op], pair, {}) for pair in zip(feature.values, fresh, strict=True)]
-        for v, folded in enumerate(feature.results):
-            b.store(folded, b.offset(self._place(b, workspace, step), v * lanes, step.dtype))
+    def _store_feature(self, b: Builder, vectors: Sequence[Register], at: Register) -> None:
+        for v, vector in enumerate(vectors):
+            b.store(vector, b.offset(at, v * self.tile.lanes, vector.dtype))
 
     def _flush(self, b: Builder, workspace: Register) -> None:
         dtype, lanes = self.tile.dtype, self.tile.lanes

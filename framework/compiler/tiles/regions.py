@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import prim
 from framework.compiler.passes.simplify import rebuild
 from framework.compiler.tiles.kernel import TileKernel
+from framework.compiler.tiles.late_factors import defer_late_factors
+from framework.compiler.tiles.row_slices import mask_row_slices
 from framework.compiler.tiles.steps import SUMS, Kind, Region, classify, width_of
 from framework.core.graph import Graph, GraphNode, Replay, Symbol, has_effects
 from prim.dtypes import DType, float32, float64
@@ -39,26 +41,37 @@ class _Member(NamedTuple):
     with_rows: list[Symbol]
 
 
-class _Unprofitable(Exception):
-    """Tiling would be slower; the message says why."""
+def cut_row_tiles(graph: Graph, hoist: bool) -> tuple[Graph, list[str]]:
+    """The graph with a `row_tiles` node for each phase of each batch, and an account of them.
 
-
-def cut_row_tiles(graph: Graph) -> tuple[Graph, list[str]]:
-    """The graph with a `row_tiles` node for each phase of each batch, and an account of them."""
+    With `hoist` it may gain results, which `late_factors` explains.
+    """
     products = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0].ndim == 2]
     lefts = [node.inputs[0] for node in products if node.inputs[0].node.op is not prim.transpose]
     batches = dict.fromkeys((int(x.shape[0]), x.dtype) for x in lefts if x.dtype in (float32, float64))
+    # A graph that may have to run again must be one that nobody can see running.
+    hoist = hoist and not any(has_effects(node) or (node.op and node.op.reentrant) for node in graph.nodes)
     account = []
     for rows, dtype in sorted(batches, key=lambda batch: -batch[0]):
         if rows >= _FEWEST_ROWS and (members := _members(graph, rows, dtype)):
-            try:
-                cut = _Cut(graph, members, rows, dtype)
-            except _Unprofitable as reason:
-                account.append(f"{rows} rows: not tiled: {reason}")
+            cut = _with_fewest_phases(_Cut(graph, members, rows, dtype), hoist)
+            if objection := cut.objection():
+                account.append(f"{rows} rows: not tiled: {objection}")
             else:
                 graph = cut.apply()
                 account += [f"{rows} rows, phase {k + 1}: {kernel.describe()}" for k, kernel in enumerate(cut.kernels)]
     return graph, account
+
+
+def _with_fewest_phases(cut: "_Cut", hoist: bool) -> "_Cut":
+    """Try the rewrites that keep a backward pass in the same phase as its forward pass."""
+    candidates = [cut]
+    if cut.phases > 1 and any(node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in cut.nodes):
+        candidates.append(cut.of(mask_row_slices(cut.graph, cut.able, cut.rows, cut.dtype)))
+    latest = candidates[-1]
+    if hoist and latest.phases > 1 and (graph := defer_late_factors(latest.graph, latest.able)):
+        candidates.append(cut.of(graph))
+    return min(candidates, key=lambda candidate: candidate.phases)
 
 
 def _members(graph: Graph, rows: int, dtype: DType) -> dict[GraphNode, _Member]:
@@ -85,6 +98,7 @@ class _Cut:
     def __init__(self, graph: Graph, members: dict[GraphNode, _Member], rows: int, dtype: DType) -> None:
         self.graph, self.members, self.rows, self.dtype = graph, members, rows, dtype
         self.kernels: list[TileKernel] = []
+        self.able = members
         self._find_users()
         self._number_phases()
         # A phase with no product of its own is not worth a pass through the network: it works on stored rows.
@@ -93,7 +107,10 @@ class _Cut:
         self._find_users()
         self._number_phases()
         self.phases = 1 + max(self.phase[node] for node in members)
-        self._check_profit()
+
+    def of(self, graph: Graph) -> "_Cut":
+        """The cut of the same batch in a rewritten graph."""
+        return _Cut(graph, _members(graph, self.rows, self.dtype), self.rows, self.dtype)
 
     def apply(self) -> Graph:
         return rebuild(self._replay, map(type_of, self.graph.inputs), Graph())
@@ -140,20 +157,22 @@ class _Cut:
             if has_effects(node):
                 last_effect = self.phase[node] = max(self.phase[node], last_effect)
 
-    def _check_profit(self) -> None:
+    def objection(self) -> str | None:
+        """Why tiling would be slower, if it would."""
         if self.phases > _MOST_PHASES:
-            raise _Unprofitable(f"rows meet, or leave the row-wise ops, {self.phases - 1} times")
+            return f"rows meet, or leave the row-wise ops, {self.phases - 1} times"
         products = [node for node, member in self.members.items() if member.kind is Kind.PRODUCT]
         readers = [user for node in self.stored for user in self.users[node.outputs[0]] if user is not None]
         if any(user.op is prim.matmul for user in readers):
-            raise _Unprofitable("some layer's weights are too large for the cache")
+            return "some layer's weights are too large for the cache"
         widest = max(int(size) for node in products for size in node.inputs[1].shape)
         if widest > _NARROW and self.rows < 4 * widest:
-            raise _Unprofitable(f"there are too few for layers {widest} wide")
+            return f"there are too few for layers {widest} wide"
         loaded = {x for member in self.members.values() for x in member.with_rows if not self._has_rows(x)}
         crossing = sum(map(width_of, [*loaded, *(node.outputs[0] for node in self.stored)]))
         if 3 * crossing > sum(width_of(node.outputs[0]) for node in self.members if self._has_rows(node.outputs[0])):
-            raise _Unprofitable("most values enter or leave the row-wise ops")
+            return "most values enter or leave the row-wise ops"
+        return None
 
     def _replay(self, *inputs: Value) -> list[Value]:
         replay = Replay(self.graph, inputs)

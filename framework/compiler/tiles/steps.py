@@ -2,23 +2,29 @@
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 import prim
 from framework.compiler.llvm.lowering import can_lower
 from framework.core.graph import GraphNode, Symbol
 from prim.dtypes import DType, float32, float64
-from prim.families import Elementwise, Reduction
+from prim.families import Elementwise
 from prim.op import Op
-from prim.operand import Attrs
+from prim.operand import Attrs, recording
 from prim.shapes import element_count
 
 # Larger weights do not stay in cache between tiles, and are better served by a blocked product.
 _WEIGHT_BYTES = 256 * 1024
+# Rows with more features, as images have, are rearranged faster where they lie.
+_WIDEST_REARRANGED = 1024
 
 
 class Kind(Enum):
@@ -28,8 +34,9 @@ class Kind(Enum):
     RESHAPE = auto()  # The same features. It gets no step.
     SLICE = auto()  # Features from `attrs["at"]` on, in place.
     JOIN = auto()  # The operands, laid into zeros at the features `attrs["at"]`.
+    PICK = auto()  # Feature k is feature `attrs["picks"][k]` of the operands laid end to end, or zero for -1.
     PRODUCT = auto()  # Each row times a matrix.
-    FOLD = auto()  # A reduction over each row's features.
+    FOLD = auto()  # A reduction over some of each row's features, which lie `attrs["stride"]` apart.
     STORE = auto()  # A result with rows.
     TOTAL = auto()  # Adds up the rows.
     CONTRACT = auto()  # Adds up the outer products of the rows of pairs of operands.
@@ -70,17 +77,23 @@ def classify(node: GraphNode, rows: int, dtype: DType) -> tuple[Kind, list[Symbo
         x.dtype.kind != "f" or x.dtype in (float32, float64) for x in (*inputs, out)
     ):
         return None
+    is_narrow = max(map(width_of, (*inputs, out))) <= _WIDEST_REARRANGED
     if op is prim.broadcast_to or (isinstance(op, Elementwise) and can_lower(op, [x.dtype for x in inputs], attrs)):
         with_rows = [x for x in inputs if x.ndim == out.ndim and x.shape[0] == rows]
-        return (Kind.MAP, with_rows) if all(width_of(x) in (1, width_of(out)) for x in with_rows) else None
+        return (Kind.MAP, with_rows) if is_narrow or all(width_of(x) in (1, width_of(out)) for x in with_rows) else None
     if inputs[0].shape[:1] != (rows,):
         return None
     if op is prim.reshape:
         return Kind.RESHAPE, inputs
-    if op in (prim.slice_axis, prim.unslice, prim.concat) and attrs["axis"] == 1 and attrs.get("step", 1) == 1:
-        return Kind.SLICE if op is prim.slice_axis else Kind.JOIN, inputs
-    if isinstance(op, Reduction) and op in FOLDS and 0 not in attrs["axis"] and width_of(out) == 1:
-        return (Kind.FOLD, inputs) if out.dtype.kind == "f" else None
+    if op in (prim.slice_axis, prim.unslice, prim.concat) and attrs["axis"] != 0:
+        if attrs["axis"] == 1 and attrs.get("step", 1) == 1:
+            return Kind.SLICE if op is prim.slice_axis else Kind.JOIN, inputs
+        return (Kind.PICK, inputs) if is_narrow else None
+    if op is prim.transpose and attrs["perm"][0] == 0:
+        return (Kind.PICK, inputs) if is_narrow else None
+    if op in FOLDS and out.dtype.kind == "f" and (axes := attrs["axis"]) and axes[0] > 0:
+        adjacent = axes[-1] - axes[0] == len(axes) - 1
+        return (Kind.FOLD, inputs) if width_of(out) == 1 or (is_narrow and adjacent) else None
     return None
 
 
@@ -116,12 +129,18 @@ class Region:
             self._steps[out] = operands[0]
             return
         if kind is Kind.MAP:
-            operands = [self._rows(x) if x in with_rows else self._uniform(x, (1, *out.shape[1:])) for x in node.inputs]
+            row = (1, *out.shape[1:])
+            operands = [self._repeated(x, row) if x in with_rows else self._uniform(x, row) for x in node.inputs]
             op, attrs = (prim.identity, {}) if op is prim.broadcast_to else (op, attrs)
         elif kind is Kind.PRODUCT:
             operands.append(self._uniform(node.inputs[1], node.inputs[1].shape))
             if operands[0].width == 1:
                 kind, op = Kind.MAP, prim.multiply
+        elif kind is Kind.PICK:
+            assert op is not None
+            attrs = {"picks": _picks(partial(op, **attrs), with_rows)}
+        elif kind is Kind.FOLD:
+            attrs = {"stride": 1 if width_of(out) == 1 else element_count(with_rows[0].shape[attrs["axis"][-1] + 1 :])}
         elif op is prim.concat:
             attrs = {"at": [sum(x.width for x in operands[:k]) for k in range(len(operands))]}
         elif kind in (Kind.SLICE, Kind.JOIN):
@@ -140,6 +159,16 @@ class Region:
             self.inputs.append((x, None))
         return self._steps[x]
 
+    def _repeated(self, x: Symbol, row: tuple[Any, ...]) -> Step:
+        """`x` broadcast within each row. A single feature needs no copy."""
+        if width_of(x) in (1, math.prod(row)):
+            return self._rows(x)
+        if (x, Kind.PICK, row) not in self._steps:
+            attrs = {"picks": _picks(partial(prim.broadcast_to, shape=row), [x])}
+            step = Step(Kind.PICK, math.prod(row), x.dtype, [self._rows(x)], attrs=attrs)
+            self._steps[x, Kind.PICK, row] = self._append(step)
+        return self._steps[x, Kind.PICK, row]
+
     def _uniform(self, x: Symbol, shape: tuple[Any, ...]) -> Step:
         if element_count(x.shape) in (1, math.prod(shape)):
             shape = tuple(map(int, x.shape))
@@ -151,3 +180,14 @@ class Region:
     def _append(self, step: Step) -> Step:
         self.steps.append(step)
         return step
+
+
+def _picks(move: Callable[..., np.ndarray], operands: Sequence[Symbol]) -> np.ndarray:
+    """Where an op that only moves elements takes each from, found by moving one row of their numbers."""
+    ends = itertools.accumulate(map(width_of, operands))
+    rows = [
+        np.arange(end - width_of(x) + 1, end + 1).reshape(1, *map(int, x.shape[1:]))
+        for x, end in zip(operands, ends, strict=True)
+    ]
+    with recording(None):
+        return move(*rows).ravel() - 1

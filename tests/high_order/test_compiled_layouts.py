@@ -1,0 +1,128 @@
+"""Losses and layouts that the compiler must restate before a step fits in one pass over tiles."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework.compiler.llvm.engine import compilation_count
+from tests.pinn_cases import check, derivatives_of, gradient, kuramoto, make, mean_square, mlp
+
+
+def check_one_phase(step, *phrases):
+    check(step, "phase 1: tiles", *phrases)
+    assert "phase 2" not in step.explain()
+
+
+def of_curvature(total):
+    return lambda params, x: total(derivatives_of(mlp(params, x), x)(0, 0), x)
+
+
+TOTALS = {
+    "rmse": lambda r, x: fw.sqrt(mean_square(r - 1)),
+    "norm": lambda r, x: fw.linalg.norm(r) / fw.linalg.norm(x),
+    "logarithm": lambda r, x: fw.log(mean_square(r) + fw.abs(r).mean()),
+    "hinge": lambda r, x: fw.sqrt(mean_square(fw.nn.functional.relu(r - x[:, :1]))),
+    "two slices": lambda r, x: mean_square(r[7:] - x[7:, :1]) + fw.abs(r[:7, 0]).sum(),
+    "overlapping slices": lambda r, x: mean_square(r[:30]) + mean_square(r[20::3]) + r[::-2].sum() + mean_square(r[-1:]),
+    "rmse of a slice": lambda r, x: fw.sqrt(mean_square(r[9:])),
+    "undefined outside the slice": lambda r, x: fw.log(r[:5] ** 2 * x[:5, :1] ** 2).sum(),
+}
+
+
+@pytest.mark.parametrize("name", TOTALS)
+def test_a_loss_needs_one_phase(name):
+    check_one_phase(make(of_curvature(TOTALS[name]), [2, 8, 8, 1]))
+
+
+@pytest.mark.parametrize(
+    "total",
+    [
+        lambda r, x: mean_square(r[:20] - r[20:40]),
+        lambda r, x: fw.sqrt(mean_square(r)) + fw.sqrt(mean_square(r - 1)),
+        lambda r, x: fw.sqrt(mean_square(r)) + r.mean(),
+        lambda r, x: mean_square(r) + r[-1, 0] ** 2,
+        lambda r, x: (r / (r > 0).sum()).max(),
+    ],
+)
+def test_a_loss_that_needs_two_phases_is_still_right(total):
+    check(make(of_curvature(total), [2, 8, 8, 1]), "phase 2: tiles")
+
+
+@pytest.mark.parametrize(
+    ("total", "is_finite"),
+    [
+        (lambda r, x: fw.sqrt(mean_square(fw.nn.functional.relu(-r * r))), True),  # infinity meets a selection
+        (lambda r, x: fw.sqrt(mean_square(r * 0)), False),  # and a plain zero
+        (lambda r, x: fw.log(fw.exp(r + 705).sum()), True),  # the sums would overflow before they were scaled
+        (lambda r, x: fw.log(fw.exp(r - 700).sum()), True),
+    ],
+)
+def test_an_extreme_late_factor_gives_what_eager_code_gives(total, is_finite):
+    step = make(of_curvature(total), [2, 8, 8, 1])
+    assert "phase 2" not in step.explain()
+    expected = step.eager()
+    assert all(np.isfinite(x).all() for x in expected) == is_finite
+    for found, reference in zip(step.compiled(), expected, strict=True):
+        np.testing.assert_allclose(found, reference, rtol=1e-8, atol=1e-12)
+
+
+def test_slices_and_totals_compile_no_new_code_for_a_new_batch_size():
+    def loss(params, x):
+        return fw.sqrt(kuramoto(params, x)) if len(x) % 2 else of_curvature(TOTALS["two slices"])(params, x)
+
+    for rows in (200, 201):
+        make(loss, [2, 10, 10, 1], rows=rows).compiled()
+    before = compilation_count()
+    for rows in (232, 233):
+        make(loss, [2, 10, 10, 1], rows=rows).compiled()
+    assert compilation_count() == before
+
+
+@pytest.mark.parametrize("grid", [(5, 9), (8, 8), (1, 20), (2, 3, 7)], ids=str)
+def test_points_on_a_grid(grid):
+    def loss(params, x):
+        slope = gradient(mlp(params, x), x)
+        curvature = sum(gradient(slope[..., k].sum(), x)[..., k] for k in range(2))
+        return mean_square(curvature - fw.arange(grid[-1]).astype("float64"))
+
+    check_one_phase(make(loss, [2, 8, 8, 1], points=[(*grid, 2)]), "2 derivatives travel as 1")
+
+
+def test_a_grid_of_separate_coordinates_with_terms_along_one_axis():
+    def loss(params, x, t):
+        u = mlp(params, fw.stack([x, t], -1))[..., 0]
+        residual = gradient(u, t) - gradient(gradient(u, x), x) * t[:, :1].detach()
+        return (residual**2).mean(1).cumsum(0).sum() + mean_square(u[0] - u[-1])
+
+    check(make(loss, [2, 8, 8, 1], points=[(6, 7)] * 2), "forward, order 2")
+
+
+def test_points_of_a_grid_that_meet_stay_in_reverse():
+    def loss(params, x):
+        u = mlp(params, x, lambda z: fw.tanh(z - z.mean(1, keepdim=True)))
+        return mean_square(gradient(gradient(u, x)[..., 0], x))
+
+    step = make(loss, [2, 8, 8, 1], points=[(6, 7, 2)])
+    check(step)
+    assert "forward" not in step.explain()
+
+
+WITHIN_ROWS = {
+    "every other": lambda h: fw.concat([h[:, ::2] * h[:, ::-2], h[:, :6]], 1),
+    "outer product": lambda h: (h[:, :3, None] * h[:, None, 3:7]).flatten(1),
+    "transposed": lambda h: h.reshape([-1, 3, 4]).transpose([0, 2, 1]).flatten(1),
+    "stacked and folded": lambda h: fw.stack([h, h * h, fw.sin(h)], -1)[..., 1:].sum(-1),
+    "folded in the middle": lambda h: h.reshape([-1, 2, 3, 2]).max(2).flatten(1).tile([1, 3]),
+    "einsum": lambda h: h * fw.einsum("bi,bi->b", h, h)[:, None],
+    "a matrix for each row": lambda h: (h.reshape([-1, 4, 3]) @ h[:, :3, None]).flatten(1).tile([1, 3]),
+    "product": lambda h: h * h[:, :3].prod(1, keepdim=True),
+}
+
+
+@pytest.mark.parametrize("name", WITHIN_ROWS)
+def test_features_are_rearranged_inside_the_tile(name):
+    def loss(params, x):
+        d = derivatives_of(mlp(params, x, lambda z: WITHIN_ROWS[name](fw.tanh(z))), x)
+        return mean_square(d(0, 0) + d(1, 1))
+
+    check_one_phase(make(loss, [2, 12, 12, 1]), "forward, order 2")
