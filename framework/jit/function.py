@@ -23,6 +23,7 @@ from framework.dygraph import is_grad_enabled
 from framework.jit.signature import Arguments, Static, conform, describe_change
 from framework.jit.switches import CALL_OBSERVERS, RETRACE_CAUSE, RUN_EAGERLY
 from framework.jit.tracing import Attempt, OpenShapes, attempt, name_of
+from framework.static.inputs import positional_names
 from prim.operand import RECORDER
 
 # Kinds of call that a function remembers, and traces of each kind that differ in what they read.
@@ -44,7 +45,7 @@ class StaticFunction:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function, self.input_spec, self._full_graph = function, input_spec, full_graph
         self._static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
-        self._names = _positional_names(function)
+        self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
         self._attempts: Recent[Hashable, tuple[Attempt, ...]] = Recent(SIGNATURES_KEPT)
         self._latest: tuple[Any, ...] | None = None
@@ -205,14 +206,6 @@ def not_to_static(func: Callable[..., Any] | None = None) -> Any:
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, compiled functions run eagerly in this thread until it is called with True."""
     RUN_EAGERLY.set(not enable_to_static_bool)
-
-
-def _positional_names(function: Callable[..., Any]) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def _renew_locks() -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import Any, NamedTuple
@@ -59,8 +60,10 @@ def _static_key(value: Any) -> Any:
         return type(value), float(value).hex()  # `==` would confuse the two zeros, and never match a NaN.
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple | list | set | deque | bytearray):
         return type(value), *map(_static_key, value)
+    if isinstance(value, slice):
+        return slice, *map(_static_key, (value.start, value.stop, value.step))
     if isinstance(value, dict):
         return type(value), *map(_static_key, value.items())
     if isinstance(value, Tensor):

@@ -5,10 +5,12 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from operator import is_
 from typing import Any
 
 import numpy as np
 
+from framework.core import tree
 from framework.core.program import Guard
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
@@ -62,14 +64,18 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
     with closing(Recording(arguments.tensors, open_shapes)) as program:
         try:
             with on_own_tape(program, is_grad_enabled()):
+                args, kwargs = arguments.rebuilt(program.proxies)
+                handed = tree.flatten((args, kwargs))
                 try:
-                    returned = watcher.call(function, *arguments.rebuilt(program.proxies))
+                    returned = watcher.call(function, args, kwargs)
                 finally:
                     kept = watcher.take_back_symbols()
                 if watcher.swallowed is not None:
                     raise NotConcreteError(f"{watcher.swallowed}, and the function caught that error")
                 if kept is not None:
                     raise NotConcreteError(f"`{kept}` carries a tensor between calls; change it with set_value instead")
+                if not _is_unchanged(handed, tree.flatten((args, kwargs))):
+                    raise NotConcreteError("The function changes a list or a dict that it is given; return a new one")
                 trace = Trace(program, arguments, returned)
         except NotConcreteError as error:
             np.random.set_state(numpy_state)
@@ -85,6 +91,10 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
             stacklevel=4,
         )
     return Attempt(trace, "", watcher.guards(), trace.guards)
+
+
+def _is_unchanged(before: tuple[list[Any], tree.Structure], after: tuple[list[Any], tree.Structure]) -> bool:
+    return before[1] == after[1] and all(map(is_, before[0], after[0]))
 
 
 def name_of(function: Callable[..., Any]) -> str:

@@ -28,6 +28,8 @@ from prim.errors import NotConcreteError
 _LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "llvmlite", "networkx", "_pytest"}
 # Built-in layers keep their settings in attributes, as users' own do.
 _LAYERS = "framework.nn"
+# An optimizer reads its scheduler afresh on every call, but a rate that the user's code asks for is a Python value.
+_SCHEDULERS = "framework.optimizer.lr"
 # A call of one of these does not depend on what the container holds.
 _BLIND_METHODS = frozenset({"append", "extend", "add", "clear", "shape", "dtype", "ndim", "size"})
 _PROBE = compile("lambda: settings['rate']", "<probe>", "eval").co_consts[0]
@@ -108,7 +110,9 @@ class Watcher:
             return self._on_cleanup
         module = frame.f_globals.get("__name__") or ""
         if _is_library(module):
-            if not (module.startswith(_LAYERS) and "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars):
+            is_asked = module == _SCHEDULERS and getattr(frame.f_back, "f_trace", None) == self._on_instruction
+            is_method = "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars
+            if not (is_method and (is_asked or module.startswith(_LAYERS))):
                 return None
         else:
             if frame.f_code not in self._codes:

@@ -1,7 +1,6 @@
 """From a Program or a function to a `Model` for inference, and back."""
 
 import importlib
-import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +16,7 @@ from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.grad import tensor_list
-from framework.static.inputs import InputSpec, data
+from framework.static.inputs import InputSpec, data, positional_names
 from framework.static.mode import program_guard
 from framework.static.nn.graph_op import GRAPH_OPS
 from framework.static.plan import needed_inputs, read_capture
@@ -123,7 +122,7 @@ def traced(caller: str, function: Callable[..., Any], input_spec: Any) -> Model:
     layer = getattr(function, "__self__", function)
     leaves, structure = tree.flatten(input_spec)
     positions = [k for k, spec in enumerate(input_spec) for _ in tree.flatten(spec)[0]]
-    program, startup, feeds, argument_names = Program(), Program(), [], _argument_names(forward)
+    program, startup, feeds, argument_names = Program(), Program(), [], dict(enumerate(positional_names(forward)))
     with _evaluating(layer), program_guard(program, startup), enable_grad():
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, InputSpec | Tensor | np.ndarray):
@@ -161,14 +160,6 @@ def unused_name(name: str, taken: Container[str]) -> str:
         count += 1
         candidate = f"{name}_{count}"
     return candidate
-
-
-def _argument_names(function: Callable[..., Any]) -> dict[int, str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return {}
-    return {k: p.name for k, p in enumerate(parameters) if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)}
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Declared inputs, and the checks on what is fed to them."""
 
+import inspect
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -87,6 +88,15 @@ def declared_shape(caller: str, shape: Any) -> tuple[Size, ...]:
         return operator.index(size)
 
     return tuple(map(declared, shape))
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    """The names of the parameters that the entries of an `input_spec` stand for."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
 def fed_arrays(caller: str, declared: Mapping[str, Symbol], feed: Mapping[str, Any]) -> list[np.ndarray]:

@@ -8,13 +8,14 @@ from typing import Any
 
 import prim
 from framework.calculus.batching import Batched
+from framework.calculus.gradient_op import Request, gradient
 from framework.calculus.reverse import Path
 from framework.core.gradient_slot import Gradient, GradientSlot
 from framework.core.graph import Graph, Symbol, evaluate, extract, trace
 from framework.core.levels import BASE_TAPE, innermost, layers
 from framework.core.program import Program, current_program
 from framework.core.random import STATE
-from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf
+from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
 from prim.errors import NotConcreteError, ShapeError
 from prim.operand import RECORDER, Value, recording
@@ -67,6 +68,26 @@ class Block(Program):
         for tensor, value in self.written.items():
             if type_of(value) != type_of(self._stand_ins[tensor]):
                 raise ShapeError(f"{self.what} changes the shape or the dtype of a tensor from outside it.")
+
+    def refuse_gradients_across_steps(self, initial: Sequence[Value], carried: int) -> None:
+        """Eager code follows a gradient with respect to an outside tensor back through earlier steps; one step cannot.
+
+        `initial` has what the loop is given for each parameter, and the first `carried` results are passed on.
+        """
+        passed_on = [innermost(x).source for x in self.results[:carried]]
+        for request in (Request.of(node.inputs, node.attrs) for node in self.nodes if node.op is gradient):
+            outside = [x.source for x in request.targets if x.node.op is None]
+            feeds_back = bool(Path(passed_on, outside).targets)
+            linked = [
+                parameter
+                for k, (parameter, x) in enumerate(zip(self.parameters, initial, strict=True))
+                if tape_of(x) is not None or (feeds_back and k < carried)
+            ]
+            if outside and request._replace(targets=linked).path().targets:
+                raise NotConcreteError(
+                    f"A gradient inside {self.what} with respect to an outside tensor may pass through earlier steps; "
+                    "detach what the step is handed, or differentiate with respect to a clone() made inside it"
+                )
 
     def read_gradient(self, slot: GradientSlot) -> Gradient:
         with recording(self._outer):

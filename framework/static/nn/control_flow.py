@@ -7,6 +7,7 @@ from typing import Any
 import prim
 from framework.core import tree
 from framework.core.graph import evaluate
+from framework.core.taped import tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_value
 from framework.static.nn import branch, loops
@@ -89,10 +90,10 @@ def while_loop(
     values, structure = _flatten(list(loop_vars))
 
     def goes_on(values: Sequence[Value]) -> Value:
-        return _truth("while_loop: the result of cond", cond(*_unflatten(structure, values)))
+        return _truth("while_loop: the result of cond", cond(*_variables(structure, values)))
 
     def step(values: Sequence[Value]) -> list[Value]:
-        result = body(*_unflatten(structure, values))
+        result = body(*_variables(structure, values))
         is_listed = isinstance(result, list | tuple) and (len(loop_vars) > 1 or _flatten([result])[1] != structure)
         stepped = _flatten(list(result) if is_listed else [result])
         _require_alike("while_loop: the body takes and returns", (values, structure), stepped)
@@ -106,6 +107,7 @@ def while_loop(
     block = Block("the body of while_loop")
     with block.tracing():
         block.finish(step([block.parameter(type_of(x)).value for x in carry][1:]))
+    block.refuse_gradients_across_steps(carry, len(carry))
     closure = Closure([block])
     graph, held = closure.graph(block), len(closure.state)
 
@@ -133,7 +135,7 @@ def scan(
     steps = _scan_length(stacks, length)
 
     def step(carry: Sequence[Value], slices: Sequence[Value]) -> tuple[list[Value], list[Value], tree.Structure]:
-        result = f(_unflatten(of_carry, carry), _unflatten(of_slices, slices))
+        result = f(_variables(of_carry, carry), _variables(of_slices, slices))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan: the function must return a pair (carry, y); y may be None.")
         stepped = _flatten(result[0])
@@ -155,6 +157,7 @@ def scan(
         carried = [block.parameter(type_of(x)).value for x in carry]
         carried, ys, of_ys = step(carried, [block.parameter(Type(x.shape[1:], x.dtype)).value for x in stacks])
         block.finish([*carried, *ys])
+    block.refuse_gradients_across_steps([*carry, *stacks], len(carry))
     closure = Closure([block])
     operands = [*closure.initial_state, *carry, *stacks, *closure.constants]
     counts = {"carried": len(closure.state) + len(carry), "stacked": len(stacks)}
@@ -192,6 +195,11 @@ def _flatten(nest: Any) -> tuple[list[Value], tree.Structure]:
 def _unflatten(structure: tree.Structure, values: Sequence[Value]) -> Any:
     tensors: list[Tensor] = [wrap(value) for value in values]
     return tree.unflatten(structure, tensors)
+
+
+def _variables(structure: tree.Structure, values: Sequence[Value]) -> Any:
+    """What a step is handed. None is a leaf, so each may be assigned to, and none counts as a cause of another."""
+    return _unflatten(structure, [x if tape_of(x) is None else prim.identity(x) for x in values])
 
 
 def _require_alike(what: str, *sides: tuple[Sequence[Value], tree.Structure]) -> None:

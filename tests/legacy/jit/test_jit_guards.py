@@ -348,3 +348,25 @@ def test_a_frozen_parameter_stops_training():
     layer.bias.stop_gradient = True
     step()
     assert layer.bias.tolist() == [-1.0]
+
+
+def test_a_rate_that_the_function_asks_a_scheduler_for():
+    schedule = fw.optimizer.lr.StepDecay(1.0, 1, 0.5)
+    f = fw.jit.to_static(lambda x: x * schedule())
+    assert float(f(ONE)) == 1.0
+    schedule.step()
+    assert float(f(ONE)) == 0.5
+
+
+def test_a_set_is_an_argument_by_value():
+    f, members = fw.jit.to_static(lambda x, members: x * len(members)), {1}
+    assert float(f(ONE, members)) == 1.0
+    members.add(2)
+    assert float(f(ONE, members)) == 2.0
+
+
+def test_a_change_to_a_container_argument_reaches_the_caller():
+    f, losses = fw.jit.to_static(lambda x, losses: losses.update(double=x * 2)), {}
+    with pytest.warns(UserWarning, match="changes a list or a dict"):
+        f(ONE, losses)
+    assert float(losses["double"]) == 2.0
