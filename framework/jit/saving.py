@@ -18,7 +18,7 @@ def save(layer: Callable[..., Any], path: File, input_spec: Sequence[Any] | None
 
 def load(path: File) -> Any:
     """The stored model, verified, as a layer that can be called, differentiated and trained further."""
-    # The one import from a higher layer: only a real Layer can be another's sublayer.
+    # From a higher layer: only a real Layer can be another's sublayer.
     from framework.nn.translated import TranslatedLayer
 
     return TranslatedLayer(read_model(path, stored_ops()))
