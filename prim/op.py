@@ -86,7 +86,7 @@ class Op:
 
     def typed(self, operands: Sequence[Value]) -> list[Value]:
         """The operands, with each Python number turned into a 0-d array of its neighbours' dtype."""
-        if not any(type(operand) in LITERALS for operand in operands):
+        if LITERALS.isdisjoint(map(type, operands)):
             return list(operands)
         dtypes = [operand.dtype for operand in operands if type(operand) not in LITERALS]
         if not dtypes:
@@ -96,7 +96,7 @@ class Op:
 
     def result_type(self, operands: Sequence[Value], attrs: Attrs, line: str | None = None) -> Any:
         """`infer`, with errors that name the op, the operands and the user's line."""
-        types = [type_of(operand) for operand in operands]
+        types = list(map(type_of, operands))
         try:
             return self.infer(types, attrs)
         except (ShapeError, DTypeError) as error:

@@ -32,7 +32,7 @@ class Type(NamedTuple):
 
 def type_of(value: Any) -> Type:
     """The type of anything that has a shape and a dtype."""
-    return Type(tuple(value.shape), value.dtype)
+    return tuple.__new__(Type, (tuple(value.shape), value.dtype))  # NamedTuple's own constructor is Python code.
 
 
 def check_rank(ndim: int) -> None:
@@ -53,6 +53,8 @@ def is_concrete(shape: Iterable[Size]) -> bool:
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
     """The shape that NumPy's broadcasting gives."""
+    if len(distinct := {*map(tuple, shapes)} - {()}) < 2:
+        return distinct.pop() if distinct else ()
     columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
     return tuple(reduce(broadcast_size, sizes) for sizes in columns)[::-1]
 

@@ -50,7 +50,7 @@ class Elementwise(Op):
         if len(types) != len(self.partials):
             raise DTypeError(f"takes {len(self.partials)} operands")
         dtype = common_dtype(types, self.accepts)
-        return Type(broadcast_shapes(*(t.shape for t in types)), dtype if self.returns is None else self.returns)
+        return Type(broadcast_shapes(*[t.shape for t in types]), dtype if self.returns is None else self.returns)
 
     def partial(self, k: int, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         """The slope along operand `k`: a value that broadcasts to the result, a number, or None."""
@@ -104,8 +104,9 @@ class Elementwise(Op):
 def common_dtype(types: Sequence[Type], accepts: str = ANY) -> DType:
     """The dtype that all the operands share, which must be of one of the kinds in `accepts`."""
     dtype = types[0].dtype
-    if any(t.dtype != dtype for t in types):
-        raise DTypeError("the operands must have one dtype; cast one of them")
+    for other in types:
+        if other.dtype != dtype:
+            raise DTypeError("the operands must have one dtype; cast one of them")
     if dtype.kind not in accepts:
         raise DTypeError(f"needs {_KIND_NAMES[accepts]} operands")
     return dtype

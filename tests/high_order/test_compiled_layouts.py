@@ -23,7 +23,9 @@ TOTALS = {
     "logarithm": lambda r, x: fw.log(mean_square(r) + fw.abs(r).mean()),
     "hinge": lambda r, x: fw.sqrt(mean_square(fw.nn.functional.relu(r - x[:, :1]))),
     "two slices": lambda r, x: mean_square(r[7:] - x[7:, :1]) + fw.abs(r[:7, 0]).sum(),
-    "overlapping slices": lambda r, x: mean_square(r[:30]) + mean_square(r[20::3]) + r[::-2].sum() + mean_square(r[-1:]),
+    "overlapping slices": lambda r, x: (
+        mean_square(r[:30]) + mean_square(r[20::3]) + r[::-2].sum() + mean_square(r[-1:])
+    ),
     "rmse of a slice": lambda r, x: fw.sqrt(mean_square(r[9:])),
     "undefined outside the slice": lambda r, x: fw.log(r[:5] ** 2 * x[:5, :1] ** 2).sum(),
 }

@@ -47,11 +47,10 @@ class Simplifier(Graph):
             return None
         # Checked first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
         shape = op.result_type(inputs, attrs, self.line).shape
-        arrays = [constant_of(x) for x in inputs]
-        foldable = op is not prim.broadcast_to and is_concrete(shape) and int(element_count(shape)) <= _SMALL
-        if foldable and is_concrete(attrs.values()) and all(array is not None for array in arrays):
+        foldable = all(x.node.op is prim.constant for x in inputs) and op is not prim.broadcast_to
+        if foldable and is_concrete((*shape, *attrs.values())) and int(element_count(shape)) <= _SMALL:
             with recording(None):
-                folded = np.array(op.run(arrays, attrs))
+                folded = np.array(op.run([constant_of(x) for x in inputs], attrs))
             return prim.constant(value=folded)
         for rule in [*([sink_broadcasts] if isinstance(op, Elementwise) else []), *REWRITES.get(op, ())]:
             if (simpler := rule(op, inputs, attrs)) is not None:
