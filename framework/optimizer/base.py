@@ -65,7 +65,7 @@ class Optimizer:
             raise ValueError(f"{type(self).__name__}: `parameters` is empty.")
         for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
             self.add_param_group(group)
-            _warn_of_paddles_reading(group, defaults["learning_rate"])
+            _warn_of_paddles_reading(group)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add a dict of `params` and options. Options left out are the constructor's."""
@@ -174,10 +174,10 @@ def _unscaled_rate(group: Group) -> float:
     return non_negative("learning_rate", rate() if isinstance(rate, LRScheduler) else rate)
 
 
-def _warn_of_paddles_reading(group: Mapping[str, Any], shared: Rate) -> None:
+def _warn_of_paddles_reading(group: Mapping[str, Any]) -> None:
     """Paddle takes groups in the constructor alone, so only there can a number have been meant as a factor."""
     own = group.get("learning_rate")
-    if own is None or isinstance(own, LRScheduler) or SCALE in group or own == 0 or shared == 1:
+    if own is None or isinstance(own, LRScheduler) or SCALE in group:
         return
     warnings.warn(
         f"A parameter group's learning_rate is the rate itself, so this group trains at {own} (at {user_line()}). "

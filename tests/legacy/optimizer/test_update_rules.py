@@ -120,7 +120,9 @@ def test_a_norm_clip_survives_huge_and_zero_gradients(gradient, moved):
 @pytest.mark.parametrize("mode", MODES)
 def test_edits_to_groups_apply_from_the_next_step(mode):
     a, b = leaf([0.0]), leaf([0.0])
-    optimizer = Momentum(1.0, 0.0, [{"params": [a]}, {"params": [b], "learning_rate": 10.0, "note": "kept"}])
+    optimizer = Momentum(
+        1.0, 0.0, [{"params": [a]}, {"params": [b], "learning_rate": 10.0, "learning_rate_scale": 1, "note": "kept"}]
+    )
     step, one = stepper(mode, [a, b], optimizer), np.ones(1)
     step(one, one)
     optimizer.param_groups[1].update(learning_rate=100.0, momentum=0.5)
@@ -336,7 +338,7 @@ def test_state_follows_a_layer_into_another_dtype(mode):
     assert (layer.bias.dtype, layer.bias.item()) == (fw.float64, -1 - 1.5 - 1.75)
 
 
-@pytest.mark.parametrize("shared", [0.5, fw.optimizer.lr.StepDecay(1.0, 1)])
+@pytest.mark.parametrize("shared", [0.5, 1.0, fw.optimizer.lr.StepDecay(1.0, 1)])
 def test_a_group_rate_that_paddle_would_read_as_a_factor_warns(shared):
     p = leaf([0.0])
     with pytest.warns(UserWarning, match=r"test_update_rules.py.*In Paddle.*'learning_rate_scale': 0.25"):
