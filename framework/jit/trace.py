@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from enum import Enum
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
@@ -14,9 +13,9 @@ from framework.calculus.reverse import Path
 from framework.calculus.series import Series
 from framework.core import random, tree
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot
-from framework.core.graph import Graph, Symbol, extract, has_effects
+from framework.core.graph import Graph, Symbol, extract
 from framework.core.levels import BASE_TAPE, Wrapper, innermost, layers
-from framework.core.program import Guard, StateUpdate, gradient_parts, with_parts
+from framework.core.program import Guard, gradient_parts, with_parts
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.accumulation import accumulate_into
@@ -25,6 +24,7 @@ from framework.jit.history import History
 from framework.jit.recording import Recording, own_slot
 from framework.jit.signature import Arguments, traits
 from framework.jit.watching import holds_symbols
+from framework.static.draws import DrawingUpdate
 from prim.dims import Dim
 from prim.errors import NotConcreteError
 from prim.operand import Value
@@ -82,7 +82,7 @@ class Trace:
         changed = {t: value for t, value in changed.items() if t not in unseen}
         changed.update({tensor: tensor._held for tensor in made})
         self._values = [(where[tensor], self._output(value)) for tensor, value in changed.items()]
-        self._update = StateUpdate(program)
+        self._update = DrawingUpdate(program)
         self._own_outputs = len(self._outputs)
         self._writes = bool(program.written or program.written_gradients or self._gradients or len(changed) > len(made))
 
@@ -95,7 +95,6 @@ class Trace:
         graph = self.graph
         self.callee = Callee(lambda: graph)
         self._plan_history(program, changed, entered, where)
-        self._draws = random.STATE in program.written and not any(map(has_effects, self.graph.nodes))
         self._cuts_gradients = any(node.op is stop_gradient for node in self.graph.nodes)
 
     def _output(self, value: Value) -> int:
@@ -179,11 +178,7 @@ class Trace:
         del values, arrays  # A table can be updated in place only if nothing else refers to it.
         writes = [(handles[handle], "_held", outputs[position]) for handle, position in self._values]
         writes += [_gradient_write(write, handles, outputs) for write in self._gradients]
-        with random.LOCK if self._draws else _UNLOCKED:
-            if self._draws and random.STATE._held is not stream:
-                return None  # Another thread has used the same random numbers meanwhile.
-            self._update.commit(outputs[self._own_outputs :], writes)
-        return handles
+        return handles if self._update.try_commit(stream, outputs[self._own_outputs :], writes) else None
 
     def _run_transformed(self, tensors: list[Tensor], values: list[Value]) -> Any:
         # State must not take on the transform's wrappers, and a cut of one tape must not cut every level.
@@ -195,7 +190,7 @@ class Trace:
         return tensors + self.captured + [wrap(output) for output in self.callee(values)]
 
 
-_ARRAYS, _UNLOCKED = {np.ndarray}, nullcontext()
+_ARRAYS = {np.ndarray}
 
 
 def gradient_types(slot: GradientSlot | None) -> list[Type]:

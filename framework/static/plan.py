@@ -12,9 +12,11 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import Executable, interpret
 from framework.core.graph import Graph, Symbol, extract, size_variables
 from framework.core.levels import innermost
-from framework.core.program import Capture, StateUpdate, StrictGuard
+from framework.core.program import Capture, StrictGuard
+from framework.core.random import STATE
 from framework.core.tensor import Tensor
 from framework.core.unset import is_unset
+from framework.static.draws import DrawingUpdate
 from framework.static.inputs import fed_arrays
 from prim.operand import recording
 from prim.shapes import type_of
@@ -28,7 +30,7 @@ class Plan:
 
     def __init__(self, program: Program, fetches: Sequence[Symbol], compile: bool) -> None:
         self._program, self._compile, self._fetch_count = program, compile, len(fetches)
-        self._update = StateUpdate(program)
+        self._update = DrawingUpdate(program)
         self.graph = extract(program, [*fetches, *self._update.symbols])
         needed = needed_inputs(self.graph)
         self.feeds = {name: symbol for name, symbol in program.feeds.items() if symbol in needed}
@@ -37,14 +39,19 @@ class Plan:
 
     def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:
         """The fetches, as arrays that nothing else shares. State changes last, once nothing can fail."""
+        while (fetched := self._try_once(feed)) is None:
+            pass
+        return fetched
+
+    def _try_once(self, feed: Mapping[str, Any] | None) -> list[np.ndarray] | None:
+        stream = STATE._held
         fed, state = self._arguments(feed)
         with recording(None):
             results = self._executable([*fed, *state]) if self._compile else interpret(self._expanded, [*fed, *state])
             fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
             updates = [_apart_from(fed, result) for result in results[self._fetch_count :]]
             del state, results  # A table can be updated in place only if nothing else refers to it.
-            self._update.commit(updates)
-        return fetched
+            return fetched if self._update.try_commit(stream, updates) else None
 
     def explain(self, feed: Mapping[str, Any] | None) -> str:
         """How the compiler runs this plan for such a feed."""

@@ -57,8 +57,15 @@ def test_eight_threads_share_one_trace():
     assert len(traces) == 1
 
 
-def test_threads_never_share_random_draws():
-    draw, interval = fw.jit.to_static(lambda: fw.rand([], "float64")), sys.getswitchinterval()
+def drawing_program():
+    with fw.static.program_guard(program := fw.static.Program()):
+        number = fw.rand([], "float64")
+    return lambda: fw.static.Executor().run(program, {}, number)[0]
+
+
+@pytest.mark.parametrize("make", [lambda: fw.jit.to_static(lambda: fw.rand([], "float64")), drawing_program])
+def test_threads_never_share_random_draws(make):
+    draw, interval = make(), sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
     try:
         with ThreadPoolExecutor(8) as pool:

@@ -1,0 +1,28 @@
+"""Keeps threads that run compiled code at the same time from using the same random numbers."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from framework.core import random
+from framework.core.graph import has_effects
+from framework.core.program import Program, StateUpdate
+from prim.operand import Value
+
+
+class DrawingUpdate(StateUpdate):
+    """A run draws from a copy of the random state, so it counts only if no other thread has drawn meanwhile."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        # A run with effects cannot be repeated.
+        self._is_exclusive = random.STATE in program.written and not any(map(has_effects, program.nodes))
+
+    def try_commit(self, stream: Value, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()) -> bool:
+        """`commit` a run that began with the random state at `stream`. False if it must be repeated."""
+        if not self._is_exclusive:
+            self.commit(arrays, also)
+            return True
+        with random.LOCK:
+            if is_current := random.STATE._held is stream:
+                self.commit(arrays, also)
+        return is_current
