@@ -13,15 +13,20 @@ from typing import Any
 
 
 def matmul_rate() -> dict[str, float]:
-    """The best float32 GFLOP/s that NumPy's BLAS reaches on large square matrices."""
+    """The best float32 GFLOP/s that primgrad, torch or NumPy reaches on large square matrices."""
     import numpy as np
+    import torch
+
+    import framework as fw
 
     size, times = 1536, []
-    a, b, out = np.random.default_rng(0).standard_normal((3, size, size), "float32")
-    for _ in range(20):
-        began = time.perf_counter()
-        np.matmul(a, b, out=out)
-        times.append(time.perf_counter() - began)
+    matrices = np.random.default_rng(0).standard_normal((2, size, size), "float32")
+    for convert in (fw.to_tensor, torch.from_numpy, np.asarray):
+        a, b = map(convert, matrices)
+        for _ in range(40):
+            began = time.perf_counter()
+            a @ b
+            times.append(time.perf_counter() - began)
     return {"gflops": 2 * size**3 / min(times) / 1e9}
 
 

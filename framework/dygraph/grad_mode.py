@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Generator
 from typing import Any
 
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO
@@ -34,7 +35,23 @@ class _GradMode:
             with _GradMode(self._enabled):
                 return function(*args, **kwargs)
 
-        return in_mode
+        @functools.wraps(function)
+        def resumed_in_mode(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+            # A generator's body runs when it is resumed, and its consumer keeps its own mode in between.
+            generator = function(*args, **kwargs)
+            resume, sent = generator.send, None
+            while True:
+                try:
+                    with _GradMode(self._enabled):
+                        item = resume(sent)
+                except StopIteration as finished:
+                    return finished.value
+                try:
+                    resume, sent = generator.send, (yield item)
+                except BaseException as error:
+                    resume, sent = generator.throw, error
+
+        return resumed_in_mode if inspect.isgeneratorfunction(function) else in_mode
 
 
 def no_grad(func: Callable[..., Any] | None = None) -> Any:

@@ -1,6 +1,6 @@
 """One op on arrays as they lie in memory, with no graph around it. Eager mode runs large ops this way.
 
-Kernels take sizes and strides as arguments, so a new shape costs a few tens of microseconds of
+Kernels take sizes and strides as arguments, so a new shape costs a fraction of a millisecond of
 layout and rarely a compilation. Whether an op runs here depends on its operands' types alone, never
 on what ran before, so a resumed run repeats an uninterrupted one bit for bit.
 """
@@ -24,14 +24,19 @@ from framework.compiler.loops.views import Buffer, Sizes, View
 from framework.compiler.threads import get_num_threads
 from framework.core.recent import Recent
 from prim.dtypes import DType, float32, float64
-from prim.op import Op
+from prim.families import Elementwise
+from prim.op import LARGE, Op
 from prim.operand import Attrs, Value
 
 # The interpreter is the reference that generated code is checked against, so it turns this off.
 ENABLED: ContextVar[bool] = ContextVar("direct_calls", default=True)
 
-# Below these, NumPy is done before a call has been set up. Above them, BLAS would wake its own threads.
-_FEWEST_MULTIPLICATIONS, _FEWEST_IN_MATRIX_VECTOR = 2**18, 2**16
+# Below this many multiplications, NumPy is done before a call has been set up.
+_SMALLEST_PRODUCT = 2**18
+# BLAS is the faster at a matrix times a vector. In this range that is not worth waking its threads for.
+_MATRIX_VECTOR = range(2**16, 2**21)
+# NumPy folds shorter rows faster than a loop that has to gather them.
+_SHORTEST_FOLDED = 8
 _LAYOUTS_KEPT = 1024
 
 
@@ -76,20 +81,41 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Attrs) -> _Runner:
     shape, dtype = op.result_type(arrays, attrs)
     # Our products are tuned for these processors. On others, the system's BLAS is the safer choice.
     suits = host_target().is_x86 and host_target().has_fma and dtype in (float32, float64)
-    if not (suits and all(map(_is_addressable, arrays)) and (op is not prim.matmul or _is_large(arrays, shape))):
+    if not (suits and all(map(_is_addressable, arrays)) and _pays(op, arrays, shape)):
         return lambda _: None
+    order = _memory_order(max(arrays, key=lambda array: array.size)) if isinstance(op, Elementwise) else []
     with use_target("host"):
-        return _Call(op, arrays, attrs, shape, dtype)
+        if order == sorted(order) or len(order) < len(shape):
+            return _Call(op, arrays, attrs, shape, dtype)
+        # As in NumPy, the result takes the layout of a transposed operand, which is then read in order.
+        turned = [array.reshape(*[1] * (len(shape) - array.ndim), *array.shape).transpose(order) for array in arrays]
+        call, back = _Call(op, turned, attrs, tuple(shape[axis] for axis in order), dtype), np.argsort(order).tolist()
+    return lambda operands: call(operands).transpose(back)
 
 
 def _is_addressable(array: np.ndarray) -> bool:
     return array.size > 0 and array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
 
 
-def _is_large(factors: Sequence[np.ndarray], shape: Sizes) -> bool:
-    x, y = factors
-    is_matrix_vector = 1 in (*x.shape[-2:], y.shape[-1])
-    return math.prod(shape) * x.shape[-1] > (_FEWEST_IN_MATRIX_VECTOR if is_matrix_vector else _FEWEST_MULTIPLICATIONS)
+def _pays(op: Op, arrays: Sequence[np.ndarray], shape: Sizes) -> bool:
+    x, y = arrays[0], arrays[-1]
+    if op is not prim.matmul:
+        return x.shape[-1] >= _SHORTEST_FOLDED if op.name in FOLDS else not any(map(_has_gaps, arrays))
+    multiplications = math.prod(shape) * x.shape[-1]
+    if 1 not in (*x.shape[-2:], y.shape[-1]):
+        return multiplications > _SMALLEST_PRODUCT
+    return multiplications in _MATRIX_VECTOR and not 1 < x.shape[-1] < _SHORTEST_FOLDED
+
+
+def _has_gaps(array: np.ndarray) -> bool:
+    strides = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1 and stride]
+    return array.size >= LARGE and bool(strides) and array.itemsize not in strides
+
+
+def _memory_order(array: np.ndarray) -> list[int]:
+    """The axes from the outermost in memory to the innermost, or in their own order if some repeat."""
+    axes = list(range(array.ndim))
+    return axes if array.flags.c_contiguous or 0 in array.strides else sorted(axes, key=lambda k: -array.strides[k])
 
 
 def _as_it_lies(array: np.ndarray, slot: int) -> View:

@@ -132,3 +132,21 @@ def test_a_trace_does_not_drop_the_part_of_a_gradient_from_before_it(used_again)
     gradient = fw.jit.to_static(lambda h: fw.grad(h + x if used_again else h * 1, x, allow_unused=True)[0])
     with pytest.warns(UserWarning, match="before the trace began"):
         assert_allclose(gradient(x * x).numpy(), 2 * X + used_again)
+
+
+def test_no_grad_covers_the_body_of_a_generator_but_not_its_consumer():
+    x, closed = fw.to_tensor(1.0, stop_gradient=False), []
+
+    @fw.no_grad()
+    def doubles():
+        try:
+            factor = yield x * 2
+            yield x * factor
+        finally:
+            closed.append(fw.is_grad_enabled())
+
+    generator = doubles()
+    assert next(generator).stop_gradient and not (x * 2).stop_gradient
+    assert generator.send(3).item() == 3
+    generator.close()
+    assert closed == [False]

@@ -59,7 +59,7 @@ def test_elementwise_ops_match_numpy_also_on_special_values(op, dtype):
 @pytest.mark.parametrize("second", LAYOUTS)
 def test_any_layout_is_read_as_it_lies(first, second):
     x, y, w = LAYOUTS[first](normal(SHAPE)), *(LAYOUTS[second](normal(s, seed=1)) for s in (SHAPE, (37, 19)))
-    assert_array_equal(natively(prim.subtract, x, y), x - y, strict=True)
+    assert_array_equal(prim.subtract(x, y), x - y, strict=True)
     assert_allclose(natively(prim.matmul, x, w), x @ w, atol=1e-12, strict=True)
     assert_allclose(natively(prim.matmul, x.T, y), x.T @ y, rtol=1e-12, atol=1e-11, strict=True)
 
@@ -88,6 +88,15 @@ def test_sums_over_any_axes(axis, keepdims):
     x = normal((300, 7, 33))
     found = natively(prim.reduce_sum, x, axis=axis, keepdims=keepdims)
     assert_allclose(found, x.sum(axis, keepdims=keepdims), atol=1e-11, strict=True)
+
+
+@pytest.mark.parametrize("perm", [(0, 3, 1, 2), (3, 2, 1, 0), (1, 0, 2, 3)])
+def test_a_result_keeps_the_layout_of_a_transposed_operand(perm):
+    x = normal((64, 9, 8, 16)).transpose(perm)
+    bias = normal((x.shape[1], 1, 1))
+    found = natively(prim.add, bias, x)
+    assert_array_equal(found, bias + x, strict=True)
+    assert found.strides == x.strides
 
 
 def test_numbers_and_smaller_operands_broadcast():
