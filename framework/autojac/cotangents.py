@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import prim
-from framework.autojac.aggregation.base import gram
+from framework.autojac.aggregation.base import as_matrix, gram
 from framework.calculus.batching import Batched
 from framework.core.levels import Wrapper, new_level
 from prim.dims import Size
@@ -178,7 +178,7 @@ def gramian_of(cotangent: Value, batch: Batch) -> Value:
     if type(dense) is not Batched or dense.level != batch.dense_level:
         # No loss's seed reached it, and a rule that is linear in the seed can then only have given zeros.
         return None
-    return gram(reshaped(dense.inner, (count, element_count(dense.shape))))
+    return gram(as_matrix(dense.inner))
 
 
 def _factors_are_cheaper(outer: Outer) -> bool:

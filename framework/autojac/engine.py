@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import prim
-from framework.autojac.aggregation.base import gram
+from framework.autojac.aggregation.base import as_matrix, gram
 from framework.autojac.cotangents import Batch, Rows, gramian_of
 from framework.autojac.functions import jac
 from framework.calculus.gradient_op import Request, gradient
@@ -49,7 +49,7 @@ class Engine:
         if count == 0:
             shares = []
         elif any(map(_calls_user_code, [*path.wanted, *(node for node, _ in path.targets)])):
-            shares = [gram(reshaped(j.value, _flat(j.value))) for group in groups for j in jac(output, group)]
+            shares = [gram(as_matrix(j.value)) for group in groups for j in jac(output, group)]
         else:
             shares = _shares(y, parameters, path)
         total = add_up([astype(share, y.dtype) for share in shares if share is not None])
@@ -64,10 +64,6 @@ class Engine:
             seen.update(group)
             groups.append(group)
         return [group for group in groups if group]
-
-
-def _flat(jacobian: Value) -> tuple[Any, Any]:
-    return jacobian.shape[0], element_count(jacobian.shape[1:])
 
 
 def _calls_user_code(node: Node) -> bool:

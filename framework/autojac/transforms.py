@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import TypeAlias
 
 import prim
-from framework.autojac.aggregation.base import Aggregator, aggregate_jacobians
+from framework.autojac.aggregation.base import Aggregator, Weighting, aggregate_jacobians
 from framework.calculus.batching import Batched, unbatch
 from framework.core.levels import new_level
 from framework.core.tensor import Tensor, wrap
@@ -247,6 +247,8 @@ class Aggregate(Transform):
     """From Jacobians to gradients, by `aggregator` on the Jacobians laid side by side in `key_order`."""
 
     def __init__(self, aggregator: Aggregator, key_order: Iterable[Tensor]) -> None:
+        if isinstance(aggregator, type | Weighting) or not callable(aggregator):
+            raise TypeError(f"The aggregator must be an Aggregator instance, such as UPGrad(), not {aggregator!r}.")
         self.aggregator, self.key_order = aggregator, list(key_order)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:

@@ -115,7 +115,7 @@ def aggregate_jacobians(aggregator: Aggregator, jacobians: Sequence[Value]) -> t
     """A gradient for each Jacobian, from all of them side by side, and the weights if there are any."""
     if any(not j.ndim or j.shape[0] != jacobians[0].shape[0] for j in jacobians):
         raise ShapeError(f"The Jacobians must have one number of rows; got {[list(j.shape) for j in jacobians]}.")
-    blocks = [reshaped(j, (j.shape[0], element_count(j.shape[1:]))) for j in jacobians]
+    blocks = [as_matrix(j) for j in jacobians]
     weights = None
     if isinstance(aggregator, WeightedAggregator) and type(aggregator).forward is WeightedAggregator.forward:
         weights = aggregator.weighting.of_blocks(blocks)
@@ -130,6 +130,11 @@ def aggregate_jacobians(aggregator: Aggregator, jacobians: Sequence[Value]) -> t
             )
             start += block.shape[1]
     return [reshaped(piece, j.shape[1:]) for piece, j in zip(pieces, jacobians, strict=True)], weights
+
+
+def as_matrix(jacobian: Value) -> Value:
+    """A Jacobian with each row flattened."""
+    return reshaped(jacobian, (jacobian.shape[0], element_count(jacobian.shape[1:])))
 
 
 def gram(matrix: Value) -> Value:
@@ -147,6 +152,7 @@ def as_vector(what: str, vector: TensorLike | None) -> Tensor | None:
     """A setting with an entry for each objective. A tensor is kept, so that its later values count."""
     if vector is not None and not isinstance(vector, Tensor):
         with recording(None):
+            require(bool(np.isfinite(vector).all()), f"{what} must be finite", vector)
             vector = Tensor(np.asarray(vector, float64))
     if vector is not None and vector.ndim != 1:
         raise ShapeError(f"{what} must have one dimension, but has shape {vector.shape}.")

@@ -216,7 +216,8 @@ def pcd(g: Gramian, tau: Array, state: Array, *, beta: float, eps: float) -> tup
         # The shortest step that meets linear bounds is a non-negative fit (Lawson and Hanson, chapter 23).
         shortfall = tau * lengths[1:] - g.cosines[1:] @ d
         values, vectors = g.spectrum(g.cosines)
-        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall])
+        # A zero row's column is only rounding, which the fit would make use of with a huge coefficient.
+        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall]) * (g.norms[1:] > 0)
         fit = non_negative_fit(columns, np.eye(len(columns))[-1])
         if (feasibility := 1 - shortfall @ fit) > 100 * np.finfo(float).eps:
             d[1:] = fit / feasibility

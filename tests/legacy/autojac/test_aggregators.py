@@ -211,3 +211,14 @@ def test_a_compiled_call_follows_a_changed_setting():
 def test_bad_arguments_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_pcd_ignores_a_zero_row():
+    for seed in range(10):
+        matrix = np.random.default_rng(seed).normal(size=(4, 9))
+        assert_allclose(agg.PCD(0.3)(np.insert(matrix, 1, 0, axis=0)), agg.PCD(0.3)(matrix), atol=1e-10)
+
+
+def test_preferences_must_be_finite():
+    with pytest.raises(ValueError, match="pref_vector must be finite"):
+        agg.ConFIG([1, np.nan])

@@ -175,3 +175,11 @@ def test_check_keys_follows_each_transforms_rule():
     for transform in [*refused, t.Select([a]) | t.Select([a]), t.Select([a]) << t.Accumulate()]:
         with pytest.raises(t.RequirementError):
             transform.check_keys({a})
+
+
+@pytest.mark.parametrize("mistake", [UPGrad, UPGrad().weighting, "UPGrad"])
+def test_what_is_no_aggregator_is_refused(mistake):
+    x = leaf()
+    autojac.backward(x * x)
+    with pytest.raises(TypeError, match="must be an Aggregator instance"):
+        autojac.jac_to_grad([x], mistake)
