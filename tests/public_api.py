@@ -38,8 +38,10 @@ def _module(path, module, seen):
 def _class(path, kind, seen):
     seen[id(kind)] = path
     yield path + (_signature(kind.__init__) if inspect.isfunction(kind.__init__) else "")
-    # What a class takes from Layer or Optimizer is listed once, under that base.
-    shared = [base for base in (framework.nn.Layer, framework.optimizer.Optimizer) if base is not kind]
+    # What a class takes from Tensor, Layer or Optimizer is listed once, under that base.
+    shared = [
+        base for base in (framework.Tensor, framework.nn.Layer, framework.optimizer.Optimizer) if base is not kind
+    ]
     owners = [base for base in reversed(kind.__mro__) if _is_ours(base) and base not in shared]
     for name, member in sorted({name: member for base in owners for name, member in vars(base).items()}.items()):
         if isinstance(member, property | cached_property) and not name.startswith("_"):

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from framework.calculus.forward import Dual
 from framework.calculus.reverse import backpropagate
 from framework.core import tree
 from framework.core.graph import Replay
-from framework.core.levels import innermost
+from framework.core.levels import innermost, layers
 from framework.core.node import Node
 from framework.core.tensor import Tensor
 from framework.jit.switches import RUN_EAGERLY
@@ -42,7 +43,10 @@ class _Detector:
         if event != "return":
             return
         if frame.f_code in (Op.run.__code__, Composite.run.__code__):
-            self._trace_origin(frame, result)
+            self._trace_origin(frame, _arrays(frame.f_locals["arrays"]), _arrays(result))
+        elif frame.f_code is Dual.apply.__code__:
+            # On bare arrays, a rule's arithmetic is NumPy's own, and passes no op.
+            self._trace_origin(frame, _with_tangents(frame.f_locals["operands"]), _with_tangents(result))
         elif frame.f_code is Node.__init__.__code__:
             if (line := user_line()) not in self._lines[-1:]:
                 self._serials.append(frame.f_locals["self"].serial)
@@ -58,11 +62,11 @@ class _Detector:
                 if (origin := self._origin(array)) is not None:
                     raise AnomalyError(origin)
 
-    def _trace_origin(self, frame: FrameType, result: Any) -> None:
-        spoiled = [array for array in _arrays(result) if _has_nan(array)]
-        operands = [array for array in _arrays(frame.f_locals["arrays"]) if _has_nan(array)] if spoiled else []
+    def _trace_origin(self, frame: FrameType, given: list[Any], results: list[Any]) -> None:
+        spoiled = [array for array in results if _has_nan(array)]
+        operands = [array for array in given if _has_nan(array)] if spoiled else []
         origin = next(filter(None, map(self._origin, operands)), None)
-        if spoiled and not operands and frame.f_locals["arrays"]:
+        if spoiled and not operands and given:
             origin = self._origin(spoiled[0]) or _describe(frame)
         for array in spoiled if origin else ():
             self._origins[id(array)] = weakref.ref(array) if isinstance(array, np.ndarray) else array, origin  # type: ignore[assignment]
@@ -83,7 +87,9 @@ class _Detector:
 
 def _describe(kernel: FrameType) -> str:
     replayed = (frame.f_locals["node"].line for frame in _callers(kernel) if frame.f_code is Replay.step.__code__)
-    return f"{kernel.f_locals['self'].name} made a NaN, at {next(replayed, None) or user_line()}."
+    step = kernel.f_locals["self"]
+    what = step.name if isinstance(step, Op) else f"The forward derivative of {kernel.f_locals['op'].name}"
+    return f"{what} made a NaN, at {next(replayed, None) or user_line()}."
 
 
 @contextmanager
@@ -118,6 +124,11 @@ def _returns_to_user(frame: FrameType) -> bool:
 def _arrays(nest: Any) -> list[Any]:
     leaves = (x._held if isinstance(x, Tensor) else x for x in tree.flatten(nest)[0])
     return [x for x in map(innermost, leaves) if isinstance(x, np.ndarray | np.generic)]
+
+
+def _with_tangents(nest: Any) -> list[Any]:
+    tangents = [layer.tangent for x in tree.flatten(nest)[0] for layer in layers(x) if type(layer) is Dual]
+    return _arrays(nest) + (_with_tangents(tangents) if tangents else [])
 
 
 def _has_nan(array: Any) -> bool:

@@ -20,10 +20,10 @@ from framework.static.nn.blocks import on_own_tape
 from framework.static.nn.graph_op import GraphOp, Runner
 from prim.dims import Dim, Size
 from prim.errors import NotConcreteError, ShapeError
-from prim.layout import batch_all, expand_dims, reshaped, zeros_like
+from prim.layout import batch_all, expand_dims, zeros_like
 from prim.op import Flags
 from prim.operand import Attrs, Value
-from prim.primitives import concat, slice_axis
+from prim.primitives import concat, gather
 from prim.shapes import Type, type_of
 
 Function = Callable[..., Sequence[Value]]
@@ -38,10 +38,14 @@ class Callback(GraphOp):
         return tuple(map(Type, attrs["shapes"], attrs["dtypes"]))
 
     def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
+        expected = list(self.infer([], attrs))
+        # An empty batch has no row to call the function on.
+        if expected and all(0 in t.shape for t in expected):
+            return [np.zeros(t.shape, t.dtype) for t in expected]
         # The function may keep what it is given, and compiled code reuses its buffers.
         with on_own_tape(None):
             results = [np.asarray(innermost(x)) for x in attrs["function"](*(array.copy() for array in arrays))]
-        if (found := types_of(results)) != (expected := list(self.infer([], attrs))):
+        if (found := types_of(results)) != expected:
             returned, built = (", ".join(map(str, types)) for types in (found, expected))
             raise ShapeError(f"{attrs['name']} returned {returned}, but the Program was built for {built}.")
         return results
@@ -61,8 +65,8 @@ class Callback(GraphOp):
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
         stacks = batch_all(operands, batched)
-        rows = [self(*(_row(x, k) for x in stacks), **attrs) for k in range(stacks[0].shape[0])]
-        return [concat(*(expand_dims(x, 0) for x in column), axis=0) for column in zip(*rows, strict=True)]
+        types = [Type((stacks[0].shape[0], *t.shape), t.dtype) for t in self.infer([], attrs)]
+        return self._derived(partial(_over_rows, attrs["function"]), stacks, types, attrs)
 
     def _derived(self, function: Function, operands: Sequence[Value], likes: Any, attrs: Attrs) -> Sequence[Value]:
         return self(*operands, **{**attrs, "function": function, **_declared(types_of(likes))})
@@ -128,5 +132,6 @@ def _declared(types: Sequence[Type]) -> dict[str, Any]:
     return {"shapes": tuple(t.shape for t in types), "dtypes": tuple(t.dtype for t in types)}
 
 
-def _row(stack: Value, k: int) -> Value:
-    return reshaped(slice_axis(stack, axis=0, start=k, size=1, step=1), stack.shape[1:])
+def _over_rows(function: Function, *stacks: Value) -> list[Value]:
+    rows = [function(*(gather(x, np.asarray(k)) for x in stacks)) for k in range(stacks[0].shape[0])]
+    return [concat(*(expand_dims(x, 0) for x in column), axis=0) for column in zip(*rows, strict=True)]

@@ -1,12 +1,14 @@
 """Paddle's `jacobian` and `hessian`, which take tensors and compute only what is indexed."""
 
+import contextvars
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import prim
+from framework.core.reported_shape import ReportedShape
 from framework.core.tensor import Tensor, wrap
-from framework.dygraph import grad
+from framework.dygraph import enable_grad, grad
 from framework.dygraph.grad import tensor_list
 from framework.func.jacobians import Basis
 from prim.dims import may_equal
@@ -16,11 +18,11 @@ from prim.operand import Value
 from prim.shapes import Type, element_count
 
 
-class Jacobian:
+class Jacobian(Tensor):
     """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` if both are batches of rows.
 
-    Indexing gives a tensor that can be differentiated again. An int for the `M` axis computes that
-    row alone. Anything else that a tensor can do is done to the whole.
+    It is a tensor that is computed when it is first used, and can be differentiated again. Indexing
+    with an int for the `M` axis computes that row alone.
     """
 
     def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
@@ -36,63 +38,62 @@ class Jacobian:
             raise ValueError("xs has stop_gradient=True, so nothing was recorded to differentiate.")
         self._batch = self._x.shape[:lead]
         self._m, self._n = element_count(self._y.shape[lead:]), element_count(self._x.shape[lead:])
-        self.shape = [*xs.shape[:lead], self._m, self._n]
-        self._rows: dict[int, Tensor] = {}
-        self._whole: Tensor | None = None
+        self._rows: dict[int, Value] = {}
+        self._whole: Value = None
+        # What is computed later belongs to the tape and the Program of now, whatever is around it then.
+        self._context = contextvars.copy_context()
+
+    @property
+    def shape(self) -> ReportedShape:
+        return ReportedShape((*self._batch, self._m, self._n)) if self._whole is None else super().shape
+
+    @property
+    def _held(self) -> Value:
+        if self._whole is None:
+            self._whole = self._computed(self._all_rows)
+        return self._whole
+
+    @_held.setter
+    def _held(self, value: Value) -> None:
+        self._whole = value
 
     def __getitem__(self, index: Any) -> Tensor:
         items, lead = index if isinstance(index, tuple) else (index,), len(self._batch)
         plain = all(type(item) in (int, slice) for item in items)
         if self._whole is None and plain and len(items) > lead and type(items[lead]) is int:
-            row = self._row(range(operator.index(self._m))[items[lead]])
-            return row[(*items[:lead], *items[lead + 1 :])]
-        return self._evaluated()[index]
+            count = operator.index(self._m)
+            if not -count <= items[lead] < count:
+                raise IndexError(f"Row {items[lead]} is out of range for a Jacobian of shape {self.shape}.")
+            row = self._computed(self._row, items[lead] % count)
+            return wrap(row)[(*items[:lead], *items[lead + 1 :])]
+        return super().__getitem__(index)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        return getattr(self._evaluated(), name)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return wrap(self._held).__reduce__()
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return self._evaluated().__array__(dtype, copy)
+    def _computed(self, compute: Callable[..., Value], *args: int) -> Value:
+        return self._context.copy().run(enable_grad()(compute), *args)
 
-    def _row(self, k: int) -> Tensor:
+    def _row(self, k: int) -> Value:
         if k not in self._rows:
             y = self._y
             if self._m != 1:
                 y = prim.slice_axis(y, axis=y.ndim - 1, start=k, size=1, step=1)
-            self._rows[k] = wrap(reshaped(_gradient(y, self._x), (*self._batch, self._n)))
+            self._rows[k] = reshaped(_gradient(y, self._x), (*self._batch, self._n))
         return self._rows[k]
 
-    def _evaluated(self) -> Tensor:
-        if self._whole is None:
-            if self._m == 1:
-                whole = self._row(0).value
-            else:
-                basis = Basis([Type((self._m,), self._y.dtype)])
-                rows = _gradient(self._y, self._x, broadcast(basis.directions[0], self._y.shape))
-                whole = move_axis(basis.stacked(rows), 0, len(self._batch))
-            self._whole = wrap(reshaped(whole, (*self._batch, self._m, self._n)))
-        return self._whole
+    def _all_rows(self) -> Value:
+        if self._m == 1:
+            whole = self._row(0)
+        else:
+            basis = Basis([Type((self._m,), self._y.dtype)])
+            rows = _gradient(self._y, self._x, broadcast(basis.directions[0], self._y.shape))
+            whole = move_axis(basis.stacked(rows), 0, len(self._batch))
+        return reshaped(whole, (*self._batch, self._m, self._n))
 
 
 class Hessian(Jacobian):
     """The Jacobian of a gradient."""
-
-
-def _on_whole(name: str) -> Callable[..., Any]:
-    def method(*operands: Any) -> Any:
-        first, *rest = (x[:] if isinstance(x, Jacobian) else x for x in operands)
-        return getattr(first, name)(*rest)
-
-    return method
-
-
-for _name in ("add", "sub", "mul", "truediv", "pow", "matmul"):
-    for _method in (f"__{_name}__", f"__r{_name}__"):
-        setattr(Jacobian, _method, _on_whole(_method))
-for _method in ("__neg__", "__lt__", "__le__", "__gt__", "__ge__"):
-    setattr(Jacobian, _method, _on_whole(_method))
 
 
 def _gradient(y: Value, x: Value, seed: Value = None) -> Value:

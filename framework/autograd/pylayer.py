@@ -2,22 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 import prim
 from framework.autograd.callback import call_back
 from framework.autograd.custom import apply_traced
 from framework.autograd.pylayer_call import Invocation
 from framework.autograd.pylayer_call import PyLayerContext as PyLayerContext
+from framework.calculus.batching import Batched, unbatch
+from framework.calculus.graph_rules import given
 from framework.core.levels import BASE_TAPE, Wrapper, innermost
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import no_grad
 from framework.static.nn.blocks import is_opaque
 from prim.errors import NotConcreteError
+from prim.layout import expand_dims, zeros_like
 from prim.op import Flags, Op
 from prim.operand import RECORDER, Attrs, Value
 
@@ -62,14 +67,37 @@ class _Applied(Op):
         # Outside a recorded sweep, a parameter that `backward` closes over must not put the gradient on a tape.
         is_recorded = any(isinstance(x, Wrapper) for x in (*cotangent, *operands))
         with nullcontext() if is_recorded else no_grad():
-            found = attrs["memory"].backward(operands, out, cotangent)
+            found = _for_batches(partial(attrs["memory"].backward, operands, out), cotangent)
         return found if is_recorded else [x if x is None else prim.stop_gradient(x) for x in found]
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        return attrs["memory"].jvp(operands, out, tangents)
+        return _for_batches(partial(attrs["memory"].jvp, operands, out), tangents)
 
 
 _applied = _Applied("PyLayer", doc="", kernel=lambda *_, memory: memory.take_results())
+
+
+def _for_batches(rule: Callable[[Sequence[Value]], list[Value]], changes: Sequence[Value]) -> list[Value]:
+    """`rule(changes)`. A Jacobian brings its rows as one batch, so a rule that reads elements takes them in turn."""
+    try:
+        return rule(changes)
+    except NotConcreteError:
+        top = max(changes, key=lambda x: getattr(x, "level", 0))
+        if type(top) is not Batched:
+            raise
+    size = top.inner.shape[0]
+    stacks = [x if x is None else unbatch(x, top.level, size) for x in changes]
+    rows = [
+        _for_batches(rule, [x if x is None else prim.gather(x, np.asarray(k)) for x in stacks]) for k in range(size)
+    ]
+
+    def stacked(column: Sequence[Value]) -> Value:
+        if not (found := given(column)):
+            return None
+        parts = [expand_dims(zeros_like(found[0]) if x is None else x, 0) for x in column]
+        return Batched(prim.concat(*parts, axis=0), top.level)
+
+    return [stacked(column) for column in zip(*rows, strict=True)]
 
 
 def _apply_at_once(invocation: Invocation, *tensors: Tensor) -> Any:

@@ -70,3 +70,24 @@ def test_products_default_to_ones():
     assert_allclose(jvp(fw.sin, x)[1], np.cos(X))
     assert_allclose(jvp(fw.matmul, (x, w), [x, w])[1], 2 * X @ W)
     assert_allclose(vjp(fw.sin, x, x)[1], X * np.cos(X))
+
+
+@pytest.mark.parametrize("mode", [lambda f: f, fw.jit.to_static(full_graph=True)])
+def test_a_jacobian_given_to_an_op_keeps_its_history(mode):
+    def f(x):
+        found = jacobian(x**3, x)
+        return fw.grad(fw.sum(found) + (x * found).sum(), x)[0], jacobian(x**2, x)
+
+    slope, whole = mode(f)(variable(X[0]))
+    assert_allclose(slope, 6 * X[0] + 9 * X[0] ** 2)
+    assert_allclose(whole, np.diag(2 * X[0]))
+
+
+def test_a_row_first_read_under_no_grad_is_right_and_can_be_differentiated_later():
+    x = variable(X[0])
+    found = jacobian(x**2, x)
+    with fw.no_grad():
+        assert_allclose(found[1], [0, 2 * X[0, 1], 0])
+    assert fw.grad(found[1, 1], x)[0].tolist() == [0, 2, 0]
+    with pytest.raises(IndexError, match="Row 3 is out of range"):
+        found[3]

@@ -197,3 +197,46 @@ def test_masked_and_given_nans_are_no_anomalies():
         fw.where(x > 0, fw.sqrt(x), x).sum().backward()
         assert np.isnan(float(tensor(np.nan) + 1))
     assert x.grad.tolist() == [1.0, 0.25]
+
+
+class NumpySine(PyLayer):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return fw.to_tensor(np.sin(x.numpy()))
+
+    @staticmethod
+    def backward(ctx, change):
+        return fw.to_tensor(change.numpy() * np.cos(ctx.saved_tensor()[0].numpy()))
+
+    jvp = backward
+
+
+@pytest.mark.parametrize(
+    "jacobian",
+    [
+        fw.func.jacrev(NumpySine.apply),
+        fw.func.jacfwd(NumpySine.apply),
+        lambda x: fw.autojac.jac(NumpySine.apply(x), x)[0],
+        lambda x: fw.autograd.jacobian(NumpySine.apply(x), x),
+    ],
+)
+def test_jacobians_through_rules_written_in_numpy(mode, jacobian):
+    x = np.array([0.5, 1.0, 2.0])
+    np.testing.assert_allclose(mode(jacobian)(fw.to_tensor(x, stop_gradient=False)), np.diag(np.cos(x)))
+
+
+def test_a_layer_written_in_numpy_maps_over_any_number_of_rows():
+    slopes = fw.func.vmap(fw.func.grad(lambda x: NumpySine.apply(x).sum()))
+    compiled = fw.jit.to_static(slopes, input_spec=[fw.static.InputSpec([None, 2], "float64")], full_graph=True)
+    for rows in (0, 3):
+        x = np.arange(2.0 * rows).reshape(rows, 2)
+        for function in (slopes, compiled):
+            np.testing.assert_allclose(function(x).numpy(), np.cos(x), strict=True)
+
+
+def test_anomaly_in_a_forward_derivative():
+    with pytest.raises(fw.autograd.AnomalyError, match="forward derivative of sqrt made a NaN"), detect_anomaly():
+        fw.func.jvp(lambda x: fw.sqrt(x * 0) + 1, (1.0,), (1.0,))
+    with detect_anomaly():
+        assert fw.func.jvp(lambda x: fw.where(x > 0, x, fw.sqrt(x * 0)), (1.0,), (1.0,))[1].item() == 1
