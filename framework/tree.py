@@ -5,10 +5,11 @@ A dict's leaves come in its own order. Where two trees meet, dicts are matched b
 
 import builtins
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
-from framework.core.tree import Structure, flatten, unflatten
+from framework.core import tree as _core
+from framework.core.tree import Structure, flatten
 
 __all__ = [
     "Structure",
@@ -25,6 +26,14 @@ __all__ = [
 ]
 
 IsLeaf: TypeAlias = Callable[[Any], bool] | None
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The container of that structure around these leaves."""
+    listed, needed = list(leaves), _leaf_count(structure)
+    if len(listed) != needed:
+        raise ValueError(f"tree.unflatten: the structure has {needed} leaves, but {len(listed)} were given.")
+    return _core.unflatten(structure, listed)
 
 
 def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
@@ -81,6 +90,10 @@ class _Boxed:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+def _leaf_count(structure: Structure) -> int:
+    return 1 if structure.kind is None else sum(_leaf_count(child) for child in structure.children)
 
 
 def _steps(structure: Structure) -> list[str]:

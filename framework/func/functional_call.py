@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from framework.core.tensor import Tensor
+from framework import tree
+from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_value
 from prim.errors import ShapeError
 from prim.operand import Value
@@ -29,12 +30,18 @@ def functional_call(
             raise ValueError(f"functional_call: {name!r} is tied to another name that was given too; pass only one.")
         replacements[tensor] = given, value
 
+    def is_replaced(leaf: Any) -> bool:
+        return isinstance(leaf, Tensor) and leaf in replacements
+
     # Swapping values, not attributes, also reaches tied weights and whatever else refers to the tensors.
     originals = {tensor: tensor._held for tensor in replacements}
     try:
         for tensor, (_, value) in replacements.items():
             tensor._held = value
         result = layer(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        # A parameter that is returned as it is would get its own value back below.
+        if any(map(is_replaced, tree.leaves(result))):
+            result = tree.map(lambda leaf: wrap(leaf.value) if is_replaced(leaf) else leaf, result)
         updates = [
             (given, tensor._held) for tensor, (given, value) in replacements.items() if tensor._held is not value
         ]

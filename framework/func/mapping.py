@@ -8,7 +8,7 @@ from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.core.axes import MappedAxis, mapping
 from framework.core.tensor import Tensor, wrap
-from framework.func.scope import Function, Scope, is_numeric, numeric_leaves, tensors, transformed
+from framework.func.scope import Function, Scope, is_int, is_numeric, numeric_leaves, tensors, transformed
 from framework.ops.arguments import as_value
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
@@ -39,7 +39,7 @@ class MappedArguments:
                     f"{name}: {self._path(k)} has shape {list(value.shape)}, so it has no axis {axis} to map over. "
                     "To share it, pass it by position with None in in_axes."
                 )
-            self.stacks[k] = move_axis(value, axis, 0)
+            self.stacks[k] = move_axis(value, int(axis), 0)
         self.size = self._common_size(axis_size)
 
     def rebuilt(self, replaced: dict[int, Any]) -> tuple[list[Any], dict[str, Any]]:
@@ -78,9 +78,9 @@ def leaf_axes(what: str, axes: Any, values: Any, called: str) -> list[int | None
     def is_none(node: Any) -> bool:
         return node is None
 
-    if not all(axis is None or type(axis) is int for axis in tree.leaves(axes, is_none)):
+    if not all(axis is None or is_int(axis) for axis in tree.leaves(axes, is_none)):
         raise TypeError(f"{what} must hold only ints and None, but is {axes!r}.")
-    if axes is None or type(axes) is int:
+    if axes is None or is_int(axes):
         return [axes] * len(tree.leaves(values))
     spread = tree.broadcast(axes, values, is_none, f"{what} {axes!r} does not fit: {called}")
     return tree.flatten_up_to(tree.structure(values), spread)
@@ -90,7 +90,7 @@ def placed(name: str, stack: Value, axis: int) -> Value:
     """A stack of results, with its first axis moved to where `out_axes` asks."""
     if not -stack.ndim <= axis < stack.ndim:
         raise ShapeError(f"{name}: out_axes {axis} is out of range for results of shape {list(stack.shape[1:])}.")
-    return move_axis(stack, 0, axis)
+    return move_axis(stack, 0, int(axis))
 
 
 def call_batched(name: str, fun: Function, arguments: MappedArguments, axis: MappedAxis) -> tuple[Any, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -84,6 +84,19 @@ def is_numeric(leaf: Any) -> bool:
     return isinstance(leaf, Tensor | np.ndarray | np.number | np.bool_ | int | float)
 
 
+def is_int(x: Any) -> bool:
+    """Whether `x` can be an axis or a position."""
+    return isinstance(x, int | np.integer) and not isinstance(x, bool)
+
+
+def positions(what: str, argnums: Any) -> tuple[int, ...]:
+    """One argument number, or a sequence of them, as a tuple."""
+    numbers = tuple(argnums) if isinstance(argnums, Iterable) else (argnums,)
+    if not all(map(is_int, numbers)):
+        raise TypeError(f"{what} must be an int or a sequence of ints, not {argnums!r}.")
+    return tuple(map(int, numbers))
+
+
 def numeric_leaves(what: str, values: Any) -> tuple[list[Any], tree.Structure]:
     """`tree.flatten` of a tree that must hold tensors, arrays and numbers only."""
     leaves, structure = tree.flatten(values)
@@ -126,6 +139,13 @@ def tensors(structure: tree.Structure, values: Sequence[Value]) -> Any:
     return tree.unflatten(structure, map(wrap, values))
 
 
+def as_tensors(values: Any) -> Any:
+    """The tree with a tensor for each array. Without any, it is the very same object."""
+    if not any(isinstance(leaf, np.ndarray) for leaf in tree.leaves(values)):
+        return values
+    return tree.map(lambda leaf: wrap(as_value(leaf)) if isinstance(leaf, np.ndarray) else leaf, values)
+
+
 def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
     """What is to be differentiated, and what only passes through."""
     if not has_aux:
@@ -139,8 +159,8 @@ class Call:
     """A call of `fun`, as a function of some of its positional arguments: one, or a tuple of them."""
 
     def __init__(self, name: str, fun: Function, argnums: ArgNums, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
-        self._fun, self._args, self._kwargs, self._single = fun, args, kwargs, isinstance(argnums, int)
-        numbers = [argnums] if isinstance(argnums, int) else list(argnums)
+        self._fun, self._args, self._kwargs, self._single = fun, args, kwargs, is_int(argnums)
+        numbers = positions(f"{name}: argnums", argnums)
         if not all(-len(args) <= k < len(args) for k in numbers):
             raise TypeError(f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments.")
         self._positions = [k % len(args) for k in numbers]

@@ -16,7 +16,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_floating, as_value
 from framework.parallel import exchanges
 from framework.parallel.switches import FAKING
-from prim.dtypes import bool_, int64
+from prim.dtypes import bool_, float16, float32, int64
 from prim.errors import ShapeError
 from prim.layout import astype, move_axis, reshaped
 from prim.operand import Value
@@ -107,8 +107,9 @@ def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None)
     count = math.prod(channel.size for channel in channels)
 
     def mean(value: Value) -> Value:
-        total = _summed(channels, as_floating(wrap(value)))
-        return prim.divide(total, prim.size_value(size=count, dtype=total.dtype))
+        value = as_floating(wrap(value))
+        total = _summed(channels, astype(value, float32) if value.dtype == float16 else value)  # It could overflow.
+        return astype(prim.divide(total, prim.size_value(size=count, dtype=total.dtype)), value.dtype)
 
     return _each(x, mean)
 

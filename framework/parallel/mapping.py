@@ -15,7 +15,7 @@ from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.program import guarded
 from framework.core.tensor import constant
 from framework.func.mapping import MappedArguments, call_batched, leaf_axes, placed
-from framework.func.scope import Function, tensors, transformed
+from framework.func.scope import Function, as_tensors, positions, tensors, transformed
 from framework.jit import StaticFunction
 from framework.jit.switches import RUN_EAGERLY
 from framework.parallel.devices import device_count
@@ -54,7 +54,11 @@ class MappedFunction:
         args, kwargs = self._by_position(args, kwargs)
         faking = guarded("fake_pmap", FAKING.get)
         if faking is not None:
-            return self._compiled(*args, **kwargs) if faking.jit_result else self._run(args, kwargs)
+            if faking.jit_result:
+                return self._compiled(*args, **kwargs)
+            # Arrays become tensors, shared ones too, as they do on their way into compiled code.
+            static = {k % len(args) for k in self._static}
+            return self._run(tuple(x if k in static else as_tensors(x) for k, x in enumerate(args)), as_tensors(kwargs))
         for k in self._static:
             if not isinstance(args[k], Hashable):
                 raise ValueError(f"pmap: static argument {k} must be hashable, but is a {type(args[k]).__name__}.")
@@ -157,6 +161,5 @@ def pmap(
     """
     if backend not in (None, "cpu", "threads", "mpi"):
         raise ValueError(f'pmap: backend must be "threads" or "mpi", not {backend!r}.')
-    numbers = static_broadcasted_argnums
-    static = (numbers,) if isinstance(numbers, int) else tuple(numbers)
+    static = positions("pmap: static_broadcasted_argnums", static_broadcasted_argnums)
     return MappedFunction(fn, axis_name, in_axes, out_axes, static, axis_size, backend or "threads")

@@ -24,7 +24,7 @@ from framework.dygraph import is_grad_enabled
 from framework.func.mapping import MappedArguments
 from framework.func.scope import Function, numeric_leaves
 from framework.ops.arguments import as_value
-from framework.parallel.teams import Team
+from framework.parallel.teams import DivergedError, Team
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import batch_size, broadcast, drop_axes, move_axis
@@ -101,6 +101,8 @@ def _slices(stacks: Sequence[Value]) -> list[Type]:
 def _run_replicas(*stacks: np.ndarray, body: Body, axis: MappedAxis) -> tuple[np.ndarray, ...]:
     executable = body.executable
     results = Team(axis.name, int(axis.size)).run(lambda rank: executable([stack[rank, ...] for stack in stacks]))
+    if len(shapes := {tuple(x.shape for x in own) for own in results}) > 1:
+        raise DivergedError(f"pmap: the replicas' results must have the same shapes, but they have {sorted(shapes)}.")
     return tuple(np.stack(of_all) for of_all in zip(*results, strict=True))
 
 

@@ -187,5 +187,5 @@ def assert_tree_all_finite(tree_like: Any) -> Iterator[str]:
     """No leaf holds a NaN or an infinity."""
     for path, leaf in tree.leaves_with_path(tree_like):
         values = _elements(leaf)
-        if (wrong := np.flatnonzero(~np.isfinite(values))).size:
+        if values.dtype.kind in "fc" and (wrong := np.flatnonzero(~np.isfinite(values))).size:
             yield f"{path or 'the root'} holds {values.flat[wrong[0]]} at {element(int(wrong[0]), values.shape)}"

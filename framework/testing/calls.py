@@ -12,6 +12,7 @@ from framework.core.conversion import to_array
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import enable_grad
+from framework.func.scope import positions
 from framework.ops.arguments import as_value
 from prim.operand import recording
 
@@ -36,6 +37,30 @@ class Call:
         fresh = {k: wrap(array) for k, array in self.arrays.items()}
         results = tree.flatten(self.func(*self.arguments({**fresh, **tensors}), **self.kwargs))[0]
         return [wrap(as_value(result)) for result in results]
+
+    def variables(self, caller: str, argnums: int | Sequence[int] | None) -> list[int]:
+        """The leaves that a check differentiates."""
+        floating = [leaf for leaf, array in self.arrays.items() if array.dtype.kind == "f"]
+        if argnums is not None:
+            count, chosen = len(self.args), set()
+            for position in positions(f"{caller}: argnums", argnums):
+                if not -count <= position < count:
+                    raise ValueError(f"{caller}: argnums has {position}, but there are {count} arguments.")
+                if position % count not in (self.positions[leaf] for leaf in floating):
+                    raise ValueError(f"{caller}: argument {position} holds no floating tensor, so it has no gradient.")
+                chosen.add(position % count)
+            floating = [leaf for leaf in floating if self.positions[leaf] in chosen]
+        if not floating:
+            raise ValueError(f"{caller}: there is no floating tensor or array among the arguments to differentiate.")
+        return floating
+
+    def refuse_captured(self, caller: str, ignored: int, captured: Iterable[Tensor]) -> None:
+        """Raise if the function reads the tensor at a leaf that it ignores, since no check of it could fail."""
+        if any(self.leaves[ignored] is tensor for tensor in captured):
+            raise ValueError(
+                f"{caller}: `func` ignores {self.name(ignored)} but reads that tensor from elsewhere, "
+                "so every derivative would be zero. Compute the result from the argument."
+            )
 
     def name(self, leaf: int) -> str:
         """How a message refers to a leaf."""

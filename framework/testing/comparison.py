@@ -64,3 +64,12 @@ def require_tolerances(caller: str, atol: float | None, rtol: float | None) -> N
     for name, value in (("atol", atol), ("rtol", rtol)):
         if value is not None and not 0 <= value < np.inf:
             raise ValueError(f"{caller}: {name} must be finite and at least 0, not {value}.")
+
+
+def require_settings(caller: str, order: int, atol: float | None, rtol: float | None, eps: float | None) -> None:
+    """Refuse the settings of a check against differences that make no sense."""
+    require_tolerances(caller, atol, rtol)
+    if not isinstance(order, int) or order < 1:
+        raise ValueError(f"{caller}: order must be an integer of at least 1, not {order!r}.")
+    if eps is not None and not 0 < eps < np.inf:
+        raise ValueError(f"{caller}: eps must be positive and finite, not {eps}.")

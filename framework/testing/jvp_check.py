@@ -5,13 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from framework import static
+from framework.core.graph import needed_nodes
+from framework.core.levels import innermost
 from framework.core.tensor import Tensor, wrap
 from framework.func import jvp
 from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, require_close, require_tolerances
+from framework.testing.comparison import Side, Tolerance, require_close, require_settings
 from framework.testing.reference import largest
-from framework.testing.vjp_check import chosen_variables
 from prim.dtypes import float16, float32, float64
+from prim.errors import NotConcreteError
 
 # For the least exact dtype among the arguments: the step, and the error allowed relative to the largest derivative.
 _DEFAULTS = {float64: (1e-4, 1e-6), float32: (1e-2, 2e-3), float16: (1e-1, 5e-2)}
@@ -36,13 +39,10 @@ def check_jvp(
     differences of the order below. The arguments are those of `check_vjp`. The differences are taken
     in the arguments' own dtype, so pass float64 for a sharp check. A failure is an `AssertionError`.
     """
-    require_tolerances("check_jvp", atol, rtol)
-    if not isinstance(order, int) or order < 1:
-        raise ValueError(f"check_jvp: order must be an integer of at least 1, not {order!r}.")
-    if eps is not None and not 0 < eps < np.inf:
-        raise ValueError(f"check_jvp: eps must be positive and finite, not {eps}.")
+    require_settings("check_jvp", order, atol, rtol, eps)
     call, rng = Call(func, args, kwargs), np.random.default_rng(0)
-    variables = chosen_variables(call, argnums, "check_jvp")
+    variables = call.variables("check_jvp", argnums)
+    touched = _touched(call, variables)
     dtype = min((call.arrays[leaf].dtype for leaf in variables), key=lambda dtype: dtype.itemsize)
     step, relative = eps or _DEFAULTS[dtype][0], _DEFAULTS[dtype][1]
     choices = [[leaf] for leaf in variables] + ([variables] if len(variables) > 1 else [])
@@ -52,8 +52,8 @@ def check_jvp(
         for level in range(1, order + 1):
             above = _derivative(below)
             for decompose in (False, True):
-                samples = [_values(below, k * step, decompose) for k in (-2, -1, 1, 2)]
-                for k, (found, *near) in enumerate(zip(_values(above, 0, decompose), *samples, strict=True)):
+                samples = [_values(below, k * step, decompose, touched) for k in (-2, -1, 1, 2)]
+                for k, (found, *near) in enumerate(zip(_values(above, 0, decompose, touched), *samples, strict=True)):
                     where = f"check_jvp failed at order {level}, output {k}, along {what}, {setting(decompose)}"
                     if not np.isfinite(found).all():
                         raise AssertionError(f"{where}: forward mode gives NaN or infinity.")
@@ -66,12 +66,34 @@ def check_jvp(
             below = above
 
 
+def _touched(call: Call, variables: Sequence[int]) -> list[Tensor]:
+    """The tensors that a call changes, such as running statistics. Only a function that can be traced shows them."""
+    program = static.Program()
+    with isolated(decompose=False), static.program_guard(program, static.Program()):
+        inputs = {k: static.data(str(k), call.arrays[k].shape, call.arrays[k].dtype) for k in variables}
+        try:
+            outputs = [innermost(y.value) for y in call({k: _variable(x) for k, x in inputs.items()})]
+        except NotConcreteError:
+            return list(program.written)
+    read = {symbol for node in needed_nodes(program.nodes, outputs) for symbol in node.inputs}
+    for leaf in variables:
+        if program.feeds[str(leaf)] not in read:
+            call.refuse_captured("check_jvp", leaf, program.captured_tensors())
+    return list(program.written)
+
+
+def _variable(x: Tensor) -> Tensor:
+    """A tensor that the function may differentiate with respect to, and may change in place."""
+    x.stop_gradient = False
+    return x.clone()
+
+
 def _along(call: Call, directions: Mapping[int, np.ndarray]) -> _Function:
     """The floating results as a function of the distance moved along a line."""
 
     def on_line(t: Tensor) -> list[Tensor]:
         moved = {k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype) for k, v in directions.items()}
-        results = [result for result in call(moved) if result.dtype.kind == "f"]
+        results = [result for result in call({k: _variable(x) for k, x in moved.items()}) if result.dtype.kind == "f"]
         if not results:
             raise ValueError("check_jvp: `func` has no floating result to differentiate.")
         return results
@@ -83,8 +105,8 @@ def _derivative(function: _Function) -> _Function:
     return lambda t: jvp(function, (t,), (1.0,))[1]
 
 
-def _values(function: _Function, t: float, decompose: bool) -> list[np.ndarray]:
-    with isolated(decompose):
+def _values(function: _Function, t: float, decompose: bool, touched: Sequence[Tensor]) -> list[np.ndarray]:
+    with isolated(decompose, touched):
         return [result.numpy().astype(float64) for result in function(wrap(np.asarray(t, float64)))]
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.graph import Graph, GraphNode, Replay, Symbol, needed_nodes, trace
+from framework.parallel.on_threads import Body
 from framework.static.rewriting import in_primitives
 from framework.testing.ladder import Orders, Traced
 from prim.dtypes import DType, float64
@@ -141,6 +142,8 @@ def _wide(item: Any) -> Any:
         return Type(item.shape, _wide(item.dtype))
     if isinstance(item, Graph):
         return _widened(item)
+    if isinstance(item, Body):
+        return Body(_widened(in_primitives(item.graph)))
     return tuple(map(_wide, item)) if type(item) is tuple else item
 
 

@@ -7,12 +7,10 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from framework import static, tree
 from framework.core.tensor import Tensor, wrap
+from framework.func.scope import as_tensors, positions
 from framework.jit import to_static
-from framework.ops.arguments import as_value
 from framework.parallel import device_count, pmap
 
 _Function = Callable[..., Any]
@@ -34,7 +32,7 @@ class Variant:
         if fn is None:
             return functools.partial(self, static_argnums=static_argnums, axis_name=axis_name)
         self.was_used = True
-        fixed = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+        fixed = positions("variant: static_argnums", static_argnums)
 
         # Calls go through one tree of the varying arguments, so that keywords are shared and not mapped.
         def packed(varying: Any, kwargs: Any, constants: Any) -> Any:
@@ -54,9 +52,7 @@ class Variant:
         def in_mode(*args: Any, **kwargs: Any) -> Any:
             constants = tuple((k, x) for k, x in enumerate(args) if k in fixed or k - len(args) in fixed)
             varying = {k: x for k, x in enumerate(args) if k not in dict(constants)}
-            return run(
-                *tree.map(lambda x: wrap(as_value(x)) if isinstance(x, np.ndarray) else x, (varying, kwargs)), constants
-            )
+            return run(*as_tensors((varying, kwargs)), constants)
 
         return in_mode
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, describe, element, require_close, require_tolerances
+from framework.testing.comparison import Side, Tolerance, describe, element, require_close, require_settings
 from framework.testing.differences import Differences, directions
 from framework.testing.ladder import Ladder, Orders
 from framework.testing.reference import Reference, largest
@@ -39,23 +39,16 @@ def check_vjp(
     of the order below, with step `eps`, must agree to `atol + rtol * |reference|`. `argnums` picks the
     arguments to differentiate; by default, all floating ones. A failure is an `AssertionError`.
     """
-    require_tolerances("check_vjp", atol, rtol)
-    if not isinstance(order, int) or order < 1:
-        raise ValueError(f"check_vjp: order must be an integer of at least 1, not {order!r}.")
-    if eps is not None and not 0 < eps < np.inf:
-        raise ValueError(f"check_vjp: eps must be positive and finite, not {eps}.")
+    require_settings("check_vjp", order, atol, rtol, eps)
     call = Call(func, args, kwargs)
-    ladder = Ladder(call, chosen_variables(call, argnums, "check_vjp"), order)
+    ladder = Ladder(call, call.variables("check_vjp", argnums), order)
     traces = {decompose: ladder.trace(decompose) for decompose in (False, True)}
 
     with np.errstate(all="ignore"), isolated(decompose=False):
         reference = Reference(traces[False])
         for variable, leaf in enumerate(ladder.variables):
-            if not reference.uses(variable) and any(call.leaves[leaf] is t for t in traces[False].captured):
-                raise ValueError(
-                    f"check_vjp: `func` ignores {call.name(leaf)} but reads that tensor from elsewhere, "
-                    "so every derivative would be zero. Compute the result from the argument."
-                )
+            if not reference.uses(variable):
+                call.refuse_captured("check_vjp", leaf, traces[False].captured)
         judge = _Judge(ladder, reference, atol, rtol, eps or _DEFAULT_STEP)
         results = {}
         for decompose, traced in traces.items():
@@ -69,23 +62,6 @@ def check_vjp(
         for level in range(order + 1):
             for decompose, sides in results.items():
                 judge.check(level, setting(decompose), sides)
-
-
-def chosen_variables(call: Call, argnums: int | Sequence[int] | None, caller: str) -> list[int]:
-    """The leaves that a check differentiates."""
-    floating = [leaf for leaf, array in call.arrays.items() if array.dtype.kind == "f"]
-    if argnums is not None:
-        count, chosen = len(call.args), set()
-        for position in np.atleast_1d(argnums).tolist():
-            if not -count <= position < count:
-                raise ValueError(f"{caller}: argnums has {position}, but there are {count} arguments.")
-            if position % count not in (call.positions[leaf] for leaf in floating):
-                raise ValueError(f"{caller}: argument {position} holds no floating tensor, so it has no gradient.")
-            chosen.add(position % count)
-        floating = [leaf for leaf in floating if call.positions[leaf] in chosen]
-    if not floating:
-        raise ValueError(f"{caller}: there is no floating tensor or array among the arguments to differentiate.")
-    return floating
 
 
 class _Judge:

@@ -37,3 +37,17 @@ def test_a_check_of_nothing_is_refused():
     for function, x in ((fw.abs, np.arange(3)), (fw.argmax, X)):
         with pytest.raises(ValueError, match="no floating"):
             check_jvp(function, (x,))
+
+
+def test_the_function_may_take_gradients_and_its_state_is_left_alone():
+    norm = fw.nn.BatchNorm1D(3)
+    before = {name: x.numpy() for name, x in norm.state_dict().items()}
+    points = RNG.normal(size=(6, 3)).astype("float32")
+    check_jvp(lambda x: fw.grad(fw.sin(norm(x)), x, create_graph=True)[0], [points], order=1)
+    fw.testing.assert_trees_all_equal(before, dict(norm.state_dict()))
+
+
+def test_an_argument_that_is_read_from_elsewhere_is_refused():
+    w = fw.to_tensor(W)
+    with pytest.raises(ValueError, match="ignores argument 0"):
+        check_jvp(lambda _: fw.sin(w), [w])

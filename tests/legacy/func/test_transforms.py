@@ -230,3 +230,22 @@ def test_draws_in_a_batched_branch_leave_the_random_stream_usable():
     draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(np.array([1, -1, 1]))
     assert np.sign(draws.numpy()).tolist() == [1, -1, 1]
     assert len({*draws.abs().tolist(), float(fw.rand([]))}) == 4
+
+
+def test_functional_call_of_a_layer_that_returns_its_parameter():
+    class Coefficient(fw.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.value = self.create_parameter([3], dtype="float64")
+
+        def forward(self):
+            return {"value": self.value}
+
+    layer = Coefficient()
+    assert_allclose(grad(lambda x: (functional_call(layer, {"value": x})["value"] ** 2).sum())(X[0]), 2 * X[0])
+
+
+def test_axes_and_argnums_may_be_numpy_integers():
+    assert_allclose(vmap(grad(fw.dot, np.int64(1)), np.int64(1), np.int32(1))(X, X), X)
+    with pytest.raises(TypeError, match="argnums must be an int or a sequence of ints"):
+        grad(fw.sum, "x")(X)

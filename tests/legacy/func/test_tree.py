@@ -40,3 +40,9 @@ def test_map_says_where_trees_differ(other, message):
 def test_broadcast_spreads_a_prefix():
     spread = fw.tree.broadcast({"a": None, "b": 7}, TREE, is_leaf=lambda node: node is None)
     assert spread == {"b": [7, (7, None)], "a": Point(None, None)}
+
+
+@pytest.mark.parametrize("count", [3, 5])
+def test_unflatten_refuses_another_number_of_leaves(count):
+    with pytest.raises(ValueError, match=f"has 4 leaves, but {count} were given"):
+        fw.tree.unflatten(fw.tree.structure(TREE), range(count))

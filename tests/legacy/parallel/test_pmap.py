@@ -165,3 +165,22 @@ def test_collectives_inside_loops(real_or_fake):
     last = X[:, 0] @ X[:, 0] * X[:, 1].sum()
     assert_allclose(pmap(f, "i")(X), last * X[:, 2].sum())
     assert_allclose(fw.func.grad(lambda x: pmap(f, "i", out_axes=None)(x))(X)[:, 2], last)
+
+
+def test_a_float16_mean_does_not_overflow():
+    found = pmap(lambda x: pmean(x, "i"), "i")(np.full(4, 60000, "float16"))
+    assert_array_equal(found.numpy(), np.full(4, 60000, "float16"), strict=True)
+
+
+def test_results_of_different_sizes_are_refused():
+    with pytest.raises(RuntimeError, match="must have the same shapes"):
+        pmap(lambda x: x[x > 0])(np.array([[1.0, 1.0], [1.0, -1.0]]))
+
+
+def test_a_shared_array_is_a_tensor_under_a_fake_too():
+    with fw.testing.fake_pmap():
+        assert_allclose(pmap(lambda x, shared: x * shared.sin(), in_axes=(0, None))(X, X[0]), X * np.sin(X[0]))
+
+
+def test_check_vjp_widens_the_replicas_of_a_float32_map():
+    fw.testing.check_vjp(pmap(lambda x: psum(fw.sin(x), "i") * x, "i"), [X[:2].astype("float32")])
