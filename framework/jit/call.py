@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,15 +37,20 @@ class Callee:
 
     def __init__(self, build: Callable[[], Graph]) -> None:
         self._build = build
+        # Not `cached_property`: before Python 3.12 it takes a lock, which a `fork` can leave locked.
+        self._graph: Graph | None = None
+        self._executable: Executable | None = None
         self._derived: Recent[Hashable, tuple[Callee, Any]] = Recent(_DERIVED_KEPT)
 
-    @cached_property
+    @property
     def graph(self) -> Graph:
-        return self._build()
+        self._graph = self._graph or self._build()
+        return self._graph
 
-    @cached_property
+    @property
     def executable(self) -> Executable:
-        return Executable(self.graph)
+        self._executable = self._executable or Executable(self.graph)
+        return self._executable
 
     def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
         return call(*operands, callee=self) if RECORDER.get() is None else evaluate(self.graph, operands)

@@ -1,5 +1,6 @@
 """Keeps threads that run compiled code at the same time from using the same random numbers."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,6 +8,12 @@ from framework.core import random
 from framework.core.graph import has_effects
 from framework.core.program import Program, StateUpdate
 from prim.operand import Value
+
+if hasattr(os, "register_at_fork"):
+    # Another thread may be drawing, and a child would wait for it for ever.
+    os.register_at_fork(
+        before=random.LOCK.acquire, after_in_parent=random.LOCK.release, after_in_child=random.LOCK.release
+    )
 
 
 class DrawingUpdate(StateUpdate):

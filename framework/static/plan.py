@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,13 +29,15 @@ class Plan:
     """Its graph takes the feeds and then the captures, and gives the fetches and then the new state."""
 
     def __init__(self, program: Program, fetches: Sequence[Symbol], compile: bool) -> None:
-        self._program, self._compile, self._fetch_count = program, compile, len(fetches)
+        self._program, self._fetch_count = program, len(fetches)
         self._update = DrawingUpdate(program)
         self.graph = extract(program, [*fetches, *self._update.symbols])
         needed = needed_inputs(self.graph)
         self.feeds = {name: symbol for name, symbol in program.feeds.items() if symbol in needed}
         self.captures = [capture for capture in program.captures if capture.symbol in needed]
         self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
+        self._executable = Executable(self.graph)
+        self._run = self._executable if compile else partial(interpret, expand_gradients(self.graph))
 
     def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:
         """The fetches, as arrays that nothing else shares. State changes last, once nothing can fail."""
@@ -47,7 +49,7 @@ class Plan:
         stream = STATE._held
         fed, state = self._arguments(feed)
         with recording(None):
-            results = self._executable([*fed, *state]) if self._compile else interpret(self._expanded, [*fed, *state])
+            results = self._run([*fed, *state])
             fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
             updates = [_apart_from(fed, result) for result in results[self._fetch_count :]]
             del state, results  # A table can be updated in place only if nothing else refers to it.
@@ -58,14 +60,6 @@ class Plan:
         fed, state = self._arguments(feed)
         with recording(None):
             return self._executable.explain([*fed, *state])
-
-    @cached_property
-    def _executable(self) -> Executable:
-        return Executable(self.graph)
-
-    @cached_property
-    def _expanded(self) -> Graph:
-        return expand_gradients(self.graph)
 
     def _arguments(self, feed: Mapping[str, Any] | None) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if not isinstance(feed, Mapping | None):

@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import sys
+import threading
 import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -153,3 +154,30 @@ def test_old_shapes_are_forgotten():
         f(np.zeros(size))
     gc.collect()
     assert len(graphs) <= SIGNATURES_KEPT
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+@pytest.mark.parametrize("busy_in", ["next_key", "_part"])
+def test_a_fork_while_another_thread_draws_or_builds_a_backward_pass(busy_in):
+    def work():
+        x = fw.to_tensor(1.0, stop_gradient=False)
+        fw.grad(fw.jit.to_static(lambda x: x * x)(x) * fw.rand([]), x)
+
+    inside, forked = threading.Event(), threading.Event()
+
+    def pause(frame, event, _):
+        if event == "call" and frame.f_back.f_code.co_name == busy_in and not inside.is_set():
+            inside.set()
+            forked.wait(0.5)  # A fork that waits for this thread must not wait for ever.
+
+    thread = threading.Thread(target=lambda: (sys.setprofile(pause), work()))
+    child = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+    work()
+    thread.start()
+    assert inside.wait(30)
+    child.start()
+    forked.set()
+    child.join(20)
+    thread.join()
+    assert child.exitcode == 0
