@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.compiler.options import Options
+from framework.compiler.passes.batches import split_joined_batches
 from framework.compiler.passes.derivatives import expand_derivatives
 from framework.compiler.passes.grids import flatten_grids
 from framework.compiler.passes.simplify import Simplifier, rebuild
@@ -41,7 +42,8 @@ def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised
         if "taylor" in options.disabled or not has_fixed_shapes(graph):
             expanded, account = expand_gradients(graph), ["every gradient: reverse: Taylor mode is off or cannot apply"]
         else:
-            graph = checked(flatten_grids(graph), "flattening grids") if rewriting else graph
+            if rewriting:
+                graph = checked(split_joined_batches(flatten_grids(graph)), "laying points out as rows")
             expanded, account = expand_derivatives(
                 graph, lambda: Simplifier(rewriting), "collapse" not in options.disabled
             )

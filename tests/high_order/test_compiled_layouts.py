@@ -109,6 +109,17 @@ def test_points_of_a_grid_that_meet_stay_in_reverse():
     assert "forward" not in step.explain()
 
 
+def test_batches_that_are_joined_for_the_network():
+    def loss(params, x, boundary):
+        joined = fw.concat([boundary, x, -x])
+        shift = fw.linspace(0, 1, len(joined), "float64")[:, None]
+        u = mlp(params, fw.concat([joined, shift], 1), lambda z: fw.tanh(z + shift))
+        d = derivatives_of(u[11:41] + u[41:], x)
+        return mean_square(d(0, 0) + d(1, 1)) + mean_square(u[:11]) + u.mean()
+
+    check(make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]), "2 derivatives travel as 1", "30 rows, phase 1")
+
+
 WITHIN_ROWS = {
     "every other": lambda h: fw.concat([h[:, ::2] * h[:, ::-2], h[:, :6]], 1),
     "outer product": lambda h: (h[:, :3, None] * h[:, None, 3:7]).flatten(1),

@@ -7,6 +7,7 @@ import prim
 from framework.core.graph import GraphNode
 from prim.families import Elementwise, Reduction
 from prim.op import Flags
+from prim.operand import Attrs
 
 
 def keeps_rows_apart(node: GraphNode, varying: Flags) -> bool:
@@ -34,3 +35,8 @@ def keeps_elements_apart(node: GraphNode, varying: Sequence[Any]) -> bool:
     shape = node.outputs[0].shape
     same = all(x.shape == shape for x, varies in zip(node.inputs, varying, strict=True) if varies)
     return same and isinstance(node.op, Elementwise)
+
+
+def with_rows(attrs: Attrs, rows: int) -> Attrs:
+    """The attributes of an op that keeps rows apart, for another number of rows."""
+    return {**attrs, "shape": (rows, *attrs["shape"][1:])} if "shape" in attrs else attrs

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 import prim
+from framework.compiler.passes.independence import with_rows
 from framework.compiler.passes.simplify import rebuild
 from framework.compiler.tiles.steps import Kind, classify
 from framework.core.graph import Graph, GraphNode, Replay, Symbol
@@ -19,6 +20,9 @@ from prim.dtypes import DType
 from prim.layout import reshaped
 from prim.operand import Value
 from prim.shapes import type_of
+
+# A product on a few rows costs less in a phase of its own than on all of them.
+_CHEAP = set(Kind) - {Kind.PRODUCT, Kind.CONTRACT}
 
 
 class _Window(NamedTuple):
@@ -56,34 +60,20 @@ def mask_row_slices(graph: Graph, tiled: Collection[GraphNode], rows: int, dtype
                 if node.inputs[0].node in tiled and node.inputs[0].shape[0] == rows:
                     window = _Window(*(node.attrs[name] for name in _Window._fields))
                     widened[node.outputs[0]] = _Wide(replay.values[node.inputs[0]], window)
-            elif len(windows) == 1 and len(node.outputs) == 1:
+            elif len(windows) == 1 and len(node.outputs) == 1 and node.op:
                 (window,), (out,) = windows, node.outputs
-                kind, with_rows = classify(node, window.size, dtype) or (None, [])
+                kind, row_wise = classify(node, window.size, dtype) or (None, [])
                 padding = {"axis": 0, "start": window.start, "length": rows, "step": window.step}
                 if node.op is prim.unslice and node.attrs == padding:
                     replay.values[out] = masked(widened[node.inputs[0]])
                 elif kind is Kind.TOTAL:
                     replay.values[out] = prim.reduce_sum(masked(widened[node.inputs[0]]), **node.attrs)
-                elif kind in _CHEAP and all(x in with_rows for x in node.inputs if x in widened):
+                elif kind in _CHEAP and all(x in row_wise for x in node.inputs if x in widened):
                     operands = [
-                        widened[x].value
-                        if x in widened
-                        else prim.unslice(value, **padding)
-                        if x in with_rows
-                        else value
+                        widened[x].value if x in widened else prim.unslice(value, **padding) if x in row_wise else value
                         for x, value in zip(node.inputs, replay.operands(node), strict=True)
                     ]
-                    widened[out] = _Wide(_for_all_rows(node, operands, rows), window)
+                    widened[out] = _Wide(node.op(*operands, **with_rows(node.attrs, rows)), window)
         return [replay.values[symbol] for symbol in graph.outputs]
 
     return rebuild(body, map(type_of, graph.inputs), Graph())
-
-
-# A product on a few rows costs less in a phase of its own than on all of them.
-_CHEAP = set(Kind) - {Kind.PRODUCT, Kind.CONTRACT}
-
-
-def _for_all_rows(node: GraphNode, operands: list[Value], rows: int) -> Value:
-    assert node.op is not None
-    resized = {"shape": (rows, *node.attrs["shape"][1:])} if "shape" in node.attrs else {}
-    return node.op(*operands, **{**node.attrs, **resized})
