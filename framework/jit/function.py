@@ -45,6 +45,8 @@ class StaticFunction:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function, self.input_spec, self._full_graph = function, input_spec, full_graph
         self._static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+        if not all(isinstance(position, int) for position in self._static):
+            raise TypeError(f"to_static: static_argnums takes positions of arguments, not {static_argnums!r}.")
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
         self._attempts: Recent[Hashable, tuple[Attempt, ...]] = Recent(SIGNATURES_KEPT)

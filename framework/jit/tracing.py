@@ -77,7 +77,10 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
                 if not _is_unchanged(handed, tree.flatten((args, kwargs))):
                     raise NotConcreteError("The function changes a list or a dict that it is given; return a new one")
                 trace = Trace(program, arguments, returned)
-        except NotConcreteError as error:
+        except Exception as error:
+            # NumPy has errors of its own for a size that is left open. A real fault shows again at the exact sizes.
+            if not (open_shapes or isinstance(error, NotConcreteError)):
+                raise
             np.random.set_state(numpy_state)
             if full_graph:
                 raise

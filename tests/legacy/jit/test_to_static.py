@@ -329,6 +329,16 @@ def test_open_sizes_that_python_needs_are_traced_one_by_one():
     assert [f(tensor([1.0] * n)).tolist() for n in (1, 2)] == [[1.0], [2.0, 2.0]]
 
 
+def test_an_open_size_that_numpy_needs():
+    f = fw.jit.to_static(lambda x: x * np.sqrt(x.shape[0]), input_spec=[InputSpec([None], "float64")], full_graph=True)
+    assert [float(f(tensor([1.0] * n))[0]) for n in (4, 9)] == [2.0, 3.0]
+
+
+def test_static_argnums_refuses_names():
+    with pytest.raises(TypeError, match="takes positions"):
+        fw.jit.to_static(lambda x, k: x * k, static_argnums=["k"])
+
+
 def test_results_of_open_size_are_differentiable():
     f = fw.jit.to_static(lambda x: (x * x).mean(), input_spec=[InputSpec([None], "float64")])
     for n in (1, 4):
