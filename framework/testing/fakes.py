@@ -10,23 +10,31 @@ from framework.jit.switches import CALL_OBSERVERS, RUN_EAGERLY
 from framework.parallel import pmap
 from framework.parallel.switches import FAKING, PMAP_OBSERVERS, Faking
 
+_STARTED: ContextVar[tuple[tuple["Fake", list[Token[Any]]], ...]] = ContextVar("started_fakes", default=())
+
 
 class Fake:
     """Holds from `start()` to `stop()`, or for a `with` block. Making one changes nothing."""
 
     def __init__(self, settings: dict[ContextVar[Any], Any]) -> None:
         self._settings = settings
-        self._started: list[list[Token[Any]]] = []
 
     def start(self) -> Self:
-        self._started.append([switch.set(value) for switch, value in self._settings.items()])
+        tokens = [switch.set(value) for switch, value in self._settings.items()]
+        _STARTED.set((*_STARTED.get(), (self, tokens)))
         return self
 
     def stop(self) -> None:
-        if not self._started:
-            raise RuntimeError("stop() was called on a fake that has not been started.")
-        for token in self._started.pop():
+        started = list(_STARTED.get())
+        place = max((k for k, (fake, _) in enumerate(started) if fake is self), default=None)
+        if place is None:
+            raise RuntimeError("stop() was called on a fake that has not been started in this thread.")
+        # The later one would put this one's setting back when it stops, and that would then hold for ever.
+        if any(not self._settings.keys().isdisjoint(later._settings) for later, _ in started[place + 1 :]):
+            raise RuntimeError("A fake of the same kind was started after this one. Stop that one first.")
+        for token in started.pop(place)[1]:
             token.var.reset(token)
+        _STARTED.set(tuple(started))
 
     def __enter__(self) -> Self:
         return self.start()

@@ -130,12 +130,20 @@ class _Methods:
     """Replaces itself in the class with a method for each mode, which any test runner then finds."""
 
     def __init__(self, test: _Function, modes: list[str]) -> None:
-        self._test, self._modes = test, modes
+        functools.update_wrapper(self, _method(test, modes[0]))
+        self.__name__, self._test, self._modes = test.__name__, test, modes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        """For a decorator that wraps this, such as `parameterized.expand`: one test then runs every mode."""
+        for mode in self._modes:
+            _method(self._test, mode)(*args, **kwargs)
 
     def __set_name__(self, owner: type, name: str) -> None:
         delattr(owner, name)
         for mode in self._modes:
-            setattr(owner, f"{name}_{mode}", _method(self._test, mode))
+            method = _method(self._test, mode)
+            vars(method).update(pytestmark=getattr(self, "pytestmark", []))  # Marks from above `variants` too.
+            setattr(owner, f"{name}_{mode}", method)
 
 
 def _method(test: _Function, mode: str) -> _Function:
@@ -158,6 +166,10 @@ def _method(test: _Function, mode: str) -> _Function:
 
 def _run(test: _Function, mode: str, call: Callable[[Variant], Any]) -> None:
     variant = Variant(mode)
-    call(variant)
+    try:
+        call(variant)
+    except Exception as error:
+        error.add_note(f"In the {mode} variant.")
+        raise
     if not variant.was_used:
         raise RuntimeError(f"{test.__name__} never applied its variant to a function, so every mode ran the same code.")

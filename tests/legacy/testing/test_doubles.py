@@ -3,6 +3,7 @@ import unittest
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from parameterized import parameterized
 
 import framework as fw
 from framework import testing
@@ -160,3 +161,34 @@ class TestVariantsOfAPytestClass:
     @testing.variants(with_pmap=True)
     def test_collectives_work(self, variant, tmp_path):
         assert_allclose(variant(lambda x: psum(x, "i"))(X), 3 * X)
+
+
+def test_fakes_of_one_kind_stop_in_reverse_order():
+    compiled = fw.jit.to_static(lambda x: x + float(x), full_graph=True)
+    first, other, second = fw.testing.fake_jit().start(), fw.testing.fake_pmap().start(), fw.testing.fake_jit().start()
+    with pytest.raises(RuntimeError, match="Stop that one first"):
+        first.stop()
+    for fake in (second, first, other):
+        fake.stop()
+    with pytest.raises(TypeError, match="symbolic"):
+        compiled(fw.ones([]))
+
+
+def test_variants_of_a_method_under_parameterized():
+    seen = []
+
+    class Case(unittest.TestCase):
+        @parameterized.expand([(2,), (3,)])
+        @fw.testing.variants(without_jit=True, with_jit=True)
+        def test_scale(self, k):
+            seen.append((self.variant.type, self.variant(lambda x: x * k)(fw.ones([])).item()))
+
+    assert unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(unittest.TestResult()).wasSuccessful()
+    assert seen == [("eager", 2), ("jit", 2), ("eager", 3), ("jit", 3)]
+
+
+class TestMarksAboveVariants:
+    @pytest.mark.parametrize("k", [3])
+    @fw.testing.variants(without_jit=True)
+    def test_scale(self, k):
+        assert self.variant(lambda x: x * k)(fw.ones([])).item() == 3
