@@ -1,23 +1,31 @@
 """The ways to run a fuzzed program. Each gives a list of arrays for each derivative order."""
 
+import math
+
 import numpy as np
 
 import framework as fw
 from framework.compiler import compiler_options
 from framework.core.tensor import wrap
-
-
-def _weights(tensor, salt):
-    """Fixed numbers of no pattern. With ones, a derivative of softmax would compare 0 with 0."""
-    return fw.to_tensor(np.random.default_rng(salt).uniform(0.5, 1.5, tensor.shape).astype(tensor.dtype))
+from prim.dims import substitute
+from prim.layout import reshaped
 
 
 def _floating(tensors):
     return [x for x in tensors if x.dtype.kind == "f"]
 
 
-def as_function(program, disturb=lambda value: value):
-    """A function of the program's inputs. `disturb` may change each value, anew for each use."""
+def as_function(program, disturb=lambda value: value, sizes=None):
+    """A function of the program's inputs.
+
+    `disturb` may change each value, anew for each use. `sizes` says what each None dimension will be fed.
+    """
+
+    def weights(tensor, salt=None):
+        """Fixed numbers of no pattern. With ones, a derivative of softmax would compare 0 with 0."""
+        shape = substitute(tuple(tensor.value.shape), sizes or {})
+        drawn = np.random.default_rng(math.prod(shape) if salt is None else salt).uniform(0.5, 1.5, shape)
+        return wrap(reshaped(fw.to_tensor(drawn, tensor.dtype).value, tensor.value.shape))
 
     def body(*inputs):
         values = dict(zip(program.inputs(), inputs, strict=True))
@@ -38,8 +46,8 @@ def as_function(program, disturb=lambda value: value):
         if program.transform == "vmap":
             return [fw.func.vmap(of_one)(fw.stack([x, x * 0.9]))]
         if program.transform == "jvp":
-            return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [_weights(x, 0)]))
-        values, series = fw.func.jet(lambda x: _floating(of_one(x)), [x], [[_weights(x, 0), _weights(x, 1)]])
+            return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [weights(x, 0)]))
+        values, series = fw.func.jet(lambda x: _floating(of_one(x)), [x], [[weights(x, 0), weights(x, 1)]])
         return [values, [term for terms in series for term in terms]]
 
     def differentiated(*inputs):
@@ -52,7 +60,7 @@ def as_function(program, disturb=lambda value: value):
             if not ys:
                 levels.append([fw.zeros_like(x) for x in variables])
                 continue
-            found = fw.grad(ys, variables, [_weights(y, y.size) for y in ys], create_graph=True, allow_unused=True)
+            found = fw.grad(ys, variables, [weights(y) for y in ys], create_graph=True, allow_unused=True)
             levels.append([fw.zeros_like(x) if g is None else g for x, g in zip(variables, found, strict=True)])
         return levels
 
@@ -73,9 +81,25 @@ def compiled(program):
         return _on_tensors(fw.jit.to_static(as_function(program), full_graph=True), program)
 
 
-def interpreted(program):
-    feed = {f"v{k}": array for k, array in program.inputs().items()}
+def _as_program(program, unknown_share, compile):
+    feed, rng = {f"v{k}": array for k, array in program.inputs().items()}, np.random.default_rng(program.seed)
     with fw.static.program_guard(built := fw.static.Program()):
-        results = as_function(program)(*(fw.static.data(name, x.shape, x.dtype) for name, x in feed.items()))
+        inputs, sizes = [], {}
+        for name, array in feed.items():
+            declared = [None if rng.random() < unknown_share else size for size in array.shape]
+            inputs.append(fw.static.data(name, declared, array.dtype))
+            pairs = zip(inputs[-1].value.shape, array.shape, strict=True)
+            sizes |= {dim.variable: size for dim, size in pairs if not isinstance(dim, int)}
+        results = as_function(program, sizes=sizes)(*inputs)
     leaves, structure = fw.tree.flatten(results)
-    return fw.tree.unflatten(structure, fw.static.Executor(compile=False).run(built, feed, leaves))
+    return fw.tree.unflatten(structure, fw.static.Executor(compile=compile).run(built, feed, leaves))
+
+
+def interpreted(program):
+    return _as_program(program, 0, compile=False)
+
+
+def dynamic(program):
+    """With about half of the inputs' dimensions declared as None. One program in three is compiled."""
+    with compiler_options(verify=True):
+        return _as_program(program, 0.5, compile=program.seed % 3 == 0)

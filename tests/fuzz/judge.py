@@ -1,12 +1,14 @@
 """Compares the engines on one program, and cuts a failing program down."""
 
 import traceback
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 import framework as fw
 import prim
+from prim.families import Elementwise
 from tests.fuzz import engines
 
 # Relative to the larger of 1 and a result's largest finite element, by the narrowest float in the program.
@@ -22,7 +24,7 @@ class Verdict(NamedTuple):
 
 
 def judge(program):
-    """Eager code without prim is the reference for eager code with it, and for the two static engines."""
+    """Eager code without prim is the reference for eager code with it, and for the static engines."""
     dtypes = set()
     try:
         expected = engines.eager(program, lambda value: dtypes.add(value.dtype.name) or value)
@@ -32,7 +34,8 @@ def judge(program):
         return Verdict(FAILED, f"eager raised {traceback.format_exc(-3)}")
     tolerance = max(TOLERANCES.get(name, 0) for name in dtypes)
     verdict, odd = Verdict(AGREED), bool(program.seed % 2)
-    for engine, decomposes in [(engines.eager, True), (engines.interpreted, odd), (engines.compiled, not odd)]:
+    runs = [(engines.eager, True), (engines.interpreted, odd), (engines.compiled, not odd), (engines.dynamic, not odd)]
+    for engine, decomposes in runs:
         name = f"{engine.__name__} with prim {'on' if decomposes else 'off'}"
         try:
             with prim.prim_guard(decomposes):
@@ -46,7 +49,7 @@ def judge(program):
             wrong = _differs(want, got, tolerance) & (np.isfinite(want) if level else True)
             if wrong.any():
                 verdict = Verdict(UNSTABLE)
-                wrong &= ~_unstable(program, level, k, want, tolerance)
+                wrong &= ~unstable_elements(program, level, k, want, tolerance)
             if wrong.any():
                 return Verdict(FAILED, f"{name}: result {level}.{k} has {got[wrong][:4]}, not {want[wrong][:4]}")
     return verdict
@@ -84,16 +87,26 @@ def _differs(want, got, tolerance):
     return ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def _unstable(program, level, k, want, tolerance):
-    """The elements of one result that move when every value in the program is off by a few roundings."""
+_scale_slope = Elementwise(
+    "scale_slope",
+    doc="The first operand as it is, with the second as its slope.",
+    kernel=lambda x, _slope: x,
+    partials=[lambda _x, slope, _out: slope, None],
+)
+
+
+def unstable_elements(program, level, k, want, tolerance):
+    """The elements of one result that move when every value, or only every slope, is off by a few roundings."""
     rng, moved = np.random.default_rng(0), np.zeros(want.shape, bool)
 
-    def disturb(value):
+    def disturb(scale, value):
         if value.dtype.kind != "f":
             return value
         noise = 1 + np.finfo(value.dtype).eps * rng.integers(-4, 5, value.shape)
-        return value * fw.to_tensor(np.asarray(noise, value.dtype))
+        return scale(value, fw.to_tensor(np.asarray(noise, value.dtype)))
 
-    for _ in range(12):
-        moved |= _differs(want, engines.eager(program, disturb)[level][k].reshape(want.shape), tolerance / 4)
+    # Moving the values breaks ties, and so hides the cancellation in a gradient that a tie shares out.
+    for scale in [fw.multiply] * 12 + [_scale_slope] * 4:
+        found = engines.eager(program, partial(disturb, scale))[level][k]
+        moved |= _differs(want, found.reshape(want.shape), tolerance / 4)
     return moved

@@ -1,11 +1,12 @@
 """A seeded slice of the differential fuzzer, and proof that it can fail. `make fuzz` runs many more."""
 
+import numpy as np
 import pytest
 
 import prim
 from tests.fuzz import engines
-from tests.fuzz.judge import AGREED, FAILED, judge, shrink
-from tests.fuzz.programs import generate
+from tests.fuzz.judge import AGREED, FAILED, judge, shrink, unstable_elements
+from tests.fuzz.programs import Program, Step, generate
 
 
 @pytest.mark.parametrize("start", range(0, 160, 40))
@@ -30,3 +31,13 @@ def test_a_small_error_in_one_engine_is_caught(monkeypatch):
 
     monkeypatch.setattr(engines, "compiled", skewed)
     assert [judge(generate(seed)).outcome for seed in range(10)].count(FAILED) >= 6
+
+
+def test_cancellation_in_a_gradient_that_a_tie_shares_out_is_unstable():
+    x = np.random.default_rng(0).uniform(0.5, 2, (2, 400))
+    x[0, 0] = 1e-30
+    steps = [Step("x", array=x), Step("max of x / x", lambda x, y: (x / y).max(1), (0, 0))]
+    program = Program(0, steps, [1], 1, None)
+    (slopes,) = engines.eager(program)[1]
+    moved = unstable_elements(program, 1, 0, slopes, 1e-9)
+    assert np.argwhere(moved).tolist() == [[0, 0]]
