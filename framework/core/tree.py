@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ class Structure(NamedTuple):
     kind: type | None
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
+    default_factory: Callable[[], Any] | None = None
 
 
 LEAF = Structure(None)
@@ -36,9 +38,9 @@ def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
         if tree is None:
             return Structure(type(None))
         if isinstance(tree, dict):
-            return Structure(
-                type(tree), tuple(tree), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree.values()])
-            )
+            children = tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree.values()])
+            factory = tree.default_factory if isinstance(tree, defaultdict) else None
+            return Structure(type(tree), tuple(tree), children, factory)
         if isinstance(tree, list | tuple):
             return Structure(type(tree), (), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree]))
     leaves.append(tree)
@@ -54,6 +56,10 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     children = [_unflatten(child, leaves) for child in structure.children]
     if issubclass(kind, dict):
         mapping = kind()
-        mapping.update(zip(structure.keys, children, strict=True))
+        if isinstance(mapping, defaultdict):
+            mapping.default_factory = structure.default_factory
+        # Not `update`, which a subclass may give another meaning, as `Counter` does.
+        for key, child in zip(structure.keys, children, strict=True):
+            mapping[key] = child
         return mapping
     return kind(*children) if hasattr(kind, "_fields") else kind(children)

@@ -1,4 +1,4 @@
-from collections import namedtuple
+from collections import Counter, defaultdict, namedtuple
 
 import pytest
 
@@ -46,3 +46,9 @@ def test_broadcast_spreads_a_prefix():
 def test_unflatten_refuses_another_number_of_leaves(count):
     with pytest.raises(ValueError, match=f"has 4 leaves, but {count} were given"):
         fw.tree.unflatten(fw.tree.structure(TREE), range(count))
+
+
+def test_subclasses_of_dict_come_back_as_they_were():
+    assert fw.tree.map(abs, Counter(a=-3)) == Counter(a=3)
+    mapped = fw.tree.map(abs, defaultdict(list, a=-3))
+    assert (mapped["a"], mapped["b"]) == (3, [])
