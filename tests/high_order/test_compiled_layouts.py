@@ -120,6 +120,16 @@ def test_batches_that_are_joined_for_the_network():
     check(make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]), "2 derivatives travel as 1", "30 rows, phase 1")
 
 
+@pytest.mark.parametrize("transform", [fw.func.laplacian, fw.func.hessian], ids=lambda f: f.__name__)
+def test_derivatives_written_with_function_transforms(transform):
+    def loss(params, x):
+        return mean_square(fw.func.vmap(transform(lambda point: mlp(params, point)[0]))(x) + 1)
+
+    step = make(loss, [3, 8, 8, 8, 1], rows=101)
+    check_one_phase(step, "101 rows")
+    assert "not tiled" not in step.explain()
+
+
 WITHIN_ROWS = {
     "every other": lambda h: fw.concat([h[:, ::2] * h[:, ::-2], h[:, :6]], 1),
     "outer product": lambda h: (h[:, :3, None] * h[:, None, 3:7]).flatten(1),

@@ -13,6 +13,7 @@ from framework.compiler.passes.simplify import rebuild
 from framework.compiler.tiles.kernel import TileKernel
 from framework.compiler.tiles.late_factors import defer_late_factors
 from framework.compiler.tiles.row_slices import mask_row_slices
+from framework.compiler.tiles.stacks import is_stacked, unstack_products
 from framework.compiler.tiles.steps import SUMS, Kind, Region, classify, width_of
 from framework.core.graph import Graph, GraphNode, Replay, Symbol, has_effects
 from prim.dtypes import DType, float32, float64
@@ -46,28 +47,36 @@ def cut_row_tiles(graph: Graph, hoist: bool) -> tuple[Graph, list[str]]:
 
     With `hoist` it may gain results, which `late_factors` explains.
     """
-    products = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0].ndim == 2]
-    lefts = [node.inputs[0] for node in products if node.inputs[0].node.op is not prim.transpose]
-    batches = dict.fromkeys((int(x.shape[0]), x.dtype) for x in lefts if x.dtype in (float32, float64))
     # A graph that may have to run again must be one that nobody can see running.
     hoist = hoist and not any(has_effects(node) or (node.op and node.op.reentrant) for node in graph.nodes)
-    account = []
-    for rows, dtype in sorted(batches, key=lambda batch: -batch[0]):
-        if rows >= _FEWEST_ROWS and (members := _members(graph, rows, dtype)):
+    account, objections = [], {}
+    for rows, dtype in _batches(graph):
+        if members := _members(graph, rows, dtype):
             cut = _with_fewest_phases(_Cut(graph, members, rows, dtype), hoist)
             if objection := cut.objection():
-                account.append(f"{rows} rows: not tiled: {objection}")
+                objections[rows, dtype] = f"{rows} rows: not tiled: {objection}"
             else:
                 graph = cut.apply()
                 account += [f"{rows} rows, phase {k + 1}: {kernel.describe()}" for k, kernel in enumerate(cut.kernels)]
-    return graph, account
+    return graph, account + [objections[batch] for batch in _batches(graph) if batch in objections]
+
+
+def _batches(graph: Graph) -> list[tuple[int, DType]]:
+    """The row counts of the layers' inputs, largest first."""
+    products = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0].ndim == 2]
+    lefts = [node.inputs[0] for node in products if node.inputs[0].node.op is not prim.transpose]
+    batches = dict.fromkeys((int(x.shape[0]), x.dtype) for x in lefts if x.dtype in (float32, float64))
+    return sorted((batch for batch in batches if batch[0] >= _FEWEST_ROWS), key=lambda batch: -batch[0])
 
 
 def _with_fewest_phases(cut: "_Cut", hoist: bool) -> "_Cut":
     """Try the rewrites that keep a backward pass in the same phase as its forward pass."""
     candidates = [cut]
-    if cut.phases > 1 and any(node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in cut.nodes):
-        candidates.append(cut.of(mask_row_slices(cut.graph, cut.able, cut.rows, cut.dtype)))
+    if any(node.op is prim.matmul and is_stacked(node.inputs[0], cut.rows) for node in cut.nodes):
+        candidates.append(cut.of(unstack_products(cut.graph, cut.rows)))
+    latest = candidates[-1]
+    if latest.phases > 1 and any(node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in latest.nodes):
+        candidates.append(cut.of(mask_row_slices(latest.graph, latest.able, cut.rows, cut.dtype)))
     latest = candidates[-1]
     if hoist and latest.phases > 1 and (graph := defer_late_factors(latest.graph, latest.able)):
         candidates.append(cut.of(graph))
