@@ -6,7 +6,7 @@ import numpy as np
 from numpy import ndarray
 
 from prim.dims import Dim, Size
-from prim.dtypes import DType
+from prim.dtypes import DType, float16, float32
 from prim.op import LARGE, Flags, late
 from prim.operand import LITERALS, Value
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
@@ -39,6 +39,11 @@ def ones_like(x: Value) -> Value:
 def astype(x: Value, dtype: DType) -> Value:
     """`x` in `dtype`."""
     return x if x.dtype == dtype else _cast(x, dtype=dtype)
+
+
+def widened(x: Value) -> Value:
+    """`x` in a dtype that can hold its square, a long total or a count: float16 becomes float32."""
+    return astype(x, float32) if x.dtype == float16 else x
 
 
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:

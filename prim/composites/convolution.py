@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from prim.dims import Size
-from prim.dtypes import bool_, float16, float32
+from prim.dtypes import bool_
 from prim.errors import ShapeError
 from prim.families import composite
-from prim.layout import astype, full, matrix_transpose, move_axis, reshaped
+from prim.layout import astype, full, matrix_transpose, move_axis, reshaped, widened
 from prim.operand import Value
 from prim.primitives import extract_windows, matmul, overlap_add, reduce_max, reduce_sum, select
 from prim.samples import Sample
@@ -114,7 +114,7 @@ def max_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding) -> Value
 @composite(samples=_pool_samples(exclusive=True))
 def avg_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding, exclusive: bool) -> Value:
     """The mean of each window. Padding counts as zeros unless `exclusive`."""
-    wide = astype(x, float32) if x.dtype == float16 else x
+    wide = widened(x)
     total, count = reduce_sum(windows_of(wide, window, stride, padding), _window_axes(x, window)), math.prod(window)
     if exclusive and _is_padded(padding):
         count = reduce_sum(astype(_inside(x, window, stride, padding), wide.dtype), range(-len(window) - 1, -1))

@@ -5,12 +5,11 @@ from functools import reduce
 
 import numpy as np
 
-from prim.composites.maths import root_of_sum, usable_scale
+from prim.composites.maths import root_of_sum
 from prim.composites.statistics import mean
 from prim.dims import max_size
-from prim.dtypes import float16, float32
 from prim.families import composite
-from prim.layout import astype, drop_axes, full, reshaped
+from prim.layout import astype, drop_axes, full, reshaped, widened
 from prim.operand import Value
 from prim.primitives import (
     concat,
@@ -39,10 +38,6 @@ _SAMPLES = [Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 2, 2), axis=(0,
 _FEW_FACTORS = 16
 
 
-def _widened(x: Value) -> Value:
-    return astype(x, float32) if x.dtype == float16 else x
-
-
 @composite(
     samples=_SAMPLES,
     kernel=lambda x, *, axis=None, keepdims=False: np.multiply.reduce(x, axis, x.dtype, keepdims=keepdims),
@@ -62,23 +57,22 @@ def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
 @composite(samples=_SAMPLES)
 def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Logarithm of the sum of exponentials. Elements of -inf get no gradient, even if all are."""
-    axes, wide = normalise_axes(axis, x.ndim), _widened(x)
+    axes, wide = normalise_axes(axis, x.ndim), widened(x)
     if any(x.shape[a] == 0 for a in axes):
         return reduce_sum(x, axes, keepdims) - math.inf
     top = reduce_max(wide, axes, keepdims=True)
-    hits, dead = equal(wide, top), equal(top, -math.inf)
+    hits, infinite = equal(wide, top), equal(abs(top), math.inf)
     # A sole largest element is the 1 in log1p, so that it does not swamp the digits of the others.
     sole = equal(reduce_sum(astype(hits, wide.dtype), axes, keepdims=True), 1)
-    shift = select(abs(top) < math.inf, top, 0)
-    total = reduce_sum(exp(select(hits & sole, -math.inf, wide - shift)), axes, keepdims=True)
-    result = select(dead, -math.inf, top + log1p(select(sole | dead, total, total - 1)))
+    total = reduce_sum(exp(select((hits & sole) | infinite, -math.inf, wide - top)), axes, keepdims=True)
+    result = select(equal(top, -math.inf), -math.inf, top + log1p(select(sole | infinite, total, total - 1)))
     return astype(result if keepdims else drop_axes(result, axes), x.dtype)
 
 
 @composite(samples=[*_SAMPLES, Sample((4,), correction=0)])
 def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Value:
     """Sum of squared distances from the mean, over the count less `correction`."""
-    wide = _widened(x)
+    wide = widened(x)
     count = max_size(element_count(x.shape[a] for a in normalise_axes(axis, x.ndim)) - correction, 0)
     total = reduce_sum(power(wide - mean(wide, axis=axis, keepdims=True), exponent=2), axis, keepdims)
     return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
@@ -87,7 +81,7 @@ def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction:
 @composite(samples=[*_SAMPLES, Sample(Draw((2, 3), Interval(0.5, 2.0)), p=3.0), Sample((2, 3), p=math.inf, axis=(1,))])
 def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
     """The p-norm over axes, without overflow, and with slope 0 at 0."""
-    axes, wide = normalise_axes(axis, x.ndim), _widened(x)
+    axes, wide = normalise_axes(axis, x.ndim), widened(x)
     if p == 1 or any(x.shape[a] == 0 for a in axes):
         return reduce_sum(abs(x), axes, keepdims)
     if p == 0:
@@ -95,7 +89,8 @@ def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = F
     extreme = reduce_max if p > 0 else reduce_min
     if math.isinf(p):
         return extreme(abs(x), axes, keepdims)
-    scale = usable_scale(extreme(abs(stop_gradient(wide)), axes, keepdims=True))
+    scale = extreme(abs(stop_gradient(wide)), axes, keepdims=True)
+    scale = select((scale > 0) & (scale < math.inf), scale, 1)
     # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.
     total = reduce_sum(power((wide if p % 2 == 0 else abs(wide)) / scale, exponent=p), axes, keepdims)
     return astype(reshaped(scale, total.shape) * root_of_sum(total, p), x.dtype)

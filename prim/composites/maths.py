@@ -6,7 +6,7 @@ import numpy as np
 
 from prim.families import composite
 from prim.operand import Value
-from prim.primitives import equal, exp, log1p, maximum, power, select, sin, sqrt, stop_gradient
+from prim.primitives import equal, exp, log1p, maximum, power, round, select, sin, sqrt, where
 from prim.samples import Draw, Interval, Sample
 
 __all__ = ["clip", "hypot", "lerp", "logaddexp", "sinc"]
@@ -24,8 +24,10 @@ def sinc(x: Value) -> Value:
     series: Value = _SINC_SERIES[-1]
     for coefficient in reversed(_SINC_SERIES[:-1]):
         series = series * square + coefficient
-    far = select(near, 1, angle)
-    return select(near, series, sin(far) / far)
+    # Whole numbers come off exactly, before the product with pi can round the fraction away.
+    whole = round(x)
+    sign = 1 - 2 * abs(whole - 2 * round(0.5 * whole))
+    return select(near, series, sign * sin(math.pi * (x - whole)) / select(near, 1, angle))
 
 
 @composite(samples=[Sample((2, 3), (3,))], kernel=np.logaddexp)
@@ -48,17 +50,18 @@ def root_of_sum(total: Value, p: float = 2) -> Value:
     return select(zero, power(select(zero, total, 1), exponent=1.5), root)
 
 
-def usable_scale(magnitude: Value) -> Value:
-    """`magnitude` where one can divide by it, else 1."""
-    return select((magnitude > 0) & (magnitude < math.inf), magnitude, 1)
-
-
 @composite(samples=[Sample(Draw((2, 3), Interval(0.5, 2.0)), (3,))])
 def hypot(x: Value, y: Value) -> Value:
     """sqrt(x**2 + y**2), without overflow."""
     x, y = maximum.typed((x, y))
-    scale = usable_scale(maximum(abs(stop_gradient(x)), abs(stop_gradient(y))))
-    length = scale * root_of_sum(power(x / scale, exponent=2) + power(y / scale, exponent=2))
+    # As the longer side plus a rest, no derivative along it is a difference of nearly equal terms.
+    ordered = abs(x) >= abs(y)
+    long, short = select(ordered, x, y), select(ordered, y, x)
+    origin = equal(x, 0) & equal(y, 0)
+    scale = abs(select(origin, 1, long))
+    ratio = short / scale
+    tip = root_of_sum(power(select(origin, x, 1), exponent=2) + power(select(origin, y, 1), exponent=2))
+    length = select(origin, tip, scale + short * (ratio / (1 + sqrt(1 + ratio * ratio))))
     # Infinite even if the other side is NaN, as IEEE 754 has it.
     return select(equal(abs(x), math.inf), abs(x), select(equal(abs(y), math.inf), abs(y), length))
 
@@ -66,8 +69,9 @@ def hypot(x: Value, y: Value) -> Value:
 @composite(samples=[Sample((2, 3), Draw((3,), Interval(-1.0, -0.5)), Draw((), Interval(0.5, 1.0)))])
 def clip(x: Value, low: Value, high: Value) -> Value:
     """`x` held between two bounds, with slope 1 on the bounds themselves."""
-    raised = select(x < low, low, x)
-    return select(raised > high, high, raised)
+    # `where`, since what is clipped has often overflowed, as in exp(x).clip(max=5).
+    raised = where(x < low, low, x)
+    return where(raised > high, high, raised)
 
 
 @composite(samples=[Sample((2, 3), (3,), (2, 1))])

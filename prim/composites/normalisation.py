@@ -1,9 +1,8 @@
 """Normalisation layers, without their scale and shift."""
 
 from prim.composites.statistics import mean
-from prim.dtypes import float16, float32
 from prim.families import composite
-from prim.layout import astype
+from prim.layout import astype, widened
 from prim.operand import Value
 from prim.primitives import sqrt
 from prim.samples import Sample
@@ -11,11 +10,6 @@ from prim.samples import Sample
 __all__ = ["layer_norm", "rms_norm"]
 
 _SAMPLES = [Sample((2, 4), axis=(1,)), Sample((2, 2, 3), axis=(1, 2))]
-
-
-def widened(x: Value) -> Value:
-    """`x` in a dtype that can hold its square."""
-    return astype(x, float32) if x.dtype == float16 else x
 
 
 @composite(samples=_SAMPLES)

@@ -1,8 +1,7 @@
 """Reductions that are built from sums and extremes."""
 
-from prim.dtypes import float16, float32
 from prim.families import composite
-from prim.layout import astype
+from prim.layout import astype, widened
 from prim.operand import Value
 from prim.primitives import reduce_sum, size_value
 from prim.samples import Sample
@@ -14,7 +13,6 @@ __all__ = ["mean"]
 @composite(samples=[Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 3))])
 def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Arithmetic mean over axes."""
-    # Neither the count nor the total need fit in float16.
-    wide = astype(x, float32) if x.dtype == float16 else x
+    wide = widened(x)
     count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
     return astype(reduce_sum(wide, axis, keepdims) / size_value(size=count, dtype=wide.dtype), x.dtype)

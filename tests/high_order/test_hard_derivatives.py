@@ -74,12 +74,12 @@ ELEMENTWISE = {
     "expm1": (fw.expm1, mp.expm1, [0, -70]),
     "log1p": (fw.log1p, mp.log1p, [0, 1e-9, 1e7]),
     "lgamma": (fw.lgamma, lambda x: mp.loggamma(x).real, [1e-3, -2.3, 1e4]),
-    "sinc": (fw.sinc, mp.sincpi, [0, 1e-9, 1e-3, 0.1, 0.63, 0.64, -7.3]),
+    "sinc": (fw.sinc, mp.sincpi, [0, 1e-9, 1e-3, 0.1, 0.63, 0.64, -7.3, 700, -1001]),
     "logaddexp": (lambda x: fw.logaddexp(x, 0), lambda x: mp.log1p(mp.exp(x)), [0, 40, -70, 900, -900]),
     "logaddexp_masked": (lambda x: fw.logaddexp(x * x, -INF), lambda x: x * x, [0, 3]),
     "xlogy": (lambda x: fw.xlogy(x, 2 + x), lambda x: x * mp.log(2 + x), [0, 1]),
     "xlogy_of_zero": (lambda x: fw.xlogy(0, x), lambda x: 0 * x, [0, 1]),
-    "hypot": (lambda x: fw.hypot(x, 3), lambda x: mp.hypot(x, 3), [0, 3, -4]),
+    "hypot": (lambda x: fw.hypot(x, 3), lambda x: mp.hypot(x, 3), [0, 3, -4, 1e-9, 1e6, -1e12]),
     "tensor_exponent": (lambda x: x ** fw.full_like(x, 2) + x ** fw.full_like(x, 3), lambda x: x**2 + x**3, [0, -2]),
     "zero_base": (lambda x: fw.zeros_like(x) ** x, lambda x: 0 * x, [0.5, 2]),
 }
@@ -287,6 +287,17 @@ def test_the_operand_that_an_extreme_passes_over_gets_zero_from_an_infinite_slop
 @pytest.mark.parametrize("root", [lambda x: x.clip(min=0).sqrt(), lambda x: (4 * F.relu(x)) ** 0.5 / 2])
 def test_an_infinite_slope_after_a_flat_piece(root, compiled):
     assert_right(derivative(root, [-1.0, 4.0], 3, compiled), [0, 3 / 256])
+
+
+@both_modes
+@pytest.mark.parametrize("bounds", [(None, 5), (0.5, 5)])
+def test_what_is_clipped_gets_zero_even_if_it_overflowed(bounds, compiled):
+    assert_right(derivative(lambda x: x.exp().clip(*bounds), [800.0, 0.0], 3, compiled), [0, 1])
+
+
+@both_modes
+def test_an_infinite_element_takes_all_of_logsumexp(compiled):
+    assert_right(derivative(fw.logsumexp, [INF, 0.0, 800.0], 1, compiled), [1, 0, 0])
 
 
 def test_a_long_running_product_with_a_zero():

@@ -8,10 +8,9 @@ from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops.arguments import TensorLike, as_floating, as_sizes, as_value
 from framework.ops.checking import checked
 from framework.static import training_flag
-from prim.composites.normalisation import widened
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, reshaped
+from prim.layout import astype, reshaped, widened
 from prim.op import Op
 from prim.operand import Value
 from prim.shapes import element_count
@@ -32,6 +31,7 @@ def _over_last_axes(
     return wrap(result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape))
 
 
+@checked
 def layer_norm(
     x: TensorLike,
     normalized_shape: int | Sequence[int],
@@ -44,6 +44,7 @@ def layer_norm(
     return _over_last_axes(prim.layer_norm, x, normalized_shape, weight, bias, epsilon)
 
 
+@checked
 def rms_norm(
     input: TensorLike,
     normalized_shape: int | Sequence[int],
@@ -61,6 +62,7 @@ def _scaled_by_channel(what: str, x: Value, axis: int, weight: TensorLike, bias:
     return wrap(x if bias is None else x + along_channels(f"{what}: bias", as_value(bias), x, axis))
 
 
+@checked
 def group_norm(
     x: TensorLike,
     num_groups: int,
@@ -83,6 +85,7 @@ def group_norm(
     return _scaled_by_channel("group_norm", result, axis, weight, bias)
 
 
+@checked
 def instance_norm(
     x: TensorLike,
     *,
@@ -97,6 +100,7 @@ def instance_norm(
     return group_norm(value, value.shape[channel_axis(data_format, value.ndim)], eps, weight, bias, data_format)
 
 
+@checked
 def batch_norm(
     x: TensorLike,
     running_mean: Tensor,
