@@ -17,6 +17,11 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: function(other, self)
 
 
+def _as_one(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Positional arguments, several of which stand for one list."""
+    return (values,) if len(values) > 1 else values
+
+
 class TensorMethods(TorchHabits):
     """`bind` copies every attribute to `Tensor`."""
 
@@ -74,12 +79,12 @@ class TensorMethods(TorchHabits):
 
     def reshape(self, *shape: Any, **named: Any) -> Tensor:
         """`fw.reshape`, with the sizes as one list or one by one."""
-        return ops.reshape(self, *([shape] if len(shape) > 1 else shape), **named)
+        return ops.reshape(self, *_as_one(shape), **named)
 
     def transpose(self: Any, *perm: Any, **named: Any) -> Tensor:
         """`fw.transpose`, or, given two axes, this tensor with those two swapped."""
         if len(perm) != 2:
-            return ops.transpose(self, *([perm] if len(perm) > 2 else perm), **named)
+            return ops.transpose(self, *_as_one(perm), **named)
         return ops.swapaxes(self, *perm)
 
     @property
@@ -94,10 +99,20 @@ class TensorMethods(TorchHabits):
 
     def expand(self, *shape: Any, **named: Any) -> Tensor:
         """`fw.expand`, with the sizes as one list or one by one."""
-        return ops.expand(self, *([shape] if len(shape) > 1 else shape), **named)
+        return ops.expand(self, *_as_one(shape), **named)
+
+    def tile(self, *counts: Any, **named: Any) -> Tensor:
+        """`fw.tile`, with the counts as one list or one by one."""
+        return ops.tile(self, *_as_one(counts), **named)
+
+    def flip(self, *axes: Any, **named: Any) -> Tensor:
+        """`fw.flip`, with the axes as one list or one by one."""
+        return ops.flip(self, *_as_one(axes), **named)
 
     astype = ops.cast
-    det, matrix_power = linalg.det, linalg.matrix_power
+    det, slogdet, matrix_power = linalg.det, linalg.slogdet, linalg.matrix_power
+    solve, cholesky_solve, lstsq, pinv = linalg.solve, linalg.cholesky_solve, linalg.lstsq, linalg.pinv
+    qr, eigvalsh, cond, cov, corrcoef = linalg.qr, linalg.eigvalsh, linalg.cond, linalg.cov, linalg.corrcoef
     abs = ops.abs
     acos = ops.acos
     acosh = ops.acosh
@@ -161,7 +176,6 @@ class TensorMethods(TorchHabits):
     expand_as = ops.expand_as
     expm1 = ops.expm1
     flatten = ops.flatten
-    flip = ops.flip
     floor = ops.floor
     floor_divide = ops.floor_divide
     floor_mod = ops.floor_mod
@@ -173,6 +187,7 @@ class TensorMethods(TorchHabits):
     greater_equal = ops.greater_equal
     greater_than = ops.greater_than
     heaviside = ops.heaviside
+    histogram = ops.histogram
     hypot = ops.hypot
     i0 = ops.i0
     i1 = ops.i1
@@ -220,6 +235,7 @@ class TensorMethods(TorchHabits):
     minimum = ops.minimum
     mm = ops.mm
     mod = ops.mod
+    mode = ops.mode
     moveaxis = ops.moveaxis
     multinomial = ops.multinomial
     multiply = ops.multiply
@@ -273,7 +289,6 @@ class TensorMethods(TorchHabits):
     tanh = ops.tanh
     tensor_split = ops.tensor_split
     tensordot = ops.tensordot
-    tile = ops.tile
     topk = ops.topk
     trace = ops.trace
     trapezoid = ops.trapezoid

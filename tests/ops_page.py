@@ -12,7 +12,7 @@ MARKER = "<!-- `python -m tests.ops_page` writes everything below this line. -->
 TOPICS = {
     "Making tensors": ["creation", "random", "limits"],
     "Elementwise": ["arithmetic", "maths", "rounding", "logic"],
-    "Reducing, accumulating and sorting": ["reductions", "running", "searching"],
+    "Reducing, accumulating, sorting and counting": ["reductions", "running", "searching", "counting"],
     "Rearranging": ["shaping", "joining", "padding", "diagonals"],
     "Reading and writing at indices": ["gathering"],
     "Products and distances": ["products", "contraction", "distances"],

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from framework.ops.arithmetic import *
 from framework.ops.contraction import *
+from framework.ops.counting import *
 from framework.ops.creation import *
 from framework.ops.diagonals import *
 from framework.ops.distances import *

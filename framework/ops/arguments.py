@@ -75,7 +75,7 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
     Floats beat integers, which beat bools. Within the winning kind the widest dtype wins, among
     tensors with dimensions if there are any, else among 0-d tensors; numbers never widen.
     """
-    values = [_value_or_number(x) for x in operands]
+    values = [_value_or_number(x) for x in _with_lists_converted(operands)]
     if all(type(x) in LITERALS for x in values):
         values[0] = np.asarray(values[0], _NUMBER_DTYPES[type(values[0])]())
     typed = [x for x in values if type(x) not in LITERALS]
@@ -86,6 +86,16 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
 
 
 _NUMBER_DTYPES: dict[type, Callable[[], DType]] = {bool: lambda: bool_, int: lambda: int64, float: dtype_or_default}
+
+
+def _with_lists_converted(operands: Sequence[TensorLike]) -> Sequence[TensorLike]:
+    """A list of floats takes the dtype of the widest floating operand, without passing through the default one."""
+    if not any(isinstance(x, list | tuple) for x in operands):
+        return operands
+    floats = [x.dtype for x in operands if isinstance(x, Tensor | Operand | np.ndarray) and x.dtype.kind == "f"]
+    if not floats:
+        return operands
+    return [to_array(x, np.result_type(*floats)) if isinstance(x, list | tuple) else x for x in operands]
 
 
 def _value_or_number(x: TensorLike) -> Value:
@@ -120,6 +130,11 @@ def as_sizes(sizes: Any) -> tuple[Size, ...]:
     return tuple([s if type(s) is int else one_size(s) for s in (sizes if isinstance(sizes, Sequence) else [sizes])])
 
 
+def is_listed(sizes: Any) -> bool:
+    """Whether `sizes` is a sequence, array or tensor of them, as opposed to one number."""
+    return isinstance(sizes, Sequence) or getattr(sizes, "ndim", 0) > 0
+
+
 def one_size(size: Any) -> Size:
     """An int, a tensor of one element or a symbolic size."""
     if not isinstance(size, Tensor):
@@ -149,5 +164,7 @@ def reduced_axes(axis: Axis, ndim: int) -> Axis:
         return None
     if isinstance(axis, Tensor) and axis.dtype.kind == "f":
         raise TypeError("The second argument is the axis. To compare two tensors, write maximum or minimum.")
+    if isinstance(axis, bool):
+        raise TypeError(f"The second argument is the axis, not {axis}. Give flags by keyword.")
     axes: Any = as_sizes(axis)
     return None if not axes or (ndim == 0 and axes in ((0,), (-1,))) else axes

@@ -46,14 +46,20 @@ def _numeric(op: Op, operands: list[Value]) -> list[Value]:
     return operands
 
 
-def add(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x + y."""
-    return binary(prim.add, x, y)
+def _scaled_like(x: TensorLike, y: TensorLike, alpha: float) -> Value:
+    """alpha * y. A number stays one, and a list takes the precision of `x`."""
+    _, term = promote(x, y)
+    return term * alpha if type(term) in LITERALS else multiply(term, alpha)
 
 
-def subtract(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x - y."""
-    return binary(prim.subtract, x, y)
+def add(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """x + alpha * y."""
+    return binary(prim.add, x, y if alpha == 1 else _scaled_like(x, y, alpha))
+
+
+def subtract(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
+    """x - alpha * y."""
+    return binary(prim.subtract, x, y if alpha == 1 else _scaled_like(x, y, alpha))
 
 
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -132,10 +138,12 @@ def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: st
     """`x` held between the bounds, with slope 1 on the bounds themselves."""
     value, *bounds = promote(as_value(x), *(bound for bound in (min, max) if bound is not None))
     if len(bounds) == 2:
+        if all(type(bound) in LITERALS for bound in bounds) and bounds[0] > bounds[1]:
+            raise ValueError(f"clip: min ({min}) is above max ({max}).")
         return wrap(prim.clip(value, *bounds))
     if not bounds:
         return derived(value, value)
-    return wrap(prim.select(value < bounds[0] if max is None else value > bounds[0], bounds[0], value))
+    return wrap(prim.where(value < bounds[0] if max is None else value > bounds[0], bounds[0], value))
 
 
 def scale(

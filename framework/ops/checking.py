@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any, ParamSpec, TypeVar
 
@@ -15,7 +16,8 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _ALIASES = {"dim": "axis", "dims": "axis", "axis": "dim", "keepdims": "keepdim", "input": "x", "other": "y"}
-_ALIASES |= {"size": "shape", "ord": "p", "tensors": "x"}
+_ALIASES |= {"size": "shape", "ord": "p", "tensors": "x", "target": "label", "steps": "num"}
+_ALIASES |= {"eps": "epsilon", "epsilon": "eps", "start_dim": "start_axis", "end_dim": "stop_axis"}
 
 # With torch's `dim`, these would run and silently return something other than what torch does.
 _UNLIKE_TORCH = {
@@ -35,6 +37,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
 
     # `np.sum(tensor)` calls the method of that name, with None for options that NumPy's own has.
     ignored_if_none = {"out", "dtype"} - parameters.keys()
+    positional = [key for key, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    name_position = positional.index("name") if "name" in positional else sys.maxsize
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -49,13 +53,17 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                     raise TypeError(f"{name}: {alias}= is another name for {aliases[alias]}=; give only one.")
                 kwargs[aliases[alias]] = kwargs.pop(alias)
         try:
-            return function(*args, **kwargs)
+            result = function(*args, **kwargs)
         except (ShapeError, DTypeError, IndexError) as error:
-            cause = getattr(error, "cause", str(error))
+            cause = getattr(error, "cause", str(error)).removeprefix(f"{name}: ").removesuffix(".")
             explained = type(error) if isinstance(error, ShapeError | DTypeError) else IndexError
             failure = explained(f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})")
             vars(failure)["cause"] = cause
             raise failure from None
+        # Or flip(x, 0, 1) would take the 1 for a name. Checked last, since a function may have better advice.
+        if len(args) > name_position and not isinstance(args[name_position], str | None):
+            raise TypeError(f"{name} takes ({', '.join(positional[:name_position])}). Give several values as one list.")
+        return result
 
     return call
 

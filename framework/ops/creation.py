@@ -86,7 +86,7 @@ def is_tensor(x: Any) -> bool:
 @factory
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """One value repeated, in the default dtype unless it is a bool."""
-    dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool) else dtype)
+    dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool | np.bool_) else dtype)
     if isinstance(fill_value, Tensor | Dim):
         fill = layout.reshaped(_cut("full", value_like(fill_value, Type((), dtype))), ())
         return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))

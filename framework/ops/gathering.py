@@ -21,7 +21,6 @@ from prim.operand import Value
 from prim.shapes import broadcast_shapes, element_count, normalise_axis, with_size
 
 __all__ = [
-    "bincount",
     "gather",
     "gather_nd",
     "index_add",
@@ -267,17 +266,6 @@ def repeat_interleave(x: TensorLike, repeats: TensorLike, axis: int | None = Non
         spread = layout.broadcast(spread, with_size(spread.shape, axis + 1, count))
         return wrap(prim.reshape(spread, shape=with_size(value.shape, axis, length * count)))
     return gather(value, np.repeat(np.arange(length), list(map(int, as_shape(repeats)))), axis)
-
-
-@checked
-def bincount(x: TensorLike, weights: TensorLike = None, minlength: int = 0, name: str | None = None) -> Tensor:
-    """How often each whole number occurs in a vector, or its total weight. The data decide the length."""
-    index = wrap(_index(x))
-    if index.ndim != 1 or (index < 0).any():
-        raise ValueError("bincount: x must be a vector with no negative element.")
-    each = layout.full((), 1, int64) if weights is None else as_value(weights)
-    length = max(int(index.max()) + 1 if len(index) else 0, minlength)
-    return wrap(_added(layout.full((length,), 0, each.dtype), [index.value], each))
 
 
 @checked

@@ -37,6 +37,8 @@ def set_value(x: Tensor, value: TensorLike) -> None:
         with recording(None):
             return set_value(x, elements)
     if isinstance(value, Tensor):
+        if value.dtype.kind == "f" != x.dtype.kind:
+            raise DTypeError(f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; cast them first.")
         new = astype(value.value, x.dtype)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())

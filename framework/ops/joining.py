@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_sizes, as_value
+from framework.ops.arguments import TensorLike, as_sizes, as_value, is_listed
 from framework.ops.checking import checked
 from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
@@ -43,12 +44,12 @@ def stack(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Te
 
 
 @checked
-def split(x: TensorLike, num_or_sections: int | Sequence[int], axis: int = 0, name: str | None = None) -> list[Tensor]:
+def split(x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut into that many equal pieces, or into pieces of the listed sizes, of which one may be -1."""
     value = as_value(x)
     axis = normalise_axis(axis, value.ndim)
     length = value.shape[axis]
-    if isinstance(num_or_sections, Sequence):
+    if is_listed(num_or_sections):
         sizes = list(as_sizes(num_or_sections))
         if sizes.count(-1) == 1:
             sizes[sizes.index(-1)] = length - sum(size for size in sizes if size != -1)
@@ -74,13 +75,11 @@ def chunk(x: TensorLike, chunks: int, axis: int = 0, name: str | None = None) ->
 
 
 @checked
-def tensor_split(
-    x: TensorLike, num_or_indices: int | Sequence[int], axis: int = 0, name: str | None = None
-) -> list[Tensor]:
+def tensor_split(x: TensorLike, num_or_indices: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
     """`x` cut at the given positions, or into that many pieces, the earlier ones longer if they cannot be equal."""
     tensor = wrap(as_value(x))
     axis = normalise_axis(axis, tensor.ndim)
-    if isinstance(num_or_indices, Sequence):
+    if is_listed(num_or_indices):
         cuts = as_sizes(num_or_indices)
     elif num_or_indices < 1:
         raise ShapeError(f"an axis cannot be cut into {num_or_indices} pieces")

@@ -15,7 +15,7 @@ from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
 from framework.ops.shaping import moveaxis
 from prim.composites.lookups import diagonal_offsets
-from prim.dims import max_size
+from prim.dims import Dim, max_size
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose
 from prim.operand import Value
@@ -35,6 +35,7 @@ __all__ = [
     "inv",
     "lstsq",
     "matmul",
+    "matrix_exp",
     "matrix_norm",
     "matrix_power",
     "matrix_rank",
@@ -49,6 +50,9 @@ __all__ = [
     "triangular_solve",
     "vector_norm",
 ]
+
+# At a 1-norm of 1, the series of exp reaches float64's precision by degree 18. Its derivatives take the rest.
+_EXP_DEGREE, _MOST_SQUARINGS = 22, 32
 
 
 @checked
@@ -107,10 +111,22 @@ def _solved(a: Value, y: TensorLike, **attrs: Any) -> Tensor:
     return wrap(prim.solve(a, b, **attrs))
 
 
+def _is_vector_for_each(a: Value, b: Value) -> bool:
+    if a.ndim < 3 or b.ndim != a.ndim - 1:
+        return False
+    # Two sizes that are both unknown are taken for one batch.
+    return all(m == n or (isinstance(m, Dim) and isinstance(n, Dim)) for m, n in zip(a.shape, b.shape, strict=False))
+
+
 @checked
 def solve(x: TensorLike, y: TensorLike, left: bool = True, name: str | None = None) -> Tensor:
-    """The solution of x @ out = y, or of out @ x = y if not `left`. `y` is one vector, or matrices."""
+    """The solution of x @ out = y, or of out @ x = y if not `left`.
+
+    `y` is one vector, a vector for each matrix if its shape is `x.shape[:-1]`, or else matrices.
+    """
     a, b = _matrices(x), as_floating(y)
+    if _is_vector_for_each(a, b):
+        return _solved(a if left else matrix_transpose(a), expand_dims(b, -1)).squeeze(-1)
     if left:
         return _solved(a, b)
     return _solved(matrix_transpose(a), b) if b.ndim < 2 else _solved(matrix_transpose(a), matrix_transpose(b)).mT
@@ -289,6 +305,27 @@ def matrix_power(x: TensorLike, n: int, name: str | None = None) -> Tensor:
     for bit in f"{abs(n):b}"[1:]:
         result = result @ result @ base if bit == "1" else result @ result
     return result
+
+
+@checked
+def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
+    """The matrix exponential, by scaling and squaring. A matrix whose 1-norm is above 2**32 gives NaN."""
+    given = _matrices(x)
+    if given.shape[-1] == 0:
+        return wrap(prim.identity(given))
+    a = wrap(given).astype("float64")
+    squarings = matrix_norm(a.detach(), 1, keepdim=True).log2().ceil().clip(min=0)
+    usable = squarings <= _MOST_SQUARINGS
+    squarings = usable.where(squarings, 0)
+    a = a * usable.where(0.5**squarings, math.nan)
+    result = identity = wrap(identity_like(a.value))
+    for degree in range(_EXP_DEGREE, 0, -1):
+        result = identity + a @ result / degree
+    # A Program cannot know how many are needed, so it holds them all and keeps or drops each.
+    counts = squarings.value
+    for done in range(int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MOST_SQUARINGS):
+        result = wrap(prim.select(counts > done, (result @ result).value, result.value))
+    return result.astype(given.dtype)
 
 
 @checked

@@ -4,7 +4,7 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_axes, as_value
+from framework.ops.arguments import TensorLike, as_axes, as_value, is_listed
 from framework.ops.checking import checked
 from framework.ops.shaping import broadcast_tensors, flatten
 from prim.dims import may_equal
@@ -88,9 +88,9 @@ def inner(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = None) -> Tensor:
     """The sum of products over some axes: the last so many of `x` and first of `y`, one list for both, or two lists."""
     a, b = as_value(x), as_value(y)
-    if isinstance(axes, int):
-        axes = [range(-axes, 0), range(axes)]
-    elif all(isinstance(axis, int) for axis in axes):
+    if not is_listed(axes):
+        axes = [range(-int(axes), 0), range(int(axes))]
+    elif not any(map(is_listed, axes)):
         axes = [axes]
     left, right = ([normalise_axis(k, v.ndim) for k in as_axes(ks)] for v, ks in ((a, axes[0]), (b, axes[-1])))
     if len(left) != len(right) or not all(may_equal(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=True)):

@@ -53,7 +53,7 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 @factory
 def uniform(
-    shape: Any, dtype: Any = None, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
+    shape: Any, dtype: Any = None, min: float = 0.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Uniform draws from [min, max). A `seed` other than 0 fixes the draws, apart from the global stream."""
     if seed:

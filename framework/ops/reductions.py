@@ -33,14 +33,18 @@ __all__ = [
 @checked
 def sum(x: TensorLike, axis: Axis = None, dtype: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
     """Sum over axes. Integers and bools sum as int64."""
+    if isinstance(dtype, bool):  # torch's order, sum(x, axis, keepdim), which Paddle takes too.
+        dtype, keepdim = None, dtype
     value = accumulator(x, dtype)
     return wrap(prim.reduce_sum(value, reduced_axes(axis, value.ndim), keepdim))
 
 
 @checked
-def mean(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def mean(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None, *, dtype: Any = None
+) -> Tensor:
     """Arithmetic mean over axes."""
-    value = as_floating(x)
+    value = as_floating(x if dtype is None else accumulator(x, dtype))
     return wrap(prim.mean(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
 

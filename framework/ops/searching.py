@@ -30,7 +30,6 @@ __all__ = [
     "searchsorted",
     "sort",
     "topk",
-    "unique",
 ]
 
 
@@ -208,29 +207,3 @@ def nonzero(x: TensorLike, as_tuple: bool = False) -> Any:
     """A row of coordinates for each element that is not zero, or a vector of them for each axis."""
     found = wrap(prim.nonzero(as_value(x)))
     return tuple(found[:, axis] for axis in range(found.shape[1])) if as_tuple else found
-
-
-@checked
-def unique(
-    x: TensorLike,
-    return_index: bool = False,
-    return_inverse: bool = False,
-    return_counts: bool = False,
-    *,
-    dtype: Any = "int64",
-    name: str | None = None,
-) -> Any:
-    """The distinct elements in order; on request also where each first is, each element's rank, and the counts."""
-    flat = wrap(along(as_value(x), None)[0])
-    order, length = argsort(flat), flat.value.shape[0]
-    ordered, places = flat[order], wrap(prim.iota(size=length, dtype=int64))
-    first = (ordered != ordered.roll(1)) | (places == 0)
-    starts = nonzero(first)[:, 0]
-    extras: list[Value] = []
-    if return_index:
-        extras.append(order[starts])
-    if return_inverse:
-        extras.append((first.cumsum() - 1)[argsort(order)])
-    if return_counts:
-        extras.append(starts.diff(append=expand_dims(prim.size_value(size=length, dtype=int64), 0)))
-    return (ordered[starts], *(extra.astype(dtype) for extra in extras)) if extras else ordered[starts]

@@ -11,6 +11,7 @@ from framework.nn.functional import (
     losses,
     normalisation,
     pooling,
+    resizing,
 )
 from framework.nn.functional.activations import *
 from framework.nn.functional.attention import *
@@ -22,6 +23,7 @@ from framework.nn.functional.embeddings import *
 from framework.nn.functional.losses import *
 from framework.nn.functional.normalisation import *
 from framework.nn.functional.pooling import *
+from framework.nn.functional.resizing import *
 from framework.ops import pad
 
 _TOPICS = (
@@ -35,6 +37,7 @@ _TOPICS = (
     losses,
     normalisation,
     pooling,
+    resizing,
 )
 __all__ = ["pad"]
 __all__ += [name for topic in _TOPICS for name in topic.__all__]

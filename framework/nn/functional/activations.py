@@ -63,6 +63,7 @@ def leaky_relu(x: TensorLike, negative_slope: float = 0.01, name: str | None = N
     return _apply(prim.leaky_relu, x, negative_slope=negative_slope)
 
 
+@checked
 def prelu(x: TensorLike, weight: TensorLike, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """`leaky_relu` with a trainable slope: one, or one for each channel."""
     value, slope = as_floating(x), as_value(weight)
@@ -185,6 +186,7 @@ def _normalised(op: Op, x: TensorLike, axis: int, dtype: Any) -> Tensor:
     return wrap(reshaped(op(reshaped(value, value.shape or (1,)), axis=axis), value.shape))
 
 
+@checked
 def softmax(
     x: TensorLike, axis: int = -1, dtype: Any = None, name: str | None = None, *, dim: int | None = None
 ) -> Tensor:
@@ -192,6 +194,7 @@ def softmax(
     return _normalised(prim.softmax, x, axis if dim is None else dim, dtype)
 
 
+@checked
 def log_softmax(
     x: TensorLike, axis: int = -1, dtype: Any = None, name: str | None = None, *, dim: int | None = None
 ) -> Tensor:

@@ -6,6 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.dropouts import dropout
 from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.checking import checked
 from prim.dtypes import bool_, int64
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast, expand_dims, matrix_transpose, move_axis
@@ -38,6 +39,7 @@ def attention_weights(query: Value, key: Value, mask: TensorLike, is_causal: boo
     return prim.select(sees_any, prim.softmax(prim.select(allowed, scores, hidden), axis=-1), 0)
 
 
+@checked
 def scaled_dot_product_attention(
     query: TensorLike,
     key: TensorLike,

@@ -8,6 +8,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels
 from framework.nn.functional.losses import reduced
 from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.checking import checked
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
@@ -18,14 +19,21 @@ from prim.shapes import Shape, element_count, normalise_axis
 __all__ = ["cross_entropy", "label_smooth", "nll_loss", "one_hot"]
 
 
-def one_hot(x: TensorLike, num_classes: Size, name: str | None = None) -> Tensor:
-    """A new last axis that is 1 at each label and 0 elsewhere, in the default dtype."""
+@checked
+def one_hot(x: TensorLike, num_classes: Size = -1, name: str | None = None) -> Tensor:
+    """A new last axis that is 1 at each label and 0 elsewhere, in the default dtype.
+
+    With `num_classes=-1` the largest label decides its size, which only eager code can do.
+    """
+    if as_size(num_classes) == -1:
+        num_classes = int(wrap(as_value(x)).max()) + 1
     classes = prim.iota(size=as_size(num_classes), dtype=int64)
     # Looked up, so that a label out of range is an error in every mode.
     labels = prim.gather(classes, prim.label_index(as_value(x), count=as_size(num_classes)))
     return wrap(astype(prim.equal(expand_dims(labels, -1), classes), dtype_or_default()))
 
 
+@checked
 def label_smooth(
     label: TensorLike, prior_dist: TensorLike = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
@@ -92,6 +100,7 @@ def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction:
     return _weighted_mean(losses * weights, weights) if reduction == "mean" else reduced(losses * weights, reduction)
 
 
+@checked
 def cross_entropy(
     input: TensorLike,
     label: TensorLike,
@@ -134,6 +143,7 @@ def _log_probabilities(x: Value, use_softmax: bool) -> Value:
     return prim.select(impossible, -math.inf, prim.log(prim.select(impossible, 1, x)))
 
 
+@checked
 def nll_loss(
     input: TensorLike,
     label: TensorLike,

@@ -6,6 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, as_padding, channels_last, per_axis
 from framework.ops.arguments import TensorLike, as_sizes, as_value
+from framework.ops.checking import checked
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import move_axis
@@ -105,6 +106,7 @@ def convolve_transposed(
     return _finished(what, result, bias, axis)
 
 
+@checked
 def conv1d(
     x: TensorLike,
     weight: TensorLike,
@@ -120,6 +122,7 @@ def conv1d(
     return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@checked
 def conv2d(
     x: TensorLike,
     weight: TensorLike,
@@ -138,6 +141,7 @@ def conv2d(
     return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
+@checked
 def conv1d_transpose(
     x: TensorLike,
     weight: TensorLike,
@@ -157,6 +161,7 @@ def conv1d_transpose(
     )
 
 
+@checked
 def conv2d_transpose(
     x: TensorLike,
     weight: TensorLike,

@@ -4,6 +4,7 @@ import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value
+from framework.ops.checking import checked
 
 __all__ = ["bilinear", "linear"]
 
@@ -15,6 +16,7 @@ def linear(x: TensorLike, weight: TensorLike, bias: TensorLike = None, name: str
     return product if bias is None else ops.add(product, bias)
 
 
+@checked
 def bilinear(
     x1: TensorLike, x2: TensorLike, weight: TensorLike, bias: TensorLike = None, name: str | None = None
 ) -> Tensor:

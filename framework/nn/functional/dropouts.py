@@ -5,6 +5,7 @@ from framework.core.random import next_key
 from framework.core.tensor import Tensor
 from framework.nn.functional.arguments import channels_last, check_choice
 from framework.ops.arguments import Axis, TensorLike, as_floating, derived
+from framework.ops.checking import checked
 from framework.static import training_flag
 from prim.dtypes import float32
 from prim.shapes import normalise_axes
@@ -12,6 +13,7 @@ from prim.shapes import normalise_axes
 __all__ = ["dropout", "dropout2d"]
 
 
+@checked
 def dropout(
     x: TensorLike,
     p: float = 0.5,
@@ -25,6 +27,8 @@ def dropout(
     The mean is kept by scaling up in training or, with `mode="downscale_in_infer"`, down outside it.
     """
     check_choice("dropout: mode", mode, ("upscale_in_train", "downscale_in_infer"))
+    if isinstance(axis, bool):
+        raise TypeError(f"dropout: the third argument is the axis. Write training={axis}.")
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be between 0 and 1, but is {p}.")
     value, p, upscale = as_floating(x), float(p), mode == "upscale_in_train"
@@ -38,6 +42,7 @@ def dropout(
     return derived(result, value)
 
 
+@checked
 def dropout2d(
     x: TensorLike, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:

@@ -4,6 +4,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.row_gradients import sparse_lookup
 from framework.ops.arguments import TensorLike, as_value
+from framework.ops.checking import checked
 from prim.errors import ShapeError
 from prim.layout import expand_dims
 
@@ -17,6 +18,7 @@ def padding_row(padding_idx: int, rows: int) -> int:
     return int(padding_idx) % rows
 
 
+@checked
 def embedding(
     x: TensorLike, weight: TensorLike, padding_idx: int | None = None, *, sparse: bool = False, name: str | None = None
 ) -> Tensor:

@@ -36,6 +36,8 @@ def reduced(losses: Value, reduction: str) -> Tensor:
 
 def _pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
     x, y = prim.subtract.typed(promote(input, label, floating=True))
+    if x.shape != y.shape:
+        broadcast_shapes(x.shape, y.shape)  # On plain arrays the operators are NumPy's, whose error names no line.
     # [n, 1] against [n] would compare every prediction with every label, and train on without a word.
     if x.ndim != y.ndim:
         wide, narrow = sorted((x.shape, y.shape), key=len, reverse=True)
@@ -51,23 +53,27 @@ def _weighted(losses: Value, weight: TensorLike) -> Value:
     return losses if weight is None else losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
 
 
+@checked
 def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None) -> Tensor:
     """(input - label) ** 2."""
     x, y = _pair("mse_loss", input, label)
     return reduced(prim.power(x - y, exponent=2), reduction)
 
 
+@checked
 def square_error_cost(input: TensorLike, label: TensorLike) -> Tensor:
     """`mse_loss` with no reduction."""
     return mse_loss(input, label, "none")
 
 
+@checked
 def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None) -> Tensor:
     """|input - label|."""
     x, y = _pair("l1_loss", input, label)
     return reduced(abs(x - y), reduction)
 
 
+@checked
 def smooth_l1_loss(
     input: TensorLike,
     label: TensorLike,
@@ -88,6 +94,7 @@ def smooth_l1_loss(
     return reduced(losses if is_huber else losses / delta, reduction)
 
 
+@checked
 def binary_cross_entropy(
     input: TensorLike, label: TensorLike, weight: TensorLike = None, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
@@ -99,6 +106,7 @@ def binary_cross_entropy(
     return reduced(_weighted(-(y * log_yes + (1 - y) * log_no), weight), reduction)
 
 
+@checked
 def binary_cross_entropy_with_logits(
     logit: TensorLike,
     label: TensorLike,
@@ -113,6 +121,7 @@ def binary_cross_entropy_with_logits(
     return reduced(_weighted(losses, weight), reduction)
 
 
+@checked
 def kl_div(
     input: TensorLike, label: TensorLike, reduction: str = "mean", log_target: bool = False, name: str | None = None
 ) -> Tensor:
@@ -126,6 +135,7 @@ def kl_div(
     return reduced(losses, reduction)
 
 
+@checked
 def margin_ranking_loss(
     input: TensorLike,
     other: TensorLike,

@@ -9,6 +9,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import as_padding, channels_last, per_axis
 from framework.ops.arguments import TensorLike
+from framework.ops.checking import checked
 from prim.composites.convolution import Padding, windows_of
 from prim.dtypes import int64
 from prim.layout import expand_dims, move_axis, reshaped
@@ -101,6 +102,7 @@ def _avg_pool(
     return wrap(move_axis(result, -1, axis))
 
 
+@checked
 def max_pool1d(
     x: TensorLike,
     kernel_size: Any,
@@ -114,6 +116,7 @@ def max_pool1d(
     return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL")
 
 
+@checked
 def max_pool2d(
     x: TensorLike,
     kernel_size: Any,
@@ -128,6 +131,7 @@ def max_pool2d(
     return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
+@checked
 def avg_pool1d(
     x: TensorLike,
     kernel_size: Any,
@@ -141,6 +145,7 @@ def avg_pool1d(
     return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL")
 
 
+@checked
 def avg_pool2d(
     x: TensorLike,
     kernel_size: Any,
@@ -181,21 +186,25 @@ def _adaptive_pool(what: str, axes: int, x: TensorLike, output_size: Any, data_f
     return wrap(move_axis(value, -1, axis))
 
 
+@checked
 def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None) -> Tensor:
     """Means over as many bins as `output_size`."""
     return _adaptive_pool("adaptive_avg_pool1d", 1, x, output_size, "NCL", largest=False)
 
 
+@checked
 def adaptive_avg_pool2d(x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
     """Means over a grid of bins. An `output_size` of None keeps that axis as it is."""
     return _adaptive_pool("adaptive_avg_pool2d", 2, x, output_size, data_format, largest=False)
 
 
+@checked
 def adaptive_max_pool1d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
     """Largest elements over as many bins as `output_size`."""
     return _adaptive_pool("adaptive_max_pool1d", 1, x, output_size, "NCL", largest=True)
 
 
+@checked
 def adaptive_max_pool2d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
     """Largest elements over a grid of bins. An `output_size` of None keeps that axis as it is."""
     return _adaptive_pool("adaptive_max_pool2d", 2, x, output_size, "NCHW", largest=True)

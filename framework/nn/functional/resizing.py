@@ -1,0 +1,85 @@
+"""Sequences, images and volumes resampled to another size."""
+
+from fractions import Fraction
+from typing import Any
+
+import prim
+from framework.core.tensor import Tensor, wrap
+from framework.nn.functional.arguments import channels_last, check_choice
+from framework.ops import gather
+from framework.ops.arguments import TensorLike, as_shape, as_value, derived, is_listed
+from framework.ops.checking import checked
+from prim.dims import Size
+from prim.dtypes import float64, int64
+from prim.errors import ShapeError
+from prim.layout import astype, expand_dims, move_axis
+from prim.operand import Value
+
+__all__ = ["interpolate"]
+
+_SPATIAL_AXES = {"linear": 1, "bilinear": 2, "trilinear": 3}
+
+
+@checked
+def interpolate(
+    x: TensorLike,
+    size: Any = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    align_mode: int = 0,
+    data_format: str | None = None,
+    *,
+    name: str | None = None,
+) -> Tensor:
+    """`x` resampled to `size`, or by `scale_factor`, in `mode` "nearest", "linear", "bilinear" or "trilinear".
+
+    With `align_corners` the first and last samples stay in place. Otherwise the outer edges of their
+    cells do or, with `align_mode=1`, the first sample alone.
+    """
+    mode, given = mode.lower(), as_value(x)
+    check_choice("interpolate: mode", mode, ("nearest", *_SPATIAL_AXES))
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: give one of size and scale_factor.")
+    if align_mode not in (0, 1) or (align_corners and mode == "nearest"):
+        raise ValueError("interpolate: align_mode must be 0 or 1, and align_corners needs a linear mode.")
+    axes = _SPATIAL_AXES.get(mode, min(max(given.ndim - 2, 1), 3))
+    value, channels = channels_last("interpolate", given, axes, data_format or ("NCW", "NCHW", "NCDHW")[axes - 1])
+    for axis, (count, factor) in enumerate(_targets(value.shape[1:-1], size, scale_factor), 1):
+        length, steps = value.shape[axis], wrap(prim.iota(size=count, dtype=float64))
+        # Multiplying first keeps a position that is a whole number exact.
+        old, new = (length, count) if factor is None else (1, factor)
+        if mode == "nearest":
+            value = gather(value, (steps * old / new).clip(max=length - 1).astype(int64), axis).value
+        elif align_corners:
+            value = _blended(value, axis, steps * (length - 1) / wrap(as_value(count - 1)).maximum(1))
+        else:
+            value = _blended(value, axis, steps * old / new if align_mode else (steps + 0.5) * old / new - 0.5)
+    return derived(move_axis(value, -1, channels), given)
+
+
+def _targets(lengths: tuple[Size, ...], size: Any, scale_factor: Any) -> list[tuple[Size, float | None]]:
+    """For each axis its new length, and the factor if one was given."""
+    setting = scale_factor if size is None else size
+    each = list(setting) if is_listed(setting) else [setting] * len(lengths)
+    if len(each) != len(lengths):
+        raise ShapeError(f"{setting!r} must be one number or {len(lengths)}")
+    factors = [float(item) if size is None else None for item in each]
+    counts = as_shape(each if size is not None else list(map(_scaled, lengths, map(float, each))))
+    if 0 in counts or 0 in lengths:
+        raise ShapeError(f"{list(lengths)} cannot be resampled to {list(counts)}")
+    return list(zip(counts, factors, strict=True))
+
+
+def _scaled(length: Size, factor: float) -> Size:
+    # As a fraction, so that a length not known until run time rounds as a known one does.
+    numerator, denominator = Fraction(factor).limit_denominator(2**16).as_integer_ratio()
+    return length * numerator // denominator
+
+
+def _blended(x: Value, axis: int, positions: Tensor) -> Value:
+    """`x` at fractional positions along an axis. Beyond either end it has the end's value."""
+    last = x.shape[axis] - 1
+    positions = positions.clip(0, last)
+    low, high = (gather(x, rounded.astype(int64), axis).value for rounded in (positions.floor(), positions.ceil()))
+    return prim.lerp(low, high, expand_dims(astype(positions.frac().value, x.dtype), range(1, x.ndim - axis)))

@@ -1,0 +1,79 @@
+"""Arguments as users of Paddle and torch give them: each means what they mean, or is refused."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+
+F = fw.nn.functional
+M = np.arange(6.0).reshape(2, 3)
+
+
+def test_a_list_keeps_its_digits_beside_float64():
+    x = fw.to_tensor(M[0])
+    assert (x - [0.1, 0.2, 0.3]).tolist() == (M[0] - [0.1, 0.2, 0.3]).tolist()
+    assert (x == [0, 1 + 1e-10, 2]).tolist() == [True, False, True]
+    assert fw.where(x > 0, x, [0.1] * 3)[0].item() == 0.1
+    assert (x.astype("float32") * [0.1] * 3).dtype == fw.float32
+
+
+def test_several_axes_or_counts_one_by_one():
+    m = fw.to_tensor(M)
+    np.testing.assert_array_equal(m.flip(0, 1), M[::-1, ::-1])
+    np.testing.assert_array_equal(m.tile(2, 3), np.tile(M, (2, 3)))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda m: fw.flip(m, 0, 1), "one list"),
+        (lambda m: m[None, None].squeeze(0, 1), "one list"),
+        (lambda m: F.dropout(m, 0.5, False), "training=False"),
+        (lambda m: m.std(False), "is the axis"),
+        (lambda m: m.astype("int64").set_value(m), "cannot hold"),
+        (lambda m: m.clip(1, -1), "above max"),
+    ],
+)
+def test_what_would_silently_mean_something_else_is_refused(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call(fw.to_tensor(M))
+
+
+def test_keywords_and_orders_from_torch():
+    m = fw.to_tensor(M)
+    np.testing.assert_array_equal(m.sum(1, True), M.sum(1, keepdims=True))
+    np.testing.assert_array_equal(m.clone().add_(m, alpha=-3), -2 * M)
+    np.testing.assert_array_equal(fw.subtract(m, 0.1, alpha=2), M - 0.2)
+    assert m[None].flatten(start_dim=1).shape == [1, 6]
+    assert m.mean(dtype="float32").dtype == fw.float32
+    assert F.mse_loss(m, target=m + 2).item() == 4
+    np.testing.assert_allclose(F.normalize(m, dim=1, eps=100.0), M / 100)
+    assert F.one_hot(fw.to_tensor([2, 0])).tolist() == [[0, 0, 1], [1, 0, 0]]
+
+
+def test_sizes_from_numpy():
+    assert [part.shape for part in fw.split(M, np.array([1, 2]), 1)] == [[2, 1], [2, 2]]
+    assert [part.shape for part in fw.tensor_split(M, np.array([2]), 1)] == [[2, 2], [2, 1]]
+    np.testing.assert_array_equal(fw.tensordot(M, M.T, np.int64(1)), M @ M.T)
+
+
+def test_uniform_defaults_to_the_unit_interval():
+    draws = fw.uniform([500])
+    assert 0 <= draws.min() < 0.1 < 0.9 < draws.max() < 1
+
+
+@pytest.mark.parametrize("batch", [2, 3])
+def test_solve_takes_a_vector_for_each_matrix(batch):
+    rng = np.random.default_rng(0)
+    a, b = rng.normal(size=(batch, 3, 3)), rng.normal(size=(batch, 3))
+    np.testing.assert_allclose(np.einsum("bij,bj->bi", a, fw.linalg.solve(a, b).numpy()), b)
+    np.testing.assert_allclose(np.einsum("bi,bij->bj", fw.linalg.solve(a, b, left=False).numpy(), a), b)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("mse_loss", [M.T]), ("softmax", [3]), ("cross_entropy", [[0, 1, 2]]), ("layer_norm", [3, M[:, 0]])],
+)
+def test_network_functions_name_themselves_their_operands_and_the_line(name, arguments):
+    with pytest.raises(ValueError, match=rf"^{name}\(float64\[2, 3\].*test_argument_habits.py:\d+\)$"):
+        getattr(F, name)(fw.to_tensor(M), *arguments)
