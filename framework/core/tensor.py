@@ -95,7 +95,10 @@ class Tensor(Handle, TensorMethods):
     def stop_gradient(self, stop: bool) -> None:
         value = self.value
         if stop:
-            if tape_of(value) is not None or differentiating(value):
+            data = innermost(self._held)
+            # A graph must hold the cut even where no tape needs it, since forward mode may pass through later.
+            recorded = type(data) is Symbol and data.graph is RECORDER.get()
+            if recorded or tape_of(value) is not None or differentiating(value):
                 self.rebind(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if value.dtype.kind != "f":

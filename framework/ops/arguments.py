@@ -6,16 +6,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import prim
+from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.size_tensors import listed_sizes
 from prim.dims import Dim, Size, as_size
 from prim.dtypes import DType, as_dtype, bool_, int64
-from prim.errors import ShapeError
-from prim.layout import astype, reshaped
+from prim.errors import ShapeError, user_line
+from prim.layout import astype, expand_dims, reshaped
 from prim.operand import LITERALS, Operand, Value
-from prim.shapes import check_rank, element_count, normalise_axis
+from prim.shapes import Type, check_rank, element_count, normalise_axis
 
 # A tensor, an array, a number or a nested list of numbers.
 TensorLike: TypeAlias = Any
@@ -30,7 +31,31 @@ def as_value(x: TensorLike) -> Value:
         return x
     if isinstance(x, Dim):
         return prim.size_value(size=as_size(x), dtype=int64)
-    return constant(to_array(x))
+    return stacked(x) if holds_tensors(x) else constant(to_array(x))
+
+
+def holds_tensors(data: Any) -> bool:
+    """Whether `data` is a tensor or a symbolic size, or a nested list with one in it."""
+    leaves = tree.flatten(data)[0] if isinstance(data, list | tuple) else [data]
+    return any(isinstance(leaf, Tensor | Operand | Dim) for leaf in leaves)
+
+
+def stacked(data: Any, dtype: Any = None) -> Value:
+    """The value that a nested list spells, with the history of the tensors in it."""
+    if not isinstance(data, list | tuple):
+        return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
+    items = promote(*(x if dtype is None and isinstance(x, int | float) else stacked(x, dtype) for x in data))
+    return prim.concat(*(expand_dims(x, 0) for x in prim.concat.typed(items)), axis=0)
+
+
+def as_option(name: str, number: Any) -> float:
+    """A setting that no gradient reaches. A tensor that expects one is refused, or it would never train."""
+    if isinstance(number, Tensor) and not number.stop_gradient:
+        raise TypeError(
+            f"{name} takes a plain number, but was given a tensor that needs a gradient (at {user_line()}). "
+            "To train it, write the formula in tensor ops. Otherwise pass its detach()."
+        )
+    return float(number)
 
 
 def as_floating(x: TensorLike) -> Value:
@@ -46,7 +71,7 @@ def value_like(x: TensorLike, like: Value) -> Value:
             return constant(np.asarray(x, like.dtype))
     if isinstance(x, Tensor | Operand | Dim):
         return astype(as_value(x), like.dtype)
-    return constant(to_array(x, like.dtype))
+    return stacked(x, like.dtype) if holds_tensors(x) else constant(to_array(x, like.dtype))
 
 
 def accumulator(x: TensorLike, dtype: Any) -> Value:
@@ -95,7 +120,8 @@ def _with_lists_converted(operands: Sequence[TensorLike]) -> Sequence[TensorLike
     floats = [x.dtype for x in operands if isinstance(x, Tensor | Operand | np.ndarray) and x.dtype.kind == "f"]
     if not floats:
         return operands
-    return [to_array(x, np.result_type(*floats)) if isinstance(x, list | tuple) else x for x in operands]
+    widest = Type((), np.result_type(*floats))
+    return [value_like(x, widest) if isinstance(x, list | tuple) else x for x in operands]
 
 
 def _value_or_number(x: TensorLike) -> Value:

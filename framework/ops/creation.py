@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
-from framework.ops.arguments import TensorLike, as_shape, as_value, one_size, promote, value_like
+from framework.ops.arguments import TensorLike, as_shape, as_value, holds_tensors, one_size, stacked, value_like
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
 from prim import layout
 from prim.dims import Dim, as_size, max_size
-from prim.dtypes import as_dtype, int64
-from prim.operand import Operand, Value
+from prim.dtypes import int64
+from prim.operand import Value
 from prim.shapes import Type, element_count
 
 __all__ = [
@@ -49,7 +48,7 @@ def to_tensor(
 ) -> Tensor:
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
-    value = _cut("to_tensor", _stacked(data, dtype)) if _holds_tensors(data) else constant(to_array(data, dtype))
+    value = _cut("to_tensor", stacked(data, dtype)) if holds_tensors(data) else constant(to_array(data, dtype))
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
@@ -59,18 +58,6 @@ def to_tensor(
 def _cut(caller: str, value: Value) -> Value:
     refuse_detaching(value, f"giving a tensor to {caller}")
     return prim.stop_gradient(value)
-
-
-def _holds_tensors(data: Any) -> bool:
-    leaves = tree.flatten(data)[0] if isinstance(data, list | tuple) else [data]
-    return any(isinstance(leaf, Tensor | Operand | Dim) for leaf in leaves)
-
-
-def _stacked(data: Any, dtype: Any) -> Value:
-    if not isinstance(data, list | tuple):
-        return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
-    items = promote(*(x if dtype is None and isinstance(x, int | float) else _stacked(x, dtype) for x in data))
-    return prim.concat(*(layout.expand_dims(x, 0) for x in prim.concat.typed(items)), axis=0)
 
 
 def from_dlpack(dlpack: Any) -> Tensor:

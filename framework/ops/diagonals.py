@@ -8,7 +8,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, promote, value_like
+from framework.ops.arguments import TensorLike, as_option, as_value, promote, value_like
 from framework.ops.checking import checked
 from framework.ops.shaping import flatten, moveaxis
 from prim.composites.lookups import diagonal_offsets
@@ -87,7 +87,11 @@ def diag(x: TensorLike, offset: int = 0, padding_value: float = 0, name: str | N
     value = as_value(x)
     if value.ndim not in (1, 2):
         raise ShapeError("1 or 2 dimensions are needed; for more, use diagonal or diag_embed")
-    return _embedded(value, offset, padding_value) if value.ndim == 1 else diagonal(value, offset)
+    return (
+        _embedded(value, offset, as_option("padding_value", padding_value))
+        if value.ndim == 1
+        else diagonal(value, offset)
+    )
 
 
 @checked

@@ -9,7 +9,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_axes, as_floating, promote, reduced_axes
+from framework.ops.arguments import Axis, TensorLike, as_axes, as_floating, as_option, promote, reduced_axes
 from framework.ops.checking import checked
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
@@ -61,7 +61,7 @@ def vector_norm(
 ) -> Tensor:
     """The p-norm of the elements over axes, with slope 0 at 0."""
     value = as_floating(x)
-    return wrap(prim.vector_norm(value, p=float(p), axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
+    return wrap(prim.vector_norm(value, p=as_option("p", p), axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
 
 @checked
@@ -253,7 +253,7 @@ def svdvals(x: TensorLike, name: str | None = None) -> Tensor:
 @checked
 def pinv(x: TensorLike, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
-    return wrap(prim.pinv(as_floating(x), rcond=float(rcond)))
+    return wrap(prim.pinv(as_floating(x), rcond=as_option("rcond", rcond)))
 
 
 @checked

@@ -7,7 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, derived, promote, value_like
+from framework.ops.arguments import TensorLike, as_option, as_value, binary, derived, promote, value_like
 from framework.ops.checking import checked
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
@@ -164,9 +164,13 @@ def nan_to_num(
     result = value = as_value(x)
     if value.dtype.kind == "f":
         largest = float(np.finfo(value.dtype).max)
-        result = prim.where(prim.not_equal(value, value), float(nan), result)
-        result = prim.where(prim.equal(value, math.inf), largest if posinf is None else float(posinf), result)
-        result = prim.where(prim.equal(value, -math.inf), -largest if neginf is None else float(neginf), result)
+        result = prim.where(prim.not_equal(value, value), as_option("nan", nan), result)
+        result = prim.where(
+            prim.equal(value, math.inf), largest if posinf is None else as_option("posinf", posinf), result
+        )
+        result = prim.where(
+            prim.equal(value, -math.inf), -largest if neginf is None else as_option("neginf", neginf), result
+        )
     return derived(result, value)
 
 

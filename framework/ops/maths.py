@@ -7,7 +7,7 @@ from collections.abc import Callable
 import prim
 from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, binary, promote
+from framework.ops.arguments import TensorLike, as_floating, as_option, binary, promote
 from framework.ops.checking import checked
 from prim.op import Op
 
@@ -115,7 +115,9 @@ def log10(x: TensorLike, name: str | None = None) -> Tensor:
 
 def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> Tensor:
     """log(x / (1 - x)), after `x` is clipped to [eps, 1 - eps] if `eps` is given."""
-    value = as_floating(x) if eps is None else prim.clip(as_floating(x), float(eps), 1 - float(eps))
+    value = as_floating(x)
+    if eps is not None:
+        value = prim.clip(value, as_option("eps", eps), 1 - float(eps))
     return wrap(prim.log(prim.divide(value, prim.subtract(1, value))))
 
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_sizes, as_value, derived
+from framework.ops.arguments import TensorLike, as_sizes, as_value, derived, value_like
 from framework.ops.checking import checked
 from framework.ops.gathering import gather
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
-from prim.layout import full
+from prim.layout import broadcast, reshaped
 from prim.operand import Value
 from prim.shapes import with_size
 
@@ -25,7 +25,7 @@ def pad(
     x: TensorLike,
     pad: Any,
     mode: str = "constant",
-    value: float = 0.0,
+    value: TensorLike = 0.0,
     data_format: str | None = None,
     pad_from_left_axis: bool = True,
     name: str | None = None,
@@ -55,13 +55,14 @@ def _padded_axes(ndim: int, amounts: int, data_format: str | None, from_left: bo
     return range(ndim - channels_last)[::-1][: amounts // 2]
 
 
-def _padded(x: Value, axis: int, before: Size, after: Size, mode: str, fill: float) -> Value:
+def _padded(x: Value, axis: int, before: Size, after: Size, mode: str, fill: TensorLike) -> Value:
     length = x.shape[axis]
     if isinstance(total := before + length + after, int) and total < 0:
         raise ShapeError(f"amounts {before} and {after} crop more than the {length} elements of axis {axis}")
     if mode == "constant":
         head, tail = (0 if isinstance(amount, int) and amount < 0 else amount for amount in (before, after))
-        first, last = (full(with_size(x.shape, axis, size), fill, x.dtype) for size in (head, tail))
+        filler = reshaped(value_like(fill, x), ())
+        first, last = (broadcast(filler, with_size(x.shape, axis, size)) for size in (head, tail))
         padded = prim.concat(first, x, last, axis=axis)
         if (head, tail) == (before, after):
             return padded

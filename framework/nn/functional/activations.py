@@ -6,7 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops import sigmoid, split, tanh
-from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from prim.composites.activations import SELU_ALPHA, SELU_SCALE
 from prim.dtypes import as_dtype
@@ -45,7 +45,7 @@ __all__ = [
 
 
 def _apply(op: Op, x: TensorLike, **settings: float) -> Tensor:
-    return wrap(op(as_floating(x), **{name: float(setting) for name, setting in settings.items()}))
+    return wrap(op(as_floating(x), **{name: as_option(name, setting) for name, setting in settings.items()}))
 
 
 def relu(x: TensorLike, name: str | None = None) -> Tensor:
@@ -124,9 +124,9 @@ def softplus(x: TensorLike, beta: float = 1, threshold: float = 20, name: str | 
     """
     if beta == 0:
         raise ValueError("softplus: beta must not be 0.")
-    value, beta = as_floating(x), float(beta)
+    value, beta, threshold = as_floating(x), as_option("beta", beta), as_option("threshold", threshold)
     result = prim.softplus(value) if beta == 1 else prim.softplus(value * beta) / beta
-    return wrap(result if threshold >= 20 else prim.select(value * beta > float(threshold), value, result))
+    return wrap(result if threshold >= 20 else prim.select(value * beta > threshold, value, result))
 
 
 def log_sigmoid(x: TensorLike, name: str | None = None) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.dropouts import dropout
-from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from prim.dtypes import bool_, int64
 from prim.errors import ShapeError
@@ -17,7 +17,8 @@ __all__ = ["scaled_dot_product_attention"]
 
 def attention_weights(query: Value, key: Value, mask: TensorLike, is_causal: bool, scale: float | None) -> Value:
     """Weights of [batch, heads, queries, keys], from operands of [batch, heads, length, width]."""
-    scores = prim.matmul(query * float(int(query.shape[-1]) ** -0.5 if scale is None else scale), matrix_transpose(key))
+    factor = int(query.shape[-1]) ** -0.5 if scale is None else as_option("scale", scale)
+    scores = prim.matmul(query * factor, matrix_transpose(key))
     allowed = None
     if mask is not None:
         # Shaped now, so that a mask larger than the scores is refused rather than broadcast into them.

@@ -7,7 +7,7 @@ from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels
 from framework.nn.functional.losses import reduced
-from framework.ops.arguments import TensorLike, as_floating, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
@@ -41,7 +41,8 @@ def label_smooth(
     value = as_floating(label)
     uniform = 1 / prim.size_value(size=value.shape[-1], dtype=value.dtype)
     prior = uniform if prior_dist is None else astype(as_value(prior_dist), value.dtype)
-    return wrap(value * (1 - float(epsilon)) + prior * float(epsilon))
+    epsilon = as_option("epsilon", epsilon)
+    return wrap(value * (1 - epsilon) + prior * epsilon)
 
 
 def _check_label_shape(what: str, label: Value, expected: Shape) -> None:
@@ -120,7 +121,7 @@ def cross_entropy(
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}.")
-    x, labels, smoothing = as_floating(input), as_value(label), float(label_smoothing)
+    x, labels, smoothing = as_floating(input), as_value(label), as_option("label_smoothing", label_smoothing)
     axis = normalise_axis(axis, x.ndim)
     keeps_axis = labels.ndim == x.ndim
     x, labels = move_axis(x, axis, -1), move_axis(labels, axis, -1) if keeps_axis else labels

@@ -4,7 +4,7 @@ import prim
 from framework.core.random import next_key
 from framework.core.tensor import Tensor
 from framework.nn.functional.arguments import channels_last, check_choice
-from framework.ops.arguments import Axis, TensorLike, as_floating, derived
+from framework.ops.arguments import Axis, TensorLike, as_floating, as_option, derived
 from framework.ops.checking import checked
 from framework.static import training_flag
 from prim.dtypes import float32
@@ -31,7 +31,7 @@ def dropout(
         raise TypeError(f"dropout: the third argument is the axis. Write training={axis}.")
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be between 0 and 1, but is {p}.")
-    value, p, upscale = as_floating(x), float(p), mode == "upscale_in_train"
+    value, p, upscale = as_floating(x), as_option("p", p), mode == "upscale_in_train"
     result = value if upscale else value * (1 - p)
     if training and p > 0:
         varying = normalise_axes(axis, value.ndim)

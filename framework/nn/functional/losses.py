@@ -6,7 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import check_choice
 from framework.nn.functional.normalisation import floored_norm
-from framework.ops.arguments import TensorLike, as_floating, promote
+from framework.ops.arguments import TensorLike, as_floating, as_option, promote
 from framework.ops.checking import checked
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast
@@ -86,7 +86,7 @@ def smooth_l1_loss(
     if not delta > 0:
         raise ValueError(f"smooth_l1_loss: delta must be positive, but is {delta}.")
     x, y = _pair("smooth_l1_loss", input, label)
-    error, delta = x - y, float(delta)
+    error, delta = x - y, as_option("delta", delta)
     far = abs(error) > delta
     losses = prim.select(
         far, delta * (abs(error) - delta / 2), 0.5 * prim.power(prim.select(far, 0, error), exponent=2)
@@ -147,7 +147,7 @@ def margin_ranking_loss(
     """max(0, margin - label * (input - other)), for labels of 1 and -1."""
     x, y = _pair("margin_ranking_loss", input, other)
     difference, sign = _pair("margin_ranking_loss", wrap(x - y), label)
-    return reduced(prim.relu(float(margin) - sign * difference), reduction)
+    return reduced(prim.relu(as_option("margin", margin) - sign * difference), reduction)
 
 
 @checked
@@ -155,5 +155,5 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
     """The cosine of the angle between vectors along `axis`. Each length is held above `eps`."""
     x, y = promote(x1, x2, floating=True)
     shape = broadcast_shapes(x.shape, y.shape)
-    x, y = (v / floored_norm(v, 2.0, axis, float(eps)) for v in (broadcast(x, shape), broadcast(y, shape)))
+    x, y = (v / floored_norm(v, 2.0, axis, as_option("eps", eps)) for v in (broadcast(x, shape), broadcast(y, shape)))
     return wrap(prim.reduce_sum(x * y, axis))

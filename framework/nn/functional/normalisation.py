@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis
-from framework.ops.arguments import TensorLike, as_floating, as_sizes, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_option, as_sizes, as_value
 from framework.ops.checking import checked
 from framework.static import training_flag
 from prim.dims import may_equal
@@ -25,7 +25,7 @@ def _over_last_axes(
     first = value.ndim - len(shape)
     if first < 0 or not all(map(may_equal, value.shape[first:], shape)):
         raise ShapeError(f"{op.name}: the input's shape {list(value.shape)} must end with {list(shape)}.")
-    result = op(value, axis=tuple(range(first, value.ndim)), epsilon=float(epsilon))
+    result = op(value, axis=tuple(range(first, value.ndim)), epsilon=as_option("epsilon", epsilon))
     if weight is not None:
         result = result * reshaped(astype(as_value(weight), value.dtype), shape)
     return wrap(result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape))
@@ -81,7 +81,7 @@ def group_norm(
         value, (*value.shape[:axis], num_groups, value.shape[axis] // num_groups, *value.shape[axis + 1 :])
     )
     within = tuple(other for other in range(1, grouped.ndim) if other != axis)
-    result = reshaped(prim.layer_norm(grouped, axis=within, epsilon=float(epsilon)), value.shape)
+    result = reshaped(prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon)), value.shape)
     return _scaled_by_channel("group_norm", result, axis, weight, bias)
 
 
@@ -133,11 +133,11 @@ def batch_norm(
         batch = [mean, variance := prim.mean(centred * centred, axis=others, keepdims=True)]
         if (flag := training_flag()) is not True:
             mean, variance = (prim.select(flag, *choices) for choices in zip(batch, running, strict=True))
-    normalised = astype((wide - mean) * (1 / prim.sqrt(variance + float(epsilon))), value.dtype)
+    normalised = astype((wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon))), value.dtype)
     result = _scaled_by_channel("batch_norm", normalised, axis, weight, bias)
     if batch and training and element_count(value.shape) != 0:
         for tensor, old, new in zip((running_mean, running_var), running, batch, strict=True):
-            blend = old * float(momentum) + prim.stop_gradient(new) * (1 - float(momentum))
+            blend = old * as_option("momentum", momentum) + prim.stop_gradient(new) * (1 - float(momentum))
             tensor.overwrite(astype(reshaped(blend, (value.shape[axis],)), tensor.dtype))
     return result
 
@@ -163,4 +163,4 @@ def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12
     """x / max(p-norm of x along `axis`, epsilon)."""
     value = as_floating(x)
     wide = widened(value)
-    return wrap(astype(wide / floored_norm(wide, float(p), axis, float(epsilon)), value.dtype))
+    return wrap(astype(wide / floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon)), value.dtype))

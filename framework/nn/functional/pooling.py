@@ -8,7 +8,7 @@ import numpy as np
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import as_padding, channels_last, per_axis
-from framework.ops.arguments import TensorLike
+from framework.ops.arguments import TensorLike, as_option
 from framework.ops.checking import checked
 from prim.composites.convolution import Padding, windows_of
 from prim.dtypes import int64
@@ -86,6 +86,7 @@ def _avg_pool(
     value, axis = channels_last(what, x, axes, data_format)
     geometry, asked = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
     if divisor is not None:
+        divisor = as_option("divisor_override", divisor)
         if divisor <= 0:
             raise ValueError(f"{what}: divisor_override must be positive, but is {divisor}.")
         result = prim.avg_pool(value, **geometry, exclusive=False) * (math.prod(geometry["window"]) / divisor)

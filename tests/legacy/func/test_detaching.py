@@ -27,7 +27,6 @@ LOSSES = {
     "deepcopy": copy.deepcopy,
     "to_tensor": fw.to_tensor,
     "list": lambda x: fw.to_tensor([x, 2 * x]).sum(),
-    "list operand": lambda x: fw.sum([x, 2 * x]),
     "full": lambda x: fw.full([2], x).sum(),
     "linspace": lambda x: fw.linspace(0, x, 3).sum(),
 }
@@ -82,3 +81,19 @@ def test_a_compiled_pylayer_may_read_in_backward_at_second_order():
             return grad * 2 * x * fw.to_tensor(x.numpy() > 0)
 
     fw.testing.check_vjp(HalfSquare.apply, [np.array([-1.0, 2.0])], order=2)
+
+
+@pytest.mark.parametrize("jacobian", [fw.func.jacfwd, fw.func.jacrev])
+@pytest.mark.parametrize("wrapper", [lambda f: f, fw.jit.to_static])
+def test_setting_stop_gradient_cuts_every_mode(jacobian, wrapper):
+    def product(x):
+        factor = x * 1
+        factor.stop_gradient = True
+        return factor * x
+
+    assert jacobian(wrapper(product))(fw.to_tensor(2.0)).item() == 2
+
+
+@pytest.mark.parametrize("slope", SLOPES.values(), ids=SLOPES)
+def test_a_list_given_as_an_operand_keeps_its_derivatives(slope):
+    assert slope(lambda x: x * fw.sum([x, 2 * x]))(fw.to_tensor(2.5)).item() == 15

@@ -1,5 +1,8 @@
 """Arguments as users of Paddle and torch give them: each means what they mean, or is refused."""
 
+import inspect
+from typing import Any, get_args
+
 import numpy as np
 import pytest
 
@@ -77,3 +80,50 @@ def test_solve_takes_a_vector_for_each_matrix(batch):
 def test_network_functions_name_themselves_their_operands_and_the_line(name, arguments):
     with pytest.raises(ValueError, match=rf"^{name}\(float64\[2, 3\].*test_argument_habits.py:\d+\)$"):
         getattr(F, name)(fw.to_tensor(M), *arguments)
+
+
+@pytest.mark.parametrize("wrapper", [lambda f: f, fw.jit.to_static])
+@pytest.mark.parametrize(
+    ("function", "slopes"),
+    [
+        (lambda x: fw.sum([x[0], 2 * x[1], 7.0]), [1, 2, 0]),
+        (lambda x: fw.sum(x * [x[1], 0.0, 0.0]), [1, 0, 0]),
+        (lambda x: fw.trace([[x[0], x[1]], [0, 3 * x[2]]]), [1, 0, 3]),
+        (lambda x: assigned(x * 1, [x[2], x[2]]).sum(), [0, 0, 3]),
+        (lambda x: F.pad(x, [2, 1], value=x[0]).sum(), [4, 1, 1]),
+    ],
+)
+def test_tensors_in_lists_and_fills_keep_their_gradients(function, slopes, wrapper):
+    x = fw.to_tensor(M[0], stop_gradient=False)
+    assert fw.grad(wrapper(function)(x), x)[0].tolist() == slopes
+
+
+def assigned(y, items):
+    y[:2] = items
+    return y
+
+
+def number_options():
+    """Each option typed as a float, of each function whose other arguments can all be matrices."""
+    functions = {f for module in (fw, F, fw.linalg) for f in vars(module).values() if inspect.isfunction(f)}
+    for function in sorted(functions, key=lambda f: f.__name__):
+        parameters = inspect.signature(function).parameters.values()
+        required = [p for p in parameters if p.default is p.empty]
+        if function.__name__ not in NEED_SPECIAL_OPERANDS and all(p.annotation is Any for p in required):
+            options = [p.name for p in parameters if float in (p.annotation, *get_args(p.annotation))]
+            yield from (pytest.param(function, len(required), o, id=f"{function.__name__}-{o}") for o in options)
+
+
+NEED_SPECIAL_OPERANDS = {"avg_pool2d", "batch_norm", "cond", "dropout2d", "layer_norm", "lstsq", "matrix_norm"}
+NEED_SPECIAL_OPERANDS |= {"bernoulli", "diag", "histogram", "rms_norm", "scaled_dot_product_attention", "uniform"}
+
+
+@pytest.mark.parametrize(("function", "count", "option"), list(number_options()))
+def test_a_trainable_option_gets_a_gradient_or_is_refused(function, count, option):
+    matrices = map(fw.to_tensor, np.random.default_rng(0).uniform(0.1, 0.9, (count, 3, 3)))
+    try:
+        result = function(*matrices, **{option: fw.to_tensor(0.4, "float64", stop_gradient=False)})
+    except TypeError as error:
+        assert "needs a gradient" in str(error)
+    else:
+        assert result.dtype.kind != "f" or not result.stop_gradient
