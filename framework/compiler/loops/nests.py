@@ -11,9 +11,12 @@ from framework.compiler.loops.kernels import Arguments, Launch, locate
 from framework.compiler.loops.nest_kernel import Access, Instruction, NestKernel, Stride, Tail
 from framework.compiler.loops.transposing import can_transpose, transpose
 from framework.compiler.loops.views import Buffer, Sizes, View, dense_strides
+from prim.dtypes import float64
 
-# Elements in a block: enough to hide its set-up, and few enough to keep a running sum short.
+# Elements in a block: enough to hide its set-up.
 _BLOCK = 8192
+# Additions to one lane of a float64 sum. Rounding grows with them, and there is no wider type to add in.
+_LONGEST_RUN = 1024
 # The extent of a block along the vector axis when the loops inside or around it cross rows.
 _STRIP, _GATHERED_STRIP = 256, 64
 # Vector instructions that make a second thread worth waking.
@@ -101,7 +104,10 @@ def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
     reduced = [axis for axis in range(len(shape)) if nest.reductions and views[-1].strides[axis] == 0]
     order = sorted(range(len(shape)), key=lambda axis: (axis in reduced, axis == vector))
     gathers = any(view.strides[vector] not in (0, 1) for view in views)
-    blocks = _blocks(shape, order, vector, _GATHERED_STRIP if gathers else _BLOCK if order[-1] == vector else _STRIP)
+    rounds = any(name == "reduce_sum" and result.dtype == float64 for name, _, result in nest.reductions)
+    room = min(_BLOCK, _LONGEST_RUN * lanes) if rounds else _BLOCK
+    strip = _GATHERED_STRIP if gathers else room if order[-1] == vector else _STRIP
+    blocks = _blocks(shape, order, vector, strip, room)
 
     counts = [count if axis in reduced else 1 for axis, count in enumerate(_block_counts(shape, blocks))]
     partials, results = math.prod(counts), math.prod(shape) // math.prod(shape[axis] for axis in reduced)
@@ -146,8 +152,8 @@ def _cost(nest: Nest, vector: int, lanes: int) -> int:
     return math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
 
 
-def _blocks(shape: Sizes, order: Sequence[int], vector: int, strip: int) -> Sizes:
-    blocks, room = list(shape), _BLOCK
+def _blocks(shape: Sizes, order: Sequence[int], vector: int, strip: int, room: int) -> Sizes:
+    blocks = list(shape)
     for axis in (vector, *(axis for axis in reversed(order) if axis != vector)):
         pieces = -(-shape[axis] // (strip if axis == vector else max(room, 1)))
         blocks[axis] = -(-shape[axis] // pieces)

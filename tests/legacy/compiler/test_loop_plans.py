@@ -98,7 +98,7 @@ def test_an_extreme_keeps_nan(target):
 
 
 @pytest.mark.parametrize("dtype", [float32, float64], ids=str)
-def test_long_sums_are_accurate(dtype):
+def test_long_sums_are_accurate(dtype, target):
     x = np.full((2_000_000, 2), 0.1, dtype)
     total, columns = planned(lambda x: [prim.reduce_sum(x), prim.reduce_sum(x, 0)], x)([x])
     exact, tolerance = 2e6 * float(x[0, 0]), 3e-7 if dtype == float32 else 3e-14
