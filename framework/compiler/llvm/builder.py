@@ -301,6 +301,10 @@ class Builder:
             name, operands = self._masked(("store", "scatter"), value, pointer, mask)
             self.statement(self._call(name, "void", [value, *operands]))
 
+    def take_number(self, counter: Register) -> Register:
+        """Read an int64 that threads share and add one to it, so that no two of them get the same number."""
+        return self.emit(f"atomicrmw add {counter}, i64 1 monotonic", int64)
+
     def prefetch(self, pointer: Register) -> None:
         """Start bringing a line into cache. Any address is safe."""
         self.call("llvm.prefetch.p0", pointer, *(self.constant(number, int32) for number in (0, 3, 1)))

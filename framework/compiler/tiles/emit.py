@@ -1,4 +1,4 @@
-"""Generates the native function that takes one thread's share of the rows through a region.
+"""Generates the native function with which a thread takes shares of the rows through a region.
 
 The row count is an argument and every constant an input, so the code serves any batch size.
 """
@@ -17,7 +17,7 @@ from prim.dtypes import float64, int64, uint8
 
 ENTRY = "run_tiles"
 # The slots of the argument record. The arrays with rows follow, in the order of `Emitter.arrays`.
-ROWS, WORKSPACE, STRIDE, UNIFORMS, ARRAYS = range(5)
+ROWS, WORKSPACE, STRIDE, UNIFORMS, TOTALS, SHARES, BOUNDS, NEXT_SHARE, ARRAYS = range(9)
 # Sums move into float64 totals after this many tiles, so that their error does not grow with the batch.
 _TILES_PER_FLUSH = 64
 # The pairs of one contraction call must stay in the second-level cache while it sweeps over them.
@@ -25,7 +25,7 @@ _CONTRACTION_BYTES = 256 * 1024
 
 
 class Emitter:
-    """A thread's workspace holds the tile's scratch, then the running sums, then their totals."""
+    """A thread's workspace holds the tile's scratch, then the running sums. Each share has its own totals."""
 
     def __init__(self, steps: Sequence[Step], tasks: list[Task], tile: Tile) -> None:
         self.tasks, self.tile, self.module = tasks, tile, Module()
@@ -45,18 +45,27 @@ class Emitter:
         for step, positions in self.positions.items():
             self.sums[step] = self.sum_count
             self.sum_count += aligned(len(positions))
-        self.totals_offset = self.scratch.size + self.sum_count * tile.dtype.itemsize
-        self.workspace_bytes = self.totals_offset + self.sum_count * float64.itemsize
+        self.workspace_bytes = self.scratch.size + self.sum_count * tile.dtype.itemsize
 
     def text(self) -> str:
         """The module."""
         b = self.module.function(ENTRY, [POINTER, int64, int64])
-        record, part, parts = b.arguments
-        rows, tile_rows = b.field(record, ROWS, int64), self.tile.rows
+        record, part, _ = b.arguments
         workspace = b.offset(b.field(record, WORKSPACE), part * b.field(record, STRIDE, int64))
-        tiles = (rows + (tile_rows - 1)) // tile_rows
-        first, stop = tiles * part // parts, tiles * (part + 1) // parts
         self._zero(b, b.offset(workspace, self.scratch.size), self.workspace_bytes - self.scratch.size)
+        shares = b.field(record, SHARES, int64)
+        with b.loop(0, shares, carried=[part]) as turn:
+            (share,) = turn.next = list(turn.values)
+            with b.when(share < shares, turn.next):
+                self._share(b, record, workspace, share)
+                turn.next[0] = b.take_number(b.offset(record, NEXT_SHARE, int64))
+        return str(self.module)
+
+    def _share(self, b: Builder, record: Register, workspace: Register, share: Register) -> None:
+        rows, tile_rows = b.field(record, ROWS, int64), self.tile.rows
+        first, stop = (b.field(b.offset(b.field(record, BOUNDS), share, int64), k, int64) for k in range(2))
+        totals = b.offset(b.field(record, TOTALS), share * self.sum_count, float64)
+        self._zero(b, totals, self.sum_count * float64.itemsize)
         with b.loop(first, stop, _TILES_PER_FLUSH) as run:
             with b.loop(run.index, b.minimum(run.index + _TILES_PER_FLUSH, stop)) as each:
                 row = each.index * tile_rows
@@ -69,8 +78,7 @@ class Emitter:
                         self._transfer(b, task, b.offset(array, row * task.width, task.dtype), workspace, frame[2])
                     else:
                         self._step(b, task, *frame)
-            self._flush(b, workspace)
-        return str(self.module)
+            self._flush(b, workspace, totals)
 
     def _positions(self, step: Step) -> np.ndarray:
         if step.kind is Kind.TOTAL:
@@ -200,11 +208,11 @@ class Emitter:
         for v, vector in enumerate(vectors):
             b.store(vector, b.offset(at, v * self.tile.lanes, vector.dtype))
 
-    def _flush(self, b: Builder, workspace: Register) -> None:
+    def _flush(self, b: Builder, workspace: Register, totals: Register) -> None:
         dtype, lanes = self.tile.dtype, self.tile.lanes
         with b.loop(0, self.sum_count, lanes) as each:
             running = b.offset(b.offset(workspace, self.scratch.size), each.index, dtype)
-            total = b.offset(b.offset(workspace, self.totals_offset), each.index, float64)
+            total = b.offset(totals, each.index, float64)
             value = b.load(running, dtype, lanes)
             b.store(
                 b.load(total, float64, lanes) + (value if dtype == float64 else b.convert("fpext", value, float64)),

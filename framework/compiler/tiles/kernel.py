@@ -19,6 +19,8 @@ from prim.shapes import Type
 
 # Multiply-adds below which handing work to another thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
+# The shares into which an even part of the tiles is cut. Small ones come last, so that threads finish together.
+_TAPER = (0.6, 0.25, 0.1, 0.05)
 
 
 class TileKernel:
@@ -29,6 +31,7 @@ class TileKernel:
         self.layout = emit.Emitter(region.steps, schedule(region.steps), Tile.on(current_target(), dtype))
         self._code = compile_module(self.layout.text())
         self._address = self._code.address(emit.ENTRY)
+        self.tiles = -(-rows // self.layout.tile.rows)
         self._idle: list[_Memory] = []
         self.multiply_adds = sum(
             step.width * step.operands[0].width for step in region.steps if step.kind is Kind.PRODUCT
@@ -48,8 +51,7 @@ class TileKernel:
 
     def __call__(self, arrays: Sequence[np.ndarray], types: Sequence[Type]) -> tuple[np.ndarray, ...]:
         layout = self.layout
-        tiles = -(-self.rows // layout.tile.rows)
-        parts = max(1, min(get_num_threads(), tiles, self.rows * self.multiply_adds // _WORK_PER_THREAD))
+        parts = max(1, min(get_num_threads(), self.tiles, self.rows * self.multiply_adds // _WORK_PER_THREAD))
         memory = self._borrow(parts)
         for slot, view in memory.uniforms:
             view[...] = arrays[slot]
@@ -63,6 +65,7 @@ class TileKernel:
                 results[step.slot] = np.empty(*types[step.slot])
                 with_rows.append(results[step.slot])
         memory.record[emit.ARRAYS :] = [array.ctypes.data for array in with_rows]
+        memory.record[emit.NEXT_SHARE] = parts
         run_parallel(self._address, memory.record_address, parts)
         if self._spans:
             totals = memory.totals[0] if parts == 1 else memory.totals.sum(axis=0)
@@ -88,24 +91,36 @@ class TileKernel:
             memory = self._idle.pop()
         except IndexError:
             return _Memory(self, parts)
-        return memory if len(memory.totals) == parts else _Memory(self, parts)
+        return memory if memory.parts == parts else _Memory(self, parts)
+
+
+def _share_bounds(tiles: int, threads: int) -> np.ndarray:
+    """The tile at which each share starts, and then the end. Thread `k` starts on share `k`."""
+    # The caller adds up the totals of all shares, which pays only if each holds several tiles.
+    tapered = threads > 1 and tiles // threads >= 2 * len(_TAPER) * threads
+    fractions = np.repeat(_TAPER if tapered else [1], threads)
+    return np.rint(np.cumsum([0, *fractions]) * tiles / threads).astype(np.int64)
 
 
 class _Memory:
-    """The uniform inputs, a workspace for each thread, and the argument record that points to them."""
+    """The uniform inputs, a workspace for each thread, totals for each share, and the record that points to them."""
 
     def __init__(self, kernel: TileKernel, parts: int) -> None:
         layout = kernel.layout
+        self.parts, self.bounds = parts, _share_bounds(kernel.tiles, parts)
+        shares = len(self.bounds) - 1
         # A page apart, so that one core's prefetcher does not pull in another's lines.
         stride = aligned(layout.workspace_bytes) + 4096
-        block = np.empty(layout.uniform_bytes + parts * stride + CACHE_LINE, np.uint8)
+        first_totals = layout.uniform_bytes + parts * stride
+        block = np.empty(first_totals + shares * layout.sum_count * float64.itemsize + CACHE_LINE, np.uint8)
         block = block[-block.ctypes.data % CACHE_LINE :]
         self.uniforms = [
             (step.slot, np.ndarray(kernel.region.inputs[step.slot][1] or (), step.dtype, block, offset))
             for step, offset in layout.uniforms.items()
         ]
-        first_totals = layout.uniform_bytes + layout.totals_offset
-        self.totals = np.ndarray((parts, layout.sum_count), float64, block, first_totals, (stride, float64.itemsize))
+        self.totals = np.ndarray((shares, layout.sum_count), float64, block, first_totals)
         self.record = np.zeros(emit.ARRAYS + len(layout.arrays), np.uint64)
-        self.record[: emit.ARRAYS] = kernel.rows, block.ctypes.data + layout.uniform_bytes, stride, block.ctypes.data
+        start = block.ctypes.data
+        self.record[: emit.TOTALS] = kernel.rows, start + layout.uniform_bytes, stride, start
+        self.record[emit.TOTALS : emit.NEXT_SHARE] = start + first_totals, shares, self.bounds.ctypes.data
         self.record_address = self.record.ctypes.data
