@@ -1,7 +1,6 @@
-"""Seeded random networks and residuals agree between eager, interpreted and compiled execution."""
+"""Seeded random networks and residuals, which must agree between eager, interpreted and compiled execution."""
 
 import numpy as np
-import pytest
 
 import framework as fw
 import prim
@@ -61,8 +60,7 @@ def random_step(seed):
     return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])
 
 
-@pytest.mark.parametrize("seed", range(48))
-def test_random_networks_agree(seed):
+def assert_modes_agree(seed):
     step = random_step(seed)
     expected = step.eager()
     assert_agree(step.interpreted(), expected)
