@@ -52,7 +52,7 @@ def clone(x: TensorLike, name: str | None = None) -> Tensor:
 
 @checked
 def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
-    """`x` in another shape. A 0 keeps the size at that position, and one -1 is inferred."""
+    """`x` in another shape. One -1 is inferred. A 0 keeps the size at its position, unless `x` is known to be empty."""
     value = as_value(x)
     count = element_count(value.shape)
     sizes = [value.shape[k] if s == 0 and count != 0 and k < value.ndim else s for k, s in enumerate(as_sizes(shape))]
@@ -60,8 +60,11 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ShapeError(f"a shape may hold one -1 and no other negative size, but got {sizes}")
     if -1 in sizes:
-        rest = element_count(size for size in sizes if size != -1)
-        if rest == 0 or not may_equal(count % rest if isinstance(count, int) and isinstance(rest, int) else 0, 0):
+        if 0 in sizes:
+            # Any size would do. Paddle takes the one that fits if empty axes are left out on both sides.
+            count = element_count(size for size in value.shape if size != 0)
+        rest = element_count(size for size in sizes if size not in (-1, 0))
+        if not may_equal(count % rest if isinstance(count, int) and isinstance(rest, int) else 0, 0):
             raise ShapeError(f"no size for -1 turns shape {list(value.shape)} into {sizes}")
         sizes[sizes.index(-1)] = count // rest
     return wrap(prim.reshape(value, shape=tuple(sizes)))

@@ -186,6 +186,11 @@ def reduction(b):
     return b.add(f"{name}[{axes}, {keep}]", lambda x: getattr(fw, name)(x, axes, keep), x)
 
 
+def reshape(x, shape):
+    # To `fw.reshape`, a 0 means "keep this size" where a None dimension hides that `x` is empty.
+    return prim.reshape(x, shape=shape) if 0 in shape else fw.reshape(x, shape)
+
+
 def movement(b):
     x = b.earlier(lambda value: value.ndim)
     shape = b.values[x].shape
@@ -197,7 +202,7 @@ def movement(b):
     return b.pick(
         [
             lambda: b.add(f"transpose{perm}", lambda x: fw.transpose(x, perm), x),
-            lambda: b.add(f"reshape{perm}", lambda x: fw.reshape(x, [shape[k] for k in perm]), x),
+            lambda: b.add(f"reshape{perm}", lambda x: reshape(x, tuple(shape[k] for k in perm)), x),
             lambda: b.add(f"index{list(index)}", lambda x: x[index], x),
             lambda: b.add(f"concat[{axis}]", lambda *xs: fw.concat(xs, axis), x, b.earlier(lambda v: v.shape == shape)),
         ]

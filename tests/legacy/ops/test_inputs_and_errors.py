@@ -224,3 +224,22 @@ def test_32_dimensions_work_and_33_are_refused(beyond):
 def test_a_name_from_torch_says_what_to_write(name, ours):
     with pytest.raises(AttributeError, match=f"Write fw.{ours}"):
         getattr(fw, name)
+
+
+@pytest.mark.parametrize(
+    ("source", "asked", "expected"),
+    [
+        ([0, 3], [3, 0], [3, 0]),
+        ([0, 2, 3], [-1, 6], [0, 6]),
+        ([0, 2, 3], [0, -1], [0, 6]),
+        ([5, 0], [0, -1], [0, 5]),
+        ([4, 0, 3], [0, -1, 3], [0, 4, 3]),
+    ],
+)
+def test_an_empty_tensor_is_reshaped_as_in_paddle(source, asked, expected):
+    assert fw.zeros(source).reshape(asked).shape == expected
+
+
+def test_a_zero_past_the_last_axis_cannot_empty_a_tensor():
+    with pytest.raises(ValueError, match="6 elements do not fill"):
+        fw.zeros([6]).reshape([-1, 0])
