@@ -106,6 +106,11 @@ def _reduce(b: Builder, node: GraphNode, x: str, *, axis: tuple[int, ...], keepd
     return b(node.type.title().replace("_", ""), x, b.sizes(*axis), keepdims=int(keepdims)) if axis else x
 
 
+@_rule("supremum")
+def _supremum(b: Builder, node: GraphNode, x: str, *, axis: tuple[int, ...], keepdims: bool) -> str:
+    return b("ReduceMax", x, b.sizes(*axis), keepdims=int(keepdims)) if axis else x
+
+
 @_rule("sum_to")
 def _sum_to(b: Builder, node: GraphNode, x: str, *, shape: Any) -> str:
     padded = b.sizes(*[1] * (node.inputs[0].ndim - len(shape)), *shape)

@@ -19,6 +19,7 @@ from prim.dims import Dim, max_size
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose
 from prim.operand import Value
+from prim.primitives.reductions import largest
 from prim.primitives.solving import identity_like, square
 from prim.shapes import normalise_axes
 
@@ -176,10 +177,8 @@ def slogdet(x: TensorLike, name: str | None = None) -> Tensor:
 def _as_symmetric(x: TensorLike, upper: bool) -> Value:
     """A matrix that is symmetric to 1 part in 10,000 stays, so its gradient is symmetric. Others mirror a triangle."""
     a = _matrices(x)
-    if a.shape[-1] == 0:
-        return a
     fixed, above = prim.stop_gradient(a), diagonal_offsets(a.shape)
-    skew, size = (prim.reduce_max(abs(m), (-2, -1), keepdims=True) for m in (fixed - matrix_transpose(fixed), fixed))
+    skew, size = (largest(abs(m), (-2, -1)) for m in (fixed - matrix_transpose(fixed), fixed))
     return prim.select((skew < 1e-4 * size) | (above >= 0 if upper else above <= 0), a, matrix_transpose(a))
 
 

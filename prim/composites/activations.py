@@ -10,7 +10,8 @@ import numpy as np
 
 from prim.families import composite
 from prim.operand import Value
-from prim.primitives import erfc, exp, expm1, log, log1p, reduce_max, reduce_sum, select, sigmoid, tanh
+from prim.primitives import erfc, exp, expm1, log, log1p, reduce_sum, select, sigmoid, tanh
+from prim.primitives.reductions import largest
 from prim.samples import Draw, Interval, Sample
 
 __all__ = [
@@ -174,7 +175,7 @@ def gelu(x: Value, *, approximate: bool = False) -> Value:
 def _shifted(x: Value, axis: int) -> Value:
     # The shift keeps exp() in range, and cancels in the result. It is differentiated all the same:
     # the largest entry's slope then comes out as minus the sum of the others', not as 1 - 0.999...
-    return x if x.shape[axis] == 0 else x - reduce_max(x, axis, keepdims=True)
+    return x - largest(x, axis)
 
 
 def _through_shift(g: Value, weights: Value, axis: int) -> Value:

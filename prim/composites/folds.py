@@ -20,7 +20,6 @@ from prim.primitives import (
     multiply,
     not_equal,
     power,
-    reduce_max,
     reduce_min,
     reduce_sum,
     select,
@@ -28,6 +27,7 @@ from prim.primitives import (
     slice_axis,
     stop_gradient,
 )
+from prim.primitives.reductions import largest
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Axes, element_count, normalise_axes, with_size
 
@@ -58,9 +58,7 @@ def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
 def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Logarithm of the sum of exponentials. Elements of -inf get no gradient, even if all are."""
     axes, wide = normalise_axes(axis, x.ndim), widened(x)
-    if any(x.shape[a] == 0 for a in axes):
-        return reduce_sum(x, axes, keepdims) - math.inf
-    top = reduce_max(wide, axes, keepdims=True)
+    top = largest(wide, axes)
     hits, infinite = equal(wide, top), equal(abs(top), math.inf)
     # A sole largest element is the 1 in log1p, so that it does not swamp the digits of the others.
     sole = equal(reduce_sum(astype(hits, wide.dtype), axes, keepdims=True), 1)
@@ -86,9 +84,10 @@ def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = F
         return reduce_sum(abs(x), axes, keepdims)
     if p == 0:
         return reduce_sum(astype(not_equal(x, 0), x.dtype), axes, keepdims)
-    extreme = reduce_max if p > 0 else reduce_min
+    extreme = largest if p > 0 else reduce_min
     if math.isinf(p):
-        return extreme(abs(x), axes, keepdims)
+        size = extreme(abs(x), axes, keepdims)
+        return select(size < 0, 0, size)  # An axis that is fed empty gives -inf.
     scale = extreme(abs(stop_gradient(wide)), axes, keepdims=True)
     scale = select((scale > 0) & (scale < math.inf), scale, 1)
     # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.

@@ -17,7 +17,7 @@ from prim.layout import matrix_transpose as mT
 from prim.op import Op
 from prim.operand import Value
 from prim.primitives.logic import equal
-from prim.primitives.reductions import reduce_max, reduce_sum
+from prim.primitives.reductions import largest, reduce_sum
 from prim.primitives.selection import select
 from prim.primitives.solving import column_less_row, for_lapack, identity_like, solve, square, well_conditioned
 from prim.samples import Sample
@@ -77,8 +77,7 @@ cholesky: Op = primitive(
 
 def _is_rounding(x: Value, scales: Value, axis: int) -> Value:
     """Whether `x` is lost in the rounding error of the largest of `scales` along an axis."""
-    largest = 0 if scales.shape[axis] == 0 else reduce_max(abs(scales), axis, keepdims=True)
-    return abs(x) <= 8 * float(np.finfo(x.dtype).eps) * largest
+    return abs(x) <= 8 * float(np.finfo(x.dtype).eps) * largest(abs(scales), axis)
 
 
 def _quotient(a: Value, divisor: Value, values: Value) -> Value:

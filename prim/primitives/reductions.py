@@ -1,18 +1,20 @@
 """Sums and extremes over axes."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from prim.dtypes import float16, float32, float64
 from prim.families import reduction
-from prim.families.elementwise import NUMBERS
+from prim.families.elementwise import FLOATS, NUMBERS
 from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import cast
+from prim.shapes import Axes, normalise_axes
 
-__all__ = ["reduce_max", "reduce_min", "reduce_sum"]
+__all__ = ["reduce_max", "reduce_min", "reduce_sum", "supremum"]
 
 # The most terms that one float32 total takes in turn. Its rounding error grows with their number.
 _LONGEST_RUN = 2048
@@ -82,3 +84,17 @@ reduce_min = reduction(
     slope=_share_of_extreme,
     allows_empty=False,
 )
+
+supremum = reduction(
+    "supremum",
+    doc="`reduce_max` that gives -inf where there are no elements.",
+    numpy=partial(np.maximum.reduce, initial=-np.inf),
+    slope=_share_of_extreme,
+    accepts=FLOATS,
+)
+
+
+def largest(x: Value, axis: Axes, keepdims: bool = True) -> Value:
+    """The largest element over axes that may be empty, also if only a later feed shows it."""
+    sizes = [x.shape[k] for k in normalise_axes(axis, x.ndim)]
+    return (reduce_max if all(isinstance(size, int) and size for size in sizes) else supremum)(x, axis, keepdims)

@@ -143,6 +143,12 @@ def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     return reshaped(x, op.result_type(inputs, attrs).shape) if all(x.shape[k] == 1 for k in attrs["axis"]) else None
 
 
+@rewrite(prim.supremum)
+def resolve_supremum(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    (x,) = inputs
+    return prim.reduce_max(x, **attrs) if is_concrete(x.shape) and 0 not in x.shape else None
+
+
 @rewrite(prim.concat)
 def concat_one(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     return inputs[0] if len(inputs) == 1 else None

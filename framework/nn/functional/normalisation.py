@@ -13,6 +13,7 @@ from prim.errors import ShapeError
 from prim.layout import astype, reshaped, widened
 from prim.op import Op
 from prim.operand import Value
+from prim.primitives.reductions import largest
 from prim.shapes import element_count
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
@@ -146,12 +147,12 @@ def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
     """max(p-norm, floor), with the axis kept. Every derivative is finite at x = 0."""
     if not p > 0:
         raise ValueError(f"p must be positive, but is {p}.")
-    largest = prim.reduce_max(abs(x), axis, keepdims=True)
+    top = largest(abs(x), axis)
     if p == float("inf"):
-        return prim.maximum(largest, floor)
+        return prim.maximum(top, floor)
     # The norm is homogeneous, so a constant scale changes nothing but keeps the powers in range.
-    zero = prim.equal(largest, 0)
-    scale = prim.select(zero, 1, prim.stop_gradient(largest))
+    zero = top <= 0
+    scale = prim.select(zero, 1, prim.stop_gradient(top))
     scaled = x / scale if p % 2 == 0 else abs(x / scale)
     total = prim.select(zero, 1, prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True))
     norm = scale * (prim.sqrt(total) if p == 2 else prim.power(total, exponent=1 / p))
