@@ -20,12 +20,14 @@ ELEMENTWISE = (
 )
 # A product does many multiplications for each element.
 _LARGE_MATRIX = 2**12
+# NumPy's `where` branches on each element, which is ten times slower than arithmetic on a mask like a ReLU's.
+_LARGE_MASK = 2**12
 
 
 def install() -> None:
     """Give the ops their accelerator."""
     for op in (*ELEMENTWISE, prim.reduce_sum):
-        op.accelerate(_run, LARGE)
+        op.accelerate(_run, _LARGE_MASK if op in (prim.where, prim.select) else LARGE)
     prim.matmul.accelerate(_run, _LARGE_MATRIX)
 
 
