@@ -91,8 +91,10 @@ def draw_chart(results: Results, path: Path) -> None:
     axes, ratios = figure.subplots(), [s.ratio for s in rows]
     labels = [f"{s.work} / {s.peer}" for s in rows]
     colours = ["#2b6cb0" if s.ratio >= s.target else "#dd8452" for s in rows]
-    bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
-    axes.bar_label(bars, [_number(ratio, "x") for ratio in ratios], padding=8, fontsize=8)
+    axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
+    for row, speed in enumerate(rows):
+        # Past the bar, the mark and the 1x line, so that the figure covers none of them.
+        axes.text(1.08 * max(speed.ratio, speed.target, 1), row, _number(speed.ratio, "x"), va="center", fontsize=8)
     axes.plot([s.target for s in rows], labels, "k|", markersize=11)
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xscale="log", xlim=(min(*ratios, 0.7) / 1.6, max(*ratios, 5) * 1.8), ylim=(len(rows) - 0.4, -0.6))
