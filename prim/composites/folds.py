@@ -49,7 +49,7 @@ def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
         if x.shape[a] in range(1, _FEW_FACTORS + 1):
             x = reduce(multiply, [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(int(x.shape[a]))])
             continue
-        running = cumprod(concat(full(with_size(x.shape, a, 1), 1, x.dtype), x, axis=a), axis=a)
+        running = concat(full(with_size(x.shape, a, 1), 1, x.dtype), cumprod(x, axis=a), axis=a)
         x = slice_axis(running, axis=a, start=x.shape[a], size=1, step=1)
     return x if keepdims else drop_axes(x, axes)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prim.errors import DTypeError
 from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, NUMBERS
 from prim.op import Rule
@@ -14,6 +15,7 @@ from prim.primitives.selection import cast, select, stop_gradient
 from prim.primitives.transcendental import exp, log
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
+from prim.shapes import Type
 
 __all__ = [
     "abs",
@@ -75,13 +77,27 @@ def _power_slope(x: Value, _out: Value, *, exponent: float) -> Value:
     return exponent * (x if exponent == 2 else power(x, exponent=exponent - 1))
 
 
-power = elementwise(
-    "power",
-    doc="Each element raised to a constant exponent.",
-    numpy=lambda x, *, exponent: np.square(x) if exponent == 2 else np.power(x, exponent),
-    derivative=_power_slope,
-    samples=[Sample((2, 3), exponent=3), Sample(Draw((2, 3), _POSITIVE), exponent=-1.5)],
-    accepts=NUMBERS,
+class _Power(Elementwise):
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
+        result = super().infer(types, attrs)
+        if result.dtype.kind != "f" and isinstance(attrs["exponent"], float):
+            raise DTypeError("a float exponent needs a floating base; cast it")
+        return result
+
+
+def _power(x: np.ndarray, *, exponent: float) -> np.ndarray:
+    return np.square(x) if exponent == 2 and x.dtype.kind == "f" else np.power(x, exponent, dtype=x.dtype)
+
+
+power = register(
+    _Power(
+        "power",
+        doc="Each element raised to a constant exponent.",
+        kernel=_power,
+        partials=[_power_slope],
+        samples=[Sample((2, 3), exponent=3), Sample(Draw((2, 3), _POSITIVE), exponent=-1.5)],
+        accepts=NUMBERS,
+    )
 )
 
 
