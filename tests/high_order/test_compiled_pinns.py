@@ -172,8 +172,14 @@ def test_a_new_batch_size_compiles_no_new_code():
     assert compilation_count() == before
 
 
+def test_the_same_thread_count_gives_the_same_bits():
+    step = make(kuramoto, [2, 20, 20, 1], rows=2000, dtype="float32")
+    for first, again in zip(step.compiled(), step.compiled(), strict=True):
+        np.testing.assert_array_equal(first, again)
+
+
 @pytest.mark.parametrize("threads", [1, 2, 3, 16])
-def test_the_same_thread_count_gives_the_same_bits(threads):
+def test_results_do_not_depend_on_which_thread_takes_a_share(threads):
     """With these rows, two or three threads race for shares, and sixteen have one each."""
     step, before = make(kuramoto, [2, 20, 20, 1], rows=4001), fw.get_num_threads()
     fw.set_num_threads(threads)
