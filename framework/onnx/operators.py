@@ -101,14 +101,12 @@ def _divide_as_python(b: Builder, node: GraphNode, x: str, y: str) -> str:
     return b("Where", by_zero, b("Div", x, y), b("Round", b("Div", b("Sub", x, left), y))) if quotient else left
 
 
-@_rule("reduce_sum", "reduce_max", "reduce_min")
+_REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin", "supremum": "ReduceMax"}
+
+
+@_rule(*_REDUCTIONS)
 def _reduce(b: Builder, node: GraphNode, x: str, *, axis: tuple[int, ...], keepdims: bool) -> str:
-    return b(node.type.title().replace("_", ""), x, b.sizes(*axis), keepdims=int(keepdims)) if axis else x
-
-
-@_rule("supremum")
-def _supremum(b: Builder, node: GraphNode, x: str, *, axis: tuple[int, ...], keepdims: bool) -> str:
-    return b("ReduceMax", x, b.sizes(*axis), keepdims=int(keepdims)) if axis else x
+    return b(_REDUCTIONS[node.type], x, b.sizes(*axis), keepdims=int(keepdims)) if axis else x
 
 
 @_rule("sum_to")

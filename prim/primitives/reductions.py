@@ -12,7 +12,7 @@ from prim.families.elementwise import FLOATS, NUMBERS
 from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import cast
-from prim.shapes import Axes, normalise_axes
+from prim.shapes import Axes, is_concrete, normalise_axes
 
 __all__ = ["reduce_max", "reduce_min", "reduce_sum", "supremum"]
 
@@ -97,4 +97,4 @@ supremum = reduction(
 def largest(x: Value, axis: Axes, keepdims: bool = True) -> Value:
     """The largest element over axes that may be empty, also if only a later feed shows it."""
     sizes = [x.shape[k] for k in normalise_axes(axis, x.ndim)]
-    return (reduce_max if all(isinstance(size, int) and size for size in sizes) else supremum)(x, axis, keepdims)
+    return (reduce_max if is_concrete(sizes) and 0 not in sizes else supremum)(x, axis, keepdims)

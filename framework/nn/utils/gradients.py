@@ -13,9 +13,9 @@ from framework.core.tensor import Tensor, constant, wrap
 from framework.optimizer.checks import non_negative, positive
 from framework.optimizer.row_ops import row_totals
 from prim.dtypes import float32, float64
-from prim.layout import add_up, astype, full, ones_like, reshaped
+from prim.layout import add_up, astype, ones_like
 from prim.operand import Value
-from prim.shapes import element_count
+from prim.primitives.reductions import largest
 
 # Paddle and torch both add this to the norm that they divide by.
 _EPSILON = 1e-6
@@ -31,7 +31,7 @@ def clip_grad_norm_(
     # In float64, because the powers of exploding float32 gradients overflow.
     sizes = [abs(astype(gradient.totals(), float64)) for gradient in held]
     if order == math.inf:
-        norm = reduce(prim.maximum, [prim.reduce_max(_with_a_zero(size), axis=None, keepdims=False) for size in sizes])
+        norm = reduce(prim.maximum, [largest(size, None, keepdims=False) for size in sizes], 0)
     else:
         powers = [gradient.shared_out(size**order) for gradient, size in zip(held, sizes, strict=True)]
         norm = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers]) ** (1 / order)
@@ -80,8 +80,3 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
     held = {param: param.gradient_slot().gradient for param in listed}
     return [_Gradient(param, found) for param, found in held.items() if found is not None and found is not CLEARED]
-
-
-def _with_a_zero(sizes: Value) -> Value:
-    """The elements and a zero, since an empty gradient has no maximum."""
-    return prim.concat(reshaped(sizes, (element_count(sizes.shape),)), full((1,), 0, sizes.dtype), axis=0)
