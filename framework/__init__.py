@@ -58,8 +58,8 @@ if _typing.TYPE_CHECKING:
     from framework import testing as testing
     from framework import tree as tree
     from framework.autograd.recompute import recompute as recompute
-    from framework.compiler.threads import get_num_threads as get_num_threads
-    from framework.compiler.threads import set_num_threads as set_num_threads
+    from framework.compiler.cpu.threads import get_num_threads as get_num_threads
+    from framework.compiler.cpu.threads import set_num_threads as set_num_threads
     from framework.nn.parameters import ParamAttr as ParamAttr
     from framework.nn.parameters import create_parameter as create_parameter
     from framework.parallel import DataParallel as DataParallel
@@ -94,8 +94,8 @@ _PACKAGES = (
 )
 _NAMES = {
     "recompute": "autograd.recompute",
-    "get_num_threads": "compiler.threads",
-    "set_num_threads": "compiler.threads",
+    "get_num_threads": "compiler.cpu.threads",
+    "set_num_threads": "compiler.cpu.threads",
     "ParamAttr": "nn.parameters",
     "create_parameter": "nn.parameters",
     "DataParallel": "parallel",

@@ -11,7 +11,8 @@ from typing import NamedTuple, Self
 
 from framework.compiler import timeline
 from prim.op import Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
+from prim.value import Value
 
 __all__ = ["Event", "Profiler", "RecordEvent", "Total"]
 

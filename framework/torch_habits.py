@@ -14,8 +14,8 @@ from framework.dygraph import accumulation
 from framework.ops import in_place
 from prim.dims import Dim
 from prim.dtypes import SUPPORTED
-from prim.operand import Value
 from prim.shapes import element_count
+from prim.value import Value
 
 
 class _Count(int):

@@ -22,6 +22,11 @@ SUPPORTED = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64)
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
 
 
+def is_inexact(dtype: DType) -> bool:
+    """Tell whether values of this dtype can carry a gradient."""
+    return dtype.kind == "f"
+
+
 def as_dtype(spec: Any) -> DType:
     """The supported dtype that a name, a NumPy type or a dtype stands for, in native byte order."""
     try:

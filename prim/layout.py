@@ -8,8 +8,9 @@ from numpy import ndarray
 from prim.dims import Dim, Size
 from prim.dtypes import DType, float16, float32
 from prim.op import LARGE, Flags, late
-from prim.operand import LITERALS, Value
+from prim.operand import LITERALS
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
+from prim.value import Value
 
 _add, _multiply = late("add"), late("multiply")
 _broadcast_to, _cast, _reshape = late("broadcast_to"), late("cast"), late("reshape")

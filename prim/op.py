@@ -10,10 +10,11 @@ import numpy as np
 from numpy import ndarray
 
 from prim.errors import DTypeError, ShapeError, user_line
-from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Value
+from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher
 from prim.registry import find_op
 from prim.samples import Sample
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 Rule: TypeAlias = Callable[..., Any]
 Flags: TypeAlias = tuple[bool, ...]

@@ -11,12 +11,11 @@ from prim.dtypes import DType
 from prim.errors import NotConcreteError
 from prim.registry import find_op
 from prim.shapes import Shape
+from prim.value import Value
 
 if TYPE_CHECKING:
     from prim.op import Op
 
-# A NumPy array or scalar, a Python number (which takes its neighbours' dtype), or an `Operand`.
-Value: TypeAlias = Any
 Attrs: TypeAlias = Mapping[str, Any]
 
 LITERALS = frozenset({bool, int, float})
@@ -94,6 +93,9 @@ class Operand(Dispatcher):
 
 class Recorder(Protocol):
     """Takes over every application that would otherwise run a kernel."""
+
+    # The user's line that new nodes are attributed to.
+    line: str | None
 
     def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value: ...
 

@@ -6,10 +6,10 @@ import numpy as np
 
 import framework as fw
 import prim
-from framework.compiler import Executable, interpret
+from framework.compiler import CompiledGraph, interpret
 from framework.core.graph import trace
 from framework.core.levels import innermost
-from framework.core.program import Program
+from framework.core.program import BaseProgram
 from framework.core.tensor import wrap
 from prim.shapes import type_of
 
@@ -31,8 +31,8 @@ class Step:
 
     def __init__(self, loss, params, points):
         self.loss, self.count, self.arrays = loss, len(params), [*params, *points]
-        self.graph = trace(self._traced, map(type_of, self.arrays), Program())
-        self.executable = Executable(self.graph)
+        self.graph = trace(self._traced, map(type_of, self.arrays), BaseProgram())
+        self.executable = CompiledGraph(self.graph)
 
     def _results(self, values):
         tensors = [wrap(value) for value in values]

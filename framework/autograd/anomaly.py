@@ -16,9 +16,9 @@ import numpy as np
 from framework.calculus.forward import Dual
 from framework.calculus.reverse import backpropagate
 from framework.core import tree
-from framework.core.graph import Replay
 from framework.core.levels import innermost, layers
 from framework.core.node import Node
+from framework.core.replay import Replay
 from framework.core.tensor import Tensor
 from framework.jit.switches import RUN_EAGERLY
 from prim.errors import user_line

@@ -9,6 +9,8 @@ import numpy as np
 
 from framework.calculus.forward import make_dual, split_dual
 from framework.calculus.graph_rules import given, present, spread, types_of
+from framework.control.blocks import on_own_tape
+from framework.control.graph_op import GraphOp, Runner
 from framework.core import tree
 from framework.core.graph import Graph
 from framework.core.levels import innermost, new_level
@@ -16,15 +18,14 @@ from framework.core.random import STATE
 from framework.core.tensor import Tensor, wrap
 from framework.func.reverse import Pullback
 from framework.func.scope import Call
-from framework.static.nn.blocks import on_own_tape
-from framework.static.nn.graph_op import GraphOp, Runner
 from prim.dims import Dim, Size
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import batch_all, expand_dims, zeros_like
 from prim.op import Flags
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.primitives import concat, gather
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 Function = Callable[..., Sequence[Value]]
 # Sizes that stand in for unknown ones in a trial run, unlikely to be mistaken for a known one.

@@ -8,15 +8,17 @@ import numpy as np
 from framework.autograd.pylayer_call import Invocation, no_jvp
 from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.graph_rules import batch_graph, given, present, spread, types_of
-from framework.core.graph import Graph, evaluate
+from framework.control.blocks import Block, Closure
+from framework.control.graph_op import GraphOp, Runner
+from framework.core.graph import Graph
+from framework.core.replay import evaluate
 from framework.core.taped import tape_of
-from framework.static.nn.blocks import Block, Closure
-from framework.static.nn.graph_op import GraphOp, Runner
 from prim.errors import NotConcreteError
 from prim.layout import batch_all, batch_size, zeros_like
 from prim.op import Flags
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 
 class Custom(GraphOp):

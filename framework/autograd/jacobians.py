@@ -14,8 +14,8 @@ from framework.func.jacobians import Basis
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import broadcast, move_axis, reshaped, zeros_like
-from prim.operand import Value
 from prim.shapes import Type, element_count
+from prim.value import Value
 
 
 class Jacobian(Tensor):

@@ -16,15 +16,16 @@ from framework.autograd.pylayer_call import Invocation
 from framework.autograd.pylayer_call import PyLayerContext as PyLayerContext
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.graph_rules import given
+from framework.control.blocks import is_opaque
 from framework.core.levels import BASE_TAPE, Wrapper, innermost
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import no_grad
-from framework.static.nn.blocks import is_opaque
 from prim.errors import NotConcreteError
 from prim.layout import expand_dims, zeros_like
 from prim.op import Flags, Op
-from prim.operand import RECORDER, Attrs, Value
+from prim.operand import RECORDER, Attrs
+from prim.value import Value
 
 
 class PyLayer:

@@ -8,15 +8,16 @@ from typing import Any, NamedTuple
 
 import prim
 from framework.core import tree
-from framework.core.graph import Symbol
 from framework.core.levels import innermost
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import no_grad
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, zeros_like
-from prim.operand import RECORDER, Value
+from prim.operand import RECORDER
+from prim.value import Value
 
 
 class PyLayerContext:

@@ -6,28 +6,22 @@ from typing import Any
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.calculus.graph_rules import (
-    batch_graph,
-    example_types,
-    given,
-    jvp_graph,
-    present,
-    spread,
-    types_of,
-    without_spent_effects,
-)
+from framework.calculus.graph_rules import batch_graph, example_types, given, jvp_graph, present, spread, types_of
 from framework.calculus.reverse import graph_vjp
+from framework.control.blocks import Block, Closure
+from framework.control.graph_op import GraphOp, Runner
 from framework.core import tree
-from framework.core.graph import Graph, evaluate, extract
+from framework.core.graph import Graph
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import is_grad_enabled
-from framework.static.nn.blocks import Block, Closure
-from framework.static.nn.graph_op import GraphOp, Runner
 from prim.errors import NotConcreteError
 from prim.layout import batch_size
 from prim.op import Flags
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import Type
+from prim.value import Value
 
 
 class Checkpoint(GraphOp):
@@ -42,12 +36,12 @@ class Checkpoint(GraphOp):
         return prepare(attrs["body"])(arrays)
 
     def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
-        body = without_spent_effects(expand_gradients(attrs["body"]))
+        body = prune(expand_gradients(attrs["body"]), keep_effects=False)
         return graph_vjp(body, operands, cotangent, wanted)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         both, moved = jvp_graph(attrs["body"], types_of(operands), present(tangents))
-        pushed = without_spent_effects(extract(both, both.outputs[len(moved) :]))
+        pushed = prune(both, both.outputs[len(moved) :], keep_effects=False)
         return spread(evaluate(pushed, [*operands, *given(tangents)]), moved)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:

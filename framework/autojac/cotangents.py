@@ -18,8 +18,9 @@ from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import expand_dims, matrix_transpose, move_axis, reshaped, shape_of
 from prim.op import Op
-from prim.operand import LITERALS, Attrs, Value
+from prim.operand import LITERALS, Attrs
 from prim.shapes import element_count
+from prim.value import Value
 
 
 class Batch(NamedTuple):

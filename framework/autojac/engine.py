@@ -7,19 +7,20 @@ import prim
 from framework.autojac.aggregation.base import as_matrix, gram
 from framework.autojac.cotangents import Batch, Rows, gramian_of
 from framework.autojac.functions import jac
-from framework.calculus.gradient_op import Request, gradient
+from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.masks import unmasked
-from framework.calculus.reverse import Path, backpropagate
-from framework.core.graph import GraphNode, Symbol, has_effects
+from framework.calculus.reverse import BackwardSlice, backpropagate
 from framework.core.node import Node, Source
+from framework.core.pruning import has_effects
+from framework.core.symbol import GraphNode, Symbol
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
+from framework.dygraph.backward_pass import BackwardPass, refuse_outside_history
 from framework.dygraph.grad import on_tape
-from framework.dygraph.sweep import Sweep, refuse_outside_history
 from framework.nn import Layer
 from prim.layout import add_up, astype, full, ones_like, reshaped
-from prim.operand import Value
 from prim.shapes import element_count
+from prim.value import Value
 
 
 class Engine:
@@ -45,7 +46,7 @@ class Engine:
             raise ValueError("compute_gramian: the output has stop_gradient=True, so it has no Jacobian.")
         parameters = [value for group in groups for p in group if on_tape(value := p.value, y.level)]
         refuse_outside_history([y], parameters)
-        path = Path([y.source], [parameter.source for parameter in parameters])
+        path = BackwardSlice([y.source], [parameter.source for parameter in parameters])
         if count == 0:
             shares = []
         elif any(map(_calls_user_code, [*path.wanted, *(node for node, _ in path.targets)])):
@@ -72,14 +73,14 @@ def _calls_user_code(node: Node) -> bool:
     return hooked or (node.op is not None and (node.op.reentrant or has_effects(node)))  # type: ignore[arg-type]
 
 
-def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
+def _shares(y: Taped, parameters: Sequence[Taped], path: BackwardSlice) -> list[Value]:
     """Each parameter's share of the Gramian, from one sweep."""
-    batch, sweep = Batch.of(element_count(y.shape)), Sweep([y], path, y.level, create_graph=False)
+    batch, sweep = Batch.of(element_count(y.shape)), BackwardPass([y], path, y.level, create_graph=False)
     seed = reshaped(Rows(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
     root, read = y.source, sweep.read
     if sweep.deferred:
         root, read = _without_gradient_nodes(y.inner).source, lambda node: (node.inputs, node.outputs)
-        path = Path([root], [parameter.inner.source for parameter in parameters])
+        path = BackwardSlice([root], [parameter.inner.source for parameter in parameters])
     _place_leaves_by_first_use(path)
     shares = []
 
@@ -93,7 +94,7 @@ def _shares(y: Taped, parameters: Sequence[Taped], path: Path) -> list[Value]:
     return shares
 
 
-def _place_leaves_by_first_use(path: Path) -> None:
+def _place_leaves_by_first_use(path: BackwardSlice) -> None:
     """The sweep then reaches a parameter as soon as its cotangent is complete, and can let go of that."""
     order: dict[Node, None] = {}
     for node in path.ancestors:
@@ -106,11 +107,11 @@ def _place_leaves_by_first_use(path: Path) -> None:
 def _without_gradient_nodes(loss: Symbol) -> Symbol:
     """`loss` recorded again from its first `gradient` node on, with each one expanded in reverse mode."""
     replaced: dict[Symbol, Symbol] = {}
-    for node in Path([loss.source]).ancestors:
+    for node in BackwardSlice([loss.source]).ancestors:
         assert isinstance(node, GraphNode)
         operands = [replaced.get(symbol, symbol) for symbol in node.inputs]
         if node.op is gradient:
-            results = Request.of(operands, node.attrs).in_reverse()
+            results = GradientRequest.of(operands, node.attrs).in_reverse()
         elif node.op is not None and not replaced.keys().isdisjoint(node.inputs):
             result = node.op(*operands, **node.attrs)
             results = result if node.op.multiple else [result]

@@ -19,9 +19,9 @@ from framework.autojac.transforms import (
     require_keeping,
     require_rows,
 )
-from framework.calculus.reverse import Path
-from framework.core.graph import Symbol
+from framework.calculus.reverse import BackwardSlice
 from framework.core.node import Source
+from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.accumulation import refuse_boundaries
@@ -157,7 +157,7 @@ def _sources(tensors: Iterable[Tensor]) -> list[Source]:
 
 def _leaves_under(outputs: list[Tensor], blocked: Collection[Source] = ()) -> list[Tensor]:
     """The tape never refers to tensors, so each leaf gets a stand-in that shares its `.grad` and `.jac`."""
-    path = Path(_sources(outputs), blocked=set(blocked))
+    path = BackwardSlice(_sources(outputs), blocked=set(blocked))
     refuse_boundaries(path)
     leaves = []
     for node, index in path.targets:
@@ -180,5 +180,5 @@ def _check_split(losses: list[Tensor], features: list[Tensor], heads: list[list[
     sources = _sources(features)
     for k, source in enumerate(sources):
         # Its gradient would be counted once directly and once more through the other feature.
-        if Path(sources[:k] + sources[k + 1 :], [source]).targets:
+        if BackwardSlice(sources[:k] + sources[k + 1 :], [source]).targets:
             raise ValueError("mtl_backward: one feature is computed from another; list only the earlier one.")

@@ -21,8 +21,8 @@ from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import expand_dims, full, ones_like, reshaped, zeros_like
-from prim.operand import Value
 from prim.shapes import element_count, type_of
+from prim.value import Value
 
 __all__ = [
     "Accumulate",

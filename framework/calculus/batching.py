@@ -9,7 +9,8 @@ from prim.errors import NotConcreteError
 from prim.families import Composite
 from prim.layout import broadcast
 from prim.op import Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
+from prim.value import Value
 
 
 class Shared(NamedTuple):

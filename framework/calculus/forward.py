@@ -7,7 +7,8 @@ import numpy as np
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Composite
 from prim.op import Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
+from prim.value import Value
 
 
 class Dual(Wrapper):

@@ -6,17 +6,21 @@ from typing import Any, NamedTuple
 import prim
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.masks import unmasked
-from framework.calculus.reverse import Path, backpropagate
-from framework.core.graph import Graph, GraphNode, Replay, Symbol, extract, trace
+from framework.calculus.reverse import BackwardSlice, backpropagate
+from framework.core.graph import Graph, trace
 from framework.core.levels import new_level
+from framework.core.pruning import prune
+from framework.core.replay import Replay
+from framework.core.symbol import GraphNode, Symbol
 from prim.layout import batch_all, full
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.registry import add_engine_node
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 
-class Request(NamedTuple):
+class GradientRequest(NamedTuple):
     """The sum over `outputs` of each one's seed times its Jacobian, for each of the `targets`.
 
     The Jacobian follows the graph's own dataflow, except into a `blocked` value from its users.
@@ -30,10 +34,10 @@ class Request(NamedTuple):
     stacked: int = 0
 
     @staticmethod
-    def of(operands: Sequence[Any], attrs: Attrs) -> "Request":
+    def of(operands: Sequence[Any], attrs: Attrs) -> "GradientRequest":
         """The request that a `gradient` node's operands spell."""
         m, n = attrs["outputs"], attrs["targets"]
-        return Request(
+        return GradientRequest(
             operands[:m], operands[m : 2 * m], operands[2 * m : 2 * m + n], operands[2 * m + n :], attrs["stacked"]
         )
 
@@ -42,9 +46,9 @@ class Request(NamedTuple):
         counts = {"outputs": len(self.outputs), "targets": len(self.targets), "stacked": self.stacked}
         return gradient(*self.outputs, *self.seeds, *self.targets, *self.blocked, **counts)
 
-    def path(self) -> Path:
+    def path(self) -> BackwardSlice:
         """The nodes between the targets and the outputs, all of which are symbols."""
-        return Path(
+        return BackwardSlice(
             [y.source for y in self.outputs], [x.source for x in self.targets], {b.source for b in self.blocked}
         )
 
@@ -69,12 +73,12 @@ class Gradient(Op):
     multiple = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
-        request = Request.of(types, attrs)
+        request = GradientRequest.of(types, attrs)
         stack = request.seeds[0].shape[: request.stacked]
         return tuple(Type((*stack, *x.shape), x.dtype) for x in request.targets)
 
     def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        request, moving = Request.of(operands, attrs), Request.of(tangents, attrs)
+        request, moving = GradientRequest.of(operands, attrs), GradientRequest.of(tangents, attrs)
         assert all(t is None for t in (*moving.outputs, *moving.targets, *moving.blocked)), "only seeds can move"
         outputs, seeds = zip(
             *((y, t) for y, t in zip(request.outputs, moving.seeds, strict=True) if t is not None), strict=True
@@ -82,7 +86,7 @@ class Gradient(Op):
         return request._replace(outputs=outputs, seeds=seeds).defer()
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
-        request, flags = Request.of(operands, attrs), Request.of(batched, attrs)
+        request, flags = GradientRequest.of(operands, attrs), GradientRequest.of(batched, attrs)
         assert not any((*flags.outputs, *flags.targets, *flags.blocked)), "only seeds vary over one forward pass"
         return request._replace(seeds=batch_all(request.seeds, tuple(flags.seeds)), stacked=request.stacked + 1).defer()
 
@@ -100,7 +104,7 @@ add_engine_node(gradient.name)
 
 def expand_gradients(graph: Graph) -> Graph:
     """An equivalent graph without `gradient` nodes or dead code, by reverse mode."""
-    graph = extract(graph, graph.outputs)
+    graph = prune(graph)
     if not any(node.op is gradient for node in graph.nodes):
         return graph
     used = {symbol for node in graph.nodes for symbol in node.inputs} | set(graph.outputs)
@@ -116,11 +120,11 @@ def expand_gradients(graph: Graph) -> Graph:
         return [replay.values[symbol] for symbol in graph.outputs]
 
     expanded = trace(rebuild, map(type_of, graph.inputs))
-    return extract(expanded, expanded.outputs)
+    return prune(expanded)
 
 
-def used_part(node: GraphNode, operands: Sequence[Value], used: set[Symbol]) -> tuple[list[Symbol], Request]:
+def used_part(node: GraphNode, operands: Sequence[Value], used: set[Symbol]) -> tuple[list[Symbol], GradientRequest]:
     """The results of a `gradient` node that are used, and the request for those alone."""
-    request = Request.of(operands, node.attrs)
+    request = GradientRequest.of(operands, node.attrs)
     kept = [k for k, out in enumerate(node.outputs) if out in used]
     return [node.outputs[k] for k in kept], request._replace(targets=[request.targets[k] for k in kept])

@@ -8,18 +8,20 @@ import numpy as np
 
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.forward import make_dual, split_dual
-from framework.calculus.gradient_op import Request, expand_gradients
+from framework.calculus.gradient_op import GradientRequest, expand_gradients
 from framework.calculus.masks import Masked, unmasked
-from framework.calculus.reverse import Path, graph_vjp
-from framework.core.graph import Graph, evaluate, extract, trace
+from framework.calculus.reverse import BackwardSlice, graph_vjp
+from framework.core.graph import Graph, trace
 from framework.core.levels import new_level
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
 from prim.dims import Size
 from prim.dtypes import bool_
 from prim.layout import broadcast, zeros_like
 from prim.op import Flags
-from prim.operand import Value
 from prim.primitives import identity, where
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 
 def present(values: Iterable[Any]) -> Flags:
@@ -56,7 +58,7 @@ def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags,
         outputs = list(compress(evaluate(graph, inputs), seeded))
         seeds = [pulled.add_input(type_of(out)) for out in outputs]
         # `identity` keeps two equal outputs, or an output that is an input, apart.
-        return Request([identity(out) for out in outputs], seeds, list(compress(inputs, wanted))).defer()
+        return GradientRequest([identity(out) for out in outputs], seeds, list(compress(inputs, wanted))).defer()
 
     def with_masks(*inputs: Value) -> Sequence[Value]:
         plain = expand_gradients(trace(lambda *values: evaluate(graph, values), types))
@@ -65,13 +67,13 @@ def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags,
         found = graph_vjp(plain, inputs, spread(seeds, seeded), wanted)
         return packed(compress(found, wanted), compress(inputs, wanted), masked)
 
-    return without_spent_effects(trace(with_masks if masked else deferred, types, pulled))
+    return prune(trace(with_masks if masked else deferred, types, pulled), keep_effects=False)
 
 
 def makes_masks(graph: Graph, seeded: Flags, wanted: Flags) -> bool:
     """Whether a branch not taken may keep a cotangent from a `wanted` input, or from some of its elements."""
     targets = [x.source for x in compress(graph.inputs, wanted)]
-    path = Path([y.source for y in compress(graph.outputs, seeded)], targets)
+    path = BackwardSlice([y.source for y in compress(graph.outputs, seeded)], targets)
     branches = (node.op is where or getattr(node.op, "takes_masks", False) for node in path.wanted)
     return len(path.targets) < len(targets) or any(branches)
 
@@ -139,14 +141,3 @@ def batch_graph(
 def example_types(operands: Sequence[Value], batched: Flags) -> list[Type]:
     """The type of one example of each operand of a batching rule."""
     return [Type(tuple(x.shape[flag:]), x.dtype) for x, flag in zip(operands, batched, strict=True)]
-
-
-def without_spent_effects(graph: Graph) -> Graph:
-    """What the outputs need and no more: a graph that repeats a forward pass must not repeat its other effects."""
-    needed = {symbol.node for symbol in graph.outputs}
-    for node in reversed(graph.nodes):
-        if node in needed:
-            needed.update(symbol.node for symbol in node.inputs)
-    part = extract(graph, graph.outputs)
-    part.nodes = [node for node in part.nodes if node in needed]
-    return part

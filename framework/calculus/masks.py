@@ -15,8 +15,9 @@ from prim.families import Elementwise, Reduction
 from prim.families.reduction import with_axes_kept
 from prim.layout import add_up, astype, broadcast, expand_dims, matrix_transpose, plus, unbroadcast
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import broadcast_shapes
+from prim.value import Value
 
 _RUNNING = {prim.cumprod, prim.logcumsumexp, prim.recurrence}
 _PER_MATRIX = {

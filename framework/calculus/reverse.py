@@ -8,18 +8,20 @@ import numpy as np
 
 import prim
 from framework.calculus.masks import Masked, accumulate, masked_vjp, multiple_vjp
-from framework.core.graph import Graph, Replay, trace
+from framework.core.graph import Graph, trace
 from framework.core.node import Node, Source
+from framework.core.replay import Replay
 from prim.families import Composite, Elementwise
 from prim.op import Flags, Op
-from prim.operand import Attrs, Operand, Value
+from prim.operand import Attrs, Operand
 from prim.shapes import type_of
+from prim.value import Value
 
 # Gives the operands and the results that a node's rule is to see.
 Reader: TypeAlias = Callable[[Any], tuple[Sequence[Value], Sequence[Value]]]
 
 
-class Path:
+class BackwardSlice:
     """The nodes through which `roots` depend on `targets`, oldest first. Without targets, on any slot.
 
     Nothing flows into a `blocked` source from the ops that use it.
@@ -74,7 +76,7 @@ def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) ->
 
 
 def backpropagate(
-    path: Path,
+    path: BackwardSlice,
     seeds: Iterable[tuple[Source, Any]],
     read: Reader,
     on_arrival: Callable[[Source, Any], Any] | None = None,
@@ -161,7 +163,7 @@ def graph_vjp(graph: Graph, inputs: Sequence[Value], cotangents: Sequence[Any], 
     seeds = [(out.source, seed) for out, seed in zip(graph.outputs, cotangents, strict=True) if seed is not None]
     targets = [symbol.source for symbol, is_wanted in zip(graph.inputs, wanted, strict=True) if is_wanted]
     found = backpropagate(
-        Path([source for source, _ in seeds], targets),
+        BackwardSlice([source for source, _ in seeds], targets),
         seeds,
         lambda node: (replay.operands(node), [replay.values[out] for out in node.outputs]),
     )

@@ -20,7 +20,8 @@ from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Bilinear, Composite, Elementwise
 from prim.layout import add_up, zeros_like
 from prim.op import Op
-from prim.operand import LITERALS, Attrs, Value
+from prim.operand import LITERALS, Attrs
+from prim.value import Value
 
 # By level, the applications made so far while one of the caller's ops is being expanded.
 _EXPANDING: ContextVar[dict[int, dict[Hashable, Any]] | None] = ContextVar("expanding", default=None)

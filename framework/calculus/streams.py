@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 import prim
-from framework.core.graph import GraphNode
+from framework.core.symbol import GraphNode
 from prim.layout import astype, broadcast, ones_like
-from prim.operand import Value, recording
+from prim.operand import recording
+from prim.value import Value
 
 
 class Stream(NamedTuple):

@@ -16,10 +16,12 @@ import numpy as np
 
 import prim
 from framework.calculus.streams import Stream, masked, moved_mask, times, total
-from framework.core.graph import Graph, GraphNode, Symbol
+from framework.core.graph import Graph
+from framework.core.symbol import GraphNode, Symbol
 from prim.families import Bilinear, Elementwise
 from prim.layout import broadcast, expand_dims
-from prim.operand import LITERALS, Value
+from prim.operand import LITERALS
+from prim.value import Value
 
 # A variable's number, and a position in its flattened rows or EVERY_COLUMN.
 Direction: TypeAlias = tuple[int, int]

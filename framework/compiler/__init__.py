@@ -1,6 +1,6 @@
 """Graph in, callable out."""
 
-from framework.compiler.executable import Executable, interpret
+from framework.compiler.compiled_graph import CompiledGraph, interpret
 from framework.compiler.options import compiler_options
 
-__all__ = ["Executable", "compiler_options", "interpret"]
+__all__ = ["CompiledGraph", "compiler_options", "interpret"]

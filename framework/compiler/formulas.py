@@ -4,14 +4,15 @@ from collections.abc import Callable
 
 import numpy as np
 
-from framework.compiler.loops.direct import run_directly
+from framework.compiler.cpu.loops.direct import run_directly
 from framework.compiler.options import Options
 from framework.compiler.pipeline import optimise
-from framework.core.graph import Graph, evaluate, trace
+from framework.core.graph import Graph, trace
+from framework.core.replay import evaluate
 from prim.dtypes import DType
 from prim.families import Elementwise
-from prim.operand import Value
 from prim.shapes import Type
+from prim.value import Value
 
 
 def _by_numpy(x: np.ndarray, *, graph: Graph) -> np.ndarray:

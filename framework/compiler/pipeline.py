@@ -8,11 +8,13 @@ from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_joined_batches
 from framework.compiler.passes.derivatives import expand_derivatives
 from framework.compiler.passes.grids import flatten_grids
-from framework.compiler.passes.simplify import Simplifier, rebuild
+from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.variables import replay_with_variables
 from framework.compiler.passes.verify import verify
 from framework.compiler.tiles import cut_row_tiles
-from framework.core.graph import Graph, evaluate
+from framework.core.graph import Graph
+from framework.core.replay import evaluate
+from framework.core.rewriting import rebuild
 from prim.shapes import Type, is_concrete
 
 

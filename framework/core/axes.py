@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from framework.core.program import Program, current_program, guarded
+from framework.core.program import BaseProgram, current_program, guarded
 from framework.core.tensor import Tensor, wrap
 from prim.dims import Size
 from prim.dtypes import int64
-from prim.operand import Value
 from prim.shapes import Type
+from prim.value import Value
 
 
 class MappedAxis(NamedTuple):
@@ -25,7 +25,7 @@ class MappedAxis(NamedTuple):
 class _Binding(NamedTuple):
     axis: MappedAxis
     position: Tensor
-    program: Program | None
+    program: BaseProgram | None
 
 
 _BINDINGS: ContextVar[tuple[_Binding, ...]] = ContextVar("mapped_axes", default=())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -57,3 +57,17 @@ class GradientSlot:
             self.held = gradient
         else:
             program.write_gradient(self, gradient)
+
+
+def gradient_parts(gradient: Gradient) -> tuple[Tensor, ...]:
+    """The tensors that make up a gradient."""
+    if gradient is None or gradient is CLEARED:
+        return ()
+    return gradient if isinstance(gradient, RowGradient) else (gradient,)
+
+
+def with_parts(gradient: Gradient, parts: Sequence[Tensor]) -> Gradient:
+    """A gradient of the same kind, made of other tensors."""
+    if isinstance(gradient, RowGradient):
+        return RowGradient(*parts)
+    return parts[0] if parts else gradient

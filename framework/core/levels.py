@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from prim.errors import user_line
-from prim.operand import Operand, Value
+from prim.operand import Operand
+from prim.value import Value
 
 BASE_TAPE = 1
 _levels = itertools.count(BASE_TAPE + 1)

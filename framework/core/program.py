@@ -6,26 +6,24 @@ afresh on every run; writing one is noted, and carried out when a run has finish
 
 from __future__ import annotations
 
-import itertools
-import operator
-from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
-from framework.core.graph import Graph, Symbol
+from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts, with_parts
+from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.node import Node
-from framework.core.row_writes import Call, RowWriter, as_row_write
+from framework.core.symbol import Symbol
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
 from prim.dtypes import DType
 from prim.errors import user_line
 from prim.op import Op
-from prim.operand import RECORDER, Attrs, Value
+from prim.operand import RECORDER, Attrs
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 T = TypeVar("T")
 
@@ -54,10 +52,10 @@ class StrictGuard(Guard):
     """A guard without which a static Program refuses to run."""
 
 
-class Program(Graph):
+class BaseProgram(Graph):
     """Inputs are the declared ones and the `captures`, in the order in which they were first needed."""
 
-    def __init__(self, parent: Program | None = None) -> None:
+    def __init__(self, parent: BaseProgram | None = None) -> None:
         super().__init__()
         # The Program around this one, if this is the body of a branch or a loop.
         self.parent = parent
@@ -159,68 +157,10 @@ class Program(Graph):
         return tensor._held
 
 
-class StateUpdate:
-    """The writes that a Program has noted: the symbols to compute, and how to store their values."""
-
-    def __init__(self, program: Program) -> None:
-        self._tensors: list[Tensor] = []
-        self._tables: list[tuple[Tensor, RowWriter]] = []
-        self._gradients = dict(program.written_gradients)
-        values: list[Value] = []
-        rows: list[Value] = []
-        for tensor, value in program.written.items():
-            found = as_row_write(program.own(innermost(value)), program.own(innermost(program._stand_ins[tensor])))
-            if found is None:
-                self._tensors.append(tensor)
-                values.append(value)
-            else:
-                # Only the new rows are computed, so that the whole table need never be copied.
-                self._tables.append((tensor, found[0]))
-                rows += found[1:]
-        values += [part._held for gradient in self._gradients.values() for part in gradient_parts(gradient)]
-        self.symbols = [program.own(innermost(value)) for value in [*values, *rows]]
-
-    def commit(self, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()) -> None:
-        """Store the values of `symbols` and make the writes in `also`: all of it or, if interrupted, none."""
-        values = iter(arrays)
-        writes: list[tuple[Any, str, Any]] = [(t, "_held", t.successor(next(values))) for t in self._tensors]
-        for slot, gradient in self._gradients.items():
-            writes.append((slot, "held", with_parts(gradient, [wrap(next(values)) for _ in gradient_parts(gradient)])))
-        if not self._tables:
-            return set_atomically([*writes, *also])
-        calls = [call for table, writer in self._tables for call in writer.calls(table, next(values), next(values))]
-        make_atomically([*calls, *((setattr, *write) for write in [*writes, *also])])
-
-
-def set_atomically(writes: Sequence[tuple[Any, str, Any]]) -> None:
-    """Set attributes in one C call. Python handles Ctrl-C only between bytecodes, so never midway."""
-    if writes:
-        deque(map(setattr, *zip(*writes, strict=True)), maxlen=0)
-
-
-def make_atomically(calls: Sequence[Call]) -> None:
-    """`set_atomically` for any calls of functions written in C."""
-    deque(itertools.starmap(operator.call, calls), maxlen=0)
-
-
-def gradient_parts(gradient: Gradient) -> tuple[Tensor, ...]:
-    """The tensors that make up a gradient."""
-    if gradient is None or gradient is CLEARED:
-        return ()
-    return gradient if isinstance(gradient, RowGradient) else (gradient,)
-
-
-def with_parts(gradient: Gradient, parts: Sequence[Tensor]) -> Gradient:
-    """A gradient of the same kind, made of other tensors."""
-    if isinstance(gradient, RowGradient):
-        return RowGradient(*parts)
-    return parts[0] if parts else gradient
-
-
-def current_program() -> Program | None:
+def current_program() -> BaseProgram | None:
     """The Program that this thread is recording."""
     recorder = RECORDER.get()
-    return recorder if isinstance(recorder, Program) else None
+    return recorder if isinstance(recorder, BaseProgram) else None
 
 
 def host_value(read: Callable[[], Any], dtype: DType) -> Value:

@@ -9,7 +9,7 @@ import prim
 from framework.core.axes import mapped_axes, position_along
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
-from prim.operand import Value
+from prim.value import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
 # Odd, and with no pattern in its bits, so that the seeds of different examples and axes do not meet.

@@ -2,19 +2,17 @@
 
 import sys
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 import prim
-from framework.core.graph import Symbol
+from framework.core.atomic import NativeCall
 from framework.core.levels import innermost
+from framework.core.symbol import Symbol
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from prim.families.general import Primitive
-
-# A function written in C and then its arguments. It cannot fail, and no signal handler runs during it.
-Call: TypeAlias = tuple[Any, ...]
 
 
 class RowWriter(Primitive):
@@ -23,11 +21,11 @@ class RowWriter(Primitive):
     `in_place(table, indices, rows)` checks its arguments, and gives the call that writes into the table itself.
     """
 
-    def __init__(self, name: str, *, in_place: Callable[..., Call], **declaration: Any) -> None:
+    def __init__(self, name: str, *, in_place: Callable[..., NativeCall], **declaration: Any) -> None:
         super().__init__(name, **declaration)
         self.in_place = in_place
 
-    def calls(self, tensor: Tensor, indices: np.ndarray, rows: np.ndarray) -> list[Call]:
+    def calls(self, tensor: Tensor, indices: np.ndarray, rows: np.ndarray) -> list[NativeCall]:
         """The calls that make the write. Until they are made, `tensor` is unchanged."""
         if _is_sole_holder(tensor):
             return [self.in_place(innermost(tensor._held), indices, rows)]

@@ -13,8 +13,9 @@ from framework.core.node import Node
 from framework.core.taped import PAUSED_UP_TO, Taped
 from prim.dtypes import DType
 from prim.families import Elementwise
-from prim.operand import LITERALS, RECORDER, Attrs, Value
+from prim.operand import LITERALS, RECORDER, Attrs
 from prim.shapes import Shape, Type, broadcast_shapes
+from prim.value import Value
 
 _NO_ATTRS: Attrs = {}
 

@@ -7,14 +7,15 @@ from contextvars import ContextVar
 from functools import cache
 
 import prim
-from framework.core.graph import Symbol
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import Node, Source
+from framework.core.symbol import Symbol
 from prim.dtypes import DType
 from prim.families import Composite
 from prim.op import Op
-from prim.operand import LITERALS, RECORDER, Attrs, Value
+from prim.operand import LITERALS, RECORDER, Attrs
 from prim.shapes import Shape, Type
+from prim.value import Value
 
 # Tapes up to this level record nothing. `no_grad` raises it, yet a transform begun inside still works.
 PAUSED_UP_TO: ContextVar[int] = ContextVar("paused_up_to", default=0)

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 import prim
+from framework.core.atomic import Write
 from framework.core.conversion import to_array
 from framework.core.gradient_slot import GradientSlot
-from framework.core.graph import Graph, Symbol
+from framework.core.graph import Graph
 from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape, reported
+from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
 from prim.dtypes import DType
 from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.op import Op
-from prim.operand import RECORDER, Attrs, Handle, Value
+from prim.operand import RECORDER, Attrs, Handle
 from prim.shapes import element_count, type_of
+from prim.value import Value
 
 if TYPE_CHECKING:
     from framework.methods import TensorMethods
@@ -241,6 +245,23 @@ def wrap(value: Value) -> Tensor:
     tensor = object.__new__(Tensor)
     tensor._held = value
     return tensor
+
+
+# The storage interface. Engines reach past the recorder with these; they are functions so that
+# they stay out of the public API.
+
+# What a tensor holds now, whatever stands for it in a Program that is being recorded.
+stored: Callable[[Tensor], Value] = attrgetter("_held")
+
+
+def store(tensor: Tensor, value: Value) -> None:
+    """Give `tensor` a value at once, even while a Program is recorded."""
+    tensor._held = value
+
+
+def staged_store(tensor: Tensor, value: Value) -> Write:
+    """Describe `store(tensor, value)` as a write for `set_atomically`."""
+    return tensor, "_held", value
 
 
 def constant(array: np.ndarray) -> Value:

@@ -4,20 +4,20 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import prim
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
 from framework.core.levels import BASE_TAPE
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, wrap
+from framework.dygraph.backward_pass import BackwardPass
 from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
 from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
-from framework.dygraph.sweep import Sweep
 from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import zeros_like
-from prim.operand import Value
 from prim.shapes import Shape, type_of
+from prim.value import Value
 
 
 def backward(
@@ -28,11 +28,11 @@ def backward(
     if level != BASE_TAPE:
         raise RuntimeError("backward() cannot fill .grad from inside a function transform; use fw.func.grad.")
     roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
-    path = Path([y.source for y in roots])
+    path = BackwardSlice([y.source for y in roots])
     refuse_boundaries(path)
     if lookups := lookups_on(path):
         path = ending_at(lookups, path, [y.source for y in roots])
-    sweep = Sweep(roots, path, level, create_graph=False)
+    sweep = BackwardPass(roots, path, level, create_graph=False)
     found = sweep.run(seeds)
     finishers: dict[Callable[[], None], None] = {}
     for node, index in path.targets:
@@ -52,7 +52,7 @@ def backward(
         sweep.release()
 
 
-def refuse_boundaries(path: Path) -> None:
+def refuse_boundaries(path: BackwardSlice) -> None:
     """A trace sees no further back than its inputs, so it cannot reach the leaves under one with a history."""
     program = current_program()
     if program is not None and not program.boundaries.isdisjoint(path.ancestors):

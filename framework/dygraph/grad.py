@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.core.levels import innermost
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
-from framework.dygraph.sweep import Sweep, depending_on, refuse_outside_history
+from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, ones_like, zeros_like
-from prim.operand import Value
+from prim.value import Value
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
 
@@ -46,7 +46,7 @@ def grad(
     blocked = {value.source for c in constants if on_tape(value := c.value, level)}
     variables = [x for x in values if on_tape(x, level)]
     refuse_outside_history(roots, variables)
-    path = Path([y.source for y in roots], [x.source for x in variables], blocked)
+    path = BackwardSlice([y.source for y in roots], [x.source for x in variables], blocked)
 
     used = [on_tape(x, level) and x.source in path.targets for x in values]
     if not allow_unused and not all(used):
@@ -54,7 +54,7 @@ def grad(
         cause = "has stop_gradient=True" if xs[k].stop_gradient else "took no part in computing the outputs"
         raise UnusedInputError(f"grad: input {k} {cause}. Pass allow_unused=True to get None for it.")
 
-    sweep = Sweep(roots, path, level, create_graph)
+    sweep = BackwardPass(roots, path, level, create_graph)
     found = sweep.run(seeds)
     results: list[Tensor | None] = []
     for x, is_used in zip(values, used, strict=True):

@@ -7,8 +7,8 @@ from framework.core.gradient_slot import GradientSlot
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_value
 from prim.errors import ShapeError
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 
 def jacobian_slot(tensor: Tensor) -> GradientSlot:

@@ -10,7 +10,8 @@ from typing import Any
 
 import prim
 from prim.op import LARGE, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
+from prim.value import Value
 
 ELEMENTWISE = (
     *(prim.add, prim.subtract, prim.multiply, prim.divide, prim.negative, prim.sqrt),
@@ -37,6 +38,6 @@ def _run(op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
 
 @cache
 def _runner() -> Callable[..., Any]:
-    from framework.compiler.loops.direct import run_directly  # Here, to keep `import framework` quick.
+    from framework.compiler.cpu.loops.direct import run_directly  # Here, to keep `import framework` quick.
 
     return run_directly

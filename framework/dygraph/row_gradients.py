@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import prim
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import GradientSlot, RowGradient
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Source
@@ -11,8 +11,8 @@ from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from prim.dtypes import int64
 from prim.layout import astype, reshaped
-from prim.operand import Value
 from prim.shapes import Shape, element_count
+from prim.value import Value
 
 
 class LookupSlot(GradientSlot):
@@ -47,7 +47,7 @@ def sparse_lookup(weight: Tensor, indices: Value) -> Value:
     return prim.identity(rows)
 
 
-def lookups_on(path: Path) -> dict[Source, LookupSlot]:
+def lookups_on(path: BackwardSlice) -> dict[Source, LookupSlot]:
     """The look-ups under the path's roots, except those in a table whose hooks are owed the whole gradient."""
     return {
         (node, 0): slot
@@ -56,6 +56,6 @@ def lookups_on(path: Path) -> dict[Source, LookupSlot]:
     }
 
 
-def ending_at(lookups: dict[Source, LookupSlot], path: Path, roots: Sequence[Source]) -> Path:
+def ending_at(lookups: dict[Source, LookupSlot], path: BackwardSlice, roots: Sequence[Source]) -> BackwardSlice:
     """`path`, with the look-ups as targets and nothing flowing from them into their tables."""
-    return Path(roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()})
+    return BackwardSlice(roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()})

@@ -11,7 +11,7 @@ from functools import cache, partial
 import numpy as np
 
 import prim
-from framework.calculus.gradient_op import Request
+from framework.calculus.gradient_op import GradientRequest
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node
 from framework.core.taped import Taped
@@ -19,8 +19,8 @@ from prim.dtypes import DType, float32, float64
 from prim.families.elementwise import Elementwise, Sloped
 from prim.layout import ones_like
 from prim.op import Op
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 # On smaller arrays, compiling would take long to pay.
 SMALLEST_SIZE = 1024
@@ -71,7 +71,7 @@ def _compiled(function: Op, order: int, dtype: DType) -> Callable[[np.ndarray], 
     def nested(x: Value) -> Value:
         y = function(x)
         for _ in range(order):
-            (y,) = Request([y], [ones_like(y)], [x]).defer()
+            (y,) = GradientRequest([y], [ones_like(y)], [x]).defer()
         return y
 
     return fused(nested, dtype)

@@ -1,11 +1,11 @@
 """Transforms of functions, with JAX's calling conventions. They compose in any order."""
 
+from framework.control.functions import scan
 from framework.func.forward import jet, jvp
 from framework.func.functional_call import functional_call
 from framework.func.jacobians import hessian, hvp, jacfwd, jacrev, laplacian
 from framework.func.mapping import vmap
 from framework.func.reverse import grad, value_and_grad, vjp
-from framework.static.nn.control_flow import scan
 
 __all__ = [
     "functional_call",

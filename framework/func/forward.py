@@ -8,7 +8,7 @@ from framework.calculus.forward import make_dual, split_dual
 from framework.calculus.series import make_series, split_series
 from framework.func.scope import Call, Function, Scope, changes, numeric_leaves, split_aux, tensors
 from prim.layout import zeros_like
-from prim.operand import Value
+from prim.value import Value
 
 
 class Pushed(NamedTuple):

@@ -7,7 +7,7 @@ from framework import tree
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_value
 from prim.errors import ShapeError
-from prim.operand import Value
+from prim.value import Value
 
 
 def functional_call(

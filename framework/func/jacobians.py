@@ -13,8 +13,8 @@ from framework.func.scope import ArgNums, Call, Function, tensors, transformed
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import astype, expand_dims, move_axis, reshaped
-from prim.operand import Value
 from prim.shapes import element_count
+from prim.value import Value
 
 
 class Basis:

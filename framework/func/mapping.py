@@ -14,7 +14,7 @@ from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import move_axis
-from prim.operand import Value
+from prim.value import Value
 
 
 class MappedArguments:

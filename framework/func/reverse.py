@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.core.taped import new_leaf
+from framework.dygraph.backward_pass import BackwardPass
 from framework.dygraph.grad import on_tape
-from framework.dygraph.sweep import Sweep
 from framework.func.scope import (
     ArgNums,
     Call,
@@ -20,8 +20,8 @@ from framework.func.scope import (
 )
 from framework.ops.arguments import as_value
 from prim.layout import ones_like, zeros_like
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 
 class Pullback:
@@ -44,8 +44,8 @@ class Pullback:
         pairs = zip(self._outputs, cotangents, strict=True)
         seeded = [(y, seed) for y, seed in pairs if seed is not None and on_tape(y, self._level)]
         roots = [y for y, _ in seeded]
-        path = Path([y.source for y in roots], [x.source for x in self._inputs])
-        found = Sweep(roots, path, self._level, create_graph=False).run([seed for _, seed in seeded])
+        path = BackwardSlice([y.source for y in roots], [x.source for x in self._inputs])
+        found = BackwardPass(roots, path, self._level, create_graph=False).run([seed for _, seed in seeded])
         return [found[x.source] if x.source in found else zeros_like(x) for x in self._inputs]
 
 

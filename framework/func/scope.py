@@ -16,7 +16,7 @@ from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
-from prim.operand import Value
+from prim.value import Value
 
 Function: TypeAlias = Callable[..., Any]
 ArgNums: TypeAlias = int | Sequence[int]

@@ -20,14 +20,16 @@ from framework.calculus.graph_rules import (
     types_of,
     unpacked,
     vjp_graph,
-    without_spent_effects,
 )
-from framework.compiler import Executable
-from framework.core.graph import Graph, evaluate, extract
-from framework.core.recent import Recent
+from framework.compiler import CompiledGraph
+from framework.core.graph import Graph
+from framework.core.lru_cache import LRUCache
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
 from prim.layout import batch_size
 from prim.op import Flags, Op
-from prim.operand import RECORDER, Attrs, Value
+from prim.operand import RECORDER, Attrs
+from prim.value import Value
 
 _DERIVED_KEPT = 16
 
@@ -39,8 +41,8 @@ class Callee:
         self._build = build
         # Not `cached_property`: before Python 3.12 it takes a lock, which a `fork` can leave locked.
         self._graph: Graph | None = None
-        self._executable: Executable | None = None
-        self._derived: Recent[Hashable, tuple[Callee, Any]] = Recent(_DERIVED_KEPT)
+        self._executable: CompiledGraph | None = None
+        self._derived: LRUCache[Hashable, tuple[Callee, Any]] = LRUCache(_DERIVED_KEPT)
 
     @property
     def graph(self) -> Graph:
@@ -48,8 +50,8 @@ class Callee:
         return self._graph
 
     @property
-    def executable(self) -> Executable:
-        self._executable = self._executable or Executable(self.graph)
+    def executable(self) -> CompiledGraph:
+        self._executable = self._executable or CompiledGraph(self.graph)
         return self._executable
 
     def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
@@ -72,7 +74,7 @@ def _pulled_back(graph: Graph, types: Any, seeded: Flags, wanted: Flags, masked:
 
 def _tangents_alone(graph: Graph, types: Any, moving: Flags) -> tuple[Graph, Flags]:
     both, moved = jvp_graph(graph, types, moving)
-    return without_spent_effects(extract(both, both.outputs[len(moved) :])), moved
+    return prune(both, both.outputs[len(moved) :], keep_effects=False), moved
 
 
 class Call(Op):

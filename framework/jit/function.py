@@ -18,7 +18,7 @@ import numpy as np
 import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.levels import innermost
-from framework.core.recent import Recent
+from framework.core.lru_cache import LRUCache
 from framework.dygraph import is_grad_enabled
 from framework.jit.signature import Arguments, Static, conform, describe_change
 from framework.jit.switches import CALL_OBSERVERS, RETRACE_CAUSE, RUN_EAGERLY
@@ -49,7 +49,7 @@ class StaticFunction:
             raise TypeError(f"to_static: static_argnums takes positions of arguments, not {static_argnums!r}.")
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
-        self._attempts: Recent[Hashable, tuple[Attempt, ...]] = Recent(SIGNATURES_KEPT)
+        self._attempts: LRUCache[Hashable, tuple[Attempt, ...]] = LRUCache(SIGNATURES_KEPT)
         self._latest: tuple[Any, ...] | None = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()

@@ -8,17 +8,20 @@ from functools import partial
 from itertools import compress
 from typing import NamedTuple
 
-from framework.calculus.gradient_op import Request, expand_gradients, gradient
-from framework.calculus.graph_rules import types_of, without_spent_effects
-from framework.calculus.reverse import Path
-from framework.core.graph import Graph, GraphNode, Replay, Symbol, extract, trace
+from framework.calculus.gradient_op import GradientRequest, expand_gradients, gradient
+from framework.calculus.graph_rules import types_of
+from framework.calculus.reverse import BackwardSlice
+from framework.core.graph import Graph, trace
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.node import Node, Source
+from framework.core.pruning import prune
+from framework.core.replay import Replay
+from framework.core.symbol import GraphNode, Symbol
 from framework.core.taped import Taped
 from framework.jit.call import Callee, call
 from prim.errors import NotConcreteError
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 # Bits of a mask that says what a value depends on. Each leaf and each joint, a computed result, has a higher one.
 _RELEASED, _HOOKED, _FIRST = 1, 2, 4
@@ -89,7 +92,7 @@ def _read_by_gradients(graph: Graph) -> set[Symbol]:
     for node in _needed(graph.nodes, [node.outputs[0] for node in graph.nodes if node.op is gradient], ()):
         assert node.op is not None
         if node.op is gradient:
-            read.update(Request.of(node.inputs, node.attrs).seeds)
+            read.update(GradientRequest.of(node.inputs, node.attrs).seeds)
             continue
         reads, reads_result = node.op.saves((True,) * len(node.inputs))
         if reads_result:
@@ -104,7 +107,7 @@ def _masks(
     """What each node depends on, up to the nearest joints. A gradient also uses what lies behind those."""
     masks: dict[Node, int] = {}
     behind: dict[Node, int] = {}
-    for node in Path([result.source for result in results]).ancestors:
+    for node in BackwardSlice([result.source for result in results]).ancestors:
         if node.op is not None:
             is_hooked = any(slot.hooks for slot in (node.slots or {}).values())
             masks[node] = behind[node] = _RELEASED * (node in released) | _HOOKED * is_hooked
@@ -142,7 +145,7 @@ def _part(graph: Graph, leaves: Sequence[Symbol], joints: Sequence[Symbol], outp
                 changed.update({x: fixed[x] for x in node.outputs if x in fixed})
         return [cut.values[symbol] for symbol in outputs]
 
-    return without_spent_effects(trace(replayed, types_of([*leaves, *joints])))
+    return prune(trace(replayed, types_of([*leaves, *joints])), keep_effects=False)
 
 
 def _expanded_part(
@@ -150,7 +153,7 @@ def _expanded_part(
 ) -> Graph:
     """`_part` for joints that a gradient is computed from. That shows only once it is expanded, in reverse mode."""
     new_leaves = leaves[len(graph.inputs) :]
-    plain = expand_gradients(extract(graph, [*new_leaves, *joints, *outputs]))
+    plain = expand_gradients(prune(graph, [*new_leaves, *joints, *outputs]))
     symbols, end = [*plain.inputs, *plain.outputs], len(leaves) + len(joints)
     return _part(plain, symbols[: len(leaves)], symbols[len(leaves) : end], symbols[end:])
 

@@ -7,15 +7,15 @@ from typing import Any
 
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot
 from framework.core.levels import innermost
-from framework.core.program import Program
+from framework.core.program import BaseProgram
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import accumulate_into
 from prim.dims import Dim
-from prim.operand import Value
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 
-class Recording(Program):
+class Recording(BaseProgram):
     """Arguments are captured like any outside tensor, but the function is handed `proxies` for them.
 
     So a read of the argument itself shows that the function can also reach it some other way.

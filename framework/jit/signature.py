@@ -16,7 +16,7 @@ from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from prim.dtypes import as_dtype
 from prim.errors import DTypeError, ShapeError
-from prim.operand import Value
+from prim.value import Value
 
 CONSTANT, LEAF, COMPUTED = "a constant", "a leaf that needs a gradient", "a result that needs a gradient"
 

@@ -9,13 +9,15 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.calculus.series import Series
 from framework.core import random, tree
-from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot
-from framework.core.graph import Graph, Symbol, extract
+from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, gradient_parts, with_parts
+from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, Wrapper, innermost, layers
-from framework.core.program import Guard, gradient_parts, with_parts
+from framework.core.program import Guard
+from framework.core.pruning import prune
+from framework.core.symbol import Symbol
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.accumulation import accumulate_into
@@ -27,9 +29,9 @@ from framework.jit.watching import holds_symbols
 from framework.static.draws import DrawingUpdate
 from prim.dims import Dim
 from prim.errors import NotConcreteError
-from prim.operand import Value
 from prim.primitives import stop_gradient
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 
 class Change(Enum):
@@ -91,7 +93,7 @@ class Trace:
             if alias is not None:
                 entered[k] = program.add_input(type_of(entered[k]))
         entered += self._plan_readers(program, owners)
-        self.graph: Graph = extract(program, [*self._outputs, *self._update.symbols], [innermost(x) for x in entered])
+        self.graph: Graph = prune(program, [*self._outputs, *self._update.symbols], [innermost(x) for x in entered])
         graph = self.graph
         self.callee = Callee(lambda: graph)
         self._plan_history(program, changed, entered, where)
@@ -216,7 +218,7 @@ def _refuse_hidden_symbols(leaves: Sequence[Any]) -> None:
 def _overwritten(program: Recording, results: list[Value]) -> set[Tensor]:
     """The captured tensors that only get other elements, as from an optimizer, on which no result depends."""
     roots = [x.source for x in [*results, *program.written.values()] if type(x) is Taped and x.source[0].op]
-    used = {*Path(roots).ancestors, *(x.source[0] for x in program.entered.values() if type(x) is Taped)}
+    used = {*BackwardSlice(roots).ancestors, *(x.source[0] for x in program.entered.values() if type(x) is Taped)}
 
     def is_plain(before: Value, after: Value) -> bool:
         if type(before) is Taped and type(after) is Taped:

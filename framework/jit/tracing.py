@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from framework.control.blocks import on_own_tape
 from framework.core import tree
 from framework.core.program import Guard
 from framework.core.tensor import Tensor
@@ -19,7 +20,6 @@ from framework.jit.recording import Recording
 from framework.jit.signature import Arguments, describe_traits, traits
 from framework.jit.trace import Trace, gradient_types
 from framework.jit.watching import Watcher, can_watch, random_position
-from framework.static.nn.blocks import on_own_tape
 from prim.errors import NotConcreteError
 
 OpenShapes = Mapping[Tensor, tuple[int | None, ...]]

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.core.graph import Symbol
 from framework.core.levels import innermost
 from framework.core.parameter import Parameter
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
 from framework.jit.accesses import ATTRIBUTE, COMPUTED, GLOBAL, NAMED, Access, accesses
 from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, contents, is_small

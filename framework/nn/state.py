@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.atomic import set_atomically
 from framework.core.conversion import to_declared_array
 from framework.core.parameter import Parameter
-from framework.core.program import set_atomically
 from framework.core.tensor import Tensor
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError

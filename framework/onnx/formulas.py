@@ -8,7 +8,7 @@ import numpy as np
 from prim import atan, atan2, cos, equal, erf, exp, expm1, log, log1p, maximum, minimum, pow, select, sign, sin, sqrt
 from prim.dtypes import float32, float64
 from prim.layout import astype, ones_like
-from prim.operand import Value
+from prim.value import Value
 
 # Above this, erfc's continued fraction converges quickly; below it, erf's series does.
 _ERF_SPLIT = 2.0

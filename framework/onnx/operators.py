@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.graph import Graph, GraphNode
+from framework.core.graph import Graph
+from framework.core.symbol import GraphNode
 from framework.onnx.builder import Builder
 from prim.dtypes import bool_, int64
 from prim.shapes import Type, element_count, type_of, with_size

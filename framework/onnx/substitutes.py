@@ -6,17 +6,21 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Graph, Symbol, evaluate, extract, trace
+from framework.control.loops import apply_scan
+from framework.core.graph import Graph, trace
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
+from framework.core.symbol import Symbol
 from framework.onnx.formulas import FOR_EVERY_DTYPE, FOR_FLOAT64
-from framework.static.nn.loops import apply_scan
 from framework.static.rewriting import in_primitives
 from prim.dims import Size, max_size
 from prim.dtypes import bool_, float16, float32, float64, int8, int16, int32, int64, uint8
 from prim.families import Elementwise, Reduction
 from prim.layout import astype, expand_dims, full, move_axis, reshaped
 from prim.op import Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import type_of, with_size
+from prim.value import Value
 
 # Runtimes have few kernels for these, so arithmetic on them is done in a wider dtype.
 _WIDER = {bool_: int32, uint8: int32, int8: int32, int16: int32, float16: float32}
@@ -31,7 +35,7 @@ def substituted(graph: Graph) -> Graph:
     plain = in_primitives(graph)
     with prim.prim_guard():
         result = trace(lambda *inputs: evaluate(plain, inputs), map(type_of, graph.inputs), _Substituting())
-    return extract(result, result.outputs)
+    return prune(result)
 
 
 class _Substituting(Graph):

@@ -15,8 +15,9 @@ from prim.dims import Dim, Size, as_size
 from prim.dtypes import DType, as_dtype, bool_, int64
 from prim.errors import ShapeError, user_line
 from prim.layout import astype, expand_dims, reshaped
-from prim.operand import LITERALS, Operand, Value
+from prim.operand import LITERALS, Operand
 from prim.shapes import Type, check_rank, element_count, normalise_axis
+from prim.value import Value
 
 # A tensor, an array, a number or a nested list of numbers.
 TensorLike: TypeAlias = Any

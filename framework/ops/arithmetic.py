@@ -9,7 +9,8 @@ from framework.ops.arguments import TensorLike, as_value, binary, derived, promo
 from framework.ops.checking import checked
 from prim.layout import astype
 from prim.op import Op
-from prim.operand import LITERALS, Value
+from prim.operand import LITERALS
+from prim.value import Value
 
 __all__ = [
     "abs",

@@ -14,8 +14,8 @@ from prim.dims import broadcast_size
 from prim.errors import ShapeError
 from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import broadcast, reshaped
-from prim.operand import Value
 from prim.shapes import element_count, with_size
+from prim.value import Value
 
 __all__ = ["einsum"]
 

@@ -14,7 +14,7 @@ from framework.ops.searching import argsort, nonzero
 from prim.composites.lookups import coordinates
 from prim.dtypes import float64, int64
 from prim.layout import drop_axes, expand_dims, full
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["bincount", "histogram", "mode", "unique"]
 

@@ -15,8 +15,8 @@ from framework.ops.in_place import set_value
 from prim import layout
 from prim.dims import Dim, as_size, max_size
 from prim.dtypes import int64
-from prim.operand import Value
 from prim.shapes import Type, element_count
+from prim.value import Value
 
 __all__ = [
     "arange",

@@ -16,7 +16,7 @@ from prim.dims import max_size, min_size
 from prim.dtypes import as_dtype, int64
 from prim.errors import ShapeError
 from prim.layout import expand_dims
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = [
     "block_diag",

@@ -17,8 +17,8 @@ from prim.dims import Dim, as_size
 from prim.dtypes import bool_, int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, expand_dims, reshaped
-from prim.operand import Value
 from prim.shapes import broadcast_shapes, element_count, normalise_axis, with_size
+from prim.value import Value
 
 __all__ = [
     "gather",

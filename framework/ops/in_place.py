@@ -20,7 +20,8 @@ from prim.composites.lookups import diagonal_offsets
 from prim.dims import may_equal
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, broadcast, reshaped
-from prim.operand import Value, recording
+from prim.operand import recording
+from prim.value import Value
 
 __all__: list[str] = []
 

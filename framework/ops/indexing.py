@@ -12,8 +12,8 @@ from framework.ops.checking import checked
 from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
 from prim.dtypes import bool_, int64
 from prim.layout import broadcast, drop_axes, expand_dims, full, reshaped
-from prim.operand import Value
 from prim.shapes import Shape, check_rank, element_count
+from prim.value import Value
 
 __all__: list[str] = []
 

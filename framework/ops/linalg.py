@@ -18,10 +18,10 @@ from prim.composites.lookups import diagonal_offsets
 from prim.dims import Dim, max_size
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose
-from prim.operand import Value
 from prim.primitives.reductions import largest
 from prim.primitives.solving import identity_like, square
 from prim.shapes import normalise_axes
+from prim.value import Value
 
 __all__ = [
     "cholesky",

@@ -14,7 +14,7 @@ from prim.dims import may_equal
 from prim.dtypes import bool_, float32, int64
 from prim.layout import astype, full
 from prim.op import Op
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = [
     "allclose",

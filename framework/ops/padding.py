@@ -12,8 +12,8 @@ from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import broadcast, reshaped
-from prim.operand import Value
 from prim.shapes import with_size
+from prim.value import Value
 
 __all__ = ["pad"]
 

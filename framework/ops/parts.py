@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.core.tensor import Tensor
 from framework.ops.indexing import getitem, with_items
-from prim.operand import Value
+from prim.value import Value
 
 __all__: list[str] = []
 

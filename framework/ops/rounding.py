@@ -5,7 +5,7 @@ from collections.abc import Callable
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, derived
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["ceil", "floor", "frac", "round", "trunc"]
 

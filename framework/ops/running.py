@@ -10,8 +10,8 @@ from framework.ops.joining import concat
 from prim.dtypes import bool_
 from prim.layout import reshaped
 from prim.op import Op
-from prim.operand import Value
 from prim.shapes import normalise_axis
+from prim.value import Value
 
 __all__ = ["cumprod", "cumsum", "cumulative_trapezoid", "diff", "logcumsumexp", "trapezoid"]
 

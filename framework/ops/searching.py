@@ -12,8 +12,8 @@ from prim.dims import as_size
 from prim.dtypes import as_dtype, float64, int32, int64
 from prim.errors import ShapeError
 from prim.layout import astype, drop_axes, expand_dims, reshaped
-from prim.operand import Value
 from prim.shapes import element_count, normalise_axes
+from prim.value import Value
 
 __all__ = [
     "argmax",

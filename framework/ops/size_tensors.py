@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Symbol
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
-from prim.operand import Value
+from prim.value import Value
 
 # Their kernels work on arrays of Python objects, and so on symbolic dimensions.
 _EXACT = {prim.add, prim.concat, prim.floor_divide, prim.multiply, prim.reshape, prim.slice_axis, prim.subtract}

@@ -8,7 +8,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.optimizer.checks import positive, real
 from prim.dtypes import float64
 from prim.layout import add_up, astype
-from prim.operand import Value
+from prim.value import Value
 
 
 class ClipGradBase:

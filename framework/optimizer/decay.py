@@ -5,7 +5,7 @@ from typing import Any
 
 import prim
 from framework.optimizer.checks import non_negative
-from prim.operand import Value
+from prim.value import Value
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ first adds that multiple of `param` to `grad`. For float16 tables the arithmetic
 import numpy as np
 
 import prim
-from framework.core.program import current_program, make_atomically
+from framework.core.atomic import call_atomically
+from framework.core.program import current_program
 from framework.core.tensor import Tensor, constant
 from framework.ops.arguments import TensorLike, as_value
 from framework.optimizer import row_ops
@@ -18,8 +19,8 @@ from prim.dtypes import int64
 from prim.errors import DTypeError
 from prim.layout import astype, reshaped
 from prim.op import Op
-from prim.operand import Value
 from prim.samples import Draw, Interval, Sample
+from prim.value import Value
 
 __all__ = ["adagrad", "row_wise_sparse_adagrad", "sparse_adagrad"]
 
@@ -107,7 +108,7 @@ def _update_rows(
     rows = op(*_tables(op.name, param, moment), at, _plain(grad), _rate(lr, param), **options)
     pairs = list(zip((param, moment), rows, strict=True))
     if current_program() is None and all(type(new) is np.ndarray for new in rows):
-        make_atomically([call for table, new in pairs for call in put_rows.calls(table, at, new)])
+        call_atomically([call for table, new in pairs for call in put_rows.calls(table, at, new)])
     else:
         for table, new in pairs:
             table.overwrite(put_rows(table.value, at, new))

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from framework.core.program import current_program, set_atomically
+from framework.core.atomic import set_atomically
+from framework.core.program import current_program
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import get_grad

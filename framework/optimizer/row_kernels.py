@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from framework.compiler.llvm.builder import Builder, Index, Register
-from framework.compiler.rows import Arrays, along_row, call, copy_row, entry, kernel, make, row_bytes
+from framework.compiler.cpu.llvm.builder import Builder, Index, Register
+from framework.compiler.cpu.rows import Arrays, along_row, call, copy_row, entry, kernel, make, row_bytes
 from prim.dtypes import DType, float32, int32, int64
 
 _DIGIT_BITS = 11

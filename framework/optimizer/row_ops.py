@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.compiler.rows import write_rows
-from framework.core.row_writes import Call, RowWriter
+from framework.compiler.cpu.rows import write_rows
+from framework.core.atomic import NativeCall
+from framework.core.row_writes import RowWriter
 from framework.optimizer import row_kernels
 from prim.dims import Size, may_equal
 from prim.dtypes import DType, float16, float32, int64
@@ -19,10 +20,10 @@ from prim.errors import DTypeError, ShapeError, user_line
 from prim.families.general import Primitive, primitive
 from prim.layout import batch_size, expand_dims, full
 from prim.op import Flags, Rule
-from prim.operand import Value
 from prim.registry import find_op, register
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Shape, Type, type_of
+from prim.value import Value
 
 
 def arithmetic_dtype(dtype: DType) -> DType:
@@ -93,7 +94,7 @@ def _put_rows(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> np.nd
     return result
 
 
-def _put_rows_in_place(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> Call:
+def _put_rows_in_place(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> NativeCall:
     _infer_put_rows(*map(type_of, (table, indices, rows)))
     numbers = _row_numbers("put_rows", indices, len(table), -len(table))
     return write_rows(table, numbers, _flat_rows(rows, indices, table.dtype))

@@ -12,7 +12,7 @@ import numpy as np
 import prim
 from prim.dtypes import DType, float64
 from prim.layout import astype, reshaped
-from prim.operand import Value
+from prim.value import Value
 
 # Slots by name. A rule replaces the entries with their new values. `step` is already advanced: it counts from 1.
 State: TypeAlias = dict[str, Value]

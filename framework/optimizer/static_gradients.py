@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import RowGradient
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor
@@ -17,7 +17,7 @@ def program_gradients(
     """What `append_backward` gives, except that the table of a sparse look-up gets a row-sparse gradient."""
     listed, constants = None if parameters is None else list(parameters), list(no_grad_set or ())
     value = loss.value if isinstance(loss, Tensor) else None
-    if type(value) is not Taped or not lookups_on(Path([value.source])):
+    if type(value) is not Taped or not lookups_on(BackwardSlice([value.source])):
         return dict(append_backward(loss, listed, constants))
 
     def resolved(items: Iterable[Tensor | str]) -> dict[Tensor, None]:

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.core.gradient_slot import CLEARED, RowGradient
+from framework.core.atomic import set_atomically
+from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
 from framework.core.levels import innermost
-from framework.core.program import current_program, gradient_parts, guarded, host_value, set_atomically
+from framework.core.program import current_program, guarded, host_value
 from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import dense

@@ -8,11 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import prim
-from framework.compiler import Executable
+from framework.compiler import CompiledGraph
+from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.levels import innermost
-from framework.core.program import make_atomically
-from framework.core.row_writes import Call
 from framework.core.tensor import Tensor, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
@@ -20,8 +19,8 @@ from framework.optimizer.row_ops import arithmetic_dtype, put_rows, row_totals
 from framework.optimizer.rules import STEP, Rule
 from prim.dtypes import DType
 from prim.layout import astype, reshaped
-from prim.operand import Value
 from prim.shapes import Type
+from prim.value import Value
 
 
 class Recipe(NamedTuple):
@@ -67,13 +66,13 @@ def record_step(tasks: Sequence[Task], vectors: Sequence[Value]) -> None:
 def run_step(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> None:
     """Compute every new value in one call, and only then store them all."""
     tasks = [_padded(task) if len(task.gradient) > 1 else task for task in tasks]
-    calls: list[Call] = []
+    calls: list[NativeCall] = []
     for (target, indices), new in zip(_destinations(tasks), _computed(tasks, vectors), strict=True):
         if indices is None:
             calls.append((setattr, target, "_held", target.successor(new)))
         else:
             calls += put_rows.calls(target, indices.array(), new)
-    make_atomically(calls)
+    call_atomically(calls)
 
 
 def _padded(task: Task) -> Task:
@@ -106,11 +105,11 @@ def _computed(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> list[np.n
 
 
 @lru_cache(maxsize=64)
-def _compiled(plan: tuple[_Part, ...], groups: int, types: tuple[Any, ...]) -> Executable:
+def _compiled(plan: tuple[_Part, ...], groups: int, types: tuple[Any, ...]) -> CompiledGraph:
     def step(*inputs: Value) -> list[Value]:
         return _step(plan, inputs[:groups], iter(inputs[groups:]))
 
-    return Executable(trace(step, [Type(*known) for known in types]))
+    return CompiledGraph(trace(step, [Type(*known) for known in types]))
 
 
 class _Numbers:

@@ -19,8 +19,8 @@ from framework.parallel.switches import FAKING
 from prim.dtypes import bool_, float16, float32, int64
 from prim.errors import ShapeError
 from prim.layout import astype, move_axis, reshaped
-from prim.operand import Value
 from prim.shapes import normalise_axis
+from prim.value import Value
 
 IndexGroups: TypeAlias = Sequence[Sequence[int]] | None
 

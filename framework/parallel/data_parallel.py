@@ -17,8 +17,9 @@ from framework.parallel.exchanges import all_reduce
 from framework.parallel.mpi import world
 from prim.dims import Size
 from prim.layout import reshaped, zeros_like
-from prim.operand import Value, recording
+from prim.operand import recording
 from prim.shapes import element_count, type_of
+from prim.value import Value
 
 
 class DataParallel(Layer):

@@ -17,8 +17,9 @@ from framework.parallel.mpi import world
 from framework.parallel.teams import Team, membership
 from prim.layout import add_up, batch_all, expand_dims, move_axis, zeros_like
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 # Replicas that communicate separately, or None for all together.
 Groups: TypeAlias = tuple[tuple[int, ...], ...] | None

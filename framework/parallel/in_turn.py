@@ -21,8 +21,9 @@ from framework.parallel.exchanges import Exchange, stacked
 from framework.parallel.on_threads import DRAWS_OF_ONE_CALL
 from framework.parallel.teams import DivergedError, Team, membership
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import type_of
+from prim.value import Value
 
 
 class _Position(Wrapper):

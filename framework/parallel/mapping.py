@@ -23,7 +23,8 @@ from framework.parallel.in_turn import call_in_turn
 from framework.parallel.mpi import world
 from framework.parallel.on_threads import call_on_threads, of_first_replica
 from framework.parallel.switches import FAKING, PMAP_OBSERVERS
-from prim.operand import RECORDER, Value
+from prim.operand import RECORDER
+from prim.value import Value
 
 
 class MappedFunction:

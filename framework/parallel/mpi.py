@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.compiler.threads import set_num_threads
+from framework.compiler.cpu.threads import set_num_threads
 from framework.parallel.devices import usable_cores
 from framework.parallel.teams import DivergedError
 from prim.dtypes import float16, float32

@@ -11,13 +11,14 @@ import numpy as np
 import prim
 from framework import tree
 from framework.calculus.graph_rules import batch_graph, example_types, jvp_graph, present, spread, vjp_graph
-from framework.compiler import Executable
+from framework.compiler import CompiledGraph
 from framework.core import random
 from framework.core.axes import MappedAxis, mapping
-from framework.core.graph import Graph, extract
+from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
-from framework.core.program import Program, current_program
-from framework.core.recent import Recent
+from framework.core.lru_cache import LRUCache
+from framework.core.program import BaseProgram, current_program
+from framework.core.pruning import prune
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, new_leaf, tape_of
 from framework.core.tensor import wrap
 from framework.dygraph import is_grad_enabled
@@ -29,8 +30,9 @@ from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import batch_size, broadcast, drop_axes, move_axis
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value, recording
+from prim.operand import Attrs, recording
 from prim.shapes import Type, is_concrete
+from prim.value import Value
 
 _DERIVED_KEPT = 16
 # The random state skips more draws than any replica makes, so that it need not depend on what they did.
@@ -42,11 +44,11 @@ class Body:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._derived: Recent[Hashable, tuple[Body, Any]] = Recent(_DERIVED_KEPT)
+        self._derived: LRUCache[Hashable, tuple[Body, Any]] = LRUCache(_DERIVED_KEPT)
 
     @cached_property
-    def executable(self) -> Executable:
-        return Executable(self.graph)
+    def executable(self) -> CompiledGraph:
+        return CompiledGraph(self.graph)
 
     def derive(self, key: Hashable, build: Callable[[Graph], tuple[Graph, Any]]) -> tuple[Body, Any]:
         known = self._derived.get(key)
@@ -111,7 +113,7 @@ replicated = Replicated("pmap", doc="A graph, run for each replica on a thread o
 
 def call_on_threads(fun: Function, arguments: MappedArguments, name: Hashable) -> tuple[list[Value], tree.Structure]:
     """The results of all replicas, each stacked along axis 0, and the structure of one replica's."""
-    axis, program = MappedAxis(name, arguments.size, "threads"), Program(current_program())
+    axis, program = MappedAxis(name, arguments.size, "threads"), BaseProgram(current_program())
     stacks = [prim.iota(size=axis.size, dtype=int64), *arguments.stacks.values()]
     position, *slices = map(program.add_input, _slices(stacks))
     examples = {
@@ -137,7 +139,7 @@ def call_on_threads(fun: Function, arguments: MappedArguments, name: Hashable) -
         )
     shared = [capture.read() for capture in program.captures]
     stacks += [broadcast(value, (axis.size, *value.shape)) for value in shared]
-    results = list(replicated(*stacks, body=Body(extract(program, outputs)), axis=axis))
+    results = list(replicated(*stacks, body=Body(prune(program, outputs)), axis=axis))
     if has_drawn:
         random.STATE.rebind(prim.add(random.STATE.value, DRAWS_OF_ONE_CALL))
     return results, structure

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from framework.core import random
-from framework.core.graph import has_effects
-from framework.core.program import Program, StateUpdate
-from prim.operand import Value
+from framework.core.program import BaseProgram
+from framework.core.pruning import has_effects
+from framework.core.state_update import StateUpdate
+from prim.value import Value
 
 if hasattr(os, "register_at_fork"):
     # Another thread may be drawing, and a child would wait for it for ever.
@@ -19,7 +20,7 @@ if hasattr(os, "register_at_fork"):
 class DrawingUpdate(StateUpdate):
     """A run draws from a copy of the random state, so it counts only if no other thread has drawn meanwhile."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: BaseProgram) -> None:
         super().__init__(program)
         # A run with effects cannot be repeated.
         self._is_exclusive = random.STATE in program.written and not any(map(has_effects, program.nodes))

@@ -9,16 +9,18 @@ import numpy as np
 
 import prim
 from framework.calculus.gradient_op import gradient
+from framework.control.graph_op import GRAPH_OPS
 from framework.core import tree
-from framework.core.graph import Symbol, evaluate, extract
 from framework.core.levels import innermost
+from framework.core.pruning import prune
 from framework.core.random import STATE
+from framework.core.replay import evaluate
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.grad import tensor_list
 from framework.static.inputs import InputSpec, data, positional_names
 from framework.static.mode import program_guard
-from framework.static.nn.graph_op import GRAPH_OPS
 from framework.static.plan import needed_inputs, read_capture
 from framework.static.program import Program
 from framework.static.rewriting import in_primitives
@@ -26,8 +28,9 @@ from framework.storage.files import File
 from framework.storage.model import Model, read_model, write_model
 from framework.storage.verification import OPS_WITH_BODIES
 from prim.op import Op
-from prim.operand import Value, recording
+from prim.operand import recording
 from prim.shapes import type_of
+from prim.value import Value
 
 
 def save_inference_model(
@@ -79,7 +82,7 @@ def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mappi
     """The part of `program` that inference needs, without composites. `names` overrides the weights' own."""
     test = program.clone(for_test=True)
     fetches, structure = tree.flatten(results)
-    graph = extract(test, test.fetched(fetches))
+    graph = prune(test, test.fetched(fetches))
     inputs = dict(_declared(test, tensor) for tensor in feeds)
     if len(inputs) != len(feeds):
         raise ValueError("An input is listed twice among the feeds.")
@@ -87,7 +90,7 @@ def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mappi
     random_state = next((capture.symbol for capture in test.captures if capture.tensor is STATE), None)
     draws = random_state in needed_inputs(graph)
     if draws:
-        graph = extract(test, [*graph.outputs, *test.fetched(STATE)])
+        graph = prune(test, [*graph.outputs, *test.fetched(STATE)])
     graph.inputs.sort(key=lambda symbol: symbol not in inputs.values())
     needed = needed_inputs(graph)
     if missing := [name for name, symbol in test.feeds.items() if symbol in needed and name not in inputs]:

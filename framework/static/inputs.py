@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from framework.core.conversion import dtype_or_default, to_declared_array
-from framework.core.graph import Symbol
 from framework.core.program import current_program
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from prim.dims import Dim, Size, as_size, may_equal
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
-from prim.operand import Value
 from prim.shapes import MAX_RANK, Type
+from prim.value import Value
 
 
 class MissingFeedError(KeyError, ValueError):

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from framework.core.graph import Graph, Symbol
+from framework.core.graph import Graph
+from framework.core.symbol import Symbol
 from prim.shapes import type_of
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from contextvars import ContextVar
 
 from framework.core.program import current_program
 from framework.static.program import Program
-from prim.operand import RECORDER, Value, recording
+from prim.operand import RECORDER, recording
+from prim.value import Value
 
 _PROCESS_DEFAULTS = Program(), Program()
 _defaults: ContextVar[tuple[Program, Program]] = ContextVar("default_programs", default=_PROCESS_DEFAULTS)

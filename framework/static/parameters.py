@@ -11,7 +11,8 @@ from framework.ops.arguments import as_shape, as_value
 from framework.static.mode import default_startup_program, static_program
 from prim.errors import ShapeError
 from prim.layout import astype
-from prim.operand import Value, recording
+from prim.operand import recording
+from prim.value import Value
 
 
 def make_parameter(

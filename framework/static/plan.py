@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.compiler import Executable, interpret
-from framework.core.graph import Graph, Symbol, extract, size_variables
+from framework.compiler import CompiledGraph, interpret
+from framework.core.graph import Graph
 from framework.core.levels import innermost
 from framework.core.program import Capture, StrictGuard
+from framework.core.pruning import prune, size_variables
 from framework.core.random import STATE
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
 from framework.core.unset import is_unset
 from framework.static.draws import DrawingUpdate
@@ -31,12 +33,12 @@ class Plan:
     def __init__(self, program: Program, fetches: Sequence[Symbol], compile: bool) -> None:
         self._program, self._fetch_count = program, len(fetches)
         self._update = DrawingUpdate(program)
-        self.graph = extract(program, [*fetches, *self._update.symbols])
+        self.graph = prune(program, [*fetches, *self._update.symbols])
         needed = needed_inputs(self.graph)
         self.feeds = {name: symbol for name, symbol in program.feeds.items() if symbol in needed}
         self.captures = [capture for capture in program.captures if capture.symbol in needed]
         self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
-        self._executable = Executable(self.graph)
+        self._executable = CompiledGraph(self.graph)
         self._run = self._executable if compile else partial(interpret, expand_gradients(self.graph))
 
     def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:

@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 import prim
-from framework.core import program as core
 from framework.core import tree
-from framework.core.gradient_slot import Gradient, GradientSlot
-from framework.core.graph import Graph, GraphNode, Symbol, has_effects
+from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts
+from framework.core.graph import Graph
 from framework.core.levels import innermost
+from framework.core.lru_cache import LRUCache
 from framework.core.parameter import Parameter
+from framework.core.program import BaseProgram
+from framework.core.pruning import has_effects
 from framework.core.random import STATE
-from framework.core.recent import Recent
+from framework.core.symbol import GraphNode, Symbol
 from framework.core.taped import tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.static import drawing, listing, rewriting
@@ -24,8 +26,9 @@ from framework.static.plan import Plan
 from framework.storage.files import File, write_atomically
 from prim.errors import user_line
 from prim.op import Op
-from prim.operand import Attrs, Value, recording
+from prim.operand import Attrs, recording
 from prim.shapes import Type
+from prim.value import Value
 
 if TYPE_CHECKING:
     import networkx
@@ -36,7 +39,7 @@ _OPS_SHOWN = 500
 _name_numbers = itertools.count()
 
 
-class Program(core.Program):
+class Program(BaseProgram):
     """Ops recorded under `program_guard`, for an `Executor` to run.
 
     Parameters live in their tensors, so Programs that use the same ones see each other's updates.
@@ -224,7 +227,7 @@ class Program(core.Program):
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
         self._run_gradients[slot] = gradient
-        self.mark_backward(self._symbol(part._held) for part in core.gradient_parts(gradient) if self._owns(part._held))
+        self.mark_backward(self._symbol(part._held) for part in gradient_parts(gradient) if self._owns(part._held))
 
     def _owns(self, held: Value) -> bool:
         return super()._owns(held) or (type(data := innermost(held)) is Symbol and data in self._aliases)
@@ -270,8 +273,8 @@ class Program(core.Program):
         return self
 
 
-def _no_plans() -> Recent[tuple[tuple[Symbol, ...], bool], Plan]:
-    return Recent(_PLANS_KEPT)
+def _no_plans() -> LRUCache[tuple[tuple[Symbol, ...], bool], Plan]:
+    return LRUCache(_PLANS_KEPT)
 
 
 def decompose(program: Program) -> Program:

@@ -4,7 +4,10 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import prim
 from framework.calculus.gradient_op import expand_gradients
-from framework.core.graph import Graph, GraphNode, Symbol, evaluate, extract, trace
+from framework.core.graph import Graph, trace
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
+from framework.core.symbol import GraphNode, Symbol
 from prim.shapes import type_of
 
 
@@ -60,7 +63,7 @@ def training_only(
 def copy_as_primitives(source: Graph, target: Graph, copies: dict[Symbol, Symbol]) -> None:
     """`copy_nodes` for a whole graph, with its composites decomposed and its gradients expanded."""
     symbols = [out for node in source.nodes for out in node.outputs]
-    plain = in_primitives(extract(source, symbols))
+    plain = in_primitives(prune(source, symbols))
     plain_copies = {mine: copies[theirs] for mine, theirs in zip(plain.inputs, source.inputs, strict=True)}
     copy_nodes(plain.nodes, target, plain_copies)
     copies.update({symbol: plain_copies[out] for symbol, out in zip(symbols, plain.outputs, strict=True)})
@@ -75,4 +78,4 @@ def in_primitives(graph: Graph, keep_gradients: bool = False) -> Graph:
         node.attrs = {
             key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x for key, x in node.attrs.items()
         }
-    return extract(plain, plain.outputs)
+    return prune(plain)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Graph, GraphNode, Symbol
+from framework.core.graph import Graph
+from framework.core.symbol import GraphNode, Symbol
 from framework.storage.errors import NewerFormatError
 from framework.storage.values import Decoder, Encoder
 from framework.storage.verification import check_application, is_size, require, same_type

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Graph, Symbol
+from framework.core.graph import Graph
+from framework.core.symbol import Symbol
 from prim.dims import Dim, may_equal
 from prim.dtypes import bool_
 from prim.op import Op

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from framework import static
-from framework.core.graph import needed_nodes
 from framework.core.levels import innermost
+from framework.core.pruning import prune
 from framework.core.tensor import Tensor, wrap
 from framework.func import jvp
 from framework.testing.calls import Call, isolated, setting
@@ -75,7 +75,7 @@ def _touched(call: Call, variables: Sequence[int]) -> list[Tensor]:
             outputs = [innermost(y.value) for y in call({k: _variable(x) for k, x in inputs.items()})]
         except NotConcreteError:
             return list(program.written)
-    read = {symbol for node in needed_nodes(program.nodes, outputs) for symbol in node.inputs}
+    read = {symbol for node in prune(program, outputs).nodes for symbol in node.inputs}
     for leaf in variables:
         if program.feeds[str(leaf)] not in read:
             call.refuse_captured("check_jvp", leaf, program.captured_tensors())

@@ -11,7 +11,7 @@ import numpy as np
 
 import prim
 from framework import static
-from framework.core.graph import Symbol
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.ops.creation import zeros_like

@@ -6,14 +6,18 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.graph import Graph, GraphNode, Replay, Symbol, needed_nodes, trace
+from framework.core.graph import Graph, trace
+from framework.core.pruning import prune
+from framework.core.replay import Replay
+from framework.core.symbol import GraphNode, Symbol
 from framework.parallel.on_threads import Body
 from framework.static.rewriting import in_primitives
 from framework.testing.ladder import Orders, Traced
 from prim.dtypes import DType, float64
 from prim.op import Op
-from prim.operand import Attrs, Value, recording
+from prim.operand import Attrs, recording
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 _NUDGE = 1e-9
 _TRIALS = 3
@@ -36,7 +40,7 @@ class Reference:
         self._base = self._run(self._graph.nodes, dict(self._inputs))
         self.values: Orders = self._by_order([self._base[symbol] for symbol in self._graph.outputs])
         self._lower = self._graph.outputs[: -len(self._variables)]
-        lower_nodes = needed_nodes(self._graph.nodes, self._lower)
+        lower_nodes = prune(self._graph, self._lower).nodes
         self._moved_by = [_downstream(lower_nodes, [variable]) for variable in self._variables]
 
         variables = [x for x, twin in zip(narrow.inputs, self._graph.inputs, strict=True) if twin in self._variables]

@@ -9,10 +9,10 @@ import math
 import numpy as np
 
 from prim.families import composite
-from prim.operand import Value
 from prim.primitives import erfc, exp, expm1, log, log1p, reduce_sum, select, sigmoid, tanh
 from prim.primitives.reductions import largest
 from prim.samples import Draw, Interval, Sample
+from prim.value import Value
 
 __all__ = [
     "celu",

@@ -10,10 +10,10 @@ from prim.dtypes import bool_
 from prim.errors import ShapeError
 from prim.families import composite
 from prim.layout import astype, full, matrix_transpose, move_axis, reshaped, widened
-from prim.operand import Value
 from prim.primitives import extract_windows, matmul, overlap_add, reduce_max, reduce_sum, select
 from prim.samples import Sample
 from prim.shapes import Shape, element_count
+from prim.value import Value
 
 __all__ = ["avg_pool", "convolution", "convolution_transpose", "max_pool"]
 

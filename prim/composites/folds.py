@@ -10,7 +10,6 @@ from prim.composites.statistics import mean
 from prim.dims import max_size
 from prim.families import composite
 from prim.layout import astype, drop_axes, full, reshaped, widened
-from prim.operand import Value
 from prim.primitives import (
     concat,
     cumprod,
@@ -30,6 +29,7 @@ from prim.primitives import (
 from prim.primitives.reductions import largest
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Axes, element_count, normalise_axes, with_size
+from prim.value import Value
 
 __all__ = ["logsumexp", "prod", "variance", "vector_norm"]
 

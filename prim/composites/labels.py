@@ -6,9 +6,9 @@ from prim.dtypes import int64
 from prim.errors import DTypeError
 from prim.families import composite
 from prim.layout import astype
-from prim.operand import Value
 from prim.primitives import select, size_value
 from prim.samples import Sample
+from prim.value import Value
 
 __all__ = ["label_index"]
 

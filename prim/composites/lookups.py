@@ -6,10 +6,10 @@ from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.families import composite
 from prim.layout import expand_dims, full
-from prim.operand import Value
 from prim.primitives import concat, gather, iota, last_write, subtract, where
 from prim.samples import Sample
 from prim.shapes import Shape, normalise_axis
+from prim.value import Value
 
 __all__ = ["scatter_set", "take_along_axis"]
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from prim.families import composite
-from prim.operand import Value
 from prim.primitives import equal, exp, log1p, maximum, power, round, select, sin, sqrt, where
 from prim.samples import Draw, Interval, Sample
+from prim.value import Value
 
 __all__ = ["clip", "hypot", "lerp", "logaddexp", "sinc"]
 

@@ -3,9 +3,9 @@
 from prim.composites.statistics import mean
 from prim.families import composite
 from prim.layout import astype, widened
-from prim.operand import Value
 from prim.primitives import sqrt
 from prim.samples import Sample
+from prim.value import Value
 
 __all__ = ["layer_norm", "rms_norm"]
 

@@ -2,10 +2,10 @@
 
 from prim.families import composite
 from prim.layout import astype, widened
-from prim.operand import Value
 from prim.primitives import reduce_sum, size_value
 from prim.samples import Sample
 from prim.shapes import Axes, element_count, normalise_axes
+from prim.value import Value
 
 __all__ = ["mean"]
 

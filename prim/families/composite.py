@@ -7,10 +7,11 @@ import numpy as np
 
 from prim.guard import is_eager_enabled
 from prim.op import Flags, Op, Rule, late
-from prim.operand import RECORDER, Attrs, Operand, Value, recording, unwrap
+from prim.operand import RECORDER, Attrs, Operand, recording, unwrap
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 _identity = late("identity")
 
@@ -81,6 +82,8 @@ class _Typed(Operand):
 
 class _TypeChecker:
     """A recorder that keeps nothing."""
+
+    line: str | None = None
 
     def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
         result = op.result_type(op.typed(operands), attrs)

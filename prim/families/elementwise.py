@@ -9,10 +9,11 @@ from prim.dtypes import DType
 from prim.errors import DTypeError
 from prim.layout import add_up, align_batch, broadcast, times, unbroadcast
 from prim.op import LARGE, Flags, Op, Rule
-from prim.operand import LITERALS, Attrs, Handle, Value
+from prim.operand import LITERALS, Attrs, Handle
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Shape, Type, broadcast_shapes
+from prim.value import Value
 
 FLOATS, NUMBERS, BITS, ANY = "f", "fiu", "iub", "fiub"
 _KIND_NAMES = {FLOATS: "floating", NUMBERS: "numeric", BITS: "integer or bool"}

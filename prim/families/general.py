@@ -7,10 +7,11 @@ import numpy as np
 
 from prim.families.elementwise import elementwise
 from prim.op import Flags, Op, Rule
-from prim.operand import Attrs, Value, unwrap
+from prim.operand import Attrs, unwrap
 from prim.registry import register
 from prim.samples import Interval, Sample
 from prim.shapes import Type
+from prim.value import Value
 
 
 class Primitive(Op):

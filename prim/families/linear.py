@@ -6,8 +6,9 @@ from typing import Any
 from prim.families.general import Primitive
 from prim.layout import add_up
 from prim.op import Flags, Rule
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.registry import register
+from prim.value import Value
 
 
 class Linear(Primitive):

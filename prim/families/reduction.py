@@ -7,10 +7,11 @@ from prim.errors import ShapeError
 from prim.families.elementwise import ANY, common_dtype
 from prim.layout import broadcast, expand_dims
 from prim.op import Flags, Op, Rule, late
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Axes, Type, normalise_axes
+from prim.value import Value
 
 _reduce_sum = late("reduce_sum")
 

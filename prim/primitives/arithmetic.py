@@ -9,13 +9,14 @@ from prim.errors import DTypeError
 from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, NUMBERS
 from prim.op import Rule
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.primitives.logic import equal
 from prim.primitives.selection import cast, select, stop_gradient
 from prim.primitives.transcendental import exp, log
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Type
+from prim.value import Value
 
 __all__ = [
     "abs",

@@ -4,10 +4,10 @@ import numpy as np
 
 from prim.families import elementwise
 from prim.op import Op
-from prim.operand import Value
 from prim.primitives.arithmetic import maximum, power
 from prim.primitives.selection import select, stop_gradient
 from prim.samples import Interval
+from prim.value import Value
 
 __all__ = ["acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cosh", "sinh", "tan"]
 

@@ -15,13 +15,13 @@ from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, expand_dims
 from prim.layout import matrix_transpose as mT
 from prim.op import Op
-from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.reductions import largest, reduce_sum
 from prim.primitives.selection import select
 from prim.primitives.solving import column_less_row, for_lapack, identity_like, solve, square, well_conditioned
 from prim.samples import Sample
 from prim.shapes import Type
+from prim.value import Value
 
 __all__ = ["cholesky", "eigh", "pinv", "qr", "svd"]
 

@@ -10,10 +10,10 @@ from prim.errors import DTypeError, ShapeError
 from prim.families import Linear, linear
 from prim.layout import align_batch, batch_all, batch_size, move_axis, unbroadcast
 from prim.op import Flags
-from prim.operand import Value
 from prim.primitives.creation import iota
 from prim.samples import Sample
 from prim.shapes import Shape, Type, broadcast_shapes
+from prim.value import Value
 
 __all__ = ["gather", "scatter_add"]
 

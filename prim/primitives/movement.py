@@ -11,10 +11,11 @@ from prim.families import Linear, linear
 from prim.families.elementwise import common_dtype
 from prim.layout import batch_all, broadcast, expand_dims, unbroadcast, zeros_like
 from prim.op import Flags, Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Shape, Type, element_count, with_size
+from prim.value import Value
 
 __all__ = ["broadcast_to", "concat", "reshape", "slice_axis", "sum_to", "transpose", "unslice"]
 

@@ -8,9 +8,9 @@ from prim.families import Bilinear, bilinear
 from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import align_batch, matrix_transpose, reshaped, unbroadcast
 from prim.op import Flags
-from prim.operand import Value
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes, element_count
+from prim.value import Value
 
 __all__ = ["matmul", "matmul_rows"]
 

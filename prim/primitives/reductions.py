@@ -9,10 +9,10 @@ import numpy as np
 from prim.dtypes import float16, float32, float64
 from prim.families import reduction
 from prim.families.elementwise import FLOATS, NUMBERS
-from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import cast
 from prim.shapes import Axes, is_concrete, normalise_axes
+from prim.value import Value
 
 __all__ = ["reduce_max", "reduce_min", "reduce_sum", "supremum"]
 

@@ -16,13 +16,13 @@ from prim.families import linear, primitive
 from prim.families.elementwise import FLOATS, NUMBERS, common_dtype
 from prim.layout import add_up, batch_all, full
 from prim.op import Flags, Op, Rule
-from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.movement import concat, slice_axis
 from prim.primitives.selection import select
 from prim.primitives.transcendental import sigmoid
 from prim.samples import Sample
 from prim.shapes import Type, normalise_axis, with_size
+from prim.value import Value
 
 __all__ = ["cumprod", "cumsum", "logcumsumexp", "recurrence"]
 

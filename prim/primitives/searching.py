@@ -11,9 +11,9 @@ from prim.families import primitive
 from prim.families.elementwise import common_dtype
 from prim.layout import batch_all
 from prim.op import Flags, Op
-from prim.operand import Value
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes, normalise_axis
+from prim.value import Value
 
 __all__ = ["argmax", "argsort", "last_write", "nonzero", "running_argmax", "searchsorted"]
 

@@ -11,10 +11,11 @@ from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, common_dtype
 from prim.layout import astype, broadcast
 from prim.op import Flags
-from prim.operand import LITERALS, Attrs, Value
+from prim.operand import LITERALS, Attrs
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes
+from prim.value import Value
 
 __all__ = ["cast", "identity", "select", "stop_gradient", "where"]
 

@@ -13,7 +13,6 @@ from prim.families import primitive
 from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, align_batch, batch_all, expand_dims, matrix_transpose, unbroadcast
 from prim.op import Op
-from prim.operand import Value
 from prim.primitives.arithmetic import multiply, negative
 from prim.primitives.creation import iota
 from prim.primitives.logic import equal
@@ -22,6 +21,7 @@ from prim.primitives.reductions import reduce_sum
 from prim.primitives.selection import cast, select
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes
+from prim.value import Value
 
 __all__ = ["cofactors", "det", "slogdet", "solve"]
 

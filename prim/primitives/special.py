@@ -6,11 +6,11 @@ import numpy as np
 
 from prim.families import elementwise
 from prim.op import Op, Rule
-from prim.operand import Value
 from prim.primitives.logic import equal
 from prim.primitives.selection import select
 from prim.primitives.transcendental import erf_slope, exp, log
 from prim.samples import Draw, Interval, Sample
+from prim.value import Value
 
 __all__ = ["bessel_i", "erfc", "erfinv", "lgamma", "logarithm", "polygamma", "xlogy"]
 

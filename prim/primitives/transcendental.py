@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from prim.families import Elementwise, elementwise
-from prim.operand import Value
 from prim.primitives.selection import select
 from prim.samples import Interval
+from prim.value import Value
 
 __all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "sech_squared", "sigmoid", "sin", "tanh"]
 

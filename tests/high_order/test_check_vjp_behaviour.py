@@ -91,8 +91,8 @@ def test_unreliable_differences_are_not_blamed_on_the_rule(func, x, cause):
 
 
 def test_a_check_compiles_once_for_each_prim_setting(monkeypatch):
-    built, executable = [], fw.static.plan.Executable
-    monkeypatch.setattr(fw.static.plan, "Executable", lambda graph: built.append(graph) or executable(graph))
+    built, executable = [], fw.static.plan.CompiledGraph
+    monkeypatch.setattr(fw.static.plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph))
     check_vjp(prim.silu, [X], order=4)
     assert len(built) == 2
 

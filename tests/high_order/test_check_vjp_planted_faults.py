@@ -60,12 +60,12 @@ def test_one_wrong_element_of_a_large_input_is_located():
 
 
 def test_a_fault_in_the_compiler_alone(monkeypatch):
-    class Faulty(plan.Executable):
+    class Faulty(plan.CompiledGraph):
         def __call__(self, arrays):
             *lower, highest = super().__call__(arrays)
             return [*lower, highest * 1.001]
 
-    monkeypatch.setattr(plan, "Executable", Faulty)
+    monkeypatch.setattr(plan, "CompiledGraph", Faulty)
     with pytest.raises(AssertionError, match=r"order 3, argument 0.*compiled and eager disagree"):
         check_vjp(fw.tanh, [X], order=3)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.engine import compilation_count
 from tests.pinn_cases import check, derivatives_of, gradient, kuramoto, make, mean_square, mlp
 
 

@@ -6,8 +6,8 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler import compiler_options
-from framework.compiler.llvm.engine import compilation_count
-from framework.compiler.llvm.target import named_target, use_target
+from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.target import named_target, use_target
 from framework.compiler.options import PASSES
 from tests.pinn_cases import (
     ACTIVATIONS,

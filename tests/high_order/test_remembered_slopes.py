@@ -7,7 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import framework as fw
-from framework.calculus.reverse import Path
+from framework.calculus.reverse import BackwardSlice
 from framework.dygraph.slopes import SMALLEST_SIZE
 
 POINTS = np.array([-400.0, -9.0, -1.3, 0.0, 0.4, 2.0, 15.0])
@@ -48,7 +48,7 @@ def test_the_graph_is_smaller_and_has_no_cycles():
         y = fw.tanh(2 * x)
         for _ in range(4):
             (y,) = fw.grad(y, x, create_graph=True)
-        return len(Path([y.value.source]).ancestors)
+        return len(BackwardSlice([y.value.source]).ancestors)
 
     assert nodes(leaf()) < nodes(leaf(1)) / 2
     gc.collect()

@@ -13,8 +13,9 @@ from framework.ops.arguments import TensorLike, as_floating
 from prim.dtypes import float16, float32, float64
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, expand_dims, matrix_transpose, reshaped
-from prim.operand import Value, recording
+from prim.operand import recording
 from prim.shapes import Shape, element_count, is_concrete
+from prim.value import Value
 
 
 class Configured:

@@ -8,9 +8,9 @@ from framework.autojac.aggregation import solvers
 from prim.families import primitive
 from prim.layout import batch_all
 from prim.op import Flags
-from prim.operand import Value
 from prim.samples import Sample
 from prim.shapes import Type
+from prim.value import Value
 
 
 def _solve(*arrays: np.ndarray, method: str, stateful: bool, stacked: int, **options: Any) -> tuple[np.ndarray, ...]:

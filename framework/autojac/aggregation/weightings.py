@@ -14,7 +14,7 @@ from framework.ops.arguments import TensorLike, as_floating
 from prim.dtypes import float64
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, full
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = [
     "AlignedMTLWeighting",

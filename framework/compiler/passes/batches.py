@@ -7,14 +7,17 @@ piece. Applied to each piece on its own, the same ops keep its rows apart, and T
 import itertools
 
 import prim
-from framework.calculus.gradient_op import Request, gradient
+from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.compiler.passes.independence import keeps_rows_apart, with_rows
-from framework.compiler.passes.simplify import Simplifier, rebuild
+from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.variables import variable
-from framework.core.graph import Graph, GraphNode, Replay, Symbol
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.families import Elementwise
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 # Each piece gets its own copy of the network's code.
 _MOST_PIECES = 8
@@ -22,7 +25,7 @@ _MOST_PIECES = 8
 
 def split_joined_batches(graph: Graph) -> Graph:
     """Split at each `concat` of rows that has, for a piece, the target of a gradient that is differentiated again."""
-    requests = [Request.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
+    requests = [GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
     points = {x for request in requests[:-1] for x in request.targets}
     joins = {
         node

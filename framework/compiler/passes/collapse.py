@@ -12,7 +12,8 @@ import prim
 from framework.calculus.taylor import Index, Operator, Term, splits
 from framework.compiler.passes.direction import pending
 from framework.compiler.passes.rewrites import scalar_of
-from framework.core.graph import Graph, Symbol
+from framework.core.graph import Graph
+from framework.core.symbol import Symbol
 from prim.op import Op
 from prim.shapes import element_count
 

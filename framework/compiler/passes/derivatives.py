@@ -8,12 +8,14 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.taylor import Operator, Taylor, single
 from framework.compiler.passes.collapse import Summand, Sums, collapse_sums, streams
 from framework.compiler.passes.direction import Choice, choose_directions, pending
-from framework.compiler.passes.simplify import rebuild
 from framework.compiler.passes.variables import variable
-from framework.core.graph import Graph, Replay, Symbol
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import Symbol
 from prim.layout import add_up, broadcast, reshaped, zeros_like
-from prim.operand import Value
 from prim.shapes import Shape, element_count, type_of
+from prim.value import Value
 
 
 def expand_derivatives(graph: Graph, new_graph: Callable[[], Graph], collapse: bool) -> tuple[Graph, list[str]]:

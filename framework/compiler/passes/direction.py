@@ -11,19 +11,21 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import prim
-from framework.calculus.gradient_op import Request, gradient, used_part
+from framework.calculus.gradient_op import GradientRequest, gradient, used_part
 from framework.calculus.masks import Masked
-from framework.calculus.reverse import Path, backpropagate
+from framework.calculus.reverse import BackwardSlice, backpropagate
 from framework.calculus.streams import Stream
 from framework.calculus.taylor import EVERY_COLUMN, Derivation, Operator, Taylor, single
 from framework.compiler.passes.independence import keeps_elements_apart, keeps_rows_apart
-from framework.compiler.passes.simplify import rebuild
 from framework.compiler.passes.variables import variable
-from framework.core.graph import Graph, GraphNode, Replay, Symbol
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.families import Elementwise
 from prim.layout import add_up, full, reshaped, zeros_like
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 # The derivative of the operand along the attribute `index`. It is expanded before anything runs.
 pending = Elementwise("pending", doc="", kernel=lambda x, *, index: NotImplemented, partials=[None])
@@ -92,7 +94,7 @@ def _columns_used(result: Symbol, users: Sequence[GraphNode]) -> Collection[int]
 class _Forward:
     """A gradient with one target: forward mode up to where rows first mix, reverse mode from there on."""
 
-    def __init__(self, request: Request, columns: Collection[int]) -> None:
+    def __init__(self, request: GradientRequest, columns: Collection[int]) -> None:
         (self.x,), self.request, self.columns = request.targets, request, columns
         if request.blocked or request.stacked:
             raise _Ineligible("it stops at a hook or a constant" if request.blocked else "its seeds are batched")
@@ -142,7 +144,7 @@ class _Forward:
 
     def _frontier_seeds(self) -> list[tuple[Symbol, Any]]:
         roots = [y.source for y in self.request.outputs]
-        tail = Path(roots, [y.source for y in self.frontier])
+        tail = BackwardSlice(roots, [y.source for y in self.frontier])
         tail.wanted = {node: flags for node, flags in tail.wanted.items() if node.outputs[0] not in self.apart}
         found = backpropagate(tail, zip(roots, self.request.seeds, strict=True), lambda n: (n.inputs, n.outputs))
         return [(y, found[y.source]) for y in self.frontier if y.source in found]
@@ -153,14 +155,14 @@ def _is_shared_by_rows(x: Symbol, path: Any) -> bool:
     return x.ndim == 2 and any(node.op is prim.matmul and node.inputs[1] is x for node in path.wanted)
 
 
-def _may_be_flat(path: Path) -> bool:
+def _may_be_flat(path: BackwardSlice) -> bool:
     """Whether a derivative may be exactly zero, after a selection or a step. A matrix product would fill it in."""
     ops = {node.op for node in path.wanted}
     steps = any(isinstance(op, Elementwise) and op is not pending and None in op.partials for op in ops)
     return prim.matmul not in ops and (steps or prim.maximum in ops or prim.minimum in ops)
 
 
-def _seeds_are_plain(request: Request, mixing: Sequence[GraphNode]) -> bool:
+def _seeds_are_plain(request: GradientRequest, mixing: Sequence[GraphNode]) -> bool:
     constants = (seed.node.inputs[0] if seed.node.op is prim.broadcast_to else seed for seed in request.seeds)
     return all(x.node.op is prim.constant for x in constants) and all(node.op and node.op.linear for node in mixing)
 

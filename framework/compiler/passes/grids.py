@@ -9,14 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 import prim
-from framework.calculus.gradient_op import Request, gradient
-from framework.compiler.passes.simplify import Simplifier, rebuild
+from framework.calculus.gradient_op import GradientRequest, gradient
+from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.variables import variable
-from framework.core.graph import Graph, GraphNode, Replay
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode
 from prim.families import Elementwise, Reduction
 from prim.layout import broadcast, reshaped
-from prim.operand import Value
 from prim.shapes import Shape, type_of
+from prim.value import Value
 
 
 def flatten_grids(graph: Graph) -> Graph:
@@ -60,7 +63,7 @@ class _Flattening:
         """The node's results, in any shape, from flattened operands. None if it tells the grid's axes apart."""
         op, attrs = node.op, node.attrs
         if op is gradient:
-            return self._request(Request.of(operands, attrs)).defer()
+            return self._request(GradientRequest.of(operands, attrs)).defer()
         if op is None or op.multiple or not operands:
             return None
         shape = node.outputs[0].shape
@@ -87,14 +90,14 @@ class _Flattening:
             return {"axis": renumber(attrs["axis"])}
         return None
 
-    def _request(self, request: Request) -> Request:
+    def _request(self, request: GradientRequest) -> GradientRequest:
         # A target's value is a reshape of its flattened variable, so flattening it gives that variable.
         outputs, targets, blocked = (
             [self._rows(x) for x in values] for values in (request.outputs, request.targets, request.blocked)
         )
         stack = request.seeds[0].shape[: request.stacked]
         seeds = [reshaped(seed, (*stack, *y.shape)) for seed, y in zip(request.seeds, outputs, strict=True)]
-        return Request(outputs, seeds, targets, blocked, request.stacked)
+        return GradientRequest(outputs, seeds, targets, blocked, request.stacked)
 
     def _is_on_grid(self, shape: Shape) -> bool:
         return shape[: self.rank] == self.grid

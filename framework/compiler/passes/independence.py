@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import prim
-from framework.core.graph import GraphNode
+from framework.core.symbol import GraphNode
 from prim.families import Elementwise, Reduction
 from prim.op import Flags
 from prim.operand import Attrs

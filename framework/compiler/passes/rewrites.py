@@ -7,12 +7,13 @@ from typing import TypeAlias
 import numpy as np
 
 import prim
-from framework.core.graph import Symbol
+from framework.core.symbol import Symbol
 from prim.dtypes import float32, float64
 from prim.layout import add_up, broadcast, reshaped, unbroadcast
 from prim.op import Op
-from prim.operand import Attrs, Value
+from prim.operand import Attrs
 from prim.shapes import broadcast_shapes, is_concrete
+from prim.value import Value
 
 Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value]
 REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)

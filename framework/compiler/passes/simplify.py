@@ -1,6 +1,6 @@
 """A graph that simplifies as it is built: decomposition, constant folding, algebra, common subexpressions."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,11 +9,13 @@ import prim
 from framework.calculus.gradient_op import gradient
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
 from framework.compiler.passes.variables import variable
-from framework.core.graph import Graph, Symbol, needed_nodes, trace
+from framework.core.graph import Graph
+from framework.core.symbol import Symbol
 from prim.families import Composite, Elementwise
 from prim.op import Op
-from prim.operand import Attrs, Value, recording
-from prim.shapes import Type, element_count, is_concrete
+from prim.operand import Attrs, recording
+from prim.shapes import element_count, is_concrete
+from prim.value import Value
 
 # Folding or comparing larger constants would cost more memory and time than it saves.
 _SMALL = 4096
@@ -76,10 +78,3 @@ def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
 def _attribute_key(item: tuple[str, Any]) -> Hashable:
     # 0.0 == -0.0 and 1 == 1.0, but an op may tell them apart.
     return (item[0], repr(item[1])) if isinstance(item[1], float) else item
-
-
-def rebuild(body: Callable[..., Sequence[Value]], types: Iterable[Type], graph: Graph) -> Graph:
-    """Record `body` into `graph`, and drop the nodes that nothing needs."""
-    trace(body, types, graph)
-    graph.nodes = needed_nodes(graph.nodes, graph.outputs)
-    return graph

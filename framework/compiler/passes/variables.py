@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from framework.calculus.gradient_op import Request, gradient
-from framework.core.graph import Graph, Replay, Symbol
+from framework.calculus.gradient_op import GradientRequest, gradient
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.symbol import Symbol
 from prim.families import Elementwise
-from prim.operand import Value
+from prim.value import Value
 
 # The operand, as the variable of that number. No rewrite looks through it.
 variable = Elementwise("variable", doc="", kernel=lambda x, *, number: x, partials=[1])
@@ -13,7 +15,7 @@ variable = Elementwise("variable", doc="", kernel=lambda x, *, number: x, partia
 
 def replay_with_variables(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     """Replay `graph`, passing each gradient's targets and blocked values through a `variable` node."""
-    requests = [Request.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
+    requests = [GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
     marked = dict.fromkeys(x for request in requests for x in (*request.targets, *request.blocked))
     numbers = {symbol: number for number, symbol in enumerate(marked)}
     replay = Replay(graph, inputs)

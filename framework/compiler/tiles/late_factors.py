@@ -16,11 +16,15 @@ import numpy as np
 
 import prim
 from framework.compiler.passes.rewrites import scalar_of
-from framework.compiler.passes.simplify import Simplifier, rebuild
-from framework.core.graph import Graph, GraphNode, Replay, Symbol, needed_nodes
+from framework.compiler.passes.simplify import Simplifier
+from framework.core.graph import Graph
+from framework.core.pruning import prune
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.layout import broadcast, reshaped
-from prim.operand import Value
 from prim.shapes import element_count, type_of
+from prim.value import Value
 
 # A factor may lie this far out, as a power of the largest float. Terms beyond the rest of the range do not matter.
 _MODERATE = 0.4
@@ -53,7 +57,7 @@ def defer_late_factors(graph: Graph, tiled: Collection[GraphNode]) -> Graph | No
             else:
                 replay.step(node)
         results = [replay.values[symbol] for symbol in graph.outputs]
-        used = dict.fromkeys(deferred[node] for node in needed_nodes(into.nodes, results) if node in deferred)
+        used = dict.fromkeys(deferred[node] for node in prune(into, results).nodes if node in deferred)
         return [*results, reduce(and_, map(_is_moderate, used))] if used else results
 
     rewritten = rebuild(body, map(type_of, graph.inputs), into)

@@ -9,18 +9,21 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import prim
-from framework.compiler.passes.simplify import rebuild
-from framework.compiler.tiles.kernel import TileKernel
+from framework.compiler.cpu.tiles.kernel import TileKernel
 from framework.compiler.tiles.late_factors import defer_late_factors
 from framework.compiler.tiles.row_slices import mask_row_slices
 from framework.compiler.tiles.stacks import is_stacked, unstack_products
 from framework.compiler.tiles.steps import SUMS, Kind, Region, classify, width_of
-from framework.core.graph import Graph, GraphNode, Replay, Symbol, has_effects
+from framework.core.graph import Graph
+from framework.core.pruning import has_effects
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType, float32, float64
 from prim.families import Primitive
 from prim.layout import add_up, reshaped
-from prim.operand import Value
 from prim.shapes import Type, type_of
+from prim.value import Value
 
 _FEWEST_ROWS = 8
 # With more phases, as under batch normalisation, computing rows again costs more than tiling saves.

@@ -13,13 +13,15 @@ import numpy as np
 
 import prim
 from framework.compiler.passes.independence import with_rows
-from framework.compiler.passes.simplify import rebuild
 from framework.compiler.tiles.steps import Kind, classify
-from framework.core.graph import Graph, GraphNode, Replay, Symbol
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType
 from prim.layout import reshaped
-from prim.operand import Value
 from prim.shapes import type_of
+from prim.value import Value
 
 # A product on a few rows costs less in a phase of its own than on all of them.
 _CHEAP = set(Kind) - {Kind.PRODUCT, Kind.CONTRACT}

@@ -5,12 +5,15 @@ Under `vmap`, the k tangents of a point go through a layer as `[rows * k, width]
 """
 
 import prim
-from framework.compiler.passes.simplify import Simplifier, rebuild
-from framework.core.graph import Graph, GraphNode, Replay, Symbol
+from framework.compiler.passes.simplify import Simplifier
+from framework.core.graph import Graph
+from framework.core.replay import Replay
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.families import Elementwise
 from prim.layout import add_up, matrix_transpose, reshaped
-from prim.operand import Value
 from prim.shapes import element_count, type_of
+from prim.value import Value
 
 # The products are written out, so a longer stack would be slow to compile.
 _TALLEST = 32

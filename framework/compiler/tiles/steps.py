@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.compiler.llvm.lowering import can_lower
-from framework.core.graph import GraphNode, Symbol
+from framework.compiler.cpu.llvm.lowering import can_lower
+from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
 from prim.op import Op

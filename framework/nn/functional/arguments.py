@@ -8,8 +8,8 @@ from prim.composites.convolution import Ints, Padding
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, move_axis, reshaped
-from prim.operand import Value
 from prim.shapes import Shape
+from prim.value import Value
 
 _CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCW", "NCHW", "NCDHW"), ("NLC", "NWC", "NHWC", "NDHWC")
 

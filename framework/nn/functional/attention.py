@@ -10,7 +10,7 @@ from framework.ops.checking import checked
 from prim.dtypes import bool_, int64
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast, expand_dims, matrix_transpose, move_axis
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["scaled_dot_product_attention"]
 

@@ -13,8 +13,8 @@ from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped
-from prim.operand import Value
 from prim.shapes import Shape, element_count, normalise_axis
+from prim.value import Value
 
 __all__ = ["cross_entropy", "label_smooth", "nll_loss", "one_hot"]
 

@@ -10,7 +10,7 @@ from framework.ops.checking import checked
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import move_axis
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose"]
 

@@ -10,8 +10,8 @@ from framework.ops.arguments import TensorLike, as_floating, as_option, promote
 from framework.ops.checking import checked
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast
-from prim.operand import Value
 from prim.shapes import broadcast_shapes
+from prim.value import Value
 
 __all__ = [
     "binary_cross_entropy",

@@ -12,9 +12,9 @@ from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, reshaped, widened
 from prim.op import Op
-from prim.operand import Value
 from prim.primitives.reductions import largest
 from prim.shapes import element_count
+from prim.value import Value
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
 

@@ -13,8 +13,8 @@ from framework.ops.checking import checked
 from prim.composites.convolution import Padding, windows_of
 from prim.dtypes import int64
 from prim.layout import expand_dims, move_axis, reshaped
-from prim.operand import Value
 from prim.shapes import element_count
+from prim.value import Value
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -13,7 +13,7 @@ from prim.dims import Size
 from prim.dtypes import float64, int64
 from prim.errors import ShapeError
 from prim.layout import astype, expand_dims, move_axis
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["interpolate"]
 

@@ -10,7 +10,7 @@ from framework.nn.layer import Layer
 from framework.nn.layers.dense import Linear
 from prim.errors import ShapeError
 from prim.layout import move_axis, reshaped
-from prim.operand import Value
+from prim.value import Value
 
 __all__ = ["MultiHeadAttention"]
 

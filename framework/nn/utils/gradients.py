@@ -7,15 +7,14 @@ from functools import reduce
 import numpy as np
 
 import prim
-from framework.core.gradient_slot import CLEARED, RowGradient
-from framework.core.program import gradient_parts
+from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
 from framework.core.tensor import Tensor, constant, wrap
 from framework.optimizer.checks import non_negative, positive
 from framework.optimizer.row_ops import row_totals
 from prim.dtypes import float32, float64
 from prim.layout import add_up, astype, ones_like
-from prim.operand import Value
 from prim.primitives.reductions import largest
+from prim.value import Value
 
 # Paddle and torch both add this to the norm that they divide by.
 _EPSILON = 1e-6

@@ -1,6 +1,6 @@
 """Branches and loops on tensors' values, for eager code and Programs alike, and Paddle's `fc`."""
 
-from framework.static.nn.control_flow import case, cond, switch_case, while_loop
+from framework.control.functions import case, cond, switch_case, while_loop
 from framework.static.nn.dense import fc
 
 __all__ = ["case", "cond", "fc", "switch_case", "while_loop"]

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 import prim
-from framework.compiler.llvm.builder import POINTER, Module
-from framework.compiler.llvm.engine import compile_module
-from framework.compiler.llvm.lowering import RULES, can_lower, lower
-from framework.compiler.llvm.target import current_target, named_target, use_target
+from framework.compiler.cpu.llvm.builder import POINTER, Module
+from framework.compiler.cpu.llvm.engine import compile_module
+from framework.compiler.cpu.llvm.lowering import RULES, can_lower, lower
+from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
 
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -7.0, 3.0, 100.25, 1e-40, 1e30, -1e30]

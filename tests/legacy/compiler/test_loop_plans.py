@@ -12,10 +12,11 @@ import pytest
 
 import framework as fw
 import prim
-from framework.compiler.llvm.engine import compilation_count
-from framework.compiler.llvm.target import current_target, named_target, use_target
-from framework.compiler.loops import Plan, kernels, memory, recycling
-from framework.core.graph import evaluate, trace
+from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
+from framework.compiler.cpu.loops import Plan, kernels, memory, recycling
+from framework.core.graph import trace
+from framework.core.replay import evaluate
 from prim.dims import Dim
 from prim.dtypes import bool_, float16, float32, float64, int8, int32, int64
 from prim.errors import DTypeError, ShapeError

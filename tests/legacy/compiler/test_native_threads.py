@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.llvm import engine
-from framework.compiler.llvm.builder import POINTER, Module
-from framework.compiler.llvm.engine import compilation_count, compile_module
-from framework.compiler.llvm.target import current_target, use_target
-from framework.compiler.threads import run_parallel
+from framework.compiler.cpu.llvm import engine
+from framework.compiler.cpu.llvm.builder import POINTER, Module
+from framework.compiler.cpu.llvm.engine import compilation_count, compile_module
+from framework.compiler.cpu.llvm.target import current_target, use_target
+from framework.compiler.cpu.threads import run_parallel
 from prim.dtypes import int64
 
 

@@ -3,8 +3,9 @@ import pytest
 
 import framework as fw
 from framework.calculus.gradient_op import expand_gradients
-from framework.core.graph import evaluate, trace
-from framework.core.program import Program
+from framework.core.graph import trace
+from framework.core.program import BaseProgram
+from framework.core.replay import evaluate
 from framework.core.tensor import wrap
 from prim.shapes import type_of
 
@@ -27,7 +28,7 @@ def run_recorded(function, *arrays):
         results = call_on_leaves(function, [wrap(symbol) for symbol in symbols])
         return [result.detach().value for result in results]
 
-    return evaluate(expand_gradients(trace(body, map(type_of, arrays), Program())), arrays)
+    return evaluate(expand_gradients(trace(body, map(type_of, arrays), BaseProgram())), arrays)
 
 
 @pytest.fixture(params=[run_eagerly, run_recorded], ids=["eager", "recorded"])

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import framework as fw
 import prim
 from framework.compiler import interpret
-from framework.compiler.llvm.engine import compilation_count
-from framework.compiler.llvm.target import host_target, use_target
-from framework.compiler.loops import direct
+from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.target import host_target, use_target
+from framework.compiler.cpu.loops import direct
 from framework.core.graph import trace
 from framework.dygraph.large_ops import ELEMENTWISE
 from prim.op import LARGE

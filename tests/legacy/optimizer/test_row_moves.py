@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from framework.compiler.rows import take_rows
+from framework.compiler.cpu.rows import take_rows
 from framework.optimizer.row_ops import row_totals
 
 rng = np.random.default_rng(0)

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 import framework as fw
 import prim
 from framework.core.graph import trace
-from framework.core.program import Program
+from framework.core.program import BaseProgram
 from prim.dtypes import float64
 
 X = np.array([[0.5, -1.0, 2.0], [0.0, 0.3, -0.2]])
@@ -63,7 +63,7 @@ def test_the_tape_holds_a_composite_only_without_the_guard(enabled):
 @pytest.mark.parametrize("enabled", [False, True])
 def test_a_program_holds_composites_only_without_the_guard(enabled):
     with prim.prim_guard(enabled):
-        program = trace(lambda x: [prim.mean(prim.gelu(prim.softmax(x)))], [prim.Type((2, 3), float64)], Program())
+        program = trace(lambda x: [prim.mean(prim.gelu(prim.softmax(x)))], [prim.Type((2, 3), float64)], BaseProgram())
     composites = [node.type for node in program.nodes if not prim.is_primitive(node.type)]
     assert composites == ([] if enabled else ["softmax", "gelu", "mean"])
 

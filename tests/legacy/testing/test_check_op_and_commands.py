@@ -40,7 +40,7 @@ def test_check_op_can_fail(reference, message):
 
 
 def test_check_op_sees_the_compiler(monkeypatch):
-    monkeypatch.setattr(plan, "Executable", lambda _graph: list)
+    monkeypatch.setattr(plan, "CompiledGraph", lambda _graph: list)
     with pytest.raises(AssertionError, match="compiled and the reference"):
         check_op(fw.tanh, np.tanh, [X])
 

@@ -1,0 +1,1 @@
+"""Everything that knows the CPU: code generation, threads and memory."""

@@ -1,0 +1,1 @@
+"""Generates and runs the native kernel of a row-wise region."""

@@ -1,5 +1,0 @@
-"""Runs a graph of primitives as fused, vectorised, threaded loops."""
-
-from framework.compiler.loops.plan import Plan
-
-__all__ = ["Plan"]

@@ -1,0 +1,1 @@
+"""Branches and loops on tensors' values, as ops that hold graphs."""

@@ -1,0 +1,79 @@
+"""Applies the ops of a graph to other values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from framework.core.symbol import GraphNode, Symbol
+from prim.dims import Dim, Size, substitute
+from prim.operand import RECORDER, Attrs
+from prim.value import Value
+
+if TYPE_CHECKING:
+    from framework.core.graph import Graph
+
+# Gives a value for each of a node's results, or None to have the node applied as it is.
+Visitor: TypeAlias = Callable[[GraphNode, "Replay"], Sequence[Any] | None]
+
+
+class Replay:
+    """Applies a graph's ops to other values: arrays to run it, symbols to copy it, or any engine's."""
+
+    def __init__(self, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None) -> None:
+        self.graph = graph
+        self.values: dict[Symbol, Value] = {}
+        self.sizes: dict[str, Size] = dict(sizes or {})
+        self.bind(graph.inputs, inputs)
+
+    def bind(self, symbols: Sequence[Symbol], values: Sequence[Value]) -> None:
+        """Give symbols their values, and learn symbolic dimensions from the values' shapes."""
+        for symbol, value in zip(symbols, values, strict=True):
+            self.values[symbol] = value
+            if value is None:  # A visitor dropped a result that nothing uses.
+                continue
+            for axis, size in enumerate(symbol.shape):
+                if isinstance(size, Dim) and (name := size.variable) and size != value.shape[axis]:
+                    self.sizes.setdefault(name, value.shape[axis])
+
+    def operands(self, node: GraphNode) -> list[Value]:
+        return [self.values[symbol] for symbol in node.inputs]
+
+    def attrs(self, node: GraphNode) -> Attrs:
+        return {name: substitute(value, self.sizes) for name, value in node.attrs.items()} if self.sizes else node.attrs
+
+    def apply(self, node: GraphNode) -> Sequence[Value]:
+        """Apply one node's op to the values of its operands, and return the results."""
+        assert node.op is not None
+        result = node.op(*self.operands(node), **self.attrs(node))
+        return result if node.op.multiple else [result]
+
+    def step(self, node: GraphNode, visit: Visitor | None = None) -> None:
+        """Give one node's results their values. What this records keeps the node's line."""
+        recorder = RECORDER.get()
+        if recorder is not None and node.line:
+            recorder.line = node.line
+        results = None if visit is None else visit(node, self)
+        self.bind(node.outputs, self.apply(node) if results is None else results)
+
+    def run(self, visit: Visitor | None = None) -> list[Value]:
+        """Step through every node, keeping all values, and return the graph's outputs."""
+        for node in self.graph.nodes:
+            self.step(node, visit)
+        return [self.values[symbol] for symbol in self.graph.outputs]
+
+
+def evaluate(graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None) -> list[Value]:
+    """The graph's outputs for these inputs. Each value is let go after its last use.
+
+    A `gradient` node can only be copied into another graph: expand it before running.
+    """
+    replay = Replay(graph, inputs, sizes)
+    last_use = {symbol: node for node in graph.nodes for symbol in node.inputs}
+    kept = set(graph.outputs)
+    for node in graph.nodes:
+        replay.step(node)
+        for symbol in node.inputs:
+            if last_use[symbol] is node and symbol not in kept:
+                replay.values.pop(symbol, None)
+    return [replay.values[symbol] for symbol in graph.outputs]
