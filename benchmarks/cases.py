@@ -22,12 +22,17 @@ Case = dict[str, Run]
 
 
 def _engines(script: str, arguments: tuple[str, ...], *engines: str) -> Case:
-    return {engine: Run((script, engine, *arguments), peer=not engine.startswith("fw")) for engine in engines}
+    return {
+        engine: Run((script, engine, *arguments), peer=not engine.startswith("fw"))
+        for engine in engines
+    }
 
 
 def _pinn(problem: str) -> Case:
     one_thread = Run(("pinn.py", "fw-jit", problem), threads=1)
-    return _engines("pinn.py", (problem,), "fw-jit", "torch", "fw-eager", *JAX) | {"fw-jit, 1 thread": one_thread}
+    return _engines("pinn.py", (problem,), "fw-jit", "torch", "fw-eager", *JAX) | {
+        "fw-jit, 1 thread": one_thread
+    }
 
 
 def _general(workload: str, *engines: str) -> dict[str, Case]:
@@ -49,11 +54,16 @@ CASES: dict[str, Case] = {
     "poisson100": _engines("pinn.py", ("poisson100",), "fw-jit", "torch"),
     "per_example": _engines("per_example.py", (), "fw-jit", "jax"),
     "mpi_scaling": {f"{n}-rank": Run(("mpi_scaling.py",), ranks=n) for n in (1, 2)},
-    **{name: {"probe": Run(("probes.py", name))} for name in ("new_batch_size", "derivative_error")},
+    **{
+        name: {"probe": Run(("probes.py", name))} for name in ("new_batch_size", "derivative_error")
+    },
     **{
         f"deepxde_{problem}": _engines("deepxde_training.py", (problem,), "fw", "paddle")
         for problem in ("burgers", "beam", "deeponet")
     },
     **{f"{p}_float64": _engines("pinn.py", (p, "float64"), "fw-jit", "torch", *JAX) for p in PINNS},
-    **{f"{p}_100x": _engines("pinn.py", (p, "float32", str(MANY_POINTS[p])), "fw-jit") for p in PINNS},
+    **{
+        f"{p}_100x": _engines("pinn.py", (p, "float32", str(MANY_POINTS[p])), "fw-jit")
+        for p in PINNS
+    },
 }

@@ -26,20 +26,30 @@ def burgers(dde):
         dde.icbc.DirichletBC(domain, lambda x: 0, lambda _, on_boundary: on_boundary),
         dde.icbc.IC(domain, lambda x: -np.sin(np.pi * x[:, :1]), lambda _, initial: initial),
     ]
-    data = dde.data.TimePDE(domain, residual, conditions, num_domain=2540, num_boundary=80, num_initial=160)
+    data = dde.data.TimePDE(
+        domain, residual, conditions, num_domain=2540, num_boundary=80, num_initial=160
+    )
     return data, dde.nn.FNN([2, 20, 20, 20, 1], "tanh", "zeros")
 
 
 def beam(dde):
     line = dde.geometry.Interval(0, 1)
-    clamped = [kind(line, lambda x: 0, lambda _, end: end) for kind in (dde.icbc.DirichletBC, dde.icbc.NeumannBC)]
-    data = dde.data.PDE(line, lambda x, u: dde.grad.hessian(dde.grad.hessian(u, x), x) + 1, clamped, 100, 2)
+    clamped = [
+        kind(line, lambda x: 0, lambda _, end: end)
+        for kind in (dde.icbc.DirichletBC, dde.icbc.NeumannBC)
+    ]
+    data = dde.data.PDE(
+        line, lambda x, u: dde.grad.hessian(dde.grad.hessian(u, x), x) + 1, clamped, 100, 2
+    )
     return data, dde.nn.FNN([1, 20, 20, 20, 1], "tanh", "zeros")
 
 
 def deeponet(dde):
     samples = np.random.normal(size=(150, 100)).astype("float32")
-    inputs, integrals = (samples, np.linspace(0, 1, 100, dtype="float32")[:, None]), samples.cumsum(1) / 100
+    inputs, integrals = (
+        (samples, np.linspace(0, 1, 100, dtype="float32")[:, None]),
+        samples.cumsum(1) / 100,
+    )
     data = dde.data.TripleCartesianProd(inputs, integrals, inputs, integrals)
     return data, dde.nn.DeepONetCartesianProd([100, 40, 40], [1, 40, 40], "relu", "zeros")
 
@@ -60,7 +70,9 @@ def measure(engine, problem, seconds=2.0):
     rng = np.random.default_rng(0)
     for parameter in net.parameters():
         if parameter.ndim == 2:
-            parameter.set_value(rng.normal(0, (2 / sum(parameter.shape)) ** 0.5, parameter.shape).astype("float32"))
+            parameter.set_value(
+                rng.normal(0, (2 / sum(parameter.shape)) ** 0.5, parameter.shape).astype("float32")
+            )
     model = dde.Model(data, net)
     model.compile("adam", lr=1e-3)
     history, _ = model.train(iterations=2, display_every=1, verbose=0)
@@ -71,7 +83,12 @@ def measure(engine, problem, seconds=2.0):
         model.train_step(*batch)
         times.append(time.perf_counter() - start)
     losses = [float(loss.sum()) for loss in history.loss_train]
-    return {"engine": engine, "problem": problem, "ms": round(statistics.median(times) * 1e3, 3), "losses": losses}
+    return {
+        "engine": engine,
+        "problem": problem,
+        "ms": round(statistics.median(times) * 1e3, 3),
+        "losses": losses,
+    }
 
 
 if __name__ == "__main__":

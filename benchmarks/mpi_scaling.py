@@ -50,10 +50,18 @@ def main() -> None:
         losses.append(float(step(points)))
         times.append(time.perf_counter() - start)
     if rank == 0:
-        report = {"ms": round(1e3 * statistics.median(times[CHECKED_STEPS:]), 3), "first_s": round(times[0], 3)}
+        report = {
+            "ms": round(1e3 * statistics.median(times[CHECKED_STEPS:]), 3),
+            "first_s": round(times[0], 3),
+        }
         print(
             json.dumps(
-                {"engine": f"fw-{ranks}-rank", "problem": "mpi_scaling", **report, "losses": losses[:CHECKED_STEPS]}
+                {
+                    "engine": f"fw-{ranks}-rank",
+                    "problem": "mpi_scaling",
+                    **report,
+                    "losses": losses[:CHECKED_STEPS],
+                }
             )
         )
 

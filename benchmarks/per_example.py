@@ -38,7 +38,9 @@ def prepared(engine: str, arguments: Any) -> Callable[[], Any]:
         return lambda: jax.block_until_ready(function(*arguments))
     import framework as fw
 
-    function = fw.jit.to_static(fw.func.vmap(fw.func.grad(loss_with(fw.tanh)), (None, 0, 0)), full_graph=True)
+    function = fw.jit.to_static(
+        fw.func.vmap(fw.func.grad(loss_with(fw.tanh)), (None, 0, 0)), full_graph=True
+    )
     arguments = fw.tree.map(fw.to_tensor, arguments)
     return lambda: function(*arguments)
 
@@ -56,13 +58,19 @@ def main() -> None:
     start = time.perf_counter()
     gradients = call()
     first = time.perf_counter() - start
-    losses = [float(np.square(np.asarray(weight), dtype="float64").sum()) for weight, _ in gradients]
+    losses = [
+        float(np.square(np.asarray(weight), dtype="float64").sum()) for weight, _ in gradients
+    ]
     times: list[float] = []
     while sum(times) < SECONDS:
         start = time.perf_counter()
         gradients = call()
         times.append(time.perf_counter() - start)
-    report = {"ms": round(1e3 * statistics.median(times), 3), "first_s": round(first, 3), "losses": losses}
+    report = {
+        "ms": round(1e3 * statistics.median(times), 3),
+        "first_s": round(first, 3),
+        "losses": losses,
+    }
     print(json.dumps({"engine": sys.argv[1], "problem": "per_example", **report}))
 
 

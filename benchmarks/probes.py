@@ -33,8 +33,13 @@ def matmul_rate() -> dict[str, float]:
 def import_time() -> dict[str, float]:
     """The median of five imports, NumPy's included, after one that leaves the bytecode that an install has."""
     code = "import time; began = time.perf_counter(); import framework; print(time.perf_counter() - began)"
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    times = [float(subprocess.check_output([sys.executable, "-c", code], env=environment)) for _ in range(6)]
+    environment = {
+        name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
+    }
+    times = [
+        float(subprocess.check_output([sys.executable, "-c", code], env=environment))
+        for _ in range(6)
+    ]
     return {"seconds": statistics.median(times[1:])}
 
 
@@ -55,7 +60,9 @@ def new_batch_size() -> dict[str, int]:
     def train(x: fw.Tensor) -> None:
         x = x.detach()
         x.stop_gradient = False
-        pinn.nested_loss(residual, params, x, fw.tanh, lambda y, x: fw.grad(y, x, create_graph=True)[0]).backward()
+        pinn.nested_loss(
+            residual, params, x, fw.tanh, lambda y, x: fw.grad(y, x, create_graph=True)[0]
+        ).backward()
         optimizer.step()
         optimizer.clear_grad()
 
@@ -94,9 +101,16 @@ def derivative_error() -> dict[str, Any]:
         np.linalg.norm(run(function, "float32") - exact, axis=1) / np.linalg.norm(exact, axis=1)
         for function in (fw.jit.to_static(derivatives, full_graph=True), derivatives)
     )
-    return {"compiled": compiled.tolist(), "nested": nested.tolist(), "worst_ratio": (compiled / nested).max()}
+    return {
+        "compiled": compiled.tolist(),
+        "nested": nested.tolist(),
+        "worst_ratio": (compiled / nested).max(),
+    }
 
 
 if __name__ == "__main__":
-    probes = {probe.__name__: probe for probe in (matmul_rate, import_time, new_batch_size, derivative_error)}
+    probes = {
+        probe.__name__: probe
+        for probe in (matmul_rate, import_time, new_batch_size, derivative_error)
+    }
     print(json.dumps(probes[sys.argv[1]]()))

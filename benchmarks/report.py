@@ -53,7 +53,10 @@ def tables(results: Results) -> str:
         _table(["Figure", "Measured", "Target", "Result"], bound_rows),
         "Each peer's float32 step in ms, and first calls in seconds. The last column is the matmul work that "
         "Taylor mode needs, over our whole compiled step's time, as a share of the rate above.",
-        _table(["Problem", *engines, "Our first call", "JAX's quickest", "Share of matmul rate"], pinn_rows),
+        _table(
+            ["Problem", *engines, "Our first call", "JAX's quickest", "Share of matmul rate"],
+            pinn_rows,
+        ),
         "\n".join(f"- {problem}" for problem in problems(results)),
     ]
     return "\n\n".join(filter(None, parts))
@@ -63,7 +66,9 @@ def problems(results: Results) -> list[str]:
     """The processes that gave no figure, and those that did not agree."""
     found = []
     for name, measured in results.cases.items():
-        found += [f"{name}, {label}: {why}" for label in measured.runs if (why := measured.failure(label))]
+        found += [
+            f"{name}, {label}: {why}" for label in measured.runs if (why := measured.failure(label))
+        ]
         found += [f"{name}: {disagreement}" for disagreement in measured.disagreements]
     return found
 
@@ -94,10 +99,20 @@ def draw_chart(results: Results, path: Path) -> None:
     axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
     for row, speed in enumerate(rows):
         # Past the bar, the mark and the 1x line, so that the figure covers none of them.
-        axes.text(1.08 * max(speed.ratio, speed.target, 1), row, _number(speed.ratio, "x"), va="center", fontsize=8)
+        axes.text(
+            1.08 * max(speed.ratio, speed.target, 1),
+            row,
+            _number(speed.ratio, "x"),
+            va="center",
+            fontsize=8,
+        )
     axes.plot([s.target for s in rows], labels, "k|", markersize=11)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xscale="log", xlim=(min(*ratios, 0.7) / 1.6, max(*ratios, 5) * 1.8), ylim=(len(rows) - 0.4, -0.6))
+    axes.set(
+        xscale="log",
+        xlim=(min(*ratios, 0.7) / 1.6, max(*ratios, 5) * 1.8),
+        ylim=(len(rows) - 0.4, -0.6),
+    )
     axes.set_xlabel("Speed over the peer's (mark: target; orange: missed)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter("")
@@ -107,7 +122,9 @@ def draw_chart(results: Results, path: Path) -> None:
 
 
 def _number(value: float, unit: str = "") -> str:
-    return "-" if math.isnan(value) else f"{value:.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
+    return (
+        "-" if math.isnan(value) else f"{value:.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
+    )
 
 
 def _verdict(value: float, met: bool) -> str:

@@ -28,7 +28,9 @@ class Measured:
     disagreements: list[str] = field(default_factory=list)
 
     def failure(self, label: str) -> str | None:
-        return next((result["failed"] for result in self.runs.get(label, ()) if "failed" in result), None)
+        return next(
+            (result["failed"] for result in self.runs.get(label, ()) if "failed" in result), None
+        )
 
     def value(self, label: str, key: str = "ms") -> float:
         """The median over the rounds, or NaN if there is none."""
@@ -44,11 +46,20 @@ class Measured:
         """Where a process's losses or parameter moves are not those of the first one."""
         found = []
         for key, tolerance in _TOLERANCES.items():
-            seen = [(label, result[key]) for label in labels for result in self.runs[label] if key in result]
+            seen = [
+                (label, result[key])
+                for label in labels
+                for result in self.runs[label]
+                if key in result
+            ]
             for label, values in seen:
                 first, expected = seen[0]
-                if len(values) != len(expected) or not np.allclose(values, expected, rtol=tolerance, atol=0):
-                    found.append(f"the {key} of {label} are not within {tolerance:.1%} of those of {first}")
+                if len(values) != len(expected) or not np.allclose(
+                    values, expected, rtol=tolerance, atol=0
+                ):
+                    found.append(
+                        f"the {key} of {label} are not within {tolerance:.1%} of those of {first}"
+                    )
         return list(dict.fromkeys(found))
 
 
@@ -63,14 +74,20 @@ class Results:
     @staticmethod
     def load(path: Path) -> Results:
         stored = json.loads(path.read_text())
-        return Results(stored["machine"], {name: Measured(**case) for name, case in stored["cases"].items()})
+        return Results(
+            stored["machine"], {name: Measured(**case) for name, case in stored["cases"].items()}
+        )
 
     def save(self, path: Path) -> None:
         """A line for each case, so that a diff shows which were run again."""
-        cases = ",\n".join(f"{json.dumps(name)}: {json.dumps(asdict(case))}" for name, case in self.cases.items())
+        cases = ",\n".join(
+            f"{json.dumps(name)}: {json.dumps(asdict(case))}" for name, case in self.cases.items()
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        partial.write_text(f'{{"machine": {json.dumps(self.machine)},\n"cases": {{\n{cases}\n}}}}\n')
+        partial.write_text(
+            f'{{"machine": {json.dumps(self.machine)},\n"cases": {{\n{cases}\n}}}}\n'
+        )
         partial.replace(path)
 
 
@@ -78,12 +95,23 @@ def this_machine() -> dict[str, Any]:
     """The hardware and the versions, which all the cases of one results file share."""
     cpuinfo = Path("/proc/cpuinfo")
     lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
-    facts = {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)}
+    facts = {
+        key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines)
+    }
     flags = facts.get("flags", "").split()
-    installed = {distribution.name.lower(): distribution.version for distribution in metadata.distributions()}
+    installed = {
+        distribution.name.lower(): distribution.version for distribution in metadata.distributions()
+    }
     return {
         "cpu": facts.get("model name", platform.processor()),
-        "vectors": "AVX-512" if "avx512f" in flags else "AVX2" if "avx2" in flags else platform.machine(),
-        "cores": len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
-        "versions": {"Python": platform.python_version()} | {p: installed[p] for p in _PACKAGES if p in installed},
+        "vectors": "AVX-512"
+        if "avx512f" in flags
+        else "AVX2"
+        if "avx2" in flags
+        else platform.machine(),
+        "cores": len(os.sched_getaffinity(0))
+        if hasattr(os, "sched_getaffinity")
+        else os.cpu_count(),
+        "versions": {"Python": platform.python_version()}
+        | {p: installed[p] for p in _PACKAGES if p in installed},
     }

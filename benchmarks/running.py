@@ -21,7 +21,9 @@ _OUT_OF_THE_RACE = 2
 
 def run_case(name: str, case: Case, rounds: int, timeout: float) -> Measured:
     """Each round runs every engine once, so that a slow spell of the machine falls on all of them."""
-    measured = Measured({label: [] for label in case}, [label for label, run in case.items() if run.peer])
+    measured = Measured(
+        {label: [] for label in case}, [label for label, run in case.items() if run.peer]
+    )
     with tqdm(total=rounds * len(case), desc=name, leave=False, disable=None) as progress:
         for _ in range(rounds):
             for label, run in case.items():
@@ -29,7 +31,9 @@ def run_case(name: str, case: Case, rounds: int, timeout: float) -> Measured:
                 if _is_worth_running(label, measured):
                     measured.runs[label].append(run_process(run, timeout))
                 progress.update()
-    measured.disagreements = measured.compare([label for label, run in case.items() if run.compared])
+    measured.disagreements = measured.compare(
+        [label for label, run in case.items() if run.compared]
+    )
     return measured
 
 
@@ -41,7 +45,9 @@ def _is_worth_running(label: str, measured: Measured) -> bool:
     # Some targets are ratios to torch, whichever peer is fastest.
     if label not in measured.peers or label == "torch":
         return True
-    return measured.value(label) <= _OUT_OF_THE_RACE * measured.value(measured.fastest(measured.peers))
+    return measured.value(label) <= _OUT_OF_THE_RACE * measured.value(
+        measured.fastest(measured.peers)
+    )
 
 
 def run_process(run: Run, timeout: float) -> dict[str, Any]:
@@ -54,7 +60,9 @@ def run_process(run: Run, timeout: float) -> dict[str, Any]:
         "JAX_PLATFORMS": "cpu",
     }
     if run.threads is not None:
-        environment |= dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(run.threads))
+        environment |= dict.fromkeys(
+            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(run.threads)
+        )
     command = [sys.executable, str(FOLDER / script), *arguments]
     if run.ranks is not None:
         launcher = shutil.which("mpiexec", path=environment["PATH"])
@@ -62,15 +70,23 @@ def run_process(run: Run, timeout: float) -> dict[str, Any]:
             return {"failed": "mpiexec is not installed"}
         command = [launcher, "-n", str(run.ranks), *command]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True, env=environment, process_group=0) as process:
+    with subprocess.Popen(
+        command, stdout=pipe, stderr=pipe, text=True, env=environment, process_group=0
+    ) as process:
         try:
             output, errors = process.communicate(timeout=timeout)
         except subprocess.TimeoutExpired:
             return {"failed": f"timed out after {timeout:g} s"}
         finally:
             if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)  # Its own group, which holds any ranks that it launched.
+                os.killpg(
+                    process.pid, signal.SIGKILL
+                )  # Its own group, which holds any ranks that it launched.
     lines = [line for line in output.splitlines() if line.startswith("{")]
     if process.returncode or not lines:
-        return {"failed": (errors.strip().splitlines() or [f"exit status {process.returncode}"])[-1][:200]}
+        return {
+            "failed": (errors.strip().splitlines() or [f"exit status {process.returncode}"])[-1][
+                :200
+            ]
+        }
     return json.loads(lines[-1])

@@ -38,10 +38,14 @@ class Bound(NamedTuple):
     at_most: bool = True
 
 
-def speed(results: Results, case: str, work: str, target: float, ours: str = "fw-jit", peer: str = "") -> Speed:
+def speed(
+    results: Results, case: str, work: str, target: float, ours: str = "fw-jit", peer: str = ""
+) -> Speed:
     measured = results[case]
     peer = peer or measured.fastest(measured.peers)
-    return Speed(work, measured.value(ours), peer, measured.value(peer), target, not measured.disagreements)
+    return Speed(
+        work, measured.value(ours), peer, measured.value(peer), target, not measured.disagreements
+    )
 
 
 def speeds(results: Results) -> Iterator[Speed]:
@@ -56,9 +60,14 @@ def speeds(results: Results) -> Iterator[Speed]:
     yield speed(results, "jacobian_descent", "jacobian_descent (TorchJD)", 5)
     yield speed(results, "per_example", "per-example gradients", 1)
     yield speed(results, "mpi_scaling", "two MPI ranks, one thread each", 1.6, "2-rank", "1-rank")
-    yield from (speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch") for p in (*PINNS, "classifier"))
+    yield from (
+        speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch") for p in (*PINNS, "classifier")
+    )
     yield speed(results, "small_ops", "small_ops, eager", 0.8, "fw-eager")
-    yield from (speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw") for p in ("burgers", "beam", "deeponet"))
+    yield from (
+        speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw")
+        for p in ("burgers", "beam", "deeponet")
+    )
 
 
 def bounds(results: Results) -> Iterator[Bound]:
@@ -66,22 +75,39 @@ def bounds(results: Results) -> Iterator[Bound]:
     yield Bound("Geometric mean of the four float32 PINN ratios", mean, 4.5, "x", at_most=False)
     for problem in PINNS:
         row = pinn_row(results, problem)
-        yield Bound(f"{problem}: first call over JAX's quickest", row.first_s / row.jax_first_s, 0.5, "x")
+        yield Bound(
+            f"{problem}: first call over JAX's quickest", row.first_s / row.jax_first_s, 0.5, "x"
+        )
         yield Bound(f"{problem}: peak memory", row.peak_mb, 300, " MB")
         yield Bound(f"{problem}: peak memory with 100x the points", row.many_points_mb, 400, " MB")
         yield Bound(f"{problem}: all threads against one", row.thread_gain, 1.6, "x", at_most=False)
     order8 = results["order8"]
     for what, key in (("step", "ms"), ("first call", "first_s")):
         yield Bound(
-            f"order8 over order4: {what}", order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key), 4, "x"
+            f"order8 over order4: {what}",
+            order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key),
+            4,
+            "x",
         )
-    yield Bound("poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s")
-    error = results["derivative_error"].value("probe", "worst_ratio")
-    yield Bound("float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x")
     yield Bound(
-        "LLVM compilations for three new batch sizes", results["new_batch_size"].value("probe", "compilations"), 0, ""
+        "poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s"
     )
-    yield Bound("`import framework`, with bytecode cached", results["import_time"].value("probe", "seconds"), 0.4, " s")
+    error = results["derivative_error"].value("probe", "worst_ratio")
+    yield Bound(
+        "float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x"
+    )
+    yield Bound(
+        "LLVM compilations for three new batch sizes",
+        results["new_batch_size"].value("probe", "compilations"),
+        0,
+        "",
+    )
+    yield Bound(
+        "`import framework`, with bytecode cached",
+        results["import_time"].value("probe", "seconds"),
+        0.4,
+        " s",
+    )
 
 
 class PinnRow(NamedTuple):

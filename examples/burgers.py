@@ -31,7 +31,11 @@ class Solution(fw.nn.Layer):
 
     def __init__(self) -> None:
         super().__init__()
-        layers = [layer for a, b in pairwise([2, 20, 20, 20, 20]) for layer in (fw.nn.Linear(a, b), fw.nn.Tanh())]
+        layers = [
+            layer
+            for a, b in pairwise([2, 20, 20, 20, 20])
+            for layer in (fw.nn.Linear(a, b), fw.nn.Tanh())
+        ]
         self.net = fw.nn.Sequential(*layers, fw.nn.Linear(20, 1))
 
     def forward(self, points: fw.Tensor) -> fw.Tensor:
@@ -105,9 +109,15 @@ def plot(x: np.ndarray, t: np.ndarray, learned: np.ndarray, truth: np.ndarray, p
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Solve Burgers' equation with a physics-informed network.")
-    parser.add_argument("--quick", action="store_true", help="a short run, too short to be accurate")
-    parser.add_argument("--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot")
+    parser = argparse.ArgumentParser(
+        description="Solve Burgers' equation with a physics-informed network."
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="a short run, too short to be accurate"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot"
+    )
     options = parser.parse_args()
     count, adam_steps, lbfgs_steps = (256, 50, 20) if options.quick else (4096, 2000, 3000)
 
@@ -117,7 +127,11 @@ def main() -> None:
 
     x, t = np.meshgrid(np.linspace(-1, 1, 256), np.linspace(0, 1, 101))
     with fw.no_grad():
-        learned = solution(fw.to_tensor(np.stack([x.ravel(), t.ravel()], 1), "float32")).numpy().reshape(x.shape)
+        learned = (
+            solution(fw.to_tensor(np.stack([x.ravel(), t.ravel()], 1), "float32"))
+            .numpy()
+            .reshape(x.shape)
+        )
     truth = exact(x, t)
     print(
         f"Relative L2 error against the exact solution: {np.linalg.norm(learned - truth) / np.linalg.norm(truth):.2e}"

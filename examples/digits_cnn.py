@@ -28,13 +28,17 @@ def network() -> nn.Layer:
     )
 
 
-def adam(epochs: int, parameters: list[fw.Tensor] | None = None) -> tuple[fw.optimizer.Adam, LRScheduler]:
+def adam(
+    epochs: int, parameters: list[fw.Tensor] | None = None
+) -> tuple[fw.optimizer.Adam, LRScheduler]:
     """The optimizer, and the schedule to step after each epoch."""
     schedule = CosineAnnealingDecay(3e-3, epochs)
     return fw.optimizer.Adam(schedule, parameters=parameters), schedule
 
 
-def train_eagerly(loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray) -> tuple[list[float], np.ndarray]:
+def train_eagerly(
+    loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray
+) -> tuple[list[float], np.ndarray]:
     """The loss of each step, and the logits for the test images."""
     net, losses = network(), []
     optimizer, schedule = adam(epochs, net.parameters())
@@ -50,7 +54,9 @@ def train_eagerly(loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray
         return losses, net.eval()(fw.to_tensor(test_images)).numpy()
 
 
-def train_statically(loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray) -> tuple[list[float], np.ndarray]:
+def train_statically(
+    loader: fw.io.DataLoader, epochs: int, test_images: np.ndarray
+) -> tuple[list[float], np.ndarray]:
     """The same, from a Program and its test clone."""
     program, startup, losses = fw.static.Program(), fw.static.Program(), []
     with fw.static.program_guard(program, startup):
@@ -63,7 +69,9 @@ def train_statically(loader: fw.io.DataLoader, epochs: int, test_images: np.ndar
     executor.run(startup)
     for _ in trange(epochs, desc="static"):
         for images, labels in loader:
-            losses.append(executor.run(program, {"images": images, "labels": labels}, [loss])[0].item())
+            losses.append(
+                executor.run(program, {"images": images, "labels": labels}, [loss])[0].item()
+            )
         schedule.step()
     return losses, executor.run(test_program, {"images": test_images}, [logits])[0]
 

@@ -28,7 +28,10 @@ def losses(net: fw.nn.Layer, inside: fw.Tensor, ends: fw.Tensor) -> list[fw.Tens
     x.stop_gradient = False
     (u_x,) = fw.grad(net(x), x, create_graph=True)
     (u_xx,) = fw.grad(u_x, x, create_graph=True)
-    return [((u_xx + WAVE**2 * fw.sin(WAVE * x)) ** 2).mean(), ((net(ends) - exact(ends)) ** 2).mean()]
+    return [
+        ((u_xx + WAVE**2 * fw.sin(WAVE * x)) ** 2).mean(),
+        ((net(ends) - exact(ends)) ** 2).mean(),
+    ]
 
 
 def train(name: str, aggregator: Aggregator, steps: int) -> list[float]:
@@ -52,7 +55,9 @@ def train(name: str, aggregator: Aggregator, steps: int) -> list[float]:
         step()
         if k % CHECK_EVERY == 0:
             with fw.no_grad():
-                errors.append(float(fw.linalg.norm(net(test) - exact(test)) / fw.linalg.norm(exact(test))))
+                errors.append(
+                    float(fw.linalg.norm(net(test) - exact(test)) / fw.linalg.norm(exact(test)))
+                )
     return errors
 
 
@@ -63,21 +68,38 @@ def plot(errors: dict[str, list[float]], path: Path) -> None:
     axes = figure.subplots()
     for name, history in errors.items():
         axes.semilogy(CHECK_EVERY * np.arange(1, len(history) + 1), history, label=name)
-    axes.set(xlabel="Adam steps", ylabel="Relative L2 error", title="A Poisson problem with conflicting losses")
+    axes.set(
+        xlabel="Adam steps",
+        ylabel="Relative L2 error",
+        title="A Poisson problem with conflicting losses",
+    )
     axes.legend()
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Train a PINN on the summed loss, with UPGrad and with ConFIG.")
-    parser.add_argument("--quick", action="store_true", help="a short run, too short to be accurate")
-    parser.add_argument("--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot")
+    parser = argparse.ArgumentParser(
+        description="Train a PINN on the summed loss, with UPGrad and with ConFIG."
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="a short run, too short to be accurate"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot"
+    )
     options = parser.parse_args()
 
     # The default reg_eps, which is relative to the longest gradient, would drown the boundary's.
-    aggregators = {"summed loss": Sum(), "UPGrad": UPGrad(projector=QuadprogProjector(0, 1e-12)), "ConFIG": ConFIG()}
-    errors = {name: train(name, aggregator, 100 if options.quick else 8000) for name, aggregator in aggregators.items()}
+    aggregators = {
+        "summed loss": Sum(),
+        "UPGrad": UPGrad(projector=QuadprogProjector(0, 1e-12)),
+        "ConFIG": ConFIG(),
+    }
+    errors = {
+        name: train(name, aggregator, 100 if options.quick else 8000)
+        for name, aggregator in aggregators.items()
+    }
     for name, history in errors.items():
         print(f"Relative L2 error with {name}: {history[-1]:.2e}")
     plot(errors, options.out / "pinn_jacobian_descent.png")

@@ -22,7 +22,11 @@ class Solution(fw.nn.Layer):
 
     def __init__(self) -> None:
         super().__init__()
-        layers = [layer for a, b in pairwise([2, 32, 32, 32]) for layer in (fw.nn.Linear(a, b), fw.nn.Tanh())]
+        layers = [
+            layer
+            for a, b in pairwise([2, 32, 32, 32])
+            for layer in (fw.nn.Linear(a, b), fw.nn.Tanh())
+        ]
         self.net = fw.nn.Sequential(*layers, fw.nn.Linear(32, 1))
 
     def forward(self, points: fw.Tensor) -> fw.Tensor:
@@ -65,16 +69,26 @@ def plot(error: np.ndarray, path: Path) -> None:
 
     figure = Figure(figsize=(5, 4), layout="constrained")
     axes, largest = figure.subplots(), np.abs(error).max()
-    figure.colorbar(axes.imshow(error, origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r", vmin=-largest, vmax=largest))
+    figure.colorbar(
+        axes.imshow(
+            error, origin="lower", extent=(0, 1, 0, 1), cmap="RdBu_r", vmin=-largest, vmax=largest
+        )
+    )
     axes.set(xlabel="x", ylabel="y", title="Network minus exact solution")
     path.parent.mkdir(parents=True, exist_ok=True)
     figure.savefig(path, dpi=130)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description="Solve Poisson's equation with a network, on every MPI rank.")
-    parser.add_argument("--quick", action="store_true", help="a short run, too short to be accurate")
-    parser.add_argument("--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot")
+    parser = argparse.ArgumentParser(
+        description="Solve Poisson's equation with a network, on every MPI rank."
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="a short run, too short to be accurate"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot"
+    )
     options = parser.parse_args()
     count, steps = (256, 50) if options.quick else (4096, 2000)
     rank, ranks = fw.parallel.get_rank(), fw.parallel.get_world_size()
@@ -85,10 +99,14 @@ def main() -> None:
     train(model, fw.to_tensor(shares[rank], "float32"), steps)
 
     if rank == 0:
-        grid = fw.to_tensor(np.stack(np.meshgrid(*[np.linspace(0, 1, 101)] * 2), -1).reshape(-1, 2), "float32")
+        grid = fw.to_tensor(
+            np.stack(np.meshgrid(*[np.linspace(0, 1, 101)] * 2), -1).reshape(-1, 2), "float32"
+        )
         with fw.no_grad():
             truth, error = exact(grid).numpy(), (model(grid) - exact(grid)).numpy()
-        print(f"Relative L2 error against the exact solution: {np.linalg.norm(error) / np.linalg.norm(truth):.2e}")
+        print(
+            f"Relative L2 error against the exact solution: {np.linalg.norm(error) / np.linalg.norm(truth):.2e}"
+        )
         plot(error.reshape(101, 101), options.out / "pinn_mpi.png")
 
 

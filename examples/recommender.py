@@ -20,11 +20,17 @@ class Ratings:
 
     def __init__(self, users: int, items: int) -> None:
         self.rng = np.random.default_rng(0)
-        self.tastes = [self.rng.normal(0, TASTES**-0.25, (count, TASTES)) for count in (users, items)]
+        self.tastes = [
+            self.rng.normal(0, TASTES**-0.25, (count, TASTES)) for count in (users, items)
+        ]
 
     def batch(self, size: int) -> list[fw.Tensor]:
-        users, items = ((len(table) * self.rng.random(size) ** 3).astype("int64") for table in self.tastes)
-        ratings = (self.tastes[0][users] * self.tastes[1][items]).sum(1) + self.rng.normal(0, NOISE, size)
+        users, items = (
+            (len(table) * self.rng.random(size) ** 3).astype("int64") for table in self.tastes
+        )
+        ratings = (self.tastes[0][users] * self.tastes[1][items]).sum(1) + self.rng.normal(
+            0, NOISE, size
+        )
         return [fw.to_tensor(users), fw.to_tensor(items), fw.to_tensor(ratings, "float32")]
 
 
@@ -55,7 +61,9 @@ def plot(history: dict[int, float], path: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description="Train a recommender with sparse embeddings.")
     parser.add_argument("--quick", action="store_true", help="small tables and few steps")
-    parser.add_argument("--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot")
+    parser.add_argument(
+        "--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot"
+    )
     options = parser.parse_args()
     users, items, steps = (2_000, 500, 200) if options.quick else (200_000, 20_000, 5_000)
 
@@ -80,7 +88,9 @@ def main() -> None:
         step(*data.batch(BATCH))
         if done % (steps // 20) == 0:
             history[done] = error()
-    print(f"RMS error on fresh ratings: {history[0]:.3f} before, {history[steps]:.3f} after; the noise is {NOISE}")
+    print(
+        f"RMS error on fresh ratings: {history[0]:.3f} before, {history[steps]:.3f} after; the noise is {NOISE}"
+    )
     plot(history, options.out / "recommender.png")
 
 

@@ -133,5 +133,7 @@ _add_provider("framework.optimizer.row_ops")
 _add_provider("framework.autojac.aggregation.solver_op")
 _methods.bind()
 _large_ops.install()
-if "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1":  # Set by MPICH's mpiexec.
+if (
+    "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1"
+):  # Set by MPICH's mpiexec.
     _importlib.import_module("framework.parallel.launch").watch_for_early_end()

@@ -21,8 +21,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m framework", description=framework.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
     checker = commands.add_parser("check", help="check ops' derivatives against finite differences")
-    checker.add_argument("ops", nargs="*", metavar="OP", help="names from prim.ops(); all of them by default")
-    checker.add_argument("--order", type=int, default=2, metavar="N", help="the highest order (default: 2)")
+    checker.add_argument(
+        "ops", nargs="*", metavar="OP", help="names from prim.ops(); all of them by default"
+    )
+    checker.add_argument(
+        "--order", type=int, default=2, metavar="N", help="the highest order (default: 2)"
+    )
     commands.add_parser("info", help="print versions, CPU features and threads")
     commands.add_parser("demo", help="train a beam on its fourth-order equation")
     options = parser.parse_args(arguments)
@@ -43,10 +47,15 @@ def check(names: Sequence[str], order: int) -> int:
     for name in (progress := tqdm(names, unit="op", leave=False)):
         progress.set_description(name)
         try:
-            checked, result = f"orders 0-{order}" if check_registered(name, order) else "values", "ok"
+            checked, result = (
+                f"orders 0-{order}" if check_registered(name, order) else "values",
+                "ok",
+            )
         except Exception as error:  # One broken op must not hide the others' results.
             checked, result = "-", "FAILED"
-            failures.append(str(error) if isinstance(error, AssertionError) else f"{name}: {error!r}")
+            failures.append(
+                str(error) if isinstance(error, AssertionError) else f"{name}: {error!r}"
+            )
         kind = "primitive" if prim.is_primitive(name) else "composite"
         rows.append((name, kind, str(len(prim.ops()[name].samples)), checked, result))
     _print_table(rows)
@@ -59,7 +68,17 @@ def info() -> int:
     import llvmlite.binding as llvm
 
     rows = [("primgrad", framework.__version__), ("python", platform.python_version())]
-    for package in ("numpy", "llvmlite", "scipy", "networkx", "safetensors", "tqdm", "onnx", "mpi4py", "matplotlib"):
+    for package in (
+        "numpy",
+        "llvmlite",
+        "scipy",
+        "networkx",
+        "safetensors",
+        "tqdm",
+        "onnx",
+        "mpi4py",
+        "matplotlib",
+    ):
         try:
             rows.append((package, importlib.metadata.version(package)))
         except importlib.metadata.PackageNotFoundError:
@@ -68,7 +87,9 @@ def info() -> int:
         present = [name for name, has in llvm.get_host_cpu_features().items() if has]
     except RuntimeError:
         present = []
-    vector = [name for name in present if name.startswith(("sse", "avx", "fma", "f16c", "neon", "sve"))]
+    vector = [
+        name for name in present if name.startswith(("sse", "avx", "fma", "f16c", "neon", "sve"))
+    ]
     rows += [
         ("LLVM", ".".join(map(str, llvm.llvm_version_info))),
         ("platform", platform.platform()),
@@ -84,7 +105,9 @@ def info() -> int:
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
 
 
 if __name__ == "__main__":

@@ -41,7 +41,9 @@ def train(net: fw.nn.Layer, steps: int) -> list[float]:
     """Adam, at a rate that is held for half of the steps and then falls a hundredfold. Returns each step's loss."""
     from tqdm import trange
 
-    schedule = fw.optimizer.lr.LambdaDecay(RATE, lambda step: 0.01 ** max(0.0, 2 * step / steps - 1))
+    schedule = fw.optimizer.lr.LambdaDecay(
+        RATE, lambda step: 0.01 ** max(0.0, 2 * step / steps - 1)
+    )
     optimizer = fw.optimizer.Adam(schedule, parameters=net.parameters())
 
     @fw.jit.to_static(full_graph=True)
@@ -82,16 +84,26 @@ def plot(x: np.ndarray, learned: np.ndarray, losses: Sequence[float], path: Path
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Check the derivatives, train and report. The exit status is 1 if a full run misses the solution."""
-    parser = argparse.ArgumentParser(description="Train a network on the beam equation u'''' = load.")
-    parser.add_argument("--quick", action="store_true", help="a short run, too short to be accurate")
-    parser.add_argument("--out", type=Path, default=Path(), metavar="DIR", help="where to save beam.png")
+    parser = argparse.ArgumentParser(
+        description="Train a network on the beam equation u'''' = load."
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="a short run, too short to be accurate"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path(), metavar="DIR", help="where to save beam.png"
+    )
     options = parser.parse_args(argv)
 
     fw.seed(0)
-    net = fw.nn.Sequential(fw.nn.Linear(1, 20), fw.nn.Tanh(), fw.nn.Linear(20, 20), fw.nn.Tanh(), fw.nn.Linear(20, 1))
+    net = fw.nn.Sequential(
+        fw.nn.Linear(1, 20), fw.nn.Tanh(), fw.nn.Linear(20, 20), fw.nn.Tanh(), fw.nn.Linear(20, 1)
+    )
     began = time.perf_counter()
     fw.testing.check_vjp(net, [fw.to_tensor([[0.2], [0.5], [0.9]])], order=4)
-    print(f"Derivatives to order 4: eager, compiled and finite differences agree ({time.perf_counter() - began:.1f} s)")
+    print(
+        f"Derivatives to order 4: eager, compiled and finite differences agree ({time.perf_counter() - began:.1f} s)"
+    )
 
     losses = train(net, QUICK_STEPS if options.quick else STEPS)
 

@@ -38,7 +38,12 @@ class TensorMethods(TorchHabits):
     __and__, __rand__ = ops.bitwise_and, _reflected(ops.bitwise_and)
     __or__, __ror__ = ops.bitwise_or, _reflected(ops.bitwise_or)
     __xor__, __rxor__ = ops.bitwise_xor, _reflected(ops.bitwise_xor)
-    __lt__, __le__, __gt__, __ge__ = ops.less_than, ops.less_equal, ops.greater_than, ops.greater_equal
+    __lt__, __le__, __gt__, __ge__ = (
+        ops.less_than,
+        ops.less_equal,
+        ops.greater_than,
+        ops.greater_equal,
+    )
     __neg__, __abs__, __invert__ = ops.neg, ops.abs, ops.bitwise_not
     __pos__ = ops.clone
     __getitem__, __setitem__ = indexing.getitem, in_place.setitem
@@ -49,7 +54,11 @@ class TensorMethods(TorchHabits):
         return NotImplemented if other is None or isinstance(other, str) else ops.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else ops.not_equal(self, other)
+        return (
+            NotImplemented
+            if other is None or isinstance(other, str)
+            else ops.not_equal(self, other)
+        )
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (self[k] for k in range(len(self)))
@@ -111,8 +120,19 @@ class TensorMethods(TorchHabits):
 
     astype = ops.cast
     det, slogdet, matrix_power = linalg.det, linalg.slogdet, linalg.matrix_power
-    solve, cholesky_solve, lstsq, pinv = linalg.solve, linalg.cholesky_solve, linalg.lstsq, linalg.pinv
-    qr, eigvalsh, cond, cov, corrcoef = linalg.qr, linalg.eigvalsh, linalg.cond, linalg.cov, linalg.corrcoef
+    solve, cholesky_solve, lstsq, pinv = (
+        linalg.solve,
+        linalg.cholesky_solve,
+        linalg.lstsq,
+        linalg.pinv,
+    )
+    qr, eigvalsh, cond, cov, corrcoef = (
+        linalg.qr,
+        linalg.eigvalsh,
+        linalg.cond,
+        linalg.cov,
+        linalg.corrcoef,
+    )
     abs = ops.abs
     acos = ops.acos
     acosh = ops.acosh

@@ -77,31 +77,43 @@ class Profiler:
         self.start()
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
         self.stop()
 
     def totals(self, sorted_by: str = "self_ms") -> list[Total]:
         """A total for each name, largest first by "self_ms", "total_ms" or "calls"."""
         if sorted_by not in _SORT_KEYS:
-            raise ValueError(f"sorted_by must be one of {', '.join(_SORT_KEYS)}, but it is {sorted_by!r}.")
+            raise ValueError(
+                f"sorted_by must be one of {', '.join(_SORT_KEYS)}, but it is {sorted_by!r}."
+            )
         sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
         enclosing: list[Event] = []
-        for event in sorted(self.events, key=lambda event: (event.thread, event.start_ns, -event.end_ns)):
-            while enclosing and (enclosing[-1].thread != event.thread or enclosing[-1].end_ns < event.end_ns):
+        for event in sorted(
+            self.events, key=lambda event: (event.thread, event.start_ns, -event.end_ns)
+        ):
+            while enclosing and (
+                enclosing[-1].thread != event.thread or enclosing[-1].end_ns < event.end_ns
+            ):
                 enclosing.pop()
             duration, (calls, own, total) = event.end_ns - event.start_ns, sums[event[:2]]
             sums[event[:2]] = [calls + 1, own + duration, total + duration]
             if enclosing:
                 sums[enclosing[-1][:2]][1] -= duration
             enclosing.append(event)
-        totals = [Total(*key, calls, own / 1e6, total / 1e6) for key, (calls, own, total) in sums.items()]
+        totals = [
+            Total(*key, calls, own / 1e6, total / 1e6) for key, (calls, own, total) in sums.items()
+        ]
         return sorted(totals, key=lambda total: getattr(total, sorted_by), reverse=True)
 
     def table(self, sorted_by: str = "self_ms", limit: int | None = 30) -> str:
         """The first `limit` totals, as text."""
         totals = self.totals(sorted_by)
         whole, shown = sum(total.self_ms for total in totals) or 1.0, totals[:limit]
-        lines = [f"{'self ms':>10} {'share':>6} {'total ms':>10} {'calls':>7} {'us/call':>10}  {'kind':<7} name"]
+        lines = [
+            f"{'self ms':>10} {'share':>6} {'total ms':>10} {'calls':>7} {'us/call':>10}  {'kind':<7} name"
+        ]
         for category, name, calls, own, total in shown:
             brief = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
             figures = f"{own:10.3f} {own / whole:6.1%} {total:10.3f} {calls:7} {1e3 * total / calls:10.1f}"
@@ -122,7 +134,9 @@ class Profiler:
             | {"ts": (start - origin) / 1e3, "dur": (end - start) / 1e3}
             for category, name, start, end, thread in self.events
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")
+        Path(path).write_text(
+            json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8"
+        )
 
     def _record(self, category: str, name: str, start: int, end: int) -> None:
         self.events.append(Event(category, name, start, end, threading.get_native_id()))

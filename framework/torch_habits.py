@@ -22,7 +22,9 @@ class _Count(int):
     """`Tensor.size`: the number of elements, as in Paddle."""
 
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError("Tensor.size is the number of elements. For torch's size(), write x.shape or x.shape[axis].")
+        raise TypeError(
+            "Tensor.size is the number of elements. For torch's size(), write x.shape or x.shape[axis]."
+        )
 
 
 class _UnknownCount(UnknownSize):
@@ -47,7 +49,9 @@ def _sizes(given: tuple[Any, ...]) -> Any:
 
 def _activation(name: str) -> Callable[..., Tensor]:
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        from framework.nn import functional  # Not at the top: `import framework` leaves `nn` unloaded.
+        from framework.nn import (
+            functional,  # Not at the top: `import framework` leaves `nn` unloaded.
+        )
 
         return getattr(functional, name)(x, *args, **kwargs)
 
@@ -92,7 +96,9 @@ class TorchHabits:
         """`place`."""
         return self.place
 
-    def to(self: Any, *targets: Any, dtype: Any = None, device: Any = None, blocking: Any = None) -> Tensor:
+    def to(
+        self: Any, *targets: Any, dtype: Any = None, device: Any = None, blocking: Any = None
+    ) -> Tensor:
         """This tensor in another dtype, or in that of another tensor. The only device is the CPU."""
         for target in targets:
             if isinstance(target, Tensor):
@@ -126,7 +132,9 @@ class TorchHabits:
 
     def permute(self, *perm: Any) -> Tensor:
         """`transpose`."""
-        return ops.transpose(self, perm[0] if len(perm) == 1 and not isinstance(perm[0], builtins.int) else perm)
+        return ops.transpose(
+            self, perm[0] if len(perm) == 1 and not isinstance(perm[0], builtins.int) else perm
+        )
 
     def repeat(self, *counts: Any) -> Tensor:
         """`tile`."""
@@ -169,7 +177,11 @@ class TorchHabits:
         return self.to("bool")
 
     is_cuda = False
-    relu, softmax, log_softmax = _activation("relu"), _activation("softmax"), _activation("log_softmax")
+    relu, softmax, log_softmax = (
+        _activation("relu"),
+        _activation("softmax"),
+        _activation("log_softmax"),
+    )
     ndimension = dim
     reshape_as = view_as
     retain_grad = accumulation.retain_grads

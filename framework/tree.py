@@ -32,7 +32,9 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     """The container of that structure around these leaves."""
     listed, needed = list(leaves), _leaf_count(structure)
     if len(listed) != needed:
-        raise ValueError(f"tree.unflatten: the structure has {needed} leaves, but {len(listed)} were given.")
+        raise ValueError(
+            f"tree.unflatten: the structure has {needed} leaves, but {len(listed)} were given."
+        )
     return _core.unflatten(structure, listed)
 
 
@@ -72,7 +74,9 @@ def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) ->
     return unflatten(shape, builtins.map(f, first, *others))
 
 
-def reduce(function: Callable[[Any, Any], Any], tree: Any, *initializer: Any, is_leaf: IsLeaf = None) -> Any:
+def reduce(
+    function: Callable[[Any, Any], Any], tree: Any, *initializer: Any, is_leaf: IsLeaf = None
+) -> Any:
     """`functools.reduce` over the leaves."""
     return functools.reduce(function, leaves(tree, is_leaf), *initializer)
 
@@ -81,7 +85,9 @@ def broadcast(prefix: Any, tree: Any, is_leaf: IsLeaf = None, name: str = "tree"
     """`tree` with each leaf replaced by the leaf of `prefix` that it lies under."""
     values, shape = flatten(prefix, is_leaf)
     parts = zip(values, flatten_up_to(shape, tree, name), strict=True)
-    filled = unflatten(shape, [map(lambda _, value=value: _Boxed(value), part) for value, part in parts])
+    filled = unflatten(
+        shape, [map(lambda _, value=value: _Boxed(value), part) for value, part in parts]
+    )
     return map(lambda _, boxed: boxed.value, tree, filled)
 
 
@@ -113,7 +119,9 @@ def _subtrees(structure: Structure, tree: Any, path: str) -> Iterator[Any]:
     else:
         fits = found.kind is structure.kind and len(children) == len(structure.children)
     if not fits:
-        raise ValueError(f"{path} is {_described(found)}, where {_described(structure)} is expected.")
+        raise ValueError(
+            f"{path} is {_described(found)}, where {_described(structure)} is expected."
+        )
     for step, inner, child in zip(_steps(structure), structure.children, children, strict=True):
         yield from _subtrees(inner, child, path + step)
 

@@ -22,7 +22,9 @@ class Atom(NamedTuple):
     arguments: tuple[Size, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.name}({', '.join(map(str, self.arguments))})" if self.arguments else self.name
+        return (
+            f"{self.name}({', '.join(map(str, self.arguments))})" if self.arguments else self.name
+        )
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -112,7 +114,9 @@ class Dim:
 
     def __repr__(self) -> str:
         products = (
-            "*".join(map(str, monomial if coefficient == 1 and monomial else (coefficient, *monomial)))
+            "*".join(
+                map(str, monomial if coefficient == 1 and monomial else (coefficient, *monomial))
+            )
             for monomial, coefficient in self.terms.items()
         )
         return " + ".join(sorted(products, reverse=True)).replace("+ -", "- ")
@@ -178,7 +182,10 @@ def _floor_divide(a: Size, b: Size) -> Size:
         ((factors, divisor),) = _terms(b).items()
         if all(c % divisor == 0 and Counter(factors) <= Counter(m) for m, c in _terms(a).items()):
             return _normalise(
-                {tuple((Counter(m) - Counter(factors)).elements()): c // divisor for m, c in _terms(a).items()}
+                {
+                    tuple((Counter(m) - Counter(factors)).elements()): c // divisor
+                    for m, c in _terms(a).items()
+                }
             )
     return _from_atom(Atom("floordiv", (a, b)))
 

@@ -34,8 +34,14 @@ def as_dtype(spec: Any) -> DType:
     except TypeError:
         dtype = None
     if dtype is not None and spec is not None:
-        if (known := _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))) is not None:
+        if (
+            known := _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
+        ) is not None:
             return known
         if dtype.kind == "c":
-            raise DTypeError(f"{dtype} is not supported: keep real and imaginary parts in two tensors.")
-    raise DTypeError(f"{spec!r} is not a supported dtype; choose from {', '.join(map(str, SUPPORTED))}.")
+            raise DTypeError(
+                f"{dtype} is not supported: keep real and imaginary parts in two tensors."
+            )
+    raise DTypeError(
+        f"{spec!r} is not a supported dtype; choose from {', '.join(map(str, SUPPORTED))}."
+    )

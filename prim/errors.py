@@ -27,7 +27,8 @@ def user_line() -> str:
     """`file:line` of the innermost caller outside primgrad."""
     frame = sys._getframe(1)
     while frame.f_back is not None and (
-        frame.f_code.co_filename.startswith(_OWN_CODE) or frame.f_globals.get("__name__") == "contextlib"
+        frame.f_code.co_filename.startswith(_OWN_CODE)
+        or frame.f_globals.get("__name__") == "contextlib"
     ):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"

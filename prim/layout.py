@@ -1,6 +1,7 @@
 """Small rearrangements that rules share. Each emits no op when there is nothing to do."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy import ndarray
@@ -10,7 +11,7 @@ from prim.dtypes import DType, float16, float32
 from prim.op import LARGE, Flags, late
 from prim.operand import LITERALS
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
-from prim.value import Value
+from prim.value import HasType, Value
 
 _add, _multiply = late("add"), late("multiply")
 _broadcast_to, _cast, _reshape = late("broadcast_to"), late("cast"), late("reshape")
@@ -27,12 +28,12 @@ def full(shape: Sequence[Size], fill: float, dtype: DType) -> Value:
     return _broadcast_to(np.asarray(fill, dtype), shape=tuple(shape))
 
 
-def zeros_like(x: Value) -> Value:
+def zeros_like(x: HasType) -> Value:
     """Zeros of the type of `x`, which may itself be a `Type`."""
     return full(x.shape, 0, x.dtype)
 
 
-def ones_like(x: Value) -> Value:
+def ones_like(x: HasType) -> Value:
     """Ones of the type of `x`, which may itself be a `Type`."""
     return full(x.shape, 1, x.dtype)
 
@@ -114,7 +115,10 @@ def align_batch(operands: Sequence[Value], batched: Flags) -> list[Value]:
 def batch_all(operands: Sequence[Value], batched: Flags) -> list[Value]:
     """Repeat the operands that lack the batch axis along one."""
     size = batch_size(operands, batched)
-    return [x if has_batch else broadcast(x, (size, *x.shape)) for x, has_batch in zip(operands, batched, strict=True)]
+    return [
+        x if has_batch else broadcast(x, (size, *x.shape))
+        for x, has_batch in zip(operands, batched, strict=True)
+    ]
 
 
 def times(x: Value, y: Value) -> Value:
@@ -127,7 +131,7 @@ def plus(x: Value, y: Value) -> Value:
     return _add(x, y) if type(x) is ndarray and x.size >= LARGE else x + y
 
 
-def add_up(terms: Sequence[Value]) -> Value:
+def add_up(terms: Sequence[Value | None]) -> Any:
     """The sum of the terms that are not None, or None."""
     total = None
     for term in terms:

@@ -10,11 +10,11 @@ import numpy as np
 from numpy import ndarray
 
 from prim.errors import DTypeError, ShapeError, user_line
-from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher
+from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Handle
 from prim.registry import find_op
 from prim.samples import Sample
 from prim.shapes import Type, type_of
-from prim.value import Value
+from prim.value import Scalar, Value
 
 Rule: TypeAlias = Callable[..., Any]
 Flags: TypeAlias = tuple[bool, ...]
@@ -48,10 +48,12 @@ class Op:
     reentrant = False
     _accelerator: Rule | None = None
 
-    def __init__(self, name: str, *, doc: str, kernel: Rule, samples: Iterable[Sample] = ()) -> None:
+    def __init__(
+        self, name: str, *, doc: str, kernel: Rule, samples: Iterable[Sample] = ()
+    ) -> None:
         self.name, self.__doc__, self.kernel, self.samples = name, doc, kernel, tuple(samples)
 
-    def __call__(self, *operands: Value, **attrs: Any) -> Value:
+    def __call__(self, *operands: Value | Scalar | Handle, **attrs: Any) -> Any:
         top = None
         for operand in operands:
             if type(operand) is ndarray:  # Quicker than an `isinstance` that fails.
@@ -61,9 +63,13 @@ class Op:
         if top is not None:
             return top.apply(self, operands, attrs)
         recorder = RECORDER.get()
-        return self.run(operands, attrs) if recorder is None else recorder.record(self, operands, attrs)
+        return (
+            self.run(operands, attrs)
+            if recorder is None
+            else recorder.record(self, operands, attrs)
+        )
 
-    def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         """Apply the kernel. It never writes to its operands, and may return a view of one."""
         if self._accelerator is not None:
             for array in arrays:
@@ -75,7 +81,11 @@ class Op:
             if self.reentrant:
                 return self.kernel(*arrays, **attrs)
             quiet = _QUIET.copy()
-            return quiet.run(self.kernel, *arrays, **attrs) if attrs else quiet.run(self.kernel, *arrays)
+            return (
+                quiet.run(self.kernel, *arrays, **attrs)
+                if attrs
+                else quiet.run(self.kernel, *arrays)
+            )
         except (ValueError, TypeError):
             # Types are checked only now, so that correct eager code does not pay for it.
             self.result_type(self.typed(arrays), attrs)
@@ -85,15 +95,22 @@ class Op:
         """Try `accelerator(op, arrays, attrs)` first when an operand has `size` elements. It may decline with None."""
         self._accelerator, self._accelerated_size = accelerator, size
 
-    def typed(self, operands: Sequence[Value]) -> list[Value]:
+    def typed(self, operands: Sequence[Any]) -> list[Value]:
         """The operands, with each Python number turned into a 0-d array of its neighbours' dtype."""
         if LITERALS.isdisjoint(map(type, operands)):
             return list(operands)
         dtypes = [operand.dtype for operand in operands if type(operand) not in LITERALS]
         if not dtypes:
-            raise DTypeError(f"{self.name}: one operand must have a dtype, but all are Python numbers.")
-        dtype = next((dtype for kind in "fiub" for dtype in dtypes if dtype.kind == kind), dtypes[0])
-        return [_literal(operand, dtype) if type(operand) in LITERALS else operand for operand in operands]
+            raise DTypeError(
+                f"{self.name}: one operand must have a dtype, but all are Python numbers."
+            )
+        dtype = next(
+            (dtype for kind in "fiub" for dtype in dtypes if dtype.kind == kind), dtypes[0]
+        )
+        return [
+            _literal(operand, dtype) if type(operand) in LITERALS else operand
+            for operand in operands
+        ]
 
     def result_type(self, operands: Sequence[Value], attrs: Attrs, line: str | None = None) -> Any:
         """`infer`, with errors that name the op, the operands and the user's line."""
@@ -111,19 +128,30 @@ class Op:
         """The type of the result. Raises `ShapeError` or `DTypeError` for operands that do not fit."""
         raise NotImplementedError(f"{self.name} cannot be used in a Program: it has no type rule.")
 
+    def axis_map(self, types: Sequence[Type], attrs: Attrs) -> Any:
+        """Say which operand axes each result axis follows one to one, as an `AxisMap`.
+
+        Returns None if the op does not say, and then it may mix all its elements.
+        """
+        return None
+
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         """Which operands `vjp` reads, and whether it reads the result. It gets the others' `Type`."""
         return (True,) * len(wanted), True
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         """A cotangent for each operand, of that operand's type. Only the `wanted` ones are read."""
         raise NotImplementedError(f"{self.name} has no derivative.")
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         """The tangent of the result, of the result's type."""
         raise NotImplementedError(f"{self.name} has no forward derivative.")
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         """The op over a batch. The `batched` operands and every result carry it as axis 0."""
         raise NotImplementedError(f"{self.name} has no batching rule.")
 
@@ -136,7 +164,9 @@ class Op:
 
 def _literal(number: float, dtype: np.dtype[Any]) -> np.ndarray:
     if type(number) is float and dtype.kind != "f":
-        raise DTypeError(f"The float {number} cannot be combined with {dtype}; cast the operand first.")
+        raise DTypeError(
+            f"The float {number} cannot be combined with {dtype}; cast the operand first."
+        )
     return _QUIET.copy().run(np.asarray, number, dtype)
 
 

@@ -28,7 +28,7 @@ class Dispatcher:
     __array_ufunc__ = None  # `array * self` must reach our reflected operator.
     level: float
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         raise NotImplementedError
 
 
@@ -97,7 +97,7 @@ class Recorder(Protocol):
     # The user's line that new nodes are attributed to.
     line: str | None
 
-    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value: ...
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
 
     def read(self, handle: Any, held: Value) -> Value:
         """What stands, in this recording, for a handle that holds `held`."""

@@ -25,7 +25,9 @@ class Draw(NamedTuple):
         return np.asarray(rng.uniform(*self.within, self.shape))
 
 
-OperandSpec: TypeAlias = tuple[int, ...] | Draw | np.ndarray | Callable[[np.random.Generator], np.ndarray]
+OperandSpec: TypeAlias = (
+    tuple[int, ...] | Draw | np.ndarray | Callable[[np.random.Generator], np.ndarray]
+)
 
 
 class Sample:
@@ -36,7 +38,10 @@ class Sample:
 
     def draw(self, rng: np.random.Generator, dtype: DType = float64) -> list[np.ndarray]:
         """Arrays for the operands, the floating ones in `dtype`."""
-        specs = [Draw(x) if isinstance(x, tuple) and not isinstance(x, Draw) else x for x in self.operands]
+        specs = [
+            Draw(x) if isinstance(x, tuple) and not isinstance(x, Draw) else x
+            for x in self.operands
+        ]
         arrays = [np.asarray(spec(rng) if callable(spec) else spec) for spec in specs]
         return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
 

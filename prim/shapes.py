@@ -32,7 +32,9 @@ class Type(NamedTuple):
 
 def type_of(value: Any) -> Type:
     """The type of anything that has a shape and a dtype."""
-    return tuple.__new__(Type, (tuple(value.shape), value.dtype))  # NamedTuple's own constructor is Python code.
+    return tuple.__new__(
+        Type, (tuple(value.shape), value.dtype)
+    )  # NamedTuple's own constructor is Python code.
 
 
 def check_rank(ndim: int) -> None:
@@ -71,7 +73,9 @@ def normalise_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
     """Distinct axes, sorted and counted from the front. None stands for all of them."""
     if axes is None:
         return tuple(range(ndim))
-    listed = [normalise_axis(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])]
+    listed = [
+        normalise_axis(axis, ndim) for axis in (axes if isinstance(axes, Sequence) else [axes])
+    ]
     if len(set(listed)) != len(listed):
         raise ShapeError(f"axes {axes} name one axis twice")
     return tuple(sorted(listed))

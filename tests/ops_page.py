@@ -12,7 +12,12 @@ MARKER = "<!-- `python -m tests.ops_page` writes everything below this line. -->
 TOPICS = {
     "Making tensors": ["creation", "random", "limits"],
     "Elementwise": ["arithmetic", "maths", "rounding", "logic"],
-    "Reducing, accumulating, sorting and counting": ["reductions", "running", "searching", "counting"],
+    "Reducing, accumulating, sorting and counting": [
+        "reductions",
+        "running",
+        "searching",
+        "counting",
+    ],
     "Rearranging": ["shaping", "joining", "padding", "diagonals"],
     "Reading and writing at indices": ["gathering"],
     "Products and distances": ["products", "contraction", "distances"],
@@ -27,11 +32,18 @@ def render():
         lines += ["", f"### {topic}", "", "| Function | Gives |", "|---|---|"]
         for module in (getattr(fw.ops, name) for name in modules):
             lines += [_function_row(name, getattr(module, name)) for name in module.__all__]
-    lines += ["", "## The registry", "", "`prim.ops()` holds these. A composite is a function of other ops."]
+    lines += [
+        "",
+        "## The registry",
+        "",
+        "`prim.ops()` holds these. A composite is a function of other ops.",
+    ]
     for title, primitive in (("Primitives", True), ("Composites", False)):
         lines += ["", f"### {title}", "", "| Op | Gives |", "|---|---|"]
         lines += [
-            f"| `{name}` | {_summary(op)} |" for name, op in sorted(prim.ops().items()) if op.is_primitive == primitive
+            f"| `{name}` | {_summary(op)} |"
+            for name, op in sorted(prim.ops().items())
+            if op.is_primitive == primitive
         ]
     return PAGE.read_text(encoding="utf-8").partition(MARKER)[0] + MARKER + "\n".join(lines) + "\n"
 
@@ -41,7 +53,9 @@ def _function_row(name, function):
     if function.__name__ != name:
         return f"| `{name}`{mark} | `{function.__name__}`. |"
     signature = inspect.signature(function)
-    shown = [p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "name"]
+    shown = [
+        p.replace(annotation=p.empty) for p in signature.parameters.values() if p.name != "name"
+    ]
     return f"| `{name}{inspect.Signature(shown)}`{mark} | {_summary(function)} |"
 
 

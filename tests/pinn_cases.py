@@ -63,7 +63,9 @@ def assert_agree(results, expected, tolerance=1e-9):
     for result, reference in zip(results, expected, strict=True):
         assert np.isfinite(reference).all()
         assert result.shape == reference.shape
-        np.testing.assert_allclose(result, reference, rtol=0, atol=tolerance * max(np.abs(reference).max(), 1e-3))
+        np.testing.assert_allclose(
+            result, reference, rtol=0, atol=tolerance * max(np.abs(reference).max(), 1e-3)
+        )
 
 
 def layers(rng, widths, dtype="float64"):
@@ -101,8 +103,15 @@ def mean_square(r):
 
 def make(loss, widths, rows=53, dtype="float64", extra=(), points=None):
     rng = np.random.default_rng(0)
-    params = [*layers(rng, widths, dtype), *(rng.normal(0, 0.5, shape).astype(dtype) for shape in extra)]
-    return Step(loss, params, [rng.uniform(-1, 1, shape).astype(dtype) for shape in points or [(rows, widths[0])]])
+    params = [
+        *layers(rng, widths, dtype),
+        *(rng.normal(0, 0.5, shape).astype(dtype) for shape in extra),
+    ]
+    return Step(
+        loss,
+        params,
+        [rng.uniform(-1, 1, shape).astype(dtype) for shape in points or [(rows, widths[0])]],
+    )
 
 
 def check(step, *phrases):

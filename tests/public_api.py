@@ -26,11 +26,21 @@ def _module(path, module, seen):
     for name in names:
         member, here = getattr(module, name), f"{path}.{name}"
         if inspect.ismodule(member):
-            if not declared and (here in INTERNAL or path == "prim" or not hasattr(member, "__all__")):
+            if not declared and (
+                here in INTERNAL or path == "prim" or not hasattr(member, "__all__")
+            ):
                 continue
-            yield from [f"{here} = {seen[id(member)]}"] if id(member) in seen else _module(here, member, seen)
+            yield from (
+                [f"{here} = {seen[id(member)]}"]
+                if id(member) in seen
+                else _module(here, member, seen)
+            )
         elif inspect.isclass(member) and _is_ours(member):
-            yield from [f"{here} = {seen[id(member)]}"] if id(member) in seen else _class(here, member, seen)
+            yield from (
+                [f"{here} = {seen[id(member)]}"]
+                if id(member) in seen
+                else _class(here, member, seen)
+            )
         else:
             yield here + _signature(member)
 
@@ -40,15 +50,23 @@ def _class(path, kind, seen):
     yield path + (_signature(kind.__init__) if inspect.isfunction(kind.__init__) else "")
     # What a class takes from Tensor, Layer or Optimizer is listed once, under that base.
     shared = [
-        base for base in (framework.Tensor, framework.nn.Layer, framework.optimizer.Optimizer) if base is not kind
+        base
+        for base in (framework.Tensor, framework.nn.Layer, framework.optimizer.Optimizer)
+        if base is not kind
     ]
     owners = [base for base in reversed(kind.__mro__) if _is_ours(base) and base not in shared]
-    for name, member in sorted({name: member for base in owners for name, member in vars(base).items()}.items()):
+    for name, member in sorted(
+        {name: member for base in owners for name, member in vars(base).items()}.items()
+    ):
         if isinstance(member, property | cached_property) and not name.startswith("_"):
             yield f"{path}.{name}"
-        elif not name.startswith("_") or (name not in _SET_UP and name.endswith("__") and inspect.isfunction(member)):
+        elif not name.startswith("_") or (
+            name not in _SET_UP and name.endswith("__") and inspect.isfunction(member)
+        ):
             function = getattr(member, "__func__", member)
-            if not inspect.isfunction(function) or function.__code__.co_filename.startswith(_SOURCES):
+            if not inspect.isfunction(function) or function.__code__.co_filename.startswith(
+                _SOURCES
+            ):
                 yield f"{path}.{name}{_signature(function)}"
 
 
@@ -63,7 +81,9 @@ def _is_ours(kind):
 def _signature(member):
     if not inspect.isfunction(member):
         return ""
-    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()]
+    parameters = [
+        p.replace(annotation=p.empty) for p in inspect.signature(member).parameters.values()
+    ]
     return re.sub(r" at 0x[0-9a-f]+", "", str(inspect.Signature(parameters)))
 
 

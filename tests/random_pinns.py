@@ -4,7 +4,15 @@ import numpy as np
 
 import framework as fw
 import prim
-from tests.pinn_cases import ACTIVATIONS, Step, assert_agree, derivatives_of, layers, mean_square, mlp
+from tests.pinn_cases import (
+    ACTIVATIONS,
+    Step,
+    assert_agree,
+    derivatives_of,
+    layers,
+    mean_square,
+    mlp,
+)
 
 BETWEEN_LAYERS = [
     lambda before, after: after,
@@ -45,12 +53,22 @@ def random_step(seed):
     def pick(options):
         return options[rng.integers(len(options))]
 
-    columns, width, rows = int(rng.integers(1, 4)), int(rng.integers(2, 19)), int(rng.integers(5, 90))
-    act, between, output, total = map(pick, (list(ACTIVATIONS.values()), BETWEEN_LAYERS, OUTPUTS, LOSSES))
+    columns, width, rows = (
+        int(rng.integers(1, 4)),
+        int(rng.integers(2, 19)),
+        int(rng.integers(5, 90)),
+    )
+    act, between, output, total = map(
+        pick, (list(ACTIVATIONS.values()), BETWEEN_LAYERS, OUTPUTS, LOSSES)
+    )
     terms = [
-        (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(5)) for _ in range(rng.integers(1, 5))
+        (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(5))
+        for _ in range(rng.integers(1, 5))
     ]
-    params = [*layers(rng, [columns, *[width] * rng.integers(1, 4), int(rng.integers(1, 4))]), rng.normal(size=())]
+    params = [
+        *layers(rng, [columns, *[width] * rng.integers(1, 4), int(rng.integers(1, 4))]),
+        rng.normal(size=()),
+    ]
 
     def loss(params, x):
         d = derivatives_of(output(mlp(params[:-1], x, act, between), x), x)

@@ -46,7 +46,9 @@ class _Detector:
             self._trace_origin(frame, _arrays(frame.f_locals["arrays"]), _arrays(result))
         elif frame.f_code is Dual.apply.__code__:
             # On bare arrays, a rule's arithmetic is NumPy's own, and passes no op.
-            self._trace_origin(frame, _with_tangents(frame.f_locals["operands"]), _with_tangents(result))
+            self._trace_origin(
+                frame, _with_tangents(frame.f_locals["operands"]), _with_tangents(result)
+            )
         elif frame.f_code is Node.__init__.__code__:
             if (line := user_line()) not in self._lines[-1:]:
                 self._serials.append(frame.f_locals["self"].serial)
@@ -69,7 +71,10 @@ class _Detector:
         if spoiled and not operands and given:
             origin = self._origin(spoiled[0]) or _describe(frame)
         for array in spoiled if origin else ():
-            self._origins[id(array)] = weakref.ref(array) if isinstance(array, np.ndarray) else array, origin  # type: ignore[assignment]
+            self._origins[id(array)] = (
+                weakref.ref(array) if isinstance(array, np.ndarray) else array,
+                origin,
+            )  # type: ignore[assignment]
 
     def _origin(self, array: Any) -> str | None:
         kept, origin = self._origins.get(id(array), (None, None))
@@ -86,9 +91,17 @@ class _Detector:
 
 
 def _describe(kernel: FrameType) -> str:
-    replayed = (frame.f_locals["node"].line for frame in _callers(kernel) if frame.f_code is Replay.step.__code__)
+    replayed = (
+        frame.f_locals["node"].line
+        for frame in _callers(kernel)
+        if frame.f_code is Replay.step.__code__
+    )
     step = kernel.f_locals["self"]
-    what = step.name if isinstance(step, Op) else f"The forward derivative of {kernel.f_locals['op'].name}"
+    what = (
+        step.name
+        if isinstance(step, Op)
+        else f"The forward derivative of {kernel.f_locals['op'].name}"
+    )
     return f"{what} made a NaN, at {next(replayed, None) or user_line()}."
 
 
@@ -114,7 +127,11 @@ def _callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in ("framework", "prim", "contextlib")
+    return frame.f_globals.get("__name__", "").partition(".")[0] in (
+        "framework",
+        "prim",
+        "contextlib",
+    )
 
 
 def _returns_to_user(frame: FrameType) -> bool:
@@ -127,7 +144,9 @@ def _arrays(nest: Any) -> list[Any]:
 
 
 def _with_tangents(nest: Any) -> list[Any]:
-    tangents = [layer.tangent for x in tree.flatten(nest)[0] for layer in layers(x) if type(layer) is Dual]
+    tangents = [
+        layer.tangent for x in tree.flatten(nest)[0] for layer in layers(x) if type(layer) is Dual
+    ]
     return _arrays(nest) + (_with_tangents(tangents) if tangents else [])
 
 

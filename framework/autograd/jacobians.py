@@ -30,10 +30,14 @@ class Jacobian(Tensor):
         for name, tensor in (("ys", ys), ("xs", xs)):
             if not lead <= tensor.ndim <= lead + 1:
                 mode = "with batch_axis=0" if is_batched else "without batch_axis"
-                raise ShapeError(f"{mode}, {name} needs {lead} or {lead + 1} dimensions, but has shape {tensor.shape}.")
+                raise ShapeError(
+                    f"{mode}, {name} needs {lead} or {lead + 1} dimensions, but has shape {tensor.shape}."
+                )
         self._y, self._x = ys.value, xs.value
         if is_batched and not may_equal(self._y.shape[0], self._x.shape[0]):
-            raise ShapeError(f"ys and xs must have one batch size, but their shapes are {ys.shape} and {xs.shape}.")
+            raise ShapeError(
+                f"ys and xs must have one batch size, but their shapes are {ys.shape} and {xs.shape}."
+            )
         if xs.stop_gradient:
             raise ValueError("xs has stop_gradient=True, so nothing was recorded to differentiate.")
         self._batch = self._x.shape[:lead]
@@ -45,7 +49,11 @@ class Jacobian(Tensor):
 
     @property
     def shape(self) -> ReportedShape:
-        return ReportedShape((*self._batch, self._m, self._n)) if self._whole is None else super().shape
+        return (
+            ReportedShape((*self._batch, self._m, self._n))
+            if self._whole is None
+            else super().shape
+        )
 
     @property
     def _held(self) -> Value:
@@ -63,7 +71,9 @@ class Jacobian(Tensor):
         if self._whole is None and plain and len(items) > lead and type(items[lead]) is int:
             count = operator.index(self._m)
             if not -count <= items[lead] < count:
-                raise IndexError(f"Row {items[lead]} is out of range for a Jacobian of shape {self.shape}.")
+                raise IndexError(
+                    f"Row {items[lead]} is out of range for a Jacobian of shape {self.shape}."
+                )
             row = self._computed(self._row, items[lead] % count)
             return wrap(row)[(*items[:lead], *items[lead + 1 :])]
         return super().__getitem__(index)
@@ -97,7 +107,9 @@ class Hessian(Jacobian):
 
 
 def _gradient(y: Value, x: Value, seed: Value = None) -> Value:
-    (result,) = grad(wrap(y), wrap(x), None if seed is None else wrap(seed), create_graph=True, allow_unused=True)
+    (result,) = grad(
+        wrap(y), wrap(x), None if seed is None else wrap(seed), create_graph=True, allow_unused=True
+    )
     return zeros_like(x) if result is None else result.value
 
 
@@ -112,13 +124,19 @@ def _is_batched(caller: str, batch_axis: int | None) -> bool:
     return batch_axis is not None
 
 
-def jacobian(ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
+def jacobian(
+    ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None
+) -> Any:
     """A lazy `Jacobian`; a tuple of them for several `ys` or `xs`, and a tuple of tuples for both.
 
     With `batch_axis=0`, each row of `ys` must depend on the same row of `xs` alone.
     """
     batched = _is_batched("jacobian", batch_axis)
-    return _for_each("jacobian: ys", ys, lambda y: _for_each("jacobian: xs", xs, lambda x: Jacobian(y, x, batched)))
+    return _for_each(
+        "jacobian: ys",
+        ys,
+        lambda y: _for_each("jacobian: xs", xs, lambda x: Jacobian(y, x, batched)),
+    )
 
 
 def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:

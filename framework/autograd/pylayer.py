@@ -43,7 +43,9 @@ class PyLayer:
 
     @staticmethod
     def backward(ctx: PyLayerContext, *grads: Any) -> Any:
-        raise NotImplementedError("This PyLayer has no static method backward(ctx, *grads), so it has no gradient.")
+        raise NotImplementedError(
+            "This PyLayer has no static method backward(ctx, *grads), so it has no gradient."
+        )
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
@@ -55,7 +57,9 @@ class PyLayer:
         try:
             return apply_traced(invocation, values)
         except NotConcreteError:
-            return call_back(cls.__name__, partial(_apply_at_once, invocation), values, invocation.has_jvp)
+            return call_back(
+                cls.__name__, partial(_apply_at_once, invocation), values, invocation.has_jvp
+            )
 
 
 class _Applied(Op):
@@ -64,21 +68,27 @@ class _Applied(Op):
     multiple = True
     reentrant = True
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         # Outside a recorded sweep, a parameter that `backward` closes over must not put the gradient on a tape.
         is_recorded = any(isinstance(x, Wrapper) for x in (*cotangent, *operands))
         with nullcontext() if is_recorded else no_grad():
             found = _for_batches(partial(attrs["memory"].backward, operands, out), cotangent)
         return found if is_recorded else [x if x is None else prim.stop_gradient(x) for x in found]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         return _for_batches(partial(attrs["memory"].jvp, operands, out), tangents)
 
 
 _applied = _Applied("PyLayer", doc="", kernel=lambda *_, memory: memory.take_results())
 
 
-def _for_batches(rule: Callable[[Sequence[Value]], list[Value]], changes: Sequence[Value]) -> list[Value]:
+def _for_batches(
+    rule: Callable[[Sequence[Value]], list[Value]], changes: Sequence[Value]
+) -> list[Value]:
     """`rule(changes)`. A Jacobian brings its rows as one batch, so a rule that reads elements takes them in turn."""
     try:
         return rule(changes)
@@ -89,7 +99,8 @@ def _for_batches(rule: Callable[[Sequence[Value]], list[Value]], changes: Sequen
     size = top.inner.shape[0]
     stacks = [x if x is None else unbatch(x, top.level, size) for x in changes]
     rows = [
-        _for_batches(rule, [x if x is None else prim.gather(x, np.asarray(k)) for x in stacks]) for k in range(size)
+        _for_batches(rule, [x if x is None else prim.gather(x, np.asarray(k)) for x in stacks])
+        for k in range(size)
     ]
 
     def stacked(column: Sequence[Value]) -> Value:
@@ -103,6 +114,9 @@ def _for_batches(rule: Callable[[Sequence[Value]], list[Value]], changes: Sequen
 
 def _apply_at_once(invocation: Invocation, *tensors: Tensor) -> Any:
     values = [tensor.value for tensor in tensors]
-    bare = [wrap(innermost(x) if tape_of(x) is None else new_leaf(innermost(x), BASE_TAPE)) for x in values]
+    bare = [
+        wrap(innermost(x) if tape_of(x) is None else new_leaf(innermost(x), BASE_TAPE))
+        for x in values
+    ]
     memory = invocation.forward(bare)
     return memory.returned(_applied(*values, memory=memory))

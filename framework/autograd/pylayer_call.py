@@ -65,7 +65,11 @@ def _replaced(nest: Any, replace: Callable[[Any], Any]) -> Any:
     """`nest` with its leaves replaced. It is the very same object if none changes."""
     leaves, structure = tree.flatten(nest, _is_place)
     new = [replace(leaf) for leaf in leaves]
-    return nest if all(a is b for a, b in zip(leaves, new, strict=True)) else tree.unflatten(structure, new)
+    return (
+        nest
+        if all(a is b for a, b in zip(leaves, new, strict=True))
+        else tree.unflatten(structure, new)
+    )
 
 
 class Invocation(NamedTuple):
@@ -76,7 +80,9 @@ class Invocation(NamedTuple):
     kwargs: dict[str, Any]
 
     @staticmethod
-    def of(layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Invocation, list[Tensor]]:
+    def of(
+        layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Invocation, list[Tensor]]:
         tensors: list[Tensor] = []
 
         def take_out(leaf: Any) -> Any:
@@ -99,7 +105,9 @@ class Invocation(NamedTuple):
         context, before = PyLayerContext(), [tensor._held for tensor in tensors]
         with no_grad():
             result = self.layer.forward(
-                context, *map(put_back, self.args), **{k: put_back(x) for k, x in self.kwargs.items()}
+                context,
+                *map(put_back, self.args),
+                **{k: put_back(x) for k, x in self.kwargs.items()},
             )
         unchanged = {x: _Place(False, k) for k, x in enumerate(tensors) if x._held is before[k]}
         return Memory(self, context, unchanged, result)
@@ -112,9 +120,16 @@ class Memory:
     """
 
     def __init__(
-        self, invocation: Invocation, context: PyLayerContext, places: dict[Tensor, _Place], result: Any
+        self,
+        invocation: Invocation,
+        context: PyLayerContext,
+        places: dict[Tensor, _Place],
+        result: Any,
     ) -> None:
-        self._layer, self._arguments = invocation.layer, sum(map(_is_place, tree.flatten(invocation[1:], _is_place)[0]))
+        self._layer, self._arguments = (
+            invocation.layer,
+            sum(map(_is_place, tree.flatten(invocation[1:], _is_place)[0])),
+        )
         self.results: list[Value] = []
         self._constant: list[bool] = []
 
@@ -137,7 +152,9 @@ class Memory:
         self._returned = _replaced(result, as_result)
         self.count = len(self.results)
         context._constant = ()
-        vars(context).update({name: _replaced(kept, as_saved) for name, kept in vars(context).items()})
+        vars(context).update(
+            {name: _replaced(kept, as_saved) for name, kept in vars(context).items()}
+        )
         self._context = context
 
     def take_results(self) -> tuple[Value, ...]:
@@ -149,17 +166,23 @@ class Memory:
         """What `apply` returns, given the op's results."""
         return _replaced(self._returned, lambda leaf: self._tensor(leaf, (), outputs))
 
-    def backward(self, operands: Sequence[Value], outputs: Sequence[Value], cotangents: Sequence[Value]) -> list[Value]:
+    def backward(
+        self, operands: Sequence[Value], outputs: Sequence[Value], cotangents: Sequence[Value]
+    ) -> list[Value]:
         """The cotangent, or None, of each tensor argument."""
         grads = self._filled(cotangents[: self.count], outputs)
         found = self._layer.backward(self._restored(operands, outputs), *grads)
         return self._checked("backward", "argument", found, operands[: self._arguments])
 
-    def jvp(self, operands: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value]) -> list[Value]:
+    def jvp(
+        self, operands: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value]
+    ) -> list[Value]:
         """The tangent, or None, of each tensor result."""
         if not hasattr(self._layer, "jvp"):
             raise no_jvp(self._layer.__name__)
-        found = self._layer.jvp(self._restored(operands, outputs), *self._filled(tangents[: self._arguments], operands))
+        found = self._layer.jvp(
+            self._restored(operands, outputs), *self._filled(tangents[: self._arguments], operands)
+        )
         return self._checked("jvp", "result", found, outputs[: self.count])
 
     def _tensor(self, leaf: Any, operands: Sequence[Value], outputs: Sequence[Value]) -> Any:
@@ -168,27 +191,44 @@ class Memory:
         if not leaf.is_result:
             return wrap(operands[leaf.position])
         is_constant = leaf.position >= self.count or self._constant[leaf.position]
-        return wrap(prim.stop_gradient(outputs[leaf.position]) if is_constant else outputs[leaf.position])
+        return wrap(
+            prim.stop_gradient(outputs[leaf.position]) if is_constant else outputs[leaf.position]
+        )
 
     def _restored(self, operands: Sequence[Value], outputs: Sequence[Value]) -> PyLayerContext:
         context = copy.copy(self._context)
         for name, kept in vars(self._context).items():
-            setattr(context, name, _replaced(kept, lambda leaf: self._tensor(leaf, operands, outputs)))
+            setattr(
+                context, name, _replaced(kept, lambda leaf: self._tensor(leaf, operands, outputs))
+            )
         return context
 
     def _filled(self, changes: Sequence[Value], likes: Sequence[Value]) -> list[Tensor | None]:
         pairs = zip(changes, likes, strict=False)
-        filled = [zeros_like(like) if x is None and self._context._materialize else x for x, like in pairs]
+        filled = [
+            zeros_like(like) if x is None and self._context._materialize else x for x, like in pairs
+        ]
         return [x if x is None else wrap(x) for x in filled]
 
     def _checked(self, method: str, role: str, found: Any, likes: Sequence[Value]) -> list[Value]:
-        what, listed = f"{self._layer.__name__}.{method}", tree.flatten(found, lambda node: node is None)[0]
+        what, listed = (
+            f"{self._layer.__name__}.{method}",
+            tree.flatten(found, lambda node: node is None)[0],
+        )
         if len(listed) != len(likes):
-            raise ValueError(f"{what} must return a value for each tensor {role}: {len(likes)}, not {len(listed)}.")
+            raise ValueError(
+                f"{what} must return a value for each tensor {role}: {len(likes)}, not {len(listed)}."
+            )
         checked = []
         for k, (item, like) in enumerate(zip(listed, likes, strict=True)):
-            value = None if item is None or like.dtype.kind != "f" else astype(as_value(item), like.dtype)
-            if value is not None and (value.ndim != like.ndim or not all(map(may_equal, value.shape, like.shape))):
+            value = (
+                None
+                if item is None or like.dtype.kind != "f"
+                else astype(as_value(item), like.dtype)
+            )
+            if value is not None and (
+                value.ndim != like.ndim or not all(map(may_equal, value.shape, like.shape))
+            ):
                 raise ShapeError(
                     f"{what} returned shape {list(value.shape)} for {role} {k}, of shape {list(like.shape)}."
                 )
@@ -198,4 +238,6 @@ class Memory:
 
 def no_jvp(name: str) -> NotImplementedError:
     """The error for forward mode through a layer that has only a `backward`."""
-    return NotImplementedError(f"{name} has no forward derivative. Give it a static method jvp(ctx, *tangents).")
+    return NotImplementedError(
+        f"{name} has no forward derivative. Give it a static method jvp(ctx, *tangents)."
+    )

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.calculus.graph_rules import batch_graph, example_types, given, jvp_graph, present, spread, types_of
+from framework.calculus.graph_rules import (
+    batch_graph,
+    example_types,
+    given,
+    jvp_graph,
+    present,
+    spread,
+    types_of,
+)
 from framework.calculus.reverse import graph_vjp
 from framework.control.blocks import Block, Closure
 from framework.control.graph_op import GraphOp, Runner
@@ -32,28 +40,43 @@ class Checkpoint(GraphOp):
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))
 
-    def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
+    def execute(
+        self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[Value]:
         return prepare(attrs["body"])(arrays)
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         body = prune(expand_gradients(attrs["body"]), keep_effects=False)
         return graph_vjp(body, operands, cotangent, wanted)
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         both, moved = jvp_graph(attrs["body"], types_of(operands), present(tangents))
         pushed = prune(both, both.outputs[len(moved) :], keep_effects=False)
         return spread(evaluate(pushed, [*operands, *given(tangents)]), moved)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         types, every = example_types(operands, batched), (True,) * len(attrs["body"].outputs)
-        return self(*operands, body=batch_graph(attrs["body"], types, batched, batch_size(operands, batched), every)[0])
+        return self(
+            *operands,
+            body=batch_graph(attrs["body"], types, batched, batch_size(operands, batched), every)[
+                0
+            ],
+        )
 
 
 checkpoint = Checkpoint("checkpoint")
 
 
 def recompute(
-    function: Callable[..., Any], *args: Any, preserve_rng_state: bool = True, use_reentrant: bool = True, **kwargs: Any
+    function: Callable[..., Any],
+    *args: Any,
+    preserve_rng_state: bool = True,
+    use_reentrant: bool = True,
+    **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, keeping none of its intermediate values: the backward pass computes them again.
 
@@ -67,12 +90,18 @@ def recompute(
         with block.tracing():
             leaves, structure = tree.flatten(function(*args, **kwargs))
             # Plain values and tensors from outside are returned as they are.
-            made = [k for k, leaf in enumerate(leaves) if isinstance(leaf, Tensor) and leaf.value is leaf._held]
+            made = [
+                k
+                for k, leaf in enumerate(leaves)
+                if isinstance(leaf, Tensor) and leaf.value is leaf._held
+            ]
             block.finish([leaves[k].value for k in made])
     except NotConcreteError:
         return function(*args, **kwargs)
     closure = Closure([block])
-    results = closure.commit(checkpoint(*closure.initial_state, *closure.constants, body=closure.graph(block)))
+    results = closure.commit(
+        checkpoint(*closure.initial_state, *closure.constants, body=closure.graph(block))
+    )
     for k, result in zip(made, results, strict=True):
         leaves[k] = wrap(result)
     return tree.unflatten(structure, leaves)

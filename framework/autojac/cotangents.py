@@ -46,11 +46,19 @@ class Compact(Wrapper):
         """The result of `op`, or None if the batch must be written out for it."""
         raise NotImplementedError
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
-        kin = [x for x in operands if isinstance(x, Compact | Batched) and x.level >= self.batch.dense_level]
-        result = self.after(op, operands, attrs) if all(type(x) is type(self) for x in kin) else None
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        kin = [
+            x
+            for x in operands
+            if isinstance(x, Compact | Batched) and x.level >= self.batch.dense_level
+        ]
+        result = (
+            self.after(op, operands, attrs) if all(type(x) is type(self) for x in kin) else None
+        )
         if result is None:
-            return op(*(x.written_out() if isinstance(x, Compact) else x for x in operands), **attrs)
+            return op(
+                *(x.written_out() if isinstance(x, Compact) else x for x in operands), **attrs
+            )
         return result
 
 
@@ -68,7 +76,9 @@ class Rows(Compact):
         index = prim.iota(size=count, dtype=int64)
         own = prim.equal(expand_dims(index, 1), index)
         mask = reshaped(own, (count, *[1] * self.axis, count, *[1] * (self.ndim - self.axis)))
-        return Batched(reshaped(prim.select(mask, blocks, 0), (count, *self.shape)), self.batch.dense_level)
+        return Batched(
+            reshaped(prim.select(mask, blocks, 0), (count, *self.shape)), self.batch.dense_level
+        )
 
     def in_blocks(self, value: Value) -> Value:
         """`value` with `axis` split in two: which loss, and where in its block."""
@@ -85,13 +95,17 @@ class Rows(Compact):
         axis = self._axis_after(op, operands, ours, attrs)
         return None if axis is None else Rows(op(*inners, **attrs), axis, self.batch)
 
-    def _axis_after(self, op: Op, operands: Sequence[Value], ours: tuple[int, ...], attrs: Attrs) -> int | None:
+    def _axis_after(
+        self, op: Op, operands: Sequence[Value], ours: tuple[int, ...], attrs: Attrs
+    ) -> int | None:
         """Where the blocks lie in the result of `op`, or None if it mixes them."""
         axis, shape = self.axis, self.shape
         if any(operands[k].ndim - operands[k].axis != self.ndim - axis for k in ours):
             return None
         if op is prim.broadcast_to or _scales_blocks(op, operands, ours):
-            shapes = [attrs["shape"]] if op is prim.broadcast_to else [shape_of(x) for x in operands]
+            shapes = (
+                [attrs["shape"]] if op is prim.broadcast_to else [shape_of(x) for x in operands]
+            )
             back = axis - self.ndim
             ignored = 1 - ours[0] if op is prim.matmul and back >= -2 else None
             sizes = {s[back] for k, s in enumerate(shapes) if len(s) >= -back and k != ignored}
@@ -104,7 +118,11 @@ class Rows(Compact):
             return axis if attrs["axis"] != axis and len(ours) == len(operands) else None
         if op is prim.reshape:
             new, before = attrs["shape"], element_count(shape[:axis])
-            fits = (k for k in range(len(new)) if element_count(new[:k]) == before and new[k] % self.batch.size == 0)
+            fits = (
+                k
+                for k in range(len(new))
+                if element_count(new[:k]) == before and new[k] % self.batch.size == 0
+            )
             return next(fits, None)
         if op is prim.scatter_add and ours == (0,):
             result_axis = axis - self.ndim + len(attrs["shape"])
@@ -113,7 +131,9 @@ class Rows(Compact):
 
     def _summed_over_rows(self, axes: tuple[int, ...], keepdims: bool) -> Batched:
         per_loss = move_axis(self.in_blocks(self.inner), self.axis, 0)
-        return Batched(prim.reduce_sum(per_loss, [axis + 1 for axis in axes], keepdims), self.batch.dense_level)
+        return Batched(
+            prim.reduce_sum(per_loss, [axis + 1 for axis in axes], keepdims), self.batch.dense_level
+        )
 
 
 def _scales_blocks(op: Op, operands: Sequence[Value], ours: tuple[int, ...]) -> bool:
@@ -150,16 +170,29 @@ class Outer(Compact):
         return Outer(left, reshaped(y, (*blocks, y.shape[1])), batch)
 
     def written_out(self) -> Batched:
-        return Batched(prim.matmul(matrix_transpose(self.inner), self.right), self.batch.dense_level)
+        return Batched(
+            prim.matmul(matrix_transpose(self.inner), self.right), self.batch.dense_level
+        )
 
     def after(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
         if op is prim.transpose and attrs["perm"] == (1, 0):
             return Outer(self.right, self.inner, self.batch)
         if op is prim.add and all(type(x) is Outer and x.shape == self.shape for x in operands):
             a, b = operands
-            return Outer(prim.concat(a.inner, b.inner, axis=1), prim.concat(a.right, b.right, axis=1), self.batch)
-        if op is prim.where and operands[1] is self and _is_zero(operands[2]) and operands[0].ndim == 2:
-            live = operands[0]  # The mask that follows a `where` back through a product covers whole columns.
+            return Outer(
+                prim.concat(a.inner, b.inner, axis=1),
+                prim.concat(a.right, b.right, axis=1),
+                self.batch,
+            )
+        if (
+            op is prim.where
+            and operands[1] is self
+            and _is_zero(operands[2])
+            and operands[0].ndim == 2
+        ):
+            live = operands[
+                0
+            ]  # The mask that follows a `where` back through a product covers whole columns.
             if live.shape[0] == 1:
                 return Outer(self.inner, op(live, self.right, 0), self.batch)
             if live.shape[1] == 1:
@@ -172,9 +205,16 @@ def gramian_of(cotangent: Value, batch: Batch) -> Value:
     count = batch.size
     if type(cotangent) is Outer and _factors_are_cheaper(cotangent):
         terms = cotangent.inner.shape[1]
-        left, right = (gram(reshaped(f, (count * terms, f.shape[2]))) for f in (cotangent.inner, cotangent.right))
+        left, right = (
+            gram(reshaped(f, (count * terms, f.shape[2])))
+            for f in (cotangent.inner, cotangent.right)
+        )
         products = left * right
-        return products if terms == 1 else prim.reduce_sum(reshaped(products, (count, terms, count, terms)), (1, 3))
+        return (
+            products
+            if terms == 1
+            else prim.reduce_sum(reshaped(products, (count, terms, count, terms)), (1, 3))
+        )
     dense: Any = cotangent.written_out() if isinstance(cotangent, Compact) else cotangent
     if type(dense) is not Batched or dense.level != batch.dense_level:
         # No loss's seed reached it, and a rule that is linear in the seed can then only have given zeros.
@@ -184,4 +224,7 @@ def gramian_of(cotangent: Value, batch: Batch) -> Value:
 
 def _factors_are_cheaper(outer: Outer) -> bool:
     terms, (p, q) = outer.inner.shape[1], outer.shape
-    return all(isinstance(size, int) for size in (terms, p, q)) and terms * terms * (p + q) <= 2 * p * q
+    return (
+        all(isinstance(size, int) for size in (terms, p, q))
+        and terms * terms * (p + q) <= 2 * p * q
+    )

@@ -33,18 +33,26 @@ class Engine:
 
     def __init__(self, *layers: Layer, batch_dim: int | None) -> None:
         if not layers or not all(isinstance(layer, Layer) for layer in layers):
-            raise TypeError("Engine: give one or more layers, whose parameters the Jacobian is taken for.")
+            raise TypeError(
+                "Engine: give one or more layers, whose parameters the Jacobian is taken for."
+            )
         self.layers, self.batch_dim = layers, batch_dim
 
     def compute_gramian(self, output: Tensor) -> Tensor:
         """The Gramian, with a row and a column for each element of `output`. The graph is kept."""
         if self.batch_dim is not None and not -output.ndim <= self.batch_dim < output.ndim:
-            raise ValueError(f"compute_gramian: batch_dim is {self.batch_dim} but the shape is {output.shape}.")
+            raise ValueError(
+                f"compute_gramian: batch_dim is {self.batch_dim} but the shape is {output.shape}."
+            )
         y, groups = output.value, self._parameter_groups()
         count = element_count(y.shape)
         if type(y) is not Taped:
-            raise ValueError("compute_gramian: the output has stop_gradient=True, so it has no Jacobian.")
-        parameters = [value for group in groups for p in group if on_tape(value := p.value, y.level)]
+            raise ValueError(
+                "compute_gramian: the output has stop_gradient=True, so it has no Jacobian."
+            )
+        parameters = [
+            value for group in groups for p in group if on_tape(value := p.value, y.level)
+        ]
         refuse_outside_history([y], parameters)
         path = BackwardSlice([y.source], [parameter.source for parameter in parameters])
         if count == 0:
@@ -54,14 +62,20 @@ class Engine:
         else:
             shares = _shares(y, parameters, path)
         total = add_up([astype(share, y.dtype) for share in shares if share is not None])
-        return wrap(full((count, count), 0, y.dtype) if total is None else prim.stop_gradient(total))
+        return wrap(
+            full((count, count), 0, y.dtype) if total is None else prim.stop_gradient(total)
+        )
 
     def _parameter_groups(self) -> list[list[Tensor]]:
         """The trainable parameters of each layer, with one that is shared listed once."""
         seen: set[Tensor] = set()
         groups = []
-        for owner in (owner for layer in self.layers for owner in layer.sublayers(include_self=True)):
-            group: list[Tensor] = [p for p in owner.parameters(False) if not p.stop_gradient and p not in seen]
+        for owner in (
+            owner for layer in self.layers for owner in layer.sublayers(include_self=True)
+        ):
+            group: list[Tensor] = [
+                p for p in owner.parameters(False) if not p.stop_gradient and p not in seen
+            ]
             seen.update(group)
             groups.append(group)
         return [group for group in groups if group]
@@ -75,11 +89,17 @@ def _calls_user_code(node: Node) -> bool:
 
 def _shares(y: Taped, parameters: Sequence[Taped], path: BackwardSlice) -> list[Value]:
     """Each parameter's share of the Gramian, from one sweep."""
-    batch, sweep = Batch.of(element_count(y.shape)), BackwardPass([y], path, y.level, create_graph=False)
+    batch, sweep = (
+        Batch.of(element_count(y.shape)),
+        BackwardPass([y], path, y.level, create_graph=False),
+    )
     seed = reshaped(Rows(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
     root, read = y.source, sweep.read
     if sweep.deferred:
-        root, read = _without_gradient_nodes(y.inner).source, lambda node: (node.inputs, node.outputs)
+        root, read = (
+            _without_gradient_nodes(y.inner).source,
+            lambda node: (node.inputs, node.outputs),
+        )
         path = BackwardSlice([root], [parameter.inner.source for parameter in parameters])
     _place_leaves_by_first_use(path)
     shares = []
@@ -99,7 +119,9 @@ def _place_leaves_by_first_use(path: BackwardSlice) -> None:
     order: dict[Node, None] = {}
     for node in path.ancestors:
         if node.op is not None:
-            order.update((source[0], None) for source in node.sources if source and source[0].op is None)
+            order.update(
+                (source[0], None) for source in node.sources if source and source[0].op is None
+            )
             order[node] = None
     path.ancestors = list(order) or path.ancestors
 

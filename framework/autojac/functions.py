@@ -44,7 +44,9 @@ def jac(
     a backward pass; by default all do.
     """
     ys, xs = _distinct("jac: outputs", outputs), _listed("jac: inputs", inputs)
-    jacobians = Jac(ys, dict.fromkeys(xs), parallel_chunk_size)(_seeds("jac: jac_outputs", ys, jac_outputs))
+    jacobians = Jac(ys, dict.fromkeys(xs), parallel_chunk_size)(
+        _seeds("jac: jac_outputs", ys, jac_outputs)
+    )
     return tuple(jacobians[x] for x in xs)
 
 
@@ -59,7 +61,9 @@ def backward(
     """Add the Jacobian of `tensors` to `.jac` of the inputs, by default of every leaf under them. See `jac`."""
     ys = _distinct("backward: tensors", tensors)
     xs = _leaves_under(ys) if inputs is None else dict.fromkeys(_listed("backward: inputs", inputs))
-    (AccumulateJac() << Jac(ys, xs, parallel_chunk_size))(_seeds("backward: jac_tensors", ys, jac_tensors))
+    (AccumulateJac() << Jac(ys, xs, parallel_chunk_size))(
+        _seeds("backward: jac_tensors", ys, jac_tensors)
+    )
 
 
 def mtl_backward(
@@ -77,8 +81,15 @@ def mtl_backward(
     Each head's parameters get a `.grad`, and the trunk's get a `.jac` with a row for each task. By
     default the trunk's are the leaves under `features`, and a head's are the other leaves under its loss.
     """
-    losses, features = _distinct("mtl_backward: tensors", tensors), _distinct("mtl_backward: features", features)
-    shared = _leaves_under(features) if shared_params is None else _listed("mtl_backward: shared_params", shared_params)
+    losses, features = (
+        _distinct("mtl_backward: tensors", tensors),
+        _distinct("mtl_backward: features", features),
+    )
+    shared = (
+        _leaves_under(features)
+        if shared_params is None
+        else _listed("mtl_backward: shared_params", shared_params)
+    )
     if tasks_params is None:
         heads = [_leaves_under([loss], blocked=_sources(features)) for loss in losses]
     else:
@@ -92,7 +103,9 @@ def mtl_backward(
         seeds = Init(losses)({})
     for loss, seed in seeds.items():
         if seed.value.shape != loss.value.shape:
-            raise ValueError(f"mtl_backward: a loss has shape {loss.shape} but its seed has {seed.shape}.")
+            raise ValueError(
+                f"mtl_backward: a loss has shape {loss.shape} but its seed has {seed.shape}."
+            )
 
     def task(loss: Tensor, head: list[Tensor]) -> Transform:
         gradients = Grad([loss], dict.fromkeys([*head, *features])) << Select([loss])
@@ -115,11 +128,15 @@ def jac_to_grad(
     a sum of each tensor's own Gramian; `optimize_gramian_computation` only insists on that.
     """
     if optimize_gramian_computation and not isinstance(aggregator, WeightedAggregator):
-        raise ValueError(f"jac_to_grad: {type(aggregator).__name__} does not work from the Gramian.")
+        raise ValueError(
+            f"jac_to_grad: {type(aggregator).__name__} does not work from the Gramian."
+        )
     jacobians = {tensor: get_jac(tensor) for tensor in _listed("jac_to_grad: tensors", tensors)}
     for k, jacobian in enumerate(jacobians.values()):
         if jacobian is None:
-            raise ValueError(f"jac_to_grad: tensor {k} has no .jac; call fw.autojac.backward or mtl_backward first.")
+            raise ValueError(
+                f"jac_to_grad: tensor {k} has no .jac; call fw.autojac.backward or mtl_backward first."
+            )
     require_keeping("jac_to_grad", jacobians)
     gradients, weights = Aggregate(aggregator, jacobians).with_weights(jacobians)
     Accumulate()(gradients)
@@ -130,7 +147,9 @@ def jac_to_grad(
 
 
 def _listed(what: str, tensors: Any) -> list[Tensor]:
-    return tensor_list(what, tensors if isinstance(tensors, Tensor) else list(tensors), allow_empty=True)
+    return tensor_list(
+        what, tensors if isinstance(tensors, Tensor) else list(tensors), allow_empty=True
+    )
 
 
 def _distinct(what: str, tensors: Tensors) -> list[Tensor]:
@@ -148,11 +167,17 @@ def _paired(what: str, outputs: list[Tensor], seeds: Tensors) -> TensorDict:
 
 
 def _seeds(what: str, outputs: list[Tensor], given: Tensors | None) -> TensorDict:
-    return (Diagonalize(outputs) << Init(outputs))({}) if given is None else _paired(what, outputs, given)
+    return (
+        (Diagonalize(outputs) << Init(outputs))({})
+        if given is None
+        else _paired(what, outputs, given)
+    )
 
 
 def _sources(tensors: Iterable[Tensor]) -> list[Source]:
-    return [value.source for tensor in tensors if on_tape(value := tensor.value, CURRENT_TAPE.get())]
+    return [
+        value.source for tensor in tensors if on_tape(value := tensor.value, CURRENT_TAPE.get())
+    ]
 
 
 def _leaves_under(outputs: list[Tensor], blocked: Collection[Source] = ()) -> list[Tensor]:
@@ -163,22 +188,36 @@ def _leaves_under(outputs: list[Tensor], blocked: Collection[Source] = ()) -> li
     for node, index in path.targets:
         if node.op is None and node.slots:
             known = node.outputs[index]
-            leaf = wrap(Taped(known if type(known) is Symbol else zeros_like(known), (node, index), CURRENT_TAPE.get()))
+            leaf = wrap(
+                Taped(
+                    known if type(known) is Symbol else zeros_like(known),
+                    (node, index),
+                    CURRENT_TAPE.get(),
+                )
+            )
             leaf._slot = node.slots[index]
             leaves.append(leaf)
     return leaves
 
 
-def _check_split(losses: list[Tensor], features: list[Tensor], heads: list[list[Tensor]], shared: list[Tensor]) -> None:
+def _check_split(
+    losses: list[Tensor], features: list[Tensor], heads: list[list[Tensor]], shared: list[Tensor]
+) -> None:
     if len(heads) != len(losses):
-        raise ValueError(f"mtl_backward: tasks_params has {len(heads)} entries for {len(losses)} losses.")
+        raise ValueError(
+            f"mtl_backward: tasks_params has {len(heads)} entries for {len(losses)} losses."
+        )
     private = [parameter for head in heads for parameter in head]
     require_keeping("mtl_backward", [*private, *shared])
     require_rows("mtl_backward", shared, len(losses))
     if {p.gradient_slot() for p in private} & {p.gradient_slot() for p in shared}:
-        raise ValueError("mtl_backward: a parameter is both shared and task-specific; use fw.autojac.backward.")
+        raise ValueError(
+            "mtl_backward: a parameter is both shared and task-specific; use fw.autojac.backward."
+        )
     sources = _sources(features)
     for k, source in enumerate(sources):
         # Its gradient would be counted once directly and once more through the other feature.
         if BackwardSlice(sources[:k] + sources[k + 1 :], [source]).targets:
-            raise ValueError("mtl_backward: one feature is computed from another; list only the earlier one.")
+            raise ValueError(
+                "mtl_backward: one feature is computed from another; list only the earlier one."
+            )

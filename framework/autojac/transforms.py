@@ -68,7 +68,9 @@ class Transform(ABC):
         keys = set(expected)
         if keys != input_keys:
             missing, extra = len(keys - input_keys), len(input_keys - keys)
-            raise RequirementError(f"{type(self).__name__} takes {what}: {missing} missing, {extra} unexpected.")
+            raise RequirementError(
+                f"{type(self).__name__} takes {what}: {missing} missing, {extra} unexpected."
+            )
 
 
 class Composition(Transform):
@@ -91,7 +93,9 @@ class Conjunction(Transform):
         self.transforms = list(transforms)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
-        return {key: value for transform in self.transforms for key, value in transform(input).items()}
+        return {
+            key: value for transform in self.transforms for key, value in transform(input).items()
+        }
 
     def check_keys(self, input_keys: Keys, /) -> Keys:
         keys = [key for transform in self.transforms for key in transform.check_keys(input_keys)]
@@ -179,8 +183,13 @@ class Grad(Transform):
         found = [None] * len(self.inputs)
         if self.outputs and self.inputs:
             given = [wrap(seed) for seed in seeds]
-            found = grad(self.outputs, self.inputs, given, create_graph=self.create_graph, allow_unused=True)
-        return [zeros_like(x.value) if g is None else g.value for x, g in zip(self.inputs, found, strict=True)]
+            found = grad(
+                self.outputs, self.inputs, given, create_graph=self.create_graph, allow_unused=True
+            )
+        return [
+            zeros_like(x.value) if g is None else g.value
+            for x, g in zip(self.inputs, found, strict=True)
+        ]
 
 
 class Jac(Grad):
@@ -195,7 +204,9 @@ class Jac(Grad):
         create_graph: bool = False,
     ) -> None:
         if chunk_size is not None and (not isinstance(chunk_size, int) or chunk_size <= 0):
-            raise ValueError(f"The chunk size must be None or a positive integer, not {chunk_size!r}.")
+            raise ValueError(
+                f"The chunk size must be None or a positive integer, not {chunk_size!r}."
+            )
         super().__init__(outputs, inputs, retain_graph, create_graph)
         self.chunk_size = chunk_size
 
@@ -214,15 +225,25 @@ class Jac(Grad):
         chunks = []
         for start in range(0, rows, self.chunk_size):
             size = min(self.chunk_size, rows - start)
-            chunks.append(self._one_pass([prim.slice_axis(s, axis=0, start=start, size=size, step=1) for s in seeds]))
+            chunks.append(
+                self._one_pass(
+                    [prim.slice_axis(s, axis=0, start=start, size=size, step=1) for s in seeds]
+                )
+            )
         return [prim.concat(*pieces, axis=0) for pieces in zip(*chunks, strict=True)]
 
     def _one_pass(self, seeds: Sequence[Value]) -> list[Value]:
         rows = seeds[0].shape[0]
         if rows == 1:  # Unbatched, so that it serves for rules that cannot be batched.
-            return [expand_dims(g, 0) for g in super()._pull_back([reshaped(s, s.shape[1:]) for s in seeds])]
+            return [
+                expand_dims(g, 0)
+                for g in super()._pull_back([reshaped(s, s.shape[1:]) for s in seeds])
+            ]
         level = new_level()
-        return [unbatch(g, level, rows) for g in super()._pull_back([Batched(seed, level) for seed in seeds])]
+        return [
+            unbatch(g, level, rows)
+            for g in super()._pull_back([Batched(seed, level) for seed in seeds])
+        ]
 
 
 class Stack(Transform):
@@ -234,8 +255,13 @@ class Stack(Transform):
     def __call__(self, input: TensorDict, /) -> TensorDict:
         results = [transform(input) for transform in self.transforms]
         stacked = {}
-        for key, example in {key: value for result in results for key, value in result.items()}.items():
-            rows = [result[key].value if key in result else zeros_like(example.value) for result in results]
+        for key, example in {
+            key: value for result in results for key, value in result.items()
+        }.items():
+            rows = [
+                result[key].value if key in result else zeros_like(example.value)
+                for result in results
+            ]
             stacked[key] = wrap(prim.concat(*(expand_dims(row, 0) for row in rows), axis=0))
         return stacked
 
@@ -248,7 +274,9 @@ class Aggregate(Transform):
 
     def __init__(self, aggregator: Aggregator, key_order: Iterable[Tensor]) -> None:
         if isinstance(aggregator, type | Weighting) or not callable(aggregator):
-            raise TypeError(f"The aggregator must be an Aggregator instance, such as UPGrad(), not {aggregator!r}.")
+            raise TypeError(
+                f"The aggregator must be an Aggregator instance, such as UPGrad(), not {aggregator!r}."
+            )
         self.aggregator, self.key_order = aggregator, list(key_order)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
@@ -258,7 +286,9 @@ class Aggregate(Transform):
         """The gradients, and the weight of each row if the aggregator has weights."""
         if not self.key_order:
             return {}, None
-        gradients, weights = aggregate_jacobians(self.aggregator, [input[key].value for key in self.key_order])
+        gradients, weights = aggregate_jacobians(
+            self.aggregator, [input[key].value for key in self.key_order]
+        )
         return dict(zip(self.key_order, map(wrap, gradients), strict=True)), weights
 
     def check_keys(self, input_keys: Keys, /) -> Keys:
@@ -282,7 +312,9 @@ class Accumulate(Transform):
 
     def _check(self, key: Tensor, value: Value) -> None:
         if type_of(value) != type_of(key.value):
-            raise ShapeError(f"Accumulate: the gradient of a {type_of(key.value)} tensor cannot be {type_of(value)}.")
+            raise ShapeError(
+                f"Accumulate: the gradient of a {type_of(key.value)} tensor cannot be {type_of(value)}."
+            )
 
     def _add(self, key: Tensor, value: Value) -> None:
         accumulate_into(key.gradient_slot(), value)
@@ -305,11 +337,15 @@ def require_keeping(caller: str, tensors: Iterable[Tensor]) -> None:
         if tensor.stop_gradient:
             raise ValueError(f"{caller}: a tensor of shape {tensor.shape} has stop_gradient=True.")
         if not tensor.gradient_slot().keeps:
-            raise ValueError(f"{caller}: a tensor of shape {tensor.shape} is no leaf; call its retain_grads() first.")
+            raise ValueError(
+                f"{caller}: a tensor of shape {tensor.shape} is no leaf; call its retain_grads() first."
+            )
 
 
 def require_rows(caller: str, tensors: Iterable[Tensor], rows: Size) -> None:
     """Refuse tensors that hold a `.jac` with another number of rows."""
     for tensor in tensors:
         if (held := get_jac(tensor)) is not None and held.value.shape[0] != rows:
-            raise ShapeError(f"{caller}: {rows} rows cannot be added to a .jac of {held.shape[0]}; set it to None.")
+            raise ShapeError(
+                f"{caller}: {rows} rows cannot be added to a .jac of {held.shape[0]}; set it to None."
+            )

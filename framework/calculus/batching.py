@@ -1,7 +1,7 @@
 """Batching: a value that stands for many examples, each op applied once to all of them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dims import Size
@@ -29,16 +29,22 @@ class Batched(Wrapper):
         self.inner, self.level = inner, level
         self.shape, self.dtype = inner.shape[1:], inner.dtype
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
         batched = tuple(type(x) is Batched and x.level == self.level for x in operands)
-        inners = [x.inner if has_batch else x for x, has_batch in zip(operands, batched, strict=True)]
+        inners = [
+            x.inner if has_batch else x for x, has_batch in zip(operands, batched, strict=True)
+        ]
         result = op.batch(inners, batched, attrs)
         if type(result) is Shared:
             return result.value
-        return tuple(Batched(out, self.level) for out in result) if op.multiple else Batched(result, self.level)
+        return (
+            tuple(Batched(out, self.level) for out in result)
+            if op.multiple
+            else Batched(result, self.level)
+        )
 
     def check_readable(self) -> None:
         refuse_escaped(self)

@@ -1,6 +1,7 @@
 """Forward mode: a value that carries its tangent along."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ class Dual(Wrapper):
         self.inner, self.tangent, self.level = inner, tangent, level
         self.shape, self.dtype = inner.shape, inner.dtype
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
@@ -31,7 +32,9 @@ class Dual(Wrapper):
         with np.errstate(all="ignore"):
             tangent = op.jvp(tangents, primals, result, attrs)
         if op.multiple:
-            return tuple(make_dual(out, t, self.level) for out, t in zip(result, tangent, strict=True))
+            return tuple(
+                make_dual(out, t, self.level) for out, t in zip(result, tangent, strict=True)
+            )
         return make_dual(result, tangent, self.level)
 
 

@@ -38,18 +38,28 @@ class GradientRequest(NamedTuple):
         """The request that a `gradient` node's operands spell."""
         m, n = attrs["outputs"], attrs["targets"]
         return GradientRequest(
-            operands[:m], operands[m : 2 * m], operands[2 * m : 2 * m + n], operands[2 * m + n :], attrs["stacked"]
+            operands[:m],
+            operands[m : 2 * m],
+            operands[2 * m : 2 * m + n],
+            operands[2 * m + n :],
+            attrs["stacked"],
         )
 
     def defer(self) -> Sequence[Value]:
         """Record the request as one node."""
-        counts = {"outputs": len(self.outputs), "targets": len(self.targets), "stacked": self.stacked}
+        counts = {
+            "outputs": len(self.outputs),
+            "targets": len(self.targets),
+            "stacked": self.stacked,
+        }
         return gradient(*self.outputs, *self.seeds, *self.targets, *self.blocked, **counts)
 
     def path(self) -> BackwardSlice:
         """The nodes between the targets and the outputs, all of which are symbols."""
         return BackwardSlice(
-            [y.source for y in self.outputs], [x.source for x in self.targets], {b.source for b in self.blocked}
+            [y.source for y in self.outputs],
+            [x.source for x in self.targets],
+            {b.source for b in self.blocked},
         )
 
     def in_reverse(self) -> list[Value]:
@@ -59,8 +69,13 @@ class GradientRequest(NamedTuple):
         for level in levels:
             seeds = [Batched(seed, level) for seed in seeds]
         sources = [y.source for y in self.outputs]
-        found = backpropagate(self.path(), zip(sources, seeds, strict=True), lambda node: (node.inputs, node.outputs))
-        results = [unmasked(found[x.source]) if x.source in found else full(x.shape, 0, x.dtype) for x in self.targets]
+        found = backpropagate(
+            self.path(), zip(sources, seeds, strict=True), lambda node: (node.inputs, node.outputs)
+        )
+        results = [
+            unmasked(found[x.source]) if x.source in found else full(x.shape, 0, x.dtype)
+            for x in self.targets
+        ]
         for depth, level in reversed(list(enumerate(levels))):
             results = [unbatch(result, level, self.seeds[0].shape[depth]) for result in results]
         # Two results may be one value, yet each can be the target of a later gradient.
@@ -77,18 +92,27 @@ class Gradient(Op):
         stack = request.seeds[0].shape[: request.stacked]
         return tuple(Type((*stack, *x.shape), x.dtype) for x in request.targets)
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         request, moving = GradientRequest.of(operands, attrs), GradientRequest.of(tangents, attrs)
-        assert all(t is None for t in (*moving.outputs, *moving.targets, *moving.blocked)), "only seeds can move"
+        assert all(t is None for t in (*moving.outputs, *moving.targets, *moving.blocked)), (
+            "only seeds can move"
+        )
         outputs, seeds = zip(
-            *((y, t) for y, t in zip(request.outputs, moving.seeds, strict=True) if t is not None), strict=True
+            *((y, t) for y, t in zip(request.outputs, moving.seeds, strict=True) if t is not None),
+            strict=True,
         )
         return request._replace(outputs=outputs, seeds=seeds).defer()
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         request, flags = GradientRequest.of(operands, attrs), GradientRequest.of(batched, attrs)
-        assert not any((*flags.outputs, *flags.targets, *flags.blocked)), "only seeds vary over one forward pass"
-        return request._replace(seeds=batch_all(request.seeds, tuple(flags.seeds)), stacked=request.stacked + 1).defer()
+        assert not any((*flags.outputs, *flags.targets, *flags.blocked)), (
+            "only seeds vary over one forward pass"
+        )
+        return request._replace(
+            seeds=batch_all(request.seeds, tuple(flags.seeds)), stacked=request.stacked + 1
+        ).defer()
 
     def __reduce__(self) -> Any:
         return "gradient"
@@ -123,8 +147,12 @@ def expand_gradients(graph: Graph) -> Graph:
     return prune(expanded)
 
 
-def used_part(node: GraphNode, operands: Sequence[Value], used: set[Symbol]) -> tuple[list[Symbol], GradientRequest]:
+def used_part(
+    node: GraphNode, operands: Sequence[Value], used: set[Symbol]
+) -> tuple[list[Symbol], GradientRequest]:
     """The results of a `gradient` node that are used, and the request for those alone."""
     request = GradientRequest.of(operands, node.attrs)
     kept = [k for k, out in enumerate(node.outputs) if out in used]
-    return [node.outputs[k] for k in kept], request._replace(targets=[request.targets[k] for k in kept])
+    return [node.outputs[k] for k in kept], request._replace(
+        targets=[request.targets[k] for k in kept]
+    )

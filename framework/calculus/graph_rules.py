@@ -50,7 +50,9 @@ def types_of(values: Iterable[Value]) -> list[Type]:
     return [type_of(value) for value in values]
 
 
-def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags, masked: bool = False) -> Graph:
+def vjp_graph(
+    graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags, masked: bool = False
+) -> Graph:
     """From the inputs and the `seeded` outputs' cotangents to the `wanted` inputs' cotangents, both `packed`."""
     pulled = Graph()
 
@@ -58,12 +60,17 @@ def vjp_graph(graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags,
         outputs = list(compress(evaluate(graph, inputs), seeded))
         seeds = [pulled.add_input(type_of(out)) for out in outputs]
         # `identity` keeps two equal outputs, or an output that is an input, apart.
-        return GradientRequest([identity(out) for out in outputs], seeds, list(compress(inputs, wanted))).defer()
+        return GradientRequest(
+            [identity(out) for out in outputs], seeds, list(compress(inputs, wanted))
+        ).defer()
 
     def with_masks(*inputs: Value) -> Sequence[Value]:
         plain = expand_gradients(trace(lambda *values: evaluate(graph, values), types))
         outputs = list(compress(plain.outputs, seeded))
-        seeds = [Masked(pulled.add_input(type_of(y)), pulled.add_input(Type(y.shape, bool_))) for y in outputs]
+        seeds = [
+            Masked(pulled.add_input(type_of(y)), pulled.add_input(Type(y.shape, bool_)))
+            for y in outputs
+        ]
         found = graph_vjp(plain, inputs, spread(seeds, seeded), wanted)
         return packed(compress(found, wanted), compress(inputs, wanted), masked)
 
@@ -89,7 +96,9 @@ def packed(cotangents: Iterable[Any], likes: Iterable[Value], masked: bool) -> l
     for cotangent, like in zip(cotangents, likes, strict=True):
         values.append(zeros_like(like) if cotangent is None else unmasked(cotangent))
         if masked:
-            live = cotangent.live if type(cotangent) is Masked else np.asarray(cotangent is not None)
+            live = (
+                cotangent.live if type(cotangent) is Masked else np.asarray(cotangent is not None)
+            )
             values.append(broadcast(live, values[-1].shape))
     return values
 
@@ -99,7 +108,9 @@ def unpacked(values: Sequence[Value], masked: bool) -> list[Any]:
     return list(map(Masked, values[::2], values[1::2]) if masked else values)
 
 
-def jvp_graph(graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags | None = None) -> tuple[Graph, Flags]:
+def jvp_graph(
+    graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags | None = None
+) -> tuple[Graph, Flags]:
     """From the inputs and the `moving` ones' tangents to the outputs and their tangents, and which have one.
 
     A `forced` output has a tangent even if it is identically zero.
@@ -109,7 +120,10 @@ def jvp_graph(graph: Graph, types: Sequence[Type], moving: Flags, forced: Flags 
 
     def push_forward(*values: Value) -> list[Value]:
         pairs = zip(values, spread(values[len(types) :], moving), strict=False)
-        results = [split_dual(out, level) for out in evaluate(graph, [make_dual(x, t, level) for x, t in pairs])]
+        results = [
+            split_dual(out, level)
+            for out in evaluate(graph, [make_dual(x, t, level) for x, t in pairs])
+        ]
         has_tangent = present(tangent for _, tangent in results)
         moved.extend(either(has_tangent, forced or has_tangent))
         tangents = [zeros_like(out) if t is None else t for out, t in compress(results, moved)]
@@ -129,12 +143,21 @@ def batch_graph(
     varies: list[bool] = []
 
     def over_examples(*values: Value) -> list[Value]:
-        results = evaluate(graph, [Batched(x, level) if flag else x for x, flag in zip(values, batched, strict=True)])
+        results = evaluate(
+            graph,
+            [Batched(x, level) if flag else x for x, flag in zip(values, batched, strict=True)],
+        )
         has_batch = tuple(type(out) is Batched and out.level == level for out in results)
         varies.extend(either(has_batch, forced or has_batch))
-        return [unbatch(out, level, size) if flag else out for out, flag in zip(results, varies, strict=True)]
+        return [
+            unbatch(out, level, size) if flag else out
+            for out, flag in zip(results, varies, strict=True)
+        ]
 
-    wide = [Type((size, *t.shape), t.dtype) if flag else t for t, flag in zip(types, batched, strict=True)]
+    wide = [
+        Type((size, *t.shape), t.dtype) if flag else t
+        for t, flag in zip(types, batched, strict=True)
+    ]
     return trace(over_examples, wide), tuple(varies)
 
 

@@ -57,11 +57,15 @@ def accumulate(a: Any, b: Any) -> Any:
         return unmasked(a) + unmasked(b)
     if a.branch and b.branch and a.branch[0] is b.branch[0]:
         # The two sides of one condition cover everything, and the rest of the graph need not pay.
-        return a._replace(value=a.value + b.value) if a.branch[1] == b.branch[1] else a.value + b.value
+        return (
+            a._replace(value=a.value + b.value) if a.branch[1] == b.branch[1] else a.value + b.value
+        )
     return Masked(a.value + b.value, a.live if a.live is b.live else a.live | b.live)
 
 
-def masked_vjp(op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+def masked_vjp(
+    op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs
+) -> Any:
     """`op.vjp` for a masked cotangent, or for `where`, which starts a mask."""
     if op is prim.where:
         return _through_where(cotangent, operands, wanted)
@@ -86,15 +90,25 @@ def masked_vjp(op: Op, cotangent: Any, operands: Sequence[Value], out: Value, wa
         # A NaN sent through the transpose lands on exactly the elements that a live one reaches.
         dye = prim.select(cotangent.live, np.asarray(np.nan, cotangent.value.dtype), 0)
         dyed = op.vjp(broadcast(dye, cotangent.value.shape), operands, out, wanted, attrs)
-        return [r if r is None else Masked(r, prim.not_equal(d, d)) for r, d in zip(results, dyed, strict=True)]
+        return [
+            r if r is None else Masked(r, prim.not_equal(d, d))
+            for r, d in zip(results, dyed, strict=True)
+        ]
     return results
 
 
 def multiple_vjp(
-    op: Op, cotangents: Sequence[Any], operands: Sequence[Value], outs: Sequence[Value], wanted: Flags, attrs: Attrs
+    op: Op,
+    cotangents: Sequence[Any],
+    operands: Sequence[Value],
+    outs: Sequence[Value],
+    wanted: Flags,
+    attrs: Attrs,
 ) -> Any:
     """`op.vjp` for an op with several results, whose cotangents may be masked."""
-    if op in _PER_MATRIX and all(cotangent is None or type(cotangent) is Masked for cotangent in cotangents):
+    if op in _PER_MATRIX and all(
+        cotangent is None or type(cotangent) is Masked for cotangent in cotangents
+    ):
         return _through_matrices(op, cotangents, operands, outs, wanted, attrs)
     return op.vjp([unmasked(cotangent) for cotangent in cotangents], operands, outs, wanted, attrs)
 
@@ -108,7 +122,11 @@ def _through_where(cotangent: Any, operands: Sequence[Value], wanted: Flags) -> 
             # `where` again, so that the next order's cotangent is masked too.
             value = prim.where(taken, unmasked(cotangent), 0)
             fresh = type(cotangent) is not Masked
-            result = Masked(value, taken, (condition, side)) if fresh else Masked(value, taken & cotangent.live)
+            result = (
+                Masked(value, taken, (condition, side))
+                if fresh
+                else Masked(value, taken & cotangent.live)
+            )
             result = _summed_to(result, operands[side].shape)
         results.append(result)
     return results
@@ -133,10 +151,14 @@ def _through_matmul(cotangent: Masked, x: Value, y: Value, wanted: Flags) -> lis
     dx = dy = None
     if wanted[0]:
         used = y if live.shape[-1] == 1 else prim.where(columns, y, 0)
-        dx = _summed_to(Masked(prim.where(rows, prim.matmul(g, matrix_transpose(used)), 0), rows), x.shape)
+        dx = _summed_to(
+            Masked(prim.where(rows, prim.matmul(g, matrix_transpose(used)), 0), rows), x.shape
+        )
     if wanted[1]:
         used = x if live.shape[-2] == 1 else prim.where(rows, x, 0)
-        dy = _summed_to(Masked(prim.where(columns, prim.matmul(matrix_transpose(used), g), 0), columns), y.shape)
+        dy = _summed_to(
+            Masked(prim.where(columns, prim.matmul(matrix_transpose(used), g), 0), columns), y.shape
+        )
     return [dx, dy]
 
 
@@ -147,22 +169,42 @@ def _through_running(
     flags = astype(broadcast(cotangent.live, out.shape), np.dtype("int64"))
     live = prim.cumsum(flags, axis=attrs["axis"], reverse=not attrs.get("reverse")) > 0
     *operands, out = (prim.where(live, value, 1) for value in (*operands, out))
-    return [Masked(prim.where(live, r, 0), live) for r in op.vjp(cotangent.value, operands, out, wanted, attrs)]
+    return [
+        Masked(prim.where(live, r, 0), live)
+        for r in op.vjp(cotangent.value, operands, out, wanted, attrs)
+    ]
 
 
 def _through_matrices(
-    op: Op, cotangents: Sequence[Any], operands: Sequence[Value], outs: Sequence[Value], wanted: Flags, attrs: Attrs
+    op: Op,
+    cotangents: Sequence[Any],
+    operands: Sequence[Value],
+    outs: Sequence[Value],
+    wanted: Flags,
+    attrs: Attrs,
 ) -> list[Any]:
     """A matrix of the batch is live if any element of its results is."""
     batch = broadcast_shapes(*(x.shape[:-2] for x in operands))
-    flags = [astype(broadcast(c.live, c.value.shape), np.dtype("int64")) for c in cotangents if c is not None]
-    live = expand_dims(add_up([prim.reduce_sum(f, range(len(batch), f.ndim)) for f in flags]) > 0, (-2, -1))
+    flags = [
+        astype(broadcast(c.live, c.value.shape), np.dtype("int64"))
+        for c in cotangents
+        if c is not None
+    ]
+    live = expand_dims(
+        add_up([prim.reduce_sum(f, range(len(batch), f.ndim)) for f in flags]) > 0, (-2, -1)
+    )
     values = [unmasked(cotangent) for cotangent in cotangents]
     # Broadcast first, or the rule would add a dead matrix's NaN into a shared operand's gradient.
     spread = [broadcast(x, (*batch, *x.shape[-2:])) for x in operands]
     if op is prim.solve:
         outs = [prim.where(prim.reduce_sum(flags[0], -2, keepdims=True) > 0, outs[0], 0)]
-    results = op.vjp(values if op.multiple else values[0], spread, outs if op.multiple else outs[0], wanted, attrs)
+    results = op.vjp(
+        values if op.multiple else values[0],
+        spread,
+        outs if op.multiple else outs[0],
+        wanted,
+        attrs,
+    )
     return [
         None if result is None else _summed_to(Masked(prim.where(live, result, 0), live), x.shape)
         for result, x in zip(results, operands, strict=True)

@@ -28,14 +28,23 @@ class BackwardSlice:
     """
 
     def __init__(
-        self, roots: Iterable[Source], targets: Iterable[Source] | None = None, blocked: Collection[Source] = ()
+        self,
+        roots: Iterable[Source],
+        targets: Iterable[Source] | None = None,
+        blocked: Collection[Source] = (),
     ) -> None:
         roots, self.blocked = list(roots), blocked
         wanted = None if targets is None else list(targets)
         oldest = min((node.serial for node, _ in wanted or ()), default=0)
         self.ancestors = _ancestors(roots, blocked, oldest)
         if wanted is None:
-            wanted = [(node, k) for node in self.ancestors if node.slots for k, s in node.slots.items() if s.keeps]
+            wanted = [
+                (node, k)
+                for node in self.ancestors
+                if node.slots
+                for k, s in node.slots.items()
+                if s.keeps
+            ]
         self.wanted: dict[Node, Flags] = {}
         reached = self._mark_wanted(set(wanted)).union(roots)
         self.targets = dict.fromkeys(target for target in wanted if target in reached)
@@ -69,7 +78,11 @@ def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) ->
         for source in user.sources:
             if source is not None:
                 node = source[0]
-                if node not in seen and node.serial >= oldest and not (blocked and source in blocked):
+                if (
+                    node not in seen
+                    and node.serial >= oldest
+                    and not (blocked and source in blocked)
+                ):
                     seen.add(node)
                     found.append(node)
     return sorted(found, key=attrgetter("serial"))
@@ -106,11 +119,17 @@ def backpropagate(
             op: Any = node.op
             wanted = wanted_by.get(node)
             if len(node.outputs) == 1:
-                cotangent = arrive((node, 0)) if node.slots or node in watched else pending.pop((node, 0), None)
+                cotangent = (
+                    arrive((node, 0))
+                    if node.slots or node in watched
+                    else pending.pop((node, 0), None)
+                )
                 if cotangent is None or wanted is None:
                     continue
                 operands, outputs = read(node)
-                if type(op) is Elementwise and type(cotangent) is not Masked:  # Most nodes: skip the case analysis.
+                if (
+                    type(op) is Elementwise and type(cotangent) is not Masked
+                ):  # Most nodes: skip the case analysis.
                     sent = op.vjp(cotangent, operands, outputs[0], wanted, node.attrs)
                 else:
                     sent = pull_back(op, [cotangent], operands, outputs, wanted, node.attrs)
@@ -123,12 +142,19 @@ def backpropagate(
             for k, origin in enumerate(node.sources):
                 if wanted[k] and (cotangent := sent[k]) is not None:
                     earlier = pending.get(origin)
-                    pending[origin] = cotangent if earlier is None else accumulate(earlier, cotangent)
+                    pending[origin] = (
+                        cotangent if earlier is None else accumulate(earlier, cotangent)
+                    )
     return results
 
 
 def pull_back(
-    op: Op, cotangents: list[Any], operands: Sequence[Value], outputs: Sequence[Value], wanted: Flags, attrs: Attrs
+    op: Op,
+    cotangents: list[Any],
+    operands: Sequence[Value],
+    outputs: Sequence[Value],
+    wanted: Flags,
+    attrs: Attrs,
 ) -> Sequence[Any]:
     """The operands' cotangents for one application of `op`."""
     if isinstance(op, Composite) and not _fused_rule_serves(op, cotangents, operands):
@@ -149,10 +175,14 @@ def pull_back(
 
 
 def _fused_rule_serves(op: Composite, cotangents: list[Any], operands: Sequence[Value]) -> bool:
-    return op.fused_vjp is not None and not any(isinstance(x, Operand | Masked) for x in (*cotangents, *operands))
+    return op.fused_vjp is not None and not any(
+        isinstance(x, Operand | Masked) for x in (*cotangents, *operands)
+    )
 
 
-def graph_vjp(graph: Graph, inputs: Sequence[Value], cotangents: Sequence[Any], wanted: Flags) -> list[Any]:
+def graph_vjp(
+    graph: Graph, inputs: Sequence[Value], cotangents: Sequence[Any], wanted: Flags
+) -> list[Any]:
     """Run `graph` on any engine's values and pull the outputs' cotangents back to the wanted inputs.
 
     The graph holds no `gradient` node. A cotangent, given or returned, may be None or `Masked`.
@@ -160,8 +190,14 @@ def graph_vjp(graph: Graph, inputs: Sequence[Value], cotangents: Sequence[Any], 
     replay = Replay(graph, inputs)
     for node in graph.nodes:
         replay.step(node)
-    seeds = [(out.source, seed) for out, seed in zip(graph.outputs, cotangents, strict=True) if seed is not None]
-    targets = [symbol.source for symbol, is_wanted in zip(graph.inputs, wanted, strict=True) if is_wanted]
+    seeds = [
+        (out.source, seed)
+        for out, seed in zip(graph.outputs, cotangents, strict=True)
+        if seed is not None
+    ]
+    targets = [
+        symbol.source for symbol, is_wanted in zip(graph.inputs, wanted, strict=True) if is_wanted
+    ]
     found = backpropagate(
         BackwardSlice([source for source, _ in seeds], targets),
         seeds,

@@ -24,7 +24,9 @@ from prim.operand import LITERALS, Attrs
 from prim.value import Value
 
 # By level, the applications made so far while one of the caller's ops is being expanded.
-_EXPANDING: ContextVar[dict[int, dict[Hashable, Any]] | None] = ContextVar("expanding", default=None)
+_EXPANDING: ContextVar[dict[int, dict[Hashable, Any]] | None] = ContextVar(
+    "expanding", default=None
+)
 
 
 class Series(Wrapper):
@@ -32,7 +34,9 @@ class Series(Wrapper):
 
     __slots__ = ("derive", "dtype", "known", "order", "shape")
 
-    def __init__(self, inner: Value, derive: Callable[[int], Value], order: int, level: int) -> None:
+    def __init__(
+        self, inner: Value, derive: Callable[[int], Value], order: int, level: int
+    ) -> None:
         self.inner, self.derive, self.order, self.level = inner, derive, order, level
         self.shape, self.dtype, self.known = inner.shape, inner.dtype, [inner]
 
@@ -41,7 +45,7 @@ class Series(Wrapper):
             self.known.append(self.derive(len(self.known)))
         return self.known[k]
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
@@ -61,10 +65,15 @@ class Series(Wrapper):
         primal, derivatives = split_series(value, self.level, self.order)
         return make_series(primal, derivatives, self.level)
 
-    def _remembered(self, memory: dict[Hashable, Any], op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def _remembered(
+        self, memory: dict[Hashable, Any], op: Op, operands: Sequence[Value], attrs: Attrs
+    ) -> Value:
         key = (op, *(repr(x) if type(x) in LITERALS else id(x) for x in operands), *attrs.items())
         if key not in memory:
-            memory[key] = self._expand(op, operands, attrs), operands  # Keeping the operands keeps their ids unique.
+            memory[key] = (
+                self._expand(op, operands, attrs),
+                operands,
+            )  # Keeping the operands keeps their ids unique.
         return memory[key][0]
 
     def _expand(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
@@ -75,13 +84,22 @@ class Series(Wrapper):
 
         def by_linearity(k: int) -> Value:
             terms = [self._term(x, k) for x in operands]
-            return None if all(term is None for term in terms) else op.jvp(terms, primals, result, attrs)
+            return (
+                None
+                if all(term is None for term in terms)
+                else op.jvp(terms, primals, result, attrs)
+            )
 
         def by_leibniz(k: int) -> Value:
             pairs = [
-                (math.comb(k, j), self._term(operands[0], j), self._term(operands[1], k - j)) for j in range(k + 1)
+                (math.comb(k, j), self._term(operands[0], j), self._term(operands[1], k - j))
+                for j in range(k + 1)
             ]
-            terms = [(count, op(a, b, **attrs)) for count, a, b in pairs if a is not None and b is not None]
+            terms = [
+                (count, op(a, b, **attrs))
+                for count, a, b in pairs
+                if a is not None and b is not None
+            ]
             return add_up([term if count == 1 else term * float(count) for count, term in terms])
 
         @functools.cache
@@ -96,11 +114,15 @@ class Series(Wrapper):
 
         expanded: Any
         if op.multiple:
-            expanded = tuple(series(out, functools.partial(by_rule, index=i)) for i, out in enumerate(result))
+            expanded = tuple(
+                series(out, functools.partial(by_rule, index=i)) for i, out in enumerate(result)
+            )
         elif op.linear or (isinstance(op, Elementwise) and not any(map(callable, op.partials))):
             expanded = series(result, by_linearity)
         else:
-            expanded = series(result, by_leibniz if op is prim.multiply or isinstance(op, Bilinear) else by_rule)
+            expanded = series(
+                result, by_leibniz if op is prim.multiply or isinstance(op, Bilinear) else by_rule
+            )
         return expanded
 
     def _term(self, value: Value, k: int) -> Value:
@@ -116,7 +138,9 @@ class Series(Wrapper):
         if id(value) not in memory:
             first = value.derivative(1)
             first = zeros_like(value) if first is None else first
-            memory[id(value)] = Series(first, lambda k: value.derivative(k + 1), self.order, self.level)
+            memory[id(value)] = Series(
+                first, lambda k: value.derivative(k + 1), self.order, self.level
+            )
         return memory[id(value)]
 
 

@@ -51,7 +51,10 @@ def total(streams: Sequence[Stream | None]) -> Stream | None:
     if not present:
         return None
     value = sum((stream.value for stream in present[1:]), present[0].value)
-    return masked(value, None if any(stream.live is None for stream in present) else reduce(or_, _masks(present)))
+    return masked(
+        value,
+        None if any(stream.live is None for stream in present) else reduce(or_, _masks(present)),
+    )
 
 
 def moved_mask(node: GraphNode, streams: Sequence[Stream | None]) -> Value:
@@ -68,10 +71,17 @@ def moved_mask(node: GraphNode, streams: Sequence[Stream | None]) -> Value:
     if within_rows and all(live is None or isinstance(live, bool | np.ndarray) for live in lives):
         shapes = [(1, *map(int, x.shape[1:])) for x in node.inputs]
         with recording(None):
-            rows = (np.broadcast_to(True if m is None else m, shape) for m, shape in zip(lives, shapes, strict=True))
+            rows = (
+                np.broadcast_to(True if m is None else m, shape)
+                for m, shape in zip(lives, shapes, strict=True)
+            )
             return op(*rows, **node.attrs)
     marks = [
-        None if live is False else ones_like(x) if live is None else broadcast(astype(live, x.dtype), x.shape)
+        None
+        if live is False
+        else ones_like(x)
+        if live is None
+        else broadcast(astype(live, x.dtype), x.shape)
         for live, x in zip(lives, node.inputs, strict=True)
     ]
     return op.jvp(marks, node.inputs, node.outputs[0], node.attrs) > 0
@@ -81,9 +91,13 @@ def _chosen_mask(condition: Value, first: Value, second: Value) -> Value:
     if first is None and second is None:
         return None
     sides = ((condition, first), (~condition, second))
-    return reduce(or_, [taken if live is None else taken & live for taken, live in sides if live is not False])
+    return reduce(
+        or_, [taken if live is None else taken & live for taken, live in sides if live is not False]
+    )
 
 
 def _masks(streams: Sequence[Stream]) -> list[Value]:
     """The distinct masks."""
-    return list({id(stream.live): stream.live for stream in streams if stream.live is not None}.values())
+    return list(
+        {id(stream.live): stream.live for stream in streams if stream.live is not None}.values()
+    )

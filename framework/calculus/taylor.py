@@ -55,7 +55,9 @@ def splits(index: Index) -> list[tuple[int, Index, Index]]:
     counts = sorted(Counter(index).items())
     terms = []
     for taken in itertools.product(*(range(count + 1) for _, count in counts)):
-        shares = [(direction, count, k) for (direction, count), k in zip(counts, taken, strict=True)]
+        shares = [
+            (direction, count, k) for (direction, count), k in zip(counts, taken, strict=True)
+        ]
         left = tuple(direction for direction, _, k in shares for _ in range(k))
         right = tuple(direction for direction, count, k in shares for _ in range(count - k))
         terms.append((math.prod(math.comb(count, k) for _, count, k in shares), left, right))
@@ -94,7 +96,9 @@ class Taylor:
         if not operator[0].index_:
             return Stream(value)
         moving = self.depends_on(value)
-        possible = tuple(term for term in operator if all(number in moving for number, _ in term.index_))
+        possible = tuple(
+            term for term in operator if all(number in moving for number, _ in term.index_)
+        )
         if possible != operator:
             return (yield value, possible) if possible else None
         node, op = value.node, value.node.op
@@ -112,9 +116,15 @@ class Taylor:
 
     def depends_on(self, value: Value) -> frozenset[int]:
         """The numbers of the variables that a derivative of `value` can reach."""
-        numbers = {symbol: number for number, symbol in self.variables.items()} if self._is_behind() else {}
+        numbers = (
+            {symbol: number for number, symbol in self.variables.items()}
+            if self._is_behind()
+            else {}
+        )
         for node in self.graph.nodes[self._scanned :]:
-            inputs = [x for x, source in zip(node.inputs, node.sources, strict=True) if source is not None]
+            inputs = [
+                x for x, source in zip(node.inputs, node.sources, strict=True) if source is not None
+            ]
             reached = _NOTHING.union(*(self._depends_on.get(x, _NOTHING) for x in inputs))
             for out in node.outputs:
                 if out.dtype.kind == "f":
@@ -132,18 +142,28 @@ class Taylor:
             streams.append((yield operand, operator))
         if not any(streams):
             return None
-        result = node.op.jvp([s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs)
+        result = node.op.jvp(
+            [s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs
+        )
         return masked(result, moved_mask(node, streams))
 
     def _through_product(self, node: GraphNode, operator: Operator) -> Derivation:
         assert node.op is not None
         x, y = node.inputs
-        product = times if node.op is prim.multiply else partial(_bilinear, partial(node.op, **node.attrs))
+        product = (
+            times
+            if node.op is prim.multiply
+            else partial(_bilinear, partial(node.op, **node.attrs))
+        )
         terms = [product((yield x, operator), Stream(y)), product(Stream(x), (yield y, operator))]
         if self.depends_on(x) and self.depends_on(y):
             for term in operator:
                 for weight, left, right in splits(term.index_)[1:-1]:
-                    terms.append(_weighted(product((yield x, single(left)), (yield y, single(right))), term, weight))
+                    terms.append(
+                        _weighted(
+                            product((yield x, single(left)), (yield y, single(right))), term, weight
+                        )
+                    )
         return total(terms)
 
     def _through_elementwise(self, node: GraphNode, operator: Operator) -> Derivation:
@@ -151,7 +171,11 @@ class Taylor:
         assert isinstance(node.op, Elementwise)
         terms = []
         for k, operand in enumerate(node.inputs):
-            slope = node.op.partial(k, node.inputs, node.outputs[0], node.attrs) if self.depends_on(operand) else None
+            slope = (
+                node.op.partial(k, node.inputs, node.outputs[0], node.attrs)
+                if self.depends_on(operand)
+                else None
+            )
             if slope is None:
                 continue
             if type(slope) in LITERALS:
@@ -163,7 +187,9 @@ class Taylor:
                     inner = yield operand, single((term.index_[0], *right))
                     outer = (yield slope, single(left)) if inner else None
                     terms.append(_weighted(times(outer, inner), term, weight))
-            terms.append(times(Stream(slope, node.op.takes_part(k, node.inputs)), (yield operand, operator)))
+            terms.append(
+                times(Stream(slope, node.op.takes_part(k, node.inputs)), (yield operand, operator))
+            )
         return total(terms)
 
     def _one_order_at_a_time(self, node: GraphNode, operator: Operator) -> Derivation:
@@ -174,8 +200,14 @@ class Taylor:
             for operand in node.inputs:
                 streams.append((yield operand, single(term.index_[:1])))
             if any(streams):
-                first = node.op.jvp([s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs)
-                terms.append(None if first is None else _weighted((yield first, single(term.index_[1:])), term))
+                first = node.op.jvp(
+                    [s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs
+                )
+                terms.append(
+                    None
+                    if first is None
+                    else _weighted((yield first, single(term.index_[1:])), term)
+                )
         return total(terms)
 
 
@@ -201,4 +233,6 @@ def _weighted(stream: Stream | None, term: Term, weight: float = 1) -> Stream | 
     if stream is None:
         return None
     factors = [expand_dims(x, range(1, stream.value.ndim)) if x.ndim else x for x in term.factors]
-    return stream._replace(value=stream.value * math.prod(factors, start=float(term.weight * weight)))
+    return stream._replace(
+        value=stream.value * math.prod(factors, start=float(term.weight * weight))
+    )

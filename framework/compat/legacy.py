@@ -44,23 +44,43 @@ def _from(module: Any, *names: str) -> dict[str, Any]:
 def legacy_paths() -> dict[str, dict[str, Any]]:
     """What each of Paddle's modules holds, beyond the names of our module of the same path."""
     devices = _from(places, "CPUPlace", "CUDAPlace", "is_compiled_with_cuda")
-    programs = _from(static, "Program", "default_main_program", "default_startup_program", "program_guard")
+    programs = _from(
+        static, "Program", "default_main_program", "default_startup_program", "program_guard"
+    )
     modes = {"in_dynamic_mode": static.in_dynamic_mode, "in_dygraph_mode": static.in_dynamic_mode}
     dtypes = _from(conversion, "get_default_dtype", "set_default_dtype")
     major, minor, patch = PADDLE_VERSION.split(".")
     return {
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
-        "paddle.version": {"full_version": PADDLE_VERSION, "major": major, "minor": minor, "patch": patch},
+        "paddle.version": {
+            "full_version": PADDLE_VERSION,
+            "major": major,
+            "minor": minor,
+            "patch": patch,
+        },
         "paddle.device": devices | _from(places, "get_device", "set_device"),
         "paddle.nn.layer": {"Layer": Layer},
         "paddle.nn.layer.layers": {"Layer": Layer},
-        "paddle.autograd": {f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)},
+        "paddle.autograd": {
+            f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)
+        },
         "paddle.static": {"create_parameter": create_parameter},
-        "paddle.base": devices | programs | modes | _from(static, "Executor", "gradients") | {"ParamAttr": ParamAttr},
+        "paddle.base": devices
+        | programs
+        | modes
+        | _from(static, "Executor", "gradients")
+        | {"ParamAttr": ParamAttr},
         "paddle.base.backward": _from(static, "append_backward", "gradients"),
         "paddle.base.core": devices | _from(prim_switches, *prim_switches.__all__),
-        "paddle.base.dygraph": {"guard": guard, "to_variable": ops.to_tensor, "grad": grad, "no_grad": no_grad},
-        "paddle.base.framework": programs | modes | {"Parameter": Parameter, "EagerParamBase": Parameter},
+        "paddle.base.dygraph": {
+            "guard": guard,
+            "to_variable": ops.to_tensor,
+            "grad": grad,
+            "no_grad": no_grad,
+        },
+        "paddle.base.framework": programs
+        | modes
+        | {"Parameter": Parameter, "EagerParamBase": Parameter},
         "paddle.framework": devices | modes | dtypes | {"ParamAttr": ParamAttr},
         "paddle.incubate": {},
         "paddle.incubate.autograd": _from(autograd, "jvp", "vjp")

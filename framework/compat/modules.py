@@ -50,8 +50,14 @@ class PaddleModule(ModuleType):
 
 
 def _public_names(module: Any) -> dict[str, Any]:
-    names = getattr(module, "__all__", None) or [name for name in dir(module) if not name.startswith("_")]
-    return {name: getattr(module, name) for name in names if not isinstance(getattr(module, name), ModuleType)}
+    names = getattr(module, "__all__", None) or [
+        name for name in dir(module) if not name.startswith("_")
+    ]
+    return {
+        name: getattr(module, name)
+        for name in names
+        if not isinstance(getattr(module, name), ModuleType)
+    }
 
 
 def install_as_paddle() -> None:
@@ -62,7 +68,9 @@ def install_as_paddle() -> None:
     if isinstance(present := sys.modules.get("paddle"), PaddleModule):
         return
     if present is not None:
-        raise RuntimeError("install_as_paddle: Paddle itself is already imported. Call this before `import paddle`.")
+        raise RuntimeError(
+            "install_as_paddle: Paddle itself is already imported. Call this before `import paddle`."
+        )
     top = importlib.import_module("framework")
     contents = {"paddle": _public_names(top), "paddle.tensor": _public_names(top.ops)}
     for path in _SAME_PATH:

@@ -28,7 +28,9 @@ _is_eager_prim_enabled = prim.is_eager_enabled
 
 def _set_directions(forward: bool, backward: bool) -> None:
     prim.set_static_enabled(forward or backward)
-    _direction_off.set(None if bool(forward) == bool(backward) else "backward" if forward else "forward")
+    _direction_off.set(
+        None if bool(forward) == bool(backward) else "backward" if forward else "forward"
+    )
 
 
 def _set_prim_all_enabled(value: bool) -> None:

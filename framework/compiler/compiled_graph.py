@@ -8,6 +8,7 @@ import numpy as np
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops import Plan, direct
+from framework.compiler.decisions import Explanation, as_decisions
 from framework.compiler.options import Options, current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph
@@ -32,7 +33,7 @@ def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 class _Specialised(NamedTuple):
     run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-    describe: Callable[[], str]
+    describe: Callable[[], Explanation]
     conditions: int
 
 
@@ -44,7 +45,7 @@ class CompiledGraph:
     """
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = prune(graph)
+        self.graph = prune(graph)
         self._by_shapes: LRUCache[Hashable, _Specialised] = LRUCache(_SHAPES_KEPT)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -53,7 +54,7 @@ class CompiledGraph:
         with recording(None):
             return self._run(arrays, current_options())
 
-    def explain(self, arrays: Sequence[np.ndarray]) -> str:
+    def explain(self, arrays: Sequence[np.ndarray]) -> Explanation:
         """How the graph runs for arguments like these."""
         with recording(None):
             return self._specialised(arrays, current_options()).describe()
@@ -73,7 +74,11 @@ class CompiledGraph:
         return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
 
     def _compile(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialised:
-        types = [Type(array.shape, x.dtype) for array, x in zip(arrays, self._graph.inputs, strict=True)]
-        graph, account, conditions = optimise(self._graph, types, options)
+        types = [
+            Type(array.shape, x.dtype) for array, x in zip(arrays, self.graph.inputs, strict=True)
+        ]
+        graph, account, conditions = optimise(self.graph, types, options)
         plan = Plan(graph)
-        return _Specialised(plan, lambda: "\n".join([*account, plan.describe()]), conditions)
+        return _Specialised(
+            plan, lambda: Explanation(as_decisions([*account, plan.describe()])), conditions
+        )

@@ -27,5 +27,7 @@ def fused(function: Callable[[Value], Value], dtype: DType) -> Callable[[np.ndar
     """`function` for arrays of any shape. It acts on each element alone, and may take gradients."""
     # A vector, since Taylor mode needs rows. Nothing in the result depends on its length.
     types = [Type((2,), dtype)]
-    graph = optimise(trace(lambda x: [function(x)], types), types, Options(disabled=frozenset({"tiles"}))).graph
+    graph = optimise(
+        trace(lambda x: [function(x)], types), types, Options(disabled=frozenset({"tiles"}))
+    ).graph
     return lambda x: _formula.run([x], {"graph": graph})

@@ -29,7 +29,9 @@ def compiler_options(disable: Iterable[str] = (), verify: bool | None = None) ->
     """
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     if unknown := sorted(disabled.difference(PASSES)):
-        raise ValueError(f"compiler_options: no pass is named {unknown[0]!r}; choose from {', '.join(PASSES)}.")
+        raise ValueError(
+            f"compiler_options: no pass is named {unknown[0]!r}; choose from {', '.join(PASSES)}."
+        )
     token = _current.set(Options(disabled, _current.get().verify if verify is None else verify))
     try:
         yield

@@ -1,9 +1,10 @@
 """The passes, in order: specialise shapes, expand gradients, simplify, cut out row tiles."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from framework.calculus.gradient_op import expand_gradients, gradient
+from framework.compiler.decisions import Decision, as_decisions
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_joined_batches
 from framework.compiler.passes.derivatives import expand_derivatives
@@ -25,13 +26,15 @@ class Optimised(NamedTuple):
     """
 
     graph: Graph
-    account: list[str]
+    decisions: list[Decision]
     conditions: int
 
 
 def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised:
     """Specialise `graph` for inputs of these types."""
-    rewriting, account, results = "simplify" not in options.disabled, [], len(graph.outputs)
+    rewriting = "simplify" not in options.disabled
+    results = len(graph.outputs)
+    account: list[Any] = []
 
     def checked(new: Graph, after: str) -> Graph:
         if options.verify:
@@ -39,23 +42,32 @@ def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised
         return new
 
     if any(node.op is gradient for node in graph.nodes):
-        marked = rebuild(lambda *inputs: replay_with_variables(graph, inputs), types, Simplifier(rewriting))
+        marked = rebuild(
+            lambda *inputs: replay_with_variables(graph, inputs), types, Simplifier(rewriting)
+        )
         graph = checked(marked, "specialising")
         if "taylor" in options.disabled or not has_fixed_shapes(graph):
-            expanded, account = expand_gradients(graph), ["every gradient: reverse: Taylor mode is off or cannot apply"]
+            expanded, account = (
+                expand_gradients(graph),
+                ["every gradient: reverse: Taylor mode is off or cannot apply"],
+            )
         else:
             if rewriting:
-                graph = checked(split_joined_batches(flatten_grids(graph)), "laying points out as rows")
+                graph = checked(
+                    split_joined_batches(flatten_grids(graph)), "laying points out as rows"
+                )
             expanded, account = expand_derivatives(
                 graph, lambda: Simplifier(rewriting), "collapse" not in options.disabled
             )
         graph = checked(expanded, "expanding gradients")
-    simplified = rebuild(lambda *inputs: evaluate(graph, inputs), types, Simplifier(rewriting, final=True))
+    simplified = rebuild(
+        lambda *inputs: evaluate(graph, inputs), types, Simplifier(rewriting, final=True)
+    )
     graph = checked(simplified, "simplifying")
     if "tiles" not in options.disabled and has_fixed_shapes(graph):
         tiled, tile_account = cut_row_tiles(graph, hoist="hoist" not in options.disabled)
-        graph, account = checked(tiled, "cutting row tiles"), account + tile_account
-    return Optimised(graph, account, len(graph.outputs) - results)
+        graph, account = checked(tiled, "cutting row tiles"), [*account, *tile_account]
+    return Optimised(graph, as_decisions(account), len(graph.outputs) - results)
 
 
 def has_fixed_shapes(graph: Graph) -> bool:

@@ -60,7 +60,9 @@ class Block(BaseProgram):
         """A tensor for the next value that the op passes in."""
         self.parameters.append(symbol := self.add_input(known))
         return wrap(
-            new_leaf(prim.identity(symbol), BASE_TAPE) if needs_gradient and known.dtype.kind == "f" else symbol
+            new_leaf(prim.identity(symbol), BASE_TAPE)
+            if needs_gradient and known.dtype.kind == "f"
+            else symbol
         )
 
     def finish(self, results: Sequence[Value]) -> None:
@@ -71,7 +73,9 @@ class Block(BaseProgram):
                 raise NotConcreteError(f"A gradient hook cannot be registered inside {self.what}")
         for tensor, value in self.written.items():
             if type_of(value) != type_of(self._stand_ins[tensor]):
-                raise ShapeError(f"{self.what} changes the shape or the dtype of a tensor from outside it.")
+                raise ShapeError(
+                    f"{self.what} changes the shape or the dtype of a tensor from outside it."
+                )
 
     def refuse_gradients_across_steps(self, initial: Sequence[Value], carried: int) -> None:
         """Eager code follows a gradient with respect to an outside tensor back through earlier steps; one step cannot.
@@ -79,7 +83,11 @@ class Block(BaseProgram):
         `initial` has what the loop is given for each parameter, and the first `carried` results are passed on.
         """
         passed_on = [innermost(x).source for x in self.results[:carried]]
-        for request in (GradientRequest.of(node.inputs, node.attrs) for node in self.nodes if node.op is gradient):
+        for request in (
+            GradientRequest.of(node.inputs, node.attrs)
+            for node in self.nodes
+            if node.op is gradient
+        ):
             outside = [x.source for x in request.targets if x.node.op is None]
             feeds_back = bool(BackwardSlice(passed_on, outside).targets)
             linked = [
@@ -98,7 +106,9 @@ class Block(BaseProgram):
             return slot.gradient
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
-        raise NotConcreteError(f"`.grad` cannot be changed inside {self.what}; use fw.grad and return the gradient")
+        raise NotConcreteError(
+            f"`.grad` cannot be changed inside {self.what}; use fw.grad and return the gradient"
+        )
 
     def _outside(self, tensor: Tensor) -> Value:
         return tensor._held if self._outer is None else self._outer.read(tensor, tensor._held)
@@ -114,7 +124,11 @@ class Closure:
         for block in blocks:
             part = prune(block, [innermost(x) for x in (*block.results, *block.written.values())])
             used = {symbol for node in part.nodes for symbol in node.inputs}.union(part.outputs)
-            readers |= {_origin(capture): capture.read for capture in block.captures if capture.symbol in used}
+            readers |= {
+                _origin(capture): capture.read
+                for capture in block.captures
+                if capture.symbol in used
+            }
         for tensor in self.state:
             readers.pop(tensor, None)
         self._constants = list(readers)
@@ -126,23 +140,32 @@ class Closure:
         captured = {_origin(capture): capture.symbol for capture in block.captures}
         outer = [*self.state, *self._constants]
         part = prune(block, [innermost(x) for x in (*block.written.values(), *block.results)])
-        part.inputs = [*block.parameters, *(captured[origin] for origin in outer if origin in captured)]
+        part.inputs = [
+            *block.parameters,
+            *(captured[origin] for origin in outer if origin in captured),
+        ]
         end = len(self.state) + len(block.parameters)
 
         def replayed(*values: Value) -> list[Value]:
             given = dict(zip(outer, [*values[: len(self.state)], *values[end:]], strict=True))
-            results = evaluate(part, [*values[len(self.state) : end], *(given[x] for x in outer if x in captured)])
+            results = evaluate(
+                part, [*values[len(self.state) : end], *(given[x] for x in outer if x in captured)]
+            )
             given.update(zip(block.written, results, strict=False))
             return [*(given[tensor] for tensor in self.state), *results[len(block.written) :]]
 
-        return trace(replayed, map(type_of, [*self.initial_state, *block.parameters, *self.constants]))
+        return trace(
+            replayed, map(type_of, [*self.initial_state, *block.parameters, *self.constants])
+        )
 
     def commit(self, results: Sequence[Value]) -> Sequence[Value]:
         """Store the new state, which leads an op's results, and return the other results."""
         for tensor, value in zip(self.state, results, strict=False):
             if tensor is STATE:
                 tensor.rebind(_furthest(value))
-            elif _have_no_history(block.written[tensor] for block in self._blocks if tensor in block.written):
+            elif _have_no_history(
+                block.written[tensor] for block in self._blocks if tensor in block.written
+            ):
                 tensor.overwrite(value)
             else:
                 tensor.rebind(value)

@@ -23,14 +23,20 @@ from prim.value import Value
 Branch = Callable[[], Any] | None
 
 
-def cond(pred: Any, true_fn: Branch = None, false_fn: Branch = None, name: str | None = None) -> Any:
+def cond(
+    pred: Any, true_fn: Branch = None, false_fn: Branch = None, name: str | None = None
+) -> Any:
     """`true_fn()` if the one-element `pred` is true, and else `false_fn()`. Only that one runs.
 
     The two must return the same nesting, shapes and dtypes. They may use and change tensors from outside.
     """
-    functions = [(lambda: None) if function is None else function for function in (true_fn, false_fn)]
+    functions = [
+        (lambda: None) if function is None else function for function in (true_fn, false_fn)
+    ]
     if not all(map(callable, functions)):
-        raise TypeError("cond: the branches must be functions of no arguments, such as `lambda: x + 1`.")
+        raise TypeError(
+            "cond: the branches must be functions of no arguments, such as `lambda: x + 1`."
+        )
     chosen = _truth("cond: pred", pred)
     if not is_opaque(chosen):
         return functions[0 if wrap(chosen) else 1]()
@@ -40,14 +46,21 @@ def cond(pred: Any, true_fn: Branch = None, false_fn: Branch = None, name: str |
             values, structure = _flatten(function())
             block.finish(values)
         structures.append(structure)
-    _require_alike("cond: the two branches return", *((b.results, s) for b, s in zip(blocks, structures, strict=True)))
+    _require_alike(
+        "cond: the two branches return",
+        *((b.results, s) for b, s in zip(blocks, structures, strict=True)),
+    )
     closure = Closure(blocks)
     if_true, if_false = map(closure.graph, blocks)
-    results = branch.cond(chosen, *closure.initial_state, *closure.constants, if_true=if_true, if_false=if_false)
+    results = branch.cond(
+        chosen, *closure.initial_state, *closure.constants, if_true=if_true, if_false=if_false
+    )
     return _unflatten(structure, closure.commit(results))
 
 
-def case(pred_fn_pairs: Sequence[tuple[Any, Branch]], default: Branch = None, name: str | None = None) -> Any:
+def case(
+    pred_fn_pairs: Sequence[tuple[Any, Branch]], default: Branch = None, name: str | None = None
+) -> Any:
     """The result of the first function whose predicate is true, else of `default`, else of the last function."""
     if not pred_fn_pairs:
         raise ValueError("case: there must be at least one (predicate, function) pair.")
@@ -58,7 +71,9 @@ def case(pred_fn_pairs: Sequence[tuple[Any, Branch]], default: Branch = None, na
     return chain()
 
 
-def switch_case(branch_index: Any, branch_fns: Any, default: Branch = None, name: str | None = None) -> Any:
+def switch_case(
+    branch_index: Any, branch_fns: Any, default: Branch = None, name: str | None = None
+) -> Any:
     """The result of the function at `branch_index`, else of `default`, else of the function with the highest index.
 
     `branch_fns` is a dict of functions by index, a list of (index, function) pairs, or a list of functions.
@@ -95,7 +110,9 @@ def while_loop(
 
     def step(values: Sequence[Value]) -> list[Value]:
         result = body(*_variables(structure, values))
-        is_listed = isinstance(result, list | tuple) and (len(loop_vars) > 1 or _flatten([result])[1] != structure)
+        is_listed = isinstance(result, list | tuple) and (
+            len(loop_vars) > 1 or _flatten([result])[1] != structure
+        )
         stepped = _flatten(list(result) if is_listed else [result])
         _require_alike("while_loop: the body takes and returns", (values, structure), stepped)
         return [goes_on(stepped[0]), *stepped[0]]
@@ -117,7 +134,10 @@ def while_loop(
         return [results.pop(held), *results]
 
     carry[1:1] = closure.initial_state
-    return _unflatten(structure, closure.commit(loops.apply_while(flag_first, carry, closure.constants, remaining)[1:]))
+    return _unflatten(
+        structure,
+        closure.commit(loops.apply_while(flag_first, carry, closure.constants, remaining)[1:]),
+    )
 
 
 def scan(
@@ -135,12 +155,16 @@ def scan(
     (carry, of_carry), (stacks, of_slices) = _flatten(init), _flatten(xs)
     steps = _scan_length(stacks, length)
 
-    def step(carry: Sequence[Value], slices: Sequence[Value]) -> tuple[list[Value], list[Value], tree.Structure]:
+    def step(
+        carry: Sequence[Value], slices: Sequence[Value]
+    ) -> tuple[list[Value], list[Value], tree.Structure]:
         result = f(_variables(of_carry, carry), _variables(of_slices, slices))
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError("scan: the function must return a pair (carry, y); y may be None.")
         stepped = _flatten(result[0])
-        _require_alike("scan: as its carry the function takes and returns", (carry, of_carry), stepped)
+        _require_alike(
+            "scan: as its carry the function takes and returns", (carry, of_carry), stepped
+        )
         return stepped[0], *_flatten(result[1])
 
     if RECORDER.get() is None and steps != 0:
@@ -156,24 +180,35 @@ def scan(
     block = Block("the body of scan")
     with block.tracing():
         carried = [block.parameter(type_of(x)).value for x in carry]
-        carried, ys, of_ys = step(carried, [block.parameter(Type(x.shape[1:], x.dtype)).value for x in stacks])
+        carried, ys, of_ys = step(
+            carried, [block.parameter(Type(x.shape[1:], x.dtype)).value for x in stacks]
+        )
         block.finish([*carried, *ys])
     block.refuse_gradients_across_steps([*carry, *stacks], len(carry))
     closure = Closure([block])
     operands = [*closure.initial_state, *carry, *stacks, *closure.constants]
     counts = {"carried": len(closure.state) + len(carry), "stacked": len(stacks)}
-    results = closure.commit(loops.scan(*operands, body=closure.graph(block), length=steps, reverse=reverse, **counts))
+    results = closure.commit(
+        loops.scan(*operands, body=closure.graph(block), length=steps, reverse=reverse, **counts)
+    )
     return _unflatten(of_carry, results[: len(carry)]), _unflatten(of_ys, results[len(carry) :])
 
 
 def _scan_length(stacks: Sequence[Value], length: int | None) -> Size:
     if any(stack.ndim == 0 for stack in stacks):
         raise ShapeError("scan: a 0-d tensor in xs has no axis to scan along.")
-    lengths = [*([] if length is None else [as_size(length)]), *(stack.shape[0] for stack in stacks)]
+    lengths = [
+        *([] if length is None else [as_size(length)]),
+        *(stack.shape[0] for stack in stacks),
+    ]
     if not lengths:
         raise ValueError("scan: give xs, or else length.")
-    if not all(may_equal(lengths[0], other) for other in lengths) or (isinstance(lengths[0], int) and lengths[0] < 0):
-        raise ShapeError(f"scan: length and the first axes of xs must be one size, but are {lengths}.")
+    if not all(may_equal(lengths[0], other) for other in lengths) or (
+        isinstance(lengths[0], int) and lengths[0] < 0
+    ):
+        raise ShapeError(
+            f"scan: length and the first axes of xs must be one size, but are {lengths}."
+        )
     return lengths[0]
 
 
@@ -184,7 +219,9 @@ def _slice(stack: Value, k: int) -> Value:
 def _truth(what: str, pred: Any) -> Value:
     value = as_value(pred)
     if not may_equal(element_count(value.shape), 1):
-        raise ShapeError(f"{what} must have one element, but has shape {list(value.shape)}. Reduce it with all or any.")
+        raise ShapeError(
+            f"{what} must have one element, but has shape {list(value.shape)}. Reduce it with all or any."
+        )
     return astype(reshaped(value, ()), bool_)
 
 
@@ -206,8 +243,13 @@ def _variables(structure: tree.Structure, values: Sequence[Value]) -> Any:
 def _require_alike(what: str, *sides: tuple[Sequence[Value], tree.Structure]) -> None:
     (first, first_structure), (second, second_structure) = sides
     if first_structure != second_structure:
-        shown = (tree.unflatten(structure, [str(type_of(x)) for x in values]) for values, structure in sides)
-        raise TypeError(f"{what} values that are nested differently: {' and '.join(map(str, shown))}.")
+        shown = (
+            tree.unflatten(structure, [str(type_of(x)) for x in values])
+            for values, structure in sides
+        )
+        raise TypeError(
+            f"{what} values that are nested differently: {' and '.join(map(str, shown))}."
+        )
     for k, (a, b) in enumerate(zip(map(type_of, first), map(type_of, second), strict=True)):
         if a.dtype != b.dtype:
             raise DTypeError(f"{what} different dtypes at position {k}: {a} and {b}.")

@@ -37,12 +37,16 @@ class GraphOp(Op):
         GRAPH_OPS[name] = self
         add_engine_node(name)
 
-    def execute(self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs) -> Sequence[Value]:
+    def execute(
+        self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[Value]:
         """The results. `prepare` makes a graph callable."""
         raise NotImplementedError
 
-    def __call__(self, *operands: Value, **attrs: Any) -> Value:
-        if RECORDER.get() is not None or any(isinstance(operand, Dispatcher) for operand in operands):
+    def __call__(self, *operands: Any, **attrs: Any) -> Any:
+        if RECORDER.get() is not None or any(
+            isinstance(operand, Dispatcher) for operand in operands
+        ):
             return super().__call__(*operands, **attrs)
         return tuple(self.execute(_interpreted, [np.asarray(x) for x in operands], attrs))
 
@@ -51,7 +55,9 @@ class GraphOp(Op):
 
     def has_jvp(self, attrs: Attrs) -> bool:
         """Whether forward mode can pass through every op in the graphs."""
-        nodes = (node for graph in attrs.values() if isinstance(graph, Graph) for node in graph.nodes)
+        nodes = (
+            node for graph in attrs.values() if isinstance(graph, Graph) for node in graph.nodes
+        )
         return all(node.op.has_jvp(node.attrs) for node in nodes if isinstance(node.op, GraphOp))
 
     def __reduce__(self) -> Any:

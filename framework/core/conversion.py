@@ -34,7 +34,11 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
     """A row-major copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
-        found = "complex numbers are not supported" if array.dtype.kind == "c" else f"it holds {array.dtype} items"
+        found = (
+            "complex numbers are not supported"
+            if array.dtype.kind == "c"
+            else f"it holds {array.dtype} items"
+        )
         raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
     check_rank(array.ndim)
     if dtype is None:
@@ -52,6 +56,12 @@ def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        if dtype.kind == "f" or not array.size or (array.dtype.kind != "f" and np.array_equal(converted, array)):
+        if (
+            dtype.kind == "f"
+            or not array.size
+            or (array.dtype.kind != "f" and np.array_equal(converted, array))
+        ):
             return converted
-    raise DTypeError(f"{what} is declared {dtype} but was given {array.dtype} values, which it cannot hold.")
+    raise DTypeError(
+        f"{what} is declared {dtype} but was given {array.dtype} values, which it cannot hold."
+    )

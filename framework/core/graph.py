@@ -35,13 +35,13 @@ class Graph:
         self.inputs.append(symbol)
         return symbol
 
-    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         """Apply `op` symbolically. Passes override this to rewrite as they build."""
         if isinstance(op, Composite) and prim.is_static_enabled():
             return op.decompose([self.own(operand) for operand in op.typed(operands)], attrs)
         return self.append(op, [self.own(operand) for operand in op.typed(operands)], attrs)
 
-    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
         """Add exactly this node."""
         known = op.result_type(inputs, attrs, self.line)
         node = self._node(op, tuple(inputs), attrs, known if op.multiple else [known])
@@ -55,7 +55,9 @@ class Graph:
                 raise value.foreign()
             return value
         if not isinstance(value, np.ndarray | np.generic):
-            raise TypeError(f"A Program cannot hold a {type(value).__name__}; pass it in as an argument.")
+            raise TypeError(
+                f"A Program cannot hold a {type(value).__name__}; pass it in as an argument."
+            )
         array = np.asarray(value)
         distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if distinct.size < array.size:
@@ -65,7 +67,9 @@ class Graph:
     def read(self, handle: Any, held: Value) -> Value:
         """A tensor that an op's rule closes over is a constant, so it must not need a gradient."""
         if isinstance(held, Operand) and not isinstance(held, Symbol):
-            raise ValueError("An op's rule uses a tensor that needs a gradient; pass it as an operand instead.")
+            raise ValueError(
+                "An op's rule uses a tensor that needs a gradient; pass it as an operand instead."
+            )
         return held
 
     def elements(self, handle: Any) -> Value:
@@ -85,16 +89,22 @@ class Graph:
         """Return a key that is equal for graphs with the same types, ops, attributes and wiring."""
         return fingerprint(self)
 
-    def _node(self, op: Op | None, inputs: tuple[Symbol, ...], attrs: Attrs, types: Iterable[Type]) -> GraphNode:
+    def _node(
+        self, op: Op | None, inputs: tuple[Symbol, ...], attrs: Attrs, types: Iterable[Type]
+    ) -> GraphNode:
         flows = op is not None and op.differentiable
         sources = tuple([x.source if flows and x.dtype.kind == "f" else None for x in inputs])
         node = GraphNode(op, inputs, attrs, (), sources)
-        node.outputs = tuple([Symbol(known, self, node, index) for index, known in enumerate(types)])
+        node.outputs = tuple(
+            [Symbol(known, self, node, index) for index, known in enumerate(types)]
+        )
         node.line = self.line
         return node
 
 
-def trace(function: Callable[..., Sequence[Value]], types: Iterable[Type], graph: Graph | None = None) -> Graph:
+def trace(
+    function: Callable[..., Sequence[Value]], types: Iterable[Type], graph: Graph | None = None
+) -> Graph:
     """Record what `function` does to values of these types. It returns a sequence of values."""
     graph = Graph() if graph is None else graph
     with recording(graph):

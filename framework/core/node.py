@@ -27,7 +27,12 @@ class Node:
     __slots__ = ("attrs", "inputs", "op", "outputs", "serial", "slots", "sources")
 
     def __init__(
-        self, op: Op | None, inputs: Any, attrs: Attrs, outputs: Any, sources: tuple[Source | None, ...]
+        self,
+        op: Op | None,
+        inputs: Any,
+        attrs: Attrs,
+        outputs: Any,
+        sources: tuple[Source | None, ...],
     ) -> None:
         self.op = op
         self.inputs = inputs

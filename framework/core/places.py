@@ -22,7 +22,9 @@ def as_place(place: Any) -> CPUPlace:
     """The place that None, a name or a place stands for."""
     if place is None or place == "cpu" or isinstance(place, CPUPlace):
         return CPUPlace()
-    raise ValueError(f"The place {place!r} is not available: primgrad runs on the CPU only, so use 'cpu'.")
+    raise ValueError(
+        f"The place {place!r} is not available: primgrad runs on the CPU only, so use 'cpu'."
+    )
 
 
 def CUDAPlace(device_id: int = 0) -> CPUPlace:

@@ -72,7 +72,7 @@ class BaseProgram(Graph):
         self._stand_ins: dict[Tensor, Value] = {}
         self._gradients: dict[GradientSlot, Gradient] = {}
 
-    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         self.line = user_line()
         return super().record(op, operands, attrs)
 
@@ -166,7 +166,9 @@ def current_program() -> BaseProgram | None:
 def host_value(read: Callable[[], Any], dtype: DType) -> Value:
     """A Python number or array, such as a learning rate, that a Program reads afresh on every run."""
     now, program = np.asarray(read(), dtype), current_program()
-    return now if program is None else program.capture(lambda: host_value(read, dtype), type_of(now))
+    return (
+        now if program is None else program.capture(lambda: host_value(read, dtype), type_of(now))
+    )
 
 
 def guarded(what: str, read: Callable[[], T], strict: bool = False) -> T:

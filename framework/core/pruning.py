@@ -28,7 +28,11 @@ def prune(
     part.outputs = list(graph.outputs if outputs is None else outputs)
     needed = {symbol.node for symbol in part.outputs}
     for node in reversed(graph.nodes):
-        if node in needed or (keep_effects and has_effects(node)) or _decides_a_size_of(node, needed):
+        if (
+            node in needed
+            or (keep_effects and has_effects(node))
+            or _decides_a_size_of(node, needed)
+        ):
             needed.add(node)
             needed.update(symbol.node for symbol in node.inputs)
     part.nodes = [node for node in graph.nodes if node in needed]
@@ -39,7 +43,9 @@ def _decides_a_size_of(node: GraphNode, others: Iterable[GraphNode]) -> bool:
     """Whether the data give a result of `node` a new size, as for `nonzero`, that the others mention."""
     if node.attrs or all(type(size) is int for out in node.outputs for size in out.shape):
         return False
-    new = set(size_variables(out.shape for out in node.outputs)) - set(size_variables(x.shape for x in node.inputs))
+    new = set(size_variables(out.shape for out in node.outputs)) - set(
+        size_variables(x.shape for x in node.inputs)
+    )
     return bool(new) and not new.isdisjoint(size_variables(others))
 
 

@@ -33,7 +33,9 @@ def set_rng_state(state_list: list[int]) -> None:
     """Return to a position that `get_rng_state` gave."""
     state = np.array(state_list, np.int64)
     if state.shape != (2,):
-        raise ValueError(f"set_rng_state: expected the two integers from get_rng_state(), got {state_list!r}.")
+        raise ValueError(
+            f"set_rng_state: expected the two integers from get_rng_state(), got {state_list!r}."
+        )
     if _is_traced():
         STATE.rebind(prim.constant(value=state))
     else:
@@ -51,5 +53,7 @@ def next_key() -> Value:
         STATE.rebind(key + _ONE_DRAW)
     for depth, axis in enumerate(mapped_axes()):
         if axis.own_random_streams:
-            key = prim.add(key, prim.multiply(prim.add(position_along(depth), 1), _NEXT_STREAM ** (depth + 1)))
+            key = prim.add(
+                key, prim.multiply(prim.add(position_along(depth), 1), _NEXT_STREAM ** (depth + 1))
+            )
     return key

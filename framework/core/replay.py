@@ -20,7 +20,9 @@ Visitor: TypeAlias = Callable[[GraphNode, "Replay"], Sequence[Any] | None]
 class Replay:
     """Applies a graph's ops to other values: arrays to run it, symbols to copy it, or any engine's."""
 
-    def __init__(self, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None) -> None:
+    def __init__(
+        self, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None
+    ) -> None:
         self.graph = graph
         self.values: dict[Symbol, Value] = {}
         self.sizes: dict[str, Size] = dict(sizes or {})
@@ -40,7 +42,11 @@ class Replay:
         return [self.values[symbol] for symbol in node.inputs]
 
     def attrs(self, node: GraphNode) -> Attrs:
-        return {name: substitute(value, self.sizes) for name, value in node.attrs.items()} if self.sizes else node.attrs
+        return (
+            {name: substitute(value, self.sizes) for name, value in node.attrs.items()}
+            if self.sizes
+            else node.attrs
+        )
 
     def apply(self, node: GraphNode) -> Sequence[Value]:
         """Apply one node's op to the values of its operands, and return the results."""
@@ -63,7 +69,9 @@ class Replay:
         return [self.values[symbol] for symbol in self.graph.outputs]
 
 
-def evaluate(graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None) -> list[Value]:
+def evaluate(
+    graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None
+) -> list[Value]:
     """The graph's outputs for these inputs. Each value is let go after its last use.
 
     A `gradient` node can only be copied into another graph: expand it before running.

@@ -15,10 +15,14 @@ def map_nodes(graph: Graph, visit: Visitor, into: Graph | None = None) -> Graph:
     `visit(node, replay)` may record other ops in a node's place and return their results, or
     return None to keep the node. `replay.values` maps old symbols to new ones.
     """
-    return rebuild(lambda *inputs: Replay(graph, inputs).run(visit), map(type_of, graph.inputs), into)
+    return rebuild(
+        lambda *inputs: Replay(graph, inputs).run(visit), map(type_of, graph.inputs), into
+    )
 
 
-def rebuild(body: Callable[..., Sequence[Value]], types: Iterable[Type], into: Graph | None = None) -> Graph:
+def rebuild(
+    body: Callable[..., Sequence[Value]], types: Iterable[Type], into: Graph | None = None
+) -> Graph:
     """Trace `body` into a new graph, or `into`, and remove the dead code."""
     graph = trace(body, types, into)
     graph.nodes = prune(graph).nodes

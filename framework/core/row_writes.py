@@ -21,7 +21,9 @@ class RowWriter(Primitive):
     `in_place(table, indices, rows)` checks its arguments, and gives the call that writes into the table itself.
     """
 
-    def __init__(self, name: str, *, in_place: Callable[..., NativeCall], **declaration: Any) -> None:
+    def __init__(
+        self, name: str, *, in_place: Callable[..., NativeCall], **declaration: Any
+    ) -> None:
         super().__init__(name, **declaration)
         self.in_place = in_place
 
@@ -30,7 +32,10 @@ class RowWriter(Primitive):
         if _is_sole_holder(tensor):
             return [self.in_place(innermost(tensor._held), indices, rows)]
         copy = np.array(innermost(tensor._held), order="C")
-        return [self.in_place(copy, indices, rows), (setattr, tensor, "_held", tensor.successor(copy))]
+        return [
+            self.in_place(copy, indices, rows),
+            (setattr, tensor, "_held", tensor.successor(copy)),
+        ]
 
 
 def as_row_write(new: Symbol, old: Symbol) -> tuple[RowWriter, Symbol, Symbol] | None:

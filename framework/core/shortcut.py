@@ -25,13 +25,24 @@ def apply_unary(op: Any, x: Value) -> Value:
     source = None
     if type(x) is Taped and x.level == BASE_TAPE:
         x, source = x.inner, x.source
-    if type(x) is not ndarray or x.dtype.kind != "f" or type(op) is not Elementwise or RECORDER.get() is not None:
+    if (
+        type(x) is not ndarray
+        or x.dtype.kind != "f"
+        or type(op) is not Elementwise
+        or RECORDER.get() is not None
+    ):
         return None
     out = op.run((x,), _NO_ATTRS)
-    if source is None or PAUSED_UP_TO.get() or (unread := _unread(op, x.dtype, True, x.shape)) is None:
+    if (
+        source is None
+        or PAUSED_UP_TO.get()
+        or (unread := _unread(op, x.dtype, True, x.shape)) is None
+    ):
         return out
     x_type, outputs = unread
-    return Taped(out, (Node(op, (x_type or x,), _NO_ATTRS, outputs or (out,), (source,)), 0), BASE_TAPE)
+    return Taped(
+        out, (Node(op, (x_type or x,), _NO_ATTRS, outputs or (out,), (source,)), 0), BASE_TAPE
+    )
 
 
 def apply_binary(op: Any, x: Value, y: Value) -> Value:
@@ -50,7 +61,9 @@ def apply_binary(op: Any, x: Value, y: Value) -> Value:
     if not (x_source or y_source) or PAUSED_UP_TO.get():
         return out
     y_shape = y.shape if type(y) is ndarray else None
-    if (unread := _unread(op, dtype, x_source is not None, x.shape, y_source is not None, y_shape)) is None:
+    if (
+        unread := _unread(op, dtype, x_source is not None, x.shape, y_source is not None, y_shape)
+    ) is None:
         return out
     x_type, y_type, outputs = unread
     node = Node(op, (x_type or x, y_type or y), _NO_ATTRS, outputs or (out,), (x_source, y_source))
@@ -68,5 +81,10 @@ def _unread(op: Elementwise, dtype: DType, *operands: Any) -> tuple[Any, ...] | 
         return None
     shapes: tuple[Shape | None, ...] = operands[1::2]
     reads, reads_out = op.saves(operands[::2])
-    types = [None if read or shape is None else Type(shape, dtype) for read, shape in zip(reads, shapes, strict=True)]
-    return *types, None if reads_out else (Type(broadcast_shapes(*(shape or () for shape in shapes)), dtype),)
+    types = [
+        None if read or shape is None else Type(shape, dtype)
+        for read, shape in zip(reads, shapes, strict=True)
+    ]
+    return *types, None if reads_out else (
+        Type(broadcast_shapes(*(shape or () for shape in shapes)), dtype),
+    )

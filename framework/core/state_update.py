@@ -21,7 +21,9 @@ class StateUpdate:
         values: list[Value] = []
         rows: list[Value] = []
         for tensor, value in program.written.items():
-            found = as_row_write(program.own(innermost(value)), program.own(innermost(program._stand_ins[tensor])))
+            found = as_row_write(
+                program.own(innermost(value)), program.own(innermost(program._stand_ins[tensor]))
+            )
             if found is None:
                 self._tensors.append(tensor)
                 values.append(value)
@@ -29,7 +31,9 @@ class StateUpdate:
                 # Only the new rows are computed, so that the whole table need never be copied.
                 self._tables.append((tensor, found[0]))
                 rows += found[1:]
-        values += [part._held for gradient in self._gradients.values() for part in gradient_parts(gradient)]
+        values += [
+            part._held for gradient in self._gradients.values() for part in gradient_parts(gradient)
+        ]
         self.symbols = [program.own(innermost(value)) for value in [*values, *rows]]
 
     def commit(self, arrays: Sequence[Value], also: Sequence[Write] = ()) -> None:
@@ -37,8 +41,18 @@ class StateUpdate:
         values = iter(arrays)
         writes: list[Write] = [(t, "_held", t.successor(next(values))) for t in self._tensors]
         for slot, gradient in self._gradients.items():
-            writes.append((slot, "held", with_parts(gradient, [wrap(next(values)) for _ in gradient_parts(gradient)])))
+            writes.append(
+                (
+                    slot,
+                    "held",
+                    with_parts(gradient, [wrap(next(values)) for _ in gradient_parts(gradient)]),
+                )
+            )
         if not self._tables:
             return set_atomically([*writes, *also])
-        calls = [call for table, writer in self._tables for call in writer.calls(table, next(values), next(values))]
+        calls = [
+            call
+            for table, writer in self._tables
+            for call in writer.calls(table, next(values), next(values))
+        ]
         call_atomically([*calls, *((setattr, *write) for write in [*writes, *also])])

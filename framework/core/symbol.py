@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from framework.core.node import Node, Source
 from prim.errors import NotConcreteError, user_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Operand
 from prim.shapes import Type, type_of
-from prim.value import Value
 
 if TYPE_CHECKING:
     from framework.core.graph import Graph
@@ -31,7 +30,7 @@ class Symbol(Operand):
         self.graph, self.node = graph, node
         self.source: Source = (node, index)
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         recorder = RECORDER.get()
         if recorder is None:
             raise self.foreign()

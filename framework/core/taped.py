@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
+from typing import Any
 
 import prim
 from framework.core.levels import BASE_TAPE, Wrapper, layers
@@ -45,7 +46,7 @@ class Taped(Wrapper):
     def dtype(self) -> DType:  # type: ignore[override]
         return self.inner.dtype
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         level, recorded = self.level, RECORDER.get() is not None
         # In a Program the tape only says what depends on what; gradients are expanded later.
         symbolic = recorded and level == BASE_TAPE
@@ -62,7 +63,10 @@ class Taped(Wrapper):
             sources.append(operand.source if taped else None)
             wanted.append(taped)
         if paused:
-            cut = (prim.stop_gradient(x) if w and type(x) is Symbol else x for x, w in zip(inners, wanted, strict=True))
+            cut = (
+                prim.stop_gradient(x) if w and type(x) is Symbol else x
+                for x, w in zip(inners, wanted, strict=True)
+            )
             return op(*cut, **attrs)
 
         on_arrays = level == BASE_TAPE and not recorded and Symbol not in map(type, inners)
@@ -81,7 +85,8 @@ class Taped(Wrapper):
         node = Node(op, inners, attrs, saved, tuple(sources))
         if op.multiple:
             return tuple(
-                Taped(out, (node, k), level) if out.dtype.kind == "f" else out for k, out in enumerate(outputs)
+                Taped(out, (node, k), level) if out.dtype.kind == "f" else out
+                for k, out in enumerate(outputs)
             )
         return Taped(result, (node, 0), level)
 

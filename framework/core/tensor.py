@@ -29,7 +29,9 @@ from prim.value import Value
 if TYPE_CHECKING:
     from framework.methods import TensorMethods
 else:
-    TensorMethods = object  # `framework.methods` binds them, from above every package that they call.
+    TensorMethods = (
+        object  # `framework.methods` binds them, from above every package that they call.
+    )
 
 
 class _AutomaticName:
@@ -52,7 +54,9 @@ class Tensor(Handle, TensorMethods):
 
     name = cast("str | None", _AutomaticName())
     _slot: GradientSlot | None = None
-    _origin: tuple[Tensor, Any, Any, Value]  # Set on `x[key]` alone: x, the key, x's shape and the value taken.
+    _origin: tuple[
+        Tensor, Any, Any, Value
+    ]  # Set on `x[key]` alone: x, the key, x's shape and the value taken.
 
     def __init__(self, data: Any) -> None:
         self._held: Value = constant(to_array(data))
@@ -75,7 +79,11 @@ class Tensor(Handle, TensorMethods):
         """Hold `value` without its history, as an optimizer does. A leaf stays the same leaf."""
         if isinstance(value, Wrapper):
             refuse_batch(value, self.value)
-        self.rebind(self.successor(prim.stop_gradient(value) if isinstance(value, Wrapper | Symbol) else value))
+        self.rebind(
+            self.successor(
+                prim.stop_gradient(value) if isinstance(value, Wrapper | Symbol) else value
+            )
+        )
 
     def successor(self, constant: Value) -> Value:
         """What this tensor holds once it is overwritten by a value that has no history."""
@@ -106,7 +114,9 @@ class Tensor(Handle, TensorMethods):
                 self.rebind(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if value.dtype.kind != "f":
-                raise DTypeError(f"Only floating tensors have gradients, and this one is {value.dtype}.")
+                raise DTypeError(
+                    f"Only floating tensors have gradients, and this one is {value.dtype}."
+                )
             leaf = self._as_leaf(prim.identity(value), CURRENT_TAPE.get())
             self.rebind(leaf)
             if (enrolled := getattr(leaf.level, "enrolled", None)) is not None:
@@ -179,7 +189,9 @@ class Tensor(Handle, TensorMethods):
                 raise data.foreign()
             raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
         if is_unset(data):
-            raise RuntimeError(f"The parameter {self.name!r} has no value yet. Run the startup Program first.")
+            raise RuntimeError(
+                f"The parameter {self.name!r} has no value yet. Run the startup Program first."
+            )
         view = np.asarray(data).view()
         view.flags.writeable = False
         return view
@@ -280,7 +292,9 @@ def refuse_detaching(value: Value, action: str) -> None:
 
 def _number(array: np.ndarray, *index: int) -> Any:
     if not index and array.size != 1:
-        raise ValueError(f"Only a tensor with one element is a number, and this one has shape {list(array.shape)}.")
+        raise ValueError(
+            f"Only a tensor with one element is a number, and this one has shape {list(array.shape)}."
+        )
     return array.item(*index)
 
 

@@ -31,9 +31,13 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
     return _unflatten(structure, iter(leaves))
 
 
-def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None, depth: int) -> Structure:
+def _flatten(
+    tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None, depth: int
+) -> Structure:
     if depth > MAX_DEPTH:
-        raise ValueError(f"A container is nested deeper than the limit of {MAX_DEPTH}, or holds itself.")
+        raise ValueError(
+            f"A container is nested deeper than the limit of {MAX_DEPTH}, or holds itself."
+        )
     if is_leaf is None or not is_leaf(tree):
         if tree is None:
             return Structure(type(None))
@@ -42,7 +46,9 @@ def _flatten(tree: Any, leaves: list[Any], is_leaf: Callable[[Any], bool] | None
             factory = tree.default_factory if isinstance(tree, defaultdict) else None
             return Structure(type(tree), tuple(tree), children, factory)
         if isinstance(tree, list | tuple):
-            return Structure(type(tree), (), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree]))
+            return Structure(
+                type(tree), (), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree])
+            )
     leaves.append(tree)
     return LEAF
 

@@ -21,13 +21,19 @@ from prim.value import Value
 
 
 def backward(
-    tensors: Tensors, grad_tensors: Tensor | Sequence[Tensor | None] | None = None, retain_graph: bool = False
+    tensors: Tensors,
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool = False,
 ) -> None:
     """Add the gradient of `tensors` to `.grad` of every leaf under them. Missing seeds are ones."""
     level = CURRENT_TAPE.get()
     if level != BASE_TAPE:
-        raise RuntimeError("backward() cannot fill .grad from inside a function transform; use fw.func.grad.")
-    roots, seeds = seeded_outputs("backward", tensor_list("backward: tensors", tensors), grad_tensors, level)
+        raise RuntimeError(
+            "backward() cannot fill .grad from inside a function transform; use fw.func.grad."
+        )
+    roots, seeds = seeded_outputs(
+        "backward", tensor_list("backward: tensors", tensors), grad_tensors, level
+    )
     path = BackwardSlice([y.source for y in roots])
     refuse_boundaries(path)
     if lookups := lookups_on(path):
@@ -38,7 +44,10 @@ def backward(
     for node, index in path.targets:
         assert node.slots is not None
         arrived = found.get((node, index))
-        slot, value = node.slots[index], zeros_like(node.outputs[index]) if arrived is None else arrived
+        slot, value = (
+            node.slots[index],
+            zeros_like(node.outputs[index]) if arrived is None else arrived,
+        )
         if type(slot) is LookupSlot:
             _accumulate_rows(slot.table, slot.as_gradient(value), slot.table_shape)
             slot = slot.table
@@ -65,7 +74,9 @@ def accumulate_into(slot: GradientSlot, value: Value) -> None:
     if program is not None and program.defer_addition(slot, value):
         return
     held = slot.gradient
-    slot.gradient = wrap(value if held is None or held is CLEARED else dense(held, value.shape) + value)
+    slot.gradient = wrap(
+        value if held is None or held is CLEARED else dense(held, value.shape) + value
+    )
 
 
 def _accumulate_rows(slot: GradientSlot, gradient: RowGradient, shape: Shape) -> None:
@@ -73,7 +84,10 @@ def _accumulate_rows(slot: GradientSlot, gradient: RowGradient, shape: Shape) ->
     if held is None or held is CLEARED:
         slot.gradient = gradient
     elif isinstance(held, RowGradient):
-        joined = (prim.concat(old.value, new.value, axis=0) for old, new in zip(held, gradient, strict=True))
+        joined = (
+            prim.concat(old.value, new.value, axis=0)
+            for old, new in zip(held, gradient, strict=True)
+        )
         slot.gradient = RowGradient(*map(wrap, joined))
     else:
         accumulate_into(slot, dense(gradient, shape))
@@ -107,13 +121,19 @@ def get_grad(tensor: Tensor) -> Tensor | None:
     held: Gradient = slot.gradient
     if held is CLEARED:
         return _WrittenOut(zeros_like(tensor.value), slot)
-    return _WrittenOut(dense(held, tensor.value.shape), slot) if isinstance(held, RowGradient) else held
+    return (
+        _WrittenOut(dense(held, tensor.value.shape), slot)
+        if isinstance(held, RowGradient)
+        else held
+    )
 
 
 def set_grad(tensor: Tensor, gradient: Any) -> None:
     value = None if gradient is None else prim.stop_gradient(as_value(gradient))
     if value is not None and type_of(value) != type_of(tensor.value):
-        raise ShapeError(f"The gradient of a {type_of(tensor.value)} tensor cannot be {type_of(value)}.")
+        raise ShapeError(
+            f"The gradient of a {type_of(tensor.value)} tensor cannot be {type_of(value)}."
+        )
     tensor.gradient_slot().gradient = None if value is None else wrap(value)
 
 
@@ -156,4 +176,6 @@ def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Ho
 
 def _require_gradient(caller: str, tensor: Tensor) -> None:
     if tensor.stop_gradient:
-        raise RuntimeError(f"{caller}: this tensor has stop_gradient=True, so it will never get a gradient.")
+        raise RuntimeError(
+            f"{caller}: this tensor has stop_gradient=True, so it will never get a gradient."
+        )

@@ -16,7 +16,10 @@ _LARGEST_REUSED_ARRAY = 32 << 20  # The most that glibc accepts.
 @cache
 def keep_freed_memory() -> None:
     """Tune glibc, unless the user has done so through its environment variables."""
-    if "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "") or "MALLOC_TRIM_THRESHOLD_" in os.environ:
+    if (
+        "glibc.malloc" in os.environ.get("GLIBC_TUNABLES", "")
+        or "MALLOC_TRIM_THRESHOLD_" in os.environ
+    ):
         return
     if "CS_GNU_LIBC_VERSION" in getattr(os, "confstr_names", ()):
         mallopt = getattr(ctypes.CDLL(None), "mallopt", None)

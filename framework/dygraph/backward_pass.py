@@ -26,7 +26,9 @@ from prim.value import Value
 class BackwardPass:
     """Pulls seeds back from `outputs` along `path`, all on the tape of one level."""
 
-    def __init__(self, outputs: Sequence[Taped], path: BackwardSlice, level: int, create_graph: bool) -> None:
+    def __init__(
+        self, outputs: Sequence[Taped], path: BackwardSlice, level: int, create_graph: bool
+    ) -> None:
         self.outputs, self.path, self.level, self.create_graph = outputs, path, level, create_graph
         self.visited: list[Node] = []
         self.deferred = level == BASE_TAPE and RECORDER.get() is not None
@@ -41,7 +43,9 @@ class BackwardPass:
             if self.deferred:
                 return self._defer(seeds)
             keep_freed_memory()
-            roots = [(y.source, self._seen(seed)) for y, seed in zip(self.outputs, seeds, strict=True)]
+            roots = [
+                (y.source, self._seen(seed)) for y, seed in zip(self.outputs, seeds, strict=True)
+            ]
             found = backpropagate(self.path, roots, self.read, self._run_hooks)
             return {source: unmasked(cotangent) for source, cotangent in found.items()}
         finally:
@@ -76,7 +80,9 @@ class BackwardPass:
         self.visited.append(node)
         if not self.create_graph:
             out = node.outputs[0]
-            return node.inputs, (out._replace(slope=out.slope.inner),) if type(out) is Sloped else node.outputs
+            return node.inputs, (out._replace(slope=out.slope.inner),) if type(
+                out
+            ) is Sloped else node.outputs
         if self.level == BASE_TAPE:
             remember_slope(node)
         # What the node kept goes back on the tape. Loops, since this runs for every node of every sweep.
@@ -94,8 +100,12 @@ class BackwardPass:
             given = unmasked(cotangent)
             replacement = hook(wrap(given))
             if replacement is not None:
-                if not isinstance(replacement, Tensor) or type_of(replacement.value) != type_of(given):
-                    raise ShapeError(f"A hook must return None or a {type_of(given)} tensor, not {replacement!r}.")
+                if not isinstance(replacement, Tensor) or type_of(replacement.value) != type_of(
+                    given
+                ):
+                    raise ShapeError(
+                        f"A hook must return None or a {type_of(given)} tensor, not {replacement!r}."
+                    )
                 cotangent = self._seen(replacement.value)
         return cotangent
 
@@ -108,7 +118,10 @@ class BackwardPass:
                 (arrived,) = self._request(roots, seeds, [source], blocked)
                 found[source] = self._run_hooks(source, arrived)
                 kept = [k for k, root in enumerate(roots) if root != source]
-                roots, seeds = [*(roots[k] for k in kept), source], [*(seeds[k] for k in kept), found[source]]
+                roots, seeds = (
+                    [*(roots[k] for k in kept), source],
+                    [*(seeds[k] for k in kept), found[source]],
+                )
                 blocked.append(source)
         rest = [target for target in self.path.targets if target not in found]
         for source, arrived in zip(rest, self._request(roots, seeds, rest, blocked), strict=True):
@@ -116,7 +129,11 @@ class BackwardPass:
         return {target: found[target] for target in self.path.targets}
 
     def _request(
-        self, roots: list[Source], seeds: Sequence[Value], targets: list[Source], blocked: list[Source]
+        self,
+        roots: list[Source],
+        seeds: Sequence[Value],
+        targets: list[Source],
+        blocked: list[Source],
     ) -> Sequence[Value]:
         def values(sources: list[Source]) -> list[Value]:
             return [self._seen(Taped(_symbol(source), source, self.level)) for source in sources]
@@ -134,9 +151,13 @@ def refuse_outside_history(outputs: Sequence[Taped], inputs: Sequence[Taped]) ->
     if program is None or not program.boundaries:
         return
     outside = {x.source[0] for x in inputs if type(x.inner) is Symbol and x.inner.node.op is None}
-    for boundary in program.boundaries.intersection(BackwardSlice([y.source for y in outputs]).ancestors):
+    for boundary in program.boundaries.intersection(
+        BackwardSlice([y.source for y in outputs]).ancestors
+    ):
         if outside - {boundary}:
-            raise NotConcreteError("This gradient may pass through ops that ran before the trace began")
+            raise NotConcreteError(
+                "This gradient may pass through ops that ran before the trace began"
+            )
 
 
 def _hooks(source: Source) -> list[Any]:
@@ -162,6 +183,12 @@ def depending_on(value: Value, outputs: Sequence[Taped], level: int) -> Value:
     for output in outputs:
         on_tape = type(value) is Taped and value.level == level
         inner, known = value.inner if on_tape else value, type_of(value)
-        node = Node(_depend, [known, type_of(output)], {}, [known], (value.source if on_tape else None, output.source))
+        node = Node(
+            _depend,
+            [known, type_of(output)],
+            {},
+            [known],
+            (value.source if on_tape else None, output.source),
+        )
         value = Taped(inner, (node, 0), level)
     return value

@@ -35,14 +35,22 @@ def grad(
     `retain_graph` says, for as long as the outputs live.
     """
     if not only_inputs:
-        raise ValueError("grad: only_inputs=False is not supported; use backward() to fill every .grad.")
+        raise ValueError(
+            "grad: only_inputs=False is not supported; use backward() to fill every .grad."
+        )
     ys, xs = tensor_list("grad: outputs", outputs), tensor_list("grad: inputs", inputs)
     values = [x.value for x in xs]
     level = max((x.level for x in values if type(x) is Taped), default=0)
     if any(not on_tape(x, level) and tape_of(x) is not None for x in values):
-        raise ValueError("grad: an input is on a tape outside the enclosing transform; use fw.func.grad.")
+        raise ValueError(
+            "grad: an input is on a tape outside the enclosing transform; use fw.func.grad."
+        )
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
-    constants = [] if no_grad_vars is None else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
+    constants = (
+        []
+        if no_grad_vars is None
+        else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
+    )
     blocked = {value.source for c in constants if on_tape(value := c.value, level)}
     variables = [x for x in values if on_tape(x, level)]
     refuse_outside_history(roots, variables)
@@ -51,8 +59,14 @@ def grad(
     used = [on_tape(x, level) and x.source in path.targets for x in values]
     if not allow_unused and not all(used):
         k = used.index(False)
-        cause = "has stop_gradient=True" if xs[k].stop_gradient else "took no part in computing the outputs"
-        raise UnusedInputError(f"grad: input {k} {cause}. Pass allow_unused=True to get None for it.")
+        cause = (
+            "has stop_gradient=True"
+            if xs[k].stop_gradient
+            else "took no part in computing the outputs"
+        )
+        raise UnusedInputError(
+            f"grad: input {k} {cause}. Pass allow_unused=True to get None for it."
+        )
 
     sweep = BackwardPass(roots, path, level, create_graph)
     found = sweep.run(seeds)
@@ -81,15 +95,25 @@ def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tens
     listed = list(tensors) if isinstance(tensors, list | tuple | set) else [tensors]
     for item in listed:
         if not isinstance(item, Tensor):
-            raise TypeError(f"{what} must be a tensor or a list of tensors, but holds a {type(item).__name__}.")
+            raise TypeError(
+                f"{what} must be a tensor or a list of tensors, but holds a {type(item).__name__}."
+            )
     if not listed and not allow_empty:
         raise ValueError(f"{what} is empty.")
     return listed
 
 
-def seeded_outputs(caller: str, outputs: list[Tensor], seeds: Any, level: int) -> tuple[list[Taped], list[Value]]:
+def seeded_outputs(
+    caller: str, outputs: list[Tensor], seeds: Any, level: int
+) -> tuple[list[Taped], list[Value]]:
     """The outputs that are on the tape of that level, and a checked seed for each."""
-    given = [None] * len(outputs) if seeds is None else seeds if isinstance(seeds, list | tuple) else [seeds]
+    given = (
+        [None] * len(outputs)
+        if seeds is None
+        else seeds
+        if isinstance(seeds, list | tuple)
+        else [seeds]
+    )
     if len(given) != len(outputs):
         raise ValueError(f"{caller}: there are {len(outputs)} outputs but {len(given)} seeds.")
     roots, checked = [], []
@@ -98,10 +122,14 @@ def seeded_outputs(caller: str, outputs: list[Tensor], seeds: Any, level: int) -
         if seed is not None:
             seed = astype(as_value(seed), y.dtype)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):
-                raise ShapeError(f"{caller}: output {k} has shape {list(y.shape)} but its seed has {list(seed.shape)}.")
+                raise ShapeError(
+                    f"{caller}: output {k} has shape {list(y.shape)} but its seed has {list(seed.shape)}."
+                )
         if on_tape(y, level):
             roots.append(y)
             checked.append(ones_like(y) if seed is None else seed)
         elif level and innermost(y) is not y and y.level > level:
-            raise ValueError(f"{caller}: output {k} is inside a transform that its inputs are not; use fw.func.grad.")
+            raise ValueError(
+                f"{caller}: output {k} is inside a transform that its inputs are not; use fw.func.grad."
+            )
     return roots, checked

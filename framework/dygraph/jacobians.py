@@ -35,4 +35,6 @@ def check_jacobian(caller: str, tensor: Tensor, jacobian: Value) -> None:
     """Refuse anything but a stack of gradients of `tensor`."""
     own = type_of(tensor.value)
     if not jacobian.ndim or (jacobian.shape[1:], jacobian.dtype) != own:
-        raise ShapeError(f"{caller}: a Jacobian of a {own} tensor has one more axis, first; got {type_of(jacobian)}.")
+        raise ShapeError(
+            f"{caller}: a Jacobian of a {own} tensor has one more axis, first; got {type_of(jacobian)}."
+        )

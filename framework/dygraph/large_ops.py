@@ -38,6 +38,8 @@ def _run(op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
 
 @cache
 def _runner() -> Callable[..., Any]:
-    from framework.compiler.cpu.loops.direct import run_directly  # Here, to keep `import framework` quick.
+    from framework.compiler.cpu.loops.direct import (
+        run_directly,  # Here, to keep `import framework` quick.
+    )
 
     return run_directly

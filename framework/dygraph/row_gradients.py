@@ -20,9 +20,16 @@ class LookupSlot(GradientSlot):
 
     __slots__ = ("indices", "table", "table_shape", "way_in")
 
-    def __init__(self, table: GradientSlot, table_shape: Shape, way_in: Source, indices: Value) -> None:
+    def __init__(
+        self, table: GradientSlot, table_shape: Shape, way_in: Source, indices: Value
+    ) -> None:
         super().__init__(keeps=False)
-        self.table, self.table_shape, self.way_in, self.indices = table, table_shape, way_in, indices
+        self.table, self.table_shape, self.way_in, self.indices = (
+            table,
+            table_shape,
+            way_in,
+            indices,
+        )
 
     def as_gradient(self, cotangent: Value) -> RowGradient:
         count = element_count(self.indices.shape)
@@ -43,7 +50,9 @@ def sparse_lookup(weight: Tensor, indices: Value) -> Value:
     rows = prim.gather(way_in, indices)
     if type(rows) is not Taped or rows.level != BASE_TAPE:
         return rows
-    rows.source[0].slots = {0: LookupSlot(weight.gradient_slot(), table.shape, way_in.source, indices)}
+    rows.source[0].slots = {
+        0: LookupSlot(weight.gradient_slot(), table.shape, way_in.source, indices)
+    }
     return prim.identity(rows)
 
 
@@ -56,6 +65,10 @@ def lookups_on(path: BackwardSlice) -> dict[Source, LookupSlot]:
     }
 
 
-def ending_at(lookups: dict[Source, LookupSlot], path: BackwardSlice, roots: Sequence[Source]) -> BackwardSlice:
+def ending_at(
+    lookups: dict[Source, LookupSlot], path: BackwardSlice, roots: Sequence[Source]
+) -> BackwardSlice:
     """`path`, with the look-ups as targets and nothing flowing from them into their tables."""
-    return BackwardSlice(roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()})
+    return BackwardSlice(
+        roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()}
+    )

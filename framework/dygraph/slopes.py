@@ -40,7 +40,12 @@ def remember_slope(node: Node) -> None:
         return
     # Graphs share the slope's node, which `backward` releases. With a leaf as operand, they might
     # have shared nothing else, and a second `backward` would be refused only because of this.
-    if type(x) is not np.ndarray or x.size < SMALLEST_SIZE or source is None or source[0].op is None:
+    if (
+        type(x) is not np.ndarray
+        or x.size < SMALLEST_SIZE
+        or source is None
+        or source[0].op is None
+    ):
         return
     if x.dtype in (float32, float64):
         function, order = _towers[node.op]

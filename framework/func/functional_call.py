@@ -18,16 +18,26 @@ def functional_call(
     `args` is a tuple of arguments, or the only one. If the layer updates a buffer that was given,
     the given tensor gets the update. No other thread may use the layer during the call.
     """
-    own: dict[str, Tensor] = {**dict(layer.named_parameters()), **dict(layer.named_buffers()), **layer.state_dict()}
+    own: dict[str, Tensor] = {
+        **dict(layer.named_parameters()),
+        **dict(layer.named_buffers()),
+        **layer.state_dict(),
+    }
     replacements: dict[Tensor, tuple[Any, Value]] = {}
     for name, given in state.items():
         if name not in own:
-            raise KeyError(f"functional_call: the layer has no parameter or buffer {name!r}; it has {list(own)}.")
+            raise KeyError(
+                f"functional_call: the layer has no parameter or buffer {name!r}; it has {list(own)}."
+            )
         tensor, value = own[name], as_value(given)
         if value.shape != tensor._held.shape:
-            raise ShapeError(f"functional_call: {name!r} has shape {tensor.shape} but was given {list(value.shape)}.")
+            raise ShapeError(
+                f"functional_call: {name!r} has shape {tensor.shape} but was given {list(value.shape)}."
+            )
         if tensor in replacements and replacements[tensor][0] is not given:
-            raise ValueError(f"functional_call: {name!r} is tied to another name that was given too; pass only one.")
+            raise ValueError(
+                f"functional_call: {name!r} is tied to another name that was given too; pass only one."
+            )
         replacements[tensor] = given, value
 
     def is_replaced(leaf: Any) -> bool:
@@ -43,7 +53,9 @@ def functional_call(
         if any(map(is_replaced, tree.leaves(result))):
             result = tree.map(lambda leaf: wrap(leaf.value) if is_replaced(leaf) else leaf, result)
         updates = [
-            (given, tensor._held) for tensor, (given, value) in replacements.items() if tensor._held is not value
+            (given, tensor._held)
+            for tensor, (given, value) in replacements.items()
+            if tensor._held is not value
         ]
     finally:
         for tensor, original in originals.items():

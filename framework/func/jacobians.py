@@ -31,7 +31,9 @@ class Basis:
         self.directions = []
         for value, (start, count) in zip(values, self._spans, strict=True):
             own = prim.iota(size=count, dtype=int64) + prim.size_value(size=start, dtype=int64)
-            units = reshaped(astype(prim.equal(which, own), value.dtype), (self._size, *value.shape))
+            units = reshaped(
+                astype(prim.equal(which, own), value.dtype), (self._size, *value.shape)
+            )
             self.directions.append(Batched(units, self._level))
 
     def stacked(self, result: Value) -> Value:
@@ -41,7 +43,11 @@ class Basis:
     def part(self, result: Value, k: int) -> Value:
         """`stacked`, for the directions of value `k` alone."""
         stack, (start, count) = self.stacked(result), self._spans[k]
-        return stack if count == self._size else prim.slice_axis(stack, axis=0, start=start, size=count, step=1)
+        return (
+            stack
+            if count == self._size
+            else prim.slice_axis(stack, axis=0, start=start, size=count, step=1)
+        )
 
 
 def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
@@ -59,7 +65,9 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
         def blocks(dy: Value) -> Any:
             columns = [move_axis(basis.part(dy, k), 0, -1) for k in range(len(call.values))]
             pairs = zip(columns, call.values, strict=True)
-            return tensors(call.structure, [reshaped(block, (*dy.shape, *x.shape)) for block, x in pairs])
+            return tensors(
+                call.structure, [reshaped(block, (*dy.shape, *x.shape)) for block, x in pairs]
+            )
 
         result = tree.unflatten(pushed.structure, map(blocks, pushed.derivatives[0]))
         return (result, pushed.aux) if has_aux else result
@@ -77,10 +85,16 @@ def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
 
         def blocks(k: int, y: Value) -> Any:
             basis = Basis([y])
-            rows = pullback([basis.directions[0] if j == k else None for j in range(len(pullback.values))])
-            return tensors(call.structure, [reshaped(basis.stacked(dx), (*y.shape, *dx.shape)) for dx in rows])
+            rows = pullback(
+                [basis.directions[0] if j == k else None for j in range(len(pullback.values))]
+            )
+            return tensors(
+                call.structure, [reshaped(basis.stacked(dx), (*y.shape, *dx.shape)) for dx in rows]
+            )
 
-        result = tree.unflatten(pullback.structure, [blocks(k, y) for k, y in enumerate(pullback.values)])
+        result = tree.unflatten(
+            pullback.structure, [blocks(k, y) for k, y in enumerate(pullback.values)]
+        )
         return (result, pullback.aux) if has_aux else result
 
     return jacobian
@@ -108,6 +122,9 @@ def laplacian(fun: Function, argnums: ArgNums = 0) -> Function:
         call = Call("laplacian", fun, argnums, args, kwargs)
         basis = Basis(call.values)
         pushed = push_forward("laplacian", call, [basis.directions, [None] * len(call.values)])
-        return tensors(pushed.structure, [prim.reduce_sum(basis.stacked(term), 0) for term in pushed.derivatives[1]])
+        return tensors(
+            pushed.structure,
+            [prim.reduce_sum(basis.stacked(term), 0) for term in pushed.derivatives[1]],
+        )
 
     return trace_of_hessian

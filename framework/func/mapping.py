@@ -8,7 +8,15 @@ from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.core.axes import MappedAxis, mapping
 from framework.core.tensor import Tensor, wrap
-from framework.func.scope import Function, Scope, is_int, is_numeric, numeric_leaves, tensors, transformed
+from framework.func.scope import (
+    Function,
+    Scope,
+    is_int,
+    is_numeric,
+    numeric_leaves,
+    tensors,
+    transformed,
+)
 from framework.ops.arguments import as_value
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
@@ -21,18 +29,27 @@ class MappedArguments:
     """The leaves of a call's arguments. `stacks` holds, by leaf, the mapped ones with their axis in front."""
 
     def __init__(
-        self, name: str, args: Sequence[Any], kwargs: dict[str, Any], in_axes: Any, axis_size: Size | None
+        self,
+        name: str,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        in_axes: Any,
+        axis_size: Size | None,
     ) -> None:
         self._args = args
         self.leaves, self._structure = tree.flatten((tuple(args), kwargs))
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-        axes = leaf_axes(f"{name}: in_axes", prefix, tuple(args), "args") + [0] * len(tree.leaves(kwargs))
+        axes = leaf_axes(f"{name}: in_axes", prefix, tuple(args), "args") + [0] * len(
+            tree.leaves(kwargs)
+        )
         self._name, self.stacks = name, {}
         for k, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is None:
                 continue
             if not is_numeric(leaf):
-                raise TypeError(f"{name}: {self._path(k)} is a {type(leaf).__name__}, which cannot be mapped over.")
+                raise TypeError(
+                    f"{name}: {self._path(k)} is a {type(leaf).__name__}, which cannot be mapped over."
+                )
             value = as_value(leaf)
             if not -value.ndim <= axis < value.ndim:
                 raise ShapeError(
@@ -44,27 +61,41 @@ class MappedArguments:
 
     def rebuilt(self, replaced: dict[int, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The arguments with some leaves replaced. One that has no such leaf is the very object passed."""
-        args, kwargs = tree.unflatten(self._structure, [replaced.get(k, leaf) for k, leaf in enumerate(self.leaves)])
+        args, kwargs = tree.unflatten(
+            self._structure, [replaced.get(k, leaf) for k, leaf in enumerate(self.leaves)]
+        )
 
         def same(old: Any, new: Any) -> bool:
             return all(a is b for a, b in zip(tree.leaves(old), tree.leaves(new), strict=True))
 
-        return [old if same(old, new) else new for old, new in zip(self._args, args, strict=True)], kwargs
+        return [
+            old if same(old, new) else new for old, new in zip(self._args, args, strict=True)
+        ], kwargs
 
-    def admitted(self, scope: Scope, examples: dict[int, Value]) -> tuple[list[Any], dict[str, Any]]:
+    def admitted(
+        self, scope: Scope, examples: dict[int, Value]
+    ) -> tuple[list[Any], dict[str, Any]]:
         """The arguments for a call inside `scope`, in which the mapped leaves hold `examples`."""
-        shared = {k: x.value for k, x in enumerate(self.leaves) if isinstance(x, Tensor) and not x.stop_gradient}
+        shared = {
+            k: x.value
+            for k, x in enumerate(self.leaves)
+            if isinstance(x, Tensor) and not x.stop_gradient
+        }
         return self.rebuilt({k: scope.admit(value) for k, value in (shared | examples).items()})
 
     def _common_size(self, axis_size: Size | None) -> Size:
         sizes = {k: stack.shape[0] for k, stack in self.stacks.items()}
         if axis_size is None and not sizes:
-            raise ValueError(f"{self._name}: no argument is mapped. Map one in in_axes, or give axis_size.")
+            raise ValueError(
+                f"{self._name}: no argument is mapped. Map one in in_axes, or give axis_size."
+            )
         size = next(iter(sizes.values())) if axis_size is None else as_size(axis_size)
         if not all(may_equal(size, other) for other in sizes.values()):
             found = [f"{self._path(k)} has {other}" for k, other in sizes.items()]
             found += [] if axis_size is None else [f"axis_size is {axis_size}"]
-            raise ShapeError(f"{self._name}: the mapped axes must have one size, but {', '.join(found)}.")
+            raise ShapeError(
+                f"{self._name}: the mapped axes must have one size, but {', '.join(found)}."
+            )
         return size
 
     def _path(self, k: int) -> str:
@@ -89,13 +120,20 @@ def leaf_axes(what: str, axes: Any, values: Any, called: str) -> list[int | None
 def placed(name: str, stack: Value, axis: int) -> Value:
     """A stack of results, with its first axis moved to where `out_axes` asks."""
     if not -stack.ndim <= axis < stack.ndim:
-        raise ShapeError(f"{name}: out_axes {axis} is out of range for results of shape {list(stack.shape[1:])}.")
+        raise ShapeError(
+            f"{name}: out_axes {axis} is out of range for results of shape {list(stack.shape[1:])}."
+        )
     return move_axis(stack, 0, int(axis))
 
 
-def call_batched(name: str, fun: Function, arguments: MappedArguments, axis: MappedAxis) -> tuple[Any, int]:
+def call_batched(
+    name: str, fun: Function, arguments: MappedArguments, axis: MappedAxis
+) -> tuple[Any, int]:
     """`fun` on all the examples at once: a tree of tensors, which may be `Batched` at the level returned."""
-    with Scope(name) as scope, mapping(axis, Batched(prim.iota(size=axis.size, dtype=int64), scope.level)):
+    with (
+        Scope(name) as scope,
+        mapping(axis, Batched(prim.iota(size=axis.size, dtype=int64), scope.level)),
+    ):
         examples = {k: Batched(stack, scope.level) for k, stack in arguments.stacks.items()}
         args, kwargs = arguments.admitted(scope, examples)
         leaves, structure = numeric_leaves(f"{name}: the function's result", fun(*args, **kwargs))
@@ -131,7 +169,9 @@ def vmap(
                 leaves[k] = wrap(placed("vmap", unbatch(value, level, arguments.size), axis))
             elif type(value) is Batched and value.level == level:
                 path = tree.paths(structure)[k]
-                raise ValueError(f"vmap: out_axes is None for the result{path}, but it differs between examples.")
+                raise ValueError(
+                    f"vmap: out_axes is None for the result{path}, but it differs between examples."
+                )
         return tree.unflatten(structure, leaves)
 
     return mapped

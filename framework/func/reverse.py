@@ -30,7 +30,9 @@ class Pullback:
     With `is_readable`, Python may make constants of the values inside, as it may on the eager tape.
     """
 
-    def __init__(self, name: str, call: Call, has_aux: bool = False, is_readable: bool = False) -> None:
+    def __init__(
+        self, name: str, call: Call, has_aux: bool = False, is_readable: bool = False
+    ) -> None:
         with Scope(name, is_tape=True) as scope:
             scope.level.differentiating = None if is_readable else name
             self._level = scope.tape
@@ -38,14 +40,19 @@ class Pullback:
             result, aux = split_aux(name, call(scope, self._inputs), has_aux)
             leaves, self.structure = numeric_leaves(f"{name}: the function's result", result)
             self._outputs = [as_value(leaf) for leaf in leaves]
-            self.values, self.aux = [scope.release(y) for y in self._outputs], scope.release_all(aux)
+            self.values, self.aux = (
+                [scope.release(y) for y in self._outputs],
+                scope.release_all(aux),
+            )
 
     def __call__(self, cotangents: Sequence[Value]) -> list[Value]:
         pairs = zip(self._outputs, cotangents, strict=True)
         seeded = [(y, seed) for y, seed in pairs if seed is not None and on_tape(y, self._level)]
         roots = [y for y, _ in seeded]
         path = BackwardSlice([y.source for y in roots], [x.source for x in self._inputs])
-        found = BackwardPass(roots, path, self._level, create_graph=False).run([seed for _, seed in seeded])
+        found = BackwardPass(roots, path, self._level, create_graph=False).run(
+            [seed for _, seed in seeded]
+        )
         return [found[x.source] if x.source in found else zeros_like(x) for x in self._inputs]
 
 
@@ -74,14 +81,18 @@ def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -
         pullback = Pullback("grad", call, has_aux)
         if pullback.structure.kind is not None:
             found = pullback.structure.kind.__name__
-            raise TypeError(f"grad: the function must return one scalar, not a {found}. Did you mean has_aux=True?")
+            raise TypeError(
+                f"grad: the function must return one scalar, not a {found}. Did you mean has_aux=True?"
+            )
         (y,) = pullback.values
         if y.shape != () or y.dtype.kind != "f":
             raise TypeError(
                 f"grad: the function must return a floating scalar, not {type_of(y)}. Sum it, or use jacrev."
             )
         value = tensors(pullback.structure, [y])
-        return (value, pullback.aux) if has_aux else value, tensors(call.structure, pullback([ones_like(y)]))
+        return (value, pullback.aux) if has_aux else value, tensors(
+            call.structure, pullback([ones_like(y)])
+        )
 
     return value_and_gradient
 

@@ -37,7 +37,10 @@ class Scope:
         paused = PAUSED_UP_TO.get()
         # `no_grad` reaches into vmap and jvp, but a gradient that is asked for by name is still taken.
         stays_paused = paused >= CURRENT_TAPE.get() and self.tape != self.level
-        self._tokens = CURRENT_TAPE.set(self.tape), PAUSED_UP_TO.set(self.tape if stays_paused else paused)
+        self._tokens = (
+            CURRENT_TAPE.set(self.tape),
+            PAUSED_UP_TO.set(self.tape if stays_paused else paused),
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -54,7 +57,9 @@ class Scope:
 
     def admit(self, value: Value) -> Tensor:
         """A tensor to pass in. If it needs a gradient outside, it is a variable inside too."""
-        return wrap(value if tape_of(value) is None or self._holds(value) else new_leaf(value, self.tape))
+        return wrap(
+            value if tape_of(value) is None or self._holds(value) else new_leaf(value, self.tape)
+        )
 
     def admit_all(self, argument: Any) -> Any:
         """`admit` over a tree that the transform has no interest in. Its other leaves are left alone."""
@@ -64,16 +69,23 @@ class Scope:
 
         if not any(map(needs_gradient, tree.leaves(argument))):
             return argument
-        return tree.map(lambda leaf: self.admit(leaf.value) if needs_gradient(leaf) else leaf, argument)
+        return tree.map(
+            lambda leaf: self.admit(leaf.value) if needs_gradient(leaf) else leaf, argument
+        )
 
     def release(self, leaf: Any) -> Value:
         """The value of a result, off the inner tape."""
         value = as_value(leaf)
         return value.inner if self._holds(value) else value
 
-    def release_all(self, result: Any, strip: Callable[[Value], Value] = lambda value: value) -> Any:
+    def release_all(
+        self, result: Any, strip: Callable[[Value], Value] = lambda value: value
+    ) -> Any:
         """`release`, then `strip`, over the tensors of a tree that may hold anything."""
-        return tree.map(lambda leaf: wrap(strip(self.release(leaf))) if isinstance(leaf, Tensor) else leaf, result)
+        return tree.map(
+            lambda leaf: wrap(strip(self.release(leaf))) if isinstance(leaf, Tensor) else leaf,
+            result,
+        )
 
     def _holds(self, value: Value) -> bool:
         return type(value) is Taped and value.level == self.tape
@@ -102,7 +114,9 @@ def numeric_leaves(what: str, values: Any) -> tuple[list[Any], tree.Structure]:
     leaves, structure = tree.flatten(values)
     for k, leaf in enumerate(leaves):
         if not is_numeric(leaf):
-            raise TypeError(f"{what}{tree.paths(structure)[k]} is a {type(leaf).__name__}, not a tensor or a number.")
+            raise TypeError(
+                f"{what}{tree.paths(structure)[k]} is a {type(leaf).__name__}, not a tensor or a number."
+            )
     return leaves, structure
 
 
@@ -113,14 +127,20 @@ def variables(what: str, primals: Any) -> tuple[list[Value], tree.Structure]:
     for k, value in enumerate(values):
         if value.dtype.kind != "f":
             path = tree.paths(structure)[k]
-            raise DTypeError(f"{what}{path} is {value.dtype}, but only floating values have derivatives.")
+            raise DTypeError(
+                f"{what}{path} is {value.dtype}, but only floating values have derivatives."
+            )
     return values, structure
 
 
-def changes(what: str, given: Any, structure: tree.Structure, primals: Sequence[Value]) -> list[Value]:
+def changes(
+    what: str, given: Any, structure: tree.Structure, primals: Sequence[Value]
+) -> list[Value]:
     """A tangent or cotangent for each primal, in its dtype. None stands for zero."""
     values: list[Value] = []
-    for k, (leaf, primal) in enumerate(zip(tree.flatten_up_to(structure, given, what), primals, strict=True)):
+    for k, (leaf, primal) in enumerate(
+        zip(tree.flatten_up_to(structure, given, what), primals, strict=True)
+    ):
         if leaf is None or primal.dtype.kind != "f":
             values.append(None)
             continue
@@ -143,7 +163,9 @@ def as_tensors(values: Any) -> Any:
     """The tree with a tensor for each array. Without any, it is the very same object."""
     if not any(isinstance(leaf, np.ndarray) for leaf in tree.leaves(values)):
         return values
-    return tree.map(lambda leaf: wrap(as_value(leaf)) if isinstance(leaf, np.ndarray) else leaf, values)
+    return tree.map(
+        lambda leaf: wrap(as_value(leaf)) if isinstance(leaf, np.ndarray) else leaf, values
+    )
 
 
 def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
@@ -158,11 +180,20 @@ def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
 class Call:
     """A call of `fun`, as a function of some of its positional arguments: one, or a tuple of them."""
 
-    def __init__(self, name: str, fun: Function, argnums: ArgNums, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        name: str,
+        fun: Function,
+        argnums: ArgNums,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+    ) -> None:
         self._fun, self._args, self._kwargs, self._single = fun, args, kwargs, is_int(argnums)
         numbers = positions(f"{name}: argnums", argnums)
         if not all(-len(args) <= k < len(args) for k in numbers):
-            raise TypeError(f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments.")
+            raise TypeError(
+                f"{name}: argnums is {argnums}, but the call has {len(args)} positional arguments."
+            )
         self._positions = [k % len(args) for k in numbers]
         if len(set(self._positions)) != len(numbers):
             raise ValueError(f"{name}: argnums {argnums} names one argument twice.")
@@ -174,13 +205,18 @@ class Call:
     def of_all(name: str, fun: Function, primals: Sequence[Any]) -> Call:
         """`fun(*primals)`, as a function of them all."""
         if not isinstance(primals, tuple | list):
-            raise TypeError(f"{name}: primals must be a tuple of the function's arguments, such as (x,).")
+            raise TypeError(
+                f"{name}: primals must be a tuple of the function's arguments, such as (x,)."
+            )
         return Call(name, fun, tuple(range(len(primals))), primals, {})
 
     def __call__(self, scope: Scope, values: Sequence[Value]) -> Any:
         chosen = tree.unflatten(self.structure, map(scope.admit, values))
         replaced = dict(zip(self._positions, [chosen] if self._single else chosen, strict=True))
-        args = [replaced[k] if k in replaced else scope.admit_all(arg) for k, arg in enumerate(self._args)]
+        args = [
+            replaced[k] if k in replaced else scope.admit_all(arg)
+            for k, arg in enumerate(self._args)
+        ]
         return self._fun(*args, **{key: scope.admit_all(arg) for key, arg in self._kwargs.items()})
 
 

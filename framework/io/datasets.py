@@ -37,10 +37,15 @@ class TensorDataset(Dataset):
     def __init__(self, tensors: Sequence[Any], *more: Any) -> None:
         columns = [tensors, *more] if more or isinstance(tensors, Tensor | np.ndarray) else tensors
         with recording(None):
-            self.tensors = [column if isinstance(column, Tensor) else ops.to_tensor(column) for column in columns]
+            self.tensors = [
+                column if isinstance(column, Tensor) else ops.to_tensor(column)
+                for column in columns
+            ]
             shapes = [tensor.shape for tensor in self.tensors]
         if not all(shapes) or len({shape[0] for shape in shapes}) != 1:
-            raise ShapeError(f"TensorDataset needs tensors with one number of rows, but got shapes {shapes}.")
+            raise ShapeError(
+                f"TensorDataset needs tensors with one number of rows, but got shapes {shapes}."
+            )
 
     def __getitem__(self, index: Any) -> tuple[Tensor, ...]:
         with recording(None):
@@ -64,12 +69,18 @@ class Subset(Dataset):
         return len(self.indices)
 
 
-def random_split(dataset: Dataset, lengths: Sequence[float], *, seed: int | None = None) -> list[Subset]:
+def random_split(
+    dataset: Dataset, lengths: Sequence[float], *, seed: int | None = None
+) -> list[Subset]:
     """Disjoint random parts. `lengths` are counts that sum to the dataset's length, or fractions that sum to 1."""
     size, ends = len(dataset), list(itertools.accumulate(lengths, initial=0))
     if math.isclose(ends[-1], 1):
         ends = [round(end * size) for end in ends]
     if ends[-1] != size or min(lengths) < 0 or any(end % 1 for end in ends):
-        raise ValueError(f"random_split: lengths {list(lengths)} must sum to {size}, or be fractions that sum to 1.")
+        raise ValueError(
+            f"random_split: lengths {list(lengths)} must sum to {size}, or be fractions that sum to 1."
+        )
     order = shuffled_range(size, seed)
-    return [Subset(dataset, order[int(start) : int(end)]) for start, end in itertools.pairwise(ends)]
+    return [
+        Subset(dataset, order[int(start) : int(end)]) for start, end in itertools.pairwise(ends)
+    ]

@@ -22,14 +22,20 @@ def default_collate_fn(batch: Sequence[Any]) -> Any:
         return {key: default_collate_fn([example[key] for example in batch]) for key in first}
     if isinstance(first, Sequence):
         if len(lengths := {len(example) for example in batch}) > 1:
-            raise ShapeError(f"Examples with {sorted(lengths)} fields cannot be stacked; pad them in a collate_fn.")
+            raise ShapeError(
+                f"Examples with {sorted(lengths)} fields cannot be stacked; pad them in a collate_fn."
+            )
         return [default_collate_fn(field) for field in zip(*batch, strict=True)]
     with recording(None):
         if len(shapes := {tuple(np.shape(example)) for example in batch}) > 1:
-            raise ShapeError(f"Examples of shapes {sorted(shapes)} cannot be stacked; pad them in a collate_fn.")
+            raise ShapeError(
+                f"Examples of shapes {sorted(shapes)} cannot be stacked; pad them in a collate_fn."
+            )
         if isinstance(first, Tensor):
             return ops.stack(batch)
-        return ops.to_tensor(np.stack(batch) if isinstance(first, np.ndarray | np.generic) else list(batch))
+        return ops.to_tensor(
+            np.stack(batch) if isinstance(first, np.ndarray | np.generic) else list(batch)
+        )
 
 
 def _as_tensors(batch: Any) -> Any:
@@ -70,11 +76,17 @@ class DataLoader:
             raise ValueError(
                 "DataLoader: return_list must be True. To feed a Program, name a batch's tensors in a dict."
             )
-        if batch_sampler is not None and (batch_size != 1 or shuffle or drop_last or seed is not None):
-            raise ValueError("DataLoader: a batch_sampler decides batch_size, shuffle, drop_last and seed itself.")
+        if batch_sampler is not None and (
+            batch_size != 1 or shuffle or drop_last or seed is not None
+        ):
+            raise ValueError(
+                "DataLoader: a batch_sampler decides batch_size, shuffle, drop_last and seed itself."
+            )
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
-                raise ValueError("DataLoader: an IterableDataset has no indices to shuffle or to sample.")
+                raise ValueError(
+                    "DataLoader: an IterableDataset has no indices to shuffle or to sample."
+                )
         elif batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last, seed=seed)
         self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn

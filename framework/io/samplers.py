@@ -20,7 +20,9 @@ def shuffled_range(size: int, seed: int | None = None, epoch: int = 0) -> list[i
 def in_batches(items: Iterable[Any], batch_size: int, drop_last: bool) -> Iterator[list[Any]]:
     """Consecutive lists of `batch_size` items."""
     remaining = iter(items)
-    while len(batch := list(itertools.islice(remaining, batch_size))) >= (batch_size if drop_last else 1):
+    while len(batch := list(itertools.islice(remaining, batch_size))) >= (
+        batch_size if drop_last else 1
+    ):
         yield batch
 
 
@@ -48,10 +50,17 @@ class BatchSampler:
         seed: int | None = None,
     ) -> None:
         if (dataset is None) == (sampler is None) or (shuffle and sampler is not None):
-            raise ValueError("BatchSampler takes either a dataset, which it can shuffle, or a sampler.")
+            raise ValueError(
+                "BatchSampler takes either a dataset, which it can shuffle, or a sampler."
+            )
         check_batch_size(batch_size)
         self._source: Any = sampler if dataset is None else dataset
-        self.sampler, self.shuffle, self.batch_size, self.drop_last = sampler, shuffle, batch_size, drop_last
+        self.sampler, self.shuffle, self.batch_size, self.drop_last = (
+            sampler,
+            shuffle,
+            batch_size,
+            drop_last,
+        )
         self.seed, self.epoch = seed, 0
 
     def __iter__(self) -> Iterator[list[int]]:

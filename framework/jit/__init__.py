@@ -4,4 +4,12 @@ from framework.compiler import compiler_options
 from framework.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
 from framework.jit.saving import load, save
 
-__all__ = ["StaticFunction", "compiler_options", "enable_to_static", "load", "not_to_static", "save", "to_static"]
+__all__ = [
+    "StaticFunction",
+    "compiler_options",
+    "enable_to_static",
+    "load",
+    "not_to_static",
+    "save",
+    "to_static",
+]

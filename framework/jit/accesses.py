@@ -54,10 +54,16 @@ def accesses(code: CodeType) -> dict[int, Access]:
         if "LOAD_FAST" in name or name in ("LOAD_DEREF", "LOAD_GLOBAL"):
             is_asked = k > 0 and instructions[k - 1].argval in ("getattr", "hasattr")
             steps = tuple(_steps(instructions, k + 1, is_asked))
-            root = instruction.argval[-1] if isinstance(instruction.argval, tuple) else instruction.argval
+            root = (
+                instruction.argval[-1]
+                if isinstance(instruction.argval, tuple)
+                else instruction.argval
+            )
             if k > 0 and instructions[k - 1].argval == "vars":
                 steps = (*steps, (ATTRIBUTE, "__dict__"))
-            if is_asked and isinstance(instruction.argval, tuple):  # Python 3.13 loads two variables at once.
+            if is_asked and isinstance(
+                instruction.argval, tuple
+            ):  # Python 3.13 loads two variables at once.
                 root, steps = instruction.argval[0], ((NAMED, root),)
             kind, last = steps[-1] if steps else (ATTRIBUTE, root)
             updates = _updates(instruction, last if kind == ATTRIBUTE else ITEM, stores)
@@ -65,23 +71,34 @@ def accesses(code: CodeType) -> dict[int, Access]:
             if steps or "LOAD_FAST" not in name:
                 # An instruction that stores a variable and loads it again must have run before that can be read.
                 offset = offsets[k + name.startswith("STORE_")]
-                found[offset] = Access(GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
+                found[offset] = Access(
+                    GLOBAL if name == "LOAD_GLOBAL" else VARIABLE, root, steps, updates
+                )
         elif _reads_a_computed_object(code, instructions[k - 1], instruction):
             steps = (
-                ((ATTRIBUTE, instruction.argval),) if name == "LOAD_CONST" else tuple(_steps(instructions, k, False))
+                ((ATTRIBUTE, instruction.argval),)
+                if name == "LOAD_CONST"
+                else tuple(_steps(instructions, k, False))
             )
-            found.setdefault(offsets[k], Access(COMPUTED, "...", steps, _updates(instruction, steps[-1][1], stores)))
+            found.setdefault(
+                offsets[k],
+                Access(COMPUTED, "...", steps, _updates(instruction, steps[-1][1], stores)),
+            )
     return found
 
 
-def _reads_a_computed_object(code: CodeType, before: dis.Instruction, this: dis.Instruction) -> bool:
+def _reads_a_computed_object(
+    code: CodeType, before: dis.Instruction, this: dis.Instruction
+) -> bool:
     is_computed = before.opname.startswith(_COMPUTING) or this.is_jump_target
     if this.opname == "LOAD_CONST":
         return is_computed and isinstance(this.argval, str) and "getattr" in code.co_names
     return this.opname == "LOAD_SUPER_ATTR" or (is_computed and this.opname == "LOAD_ATTR")
 
 
-def _steps(instructions: Sequence[dis.Instruction], k: int, is_asked: bool) -> Iterator[tuple[str, Any]]:
+def _steps(
+    instructions: Sequence[dis.Instruction], k: int, is_asked: bool
+) -> Iterator[tuple[str, Any]]:
     while k + 1 < len(instructions):
         this, following = instructions[k], instructions[k + 1]
         if this.opname in _ATTRIBUTE_LOADS:
@@ -98,14 +115,19 @@ def _steps(instructions: Sequence[dis.Instruction], k: int, is_asked: bool) -> I
 
 
 def _is_subscript(instruction: dis.Instruction) -> bool:
-    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == ("BINARY_OP", "[]")
+    return instruction.opname == "BINARY_SUBSCR" or (instruction.opname, instruction.argrepr) == (
+        "BINARY_OP",
+        "[]",
+    )
 
 
 def _stored(instruction: dis.Instruction) -> Any:
     return ITEM if instruction.opname == "STORE_SUBSCR" else instruction.argval
 
 
-def _updates(load: dis.Instruction, name: Any, stores: Mapping[int | None, list[dis.Instruction]]) -> bool:
+def _updates(
+    load: dis.Instruction, name: Any, stores: Mapping[int | None, list[dis.Instruction]]
+) -> bool:
     """Whether `load` begins the target of an assignment to `name`, or feeds the only assignment on its line."""
     on_line = stores.get(_start(load)[0], [])
     later = [store for store in on_line if store.offset > load.offset and _stored(store) == name]

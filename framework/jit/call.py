@@ -55,9 +55,15 @@ class Callee:
         return self._executable
 
     def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
-        return call(*operands, callee=self) if RECORDER.get() is None else evaluate(self.graph, operands)
+        return (
+            call(*operands, callee=self)
+            if RECORDER.get() is None
+            else evaluate(self.graph, operands)
+        )
 
-    def derive(self, rule: Callable[..., tuple[Graph, Any]], *settings: Hashable) -> tuple[Callee, Any]:
+    def derive(
+        self, rule: Callable[..., tuple[Graph, Any]], *settings: Hashable
+    ) -> tuple[Callee, Any]:
         """`rule(graph, *settings)`, with its graph as a callee."""
         key = (rule, *settings)
         known = self._derived.get(key)
@@ -67,7 +73,9 @@ class Callee:
         return known
 
 
-def _pulled_back(graph: Graph, types: Any, seeded: Flags, wanted: Flags, masked: bool) -> tuple[Graph, bool]:
+def _pulled_back(
+    graph: Graph, types: Any, seeded: Flags, wanted: Flags, masked: bool
+) -> tuple[Graph, bool]:
     masked = masked or makes_masks(graph, seeded, wanted)
     return vjp_graph(graph, types, seeded, wanted, masked), masked
 
@@ -84,27 +92,41 @@ class Call(Op):
     reentrant = True
     takes_masks = True
 
-    def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         return tuple(self.kernel(*arrays, **attrs))
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         types, seeds = tuple(types_of(operands)), given(cotangent)
-        pull_back, masked = attrs["callee"].derive(_pulled_back, types, present(cotangent), wanted, has_masks(seeds))
-        return spread(unpacked(pull_back([*operands, *packed(seeds, seeds, masked)]), masked), wanted)
+        pull_back, masked = attrs["callee"].derive(
+            _pulled_back, types, present(cotangent), wanted, has_masks(seeds)
+        )
+        return spread(
+            unpacked(pull_back([*operands, *packed(seeds, seeds, masked)]), masked), wanted
+        )
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        push_forward, moved = attrs["callee"].derive(_tangents_alone, tuple(types_of(operands)), present(tangents))
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
+        push_forward, moved = attrs["callee"].derive(
+            _tangents_alone, tuple(types_of(operands)), present(tangents)
+        )
         return spread(push_forward([*operands, *given(tangents)]), moved)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         callee, types = attrs["callee"], tuple(example_types(operands, batched))
         every = (True,) * len(callee.graph.outputs)
-        return callee.derive(batch_graph, types, batched, batch_size(operands, batched), every)[0](operands)
+        return callee.derive(batch_graph, types, batched, batch_size(operands, batched), every)[0](
+            operands
+        )
 
 
 call = Call(
-    "call", doc="A compiled function.", kernel=lambda *arrays, callee: callee.executable([*map(np.asarray, arrays)])
+    "call",
+    doc="A compiled function.",
+    kernel=lambda *arrays, callee: callee.executable([*map(np.asarray, arrays)]),
 )

@@ -44,9 +44,13 @@ class StaticFunction:
     ) -> None:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function, self.input_spec, self._full_graph = function, input_spec, full_graph
-        self._static = (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+        self._static = (
+            (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
+        )
         if not all(isinstance(position, int) for position in self._static):
-            raise TypeError(f"to_static: static_argnums takes positions of arguments, not {static_argnums!r}.")
+            raise TypeError(
+                f"to_static: static_argnums takes positions of arguments, not {static_argnums!r}."
+            )
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
         self._attempts: LRUCache[Hashable, tuple[Attempt, ...]] = LRUCache(SIGNATURES_KEPT)
@@ -78,7 +82,9 @@ class StaticFunction:
         arrays = [np.asarray(innermost(value)) for value in found.trace.inputs(arguments.tensors)]
         return found.trace.callee.executable.explain(arrays)
 
-    def _arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Arguments, OpenShapes]:
+    def _arguments(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Arguments, OpenShapes]:
         if self.input_spec is None and not self._static:
             return Arguments(args, kwargs), {}
         args, kwargs = list(args), dict(kwargs)
@@ -88,7 +94,9 @@ class StaticFunction:
         for k, spec in enumerate((self.input_spec or ())[: len(args) - first], first):
             name = f"Argument {self._names[k] if k < len(self._names) else k} of {name_of(self.dygraph_function)}"
             args[k] = conform(spec, args[k], name, shapes)
-        for k in {k + len(args) if k < 0 else k for k in self._static}.intersection(range(len(args))):
+        for k in {k + len(args) if k < 0 else k for k in self._static}.intersection(
+            range(len(args))
+        ):
             args[k] = Static(args[k])
         return Arguments(args, kwargs), shapes
 
@@ -115,7 +123,9 @@ class StaticFunction:
             cause = causes[0] if causes else self._difference_from_latest(key)
             token = RETRACE_CAUSE.set(cause)
             try:
-                found = attempt(self.dygraph_function, arguments, shapes, self._full_graph and not provisional)
+                found = attempt(
+                    self.dygraph_function, arguments, shapes, self._full_graph and not provisional
+                )
             finally:
                 RETRACE_CAUSE.reset(token)
             self._latest = key
@@ -123,7 +133,9 @@ class StaticFunction:
             if found.trace is None and not provisional:
                 self._warn_once(found.obstacle, f"runs eagerly. {found.obstacle}.")
             elif len(earlier) == VARIANTS_KEPT:
-                self._warn_once("retraces", f"is traced again and again: {cause}. Hold what varies in a tensor.")
+                self._warn_once(
+                    "retraces", f"is traced again and again: {cause}. Hold what varies in a tensor."
+                )
             return found
 
     def _difference_from_latest(self, key: tuple[Any, ...]) -> str | None:
@@ -143,9 +155,17 @@ class StaticFunction:
 
     def __reduce__(self) -> Any:
         """A decorated function is pickled by name, like any other. Traces never travel."""
-        if getattr(inspect.getmodule(self.dygraph_function), name_of(self.dygraph_function), None) is self:
+        if (
+            getattr(inspect.getmodule(self.dygraph_function), name_of(self.dygraph_function), None)
+            is self
+        ):
             return name_of(self.dygraph_function)
-        return StaticFunction, (self.dygraph_function, self.input_spec, self._static, self._full_graph)
+        return StaticFunction, (
+            self.dygraph_function,
+            self.input_spec,
+            self._static,
+            self._full_graph,
+        )
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
         function = copy.deepcopy(self.dygraph_function, memo)
@@ -187,13 +207,21 @@ def to_static(
     accepted for Paddle's sake and have no effect.
     """
     if function is None:
-        return functools.partial(to_static, input_spec=input_spec, static_argnums=static_argnums, full_graph=full_graph)
+        return functools.partial(
+            to_static, input_spec=input_spec, static_argnums=static_argnums, full_graph=full_graph
+        )
     if not callable(function):
-        raise TypeError(f"to_static: expected a function or a Layer, not a {type(function).__name__}.")
+        raise TypeError(
+            f"to_static: expected a function or a Layer, not a {type(function).__name__}."
+        )
     if input_spec is not None and not isinstance(input_spec, list | tuple):
-        raise TypeError(f"to_static: input_spec must be a list, with an entry for each argument, not {input_spec!r}.")
+        raise TypeError(
+            f"to_static: input_spec must be a list, with an entry for each argument, not {input_spec!r}."
+        )
     if hasattr(function, "forward") and hasattr(function, "parameters"):
-        function.forward = to_static(function.forward, input_spec, static_argnums=static_argnums, full_graph=full_graph)
+        function.forward = to_static(
+            function.forward, input_spec, static_argnums=static_argnums, full_graph=full_graph
+        )
         return function
     if isinstance(function, StaticFunction | _Method):
         function, input_spec = function.dygraph_function, input_spec or function.input_spec

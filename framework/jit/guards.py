@@ -58,20 +58,28 @@ def contents(container: Any) -> tuple[Any, ...]:
 
 def is_small(container: Any) -> bool:
     """Whether a container's contents are guarded."""
-    return container.nbytes <= MAX_BYTES if isinstance(container, np.ndarray) else len(container) <= MAX_ITEMS
+    return (
+        container.nbytes <= MAX_BYTES
+        if isinstance(container, np.ndarray)
+        else len(container) <= MAX_ITEMS
+    )
 
 
 class PythonGuards:
     """Holds while each location has its expected value and each container has the contents it has now."""
 
-    def __init__(self, expected: Iterable[tuple[Location, Any]], containers: Iterable[tuple[Any, str]]) -> None:
+    def __init__(
+        self, expected: Iterable[tuple[Location, Any]], containers: Iterable[tuple[Any, str]]
+    ) -> None:
         self._expected = sorted(expected, key=lambda pair: pair[0].is_item)
         attributes = [location for location, _ in self._expected if not location.is_item]
         items = [location for location, _ in self._expected if location.is_item]
         self._attributes = [x.owner for x in attributes], [x.key for x in attributes]
         self._items = [x.owner for x in items], [x.key for x in items]
         self._values = [value for _, value in self._expected]
-        self._containers = [(container, name, contents(container)) for container, name in containers]
+        self._containers = [
+            (container, name, contents(container)) for container, name in containers
+        ]
 
     def changed(self) -> str | None:
         """A phrase that names something that has changed, or None."""

@@ -54,25 +54,39 @@ class History:
         released: set[Node],
     ) -> None:
         leaves, read = [*inputs, *new_leaves], _read_by_gradients(graph)
-        joints = sorted((k for k, y in results.items() if y.source[0].op), key=lambda k: results[k].source[0].serial)
+        joints = sorted(
+            (k for k, y in results.items() if y.source[0].op),
+            key=lambda k: results[k].source[0].serial,
+        )
         origins = [*leaves, *(results[position] for position in joints)]
         bits = {x.source: _FIRST << k for k, x in enumerate(origins) if type(x) is Taped}
         unread = {results[k].source for k in joints if results[k].inner not in read}
         masks = _masks(list(results.values()), bits, unread, released)
         by_mask: dict[int, list[int]] = {}
         for position, result in results.items():
-            by_mask.setdefault(masks.get(result.source[0], bits.get(result.source, 0)), []).append(position)
+            by_mask.setdefault(masks.get(result.source[0], bits.get(result.source, 0)), []).append(
+                position
+            )
         self._groups = []
         # A joint's bit is above all that it depends on, so this order puts its group before those that use it.
         for mask, positions in sorted(by_mask.items()):
             if mask & (_HOOKED | _RELEASED) == _HOOKED and mask >= _FIRST:
-                raise NotConcreteError("A hook inside a compiled function cannot serve a gradient taken outside it")
+                raise NotConcreteError(
+                    "A hook inside a compiled function cannot serve a gradient taken outside it"
+                )
             uses = [bool(mask & _FIRST << k) for k in range(len(origins))]
             earlier = [position for k, position in enumerate(joints, len(leaves)) if uses[k]]
-            cuts, outputs = [results[k].inner for k in earlier], [results[k].inner for k in positions]
+            cuts, outputs = (
+                [results[k].inner for k in earlier],
+                [results[k].inner for k in positions],
+            )
             build = _part if read.isdisjoint(cuts) else _expanded_part
             callee = Callee(partial(build, graph, [innermost(x) for x in leaves], cuts, outputs))
-            self._groups.append(_Group(positions, uses[: len(leaves)], earlier, None if mask & _RELEASED else callee))
+            self._groups.append(
+                _Group(
+                    positions, uses[: len(leaves)], earlier, None if mask & _RELEASED else callee
+                )
+            )
 
     def attach(self, leaves: Sequence[Value], results: list[Value]) -> None:
         """Replace arrays among `results` with values on the tape. `leaves` are this call's inputs and new leaves."""
@@ -80,8 +94,18 @@ class History:
             joints = [results[k] for k in earlier]
             sources = [x.source if flag else None for x, flag in zip(leaves, wanted, strict=True)]
             sources += [x.source for x in joints]
-            saved = None if callee is None else [x.inner if type(x) is Taped else x for x in (*leaves, *joints)]
-            node = Node(call, saved, {"callee": callee}, [type_of(results[k]) for k in positions], tuple(sources))
+            saved = (
+                None
+                if callee is None
+                else [x.inner if type(x) is Taped else x for x in (*leaves, *joints)]
+            )
+            node = Node(
+                call,
+                saved,
+                {"callee": callee},
+                [type_of(results[k]) for k in positions],
+                tuple(sources),
+            )
             for index, position in enumerate(positions):
                 results[position] = Taped(results[position], (node, index), BASE_TAPE)
 
@@ -89,7 +113,9 @@ class History:
 def _read_by_gradients(graph: Graph) -> set[Symbol]:
     """The values that the result of a `gradient` node may be computed from. A linear layer's output is not one."""
     read: set[Symbol] = set()
-    for node in _needed(graph.nodes, [node.outputs[0] for node in graph.nodes if node.op is gradient], ()):
+    for node in _needed(
+        graph.nodes, [node.outputs[0] for node in graph.nodes if node.op is gradient], ()
+    ):
         assert node.op is not None
         if node.op is gradient:
             read.update(GradientRequest.of(node.inputs, node.attrs).seeds)
@@ -102,7 +128,10 @@ def _read_by_gradients(graph: Graph) -> set[Symbol]:
 
 
 def _masks(
-    results: Sequence[Taped], bits: dict[Source, int], unread: Collection[Source], released: set[Node]
+    results: Sequence[Taped],
+    bits: dict[Source, int],
+    unread: Collection[Source],
+    released: set[Node],
 ) -> dict[Node, int]:
     """What each node depends on, up to the nearest joints. A gradient also uses what lies behind those."""
     masks: dict[Node, int] = {}
@@ -113,25 +142,38 @@ def _masks(
             masks[node] = behind[node] = _RELEASED * (node in released) | _HOOKED * is_hooked
             for source in filter(None, node.sources):
                 masks[node] |= bits.get(source) or masks.get(source[0], 0)
-                behind[node] |= behind.get(source[0], 0) | (0 if source in unread else bits.get(source, 0))
+                behind[node] |= behind.get(source[0], 0) | (
+                    0 if source in unread else bits.get(source, 0)
+                )
             if node.op is gradient:
                 masks[node] = behind[node]
     return masks
 
 
-def _part(graph: Graph, leaves: Sequence[Symbol], joints: Sequence[Symbol], outputs: Sequence[Symbol]) -> Graph:
+def _part(
+    graph: Graph, leaves: Sequence[Symbol], joints: Sequence[Symbol], outputs: Sequence[Symbol]
+) -> Graph:
     """The graph from `leaves`, which begin with the inputs of `graph`, and `joints` to `outputs`, with no other effect.
 
     A cut would break the path of a `gradient` node, so those work on a copy that is not cut at the joints.
     """
     nodes = _needed(graph.nodes, outputs, {*leaves, *joints})
-    uncut = set(_needed(graph.nodes, [x for node in nodes if node.op is gradient for x in node.inputs], set(leaves)))
+    uncut = set(
+        _needed(
+            graph.nodes,
+            [x for node in nodes if node.op is gradient for x in node.inputs],
+            set(leaves),
+        )
+    )
     steps = uncut.union(nodes)
 
     def replayed(*values: Value) -> list[Value]:
         given = dict(zip(leaves, values, strict=False))
         changed = dict(zip(joints, values[len(leaves) :], strict=True))
-        whole, cut = Replay(graph, values[: len(graph.inputs)]), Replay(graph, values[: len(graph.inputs)])
+        whole, cut = (
+            Replay(graph, values[: len(graph.inputs)]),
+            Replay(graph, values[: len(graph.inputs)]),
+        )
         fixed = given | changed
         whole.values.update(given)
         cut.values, cut.sizes = ChainMap(changed, whole.values), whole.sizes  # type: ignore[assignment]
@@ -158,7 +200,9 @@ def _expanded_part(
     return _part(plain, symbols[: len(leaves)], symbols[len(leaves) : end], symbols[end:])
 
 
-def _needed(nodes: Sequence[GraphNode], outputs: Sequence[Symbol], given: Collection[Symbol]) -> list[GraphNode]:
+def _needed(
+    nodes: Sequence[GraphNode], outputs: Sequence[Symbol], given: Collection[Symbol]
+) -> list[GraphNode]:
     """The nodes that lead from what is `given` to `outputs`, newest first."""
     needed, found = set(outputs), []
     for node in reversed(nodes):

@@ -21,7 +21,9 @@ class Recording(BaseProgram):
     So a read of the argument itself shows that the function can also reach it some other way.
     """
 
-    def __init__(self, arguments: Sequence[Tensor], open_shapes: Mapping[Tensor, tuple[int | None, ...]]) -> None:
+    def __init__(
+        self, arguments: Sequence[Tensor], open_shapes: Mapping[Tensor, tuple[int | None, ...]]
+    ) -> None:
         super().__init__()
         self.replays_call = True
         self.reached: set[Tensor] = set()
@@ -62,7 +64,9 @@ class Recording(BaseProgram):
     def stand_in(self, outside: Value, known: Type | None = None) -> Value:
         shape = self._open_shapes.get(self._reading) if self._reading is not None else None
         if shape is not None:
-            known = Type(tuple(Dim.fresh() if size is None else size for size in shape), outside.dtype)
+            known = Type(
+                tuple(Dim.fresh() if size is None else size for size in shape), outside.dtype
+            )
         return super().stand_in(outside, known or type_of(outside))
 
     def defer_addition(self, slot: GradientSlot, value: Value) -> bool:
@@ -120,7 +124,9 @@ class Recording(BaseProgram):
         return slot in self._outside_slots
 
     def _has_seen(self, slot: GradientSlot) -> bool:
-        return slot in self.written_gradients or slot in self._gradients or not self.is_outside(slot)
+        return (
+            slot in self.written_gradients or slot in self._gradients or not self.is_outside(slot)
+        )
 
 
 def own_slot(tensor: Tensor) -> GradientSlot:

@@ -18,7 +18,11 @@ from prim.dtypes import as_dtype
 from prim.errors import DTypeError, ShapeError
 from prim.value import Value
 
-CONSTANT, LEAF, COMPUTED = "a constant", "a leaf that needs a gradient", "a result that needs a gradient"
+CONSTANT, LEAF, COMPUTED = (
+    "a constant",
+    "a leaf that needs a gradient",
+    "a result that needs a gradient",
+)
 
 
 def traits(held: Value) -> tuple[Any, ...]:
@@ -28,7 +32,12 @@ def traits(held: Value) -> tuple[Any, ...]:
         if node.op is not None:
             return inner.shape, inner.dtype, COMPUTED, ()
         return inner.shape, inner.dtype, LEAF, tuple(node.slots[0].hooks) if node.slots else ()
-    return held.shape, held.dtype, CONSTANT if type(held) is np.ndarray or tape_of(held) is None else COMPUTED, ()
+    return (
+        held.shape,
+        held.dtype,
+        CONSTANT if type(held) is np.ndarray or tape_of(held) is None else COMPUTED,
+        (),
+    )
 
 
 def describe_traits(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
@@ -57,7 +66,9 @@ class Static:
 
 def _static_key(value: Any) -> Any:
     if isinstance(value, float | np.floating):
-        return type(value), float(value).hex()  # `==` would confuse the two zeros, and never match a NaN.
+        return type(value), float(
+            value
+        ).hex()  # `==` would confuse the two zeros, and never match a NaN.
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, tuple | list | set | deque | bytearray):
@@ -116,7 +127,10 @@ class Arguments:
     def rebuilt(self, tensors: Sequence[Tensor]) -> tuple[list[Any], dict[str, Any]]:
         """The positional and keyword arguments, around other tensors."""
         others = dict(zip(self.tensors, tensors, strict=True))
-        leaves = [others[x] if isinstance(x, Tensor) else x.value if type(x) is Static else x for x in self.leaves]
+        leaves = [
+            others[x] if isinstance(x, Tensor) else x.value if type(x) is Static else x
+            for x in self.leaves
+        ]
         return (leaves, {}) if self.structure is None else tree.unflatten(self.structure, leaves)
 
     def leave_open(self, shapes: Mapping[Tensor, tuple[int | None, ...]]) -> None:
@@ -132,7 +146,11 @@ def describe_change(old: tuple[Any, ...], new: tuple[Any, ...], names: Sequence[
     """Which argument makes two unequal keys differ, and how. `names` are those of the positional parameters."""
     if old[0] != new[0] or len(old) != len(new):
         return "the number or the nesting of the arguments changed"
-    name, a, b = next(row for row in zip(_leaf_names(new, names), old[1:], new[1:], strict=True) if row[1] != row[2])
+    name, a, b = next(
+        row
+        for row in zip(_leaf_names(new, names), old[1:], new[1:], strict=True)
+        if row[1] != row[2]
+    )
     if type(a) is tuple and type(b) is tuple and a[:4] != b[:4]:
         return f"argument {name} {describe_traits(a, b)}"
     return f"argument {name} changed value from {_describe(a)} to {_describe(b)}"
@@ -149,14 +167,18 @@ def _leaf_names(key: tuple[Any, ...], names: Sequence[str]) -> Iterator[str]:
     for k, structure in enumerate(positional):
         yield from _paths(structure, f"{k} ({names[k]})" if k < len(names) else str(k))
     if key[0] is not None:
-        for name, structure in zip(key[0].children[1].keys, key[0].children[1].children, strict=True):
+        for name, structure in zip(
+            key[0].children[1].keys, key[0].children[1].children, strict=True
+        ):
             yield from _paths(structure, name)
 
 
 def _paths(structure: tree.Structure, path: str) -> Iterator[str]:
     if structure.kind is None:
         yield path
-    for key, child in zip(structure.keys or range(len(structure.children)), structure.children, strict=True):
+    for key, child in zip(
+        structure.keys or range(len(structure.children)), structure.children, strict=True
+    ):
         yield from _paths(child, f"{path}[{key!r}]")
 
 
@@ -164,22 +186,41 @@ def conform(spec: Any, given: Any, name: str, shapes: dict[Tensor, tuple[int | N
     """`given` checked against a nest of `InputSpec`s and converted to tensors, whose declared shapes are noted."""
     if isinstance(spec, list | tuple | dict) and not hasattr(spec, "dtype"):
         keys = list(spec) if isinstance(spec, dict) else range(len(spec))
-        is_alike = isinstance(given, dict) and given.keys() >= set(keys) if isinstance(spec, dict) else None
-        if not (is_alike or (is_alike is None and isinstance(given, list | tuple) and len(given) == len(spec))):
+        is_alike = (
+            isinstance(given, dict) and given.keys() >= set(keys)
+            if isinstance(spec, dict)
+            else None
+        )
+        if not (
+            is_alike
+            or (is_alike is None and isinstance(given, list | tuple) and len(given) == len(spec))
+        ):
             raise TypeError(f"{name} is not nested as its input_spec is.")
         items = {key: conform(spec[key], given[key], f"{name}[{key!r}]", shapes) for key in keys}
         if isinstance(given, dict):
             return {**given, **items}
-        return type(given)(*items.values()) if hasattr(given, "_fields") else type(given)(items.values())
+        return (
+            type(given)(*items.values())
+            if hasattr(given, "_fields")
+            else type(given)(items.values())
+        )
     if not (hasattr(spec, "shape") and hasattr(spec, "dtype")):
         return given
     dtype, shape = as_dtype(spec.dtype), declared_shape(spec)
-    tensor = given if isinstance(given, Tensor) else wrap(to_declared_array(given, dtype, name).copy())
+    tensor = (
+        given if isinstance(given, Tensor) else wrap(to_declared_array(given, dtype, name).copy())
+    )
     found = tensor._held.shape
     if tensor.dtype != dtype:
-        raise DTypeError(f"{name} is declared {dtype} in input_spec, but the tensor is {tensor.dtype}.")
-    if len(found) != len(shape) or any(size not in (None, actual) for size, actual in zip(shape, found, strict=True)):
-        raise ShapeError(f"{name} is declared with shape {list(shape)} in input_spec, but has shape {list(found)}.")
+        raise DTypeError(
+            f"{name} is declared {dtype} in input_spec, but the tensor is {tensor.dtype}."
+        )
+    if len(found) != len(shape) or any(
+        size not in (None, actual) for size, actual in zip(shape, found, strict=True)
+    ):
+        raise ShapeError(
+            f"{name} is declared with shape {list(shape)} in input_spec, but has shape {list(found)}."
+        )
     if None in shape:
         shapes[tensor] = shape
     return tensor

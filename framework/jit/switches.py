@@ -11,4 +11,6 @@ RUN_EAGERLY: ContextVar[bool] = ContextVar("run_eagerly", default=False)
 RETRACE_CAUSE: ContextVar[str | None] = ContextVar("retrace_cause", default=None)
 
 # A function compiled while these are set calls each, with itself and the arguments, before every call.
-CALL_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("call_observers", default=())
+CALL_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar(
+    "call_observers", default=()
+)

@@ -61,7 +61,11 @@ class Trace:
         leaves, self._structure = tree.flatten(returned)
         _refuse_hidden_symbols(leaves)
         leaves = [program.originals.get(x, x) if isinstance(x, Tensor) else x for x in leaves]
-        made = [x for x in leaves if isinstance(x, Tensor) and x not in program.entered and _is_symbolic(x, program)]
+        made = [
+            x
+            for x in leaves
+            if isinstance(x, Tensor) and x not in program.entered and _is_symbolic(x, program)
+        ]
         made = list(dict.fromkeys(made))
 
         self.captured = [tensor for tensor in program.entered if tensor in program.reached]
@@ -73,27 +77,44 @@ class Trace:
         self._made = len(made)
         self._outputs: list[Symbol] = []
 
-        owners = {own_slot(tensor): k for k, tensor in enumerate(given) if tensor not in program.reached}
+        owners = {
+            own_slot(tensor): k for k, tensor in enumerate(given) if tensor not in program.reached
+        }
         unseen = set(arguments.converted)
         unseen = {tensor for tensor in unseen if not any(x is tensor for x in leaves)}
-        returned_slots = {tensor._slot: where[tensor] for tensor in made if tensor._slot is not None}
-        self._plan_gradients(program, owners | returned_slots, {own_slot(tensor) for tensor in unseen})
+        returned_slots = {
+            tensor._slot: where[tensor] for tensor in made if tensor._slot is not None
+        }
+        self._plan_gradients(
+            program, owners | returned_slots, {own_slot(tensor) for tensor in unseen}
+        )
         # What `StateUpdate` cannot do: write to an argument, or give a tensor another role in gradients.
         stepped = _overwritten(program, [tensor._held for tensor in made])
-        changed = {tensor: program.written.pop(tensor) for tensor in list(program.written) if tensor not in stepped}
+        changed = {
+            tensor: program.written.pop(tensor)
+            for tensor in list(program.written)
+            if tensor not in stepped
+        }
         changed = {t: value for t, value in changed.items() if t not in unseen}
         changed.update({tensor: tensor._held for tensor in made})
         self._values = [(where[tensor], self._output(value)) for tensor, value in changed.items()]
         self._update = DrawingUpdate(program)
         self._own_outputs = len(self._outputs)
-        self._writes = bool(program.written or program.written_gradients or self._gradients or len(changed) > len(made))
+        self._writes = bool(
+            program.written
+            or program.written_gradients
+            or self._gradients
+            or len(changed) > len(made)
+        )
 
         entered = [program.entered[tensor] for tensor in [*given, *self.captured]]
         for k, alias in enumerate(self.aliases):
             if alias is not None:
                 entered[k] = program.add_input(type_of(entered[k]))
         entered += self._plan_readers(program, owners)
-        self.graph: Graph = prune(program, [*self._outputs, *self._update.symbols], [innermost(x) for x in entered])
+        self.graph: Graph = prune(
+            program, [*self._outputs, *self._update.symbols], [innermost(x) for x in entered]
+        )
         graph = self.graph
         self.callee = Callee(lambda: graph)
         self._plan_history(program, changed, entered, where)
@@ -103,18 +124,31 @@ class Trace:
         self._outputs.append(innermost(value))
         return len(self._outputs) - 1
 
-    def _plan_gradients(self, program: Recording, owners: dict[GradientSlot, int], unseen: set[GradientSlot]) -> None:
+    def _plan_gradients(
+        self, program: Recording, owners: dict[GradientSlot, int], unseen: set[GradientSlot]
+    ) -> None:
         changes: list[tuple[GradientSlot, Change, Gradient]] = [
             *((slot, Change.ADD, wrap(value)) for slot, value in program.added.items()),
             *((slot, Change.CLEAR, None) for slot in program.cleared),
-            *((s, Change.SET, program.written_gradients.pop(s)) for s in owners if s in program.written_gradients),
+            *(
+                (s, Change.SET, program.written_gradients.pop(s))
+                for s in owners
+                if s in program.written_gradients
+            ),
         ]
         self._gradients = [
-            _GradientWrite(owners.get(slot, slot), change, form, [self._output(x.value) for x in gradient_parts(form)])
+            _GradientWrite(
+                owners.get(slot, slot),
+                change,
+                form,
+                [self._output(x.value) for x in gradient_parts(form)],
+            )
             for slot, change, form in changes
             if slot not in unseen
         ]
-        program.written_gradients = {s: g for s, g in program.written_gradients.items() if program.is_outside(s)}
+        program.written_gradients = {
+            s: g for s, g in program.written_gradients.items() if program.is_outside(s)
+        }
 
     def _plan_readers(self, program: Recording, owners: dict[GradientSlot, int]) -> list[Symbol]:
         """Sort out the inputs that are no tensor's value, and the guards. Returns those inputs."""
@@ -129,13 +163,22 @@ class Trace:
             if slot in owners:
                 del guards[guard]
                 self.gradient_types.append((owners[slot], gradient_types(slot)))
-                readers.update({k: partial(_gradient_part, owners[slot], part) for part, k in enumerate(captures)})
+                readers.update(
+                    {
+                        k: partial(_gradient_part, owners[slot], part)
+                        for part, k in enumerate(captures)
+                    }
+                )
         self._readers = list(readers.values())
         self.guards: list[Guard] = list(guards.values())
         return [program.captures[k].symbol for k in readers]
 
     def _plan_history(
-        self, program: Recording, changed: dict[Tensor, Value], entered: list[Value], where: dict[Tensor, int]
+        self,
+        program: Recording,
+        changed: dict[Tensor, Value],
+        entered: list[Value],
+        where: dict[Tensor, int],
     ) -> None:
         outputs = {where[tensor]: value for tensor, value in changed.items()}
         on_entry = {x.source[0] for x in entered if type(x) is Taped}
@@ -143,12 +186,18 @@ class Trace:
         self._new_leaves: list[tuple[int, int]] = []
         for handle, position in self._values:
             value = outputs[handle]
-            if type(value) is Taped and value.source[0].op is None and value.source[0] not in on_entry:
+            if (
+                type(value) is Taped
+                and value.source[0].op is None
+                and value.source[0] not in on_entry
+            ):
                 self._new_leaves.append((handle, position))
                 leaves.append(value)
             elif type(value) is Taped:
                 results[position] = value
-        self._history = History(self.graph, entered, leaves, results, program.released) if results else None
+        self._history = (
+            History(self.graph, entered, leaves, results, program.released) if results else None
+        )
 
     def inputs(self, tensors: list[Tensor]) -> list[Value]:
         """The graph's inputs for a call with these tensor arguments."""
@@ -161,7 +210,9 @@ class Trace:
             pass
         if handles is NotImplemented:
             return NotImplemented
-        return tree.unflatten(self._structure, [handles[x] if isinstance(x, int) else x[0] for x in self._leaves])
+        return tree.unflatten(
+            self._structure, [handles[x] if isinstance(x, int) else x[0] for x in self._leaves]
+        )
 
     def _try_once(self, tensors: list[Tensor]) -> Any:
         """The call's handles, or None if it has changed nothing and must be repeated."""
@@ -176,11 +227,19 @@ class Trace:
         for handle, position in self._new_leaves:
             outputs[position] = _as_leaf(handles[handle], outputs[position])
         if self._history is not None:
-            self._history.attach(values + [outputs[position] for _, position in self._new_leaves], outputs)
+            self._history.attach(
+                values + [outputs[position] for _, position in self._new_leaves], outputs
+            )
         del values, arrays  # A table can be updated in place only if nothing else refers to it.
-        writes = [(handles[handle], "_held", outputs[position]) for handle, position in self._values]
+        writes = [
+            (handles[handle], "_held", outputs[position]) for handle, position in self._values
+        ]
         writes += [_gradient_write(write, handles, outputs) for write in self._gradients]
-        return handles if self._update.try_commit(stream, outputs[self._own_outputs :], writes) else None
+        return (
+            handles
+            if self._update.try_commit(stream, outputs[self._own_outputs :], writes)
+            else None
+        )
 
     def _run_transformed(self, tensors: list[Tensor], values: list[Value]) -> Any:
         # State must not take on the transform's wrappers, and a cut of one tape must not cut every level.
@@ -217,15 +276,26 @@ def _refuse_hidden_symbols(leaves: Sequence[Any]) -> None:
 
 def _overwritten(program: Recording, results: list[Value]) -> set[Tensor]:
     """The captured tensors that only get other elements, as from an optimizer, on which no result depends."""
-    roots = [x.source for x in [*results, *program.written.values()] if type(x) is Taped and x.source[0].op]
-    used = {*BackwardSlice(roots).ancestors, *(x.source[0] for x in program.entered.values() if type(x) is Taped)}
+    roots = [
+        x.source
+        for x in [*results, *program.written.values()]
+        if type(x) is Taped and x.source[0].op
+    ]
+    used = {
+        *BackwardSlice(roots).ancestors,
+        *(x.source[0] for x in program.entered.values() if type(x) is Taped),
+    }
 
     def is_plain(before: Value, after: Value) -> bool:
         if type(before) is Taped and type(after) is Taped:
             return after.source[0].op is None and after.source[0] not in used
         return type(before) is not Taped and type(after) is not Taped
 
-    return {t for t, value in program.written.items() if t in program.reached and is_plain(program.entered[t], value)}
+    return {
+        t
+        for t, value in program.written.items()
+        if t in program.reached and is_plain(program.entered[t], value)
+    }
 
 
 def _as_leaf(tensor: Tensor, array: Value) -> Value:
@@ -247,7 +317,9 @@ def _gradient_part(position: int, part: int, tensors: Sequence[Tensor]) -> Value
     return gradient_parts(own_slot(tensors[position]).held)[part]._held
 
 
-def _gradient_write(write: _GradientWrite, handles: list[Tensor], outputs: list[Value]) -> tuple[Any, str, Any]:
+def _gradient_write(
+    write: _GradientWrite, handles: list[Tensor], outputs: list[Value]
+) -> tuple[Any, str, Any]:
     slot = own_slot(handles[write.slot]) if isinstance(write.slot, int) else write.slot
     if write.change is Change.CLEAR:
         return slot, "held", None if slot.held is None else CLEARED

@@ -28,7 +28,9 @@ OpenShapes = Mapping[Tensor, tuple[int | None, ...]]
 class Attempt:
     """One try at tracing: a `trace`, or else the `obstacle` that makes such calls run eagerly."""
 
-    def __init__(self, trace: Trace | None, obstacle: str, python: PythonGuards, guards: Sequence[Guard]) -> None:
+    def __init__(
+        self, trace: Trace | None, obstacle: str, python: PythonGuards, guards: Sequence[Guard]
+    ) -> None:
         self.trace, self.obstacle, self._python, self._guards = trace, obstacle, python, guards
         self._captured = frozenset(() if trace is None else trace.captured)
 
@@ -53,13 +55,19 @@ class Attempt:
         return self._python.changed()
 
 
-def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: OpenShapes, full_graph: bool) -> Attempt:
+def attempt(
+    function: Callable[..., Any], arguments: Arguments, open_shapes: OpenShapes, full_graph: bool
+) -> Attempt:
     """Trace a call. No tensor changes, whether or not that succeeds."""
     if not can_watch():
-        obstacle = "Python does not report what the function reads, so a trace could go stale unseen"
+        obstacle = (
+            "Python does not report what the function reads, so a trace could go stale unseen"
+        )
         if full_graph:
             raise NotConcreteError(obstacle)
-        return Attempt(None, obstacle, PythonGuards([], []), [Guard("Python's reporting", can_watch, False)])
+        return Attempt(
+            None, obstacle, PythonGuards([], []), [Guard("Python's reporting", can_watch, False)]
+        )
     watcher, numpy_state = Watcher(), np.random.get_state(legacy=False)
     with closing(Recording(arguments.tensors, open_shapes)) as program:
         try:
@@ -71,11 +79,17 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
                 finally:
                     kept = watcher.take_back_symbols()
                 if watcher.swallowed is not None:
-                    raise NotConcreteError(f"{watcher.swallowed}, and the function caught that error")
+                    raise NotConcreteError(
+                        f"{watcher.swallowed}, and the function caught that error"
+                    )
                 if kept is not None:
-                    raise NotConcreteError(f"`{kept}` carries a tensor between calls; change it with set_value instead")
+                    raise NotConcreteError(
+                        f"`{kept}` carries a tensor between calls; change it with set_value instead"
+                    )
                 if not _is_unchanged(handed, tree.flatten((args, kwargs))):
-                    raise NotConcreteError("The function changes a list or a dict that it is given; return a new one")
+                    raise NotConcreteError(
+                        "The function changes a list or a dict that it is given; return a new one"
+                    )
                 trace = Trace(program, arguments, returned)
         except Exception as error:
             # NumPy has errors of its own for a size that is left open. A real fault shows again at the exact sizes.
@@ -85,9 +99,13 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
             if full_graph:
                 raise
             return Attempt(None, str(error), watcher.guards(), [])
-    drawn = [source for source, start in watcher.generators.items() if random_position(source) != start]
+    drawn = [
+        source for source, start in watcher.generators.items() if random_position(source) != start
+    ]
     if drawn:
-        source = "NumPy's global random generator" if drawn[0] is np.random else "a random generator"
+        source = (
+            "NumPy's global random generator" if drawn[0] is np.random else "a random generator"
+        )
         warnings.warn(
             f"to_static: {name_of(function)} drew from {source} while it was traced, so every "
             "call reuses those numbers. Draw with fw.rand or fw.randn, or pass the draws as an argument.",
@@ -96,7 +114,9 @@ def attempt(function: Callable[..., Any], arguments: Arguments, open_shapes: Ope
     return Attempt(trace, "", watcher.guards(), trace.guards)
 
 
-def _is_unchanged(before: tuple[list[Any], tree.Structure], after: tuple[list[Any], tree.Structure]) -> bool:
+def _is_unchanged(
+    before: tuple[list[Any], tree.Structure], after: tuple[list[Any], tree.Structure]
+) -> bool:
     return before[1] == after[1] and all(map(is_, before[0], after[0]))
 
 

@@ -11,7 +11,15 @@ import random
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from types import CellType, CodeType, FrameType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +33,15 @@ from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, co
 from framework.jit.provenance import Outside
 from prim.errors import NotConcreteError
 
-_LIBRARIES = sys.stdlib_module_names | {"framework", "prim", "numpy", "scipy", "llvmlite", "networkx", "_pytest"}
+_LIBRARIES = sys.stdlib_module_names | {
+    "framework",
+    "prim",
+    "numpy",
+    "scipy",
+    "llvmlite",
+    "networkx",
+    "_pytest",
+}
 # Built-in layers keep their settings in attributes, as users' own do.
 _LAYERS = "framework.nn"
 # An optimizer reads its scheduler afresh on every call, but a rate that the user's code asks for is a Python value.
@@ -57,7 +73,9 @@ class Watcher:
         self._computed: set[Access] = set()
         self._objects: dict[int, Any] = {}
         # Random generators from outside primgrad that the function can reach, and where each stood at first.
-        self.generators: dict[Any, bytes] = {source: random_position(source) for source in (np.random, random)}
+        self.generators: dict[Any, bytes] = {
+            source: random_position(source) for source in (np.random, random)
+        }
         self._cells: defaultdict[str, list[CellType]] = defaultdict(list)
         self._functions: set[FunctionType] = set()
         self._codes: set[CodeType] = set()
@@ -66,7 +84,9 @@ class Watcher:
         self._outside.add((function, *args, *kwargs.values()))
         self._learn_cells(function)
         debugger = sys.gettrace()
-        sys._getframe().f_trace_opcodes = True  # Python 3.12 reports instructions only if asked before `settrace`.
+        sys._getframe().f_trace_opcodes = (
+            True  # Python 3.12 reports instructions only if asked before `settrace`.
+        )
         sys.settrace(self._on_call)
         try:
             return function(*args, **kwargs)
@@ -78,7 +98,11 @@ class Watcher:
         """Restore each outside location that was read and then given a symbolic tensor, and name one of them."""
         name = None
         for key, (location, first, _) in list(self._reads.items()):
-            if location.owner in self._outside and holds_symbols(location.read()) and not holds_symbols(first):
+            if (
+                location.owner in self._outside
+                and holds_symbols(location.read())
+                and not holds_symbols(first)
+            ):
                 location.write(first)
                 name = location.name
                 if first is not None and first is not MISSING:
@@ -97,8 +121,14 @@ class Watcher:
         containers = [pair for pair in self._containers.values() if is_small(pair[0])]
         for layer in self._listed.values():
             name = type(layer).__name__
-            members = {key: x for key, x in vars(layer).items() if x is None or callable(x) or isinstance(x, Parameter)}
-            expected += [(Location(vars(layer), key, True, f"{name}.{key}"), x) for key, x in members.items()]
+            members = {
+                key: x
+                for key, x in vars(layer).items()
+                if x is None or callable(x) or isinstance(x, Parameter)
+            }
+            expected += [
+                (Location(vars(layer), key, True, f"{name}.{key}"), x) for key, x in members.items()
+            ]
             containers.append((vars(layer).keys(), name))
         return PythonGuards(expected, containers)
 
@@ -110,7 +140,10 @@ class Watcher:
             return self._on_cleanup
         module = frame.f_globals.get("__name__") or ""
         if _is_library(module):
-            is_asked = module == _SCHEDULERS and getattr(frame.f_back, "f_trace", None) == self._on_instruction
+            is_asked = (
+                module == _SCHEDULERS
+                and getattr(frame.f_back, "f_trace", None) == self._on_instruction
+            )
             is_method = "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars
             if not (is_method and (is_asked or module.startswith(_LAYERS))):
                 return None
@@ -119,7 +152,9 @@ class Watcher:
                 self._learn_code(frame.f_code)
             for argument in frame.f_locals.values():
                 self._meet(argument)
-        frame.f_trace = self._on_instruction  # From Python 3.13, a frame without one ignores the next line.
+        frame.f_trace = (
+            self._on_instruction
+        )  # From Python 3.13, a frame without one ignores the next line.
         frame.f_trace_lines, frame.f_trace_opcodes = False, True
         return self._on_instruction
 
@@ -136,20 +171,31 @@ class Watcher:
             obstacle = self._unwinding.pop(id(frame), None)
             if obstacle and dis.opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN"):
                 self.swallowed = obstacle
-        elif access is not None and (access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")):
+        elif access is not None and (
+            access.name == "self" or not _is_library(frame.f_globals.get("__name__") or "")
+        ):
             if access.steps and access.steps[-1][0] == NAMED:
                 named = (ATTRIBUTE, str(frame.f_locals.get(access.steps[-1][1])))
                 access = access._replace(steps=(*access.steps[:-1], named))
             if access.scope == COMPUTED:
                 self._computed.add(access)
             else:
-                self._follow(access, self._root(frame, access), _is_library(frame.f_globals.get("__name__") or ""))
+                self._follow(
+                    access,
+                    self._root(frame, access),
+                    _is_library(frame.f_globals.get("__name__") or ""),
+                )
         return self._on_instruction
 
     def _meet(self, value: Any) -> None:
-        if isinstance(value, np.random.Generator | np.random.RandomState) or type(value) is random.Random:
+        if (
+            isinstance(value, np.random.Generator | np.random.RandomState)
+            or type(value) is random.Random
+        ):
             self.generators[value] = self.generators.get(value) or random_position(value)
-        elif type(value).__module__ != "builtins" and not isinstance(value, Tensor | np.ndarray | np.generic):
+        elif type(value).__module__ != "builtins" and not isinstance(
+            value, Tensor | np.ndarray | np.generic
+        ):
             self._objects[id(value)] = value
 
     def _follow_computed(self) -> None:
@@ -177,22 +223,38 @@ class Watcher:
             if (kind, key) == (ATTRIBUTE, "__class__"):
                 value = type(value)
                 continue
-            if (kind, key) == (ATTRIBUTE, "__dict__") and isinstance(getattr(value, key, None), dict):
+            if (kind, key) == (ATTRIBUTE, "__dict__") and isinstance(
+                getattr(value, key, None), dict
+            ):
                 if by_layer:
                     self._listed[id(value)] = value
                     return
                 value = vars(value)
                 break
-            if kind == ATTRIBUTE and isinstance(value, CONTAINERS) and key not in getattr(value, "__dict__", ()):
+            if (
+                kind == ATTRIBUTE
+                and isinstance(value, CONTAINERS)
+                and key not in getattr(value, "__dict__", ())
+            ):
                 if key in _BLIND_METHODS:
                     return
                 break
-            if not (_is_stored_attribute(value, key) if kind == ATTRIBUTE else _is_stored_item(value, key)):
+            if not (
+                _is_stored_attribute(value, key)
+                if kind == ATTRIBUTE
+                else _is_stored_item(value, key)
+            ):
                 if kind == ATTRIBUTE:
                     self._learn_cells(found := inspect.getattr_static(value, key, None))
                     self._outside.add(found if value in self._outside else None)
-                    if isinstance(found, property) and access.steps[k:] and access.steps[k][0] == ATTRIBUTE:
-                        self._computed.add(access._replace(name=f"{name}.{key}", steps=access.steps[k:]))
+                    if (
+                        isinstance(found, property)
+                        and access.steps[k:]
+                        and access.steps[k][0] == ATTRIBUTE
+                    ):
+                        self._computed.add(
+                            access._replace(name=f"{name}.{key}", steps=access.steps[k:])
+                        )
                 break
             name += f".{key}" if kind == ATTRIBUTE else f"[{key!r}]"
             location = Location(value, key, kind != ATTRIBUTE, name)
@@ -212,7 +274,11 @@ class Watcher:
 
     def _note_contents(self, value: Any, name: str) -> None:
         self._meet(value)
-        if isinstance(value, (*CONTAINERS, tuple)) and id(value) not in self._containers and is_small(value):
+        if (
+            isinstance(value, (*CONTAINERS, tuple))
+            and id(value) not in self._containers
+            and is_small(value)
+        ):
             if not isinstance(value, tuple):
                 self._containers[id(value)] = value, name
             if not isinstance(value, np.ndarray):
@@ -225,7 +291,9 @@ class Watcher:
             function = function.__func__ if isinstance(function, MethodType) else function.func
         if isinstance(function, FunctionType) and function not in self._functions:
             self._functions.add(function)
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            for name, cell in zip(
+                function.__code__.co_freevars, function.__closure__ or (), strict=True
+            ):
                 self._cells[name].append(cell)
 
     def _learn_code(self, code: CodeType) -> None:
@@ -262,19 +330,27 @@ def _is_library(module: str) -> bool:
 
 def _is_cleanup(code: CodeType) -> bool:
     """Whether the collector runs this code, at a moment of its own choosing, and not the traced function."""
-    return code.co_name == "__del__" or any(getattr(callback, "__code__", None) is code for callback in gc.callbacks)
+    return code.co_name == "__del__" or any(
+        getattr(callback, "__code__", None) is code for callback in gc.callbacks
+    )
 
 
 def _is_stored_attribute(owner: Any, name: str) -> bool:
     """Whether reading the attribute gives something that is kept, as opposed to running a method or a property."""
-    if isinstance(owner, Tensor) or owner is MISSING or (isinstance(owner, ModuleType) and _is_library(owner.__name__)):
+    if (
+        isinstance(owner, Tensor)
+        or owner is MISSING
+        or (isinstance(owner, ModuleType) and _is_library(owner.__name__))
+    ):
         return False
     found = inspect.getattr_static(owner, name, MISSING)
     if found is MISSING:
         location = Location(owner, name, False, name)
         return location.read() is location.read()
     is_own = not isinstance(owner, type) and name in getattr(owner, "__dict__", ())
-    is_field = isinstance(found, MemberDescriptorType) or name in getattr(type(owner), "_fields", ())
+    is_field = isinstance(found, MemberDescriptorType) or name in getattr(
+        type(owner), "_fields", ()
+    )
     return is_own or is_field or not hasattr(type(found), "__get__")
 
 
@@ -286,7 +362,9 @@ def _is_stored_item(owner: Any, key: Any) -> bool:
 
 def holds_symbols(value: Any) -> bool:
     """Whether this is a symbolic tensor, or a small container with one among its own items."""
-    items = contents(value) if isinstance(value, tuple | list | dict) and is_small(value) else [value]
+    items = (
+        contents(value) if isinstance(value, tuple | list | dict) and is_small(value) else [value]
+    )
     return any(isinstance(item, Tensor) and type(innermost(item._held)) is Symbol for item in items)
 
 
@@ -294,4 +372,8 @@ def random_position(generator: Any) -> bytes:
     """Something that changes whenever a generator outside primgrad is drawn from."""
     if isinstance(generator, np.random.Generator):
         return pickle.dumps(generator.bit_generator.state)
-    return pickle.dumps(generator.getstate() if hasattr(generator, "getstate") else generator.get_state(legacy=False))
+    return pickle.dumps(
+        generator.getstate()
+        if hasattr(generator, "getstate")
+        else generator.get_state(legacy=False)
+    )

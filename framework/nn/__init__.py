@@ -5,7 +5,16 @@ from typing import TYPE_CHECKING
 from framework.nn import containers, functional, initializer, torch_names, utils
 from framework.nn.containers import *
 from framework.nn.layer import Layer
-from framework.nn.layers import activations, attention, convolution, dense, dropouts, losses, normalisation, pooling
+from framework.nn.layers import (
+    activations,
+    attention,
+    convolution,
+    dense,
+    dropouts,
+    losses,
+    normalisation,
+    pooling,
+)
 from framework.nn.layers.activations import *
 from framework.nn.layers.attention import *
 from framework.nn.layers.convolution import *
@@ -16,8 +25,26 @@ from framework.nn.layers.normalisation import *
 from framework.nn.layers.pooling import *
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
-_TOPICS = (activations, attention, containers, convolution, dense, dropouts, losses, normalisation, pooling)
-__all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue", "Layer", "functional", "initializer", "utils"]
+_TOPICS = (
+    activations,
+    attention,
+    containers,
+    convolution,
+    dense,
+    dropouts,
+    losses,
+    normalisation,
+    pooling,
+)
+__all__ = [
+    "ClipGradByGlobalNorm",
+    "ClipGradByNorm",
+    "ClipGradByValue",
+    "Layer",
+    "functional",
+    "initializer",
+    "utils",
+]
 __all__ += [name for topic in _TOPICS for name in topic.__all__]
 
 if not TYPE_CHECKING:  # Type checkers would take this to mean that every name exists.

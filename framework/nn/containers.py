@@ -61,7 +61,9 @@ class _Listing(Layer):
         names = itertools.filterfalse(
             vars(self).__contains__, map(str, itertools.count(len(self._members(self._kind))))
         )
-        vars(self).update({name: self._checked(member) for member, name in zip(members, names, strict=False)})
+        vars(self).update(
+            {name: self._checked(member) for member, name in zip(members, names, strict=False)}
+        )
         return self
 
     def insert(self, index: int, member: Any) -> None:
@@ -77,7 +79,9 @@ class _Listing(Layer):
 
     def _checked(self, member: Any) -> Any:
         if not isinstance(member, self._kind):
-            raise TypeError(f"{type(self).__name__} holds {self._kind.__name__}s, but was given {member!r}.")
+            raise TypeError(
+                f"{type(self).__name__} holds {self._kind.__name__}s, but was given {member!r}."
+            )
         return member
 
 
@@ -130,7 +134,9 @@ class LayerDict(Layer, MutableMapping[str, Layer]):
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
-    def __init__(self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None) -> None:
+    def __init__(
+        self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None
+    ) -> None:
         super().__init__()
         # Not attributes, because a key such as "train" or "values" would hide a method.
         self._layers: dict[str, Layer] = {}

@@ -60,8 +60,12 @@ class Assign(Initializer):
             self.value = np.array(value)
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        if self.value.shape != tuple(shape) and (self.value.ndim > 1 or self.value.size != math.prod(shape)):
-            raise ShapeError(f"Assign: the value has shape {list(self.value.shape)}, the parameter {list(shape)}.")
+        if self.value.shape != tuple(shape) and (
+            self.value.ndim > 1 or self.value.size != math.prod(shape)
+        ):
+            raise ShapeError(
+                f"Assign: the value has shape {list(self.value.shape)}, the parameter {list(shape)}."
+            )
         return ops.to_tensor(self.value.reshape(shape), dtype)
 
 
@@ -89,10 +93,17 @@ class TruncatedNormal(Initializer):
     """Normal draws that lie between `a` and `b`."""
 
     def __init__(
-        self, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0, name: str | None = None
+        self,
+        mean: float = 0.0,
+        std: float = 1.0,
+        a: float = -2.0,
+        b: float = 2.0,
+        name: str | None = None,
     ) -> None:
         if not (a < b and std > 0):
-            raise ValueError(f"TruncatedNormal needs a < b and std > 0, but got a={a}, b={b}, std={std}.")
+            raise ValueError(
+                f"TruncatedNormal needs a < b and std > 0, but got a={a}, b={b}, std={std}."
+            )
         self.mean, self.std, self.a, self.b = mean, std, a, b
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
@@ -101,7 +112,9 @@ class TruncatedNormal(Initializer):
         low, high = (ndtr((bound - self.mean) / self.std) for bound in (self.a, self.b))
         with recording(None):
             quantiles = ops.uniform(shape, "float64", low, high).numpy()
-        return ops.to_tensor(np.clip(self.mean + self.std * ndtri(quantiles), self.a, self.b), dtype)
+        return ops.to_tensor(
+            np.clip(self.mean + self.std * ndtri(quantiles), self.a, self.b), dtype
+        )
 
 
 class Orthogonal(Initializer):
@@ -112,10 +125,14 @@ class Orthogonal(Initializer):
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         if len(shape) < 2:
-            raise ShapeError(f"Orthogonal needs at least 2 dimensions, but the parameter has shape {list(shape)}.")
+            raise ShapeError(
+                f"Orthogonal needs at least 2 dimensions, but the parameter has shape {list(shape)}."
+            )
         rows, columns = shape[0], math.prod(shape[1:])
         with recording(None):
-            q, r = np.linalg.qr(ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy())
+            q, r = np.linalg.qr(
+                ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy()
+            )
         q = q * np.sign(np.diag(r))  # Without this the distribution is not uniform.
         return ops.to_tensor(self.gain * (q if rows >= columns else q.T).reshape(shape), dtype)
 
@@ -146,7 +163,11 @@ class XavierNormal(_Scaled):
     """Normal draws with deviation gain * sqrt(2 / (fan_in + fan_out))."""
 
     def __init__(
-        self, fan_in: float | None = None, fan_out: float | None = None, gain: float = 1.0, name: str | None = None
+        self,
+        fan_in: float | None = None,
+        fan_out: float | None = None,
+        gain: float = 1.0,
+        name: str | None = None,
     ) -> None:
         self.fan_in, self.fan_out, self.gain = fan_in, fan_out, gain
 
@@ -164,11 +185,21 @@ class KaimingNormal(_Scaled):
     """Normal draws with deviation gain / sqrt(fan), where the gain is that of `nonlinearity`."""
 
     def __init__(
-        self, fan_in: float | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu", mode: str = "fan_in"
+        self,
+        fan_in: float | None = None,
+        negative_slope: float = 0.0,
+        nonlinearity: str = "relu",
+        mode: str = "fan_in",
     ) -> None:
         if mode not in ("fan_in", "fan_out"):
-            raise ValueError(f"{type(self).__name__}: mode must be 'fan_in' or 'fan_out', not {mode!r}.")
-        self.fan_in, self.mode, self.gain = fan_in, mode, calculate_gain(nonlinearity, negative_slope)
+            raise ValueError(
+                f"{type(self).__name__}: mode must be 'fan_in' or 'fan_out', not {mode!r}."
+            )
+        self.fan_in, self.mode, self.gain = (
+            fan_in,
+            mode,
+            calculate_gain(nonlinearity, negative_slope),
+        )
 
     def deviation(self, fan_in: float, fan_out: float) -> float:
         return self.gain / math.sqrt(self.fan_in or (fan_in if self.mode == "fan_in" else fan_out))
@@ -183,8 +214,17 @@ class KaimingUniform(KaimingNormal):
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     """The factor on a weight's deviation that makes up for an activation. `param` is leaky_relu's slope."""
     slope = 0.01 if param is None else param
-    gains = {"tanh": 5 / 3, "relu": math.sqrt(2), "leaky_relu": math.sqrt(2 / (1 + slope**2)), "selu": 0.75}
-    gains |= dict.fromkeys(("sigmoid", "linear", "conv1d", "conv2d", "conv1d_transpose", "conv2d_transpose"), 1.0)
+    gains = {
+        "tanh": 5 / 3,
+        "relu": math.sqrt(2),
+        "leaky_relu": math.sqrt(2 / (1 + slope**2)),
+        "selu": 0.75,
+    }
+    gains |= dict.fromkeys(
+        ("sigmoid", "linear", "conv1d", "conv2d", "conv1d_transpose", "conv2d_transpose"), 1.0
+    )
     if nonlinearity not in gains:
-        raise ValueError(f"calculate_gain: no gain is known for {nonlinearity!r}; choose from {', '.join(gains)}.")
+        raise ValueError(
+            f"calculate_gain: no gain is known for {nonlinearity!r}; choose from {', '.join(gains)}."
+        )
     return gains[nonlinearity]

@@ -31,7 +31,9 @@ _instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count
 class HookHandle:
     """Keeps a hook in a layer's table until `remove` is called."""
 
-    def __init__(self, hooks: dict[HookHandle, Callable[..., Any]], hook: Callable[..., Any]) -> None:
+    def __init__(
+        self, hooks: dict[HookHandle, Callable[..., Any]], hook: Callable[..., Any]
+    ) -> None:
         self._hooks = hooks
         hooks[self] = hook
 
@@ -91,7 +93,9 @@ class Layer:
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
         if isinstance(value, Parameter | Layer) and "_full_name" not in own:
-            raise ValueError(f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}.")
+            raise ValueError(
+                f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}."
+            )
         if isinstance(own.get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
                 f"{type(self).__name__}.{name} is a parameter, and a {type(value).__name__} in its place would not "
@@ -138,9 +142,13 @@ class Layer:
 
     def _add(self, name: str, member: Any, kind: type) -> None:
         if not isinstance(member, kind | None):
-            raise TypeError(f"{type(self).__name__}: {name!r} must be a {kind.__name__}, not {type(member).__name__}.")
+            raise TypeError(
+                f"{type(self).__name__}: {name!r} must be a {kind.__name__}, not {type(member).__name__}."
+            )
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
-            raise KeyError(f"{name!r} cannot name a member: it is empty, has a dot, or names a method of the layer.")
+            raise KeyError(
+                f"{name!r} cannot name a member: it is empty, has a dot, or names a method of the layer."
+            )
         setattr(self, name, member)
 
     def _members(self, kind: type) -> dict[str, Any]:
@@ -152,7 +160,11 @@ class Layer:
 
     @property
     def _buffers(self) -> dict[str, Tensor]:
-        return {name: tensor for name, tensor in self._members(Tensor).items() if not isinstance(tensor, Parameter)}
+        return {
+            name: tensor
+            for name, tensor in self._members(Tensor).items()
+            if not isinstance(tensor, Parameter)
+        }
 
     @property
     def _sub_layers(self) -> dict[str, Layer]:
@@ -174,29 +186,43 @@ class Layer:
             if child not in above:
                 yield from child._walk(_join(prefix, name), above)
 
-    def named_sublayers(self, prefix: str = "", include_self: bool = False) -> Iterator[tuple[str, Layer]]:
+    def named_sublayers(
+        self, prefix: str = "", include_self: bool = False
+    ) -> Iterator[tuple[str, Layer]]:
         """The sublayers at every depth, each once, with their paths."""
-        return itertools.islice(_without_repeats(self._walk(prefix)), 0 if include_self else 1, None)
+        return itertools.islice(
+            _without_repeats(self._walk(prefix)), 0 if include_self else 1, None
+        )
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         """The sublayers at every depth."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _named(self, members: Callable[[Layer], Mapping[str, Any]], prefix: str, deep: bool) -> Iterator[Any]:
+    def _named(
+        self, members: Callable[[Layer], Mapping[str, Any]], prefix: str, deep: bool
+    ) -> Iterator[Any]:
         for path, layer in self._walk(prefix) if deep else [(prefix, self)]:
             yield from ((_join(path, name), member) for name, member in members(layer).items())
 
-    def named_parameters(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Parameter]]:
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
         """The parameters, each once, with their paths."""
-        return _without_repeats(self._named(lambda layer: layer._parameters, prefix, include_sublayers))
+        return _without_repeats(
+            self._named(lambda layer: layer._parameters, prefix, include_sublayers)
+        )
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """The parameters, frozen ones too."""
         return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
 
-    def named_buffers(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Tensor]]:
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
         """The tensors held that are not parameters, each once, with their paths."""
-        return _without_repeats(self._named(lambda layer: layer._buffers, prefix, include_sublayers))
+        return _without_repeats(
+            self._named(lambda layer: layer._buffers, prefix, include_sublayers)
+        )
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """The tensors held that are not parameters."""
@@ -242,10 +268,16 @@ class Layer:
                 parameter.clear_gradient(set_to_zero)
 
     def _saved_tensors(self) -> dict[str, Tensor]:
-        saved = {name: buffer for name, buffer in self._buffers.items() if self._buffer_is_saved.get(name)}
+        saved = {
+            name: buffer
+            for name, buffer in self._buffers.items()
+            if self._buffer_is_saved.get(name)
+        }
         return {**self._parameters, **saved}
 
-    def state_dict(self, *, include_sublayers: bool = True, structured_name_prefix: str = "") -> dict[str, Tensor]:
+    def state_dict(
+        self, *, include_sublayers: bool = True, structured_name_prefix: str = ""
+    ) -> dict[str, Tensor]:
         """The parameters and persistable buffers themselves, by path. `copy.deepcopy` makes a snapshot."""
         named = self._named(Layer._saved_tensors, "", include_sublayers)
         return {structured_name_prefix + path: tensor for path, tensor in named}
@@ -257,16 +289,22 @@ class Layer:
         """
         missing, unexpected = load_state(self.state_dict(), state_dict, strict=False)
         if missing:
-            warnings.warn(f"set_state_dict: the state lacks {missing}, which keep their values.", stacklevel=2)
+            warnings.warn(
+                f"set_state_dict: the state lacks {missing}, which keep their values.", stacklevel=2
+            )
         return missing, unexpected
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> tuple[list[str], list[str]]:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> tuple[list[str], list[str]]:
         """`set_state_dict`, with no warning. If `strict`, a missing or unexpected key is an error."""
         return load_state(self.state_dict(), state_dict, strict)
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Convert the floating parameters and buffers to `dtype`, in place. A dtype alone may come first."""
-        if dtype is None and (isinstance(device, np.dtype) or device in ("float16", "float32", "float64")):
+        if dtype is None and (
+            isinstance(device, np.dtype) or device in ("float16", "float32", "float64")
+        ):
             device, dtype = None, device
         as_place(device)
         if dtype is not None:
@@ -297,7 +335,9 @@ class Layer:
     def extra_repr(self) -> str:
         """The settings that `repr` shows."""
         plain = self._members(int | float | str | tuple)  # type: ignore[arg-type]
-        return ", ".join(f"{name}={value!r}" for name, value in plain.items() if not name.startswith("_"))
+        return ", ".join(
+            f"{name}={value!r}" for name, value in plain.items() if not name.startswith("_")
+        )
 
     def __repr__(self) -> str:
         children = "".join(f"\n({name}): {child!r}" for name, child in self._sub_layers.items())

@@ -33,7 +33,9 @@ def as_param_attr(attr: Any) -> ParamAttr:
     if attr is None or attr is True:
         return ParamAttr()
     hint = " To leave out a layer's bias, write bias_attr=False." if attr is False else ""
-    raise TypeError(f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.{hint}")
+    raise TypeError(
+        f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.{hint}"
+    )
 
 
 def create_parameter(
@@ -47,13 +49,19 @@ def create_parameter(
     """A trainable tensor. With no initializer, a bias is zero and anything else is `XavierUniform`."""
     attr, dtype = as_param_attr(attr), dtype_or_default(dtype)
     sizes = tuple(map(int, as_shape(shape)))
-    initializer = attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    initializer = (
+        attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+    )
     if not isinstance(initializer, Initializer):
-        raise TypeError(f"A parameter's initializer must be an instance from nn.initializer, not {initializer!r}.")
+        raise TypeError(
+            f"A parameter's initializer must be an instance from nn.initializer, not {initializer!r}."
+        )
     parameter = make_parameter(
         sizes, dtype, lambda: initializer.sample(sizes, dtype), attr.name or name, attr.trainable
     )
     vars(parameter).update(
-        optimize_attr={"learning_rate": attr.learning_rate}, regularizer=attr.regularizer, need_clip=attr.need_clip
+        optimize_attr={"learning_rate": attr.learning_rate},
+        regularizer=attr.regularizer,
+        need_clip=attr.need_clip,
     )
     return parameter

@@ -14,11 +14,18 @@ from prim.errors import DTypeError, ShapeError
 from prim.operand import recording
 
 
-def load_state(tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool) -> tuple[list[str], list[str]]:
+def load_state(
+    tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
+) -> tuple[list[str], list[str]]:
     """Overwrite each tensor with the value under its key. Returns the missing and the unexpected keys."""
     if not isinstance(state, Mapping):
-        raise TypeError(f"set_state_dict takes a dict like state_dict()'s, not a {type(state).__name__}.")
-    missing, unexpected = [key for key in tensors if key not in state], [key for key in state if key not in tensors]
+        raise TypeError(
+            f"set_state_dict takes a dict like state_dict()'s, not a {type(state).__name__}."
+        )
+    missing, unexpected = (
+        [key for key in tensors if key not in state],
+        [key for key in state if key not in tensors],
+    )
     if strict and (missing or unexpected):
         raise RuntimeError(
             f"load_state_dict: the keys {missing} are missing and {unexpected} are unexpected. Nothing was changed. "

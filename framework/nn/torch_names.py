@@ -17,4 +17,6 @@ def missing(name: str, offered: Sequence[str]) -> AttributeError:
     """The error for a name that `nn` lacks."""
     by_letters = {ours.lower(): f"nn.{ours}" for ours in offered}
     equivalent = _EQUIVALENTS.get(name) or by_letters.get(name.lower())
-    return AttributeError(f"framework.nn has no {name!r}" + (f"; write {equivalent}." if equivalent else "."))
+    return AttributeError(
+        f"framework.nn has no {name!r}" + (f"; write {equivalent}." if equivalent else ".")
+    )

@@ -42,8 +42,12 @@ class TranslatedLayer(Layer):
         model = self._model
         given = [x for x in tree.flatten(inputs)[0] if isinstance(x, Tensor | np.ndarray)]
         if len(given) != len(model.inputs):
-            raise TypeError(f"The loaded model takes the tensors {model.inputs}, but got {len(given)}.")
-        for (name, tensor), stored in zip(model.state.items(), model.graph.inputs[len(given) :], strict=False):
+            raise TypeError(
+                f"The loaded model takes the tensors {model.inputs}, but got {len(given)}."
+            )
+        for (name, tensor), stored in zip(
+            model.state.items(), model.graph.inputs[len(given) :], strict=False
+        ):
             if tensor.dtype != stored.dtype:
                 raise DTypeError(
                     f"The loaded model computes in the dtypes that it was saved with, but {name!r} was converted from "

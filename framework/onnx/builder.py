@@ -21,7 +21,9 @@ class Builder:
     def __init__(self, reserved: Collection[str]) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.initializers: list[onnx.TensorProto] = []
-        self._names: Iterator[str] = (name for k in itertools.count() if (name := f"v{k}") not in reserved)
+        self._names: Iterator[str] = (
+            name for k in itertools.count() if (name := f"v{k}") not in reserved
+        )
         self._constants: dict[Any, str] = {}
         self._computed: dict[Any, str] = {}
         # For each size variable, a value and an axis that have that size.
@@ -34,7 +36,9 @@ class Builder:
             (self._computed[key],) = self.several(operator, inputs, 1, **attributes)
         return self._computed[key]
 
-    def several(self, operator: str, inputs: Sequence[str], count: int, **attributes: Any) -> list[str]:
+    def several(
+        self, operator: str, inputs: Sequence[str], count: int, **attributes: Any
+    ) -> list[str]:
         """The results of an operator that has `count` of them."""
         outputs = list(itertools.islice(self._names, count))
         self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
@@ -45,7 +49,9 @@ class Builder:
         key = name or (array.dtype, array.shape, array.tobytes())
         if key not in self._constants:
             self._constants[key] = name or next(self._names)
-            self.initializers.append(numpy_helper.from_array(np.array(array, order="C"), self._constants[key]))
+            self.initializers.append(
+                numpy_helper.from_array(np.array(array, order="C"), self._constants[key])
+            )
         return self._constants[key]
 
     def number(self, value: float, dtype: DType = int64) -> str:
@@ -67,7 +73,9 @@ class Builder:
         """An int64 vector."""
         if is_concrete(sizes):
             return self.constant(np.array(sizes, int64))
-        return self("Concat", *(self("Unsqueeze", self.size(size), self.sizes(0)) for size in sizes), axis=0)
+        return self(
+            "Concat", *(self("Unsqueeze", self.size(size), self.sizes(0)) for size in sizes), axis=0
+        )
 
     def size(self, size: Size) -> str:
         """An int64 scalar."""
@@ -75,14 +83,19 @@ class Builder:
             return self.number(size)
         total = None
         for atoms, factor in size.terms.items():
-            term, *others = [*map(self._atom, atoms), *([self.number(factor)] if factor != 1 or not atoms else [])]
+            term, *others = [
+                *map(self._atom, atoms),
+                *([self.number(factor)] if factor != 1 or not atoms else []),
+            ]
             for other in others:
                 term = self("Mul", term, other)
             total = term if total is None else self("Add", total, term)
         assert total is not None
         return total
 
-    def subgraph(self, inputs: Sequence[Type], body: Callable[..., Sequence[str]], outputs: Sequence[Type]) -> Any:
+    def subgraph(
+        self, inputs: Sequence[Type], body: Callable[..., Sequence[str]], outputs: Sequence[Type]
+    ) -> Any:
         """A branch or a loop's body. It sees every value around it, and nothing in it is seen outside."""
         outside = self.nodes, self._computed, self._origins
         self.nodes, self._computed, self._origins = [], dict(self._computed), dict(self._origins)

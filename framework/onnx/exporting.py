@@ -11,7 +11,10 @@ _OPSETS = range(18, 22)
 
 
 def export(
-    layer: Callable[..., Any], path: File, input_spec: Sequence[Any] | None = None, opset_version: int = 18
+    layer: Callable[..., Any],
+    path: File,
+    input_spec: Sequence[Any] | None = None,
+    opset_version: int = 18,
 ) -> None:
     """Write a function, or a layer as after `eval()`, as an ONNX model. It may take derivatives.
 
@@ -21,7 +24,9 @@ def export(
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("fw.onnx.export needs the onnx package: pip install 'primgrad[onnx]'.")
     if opset_version not in _OPSETS:
-        raise ValueError(f"onnx.export: opset_version must be {_OPSETS[0]} to {_OPSETS[-1]}, not {opset_version!r}.")
+        raise ValueError(
+            f"onnx.export: opset_version must be {_OPSETS[0]} to {_OPSETS[-1]}, not {opset_version!r}."
+        )
     from framework.onnx.model import to_onnx
 
     content = to_onnx(traced("onnx.export", layer, input_spec), opset_version).SerializeToString()

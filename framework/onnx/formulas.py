@@ -5,7 +5,24 @@ from collections.abc import Callable
 
 import numpy as np
 
-from prim import atan, atan2, cos, equal, erf, exp, expm1, log, log1p, maximum, minimum, pow, select, sign, sin, sqrt
+from prim import (
+    atan,
+    atan2,
+    cos,
+    equal,
+    erf,
+    exp,
+    expm1,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    pow,
+    select,
+    sign,
+    sin,
+    sqrt,
+)
 from prim.dtypes import float32, float64
 from prim.layout import astype, ones_like
 from prim.value import Value
@@ -69,7 +86,9 @@ def _atan(x: Value) -> Value:
 
 def _asinh(x: Value) -> Value:
     a = abs(x)
-    return sign(x) * select(a > _LARGE, log(a) + math.log(2), log1p(a + a * a / (1 + sqrt(1 + a * a))))
+    return sign(x) * select(
+        a > _LARGE, log(a) + math.log(2), log1p(a + a * a / (1 + sqrt(1 + a * a)))
+    )
 
 
 FOR_EVERY_DTYPE: dict[str, Callable[..., Value]] = {
@@ -88,7 +107,9 @@ FOR_EVERY_DTYPE: dict[str, Callable[..., Value]] = {
 # onnxruntime has these in float32 alone.
 FOR_FLOAT64: dict[str, Callable[..., Value]] = {
     "acos": lambda x: atan2(sqrt((1 - x) * (1 + x)), x),
-    "acosh": lambda x: select(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))),
+    "acosh": lambda x: select(
+        x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
+    ),
     "asin": lambda x: atan(x / sqrt((1 - x) * (1 + x))),
     "asinh": _asinh,
     "atan": _atan,

@@ -23,9 +23,14 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
     if sum(array.nbytes for array in weights.values()) > _MAX_BYTES:
         raise ValueError("onnx.export: the weights are over the limit of 2 GB for one ONNX file.")
     graph = substituted(model.graph)
-    keyed = isinstance(model.results, dict) and all(type(item) is int for item in model.results.values())
+    keyed = isinstance(model.results, dict) and all(
+        type(item) is int for item in model.results.values()
+    )
     taken = list(model.inputs)
-    for name in [*weights, *(model.results if keyed else (f"output_{k}" for k in range(len(graph.outputs))))]:
+    for name in [
+        *weights,
+        *(model.results if keyed else (f"output_{k}" for k in range(len(graph.outputs)))),
+    ]:
         taken.append(unused_name(str(name), taken))
     operands, outputs = taken[: len(graph.inputs)], taken[len(graph.inputs) :]
 
@@ -39,8 +44,13 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
         builder.nodes.append(helper.make_node("Identity", [result], [name]))
 
     dims: dict[object, str] = {}
-    inputs = [value_info(name, symbol, dims) for name, symbol in zip(model.inputs, graph.inputs, strict=False)]
-    results = [value_info(name, symbol, dims) for name, symbol in zip(outputs, graph.outputs, strict=True)]
+    inputs = [
+        value_info(name, symbol, dims)
+        for name, symbol in zip(model.inputs, graph.inputs, strict=False)
+    ]
+    results = [
+        value_info(name, symbol, dims) for name, symbol in zip(outputs, graph.outputs, strict=True)
+    ]
     body = helper.make_graph(builder.nodes, "main", inputs, results, builder.initializers)
     # The oldest file version that has the opset, so that older runtimes open it.
     proto = helper.make_model_gen_version(

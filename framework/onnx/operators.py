@@ -50,7 +50,9 @@ def translate(b: Builder, graph: Graph, operands: Sequence[str]) -> list[str]:
         elif node.type in _RULES:
             results = _RULES[node.type](b, node, *inputs, **node.attrs)
         else:
-            raise NotImplementedError(f"onnx.export: ONNX has nothing for the op {node.type!r}, used at {node.line}.")
+            raise NotImplementedError(
+                f"onnx.export: ONNX has nothing for the op {node.type!r}, used at {node.line}."
+            )
         define(node.outputs, [results] if isinstance(results, str) else results)
     return [names[symbol] for symbol in graph.outputs]
 
@@ -67,13 +69,17 @@ _RULES.update(
     constant=lambda b, _, *, value: b.constant(value),
     cast=lambda b, _, x, *, dtype: b.cast(x, dtype),
     size_value=lambda b, _, *, size, dtype: b.cast(b.size(size), dtype),
-    iota=lambda b, _, *, size, dtype: b.cast(b("Range", b.number(0), b.size(size), b.number(1)), dtype),
+    iota=lambda b, _, *, size, dtype: b.cast(
+        b("Range", b.number(0), b.size(size), b.number(1)), dtype
+    ),
     not_equal=lambda b, _, x, y: b("Not", b("Equal", x, y)),
     reshape=lambda b, _, x, *, shape: b.reshape(x, shape),
     transpose=lambda b, _, x, *, perm: b("Transpose", x, perm=perm) if perm else x,
     broadcast_to=lambda b, _, x, *, shape: b("Expand", x, b.sizes(*shape)),
     concat=lambda b, _, *xs, axis: b("Concat", *xs, axis=axis),
-    cumsum=lambda b, _, x, *, axis, reverse=False: b("CumSum", x, b.number(axis), reverse=int(reverse)),
+    cumsum=lambda b, _, x, *, axis, reverse=False: b(
+        "CumSum", x, b.number(axis), reverse=int(reverse)
+    ),
     argmax=lambda b, _, x, *, axis: b("ArgMax", x, axis=axis, keepdims=0),
     nonzero=lambda b, _, x: b("Transpose", b("NonZero", b.cast(x, bool_))),
 )
@@ -99,10 +105,19 @@ def _divide_as_python(b: Builder, node: GraphNode, x: str, y: str) -> str:
     left = b("Mod", x, y, fmod=1)
     opposite = b("Less", b("Mul", b("Sign", left), b("Sign", y)), zero)
     left = b("Where", opposite, b("Add", left, y), left)
-    return b("Where", by_zero, b("Div", x, y), b("Round", b("Div", b("Sub", x, left), y))) if quotient else left
+    return (
+        b("Where", by_zero, b("Div", x, y), b("Round", b("Div", b("Sub", x, left), y)))
+        if quotient
+        else left
+    )
 
 
-_REDUCTIONS = {"reduce_sum": "ReduceSum", "reduce_max": "ReduceMax", "reduce_min": "ReduceMin", "supremum": "ReduceMax"}
+_REDUCTIONS = {
+    "reduce_sum": "ReduceSum",
+    "reduce_max": "ReduceMax",
+    "reduce_min": "ReduceMin",
+    "supremum": "ReduceMax",
+}
 
 
 @_rule(*_REDUCTIONS)
@@ -118,20 +133,30 @@ def _sum_to(b: Builder, node: GraphNode, x: str, *, shape: Any) -> str:
 
 
 @_rule("slice_axis")
-def _slice(b: Builder, node: GraphNode, x: str, *, axis: int, start: Any, size: Any, step: int) -> str:
+def _slice(
+    b: Builder, node: GraphNode, x: str, *, axis: int, start: Any, size: Any, step: int
+) -> str:
     if step < 0:
         # Taken forwards and then reversed: Slice would count a stop before the first element from the end.
-        forwards = _slice(b, node, x, axis=axis, start=start + (size - 1) * step, size=size, step=-step)
-        return b("Slice", forwards, b.sizes(-1), b.sizes(np.iinfo(int64).min), b.sizes(axis), b.sizes(-1))
+        forwards = _slice(
+            b, node, x, axis=axis, start=start + (size - 1) * step, size=size, step=-step
+        )
+        return b(
+            "Slice", forwards, b.sizes(-1), b.sizes(np.iinfo(int64).min), b.sizes(axis), b.sizes(-1)
+        )
     return b("Slice", x, b.sizes(start), b.sizes(start + size * step), b.sizes(axis), b.sizes(step))
 
 
 @_rule("unslice")
-def _pad(b: Builder, node: GraphNode, x: str, *, axis: int, start: Any, length: Any, step: int) -> str:
+def _pad(
+    b: Builder, node: GraphNode, x: str, *, axis: int, start: Any, length: Any, step: int
+) -> str:
     assert step == 1, "other steps have a substitute"
     known = node.inputs[0]
     zero, after = b.number(0, known.dtype), length - start - known.shape[axis]
-    margins = [b("Expand", zero, b.sizes(*with_size(known.shape, axis, size))) for size in (start, after)]
+    margins = [
+        b("Expand", zero, b.sizes(*with_size(known.shape, axis, size))) for size in (start, after)
+    ]
     return b("Concat", margins[0], x, margins[1], axis=axis)
 
 
@@ -142,7 +167,11 @@ def _gather(b: Builder, node: GraphNode, x: str, *indices: str) -> str:
         return b("Gather", x, wide[0])
     (out,) = node.outputs
     shape = b.sizes(*out.shape[: out.ndim - node.inputs[0].ndim + len(wide)])
-    return b("GatherND", x, b("Concat", *(b("Unsqueeze", b("Expand", i, shape), b.sizes(-1)) for i in wide), axis=-1))
+    return b(
+        "GatherND",
+        x,
+        b("Concat", *(b("Unsqueeze", b("Expand", i, shape), b.sizes(-1)) for i in wide), axis=-1),
+    )
 
 
 @_rule("scatter_add")
@@ -155,12 +184,21 @@ def _scatter_add(b: Builder, node: GraphNode, updates: str, *indices: str, shape
         position = b("Add", b("Mul", position, length), from_front)
     row = shape[len(indices) :]
     every = b("Concat", b("Shape", position), b.sizes(*row), axis=0)
-    flat = b("Concat", b("Unsqueeze", b("Size", position), b.sizes(0)), b.sizes(element_count(row)), axis=0)
+    flat = b(
+        "Concat",
+        b("Unsqueeze", b("Size", position), b.sizes(0)),
+        b.sizes(element_count(row)),
+        axis=0,
+    )
     updates = b("Reshape", b("Expand", updates, every), flat, allowzero=1)
-    positions = b("Expand", b("Flatten", position, axis=max(index.ndim for index in node.inputs[1:])), flat)
+    positions = b(
+        "Expand", b("Flatten", position, axis=max(index.ndim for index in node.inputs[1:])), flat
+    )
     table = b.sizes(element_count(shape[: len(indices)]), element_count(row))
     zeros = b("Expand", b.number(0, node.outputs[0].dtype), table)
-    return b.reshape(b("ScatterElements", zeros, positions, updates, axis=0, reduction="add"), shape)
+    return b.reshape(
+        b("ScatterElements", zeros, positions, updates, axis=0, reduction="add"), shape
+    )
 
 
 @_rule("last_write")
@@ -173,7 +211,9 @@ def _last_write(b: Builder, node: GraphNode, positions: str, *, size: Any) -> st
 
 @_rule("argsort")
 def _argsort(b: Builder, node: GraphNode, x: str, *, axis: int, descending: bool) -> str:
-    return b.several("TopK", [x, b.sizes(node.inputs[0].shape[axis])], 2, axis=axis, largest=int(descending))[1]
+    return b.several(
+        "TopK", [x, b.sizes(node.inputs[0].shape[axis])], 2, axis=axis, largest=int(descending)
+    )[1]
 
 
 _LOOP_INPUTS = [Type((), int64), Type((), bool_)]
@@ -184,25 +224,40 @@ def _types(graph: Graph) -> list[Type]:
 
 
 @_rule("cond")
-def _cond(b: Builder, node: GraphNode, chosen: str, *operands: str, if_true: Graph, if_false: Graph) -> list[str]:
+def _cond(
+    b: Builder, node: GraphNode, chosen: str, *operands: str, if_true: Graph, if_false: Graph
+) -> list[str]:
     def branch(graph: Graph) -> Any:
         return b.subgraph([], lambda: translate(b, graph, operands), _types(graph))
 
-    return b.several("If", [chosen], len(node.outputs), then_branch=branch(if_true), else_branch=branch(if_false))
+    return b.several(
+        "If", [chosen], len(node.outputs), then_branch=branch(if_true), else_branch=branch(if_false)
+    )
 
 
 @_rule("scan")
 def _scan(
-    b: Builder, node: GraphNode, *operands: str, body: Graph, carried: int, stacked: int, length: Any, reverse: bool
+    b: Builder,
+    node: GraphNode,
+    *operands: str,
+    body: Graph,
+    carried: int,
+    stacked: int,
+    length: Any,
+    reverse: bool,
 ) -> list[str]:
     def step(count: str, going: str, *carry: str) -> list[str]:
         position = b("Sub", b.size(length - 1), count) if reverse else count
         slices = [b("Gather", stack, position) for stack in operands[carried : carried + stacked]]
         return [going, *translate(b, body, [*carry, *slices, *operands[carried + stacked :]])]
 
-    loop = b.subgraph([*_LOOP_INPUTS, *_types(body)[:carried]], step, [_LOOP_INPUTS[1], *_types(body)])
+    loop = b.subgraph(
+        [*_LOOP_INPUTS, *_types(body)[:carried]], step, [_LOOP_INPUTS[1], *_types(body)]
+    )
     always = b.constant(np.asarray(True))
-    results = b.several("Loop", [b.size(length), always, *operands[:carried]], len(node.outputs), body=loop)
+    results = b.several(
+        "Loop", [b.size(length), always, *operands[:carried]], len(node.outputs), body=loop
+    )
     for k in range(carried, len(results)):
         # After no steps at all, the runtime does not know the shape of a slice.
         results[k] = b.reshape(results[k], node.outputs[k].shape)
@@ -212,7 +267,9 @@ def _scan(
 
 
 @_rule("while_loop")
-def _while(b: Builder, _: GraphNode, *operands: str, body: Graph, carried: int, limit: int | None) -> list[str]:
+def _while(
+    b: Builder, _: GraphNode, *operands: str, body: Graph, carried: int, limit: int | None
+) -> list[str]:
     def step(_count: str, _going: str, *carry: str) -> list[str]:
         carry = tuple(translate(b, body, [*carry, *operands[carried:]]))
         return [carry[0], *carry]

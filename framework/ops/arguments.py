@@ -45,7 +45,9 @@ def stacked(data: Any, dtype: Any = None) -> Value:
     """The value that a nested list spells, with the history of the tensors in it."""
     if not isinstance(data, list | tuple):
         return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
-    items = promote(*(x if dtype is None and isinstance(x, int | float) else stacked(x, dtype) for x in data))
+    items = promote(
+        *(x if dtype is None and isinstance(x, int | float) else stacked(x, dtype) for x in data)
+    )
     return prim.concat(*(expand_dims(x, 0) for x in prim.concat.typed(items)), axis=0)
 
 
@@ -111,14 +113,22 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
     return [x if type(x) in LITERALS else astype(x, dtype) for x in values]
 
 
-_NUMBER_DTYPES: dict[type, Callable[[], DType]] = {bool: lambda: bool_, int: lambda: int64, float: dtype_or_default}
+_NUMBER_DTYPES: dict[type, Callable[[], DType]] = {
+    bool: lambda: bool_,
+    int: lambda: int64,
+    float: dtype_or_default,
+}
 
 
 def _with_lists_converted(operands: Sequence[TensorLike]) -> Sequence[TensorLike]:
     """A list of floats takes the dtype of the widest floating operand, without passing through the default one."""
     if not any(isinstance(x, list | tuple) for x in operands):
         return operands
-    floats = [x.dtype for x in operands if isinstance(x, Tensor | Operand | np.ndarray) and x.dtype.kind == "f"]
+    floats = [
+        x.dtype
+        for x in operands
+        if isinstance(x, Tensor | Operand | np.ndarray) and x.dtype.kind == "f"
+    ]
     if not floats:
         return operands
     widest = Type((), np.result_type(*floats))
@@ -141,7 +151,9 @@ def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) ->
     return bool_
 
 
-def binary(op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False) -> Tensor:
+def binary(
+    op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False
+) -> Tensor:
     """`op` on two promoted operands."""
     if isinstance(x, Tensor):
         result = apply_binary(op, x._held, y._held if isinstance(y, Tensor) else y)
@@ -154,7 +166,12 @@ def as_sizes(sizes: Any) -> tuple[Size, ...]:
     """One size or a sequence of them, each an int, a tensor or a symbolic size."""
     if isinstance(sizes, Tensor | np.ndarray):
         sizes = listed_sizes(sizes) if isinstance(sizes, Tensor) else sizes.tolist()
-    return tuple([s if type(s) is int else one_size(s) for s in (sizes if isinstance(sizes, Sequence) else [sizes])])
+    return tuple(
+        [
+            s if type(s) is int else one_size(s)
+            for s in (sizes if isinstance(sizes, Sequence) else [sizes])
+        ]
+    )
 
 
 def is_listed(sizes: Any) -> bool:
@@ -190,7 +207,9 @@ def reduced_axes(axis: Axis, ndim: int) -> Axis:
     if axis is None:
         return None
     if isinstance(axis, Tensor) and axis.dtype.kind == "f":
-        raise TypeError("The second argument is the axis. To compare two tensors, write maximum or minimum.")
+        raise TypeError(
+            "The second argument is the axis. To compare two tensors, write maximum or minimum."
+        )
     if isinstance(axis, bool):
         raise TypeError(f"The second argument is the axis, not {axis}. Give flags by keyword.")
     axes: Any = as_sizes(axis)

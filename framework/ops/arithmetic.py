@@ -86,7 +86,11 @@ def remainder(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """x ** y."""
     base, exponent = _numeric(prim.pow, promote(x, y))
-    return wrap(prim.power(base, exponent=exponent) if type(exponent) in LITERALS else prim.pow(base, exponent))
+    return wrap(
+        prim.power(base, exponent=exponent)
+        if type(exponent) in LITERALS
+        else prim.pow(base, exponent)
+    )
 
 
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
@@ -135,7 +139,9 @@ def _without_nan(x: TensorLike, y: TensorLike) -> tuple[Value, Value]:
 
 
 @checked
-def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: str | None = None) -> Tensor:
+def clip(
+    x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: str | None = None
+) -> Tensor:
     """`x` held between the bounds, with slope 1 on the bounds themselves."""
     value, *bounds = promote(as_value(x), *(bound for bound in (min, max) if bound is not None))
     if len(bounds) == 2:
@@ -144,11 +150,17 @@ def clip(x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: st
         return wrap(prim.clip(value, *bounds))
     if not bounds:
         return derived(value, value)
-    return wrap(prim.where(value < bounds[0] if max is None else value > bounds[0], bounds[0], value))
+    return wrap(
+        prim.where(value < bounds[0] if max is None else value > bounds[0], bounds[0], value)
+    )
 
 
 def scale(
-    x: TensorLike, scale: TensorLike = 1.0, bias: float = 0.0, bias_after_scale: bool = True, name: str | None = None
+    x: TensorLike,
+    scale: TensorLike = 1.0,
+    bias: float = 0.0,
+    bias_after_scale: bool = True,
+    name: str | None = None,
 ) -> Tensor:
     """x * scale + bias, or (x + bias) * scale, in the dtype of `x`."""
     result = add(multiply(x, scale), bias) if bias_after_scale else multiply(add(x, bias), scale)

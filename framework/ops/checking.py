@@ -15,7 +15,14 @@ from prim.errors import DTypeError, ShapeError, user_line
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_ALIASES = {"dim": "axis", "dims": "axis", "axis": "dim", "keepdims": "keepdim", "input": "x", "other": "y"}
+_ALIASES = {
+    "dim": "axis",
+    "dims": "axis",
+    "axis": "dim",
+    "keepdims": "keepdim",
+    "input": "x",
+    "other": "y",
+}
 _ALIASES |= {"size": "shape", "ord": "p", "tensors": "x", "target": "label", "steps": "num"}
 _ALIASES |= {"eps": "epsilon", "epsilon": "eps", "start_dim": "start_axis", "end_dim": "stop_axis"}
 
@@ -33,11 +40,19 @@ _UNLIKE_TORCH = {
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Accept torch's and NumPy's keywords, and make errors name the function, its operands and the user's line."""
     name, parameters = function.__name__, inspect.signature(function).parameters
-    aliases = {alias: own for alias, own in _ALIASES.items() if own in parameters and alias not in parameters}
+    aliases = {
+        alias: own
+        for alias, own in _ALIASES.items()
+        if own in parameters and alias not in parameters
+    }
 
     # `np.sum(tensor)` calls the method of that name, with None for options that NumPy's own has.
     ignored_if_none = {"out", "dtype"} - parameters.keys()
-    positional = [key for key, parameter in parameters.items() if parameter.kind is parameter.POSITIONAL_OR_KEYWORD]
+    positional = [
+        key
+        for key, parameter in parameters.items()
+        if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+    ]
     name_position = positional.index("name") if "name" in positional else sys.maxsize
 
     @functools.wraps(function)
@@ -48,21 +63,29 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                     del kwargs[option]
             for alias in aliases.keys() & kwargs.keys():
                 if alias == "dim" and name in _UNLIKE_TORCH:
-                    raise TypeError(f"{name}: write axis= for dim=. Unlike torch's {name}, {_UNLIKE_TORCH[name]}.")
+                    raise TypeError(
+                        f"{name}: write axis= for dim=. Unlike torch's {name}, {_UNLIKE_TORCH[name]}."
+                    )
                 if aliases[alias] in kwargs:
-                    raise TypeError(f"{name}: {alias}= is another name for {aliases[alias]}=; give only one.")
+                    raise TypeError(
+                        f"{name}: {alias}= is another name for {aliases[alias]}=; give only one."
+                    )
                 kwargs[aliases[alias]] = kwargs.pop(alias)
         try:
             result = function(*args, **kwargs)
         except (ShapeError, DTypeError, IndexError) as error:
             cause = getattr(error, "cause", str(error)).removeprefix(f"{name}: ").removesuffix(".")
             explained = type(error) if isinstance(error, ShapeError | DTypeError) else IndexError
-            failure = explained(f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})")
+            failure = explained(
+                f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})"
+            )
             vars(failure)["cause"] = cause
             raise failure from None
         # Or flip(x, 0, 1) would take the 1 for a name. Checked last, since a function may have better advice.
         if len(args) > name_position and not isinstance(args[name_position], str | None):
-            raise TypeError(f"{name} takes ({', '.join(positional[:name_position])}). Give several values as one list.")
+            raise TypeError(
+                f"{name} takes ({', '.join(positional[:name_position])}). Give several values as one list."
+            )
         return result
 
     return call
@@ -89,5 +112,9 @@ def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
 
 def _types(arguments: Iterable[Any]) -> list[str]:
     """The types of the tensors among `arguments`, and in lists among them."""
-    items = [item for argument in arguments for item in (argument if type(argument) in (list, tuple) else [argument])]
+    items = [
+        item
+        for argument in arguments
+        for item in (argument if type(argument) in (list, tuple) else [argument])
+    ]
     return [f"{x.dtype}{list(x.shape)}" for x in items if isinstance(x, Tensor | np.ndarray)]

@@ -24,7 +24,9 @@ def _totals(index: Tensor, weights: Value, length: int) -> Tensor:
 
 
 @checked
-def bincount(x: TensorLike, weights: TensorLike = None, minlength: int = 0, name: str | None = None) -> Tensor:
+def bincount(
+    x: TensorLike, weights: TensorLike = None, minlength: int = 0, name: str | None = None
+) -> Tensor:
     """How often each whole number occurs in a vector, or its total weight. The data decide the length."""
     index = wrap(as_value(x))
     if index.ndim != 1 or (index < 0).any():
@@ -48,7 +50,9 @@ def histogram(
     Equal bounds stand for those of the finite data. Other elements, and NaN, are left out.
     """
     if operator.index(bins) < 1 or not min <= max:
-        raise ValueError(f"histogram: needs bins >= 1 and min <= max, but has bins={bins}, min={min}, max={max}.")
+        raise ValueError(
+            f"histogram: needs bins >= 1 and min <= max, but has bins={bins}, min={min}, max={max}."
+        )
     given = wrap(as_value(input))
     data = given.detach().flatten().astype(float64)
     low, high = (wrap(value_like(bound, data.value)) for bound in (min, max))
@@ -70,7 +74,9 @@ def histogram(
 
 
 @checked
-def mode(x: TensorLike, axis: int = -1, keepdim: bool = False, name: str | None = None) -> tuple[Tensor, Tensor]:
+def mode(
+    x: TensorLike, axis: int = -1, keepdim: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor]:
     """The most frequent element along an axis, the smallest of any tie, and its last position."""
     value = as_value(x)
     line, position = along(value, axis)
@@ -81,7 +87,9 @@ def mode(x: TensorLike, axis: int = -1, keepdim: bool = False, name: str | None 
     end_of_longest = (places - run_starts).argmax(position, keepdim=True)
     index = prim.take_along_axis(order, end_of_longest.value, axis=position)
     pair = prim.take_along_axis(line, index, axis=position), index
-    found, index = (wrap(part if keepdim and value.ndim else drop_axes(part, position)) for part in pair)
+    found, index = (
+        wrap(part if keepdim and value.ndim else drop_axes(part, position)) for part in pair
+    )
     return found, index
 
 
@@ -108,4 +116,6 @@ def unique(
         extras.append((first.cumsum() - 1)[argsort(order)])
     if return_counts:
         extras.append(starts.diff(append=expand_dims(prim.size_value(size=length, dtype=int64), 0)))
-    return (ordered[starts], *(extra.astype(dtype) for extra in extras)) if extras else ordered[starts]
+    return (
+        (ordered[starts], *(extra.astype(dtype) for extra in extras)) if extras else ordered[starts]
+    )

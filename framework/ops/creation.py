@@ -9,7 +9,15 @@ import prim
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
-from framework.ops.arguments import TensorLike, as_shape, as_value, holds_tensors, one_size, stacked, value_like
+from framework.ops.arguments import (
+    TensorLike,
+    as_shape,
+    as_value,
+    holds_tensors,
+    one_size,
+    stacked,
+    value_like,
+)
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
 from prim import layout
@@ -44,11 +52,20 @@ __all__ = [
 
 
 def to_tensor(
-    data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True, *, requires_grad: bool = False
+    data: Any,
+    dtype: Any = None,
+    place: Any = None,
+    stop_gradient: bool = True,
+    *,
+    requires_grad: bool = False,
 ) -> Tensor:
     """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
     as_place(place)
-    value = _cut("to_tensor", stacked(data, dtype)) if holds_tensors(data) else constant(to_array(data, dtype))
+    value = (
+        _cut("to_tensor", stacked(data, dtype))
+        if holds_tensors(data)
+        else constant(to_array(data, dtype))
+    )
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
@@ -73,7 +90,9 @@ def is_tensor(x: Any) -> bool:
 @factory
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """One value repeated, in the default dtype unless it is a bool."""
-    dtype = dtype_or_default("bool" if dtype is None and isinstance(fill_value, bool | np.bool_) else dtype)
+    dtype = dtype_or_default(
+        "bool" if dtype is None and isinstance(fill_value, bool | np.bool_) else dtype
+    )
     if isinstance(fill_value, Tensor | Dim):
         fill = layout.reshaped(_cut("full", value_like(fill_value, Type((), dtype))), ())
         return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))
@@ -93,7 +112,9 @@ def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 
 @factory
-def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
+def full_like(
+    x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """One value repeated, in the shape and dtype of `x`."""
     value = as_value(x)
     return full(value.shape, fill_value, value.dtype if dtype is None else dtype)
@@ -112,22 +133,30 @@ def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tens
 
 
 @factory
-def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None) -> Tensor:
+def arange(
+    start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """Evenly spaced values from `start` up to, but without, `end`."""
     if end is None:
         start, end = 0, start
-    start, end = (one_size(x) if isinstance(x, Tensor) and is_integer(x) else x for x in (start, end))
+    start, end = (
+        one_size(x) if isinstance(x, Tensor) and is_integer(x) else x for x in (start, end)
+    )
     if isinstance(start, Dim) or isinstance(end, Dim):
         start, end, step = as_size(start), as_size(end), operator.index(step)
         span = end - start if step > 0 else start - end
         count = ((span if start == 0 < step else max_size(span, 0)) + abs(step) - 1) // abs(step)
         steps = wrap(prim.iota(size=count, dtype=int64))
-        return (steps if start == 0 and step == 1 else steps * step + start).astype(int64 if dtype is None else dtype)
+        return (steps if start == 0 and step == 1 else steps * step + start).astype(
+            int64 if dtype is None else dtype
+        )
     bounds = [x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)]
     if bounds[2] == 0:
         raise ValueError("arange: step must not be 0.")
     whole = all(isinstance(bound, int) for bound in bounds)
-    return to_tensor(np.arange(*bounds), int64 if whole and dtype is None else dtype_or_default(dtype))
+    return to_tensor(
+        np.arange(*bounds), int64 if whole and dtype is None else dtype_or_default(dtype)
+    )
 
 
 @factory
@@ -137,19 +166,27 @@ def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | Non
 
 
 @factory
-def eye(num_rows: int, num_columns: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def eye(
+    num_rows: int, num_columns: int | None = None, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """Ones on the diagonal and zeros elsewhere."""
     rows, columns = (
         prim.iota(size=size, dtype=int64)
         for size in as_shape([num_rows, num_rows if num_columns is None else num_columns])
     )
-    return wrap(layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype)))
+    return wrap(
+        layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype))
+    )
 
 
 @factory
-def logspace(start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None, name: str | None = None) -> Tensor:
+def logspace(
+    start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """`base` raised to `linspace(start, stop, num)`."""
-    return to_tensor(np.logspace(float(start), float(stop), int(num), base=float(base)), dtype_or_default(dtype))
+    return to_tensor(
+        np.logspace(float(start), float(stop), int(num), base=float(base)), dtype_or_default(dtype)
+    )
 
 
 def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:

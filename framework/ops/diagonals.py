@@ -51,7 +51,9 @@ def triu(x: TensorLike, diagonal: int = 0, name: str | None = None) -> Tensor:
 
 
 @checked
-def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
+def diagonal(
+    x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
     """A diagonal of two axes, as a new last axis."""
     matrices = moveaxis(x, [axis1, axis2], [-2, -1])
     rows, columns = matrices.value.shape[-2:]
@@ -62,7 +64,9 @@ def diagonal(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, nam
 
 
 @checked
-def trace(x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None) -> Tensor:
+def trace(
+    x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
+) -> Tensor:
     """The sum of a diagonal of two axes."""
     return diagonal(x, offset, axis1, axis2).sum(-1)
 
@@ -71,8 +75,12 @@ def _embedded(x: Value, offset: int, fill: float) -> Tensor:
     if not x.ndim:
         raise ShapeError("at least 1 dimension is needed")
     size = x.shape[-1] + abs(offset)
-    row = prim.unslice(x, axis=x.ndim - 1, start=max(offset, 0), length=size, step=1) if offset else x
-    return _kept(expand_dims(row, -2), prim.equal(diagonal_offsets((size, size)), int(offset)), fill)
+    row = (
+        prim.unslice(x, axis=x.ndim - 1, start=max(offset, 0), length=size, step=1) if offset else x
+    )
+    return _kept(
+        expand_dims(row, -2), prim.equal(diagonal_offsets((size, size)), int(offset)), fill
+    )
 
 
 @checked
@@ -82,7 +90,9 @@ def diag_embed(input: TensorLike, offset: int = 0, dim1: int = -2, dim2: int = -
 
 
 @checked
-def diag(x: TensorLike, offset: int = 0, padding_value: float = 0, name: str | None = None) -> Tensor:
+def diag(
+    x: TensorLike, offset: int = 0, padding_value: float = 0, name: str | None = None
+) -> Tensor:
     """A matrix with a vector on a diagonal, or that diagonal of a matrix."""
     value = as_value(x)
     if value.ndim not in (1, 2):
@@ -113,11 +123,14 @@ def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any =
 @checked
 def block_diag(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
     """A matrix with the given matrices along its diagonal, a vector counting as a row."""
-    blocks = [expand_dims(block, range(2 - block.ndim)) for block in promote(*map(as_value, inputs))]
+    blocks = [
+        expand_dims(block, range(2 - block.ndim)) for block in promote(*map(as_value, inputs))
+    ]
     if any(block.ndim > 2 for block in blocks):
         raise ShapeError("at most 2 dimensions are allowed")
     *starts, width = itertools.accumulate((block.shape[1] for block in blocks), initial=0)
     bands = (
-        prim.unslice(b, axis=1, start=start, length=width, step=1) for b, start in zip(blocks, starts, strict=True)
+        prim.unslice(b, axis=1, start=start, length=width, step=1)
+        for b, start in zip(blocks, starts, strict=True)
     )
     return wrap(prim.concat(*bands, axis=0))

@@ -64,16 +64,22 @@ def _columns(index: TensorLike) -> tuple[Value, ...]:
 
 
 @checked
-def gather(x: TensorLike, index: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
+def gather(
+    x: TensorLike, index: TensorLike, axis: int | None = None, name: str | None = None
+) -> Tensor:
     """The slices of `x` at `index` along an axis, the first by default."""
     if isinstance(axis, Tensor) and axis.size != 1:
-        raise TypeError("gather takes (x, index, axis). For torch's gather, write take_along_axis(x, indices, axis).")
+        raise TypeError(
+            "gather takes (x, index, axis). For torch's gather, write take_along_axis(x, indices, axis)."
+        )
     value = as_value(x)
     return getitem(value, _at_axis(value, 0 if axis is None else int(axis), _vector_index(index)))
 
 
 @checked
-def index_select(x: TensorLike, index: TensorLike, axis: int = 0, name: str | None = None) -> Tensor:
+def index_select(
+    x: TensorLike, index: TensorLike, axis: int = 0, name: str | None = None
+) -> Tensor:
     """The slices of `x` at `index` along an axis."""
     if isinstance(index, int) and isinstance(axis, Tensor):
         raise TypeError("index_select takes (x, index, axis): the index comes before the axis.")
@@ -96,7 +102,9 @@ def take(x: TensorLike, index: TensorLike, mode: str = "raise", name: str | None
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"take: mode must be 'raise', 'wrap' or 'clip', not {mode!r}.")
     if mode != "raise":
-        positions = positions % flat.shape[0] if mode == "wrap" else positions.clip(0, flat.shape[0] - 1)
+        positions = (
+            positions % flat.shape[0] if mode == "wrap" else positions.clip(0, flat.shape[0] - 1)
+        )
     return getitem(flat, positions)
 
 
@@ -110,7 +118,9 @@ def _along_axis(x: Value, indices: TensorLike, axis: int, broadcast: bool) -> li
 
 
 @checked
-def take_along_axis(arr: TensorLike, indices: TensorLike, axis: int, broadcast: bool = True) -> Tensor:
+def take_along_axis(
+    arr: TensorLike, indices: TensorLike, axis: int, broadcast: bool = True
+) -> Tensor:
     """For each place in `indices`, the element at that position along `axis`."""
     value = as_value(arr)
     return wrap(prim.gather(value, *_along_axis(value, indices, axis, broadcast)))
@@ -131,13 +141,17 @@ def masked_select(x: TensorLike, mask: TensorLike, name: str | None = None) -> T
 
 
 @checked
-def masked_scatter(x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+def masked_scatter(
+    x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None
+) -> Tensor:
     """`x` with the elements of `value`, in order, at the places where the mask holds."""
     base = as_value(x)
     chosen = layout.broadcast(astype(as_value(mask), bool_), base.shape)
     ranks = reshaped((wrap(chosen).cumsum() - 1).value, base.shape)
     # Places that the mask leaves out look up position 0, which must exist even if `value` is empty.
-    source = prim.concat(layout.full((1,), 0, base.dtype), along(value_like(value, base), None)[0], axis=0)
+    source = prim.concat(
+        layout.full((1,), 0, base.dtype), along(value_like(value, base), None)[0], axis=0
+    )
     return wrap(prim.where(chosen, prim.gather(source, prim.select(chosen, ranks + 1, 0)), base))
 
 
@@ -175,18 +189,24 @@ def put_along_axis(
         counts = astype(counts + astype(own, int64), value.dtype)
         return total / counts if value.dtype.kind == "f" else total // counts
     if reduce not in ("mul", "multiply", "amax", "amin"):
-        raise ValueError(f"put_along_axis: reduce must be assign, add, mean, mul, amax or amin, not {reduce!r}.")
+        raise ValueError(
+            f"put_along_axis: reduce must be assign, add, mean, mul, amax or amin, not {reduce!r}."
+        )
     return _folded_into(value, own, key, updates, normalise_axis(axis, value.ndim), reduce)
 
 
-def _folded_into(x: Value, own: Value, key: list[Value], updates: Value, axis: int, reduce: str) -> Tensor:
+def _folded_into(
+    x: Value, own: Value, key: list[Value], updates: Value, axis: int, reduce: str
+) -> Tensor:
     """Each place of `x` faces every update along `axis`; those meant for other places are made neutral."""
     # Looking the positions up checks their range and resolves negative ones.
     index = prim.gather(prim.iota(size=x.shape[axis], dtype=int64), key[axis])
     shape = with_size(x.shape, axis, index.shape[axis])
     index, updates = (expand_dims(layout.broadcast(part, shape), axis) for part in (index, updates))
     places = expand_dims(prim.iota(size=x.shape[axis], dtype=int64), range(1, x.ndim - axis + 1))
-    lowest, highest = (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    lowest, highest = (
+        (-np.inf, np.inf) if x.dtype.kind == "f" else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
     neutral = {"amax": lowest, "amin": highest}.get(reduce, 1)
     rivals = prim.concat(
         expand_dims(prim.where(own, x, neutral), axis + 1),
@@ -199,7 +219,11 @@ def _folded_into(x: Value, own: Value, key: list[Value], updates: Value, axis: i
 
 @checked
 def scatter(
-    x: TensorLike, index: TensorLike, updates: TensorLike, overwrite: bool = True, name: str | None = None
+    x: TensorLike,
+    index: TensorLike,
+    updates: TensorLike,
+    overwrite: bool = True,
+    name: str | None = None,
 ) -> Tensor:
     """`x` with the rows at `index` replaced: by the last update to each, or without `overwrite` by their sum."""
     if isinstance(index, int) and isinstance(overwrite, Tensor):
@@ -215,20 +239,26 @@ def scatter(
 
 
 @checked
-def scatter_nd_add(x: TensorLike, index: TensorLike, updates: TensorLike, name: str | None = None) -> Tensor:
+def scatter_nd_add(
+    x: TensorLike, index: TensorLike, updates: TensorLike, name: str | None = None
+) -> Tensor:
     """`x` with `updates` added at the places that `gather_nd` reads."""
     value = as_value(x)
     return wrap(_added(value, _columns(index), value_like(updates, value)))
 
 
 @checked
-def scatter_nd(index: TensorLike, updates: TensorLike, shape: Any, name: str | None = None) -> Tensor:
+def scatter_nd(
+    index: TensorLike, updates: TensorLike, shape: Any, name: str | None = None
+) -> Tensor:
     """`scatter_nd_add` into zeros."""
     return scatter_nd_add(layout.full(as_shape(shape), 0, as_value(updates).dtype), index, updates)
 
 
 @checked
-def index_add(x: TensorLike, index: TensorLike, axis: int, value: TensorLike, name: str | None = None) -> Tensor:
+def index_add(
+    x: TensorLike, index: TensorLike, axis: int, value: TensorLike, name: str | None = None
+) -> Tensor:
     """`x` with `value` added to the slices at `index` along an axis."""
     base = as_value(x)
     rows, updates = (layout.move_axis(part, axis, 0) for part in (base, value_like(value, base)))
@@ -236,7 +266,9 @@ def index_add(x: TensorLike, index: TensorLike, axis: int, value: TensorLike, na
 
 
 @checked
-def index_fill(x: TensorLike, index: TensorLike, axis: int, value: TensorLike, name: str | None = None) -> Tensor:
+def index_fill(
+    x: TensorLike, index: TensorLike, axis: int, value: TensorLike, name: str | None = None
+) -> Tensor:
     """`x` with `value` in the slices at `index` along an axis."""
     base = as_value(x)
     return wrap(with_items(base, _at_axis(base, axis, _index(index)), value_like(value, base)))
@@ -244,19 +276,27 @@ def index_fill(x: TensorLike, index: TensorLike, axis: int, value: TensorLike, n
 
 @checked
 def index_put(
-    x: TensorLike, indices: Sequence[TensorLike], value: TensorLike, accumulate: bool = False, name: str | None = None
+    x: TensorLike,
+    indices: Sequence[TensorLike],
+    value: TensorLike,
+    accumulate: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """`x` with `value` at, or added at, `x[indices]`."""
     base = as_value(x)
     if not accumulate:
         return wrap(with_items(base, tuple(indices), value_like(value, base)))
     flat = along(base, None)[0]
-    positions = getitem(reshaped(prim.iota(size=flat.shape[0], dtype=int64), base.shape), tuple(indices))
+    positions = getitem(
+        reshaped(prim.iota(size=flat.shape[0], dtype=int64), base.shape), tuple(indices)
+    )
     return wrap(reshaped(_added(flat, [positions.value], value_like(value, base)), base.shape))
 
 
 @checked
-def repeat_interleave(x: TensorLike, repeats: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
+def repeat_interleave(
+    x: TensorLike, repeats: TensorLike, axis: int | None = None, name: str | None = None
+) -> Tensor:
     """Each slice along an axis, or each element, repeated in place: all equally, or each by its own count."""
     value, axis = along(as_value(x), axis)
     length = value.shape[axis]
@@ -269,7 +309,9 @@ def repeat_interleave(x: TensorLike, repeats: TensorLike, axis: int | None = Non
 
 
 @checked
-def strided_slice(x: TensorLike, axes: Any, starts: Any, ends: Any, strides: Any, name: str | None = None) -> Tensor:
+def strided_slice(
+    x: TensorLike, axes: Any, starts: Any, ends: Any, strides: Any, name: str | None = None
+) -> Tensor:
     """`x[start:end:stride]` along each of the given axes."""
     value = as_value(x)
     key = [builtins.slice(None)] * value.ndim

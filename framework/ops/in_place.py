@@ -39,12 +39,16 @@ def set_value(x: Tensor, value: TensorLike) -> None:
             return set_value(x, elements)
     if isinstance(value, Tensor):
         if value.dtype.kind == "f" != x.dtype.kind:
-            raise DTypeError(f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; cast them first.")
+            raise DTypeError(
+                f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; cast them first."
+            )
         new = astype(value.value, x.dtype)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())
     if new.shape != refreshed(x).shape:
-        raise ShapeError(f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}.")
+        raise ShapeError(
+            f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}."
+        )
     store(x, new, Tensor.overwrite)
 
 
@@ -65,7 +69,11 @@ def _update(what: str, x: Tensor, new: Value) -> None:
 def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
     """`x[key] = value`. Where an index repeats, the last value wins."""
     old = refreshed(x)
-    store(x, with_items(old, key, value_like(value, old)), functools.partial(_update, "Item assignment"))
+    store(
+        x,
+        with_items(old, key, value_like(value, old)),
+        functools.partial(_update, "Item assignment"),
+    )
 
 
 def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callable[..., Tensor]:
@@ -77,12 +85,16 @@ def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callabl
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         old, new = refreshed(x), function(x, *args, **kwargs).value
         if "buif".index(new.dtype.kind) > "buif".index(old.dtype.kind):
-            raise DTypeError(f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold.")
+            raise DTypeError(
+                f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold."
+            )
         if reshapes:
             update(x, new)
             return x
         if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
-            raise ShapeError(f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}.")
+            raise ShapeError(
+                f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}."
+            )
         store(x, astype(reshaped(new, old.shape), old.dtype), update)
         return x
 
@@ -121,10 +133,17 @@ def fill_diagonal_(x: Tensor, value: float, offset: int = 0, *, name: str | None
     old = refreshed(x)
     if old.ndim != 2:
         raise ShapeError(f"fill_diagonal_: the tensor must be a matrix, but has shape {x.shape}.")
-    return copy_(x, prim.where(prim.equal(diagonal_offsets(old.shape), int(offset)), value_like(value, old), old))
+    return copy_(
+        x,
+        prim.where(
+            prim.equal(diagonal_offsets(old.shape), int(offset)), value_like(value, old), old
+        ),
+    )
 
 
-def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None) -> Tensor:
+def uniform_(
+    x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
+) -> Tensor:
     """Fill with uniform draws between `min` and `max`."""
     return copy_(x, uniform(x.shape, x.dtype, min, max, seed))
 

@@ -26,7 +26,11 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     value, items = as_value(x), _items(key)
     if _is_leading_mask(items, value):
         # So that an element left out adds exactly zero to a gradient, as with any `where`.
-        chosen = prim.where(expand_dims(items[0], range(items[0].ndim, value.ndim)), value, np.zeros((), value.dtype))
+        chosen = prim.where(
+            expand_dims(items[0], range(items[0].ndim, value.ndim)),
+            value,
+            np.zeros((), value.dtype),
+        )
         return wrap(_indexed(chosen, items))
     part = derived(_indexed(value, items), value)
     if isinstance(x, Tensor):
@@ -41,13 +45,17 @@ def with_items(x: Value, key: Any, new: Value) -> Value:
     """`x` with `new` at `key`. Where an index repeats, the last value wins."""
     items = _items(key)
     if _is_leading_mask(items, x) and new.ndim <= x.ndim - items[0].ndim:
-        return prim.where(expand_dims(items[0], range(items[0].ndim, x.ndim)), broadcast(new, x.shape), x)
+        return prim.where(
+            expand_dims(items[0], range(items[0].ndim, x.ndim)), broadcast(new, x.shape), x
+        )
     if any(map(_is_array, items)):
         count = element_count(x.shape)
         positions = _indexed(reshaped(prim.iota(size=count, dtype=int64), x.shape), items)
         flat = [element_count(positions.shape)]
         updates = reshaped(_fitted(new, positions.shape), flat)
-        return reshaped(prim.scatter_set(reshaped(x, [count]), reshaped(positions, flat), updates), x.shape)
+        return reshaped(
+            prim.scatter_set(reshaped(x, [count]), reshaped(positions, flat), updates), x.shape
+        )
     windows, shape = _windows(x.shape, items)
     box = list(x.shape)
     for axis, window in windows.items():
@@ -55,7 +63,12 @@ def with_items(x: Value, key: Any, new: Value) -> Value:
     placed = reshaped(_fitted(new, shape), box)
     written = full([size if axis in windows else 1 for axis, size in enumerate(box)], True, bool_)
     for axis, window in windows.items():
-        place = {"axis": axis, "start": window["start"], "step": window["step"], "length": x.shape[axis]}
+        place = {
+            "axis": axis,
+            "start": window["start"],
+            "step": window["step"],
+            "length": x.shape[axis],
+        }
         placed, written = prim.unslice(placed, **place), prim.unslice(written, **place)
     return prim.where(written, placed, x)
 
@@ -76,7 +89,9 @@ def _index_item(item: Any) -> Any:
         return as_size(item)
     if isinstance(item, str):
         raise IndexError(f"{item!r} is not an index")
-    index = as_value(np.asarray(item, np.int64) if isinstance(item, list | tuple | range) and not item else item)
+    index = as_value(
+        np.asarray(item, np.int64) if isinstance(item, list | tuple | range) and not item else item
+    )
     if index.dtype.kind == "f":
         raise IndexError(f"an index must hold integers or bools, not {index.dtype}")
     return index
@@ -99,7 +114,9 @@ def _is_leading_mask(items: list[Any], x: Value) -> bool:
 
 def _check_mask(mask: Value, shape: Shape) -> None:
     if mask.ndim != len(shape) or not all(map(may_equal, mask.shape, shape)):
-        raise IndexError(f"a mask of shape {list(mask.shape)} does not match the axes it indexes, {list(shape)}")
+        raise IndexError(
+            f"a mask of shape {list(mask.shape)} does not match the axes it indexes, {list(shape)}"
+        )
 
 
 def _indexed(x: Value, items: list[Any]) -> Value:
@@ -118,7 +135,9 @@ def _indexed(x: Value, items: list[Any]) -> Value:
             # The reshape checks, at run time, sizes that are not known yet.
             found = prim.nonzero(reshaped(item, covered))
             for column in range(item.ndim):
-                arrays[axis + column] = drop_axes(prim.slice_axis(found, axis=1, start=column, size=1, step=1), 1)
+                arrays[axis + column] = drop_axes(
+                    prim.slice_axis(found, axis=1, start=column, size=1, step=1), 1
+                )
             axis += item.ndim - 1
         elif item is None:
             x = expand_dims(x, axis)
@@ -127,7 +146,11 @@ def _indexed(x: Value, items: list[Any]) -> Value:
         elif item != slice(None):
             x = prim.slice_axis(x, axis=axis, **_window(x.shape[axis], item))
         axis += 1
-    positions = [k for k, item in enumerate(items) if not (item is None or item is ... or isinstance(item, slice))]
+    positions = [
+        k
+        for k, item in enumerate(items)
+        if not (item is None or item is ... or isinstance(item, slice))
+    ]
     return _gathered(x, arrays, adjacent=positions[-1] - positions[0] < len(positions))
 
 
@@ -153,10 +176,16 @@ def _windows(shape: Shape, items: list[Any]) -> tuple[dict[int, dict[str, Any]],
 
 def _without_ellipsis(items: list[Any], ndim: int) -> list[Any]:
     ellipses = [k for k, item in enumerate(items) if item is ...]
-    spare = ndim - sum(item.ndim if _is_mask(item) else item is not None and item is not ... for item in items)
+    spare = ndim - sum(
+        item.ndim if _is_mask(item) else item is not None and item is not ... for item in items
+    )
     if spare < 0 or len(ellipses) > 1:
         raise IndexError(f"too many indices for {ndim} dimensions")
-    return [*items[: ellipses[0]], *[slice(None)] * spare, *items[ellipses[0] + 1 :]] if ellipses else items
+    return (
+        [*items[: ellipses[0]], *[slice(None)] * spare, *items[ellipses[0] + 1 :]]
+        if ellipses
+        else items
+    )
 
 
 def _position(index: Size, length: Size, axis: int) -> Size:
@@ -166,7 +195,9 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 
 
 def _window(length: Size, window: slice) -> dict[str, Any]:
-    if isinstance(length, int) and not (isinstance(window.start, _SYMBOLIC) or isinstance(window.stop, _SYMBOLIC)):
+    if isinstance(length, int) and not (
+        isinstance(window.start, _SYMBOLIC) or isinstance(window.stop, _SYMBOLIC)
+    ):
         chosen = range(*window.indices(length))
         return {"start": chosen.start, "size": len(chosen), "step": chosen.step}
     step = 1 if window.step is None else operator.index(window.step)
@@ -180,9 +211,18 @@ def _window(length: Size, window: slice) -> dict[str, Any]:
         bound = one_size(bound)
         if isinstance(bound, Dim):
             return min_size(max_size(bound + length * max_size(0, min_size(1, -bound)), low), high)
-        return max_size(bound + length, low) if bound < 0 else 0 if bound == 0 < step else min_size(bound, high)
+        return (
+            max_size(bound + length, low)
+            if bound < 0
+            else 0
+            if bound == 0 < step
+            else min_size(bound, high)
+        )
 
-    start, stop = clamped(window.start, low if step > 0 else high), clamped(window.stop, high if step > 0 else low)
+    start, stop = (
+        clamped(window.start, low if step > 0 else high),
+        clamped(window.stop, high if step > 0 else low),
+    )
     span = stop - start if step > 0 else start - stop
     size = (span if span == length else max_size(span, 0)) + abs(step) - 1
     return {"start": start, "size": size // abs(step), "step": step}
@@ -192,7 +232,9 @@ def _gathered(x: Value, arrays: dict[int, Value], adjacent: bool) -> Value:
     """The indexed axes give way to the indices' shape: in place if adjacent, else at the front."""
     axes = list(arrays)
     perm = (*axes, *(axis for axis in range(x.ndim) if axis not in arrays))
-    result = prim.gather(x if perm == tuple(range(x.ndim)) else prim.transpose(x, perm=perm), *arrays.values())
+    result = prim.gather(
+        x if perm == tuple(range(x.ndim)) else prim.transpose(x, perm=perm), *arrays.values()
+    )
     check_rank(result.ndim)
     if adjacent and axes[0]:
         new = result.ndim - (x.ndim - len(axes))

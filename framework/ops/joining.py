@@ -44,7 +44,9 @@ def stack(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Te
 
 
 @checked
-def split(x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
+def split(
+    x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None = None
+) -> list[Tensor]:
     """`x` cut into that many equal pieces, or into pieces of the listed sizes, of which one may be -1."""
     value = as_value(x)
     axis = normalise_axis(axis, value.ndim)
@@ -54,8 +56,14 @@ def split(x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None =
         if sizes.count(-1) == 1:
             sizes[sizes.index(-1)] = length - sum(size for size in sizes if size != -1)
     else:
-        sizes = [length // int(num_or_sections)] * int(num_or_sections) if int(num_or_sections) > 0 else [-1]
-    if not may_equal(sum(sizes), length) or any(isinstance(size, int) and size < 0 for size in sizes):
+        sizes = (
+            [length // int(num_or_sections)] * int(num_or_sections)
+            if int(num_or_sections) > 0
+            else [-1]
+        )
+    if not may_equal(sum(sizes), length) or any(
+        isinstance(size, int) and size < 0 for size in sizes
+    ):
         raise ShapeError(f"an axis of size {length} cannot be cut into {num_or_sections}")
     # A length known only at run time is checked then, by a reshape that fails if it does not add up.
     whole = (
@@ -64,7 +72,8 @@ def split(x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None =
         else prim.reshape(value, shape=(*value.shape[:axis], sum(sizes), *value.shape[axis + 1 :]))
     )
     return [
-        wrap(prim.slice_axis(whole, axis=axis, start=sum(sizes[:k]), size=size, step=1)) for k, size in enumerate(sizes)
+        wrap(prim.slice_axis(whole, axis=axis, start=sum(sizes[:k]), size=size, step=1))
+        for k, size in enumerate(sizes)
     ]
 
 
@@ -75,7 +84,9 @@ def chunk(x: TensorLike, chunks: int, axis: int = 0, name: str | None = None) ->
 
 
 @checked
-def tensor_split(x: TensorLike, num_or_indices: Any, axis: int = 0, name: str | None = None) -> list[Tensor]:
+def tensor_split(
+    x: TensorLike, num_or_indices: Any, axis: int = 0, name: str | None = None
+) -> list[Tensor]:
     """`x` cut at the given positions, or into that many pieces, the earlier ones longer if they cannot be equal."""
     tensor = wrap(as_value(x))
     axis = normalise_axis(axis, tensor.ndim)
@@ -86,7 +97,10 @@ def tensor_split(x: TensorLike, num_or_indices: Any, axis: int = 0, name: str | 
     else:
         length, count = tensor.value.shape[axis], int(num_or_indices)
         cuts = tuple(k * (length // count) + min_size(k, length % count) for k in range(1, count))
-    return [tensor[*[slice(None)] * axis, start:stop] for start, stop in itertools.pairwise([None, *cuts, None])]
+    return [
+        tensor[*[slice(None)] * axis, start:stop]
+        for start, stop in itertools.pairwise([None, *cuts, None])
+    ]
 
 
 @checked
@@ -94,7 +108,9 @@ def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
     """The slices of `input` along an axis, each without that axis."""
     value = as_value(input)
     axis = normalise_axis(axis, value.ndim)
-    slices = (prim.slice_axis(value, axis=axis, start=k, size=1, step=1) for k in range(value.shape[axis]))
+    slices = (
+        prim.slice_axis(value, axis=axis, start=k, size=1, step=1) for k in range(value.shape[axis])
+    )
     return [wrap(drop_axes(piece, axis)) for piece in slices]
 
 

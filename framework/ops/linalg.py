@@ -9,7 +9,15 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_axes, as_floating, as_option, promote, reduced_axes
+from framework.ops.arguments import (
+    Axis,
+    TensorLike,
+    as_axes,
+    as_floating,
+    as_option,
+    promote,
+    reduced_axes,
+)
 from framework.ops.checking import checked
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
@@ -62,7 +70,11 @@ def vector_norm(
 ) -> Tensor:
     """The p-norm of the elements over axes, with slope 0 at 0."""
     value = as_floating(x)
-    return wrap(prim.vector_norm(value, p=as_option("p", p), axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
+    return wrap(
+        prim.vector_norm(
+            value, p=as_option("p", p), axis=reduced_axes(axis, value.ndim), keepdims=keepdim
+        )
+    )
 
 
 @checked
@@ -84,12 +96,18 @@ def matrix_norm(
     else:
         sizes = svdvals(matrices) if abs(p) == 2 else matrices.abs().sum(-2 if abs(p) == 1 else -1)
         result = sizes.max(-1) if p > 0 else sizes.min(-1)
-    return wrap(expand_dims(result.value, normalise_axes(axis, matrices.ndim))) if keepdim else result
+    return (
+        wrap(expand_dims(result.value, normalise_axes(axis, matrices.ndim))) if keepdim else result
+    )
 
 
 @checked
 def norm(
-    x: TensorLike, p: float | str | None = None, axis: Axis = None, keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    p: float | str | None = None,
+    axis: Axis = None,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """`matrix_norm` if `axis` names two axes, else `vector_norm`. The default is the root of the sum of squares."""
     if p is None or p == "fro":
@@ -116,7 +134,10 @@ def _is_vector_for_each(a: Value, b: Value) -> bool:
     if a.ndim < 3 or b.ndim != a.ndim - 1:
         return False
     # Two sizes that are both unknown are taken for one batch.
-    return all(m == n or (isinstance(m, Dim) and isinstance(n, Dim)) for m, n in zip(a.shape, b.shape, strict=False))
+    return all(
+        m == n or (isinstance(m, Dim) and isinstance(n, Dim))
+        for m, n in zip(a.shape, b.shape, strict=False)
+    )
 
 
 @checked
@@ -130,7 +151,11 @@ def solve(x: TensorLike, y: TensorLike, left: bool = True, name: str | None = No
         return _solved(a if left else matrix_transpose(a), expand_dims(b, -1)).squeeze(-1)
     if left:
         return _solved(a, b)
-    return _solved(matrix_transpose(a), b) if b.ndim < 2 else _solved(matrix_transpose(a), matrix_transpose(b)).mT
+    return (
+        _solved(matrix_transpose(a), b)
+        if b.ndim < 2
+        else _solved(matrix_transpose(a), matrix_transpose(b)).mT
+    )
 
 
 @checked
@@ -150,9 +175,13 @@ def triangular_solve(
 
 
 @checked
-def cholesky_solve(x: TensorLike, y: TensorLike, upper: bool = False, name: str | None = None) -> Tensor:
+def cholesky_solve(
+    x: TensorLike, y: TensorLike, upper: bool = False, name: str | None = None
+) -> Tensor:
     """The solution of A @ out = x, where `y` is the Cholesky factor of A."""
-    return triangular_solve(y, triangular_solve(y, x, upper, transpose=upper), upper, transpose=not upper)
+    return triangular_solve(
+        y, triangular_solve(y, x, upper, transpose=upper), upper, transpose=not upper
+    )
 
 
 @checked
@@ -179,7 +208,9 @@ def _as_symmetric(x: TensorLike, upper: bool) -> Value:
     a = _matrices(x)
     fixed, above = prim.stop_gradient(a), diagonal_offsets(a.shape)
     skew, size = (largest(abs(m), (-2, -1)) for m in (fixed - matrix_transpose(fixed), fixed))
-    return prim.select((skew < 1e-4 * size) | (above >= 0 if upper else above <= 0), a, matrix_transpose(a))
+    return prim.select(
+        (skew < 1e-4 * size) | (above >= 0 if upper else above <= 0), a, matrix_transpose(a)
+    )
 
 
 @checked
@@ -232,12 +263,17 @@ def qr(x: TensorLike, mode: str = "reduced", name: str | None = None) -> Any:
     else:
         q, r = map(wrap, prim.qr(a.value))
         if mode == "complete":
-            q, r = _completed(q), wrap(prim.unslice(r.value, axis=a.ndim - 2, start=0, length=rows, step=1))
+            q, r = (
+                _completed(q),
+                wrap(prim.unslice(r.value, axis=a.ndim - 2, start=0, length=rows, step=1)),
+            )
     return r if mode == "r" else (q, r)
 
 
 @checked
-def svd(x: TensorLike, full_matrices: bool = False, name: str | None = None) -> tuple[Tensor, Tensor, Tensor]:
+def svd(
+    x: TensorLike, full_matrices: bool = False, name: str | None = None
+) -> tuple[Tensor, Tensor, Tensor]:
     """U, S and Vh with U @ diag(S) @ Vh = x. S falls, and each column of U has its largest element positive."""
     u, values, vh = map(wrap, prim.svd(as_floating(x)))
     return (_completed(u), values, _completed(vh.mT).mT) if full_matrices else (u, values, vh)
@@ -250,14 +286,20 @@ def svdvals(x: TensorLike, name: str | None = None) -> Tensor:
 
 
 @checked
-def pinv(x: TensorLike, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None) -> Tensor:
+def pinv(
+    x: TensorLike, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None
+) -> Tensor:
     """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
     return wrap(prim.pinv(as_floating(x), rcond=as_option("rcond", rcond)))
 
 
 @checked
 def lstsq(
-    x: TensorLike, y: TensorLike, rcond: float | None = None, driver: str | None = None, name: str | None = None
+    x: TensorLike,
+    y: TensorLike,
+    rcond: float | None = None,
+    driver: str | None = None,
+    name: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The shortest least-squares solution of x @ out = y, its squared residuals, and the rank and singular values."""
     a, b = map(wrap, promote(as_floating(x), as_floating(y)))
@@ -277,7 +319,9 @@ def lstsq(
 
 
 @checked
-def matrix_rank(x: TensorLike, tol: float | None = None, hermitian: bool = False, name: str | None = None) -> Tensor:
+def matrix_rank(
+    x: TensorLike, tol: float | None = None, hermitian: bool = False, name: str | None = None
+) -> Tensor:
     """How many singular values exceed `tol`, which defaults to the rounding error of the largest."""
     a = prim.stop_gradient(as_floating(x))
     values = svdvals(a)
@@ -322,7 +366,9 @@ def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
         result = identity + a @ result / degree
     # A Program cannot know how many are needed, so it holds them all and keeps or drops each.
     counts = squarings.value
-    for done in range(int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MOST_SQUARINGS):
+    for done in range(
+        int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MOST_SQUARINGS
+    ):
         result = wrap(prim.select(counts > done, (result @ result).value, result.value))
     return result.astype(given.dtype)
 
@@ -334,7 +380,9 @@ def multi_dot(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
 
 
 @checked
-def cov(x: TensorLike, rowvar: bool = True, ddof: bool = True, *, name: str | None = None) -> Tensor:
+def cov(
+    x: TensorLike, rowvar: bool = True, ddof: bool = True, *, name: str | None = None
+) -> Tensor:
     """The covariances of the rows, or of the columns if not `rowvar`."""
     samples = wrap(as_floating(x))
     if samples.ndim not in (1, 2):

@@ -7,7 +7,15 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_option, as_value, binary, derived, promote, value_like
+from framework.ops.arguments import (
+    TensorLike,
+    as_option,
+    as_value,
+    binary,
+    derived,
+    promote,
+    value_like,
+)
 from framework.ops.checking import checked
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
@@ -114,7 +122,9 @@ def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
     return wrap(prim.bitwise_not(_truth(x)))
 
 
-def where(condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None) -> Any:
+def where(
+    condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
+) -> Any:
     """`x` where the condition holds, else `y`. The branch not taken adds exactly zero to every derivative.
 
     With the condition alone, it is `nonzero(condition, as_tuple=True)`.
@@ -131,7 +141,9 @@ def _truth(x: TensorLike) -> Value:
 
 
 @checked
-def masked_fill(x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None) -> Tensor:
+def masked_fill(
+    x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None
+) -> Tensor:
     """`x` with `value` where the mask holds."""
     kept = as_value(x)
     return wrap(prim.where(_truth(mask), value_like(value, kept), kept))
@@ -154,11 +166,17 @@ def isfinite(x: TensorLike, name: str | None = None) -> Tensor:
 
 def _magnitude(x: TensorLike) -> Value:
     value = as_value(x)
-    return prim.abs(prim.stop_gradient(value) if value.dtype.kind == "f" else astype(value, float32))
+    return prim.abs(
+        prim.stop_gradient(value) if value.dtype.kind == "f" else astype(value, float32)
+    )
 
 
 def nan_to_num(
-    x: TensorLike, nan: float = 0.0, posinf: float | None = None, neginf: float | None = None, name: str | None = None
+    x: TensorLike,
+    nan: float = 0.0,
+    posinf: float | None = None,
+    neginf: float | None = None,
+    name: str | None = None,
 ) -> Tensor:
     """`x` with NaN and the infinities replaced; those default to the dtype's extremes."""
     result = value = as_value(x)
@@ -166,10 +184,14 @@ def nan_to_num(
         largest = float(np.finfo(value.dtype).max)
         result = prim.where(prim.not_equal(value, value), as_option("nan", nan), result)
         result = prim.where(
-            prim.equal(value, math.inf), largest if posinf is None else as_option("posinf", posinf), result
+            prim.equal(value, math.inf),
+            largest if posinf is None else as_option("posinf", posinf),
+            result,
         )
         result = prim.where(
-            prim.equal(value, -math.inf), -largest if neginf is None else as_option("neginf", neginf), result
+            prim.equal(value, -math.inf),
+            -largest if neginf is None else as_option("neginf", neginf),
+            result,
         )
     return derived(result, value)
 
@@ -184,7 +206,9 @@ def isclose(
     name: str | None = None,
 ) -> Tensor:
     """Whether |x - y| <= atol + rtol * |y|."""
-    a, b = (wrap(prim.stop_gradient(value)) for value in prim.equal.typed(promote(x, y, floating=True)))
+    a, b = (
+        wrap(prim.stop_gradient(value)) for value in prim.equal.typed(promote(x, y, floating=True))
+    )
     close = equal(a, b) | (isfinite(b) & (abs(a - b) <= abs(b) * rtol + atol))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 

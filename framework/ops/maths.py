@@ -181,7 +181,9 @@ def lerp(x: TensorLike, y: TensorLike, weight: TensorLike, name: str | None = No
     return wrap(prim.lerp(*promote(x, y, weight, floating=True)))
 
 
-def stanh(x: TensorLike, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None) -> Tensor:
+def stanh(
+    x: TensorLike, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
+) -> Tensor:
     """scale_b * tanh(scale_a * x)."""
     return tanh(wrap(as_floating(x)) * scale_a) * scale_b
 

@@ -39,16 +39,22 @@ def pad(
         raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}, not {mode!r}.")
     original = result = as_value(x)
     amounts = as_sizes(pad)
-    for k, axis in enumerate(_padded_axes(original.ndim, len(amounts), data_format, pad_from_left_axis)):
+    for k, axis in enumerate(
+        _padded_axes(original.ndim, len(amounts), data_format, pad_from_left_axis)
+    ):
         before, after = amounts[2 * k : 2 * k + 2]
         if before != 0 or after != 0:
             result = _padded(result, axis, before, after, mode, value)
     return derived(result, original)
 
 
-def _padded_axes(ndim: int, amounts: int, data_format: str | None, from_left: bool) -> Sequence[int]:
+def _padded_axes(
+    ndim: int, amounts: int, data_format: str | None, from_left: bool
+) -> Sequence[int]:
     if amounts % 2 or amounts > 2 * ndim:
-        raise ShapeError(f"pad needs two amounts for each of at most {ndim} axes, but has {amounts}")
+        raise ShapeError(
+            f"pad needs two amounts for each of at most {ndim} axes, but has {amounts}"
+        )
     if amounts == 2 * ndim:
         return range(ndim) if from_left else range(ndim)[::-1]
     channels_last = data_format is not None and data_format.upper().endswith("C")
@@ -58,9 +64,13 @@ def _padded_axes(ndim: int, amounts: int, data_format: str | None, from_left: bo
 def _padded(x: Value, axis: int, before: Size, after: Size, mode: str, fill: TensorLike) -> Value:
     length = x.shape[axis]
     if isinstance(total := before + length + after, int) and total < 0:
-        raise ShapeError(f"amounts {before} and {after} crop more than the {length} elements of axis {axis}")
+        raise ShapeError(
+            f"amounts {before} and {after} crop more than the {length} elements of axis {axis}"
+        )
     if mode == "constant":
-        head, tail = (0 if isinstance(amount, int) and amount < 0 else amount for amount in (before, after))
+        head, tail = (
+            0 if isinstance(amount, int) and amount < 0 else amount for amount in (before, after)
+        )
         filler = reshaped(value_like(fill, x), ())
         first, last = (broadcast(filler, with_size(x.shape, axis, size)) for size in (head, tail))
         padded = prim.concat(first, x, last, axis=axis)

@@ -12,22 +12,44 @@ from prim.errors import DTypeError, ShapeError, user_line
 from prim.layout import drop_axes, expand_dims, matrix_transpose, reshaped
 from prim.shapes import element_count, normalise_axis, type_of
 
-__all__ = ["addmm", "bmm", "cross", "dot", "inner", "kron", "matmul", "mm", "mv", "outer", "tensordot"]
+__all__ = [
+    "addmm",
+    "bmm",
+    "cross",
+    "dot",
+    "inner",
+    "kron",
+    "matmul",
+    "mm",
+    "mv",
+    "outer",
+    "tensordot",
+]
 
 
 def matmul(
-    x: TensorLike, y: TensorLike, transpose_x: bool = False, transpose_y: bool = False, name: str | None = None
+    x: TensorLike,
+    y: TensorLike,
+    transpose_x: bool = False,
+    transpose_y: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Matrix product over the last two axes; the others broadcast, and a vector loses its axis."""
     a, b = as_value(x), as_value(y)
     if a.dtype.kind == "b":
-        raise DTypeError(f"matmul({type_of(a)}, {type_of(b)}): needs numeric operands (at {user_line()})")
+        raise DTypeError(
+            f"matmul({type_of(a)}, {type_of(b)}): needs numeric operands (at {user_line()})"
+        )
     a = matrix_transpose(a) if transpose_x and a.ndim > 1 else a
     b = matrix_transpose(b) if transpose_y and b.ndim > 1 else b
     left, right = expand_dims(a, 0) if a.ndim == 1 else a, expand_dims(b, 1) if b.ndim == 1 else b
-    product = prim.matmul_rows(left, right) if left.ndim > 2 == right.ndim else prim.matmul(left, right)
+    product = (
+        prim.matmul_rows(left, right) if left.ndim > 2 == right.ndim else prim.matmul(left, right)
+    )
     if a.ndim == 1 or b.ndim == 1:
-        product = drop_axes(product, [axis for axis, operand in ((-2, a), (-1, b)) if operand.ndim == 1])
+        product = drop_axes(
+            product, [axis for axis, operand in ((-2, a), (-1, b)) if operand.ndim == 1]
+        )
     return wrap(product)
 
 
@@ -55,7 +77,12 @@ def mv(x: TensorLike, vec: TensorLike, name: str | None = None) -> Tensor:
 
 @checked
 def addmm(
-    input: TensorLike, x: TensorLike, y: TensorLike, beta: float = 1.0, alpha: float = 1.0, name: str | None = None
+    input: TensorLike,
+    x: TensorLike,
+    y: TensorLike,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
 ) -> Tensor:
     """beta * input + alpha * (x @ y)."""
     return wrap(as_value(input)) * beta + matmul(x, y) * alpha
@@ -66,7 +93,9 @@ def dot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """The inner product of two vectors, or of two matrices row by row."""
     a, b = as_value(x), as_value(y)
     if a.ndim != b.ndim or a.ndim not in (1, 2) or not all(map(may_equal, a.shape, b.shape)):
-        raise ShapeError("the operands must be two vectors, or two matrices, of one shape; see also matmul")
+        raise ShapeError(
+            "the operands must be two vectors, or two matrices, of one shape; see also matmul"
+        )
     product = wrap(a) * reshaped(b, a.shape)
     return product.sum(-1, product.dtype)
 
@@ -92,13 +121,30 @@ def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = No
         axes = [range(-int(axes), 0), range(int(axes))]
     elif not any(map(is_listed, axes)):
         axes = [axes]
-    left, right = ([normalise_axis(k, v.ndim) for k in as_axes(ks)] for v, ks in ((a, axes[0]), (b, axes[-1])))
-    if len(left) != len(right) or not all(may_equal(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=True)):
-        raise ShapeError(f"axes {left} of the first operand do not match axes {right} of the second")
-    rows, columns = [k for k in range(a.ndim) if k not in left], [k for k in range(b.ndim) if k not in right]
-    height, depth, width = [a.shape[k] for k in rows], [a.shape[k] for k in left], [b.shape[k] for k in columns]
-    a = reshaped(prim.transpose(a, perm=(*rows, *left)), (element_count(height), element_count(depth)))
-    b = reshaped(prim.transpose(b, perm=(*right, *columns)), (element_count(depth), element_count(width)))
+    left, right = (
+        [normalise_axis(k, v.ndim) for k in as_axes(ks)] for v, ks in ((a, axes[0]), (b, axes[-1]))
+    )
+    if len(left) != len(right) or not all(
+        may_equal(a.shape[i], b.shape[j]) for i, j in zip(left, right, strict=True)
+    ):
+        raise ShapeError(
+            f"axes {left} of the first operand do not match axes {right} of the second"
+        )
+    rows, columns = (
+        [k for k in range(a.ndim) if k not in left],
+        [k for k in range(b.ndim) if k not in right],
+    )
+    height, depth, width = (
+        [a.shape[k] for k in rows],
+        [a.shape[k] for k in left],
+        [b.shape[k] for k in columns],
+    )
+    a = reshaped(
+        prim.transpose(a, perm=(*rows, *left)), (element_count(height), element_count(depth))
+    )
+    b = reshaped(
+        prim.transpose(b, perm=(*right, *columns)), (element_count(depth), element_count(width))
+    )
     return wrap(reshaped(matmul(a, b).value, (*height, *width)))
 
 

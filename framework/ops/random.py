@@ -53,7 +53,12 @@ def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 
 @factory
 def uniform(
-    shape: Any, dtype: Any = None, min: float = 0.0, max: float = 1.0, seed: int = 0, name: str | None = None
+    shape: Any,
+    dtype: Any = None,
+    min: float = 0.0,
+    max: float = 1.0,
+    seed: int = 0,
+    name: str | None = None,
 ) -> Tensor:
     """Uniform draws from [min, max). A `seed` other than 0 fixes the draws, apart from the global stream."""
     if seed:
@@ -67,7 +72,9 @@ def uniform(
 
 
 @factory
-def normal(mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: Any = None, name: str | None = None) -> Tensor:
+def normal(
+    mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: Any = None, name: str | None = None
+) -> Tensor:
     """Normal draws, of the given shape or else of that of `mean` and `std`."""
     tensors = [as_floating(x) for x in (mean, std) if isinstance(x, Tensor | np.ndarray)]
     shape = broadcast_shapes(*(x.shape for x in tensors)) if shape is None else shape
@@ -89,16 +96,24 @@ def randn_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Ten
 
 
 @factory
-def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None) -> Tensor:
+def randint(
+    low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None
+) -> Tensor:
     """Whole numbers from `low` up to, but without, `high`; with one bound, from 0 up to it."""
     if isinstance(high, list | tuple):
-        raise TypeError("randint: the second argument is `high`; write randint(low, high, shape) or shape=.")
+        raise TypeError(
+            "randint: the second argument is `high`; write randint(low, high, shape) or shape=."
+        )
     low, high = as_sizes([0, low] if high is None else [low, high])
     span, dtype = high - low, int64 if dtype is None else as_dtype(dtype)
     if isinstance(span, int) and span <= 0:
         raise ValueError(f"randint: there is no whole number from {low} up to {high}.")
     for bound in (low, high - 1):
-        if isinstance(bound, int) and dtype.kind in "iu" and not np.iinfo(dtype).min <= bound <= np.iinfo(dtype).max:
+        if (
+            isinstance(bound, int)
+            and dtype.kind in "iu"
+            and not np.iinfo(dtype).min <= bound <= np.iinfo(dtype).max
+        ):
             raise ValueError(f"randint: {dtype} cannot hold {bound}.")
     draws = (rand(shape, float64) * span).astype(int64)
     if isinstance(span, int) and span > 2**40:
@@ -108,7 +123,9 @@ def randint(low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None
 
 
 @factory
-def randint_like(x: TensorLike, low: int = 0, high: Any = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def randint_like(
+    x: TensorLike, low: int = 0, high: Any = None, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """`randint` in the shape and dtype of `x`."""
     value = as_value(x)
     return randint(low, high, value.shape, value.dtype if dtype is None else dtype)
@@ -117,7 +134,9 @@ def randint_like(x: TensorLike, low: int = 0, high: Any = None, dtype: Any = Non
 @factory
 def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
     """0 to n - 1 in a random order."""
-    return wrap(astype(prim.argsort(rand([n], float64).value, axis=0, descending=False), as_dtype(dtype)))
+    return wrap(
+        astype(prim.argsort(rand([n], float64).value, axis=0, descending=False), as_dtype(dtype))
+    )
 
 
 def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) -> Tensor:
@@ -127,18 +146,26 @@ def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) ->
 
 
 @checked
-def multinomial(x: TensorLike, num_samples: int = 1, replacement: bool = False, name: str | None = None) -> Tensor:
+def multinomial(
+    x: TensorLike, num_samples: int = 1, replacement: bool = False, name: str | None = None
+) -> Tensor:
     """Positions along the last axis, drawn in proportion to the weights in `x`."""
     weights = astype(prim.stop_gradient(as_value(x)), float64)
     if weights.ndim not in (1, 2):
         raise ShapeError("the weights must have 1 or 2 dimensions")
     needed = 1 if replacement else num_samples
-    if isinstance(weights, np.ndarray) and not ((weights >= 0).all() and ((weights > 0).sum(-1) >= needed).all()):
-        raise ValueError(f"multinomial: no weight may be negative or NaN, and each row needs {needed} above 0.")
+    if isinstance(weights, np.ndarray) and not (
+        (weights >= 0).all() and ((weights > 0).sum(-1) >= needed).all()
+    ):
+        raise ValueError(
+            f"multinomial: no weight may be negative or NaN, and each row needs {needed} above 0."
+        )
     last = weights.ndim - 1
     if replacement:
         edges = prim.cumsum(weights, axis=last)
-        draws = rand((*weights.shape[:-1], num_samples), float64) * prim.reduce_max(edges, last, keepdims=True)
+        draws = rand((*weights.shape[:-1], num_samples), float64) * prim.reduce_max(
+            edges, last, keepdims=True
+        )
         return wrap(prim.searchsorted(edges, draws.value, right=True))
     # Exponential clocks with these rates ring in the order of draws without replacement.
     times = prim.divide(-prim.log1p(-rand(weights.shape, float64).value), weights)

@@ -5,7 +5,14 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, accumulator, as_floating, as_value, reduced_axes
+from framework.ops.arguments import (
+    Axis,
+    TensorLike,
+    accumulator,
+    as_floating,
+    as_value,
+    reduced_axes,
+)
 from framework.ops.checking import checked
 from prim.composites.maths import root_of_sum
 from prim.dtypes import bool_
@@ -31,7 +38,13 @@ __all__ = [
 
 
 @checked
-def sum(x: TensorLike, axis: Axis = None, dtype: Any = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def sum(
+    x: TensorLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdim: bool = False,
+    name: str | None = None,
+) -> Tensor:
     """Sum over axes. Integers and bools sum as int64."""
     if isinstance(dtype, bool):  # torch's order, sum(x, axis, keepdim), which Paddle takes too.
         dtype, keepdim = None, dtype
@@ -41,7 +54,12 @@ def sum(x: TensorLike, axis: Axis = None, dtype: Any = None, keepdim: bool = Fal
 
 @checked
 def mean(
-    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None, *, dtype: Any = None
+    x: TensorLike,
+    axis: Axis = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: Any = None,
 ) -> Tensor:
     """Arithmetic mean over axes."""
     value = as_floating(x if dtype is None else accumulator(x, dtype))
@@ -63,14 +81,22 @@ def min(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | Non
 
 
 @checked
-def prod(x: TensorLike, axis: Axis = None, keepdim: bool = False, dtype: Any = None, name: str | None = None) -> Tensor:
+def prod(
+    x: TensorLike,
+    axis: Axis = None,
+    keepdim: bool = False,
+    dtype: Any = None,
+    name: str | None = None,
+) -> Tensor:
     """Product over axes. Integers and bools multiply as int64."""
     value = accumulator(x, dtype)
     return wrap(prim.prod(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
 
 @checked
-def logsumexp(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def logsumexp(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """log(sum(exp(x))) over axes, without overflow."""
     value = as_floating(x)
     return wrap(prim.logsumexp(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
@@ -87,8 +113,13 @@ def var(
     correction: int | None = None,
 ) -> Tensor:
     """Variance over axes, divided by the count less `correction`, which defaults to 1 if `unbiased`, else 0."""
-    value, lost = as_floating(x), int(unbiased) if correction is None else operator.index(correction)
-    return wrap(prim.variance(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim, correction=lost))
+    value, lost = (
+        as_floating(x),
+        int(unbiased) if correction is None else operator.index(correction),
+    )
+    return wrap(
+        prim.variance(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim, correction=lost)
+    )
 
 
 @checked
@@ -106,7 +137,9 @@ def std(
 
 
 @checked
-def count_nonzero(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def count_nonzero(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """The number of elements that are not zero, over axes."""
     return sum(astype(as_value(x), bool_), axis, None, keepdim)
 
@@ -125,7 +158,11 @@ def all(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | Non
 
 @checked
 def nansum(
-    x: TensorLike, axis: Axis = None, dtype: Any = None, keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    axis: Axis = None,
+    dtype: Any = None,
+    keepdim: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """`sum` of the elements that are not NaN."""
     value = accumulator(x, dtype)
@@ -133,20 +170,28 @@ def nansum(
 
 
 @checked
-def nanmean(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def nanmean(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """`mean` of the elements that are not NaN."""
     value = as_floating(x)
     known = prim.equal(value, value)
-    return mean(prim.where(known, value, 0), axis, keepdim) / mean(astype(known, value.dtype), axis, keepdim)
+    return mean(prim.where(known, value, 0), axis, keepdim) / mean(
+        astype(known, value.dtype), axis, keepdim
+    )
 
 
 @checked
-def amax(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def amax(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """`max`."""
     return max(x, axis, keepdim)
 
 
 @checked
-def amin(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
+def amin(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
+) -> Tensor:
     """`min`."""
     return min(x, axis, keepdim)

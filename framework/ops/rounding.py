@@ -36,7 +36,9 @@ def round(x: TensorLike, decimals: int = 0, name: str | None = None) -> Tensor:
         return _rounded(x, prim.round)
     tensor, factor = wrap(as_value(x)), 10.0 ** abs(decimals)
     wide = tensor.astype("float64")
-    return (round(wide * factor) / factor if decimals > 0 else round(wide / factor) * factor).astype(tensor.dtype)
+    return (
+        round(wide * factor) / factor if decimals > 0 else round(wide / factor) * factor
+    ).astype(tensor.dtype)
 
 
 def frac(x: TensorLike, name: str | None = None) -> Tensor:

@@ -23,19 +23,25 @@ def _run(op: Op, x: Value, axis: int | None) -> Tensor:
 
 
 @checked
-def cumsum(x: TensorLike, axis: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def cumsum(
+    x: TensorLike, axis: int | None = None, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """Running sum. Integers and bools sum as int64."""
     return _run(prim.cumsum, accumulator(x, dtype), axis)
 
 
 @checked
-def cumprod(x: TensorLike, dim: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def cumprod(
+    x: TensorLike, dim: int | None = None, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """Running product. Integers and bools multiply as int64."""
     return _run(prim.cumprod, accumulator(x, dtype), dim)
 
 
 @checked
-def logcumsumexp(x: TensorLike, axis: int | None = None, dtype: Any = None, name: str | None = None) -> Tensor:
+def logcumsumexp(
+    x: TensorLike, axis: int | None = None, dtype: Any = None, name: str | None = None
+) -> Tensor:
     """log(cumsum(exp(x))), without overflow."""
     return _run(prim.logcumsumexp, accumulator(as_floating(x), dtype), axis)
 
@@ -72,13 +78,19 @@ def _trapezoids(y: TensorLike, x: TensorLike, dx: float | None, axis: int) -> Te
     if x is None:
         return (earlier + later) * (0.5 if dx is None else dx / 2)
     if as_value(x).ndim == 1:
-        return (earlier + later) * diff(x)[:, *[None] * (heights.ndim - 1 - axis % heights.ndim)] / 2
+        return (
+            (earlier + later) * diff(x)[:, *[None] * (heights.ndim - 1 - axis % heights.ndim)] / 2
+        )
     return (earlier + later) * diff(x, axis=axis) / 2
 
 
 @checked
 def trapezoid(
-    y: TensorLike, x: TensorLike = None, dx: float | None = None, axis: int = -1, name: str | None = None
+    y: TensorLike,
+    x: TensorLike = None,
+    dx: float | None = None,
+    axis: int = -1,
+    name: str | None = None,
 ) -> Tensor:
     """The integral of samples `y`, at points `x` or `dx` apart, by the trapezoid rule."""
     return _trapezoids(y, x, dx, axis).sum(axis)
@@ -86,7 +98,11 @@ def trapezoid(
 
 @checked
 def cumulative_trapezoid(
-    y: TensorLike, x: TensorLike = None, dx: float | None = None, axis: int = -1, name: str | None = None
+    y: TensorLike,
+    x: TensorLike = None,
+    dx: float | None = None,
+    axis: int = -1,
+    name: str | None = None,
 ) -> Tensor:
     """`trapezoid` up to each sample after the first."""
     return cumsum(_trapezoids(y, x, dx, axis), axis)

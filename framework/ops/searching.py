@@ -6,7 +6,15 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, along, as_floating, as_value, promote, reduced_axes
+from framework.ops.arguments import (
+    Axis,
+    TensorLike,
+    along,
+    as_floating,
+    as_value,
+    promote,
+    reduced_axes,
+)
 from framework.ops.checking import checked
 from prim.dims import as_size
 from prim.dtypes import as_dtype, float64, int32, int64
@@ -35,7 +43,11 @@ __all__ = [
 
 @checked
 def argmax(
-    x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None
+    x: TensorLike,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: Any = "int64",
+    name: str | None = None,
 ) -> Tensor:
     """Position of the first largest element along an axis, or in the flattened tensor."""
     value = as_value(x)
@@ -48,7 +60,11 @@ def argmax(
 
 @checked
 def argmin(
-    x: TensorLike, axis: int | None = None, keepdim: bool = False, dtype: Any = "int64", name: str | None = None
+    x: TensorLike,
+    axis: int | None = None,
+    keepdim: bool = False,
+    dtype: Any = "int64",
+    name: str | None = None,
 ) -> Tensor:
     """Position of the first smallest element along an axis, or in the flattened tensor."""
     return argmax(_reversed_order(as_value(x)), axis, keepdim, dtype)
@@ -61,25 +77,42 @@ def _reversed_order(x: Value) -> Value:
 
 @checked
 def argsort(
-    x: TensorLike, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
+    x: TensorLike,
+    axis: int = -1,
+    descending: bool = False,
+    stable: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Positions that sort an axis. The sort is always stable."""
     value = as_value(x)
     line, position = along(value, axis)
-    return wrap(reshaped(prim.argsort(line, axis=position, descending=bool(descending)), value.shape))
+    return wrap(
+        reshaped(prim.argsort(line, axis=position, descending=bool(descending)), value.shape)
+    )
 
 
 @checked
 def sort(
-    x: TensorLike, axis: int = -1, descending: bool = False, stable: bool = False, name: str | None = None
+    x: TensorLike,
+    axis: int = -1,
+    descending: bool = False,
+    stable: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """The elements in order along an axis."""
     value = as_value(x)
     line, position = along(value, axis)
-    return wrap(reshaped(prim.take_along_axis(line, argsort(line, axis, descending).value, axis=position), value.shape))
+    return wrap(
+        reshaped(
+            prim.take_along_axis(line, argsort(line, axis, descending).value, axis=position),
+            value.shape,
+        )
+    )
 
 
-def _ranked(x: TensorLike, axis: int | None, start: Any, count: Any, descending: bool, keep: bool) -> Any:
+def _ranked(
+    x: TensorLike, axis: int | None, start: Any, count: Any, descending: bool, keep: bool
+) -> Any:
     """The values and positions of `count` elements from rank `start` on."""
     value = as_value(x)
     line, position = along(value, -1 if axis is None else axis)
@@ -93,7 +126,12 @@ def _ranked(x: TensorLike, axis: int | None, start: Any, count: Any, descending:
 
 @checked
 def topk(
-    x: TensorLike, k: Any, axis: int | None = None, largest: bool = True, sorted: bool = True, name: str | None = None
+    x: TensorLike,
+    k: Any,
+    axis: int | None = None,
+    largest: bool = True,
+    sorted: bool = True,
+    name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The `k` largest or smallest elements along an axis, the last by default, and their positions."""
     return _ranked(x, axis, 0, as_size(k), bool(largest), keep=True)
@@ -123,14 +161,18 @@ def quantile(
     axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)
     others = [a for a in range(value.ndim) if a not in axes]
     count = element_count(value.shape[a] for a in axes)
-    rest = [1 if a in axes else size for a, size in enumerate(value.shape) if keepdim or a in others]
+    rest = [
+        1 if a in axes else size for a, size in enumerate(value.shape) if keepdim or a in others
+    ]
     ordered = sort(reshaped(prim.transpose(value, perm=(*axes, *others)), [count, *rest]), 0)
     place = wrap(as_value(shares)) * (count - 1)
     below, above = place.floor(), place.ceil()
     places = {"linear": place, "lower": below, "higher": above, "nearest": place.round()}
     places["midpoint"] = (below + above) / 2
     if interpolation not in places:
-        raise ValueError(f"quantile: interpolation must be one of {', '.join(places)}, not {interpolation!r}.")
+        raise ValueError(
+            f"quantile: interpolation must be one of {', '.join(places)}, not {interpolation!r}."
+        )
     place = places[interpolation]
     low, high = ordered[place.floor().astype(int64)], ordered[place.ceil().astype(int64)]
     weight = place.frac().astype(value.dtype)[..., *[None] * len(rest)]
@@ -139,7 +181,9 @@ def quantile(
 
 
 @checked
-def median(x: TensorLike, axis: Axis = None, keepdim: bool = False, *, name: str | None = None) -> Tensor:
+def median(
+    x: TensorLike, axis: Axis = None, keepdim: bool = False, *, name: str | None = None
+) -> Tensor:
     """The middle element over axes, or the mean of the middle two."""
     return quantile(x, 0.5, axis, keepdim)
 
@@ -161,7 +205,11 @@ def searchsorted(
 
 @checked
 def bucketize(
-    x: TensorLike, sorted_sequence: TensorLike, out_int32: bool = False, right: bool = False, name: str | None = None
+    x: TensorLike,
+    sorted_sequence: TensorLike,
+    out_int32: bool = False,
+    right: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """`searchsorted`, with the values first."""
     return searchsorted(sorted_sequence, x, out_int32, right)
@@ -169,16 +217,24 @@ def bucketize(
 
 @checked
 def isin(
-    x: TensorLike, test_x: TensorLike, assume_unique: bool = False, invert: bool = False, name: str | None = None
+    x: TensorLike,
+    test_x: TensorLike,
+    assume_unique: bool = False,
+    invert: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """Whether each element is among those of `test_x`."""
     wanted, known = promote(as_value(x), as_value(test_x))
     edges = sort(along(known, None)[0])
-    found = (searchsorted(edges, wanted, right=True) > searchsorted(edges, wanted)) & prim.equal(wanted, wanted)
+    found = (searchsorted(edges, wanted, right=True) > searchsorted(edges, wanted)) & prim.equal(
+        wanted, wanted
+    )
     return ~found if invert else found
 
 
-def _running_best(x: TensorLike, axis: int | None, dtype: Any, largest: bool) -> tuple[Tensor, Tensor]:
+def _running_best(
+    x: TensorLike, axis: int | None, dtype: Any, largest: bool
+) -> tuple[Tensor, Tensor]:
     value = as_value(x)
     line, position = along(value, axis)
     found = prim.running_argmax(line if largest else _reversed_order(line), axis=position)

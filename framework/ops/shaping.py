@@ -5,13 +5,29 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import Axis, TensorLike, as_axes, as_shape, as_sizes, as_value, derived, reduced_axes
+from framework.ops.arguments import (
+    Axis,
+    TensorLike,
+    as_axes,
+    as_shape,
+    as_sizes,
+    as_value,
+    derived,
+    reduced_axes,
+)
 from framework.ops.checking import checked
 from prim.dims import max_size, may_equal
 from prim.dtypes import as_dtype
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, reshaped
-from prim.shapes import broadcast_shapes, check_rank, element_count, normalise_axes, normalise_axis, with_size
+from prim.shapes import (
+    broadcast_shapes,
+    check_rank,
+    element_count,
+    normalise_axes,
+    normalise_axis,
+    with_size,
+)
 
 __all__ = [
     "atleast_1d",
@@ -55,7 +71,10 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     """`x` in another shape. One -1 is inferred. A 0 keeps the size at its position, unless `x` is known to be empty."""
     value = as_value(x)
     count = element_count(value.shape)
-    sizes = [value.shape[k] if s == 0 and count != 0 and k < value.ndim else s for k, s in enumerate(as_sizes(shape))]
+    sizes = [
+        value.shape[k] if s == 0 and count != 0 and k < value.ndim else s
+        for k, s in enumerate(as_sizes(shape))
+    ]
     check_rank(len(sizes))
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ShapeError(f"a shape may hold one -1 and no other negative size, but got {sizes}")
@@ -64,30 +83,40 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
             # Any size would do. Paddle takes the one that fits if empty axes are left out on both sides.
             count = element_count(size for size in value.shape if size != 0)
         rest = element_count(size for size in sizes if size not in (-1, 0))
-        if not may_equal(count % rest if isinstance(count, int) and isinstance(rest, int) else 0, 0):
+        if not may_equal(
+            count % rest if isinstance(count, int) and isinstance(rest, int) else 0, 0
+        ):
             raise ShapeError(f"no size for -1 turns shape {list(value.shape)} into {sizes}")
         sizes[sizes.index(-1)] = count // rest
     return wrap(prim.reshape(value, shape=tuple(sizes)))
 
 
 @checked
-def flatten(x: TensorLike, start_axis: int = 0, stop_axis: int = -1, name: str | None = None) -> Tensor:
+def flatten(
+    x: TensorLike, start_axis: int = 0, stop_axis: int = -1, name: str | None = None
+) -> Tensor:
     """`x` with the axes from `start_axis` to `stop_axis` merged into one."""
     value = as_value(x)
     shape = value.shape or (1,)
     start, stop = normalise_axis(start_axis, len(shape)), normalise_axis(stop_axis, len(shape)) + 1
     if start >= stop:
         raise ShapeError(f"start_axis {start_axis} comes after stop_axis {stop_axis}")
-    return wrap(prim.reshape(value, shape=(*shape[:start], element_count(shape[start:stop]), *shape[stop:])))
+    return wrap(
+        prim.reshape(value, shape=(*shape[:start], element_count(shape[start:stop]), *shape[stop:]))
+    )
 
 
 @checked
 def transpose(x: TensorLike, perm: Sequence[int], name: str | None = None) -> Tensor:
     """`x` with its axes in the order `perm`."""
     if isinstance(perm, int):
-        raise TypeError("transpose: perm lists every axis. To swap two, write x.transpose(a, b) or swapaxes(x, a, b).")
+        raise TypeError(
+            "transpose: perm lists every axis. To swap two, write x.transpose(a, b) or swapaxes(x, a, b)."
+        )
     value = as_value(x)
-    return wrap(prim.transpose(value, perm=tuple(normalise_axis(axis, value.ndim) for axis in perm)))
+    return wrap(
+        prim.transpose(value, perm=tuple(normalise_axis(axis, value.ndim) for axis in perm))
+    )
 
 
 @checked
@@ -169,11 +198,18 @@ def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> 
 def moveaxis(x: TensorLike, source: Axis, destination: Axis, name: str | None = None) -> Tensor:
     """`x` with the `source` axes at `destination`, the others keeping their order."""
     value = as_value(x)
-    sources, places = ([normalise_axis(a, value.ndim) for a in as_axes(axes)] for axes in (source, destination))
+    sources, places = (
+        [normalise_axis(a, value.ndim) for a in as_axes(axes)] for axes in (source, destination)
+    )
     if not len(set(sources)) == len(sources) == len(places) == len(set(places)):
         raise ShapeError(f"{source} and {destination} must name equally many distinct axes")
-    moved, rest = dict(zip(places, sources, strict=True)), (a for a in range(value.ndim) if a not in sources)
-    return transpose(value, [moved[place] if place in moved else next(rest) for place in range(value.ndim)])
+    moved, rest = (
+        dict(zip(places, sources, strict=True)),
+        (a for a in range(value.ndim) if a not in sources),
+    )
+    return transpose(
+        value, [moved[place] if place in moved else next(rest) for place in range(value.ndim)]
+    )
 
 
 @checked
@@ -181,12 +217,16 @@ def flip(x: TensorLike, axis: int | Sequence[int], name: str | None = None) -> T
     """`x` reversed along the given axes."""
     value = result = as_value(x)
     for a in normalise_axes(as_axes(axis), value.ndim):
-        result = prim.slice_axis(result, axis=a, start=value.shape[a] - 1, size=value.shape[a], step=-1)
+        result = prim.slice_axis(
+            result, axis=a, start=value.shape[a] - 1, size=value.shape[a], step=-1
+        )
     return derived(result, value)
 
 
 @checked
-def rot90(x: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None) -> Tensor:
+def rot90(
+    x: TensorLike, k: int = 1, axes: Sequence[int] = (0, 1), name: str | None = None
+) -> Tensor:
     """`x` turned `k` quarter turns, from the first of two axes towards the second."""
     result = clone(x)
     for _ in range(k % 4):
@@ -207,7 +247,9 @@ def roll(x: TensorLike, shifts: Any, axis: Axis = None, name: str | None = None)
         cycle = max_size(length, 1)
         wrapped = amount - amount // cycle * cycle
         head = prim.slice_axis(result, axis=a, start=length - wrapped, size=wrapped, step=1)
-        result = prim.concat(head, prim.slice_axis(result, axis=a, start=0, size=length - wrapped, step=1), axis=a)
+        result = prim.concat(
+            head, prim.slice_axis(result, axis=a, start=0, size=length - wrapped, step=1), axis=a
+        )
     return derived(reshaped(result, value.shape), value)
 
 
@@ -218,7 +260,9 @@ def tile(x: TensorLike, repeat_times: Any, name: str | None = None) -> Tensor:
     result = expand_dims(value, range(len(counts) - value.ndim))
     for axis, count in enumerate(counts, result.ndim - len(counts)):
         if count != 1:
-            copies = broadcast(expand_dims(result, axis), (*result.shape[:axis], count, *result.shape[axis:]))
+            copies = broadcast(
+                expand_dims(result, axis), (*result.shape[:axis], count, *result.shape[axis:])
+            )
             result = reshaped(copies, with_size(result.shape, axis, count * result.shape[axis]))
     return derived(result, value)
 
@@ -226,7 +270,10 @@ def tile(x: TensorLike, repeat_times: Any, name: str | None = None) -> Tensor:
 @checked
 def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[Tensor]:
     """For each vector, its values along its own axis of a common grid. "xy" exchanges the first two axes."""
-    values = [as_value(x) for x in (args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)]
+    values = [
+        as_value(x)
+        for x in (args[0] if len(args) == 1 and isinstance(args[0], list | tuple) else args)
+    ]
     if indexing not in ("ij", "xy"):
         raise ValueError(f"meshgrid: indexing must be 'ij' or 'xy', not {indexing!r}.")
     if any(value.ndim > 1 for value in values):
@@ -241,7 +288,10 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
 
 
 def _at_least(ndim: int, inputs: Sequence[TensorLike]) -> Any:
-    results = [derived(expand_dims(value, range(ndim - value.ndim)), value) for value in map(as_value, inputs)]
+    results = [
+        derived(expand_dims(value, range(ndim - value.ndim)), value)
+        for value in map(as_value, inputs)
+    ]
     return results[0] if len(results) == 1 else results
 
 

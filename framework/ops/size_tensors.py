@@ -10,7 +10,15 @@ from framework.core.tensor import Tensor
 from prim.value import Value
 
 # Their kernels work on arrays of Python objects, and so on symbolic dimensions.
-_EXACT = {prim.add, prim.concat, prim.floor_divide, prim.multiply, prim.reshape, prim.slice_axis, prim.subtract}
+_EXACT = {
+    prim.add,
+    prim.concat,
+    prim.floor_divide,
+    prim.multiply,
+    prim.reshape,
+    prim.slice_axis,
+    prim.subtract,
+}
 _UNCHANGED = {prim.cast, prim.identity, prim.stop_gradient}
 
 

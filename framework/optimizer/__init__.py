@@ -5,4 +5,15 @@ from framework.optimizer.base import Optimizer
 from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from framework.optimizer.lbfgs import LBFGS
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Momentum", "Optimizer", "RMSProp", "functional", "lr"]
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Momentum",
+    "Optimizer",
+    "RMSProp",
+    "functional",
+    "lr",
+]

@@ -78,7 +78,9 @@ class Optimizer:
             if not isinstance(param, Tensor):
                 raise TypeError(f"Parameter {k} must be a tensor, not {type(param).__name__}.")
             if not param.is_leaf:
-                raise ValueError(f"Parameter {k} is not a leaf: it was computed from other tensors. Detach it first.")
+                raise ValueError(
+                    f"Parameter {k} is not a leaf: it was computed from other tensors. Detach it first."
+                )
             if param in seen:
                 raise ValueError(f"Parameter {k} appears twice, in one group or in two.")
             seen.add(param)
@@ -123,13 +125,17 @@ class Optimizer:
     def set_lr(self, value: float) -> None:
         """Set the learning rate of every group."""
         if any(isinstance(group["learning_rate"], LRScheduler) for group in self.param_groups):
-            raise RuntimeError("set_lr: a scheduler sets this optimizer's learning rate; call its step() instead.")
+            raise RuntimeError(
+                "set_lr: a scheduler sets this optimizer's learning rate; call its step() instead."
+            )
         self._set_rate(non_negative("learning_rate", value))
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Have `scheduler` set the learning rate of every group."""
         if not isinstance(scheduler, LRScheduler):
-            raise TypeError(f"set_lr_scheduler: expected an LRScheduler, not {type(scheduler).__name__}.")
+            raise TypeError(
+                f"set_lr_scheduler: expected an LRScheduler, not {type(scheduler).__name__}."
+            )
         self._set_rate(scheduler)
 
     def state_dict(self) -> dict[str, Any]:
@@ -155,12 +161,18 @@ class Optimizer:
     def _check(self, group: Group) -> None:
         """Refuse a group's invalid options by name."""
         for name in _TORCH_NAMES.keys() & group.keys():
-            raise ValueError(f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}.")
+            raise ValueError(
+                f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}."
+            )
         if isinstance(rate := group["learning_rate"], list | tuple | Iterator):
-            raise TypeError(f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. {_ORDER}")
+            raise TypeError(
+                f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. {_ORDER}"
+            )
         rate_of(group)
         if not isinstance(group["grad_clip"], ClipGradBase | None):
-            raise TypeError(f"grad_clip must be one of fw.nn.ClipGradBy*, not {type(group['grad_clip']).__name__}.")
+            raise TypeError(
+                f"grad_clip must be one of fw.nn.ClipGradBy*, not {type(group['grad_clip']).__name__}."
+            )
 
 
 def rate_of(group: Group) -> float:
@@ -188,6 +200,10 @@ def _warn_of_paddles_reading(group: Mapping[str, Any]) -> None:
 
 
 def _ordered(what: str, items: Any) -> list[Any]:
-    if isinstance(items, Tensor | Mapping | set | frozenset | str) or not isinstance(items, Iterable):
-        raise TypeError(f"`{what}` must be an ordered collection, such as a list, not a {type(items).__name__}.")
+    if isinstance(items, Tensor | Mapping | set | frozenset | str) or not isinstance(
+        items, Iterable
+    ):
+        raise TypeError(
+            f"`{what}` must be an ordered collection, such as a list, not a {type(items).__name__}."
+        )
     return list(items)

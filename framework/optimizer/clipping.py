@@ -17,7 +17,9 @@ class ClipGradBase:
     A parameter whose `need_clip` is false is left out of the clipping.
     """
 
-    def __call__(self, params_grads: Sequence[tuple[Tensor, Tensor | None]]) -> list[tuple[Tensor, Tensor | None]]:
+    def __call__(
+        self, params_grads: Sequence[tuple[Tensor, Tensor | None]]
+    ) -> list[tuple[Tensor, Tensor | None]]:
         chosen = {
             k: gradient.value
             for k, (param, gradient) in enumerate(params_grads)
@@ -25,7 +27,10 @@ class ClipGradBase:
         }
         values = list(chosen.values())
         clipped = dict(zip(chosen, self._clip(values, values) if values else [], strict=True))
-        return [(param, wrap(clipped[k]) if k in clipped else g) for k, (param, g) in enumerate(params_grads)]
+        return [
+            (param, wrap(clipped[k]) if k in clipped else g)
+            for k, (param, g) in enumerate(params_grads)
+        ]
 
     def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
         """The clipped gradients.
@@ -63,7 +68,10 @@ class _ClipByNorm(ClipGradBase):
 
     def _scaled(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
         # In float64, because the squares of exploding float32 gradients overflow.
-        squares = [astype(g, float64) * astype(share, float64) for g, share in zip(gradients, shares, strict=True)]
+        squares = [
+            astype(g, float64) * astype(share, float64)
+            for g, share in zip(gradients, shares, strict=True)
+        ]
         total = add_up([prim.reduce_sum(square, axis=None, keepdims=False) for square in squares])
         scale = prim.minimum(prim.divide(self.clip_norm, prim.sqrt(abs(total))), 1.0)
         return [gradient * astype(scale, gradient.dtype) for gradient in gradients]
@@ -73,7 +81,10 @@ class ClipGradByNorm(_ClipByNorm):
     """Scales each gradient down so that its own L2 norm is at most `clip_norm`."""
 
     def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
-        return [self._scaled([gradient], [share])[0] for gradient, share in zip(gradients, shares, strict=True)]
+        return [
+            self._scaled([gradient], [share])[0]
+            for gradient, share in zip(gradients, shares, strict=True)
+        ]
 
 
 class ClipGradByGlobalNorm(_ClipByNorm):

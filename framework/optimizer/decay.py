@@ -46,4 +46,8 @@ class L2Decay(Decay):
 
 def as_decay(weight_decay: Any) -> Decay:
     """The penalty that None, a number or a penalty stands for."""
-    return weight_decay if isinstance(weight_decay, Decay) else L2Decay(0.0 if weight_decay is None else weight_decay)
+    return (
+        weight_decay
+        if isinstance(weight_decay, Decay)
+        else L2Decay(0.0 if weight_decay is None else weight_decay)
+    )

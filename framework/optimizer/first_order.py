@@ -14,13 +14,27 @@ from framework.optimizer.base import Group, Parameters, Rate, WeightDecay
 from framework.optimizer.checks import flag, fraction, non_negative, real
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import L1Decay, as_decay
-from framework.optimizer.rules import AdaptiveGradient, AdaptiveMoments, Descent, RootMeanSquare, Rule
+from framework.optimizer.rules import (
+    AdaptiveGradient,
+    AdaptiveMoments,
+    Descent,
+    RootMeanSquare,
+    Rule,
+)
 from framework.optimizer.stepping import RuleOptimizer
 from framework.optimizer.update import Recipe
 
 
-def _options(rate: Rate, decay: WeightDecay, clip: ClipGradBase | None, maximize: bool, **own: Any) -> Group:
-    return {"learning_rate": rate, **own, "weight_decay": decay, "grad_clip": clip, "maximize": maximize}
+def _options(
+    rate: Rate, decay: WeightDecay, clip: ClipGradBase | None, maximize: bool, **own: Any
+) -> Group:
+    return {
+        "learning_rate": rate,
+        **own,
+        "weight_decay": decay,
+        "grad_clip": clip,
+        "maximize": maximize,
+    }
 
 
 class SGD(RuleOptimizer):
@@ -41,10 +55,15 @@ class SGD(RuleOptimizer):
         maximize: bool = False,
     ) -> None:
         own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
-        momentum, dampening = non_negative("momentum", group["momentum"]), real("dampening", group["dampening"])
+        momentum, dampening = (
+            non_negative("momentum", group["momentum"]),
+            real("dampening", group["dampening"]),
+        )
         nesterov = flag("nesterov", group["nesterov"])
         if nesterov and (dampening or not momentum):
             raise ValueError("nesterov needs a momentum above 0 and no dampening.")
@@ -69,7 +88,9 @@ class Momentum(RuleOptimizer):
         maximize: bool = False,
     ) -> None:
         own = {"momentum": momentum, "use_nesterov": use_nesterov}
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
         numbers = {"momentum": non_negative("momentum", group["momentum"]), "undampened": 1.0}
@@ -96,8 +117,16 @@ class Adam(RuleOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode, "amsgrad": amsgrad}
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        own = {
+            "beta1": beta1,
+            "beta2": beta2,
+            "epsilon": epsilon,
+            "lazy_mode": lazy_mode,
+            "amsgrad": amsgrad,
+        }
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
         return _adam_rule(group, shrinks=False)
@@ -128,19 +157,31 @@ class AdamW(RuleOptimizer):
         maximize: bool = False,
     ) -> None:
         self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
-        own = {"beta1": beta1, "beta2": beta2, "epsilon": epsilon, "lazy_mode": lazy_mode, "amsgrad": amsgrad}
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        own = {
+            "beta1": beta1,
+            "beta2": beta2,
+            "epsilon": epsilon,
+            "lazy_mode": lazy_mode,
+            "amsgrad": amsgrad,
+        }
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
         decay = as_decay(group["weight_decay"])
         if isinstance(decay, L1Decay):
-            raise ValueError("AdamW: weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay.")
+            raise ValueError(
+                "AdamW: weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay."
+            )
         return _adam_rule(group, shrinks=True)
 
     def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
         recipe = super()._recipe_for(param, recipe._replace(decay=None))
         if self._lr_ratio is not None:
-            recipe = recipe._replace(rate_scale=recipe.rate_scale * non_negative("lr_ratio", self._lr_ratio(param)))
+            recipe = recipe._replace(
+                rate_scale=recipe.rate_scale * non_negative("lr_ratio", self._lr_ratio(param))
+            )
         if self._decays is not None and not self._decays(param.name or ""):
             assert isinstance(recipe.rule, AdaptiveMoments)
             recipe = recipe._replace(rule=dataclasses.replace(recipe.rule, shrinks=False))
@@ -151,8 +192,14 @@ def _adam_rule(group: Group, shrinks: bool) -> tuple[Rule, dict[str, float]]:
     numbers = {"epsilon": non_negative("epsilon", group["epsilon"])}
     for k in "12":
         beta = fraction(f"beta{k}", group[f"beta{k}"])
-        numbers |= {f"beta{k}": beta, f"rest{k}": 1 - beta, f"log_beta{k}": math.log(beta) if beta else -math.inf}
-    return AdaptiveMoments(flag("amsgrad", group["amsgrad"]), flag("lazy_mode", group["lazy_mode"]), shrinks), numbers
+        numbers |= {
+            f"beta{k}": beta,
+            f"rest{k}": 1 - beta,
+            f"log_beta{k}": math.log(beta) if beta else -math.inf,
+        }
+    return AdaptiveMoments(
+        flag("amsgrad", group["amsgrad"]), flag("lazy_mode", group["lazy_mode"]), shrinks
+    ), numbers
 
 
 class RMSProp(RuleOptimizer):
@@ -178,12 +225,16 @@ class RMSProp(RuleOptimizer):
     ) -> None:
         own = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
         own["epsilon_in_root"] = epsilon_in_root
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
         rho = fraction("rho", group["rho"])
         numbers = {name: non_negative(name, group[name]) for name in ("epsilon", "momentum")}
-        rule = RootMeanSquare(flag("centered", group["centered"]), flag("epsilon_in_root", group["epsilon_in_root"]))
+        rule = RootMeanSquare(
+            flag("centered", group["centered"]), flag("epsilon_in_root", group["epsilon_in_root"])
+        )
         return rule, numbers | {"rho": rho, "rest": 1 - rho}
 
 
@@ -207,9 +258,15 @@ class Adagrad(RuleOptimizer):
         row_wise: bool = False,
         maximize: bool = False,
     ) -> None:
-        own = {"epsilon": epsilon, "initial_accumulator_value": initial_accumulator_value, "lr_decay": lr_decay}
+        own = {
+            "epsilon": epsilon,
+            "initial_accumulator_value": initial_accumulator_value,
+            "lr_decay": lr_decay,
+        }
         own["row_wise"] = row_wise
-        super().__init__(parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own))
+        super().__init__(
+            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
+        )
 
     def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
         non_negative("initial_accumulator_value", group["initial_accumulator_value"])

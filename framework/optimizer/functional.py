@@ -28,10 +28,27 @@ __all__ = ["adagrad", "row_wise_sparse_adagrad", "sparse_adagrad"]
 @prim.composite(
     name="adagrad",
     multiple=True,
-    samples=[Sample((2, 3), Draw((2, 3), Interval(0.5, 2.0)), (2, 3), (1,), epsilon=1e-5, decay=0.9, weight_decay=0.1)],
+    samples=[
+        Sample(
+            (2, 3),
+            Draw((2, 3), Interval(0.5, 2.0)),
+            (2, 3),
+            (1,),
+            epsilon=1e-5,
+            decay=0.9,
+            weight_decay=0.1,
+        )
+    ],
 )
 def _adagrad(
-    param: Value, moment: Value, grad: Value, lr: Value, *, epsilon: float, decay: float, weight_decay: float
+    param: Value,
+    moment: Value,
+    grad: Value,
+    lr: Value,
+    *,
+    epsilon: float,
+    decay: float,
+    weight_decay: float,
 ) -> tuple[Value, Value]:
     """A parameter and its accumulator after one Adagrad update."""
     require_shape("moment", moment.shape, param.shape)
@@ -39,7 +56,9 @@ def _adagrad(
     require_shape("lr", lr.shape, [1] * lr.ndim)
     if any(operand.dtype.kind != "f" for operand in (param, moment, grad, lr)):
         raise DTypeError("param, moment, grad and lr must be floating")
-    p, h, g, rate = (astype(x, arithmetic_dtype(param.dtype)) for x in (param, moment, grad, reshaped(lr, ())))
+    p, h, g, rate = (
+        astype(x, arithmetic_dtype(param.dtype)) for x in (param, moment, grad, reshaped(lr, ()))
+    )
     p, h = adagrad_step(p, h * decay, g + weight_decay * p if weight_decay else g, rate, epsilon)
     return astype(p, param.dtype), astype(h, moment.dtype)
 
@@ -118,7 +137,9 @@ def _update_rows(
 def _tables(caller: str, param: Tensor, moment: Tensor) -> list[Value]:
     for name, table in (("param", param), ("moment", moment)):
         if not isinstance(table, Tensor):
-            raise TypeError(f"{caller}: {name} is updated, so it must be a tensor, not a {type(table).__name__}.")
+            raise TypeError(
+                f"{caller}: {name} is updated, so it must be a tensor, not a {type(table).__name__}."
+            )
     if param is moment:
         raise ValueError(f"{caller}: param and moment must be two tensors.")
     return [_plain(param), _plain(moment)]

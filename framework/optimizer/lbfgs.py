@@ -53,27 +53,42 @@ class LBFGS(Optimizer):
         self._n_iter = self._func_evals = 0
         limits = {"max_iter": max_iter, "max_eval": max_eval, "history_size": history_size}
         tolerances = {"tolerance_grad": tolerance_grad, "tolerance_change": tolerance_change}
-        rest = {"line_search_fn": line_search_fn, "weight_decay": weight_decay, "grad_clip": grad_clip}
-        super().__init__(parameters, {"learning_rate": learning_rate, **limits, **tolerances, **rest})
+        rest = {
+            "line_search_fn": line_search_fn,
+            "weight_decay": weight_decay,
+            "grad_clip": grad_clip,
+        }
+        super().__init__(
+            parameters, {"learning_rate": learning_rate, **limits, **tolerances, **rest}
+        )
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         if self.param_groups:
-            raise ValueError("LBFGS moves all its parameters along one line, so it takes only one parameter group.")
+            raise ValueError(
+                "LBFGS moves all its parameters along one line, so it takes only one parameter group."
+            )
         super().add_param_group(param_group)
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor:
         """Minimise the loss that `closure` returns after calling `backward()` on it. Returns the first loss."""
         if not callable(closure):
-            raise TypeError("LBFGS.step needs a closure that computes the loss, calls backward() and returns the loss.")
+            raise TypeError(
+                "LBFGS.step needs a closure that computes the loss, calls backward() and returns the loss."
+            )
         if current_program() is not None:
-            raise NotConcreteError("LBFGS.step branches on the loss, so call it in eager code and compile the closure")
+            raise NotConcreteError(
+                "LBFGS.step branches on the loss, so call it in eager code and compile the closure"
+            )
         (group,) = self.param_groups
         self._check(group)
         active = [k for k, param in enumerate(group["params"]) if not param.stop_gradient]
         if active != self._memory.active:
             self._memory = _Memory(active)
         objective = _Objective(
-            self, closure, [group["params"][k] for k in active], as_decay(group["weight_decay"]).coeff
+            self,
+            closure,
+            [group["params"][k] for k in active],
+            as_decay(group["weight_decay"]).coeff,
         )
         try:
             self.stop_reason = self._iterate(objective, group)
@@ -85,7 +100,11 @@ class LBFGS(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         memory = self._memory
-        state: dict[str, Any] = {"n_iter": self._n_iter, "func_evals": self._func_evals, "active": list(memory.active)}
+        state: dict[str, Any] = {
+            "n_iter": self._n_iter,
+            "func_evals": self._func_evals,
+            "active": list(memory.active),
+        }
         state["history"] = [[wrap(move), wrap(change)] for move, change, _ in memory.history]
         state["last"] = [wrap(vector) for vector in memory.last or ()]
         return {"state": state, "param_groups": snapshots.store_groups(self.param_groups)}
@@ -99,7 +118,9 @@ class LBFGS(Optimizer):
         shape = (sum(group["params"][k].size for k in memory.active),)
 
         def pair(name: str, saved: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-            first, second = (snapshots.read_array(f"state[{name!r}]", vector, shape, float64) for vector in saved)
+            first, second = (
+                snapshots.read_array(f"state[{name!r}]", vector, shape, float64) for vector in saved
+            )
             return first, second
 
         for saved in state["history"]:
@@ -158,24 +179,38 @@ class LBFGS(Optimizer):
                 return Trial(step, loss, float(gradient @ direction), gradient)
 
         # With no curvature yet, nothing says how far a gradient should carry.
-        step = rate_of(group) * (1.0 if self._memory.history else min(1.0, 1 / float(np.abs(gradient).sum())))
+        step = rate_of(group) * (
+            1.0 if self._memory.history else min(1.0, 1 / float(np.abs(gradient).sum()))
+        )
         if group["line_search_fn"] is None:
             trial = try_step(step)
-            return (step * direction, trial) if math.isfinite(trial.loss + trial.slope) else "non_finite"
+            return (
+                (step * direction, trial)
+                if math.isfinite(trial.loss + trial.slope)
+                else "non_finite"
+            )
         resolution = group["tolerance_change"] / _largest(direction)
         trial = strong_wolfe(try_step, start, step, resolution, _LINE_SEARCH_TRIES)
         return "line_search" if trial is start else (trial.step * direction, trial)
 
     def _check(self, group: Group) -> None:
         super()._check(group)
-        for name in ("max_iter", "history_size", *(["max_eval"] if group["max_eval"] is not None else [])):
+        for name in (
+            "max_iter",
+            "history_size",
+            *(["max_eval"] if group["max_eval"] is not None else []),
+        ):
             count(name, group[name])
         for name in ("tolerance_grad", "tolerance_change"):
             non_negative(name, group[name])
         if group["line_search_fn"] not in (None, "strong_wolfe"):
-            raise ValueError(f"line_search_fn must be None or 'strong_wolfe', not {group['line_search_fn']!r}.")
+            raise ValueError(
+                f"line_search_fn must be None or 'strong_wolfe', not {group['line_search_fn']!r}."
+            )
         if group["grad_clip"] is not None:
-            raise ValueError("LBFGS takes no grad_clip: it estimates curvature from the true gradients.")
+            raise ValueError(
+                "LBFGS takes no grad_clip: it estimates curvature from the true gradients."
+            )
         if isinstance(as_decay(group["weight_decay"]), L1Decay):
             raise ValueError("LBFGS needs a smooth loss, so its weight_decay cannot be an L1Decay.")
 
@@ -217,8 +252,15 @@ class _Memory:
 class _Objective:
     """The closure as a function of one float64 vector."""
 
-    def __init__(self, optimizer: LBFGS, closure: Callable[[], Tensor], params: list[Tensor], decay: float) -> None:
-        self._optimizer, self._closure, self._params, self._decay = optimizer, enable_grad()(closure), params, decay
+    def __init__(
+        self, optimizer: LBFGS, closure: Callable[[], Tensor], params: list[Tensor], decay: float
+    ) -> None:
+        self._optimizer, self._closure, self._params, self._decay = (
+            optimizer,
+            enable_grad()(closure),
+            params,
+            decay,
+        )
         self._ends = np.cumsum([param.size for param in params], dtype=int)
         self.accepted = _joined([param.array() for param in params])
         self.evaluations = 0
@@ -232,20 +274,32 @@ class _Objective:
             raise TypeError("LBFGS.step: the closure must return the loss.")
         gradients = [get_grad(param) for param in self._params]
         if gradients and all(gradient is None for gradient in gradients):
-            raise RuntimeError("LBFGS.step: the closure left no gradients. It must call backward() on the loss.")
+            raise RuntimeError(
+                "LBFGS.step: the closure left no gradients. It must call backward() on the loss."
+            )
         if not self.evaluations:
             self.first_loss = loss
         self.evaluations += 1
-        parts = [np.zeros(p.size) if g is None else g.array() for p, g in zip(self._params, gradients, strict=True)]
+        parts = [
+            np.zeros(p.size) if g is None else g.array()
+            for p, g in zip(self._params, gradients, strict=True)
+        ]
         if not self._decay:
             return float(loss), _joined(parts)
-        return float(loss) + self._decay / 2 * float(point @ point), _joined(parts) + self._decay * point
+        return float(loss) + self._decay / 2 * float(point @ point), _joined(
+            parts
+        ) + self._decay * point
 
     def load(self, point: np.ndarray) -> None:
         """Give the parameters these values."""
         with np.errstate(over="ignore"):
             pieces = zip(self._params, np.split(point, self._ends), strict=False)
-            set_atomically([(p, "_held", p.successor(piece.astype(p.dtype).reshape(p.shape))) for p, piece in pieces])
+            set_atomically(
+                [
+                    (p, "_held", p.successor(piece.astype(p.dtype).reshape(p.shape)))
+                    for p, piece in pieces
+                ]
+            )
 
 
 def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:

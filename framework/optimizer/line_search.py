@@ -18,7 +18,9 @@ class Trial(NamedTuple):
     gradient: np.ndarray
 
 
-def strong_wolfe(try_step: Callable[[float], Trial], start: Trial, step: float, resolution: float, tries: int) -> Trial:
+def strong_wolfe(
+    try_step: Callable[[float], Trial], start: Trial, step: float, resolution: float, tries: int
+) -> Trial:
     """The first acceptable trial, or else the lowest one that decreased enough, which may be `start` itself.
 
     The search gives up after `tries` evaluations, or when the candidates are within `resolution` of each other.
@@ -27,7 +29,10 @@ def strong_wolfe(try_step: Callable[[float], Trial], start: Trial, step: float, 
     low, high = start, None
     for _ in range(tries):
         trial, previous = try_step(step), low
-        decreased = trial.loss <= start.loss + _DECREASE * trial.step * start.slope and trial.loss <= low.loss
+        decreased = (
+            trial.loss <= start.loss + _DECREASE * trial.step * start.slope
+            and trial.loss <= low.loss
+        )
         if not (decreased and math.isfinite(trial.loss + trial.slope)):
             high = trial
         elif abs(trial.slope) <= -_CURVATURE * start.slope:
@@ -37,14 +42,18 @@ def strong_wolfe(try_step: Callable[[float], Trial], start: Trial, step: float, 
             if trial.slope * (trial.step - previous.step) >= 0:
                 high = previous
         if high is None:
-            step = _cubic_minimum(previous, low, 1.1 * low.step, 10 * low.step, otherwise=10 * low.step)
+            step = _cubic_minimum(
+                previous, low, 1.1 * low.step, 10 * low.step, otherwise=10 * low.step
+            )
         else:
             left, right = sorted((low.step, high.step))
             if right - left <= resolution:
                 break
             # Staying off the ends makes the bracket shrink by a tenth at least.
             margin = (right - left) / 10
-            step = _cubic_minimum(low, high, left + margin, right - margin, otherwise=(left + right) / 2)
+            step = _cubic_minimum(
+                low, high, left + margin, right - margin, otherwise=(left + right) / 2
+            )
     return low
 
 
@@ -57,4 +66,8 @@ def _cubic_minimum(a: Trial, b: Trial, least: float, most: float, otherwise: flo
         return otherwise
     root = math.copysign(math.sqrt(discriminant), width)
     denominator = b.slope - a.slope + 2 * root
-    return min(max(b.step - width * (b.slope + root - bend) / denominator, least), most) if denominator else otherwise
+    return (
+        min(max(b.step - width * (b.slope + root - bend) / denominator, least), most)
+        if denominator
+        else otherwise
+    )

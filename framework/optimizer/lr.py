@@ -30,7 +30,9 @@ __all__ = [
 class LRScheduler:
     """A subclass defines `get_lr()`, the rate at `self.last_epoch`, which is 0 once it is constructed."""
 
-    def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
+    def __init__(
+        self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.base_lr = self.last_lr = non_negative("learning_rate", learning_rate)
         self.verbose = verbose
         self._move_to(count("last_epoch", last_epoch, least=-1) + 1)
@@ -60,7 +62,9 @@ class LRScheduler:
         """Return to a position that `state_dict` gave."""
         self.state_keys()
         if missing := [key for key in self.keys if key not in state_dict]:
-            raise ValueError(f"set_state_dict: the state of a {type(self).__name__} needs {missing}.")
+            raise ValueError(
+                f"set_state_dict: the state of a {type(self).__name__} needs {missing}."
+            )
         state = {key: copy.deepcopy(state_dict[key]) for key in self.keys}
         state["last_epoch"] = count("last_epoch", state.get("last_epoch", self.last_epoch), least=0)
         state["last_lr"] = non_negative("last_lr", state.get("last_lr", self.last_lr))
@@ -80,7 +84,9 @@ class LRScheduler:
 class ExponentialDecay(LRScheduler):
     """`learning_rate * gamma**epoch`."""
 
-    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.gamma = positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -91,7 +97,9 @@ class ExponentialDecay(LRScheduler):
 class InverseTimeDecay(LRScheduler):
     """`learning_rate / (1 + gamma * epoch)`."""
 
-    def __init__(self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False) -> None:
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
         self.gamma = non_negative("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -103,7 +111,12 @@ class StepDecay(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
 
     def __init__(
-        self, learning_rate: float, step_size: int, gamma: float = 0.1, last_epoch: int = -1, verbose: bool = False
+        self,
+        learning_rate: float,
+        step_size: int,
+        gamma: float = 0.1,
+        last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
         self.step_size, self.gamma = count("step_size", step_size), positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
@@ -134,11 +147,20 @@ class PiecewiseDecay(LRScheduler):
     """`values[k]` before epoch `boundaries[k]`, and the last value from the last boundary on."""
 
     def __init__(
-        self, boundaries: Sequence[int], values: Sequence[float], last_epoch: int = -1, verbose: bool = False
+        self,
+        boundaries: Sequence[int],
+        values: Sequence[float],
+        last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
-        self.boundaries, self.values = _rising("boundaries", boundaries), [non_negative("values", v) for v in values]
+        self.boundaries, self.values = (
+            _rising("boundaries", boundaries),
+            [non_negative("values", v) for v in values],
+        )
         if len(self.values) != len(self.boundaries) + 1:
-            raise ValueError(f"values must have one entry more than boundaries ({len(boundaries)}), not {len(values)}.")
+            raise ValueError(
+                f"values must have one entry more than boundaries ({len(boundaries)}), not {len(values)}."
+            )
         super().__init__(self.values[0], last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -158,20 +180,32 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.decay_steps, self.end_lr = count("decay_steps", decay_steps), non_negative("end_lr", end_lr)
+        self.decay_steps, self.end_lr = (
+            count("decay_steps", decay_steps),
+            non_negative("end_lr", end_lr),
+        )
         self.power, self.cycle = positive("power", power), cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        span = self.decay_steps * (max(1, math.ceil(self.last_epoch / self.decay_steps)) if self.cycle else 1)
-        return (self.base_lr - self.end_lr) * (1 - min(self.last_epoch, span) / span) ** self.power + self.end_lr
+        span = self.decay_steps * (
+            max(1, math.ceil(self.last_epoch / self.decay_steps)) if self.cycle else 1
+        )
+        return (self.base_lr - self.end_lr) * (
+            1 - min(self.last_epoch, span) / span
+        ) ** self.power + self.end_lr
 
 
 class CosineAnnealingDecay(LRScheduler):
     """Half a cosine from `learning_rate` down to `eta_min` over `T_max` epochs, and then up again."""
 
     def __init__(
-        self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
+        self,
+        learning_rate: float,
+        T_max: int,
+        eta_min: float = 0,
+        last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
         self.T_max, self.eta_min = count("T_max", T_max), non_negative("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
@@ -207,14 +241,24 @@ class NoamDecay(LRScheduler):
     """`learning_rate * d_model**-0.5 * min(epoch**-0.5, epoch * warmup_steps**-1.5)`."""
 
     def __init__(
-        self, d_model: int, warmup_steps: int, learning_rate: float = 1.0, last_epoch: int = -1, verbose: bool = False
+        self,
+        d_model: int,
+        warmup_steps: int,
+        learning_rate: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
-        self.d_model, self.warmup_steps = positive("d_model", d_model), count("warmup_steps", warmup_steps)
+        self.d_model, self.warmup_steps = (
+            positive("d_model", d_model),
+            count("warmup_steps", warmup_steps),
+        )
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
         risen = min(self.last_epoch / self.warmup_steps, 1.0)
-        return self.base_lr * risen / math.sqrt(self.d_model * max(self.last_epoch, self.warmup_steps))
+        return (
+            self.base_lr * risen / math.sqrt(self.d_model * max(self.last_epoch, self.warmup_steps))
+        )
 
 
 class ReduceOnPlateau(LRScheduler):
@@ -241,8 +285,15 @@ class ReduceOnPlateau(LRScheduler):
             raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
         if threshold_mode not in ("rel", "abs"):
             raise ValueError(f"threshold_mode must be 'rel' or 'abs', not {threshold_mode!r}.")
-        self.mode, self.threshold_mode, self.threshold = mode, threshold_mode, real("threshold", threshold)
-        self.patience, self.cooldown = count("patience", patience, least=0), count("cooldown", cooldown, least=0)
+        self.mode, self.threshold_mode, self.threshold = (
+            mode,
+            threshold_mode,
+            real("threshold", threshold),
+        )
+        self.patience, self.cooldown = (
+            count("patience", patience, least=0),
+            count("cooldown", cooldown, least=0),
+        )
         self.factor, self.min_lr = fraction("factor", factor), non_negative("min_lr", min_lr)
         self.epsilon = non_negative("epsilon", epsilon)
         self.best: float | None = None
@@ -268,7 +319,10 @@ class ReduceOnPlateau(LRScheduler):
             self.num_bad_epochs += 1
         else:
             self.num_bad_epochs, self.cooldown_counter = 0, self.cooldown
-            if self.last_lr - (lower := max(self.last_lr * self.factor, self.min_lr)) > self.epsilon:
+            if (
+                self.last_lr - (lower := max(self.last_lr * self.factor, self.min_lr))
+                > self.epsilon
+            ):
                 self.last_lr = lower
         self._move_to(epoch)
 
@@ -283,10 +337,16 @@ class LambdaDecay(LRScheduler):
     """`learning_rate * lr_lambda(epoch)`."""
 
     def __init__(
-        self, learning_rate: float, lr_lambda: Callable[[int], float], last_epoch: int = -1, verbose: bool = False
+        self,
+        learning_rate: float,
+        lr_lambda: Callable[[int], float],
+        last_epoch: int = -1,
+        verbose: bool = False,
     ) -> None:
         if not callable(lr_lambda):
-            raise TypeError(f"lr_lambda must be a function of the epoch, not {type(lr_lambda).__name__}.")
+            raise TypeError(
+                f"lr_lambda must be a function of the epoch, not {type(lr_lambda).__name__}."
+            )
         self.lr_lambda = lr_lambda
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -307,11 +367,18 @@ class LinearWarmup(LRScheduler):
         verbose: bool = False,
     ) -> None:
         if isinstance(learning_rate, ReduceOnPlateau):
-            raise TypeError("LinearWarmup cannot lead into ReduceOnPlateau: its step() has no metric to pass on.")
+            raise TypeError(
+                "LinearWarmup cannot lead into ReduceOnPlateau: its step() has no metric to pass on."
+            )
         scheduled = isinstance(learning_rate, LRScheduler)
-        self.learning_rate = learning_rate if scheduled else non_negative("learning_rate", learning_rate)
+        self.learning_rate = (
+            learning_rate if scheduled else non_negative("learning_rate", learning_rate)
+        )
         self.warmup_steps = count("warmup_steps", warmup_steps)
-        self.start_lr, self.end_lr = non_negative("start_lr", start_lr), non_negative("end_lr", end_lr)
+        self.start_lr, self.end_lr = (
+            non_negative("start_lr", start_lr),
+            non_negative("end_lr", end_lr),
+        )
         super().__init__(start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -344,7 +411,9 @@ class OneCycleLR(LRScheduler):
         if anneal_strategy not in ("cos", "linear"):
             raise ValueError(f"anneal_strategy must be 'cos' or 'linear', not {anneal_strategy!r}.")
         if non_negative("phase_pct", phase_pct) > 1 or (three_phase and phase_pct >= 0.5):
-            raise ValueError(f"phase_pct must be at most 1, and below 0.5 with three_phase, but is {phase_pct}.")
+            raise ValueError(
+                f"phase_pct must be at most 1, and below 0.5 with three_phase, but is {phase_pct}."
+            )
         self.total_steps, self._anneal = (
             count("total_steps", total_steps),
             _cosine if anneal_strategy == "cos" else _line,
@@ -357,7 +426,9 @@ class OneCycleLR(LRScheduler):
 
     def get_lr(self) -> float:
         if self.last_epoch > self.total_steps:
-            raise ValueError(f"OneCycleLR was stepped {self.last_epoch} times, but total_steps is {self.total_steps}.")
+            raise ValueError(
+                f"OneCycleLR was stepped {self.last_epoch} times, but total_steps is {self.total_steps}."
+            )
         for (begin, first), (end, last) in pairwise(self._knots):
             if begin < end and self.last_epoch <= end:
                 return self._anneal(first, last, (self.last_epoch - begin) / (end - begin))

@@ -6,7 +6,16 @@ from contextlib import contextmanager
 import numpy as np
 
 from framework.compiler.cpu.llvm.builder import Builder, Index, Register
-from framework.compiler.cpu.rows import Arrays, along_row, call, copy_row, entry, kernel, make, row_bytes
+from framework.compiler.cpu.rows import (
+    Arrays,
+    along_row,
+    call,
+    copy_row,
+    entry,
+    kernel,
+    make,
+    row_bytes,
+)
 from prim.dtypes import DType, float32, int32, int64
 
 _DIGIT_BITS = 11
@@ -19,7 +28,10 @@ def total_rows(indices: np.ndarray, rows: np.ndarray) -> np.ndarray:
     if not len(repeated):
         return rows
     totals, size = rows.copy(), row_bytes(rows)
-    compiled, work = kernel(_emit_totals, size // rows.itemsize, rows.dtype), (len(rows) - len(bounds)) * size
+    compiled, work = (
+        kernel(_emit_totals, size // rows.itemsize, rows.dtype),
+        (len(rows) - len(bounds)) * size,
+    )
     make(call(compiled, len(repeated), work, order, bounds[repeated], bounds[repeated + 1], totals))
     return totals
 
@@ -40,7 +52,20 @@ def adagrad_in_sequence(
     order, bounds = _runs(indices)
     width, row_wise = row_bytes(grad) // grad.itemsize, moment.ndim < grad.ndim
     compiled = kernel(_emit_adagrad, width, grad.dtype, row_wise, bool(options[2]), *halves)
-    make(call(compiled, len(bounds) - 1, 4 * grad.nbytes, order, bounds, bounds[1:], param, moment, grad, options))
+    make(
+        call(
+            compiled,
+            len(bounds) - 1,
+            4 * grad.nbytes,
+            order,
+            bounds,
+            bounds[1:],
+            param,
+            moment,
+            grad,
+            options,
+        )
+    )
 
 
 def _runs(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -49,7 +74,17 @@ def _runs(indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     count = len(indices)
     order, spare = np.arange(count, dtype=int64), np.empty(count, int64)
     for shift in range(0, int(indices.max(initial=0)).bit_length(), _DIGIT_BITS):
-        make(call(kernel(_emit_sort, shift), count, 0, indices, order, spare, np.zeros(1 << _DIGIT_BITS, int64)))
+        make(
+            call(
+                kernel(_emit_sort, shift),
+                count,
+                0,
+                indices,
+                order,
+                spare,
+                np.zeros(1 << _DIGIT_BITS, int64),
+            )
+        )
         order, spare = spare, order
     ordered, is_bound = indices[order], np.ones(count + 1, bool)
     np.not_equal(ordered[1:], ordered[:-1], out=is_bound[1:count])
@@ -61,7 +96,9 @@ def _emit_sort(b: Builder, begin: Register, end: Register, arrays: Arrays, shift
     indices, order, result, places = map(arrays, range(4))
 
     def next_place(position: Register) -> Register:
-        at = b.offset(places, (entry(b, indices, position) >> shift) & ((1 << _DIGIT_BITS) - 1), int64)
+        at = b.offset(
+            places, (entry(b, indices, position) >> shift) & ((1 << _DIGIT_BITS) - 1), int64
+        )
         place = b.load(at, int64)
         b.store(place + 1, at)
         return place
@@ -93,17 +130,27 @@ class _Run:
         """Copy the row at the first position to the others."""
         b = self._b
         with self.positions(skip=1) as k:
-            copy_row(b, b.offset(rows, self.first * width, dtype), b.offset(rows, k * width, dtype), width, dtype)
+            copy_row(
+                b,
+                b.offset(rows, self.first * width, dtype),
+                b.offset(rows, k * width, dtype),
+                width,
+                dtype,
+            )
 
 
-def _emit_totals(b: Builder, begin: Register, end: Register, arrays: Arrays, width: int, dtype: DType) -> None:
+def _emit_totals(
+    b: Builder, begin: Register, end: Register, arrays: Arrays, width: int, dtype: DType
+) -> None:
     rows = arrays(3)
     with b.loop(begin, end) as loop:
         run = _Run(b, arrays, loop.index)
         with run.positions(skip=1) as k:
 
             def add(column: Index, lanes: int) -> None:
-                total, term = (b.offset(rows, position * width + column, dtype) for position in (run.first, k))
+                total, term = (
+                    b.offset(rows, position * width + column, dtype) for position in (run.first, k)
+                )
                 b.store(b.load(total, dtype, lanes) + b.load(term, dtype, lanes), total)
 
             along_row(b, width, dtype, add)
@@ -128,7 +175,10 @@ def _emit_adagrad(
     squares = b.stack(b.target.vector_bytes)
     with b.loop(begin, end) as loop:
         run = _Run(b, arrays, loop.index)
-        param, moment = b.offset(params, run.first * width, dtype), b.offset(moments, run.first * moment_width, dtype)
+        param, moment = (
+            b.offset(params, run.first * width, dtype),
+            b.offset(moments, run.first * moment_width, dtype),
+        )
         with run.positions() as k:
 
             def load(column: Index, lanes: int) -> tuple[Register, Register]:
@@ -147,13 +197,17 @@ def _emit_adagrad(
 
             def move(column: Index, lanes: int) -> None:
                 p, g = load(column, lanes)
-                p = p + rate * g / (row_root if row_wise else accumulate(b.offset(moment, column, dtype), g * g))
+                p = p + rate * g / (
+                    row_root if row_wise else accumulate(b.offset(moment, column, dtype), g * g)
+                )
                 b.store(_rounded_to_half(p) if half_param else p, b.offset(param, column, dtype))
 
             if row_wise:
                 b.store(b.constant(0, dtype, lanes_in_full), squares)
                 along_row(b, width, dtype, add_squares)
-                row_root = accumulate(moment, b.sum_lanes(b.load(squares, dtype, lanes_in_full)) / max(width, 1))
+                row_root = accumulate(
+                    moment, b.sum_lanes(b.load(squares, dtype, lanes_in_full)) / max(width, 1)
+                )
             along_row(b, width, dtype, move)
         run.share_first(params, width, dtype)
         run.share_first(moments, moment_width, dtype)

@@ -68,10 +68,15 @@ def _example_by_example(name: str) -> Rule:
     def batch(batched: Flags, *operands: Value, **attrs: Any) -> Value:
         op, size = find_op(name), batch_size(operands, batched)
         pairs = list(zip(operands, batched, strict=True))
-        known = op.result_type([Type(x.shape[has_batch:], x.dtype) for x, has_batch in pairs], attrs)
+        known = op.result_type(
+            [Type(x.shape[has_batch:], x.dtype) for x, has_batch in pairs], attrs
+        )
         stacks = [[full((0, *t.shape), 0, t.dtype)] for t in (known if op.multiple else [known])]
         for k in range(size):
-            result = op(*(prim.gather(x, np.asarray(k)) if has_batch else x for x, has_batch in pairs), **attrs)
+            result = op(
+                *(prim.gather(x, np.asarray(k)) if has_batch else x for x, has_batch in pairs),
+                **attrs,
+            )
             for stack, value in zip(stacks, result if op.multiple else [result], strict=True):
                 stack.append(expand_dims(value, 0))
         joined = tuple(prim.concat(*stack, axis=0) for stack in stacks)
@@ -114,7 +119,9 @@ put_rows = register(
 
 
 def _infer_row_totals(indices: Type, rows: Type, *, height: int) -> Type:
-    _require_rows(Type((height, *rows.shape[indices.ndim :]), rows.dtype), indices, rows, "the rows")
+    _require_rows(
+        Type((height, *rows.shape[indices.ndim :]), rows.dtype), indices, rows, "the rows"
+    )
     if rows.dtype.kind != "f":
         raise DTypeError("the rows must be floating")
     return rows
@@ -123,7 +130,9 @@ def _infer_row_totals(indices: Type, rows: Type, *, height: int) -> Type:
 def _row_totals(indices: np.ndarray, rows: np.ndarray, *, height: int) -> np.ndarray:
     _infer_row_totals(type_of(indices), type_of(rows), height=height)
     numbers = _row_numbers("row_totals", indices, height, -height)
-    totals = row_kernels.total_rows(numbers, _flat_rows(rows, indices, arithmetic_dtype(rows.dtype)))
+    totals = row_kernels.total_rows(
+        numbers, _flat_rows(rows, indices, arithmetic_dtype(rows.dtype))
+    )
     return totals.astype(rows.dtype, copy=False).reshape(rows.shape)
 
 
@@ -138,31 +147,51 @@ row_totals = primitive(
 
 
 def _sequential_adagrad(name: str, row_wise: bool, doc: str) -> Primitive:
-    def infer(param: Type, moment: Type, indices: Type, grad: Type, lr: Type, **_: float) -> tuple[Type, Type]:
+    def infer(
+        param: Type, moment: Type, indices: Type, grad: Type, lr: Type, **_: float
+    ) -> tuple[Type, Type]:
         _require_rows(param, indices, grad, "grad")
         require_shape("moment", moment.shape, param.shape[:1] if row_wise else param.shape)
         require_shape("lr", lr.shape, [1] * lr.ndim)
         if any(operand.dtype.kind != "f" for operand in (param, moment, grad, lr)):
             raise DTypeError("param, moment, grad and lr must be floating")
-        return Type(grad.shape, param.dtype), Type((*indices.shape, *moment.shape[1:]), moment.dtype)
+        return Type(grad.shape, param.dtype), Type(
+            (*indices.shape, *moment.shape[1:]), moment.dtype
+        )
 
-    def kernel(*operands: np.ndarray, epsilon: float, weight_decay: float) -> tuple[np.ndarray, ...]:
+    def kernel(
+        *operands: np.ndarray, epsilon: float, weight_decay: float
+    ) -> tuple[np.ndarray, ...]:
         types = infer(*map(type_of, operands))
         param, moment, indices, grad, lr = operands
         numbers, dtype = _row_numbers(name, indices, len(param), 0), arithmetic_dtype(param.dtype)
         rows = [np.asarray(table[numbers], dtype, order="C") for table in (param, moment)]
-        options, halves = np.array([lr.item(), epsilon, weight_decay], dtype), [t.dtype == float16 for t in types]
-        row_kernels.adagrad_in_sequence(numbers, rows[0], rows[1], _flat_rows(grad, indices, dtype), options, halves)
-        return tuple(new.astype(t.dtype, copy=False).reshape(t.shape) for new, t in zip(rows, types, strict=True))
+        options, halves = (
+            np.array([lr.item(), epsilon, weight_decay], dtype),
+            [t.dtype == float16 for t in types],
+        )
+        row_kernels.adagrad_in_sequence(
+            numbers, rows[0], rows[1], _flat_rows(grad, indices, dtype), options, halves
+        )
+        return tuple(
+            new.astype(t.dtype, copy=False).reshape(t.shape)
+            for new, t in zip(rows, types, strict=True)
+        )
 
     moment = Draw((4,) if row_wise else (4, 3), Interval(0.5, 2.0))
-    sample = Sample((4, 3), moment, np.array([[2, 0], [2, 3]]), (2, 2, 3), (1,), epsilon=1e-5, weight_decay=0.1)
+    sample = Sample(
+        (4, 3), moment, np.array([[2, 0], [2, 3]]), (2, 2, 3), (1,), epsilon=1e-5, weight_decay=0.1
+    )
     batch = _example_by_example(name)
-    return primitive(name, doc=doc, numpy=kernel, infer=infer, batch=batch, multiple=True, samples=[sample])
+    return primitive(
+        name, doc=doc, numpy=kernel, infer=infer, batch=batch, multiple=True, samples=[sample]
+    )
 
 
 sparse_adagrad = _sequential_adagrad(
-    "sparse_adagrad", False, "The rows of a table and of its accumulator at some indices, after Adagrad's updates."
+    "sparse_adagrad",
+    False,
+    "The rows of a table and of its accumulator at some indices, after Adagrad's updates.",
 )
 row_wise_sparse_adagrad = _sequential_adagrad(
     "row_wise_sparse_adagrad", True, "`sparse_adagrad` with one accumulator for each row."

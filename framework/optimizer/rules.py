@@ -29,7 +29,9 @@ class Rule:
         """The names of the state kept for each parameter."""
         return ()
 
-    def initial(self, slot: str, shape: tuple[int, ...], dtype: DType, group: Mapping[str, Any]) -> np.ndarray:
+    def initial(
+        self, slot: str, shape: tuple[int, ...], dtype: DType, group: Mapping[str, Any]
+    ) -> np.ndarray:
         """A slot's value before the first step."""
         return np.zeros((), float64) if slot == STEP else np.zeros(shape, dtype)
 
@@ -109,7 +111,9 @@ class RootMeanSquare(Rule):
             # Rounding can leave the variance of a steady gradient below zero.
             spread = prim.maximum(spread - mean * mean, 0.0)
         push = (
-            rate * grad / prim.sqrt(spread + n.epsilon) if self.paddle_form else grad / (prim.sqrt(spread) + n.epsilon)
+            rate * grad / prim.sqrt(spread + n.epsilon)
+            if self.paddle_form
+            else grad / (prim.sqrt(spread) + n.epsilon)
         )
         move = state["momentum"] = n.momentum * state["momentum"] + push
         return param - (move if self.paddle_form else rate * move)
@@ -124,17 +128,23 @@ class AdaptiveGradient(Rule):
     def slots(self) -> tuple[str, ...]:
         return (STEP, self._accumulator)
 
-    def initial(self, slot: str, shape: tuple[int, ...], dtype: DType, group: Mapping[str, Any]) -> np.ndarray:
+    def initial(
+        self, slot: str, shape: tuple[int, ...], dtype: DType, group: Mapping[str, Any]
+    ) -> np.ndarray:
         if slot == STEP:
             return super().initial(slot, shape, dtype, group)
-        return np.full(shape[:1] if self.row_wise else shape, group["initial_accumulator_value"], dtype)
+        return np.full(
+            shape[:1] if self.row_wise else shape, group["initial_accumulator_value"], dtype
+        )
 
     def takes_rows(self, decays: bool) -> bool:
         return not decays
 
     def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
         rate = rate / (1.0 + (astype(state[STEP], param.dtype) - 1.0) * n.lr_decay)
-        param, state[self._accumulator] = adagrad_step(param, state[self._accumulator], grad, -rate, n.epsilon)
+        param, state[self._accumulator] = adagrad_step(
+            param, state[self._accumulator], grad, -rate, n.epsilon
+        )
         return param
 
     @property
@@ -142,7 +152,9 @@ class AdaptiveGradient(Rule):
         return "row_moment" if self.row_wise else "moment"
 
 
-def adagrad_step(param: Value, moment: Value, grad: Value, gain: Value, epsilon: Value) -> tuple[Value, Value]:
+def adagrad_step(
+    param: Value, moment: Value, grad: Value, gain: Value, epsilon: Value
+) -> tuple[Value, Value]:
     """The new parameter and accumulator. The update is added. An accumulator with fewer axes is one for each row."""
     square, shared = grad * grad, tuple(range(moment.ndim, grad.ndim))
     moment = moment + (prim.mean(square, axis=shared, keepdims=False) if shared else square)

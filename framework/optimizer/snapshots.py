@@ -15,7 +15,10 @@ from framework.optimizer.decay import L1Decay, L2Decay
 from framework.optimizer.lr import LRScheduler
 from prim.dtypes import DType
 
-_KINDS = {kind.__name__: kind for kind in (L1Decay, L2Decay, ClipGradByValue, ClipGradByNorm, ClipGradByGlobalNorm)}
+_KINDS = {
+    kind.__name__: kind
+    for kind in (L1Decay, L2Decay, ClipGradByValue, ClipGradByNorm, ClipGradByGlobalNorm)
+}
 
 
 def store_groups(groups: Sequence[Group]) -> list[dict[str, Any]]:
@@ -23,17 +26,25 @@ def store_groups(groups: Sequence[Group]) -> list[dict[str, Any]]:
     outside_traces("state_dict()")
     stored, first = [], 0
     for group in groups:
-        options = {name: _store(value) for name, value in group.items() if name != "params" and not _is_code(value)}
+        options = {
+            name: _store(value)
+            for name, value in group.items()
+            if name != "params" and not _is_code(value)
+        }
         stored.append({"params": list(range(first, first + len(group["params"]))), **options})
         first += len(group["params"])
     return stored
 
 
-def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list[Group], Callable[[], None]]:
+def read_groups(
+    optimizer: Optimizer, snapshot: Mapping[str, Any]
+) -> tuple[list[Group], Callable[[], None]]:
     """The optimizer's groups as the snapshot has them, checked, and a function that puts them in force."""
     outside_traces("set_state_dict()")
     if not isinstance(snapshot, Mapping) or not {"state", "param_groups"} <= snapshot.keys():
-        raise ValueError("set_state_dict: expected an optimizer's state_dict(), which has 'state' and 'param_groups'.")
+        raise ValueError(
+            "set_state_dict: expected an optimizer's state_dict(), which has 'state' and 'param_groups'."
+        )
     stored, current = snapshot["param_groups"], optimizer.param_groups
     sizes = [[len(group["params"]) for group in groups] for groups in (stored, current)]
     if sizes[0] != sizes[1]:
@@ -44,7 +55,9 @@ def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list
     for saved, group in zip(stored, current, strict=True):
         missing = [name for name in optimizer._defaults if name not in saved]
         if missing:
-            raise ValueError(f"set_state_dict: the snapshot lacks {missing}, so it is not from this kind of optimizer.")
+            raise ValueError(
+                f"set_state_dict: the snapshot lacks {missing}, so it is not from this kind of optimizer."
+            )
         options = {name: _restore(name, value) for name, value in saved.items() if name != "params"}
         if SCALE in group:
             options.setdefault(SCALE, 1.0)
@@ -52,8 +65,12 @@ def read_groups(optimizer: Optimizer, snapshot: Mapping[str, Any]) -> tuple[list
         if isinstance(rate, Mapping):
             scheduler = options["learning_rate"] = group["learning_rate"]
             if type(scheduler).__name__ != rate["kind"]:
-                raise ValueError(f"set_state_dict: the snapshot needs a {rate['kind']} scheduler as learning_rate.")
-            copy.deepcopy(scheduler).set_state_dict(rate["state"])  # A trial, so that a refusal changes nothing.
+                raise ValueError(
+                    f"set_state_dict: the snapshot needs a {rate['kind']} scheduler as learning_rate."
+                )
+            copy.deepcopy(scheduler).set_state_dict(
+                rate["state"]
+            )  # A trial, so that a refusal changes nothing.
             schedulers.append((scheduler, rate["state"]))
         elif isinstance(group["learning_rate"], LRScheduler):
             raise ValueError(
@@ -76,7 +93,9 @@ def read_array(what: str, saved: Any, shape: tuple[int, ...], dtype: DType) -> n
     """A copy of a saved tensor, which must have this shape."""
     array = np.array(to_declared_array(saved, dtype, what), order="C")
     if array.shape != shape:
-        raise ValueError(f"set_state_dict: {what} has shape {list(array.shape)}, but {list(shape)} is needed.")
+        raise ValueError(
+            f"set_state_dict: {what} has shape {list(array.shape)}, but {list(shape)} is needed."
+        )
     return array
 
 

@@ -12,7 +12,10 @@ from framework.static import Program, append_backward
 
 
 def program_gradients(
-    program: Program, loss: Tensor, parameters: Iterable[Tensor] | None, no_grad_set: Iterable[Tensor] | None
+    program: Program,
+    loss: Tensor,
+    parameters: Iterable[Tensor] | None,
+    no_grad_set: Iterable[Tensor] | None,
 ) -> dict[Tensor, Tensor | RowGradient]:
     """What `append_backward` gives, except that the table of a sparse look-up gets a row-sparse gradient."""
     listed, constants = None if parameters is None else list(parameters), list(no_grad_set or ())
@@ -23,11 +26,20 @@ def program_gradients(
     def resolved(items: Iterable[Tensor | str]) -> dict[Tensor, None]:
         return dict.fromkeys(program.var(item) if isinstance(item, str) else item for item in items)
 
-    excluded, candidates = resolved(constants), resolved(program.captured_tensors() if listed is None else listed)
+    excluded, candidates = (
+        resolved(constants),
+        resolved(program.captured_tensors() if listed is None else listed),
+    )
     if not all(tensor.is_leaf for tensor in excluded):
-        raise ValueError("minimize: with a sparse look-up, no_grad_set may hold only parameters. Use detach() instead.")
+        raise ValueError(
+            "minimize: with a sparse look-up, no_grad_set may hold only parameters. Use detach() instead."
+        )
     slots = {p: p.gradient_slot() for p in candidates if not p.stop_gradient and p not in excluded}
     for slot in slots.values():
         slot.gradient = None
     backward(loss)
-    return {param: g for param, slot in slots.items() if isinstance(g := slot.gradient, Tensor | RowGradient)}
+    return {
+        param: g
+        for param, slot in slots.items()
+        if isinstance(g := slot.gradient, Tensor | RowGradient)
+    }

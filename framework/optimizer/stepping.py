@@ -63,11 +63,17 @@ class RuleOptimizer(Optimizer):
         no_grad_set: Iterable[Tensor] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
         program = static_program()
-        chosen = parameters if parameters is not None or self._finds_parameters else self._parameters()
+        chosen = (
+            parameters if parameters is not None or self._finds_parameters else self._parameters()
+        )
         gradients: dict[Tensor, Any]
         if program is None:
             excluded = set(no_grad_set or ())
-            gradients = {p: g for p in chosen or () if p not in excluded and (g := _held_gradient(p)) is not None}
+            gradients = {
+                p: g
+                for p in chosen or ()
+                if p not in excluded and (g := _held_gradient(p)) is not None
+            }
         else:
             gradients = program_gradients(program, loss, chosen, no_grad_set)
         known = set(self._parameters())
@@ -82,7 +88,10 @@ class RuleOptimizer(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         state = {
-            position: {slot: wrap(np.array(innermost(tensor._held))) for slot, tensor in self._state[param].items()}
+            position: {
+                slot: wrap(np.array(innermost(tensor._held)))
+                for slot, tensor in self._state[param].items()
+            }
             for position, param in enumerate(self._parameters())
             if self._state.get(param)
         }
@@ -98,13 +107,20 @@ class RuleOptimizer(Optimizer):
             for slot in dict.fromkeys([*self._state.get(param, ()), *given]):
                 array = self._initial(param, slot, rule, group)
                 if slot in given:
-                    array = snapshots.read_array(f"state[{position}][{slot!r}]", given[slot], array.shape, array.dtype)
+                    array = snapshots.read_array(
+                        f"state[{position}][{slot!r}]", given[slot], array.shape, array.dtype
+                    )
                 writes.append((param, slot, array))
         if saved:
-            raise ValueError(f"set_state_dict: there is state for {sorted(saved)}, but no such parameters.")
+            raise ValueError(
+                f"set_state_dict: there is state for {sorted(saved)}, but no such parameters."
+            )
         restore_groups()
         set_atomically(
-            [(self._state.setdefault(p, {}).setdefault(slot, wrap(array)), "_held", array) for p, slot, array in writes]
+            [
+                (self._state.setdefault(p, {}).setdefault(slot, wrap(array)), "_held", array)
+                for p, slot, array in writes
+            ]
         )
 
     def _reset_with_parameters(self, startup: Program) -> None:
@@ -128,11 +144,17 @@ class RuleOptimizer(Optimizer):
         recipe = Recipe(rule, names, flag("maximize", group["maximize"]), group["grad_clip"], kind)
         # A tensor or an array can change and stay the same object, so then the group is read anew for each step.
         mutable = any(isinstance(option, Tensor | np.ndarray) for option in group.values())
-        return _Reading([] if mutable else list(group.values()), recipe, [decay.coeff, *numbers.values()])
+        return _Reading(
+            [] if mutable else list(group.values()), recipe, [decay.coeff, *numbers.values()]
+        )
 
     def _reading(self, index: int) -> _Reading:
         group, known = self.param_groups[index], self._readings.get(index)
-        if known is None or len(group) != len(known.options) or not all(map(is_, group.values(), known.options)):
+        if (
+            known is None
+            or len(group) != len(known.options)
+            or not all(map(is_, group.values(), known.options))
+        ):
             super()._check(group)
             known = self._readings[index] = self._interpret(group)
         return known
@@ -154,11 +176,17 @@ class RuleOptimizer(Optimizer):
         layout = []
         for index, group in enumerate(self.param_groups):
             recipe = self._reading(index).recipe
-            chosen = group["params"] if among is None else [param for param in group["params"] if param in among]
+            chosen = (
+                group["params"]
+                if among is None
+                else [param for param in group["params"] if param in among]
+            )
             layout += [(id(param), index, self._recipe_for(param, recipe)) for param in chosen]
         return layout
 
-    def _apply(self, gradient_of: Callable[[Tensor], Any], among: Container[Tensor] | None = None) -> None:
+    def _apply(
+        self, gradient_of: Callable[[Tensor], Any], among: Container[Tensor] | None = None
+    ) -> None:
         tasks, by_identity = [], {id(param): param for param in self._parameters()}
         what = "the optimizer's list of parameters and rules"
         for identity, index, recipe in guarded(what, partial(self._layout, among), strict=True):
@@ -171,7 +199,10 @@ class RuleOptimizer(Optimizer):
             targets = [param, *self._slots(param, recipe.rule, self.param_groups[index])]
             tasks.append(Task(recipe, index, targets, gradient_parts(gradient)))
         if tasks:
-            vectors = [host_value(partial(self._numbers, index), float64) for index in range(len(self.param_groups))]
+            vectors = [
+                host_value(partial(self._numbers, index), float64)
+                for index in range(len(self.param_groups))
+            ]
             (run_step if current_program() is None else record_step)(tasks, vectors)
 
     def _slots(self, param: Tensor, rule: Rule, group: Group) -> Sequence[Tensor]:
@@ -193,4 +224,6 @@ def _held_gradient(param: Tensor) -> Tensor | RowGradient | None:
 
 
 def _written_out(gradient: Tensor | RowGradient, param: Tensor) -> Tensor:
-    return wrap(dense(gradient, param.value.shape)) if isinstance(gradient, RowGradient) else gradient
+    return (
+        wrap(dense(gradient, param.value.shape)) if isinstance(gradient, RowGradient) else gradient
+    )

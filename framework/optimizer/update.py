@@ -57,7 +57,11 @@ class _Part(NamedTuple):
 
 def record_step(tasks: Sequence[Task], vectors: Sequence[Value]) -> None:
     """Add the step to the Program that is being recorded."""
-    values = [prim.stop_gradient(tensor.value) for task in tasks for tensor in (*task.targets, *task.gradient)]
+    values = [
+        prim.stop_gradient(tensor.value)
+        for task in tasks
+        for tensor in (*task.targets, *task.gradient)
+    ]
     results = _step(_plan(tasks), vectors, iter(values))
     for (target, indices), new in zip(_destinations(tasks), results, strict=True):
         target.overwrite(new if indices is None else put_rows(target.value, indices.value, new))
@@ -83,7 +87,9 @@ def _padded(task: Task) -> Task:
         return task
     # More look-ups of a row that is already there, which add nothing to its gradient.
     padding = np.full(extra, indices[0]), np.zeros((extra, *rows.shape[1:]), rows.dtype)
-    return task._replace(gradient=[wrap(np.concatenate(pair)) for pair in zip((indices, rows), padding, strict=True)])
+    return task._replace(
+        gradient=[wrap(np.concatenate(pair)) for pair in zip((indices, rows), padding, strict=True)]
+    )
 
 
 def _plan(tasks: Sequence[Task]) -> tuple[_Part, ...]:
@@ -101,7 +107,9 @@ def _computed(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> list[np.n
     tensors = [tensor for task in tasks for tensor in (*task.targets, *task.gradient)]
     arrays = [*vectors, *[np.asarray(innermost(tensor._held)) for tensor in tensors]]
     plan: Any = _plan(tasks)
-    return _compiled(plan, len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(arrays)
+    return _compiled(plan, len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(
+        arrays
+    )
 
 
 @lru_cache(maxsize=64)
@@ -120,7 +128,9 @@ class _Numbers:
 
     def __getattr__(self, name: str) -> Value:
         k = self._names.index(name)
-        number = vars(self)[name] = reshaped(prim.slice_axis(self._vector, axis=0, start=k, size=1, step=1), ())
+        number = vars(self)[name] = reshaped(
+            prim.slice_axis(self._vector, axis=0, start=k, size=1, step=1), ()
+        )
         return number
 
 
@@ -132,13 +142,18 @@ class _Update:
         self.dtype = arithmetic_dtype(self.param.dtype)
         # The state follows its parameter into another dtype, as when a model is refined in float64.
         slots = self.recipe.rule.slots()
-        self.state = {slot: next(values) if slot == STEP else astype(next(values), self.dtype) for slot in slots}
+        self.state = {
+            slot: next(values) if slot == STEP else astype(next(values), self.dtype)
+            for slot in slots
+        }
         indices = next(values) if part.sparse else None
         self.grad = self.share = astype(next(values), self.dtype)
         if indices is not None:
             self.grad = row_totals(indices, self.share, height=self.param.shape[0])
             self.param = prim.gather(self.param, indices)
-            self.state = {slot: prim.gather(x, indices) if x.ndim else x for slot, x in self.state.items()}
+            self.state = {
+                slot: prim.gather(x, indices) if x.ndim else x for slot, x in self.state.items()
+            }
 
     def results(self, numbers: _Numbers) -> list[Value]:
         recipe, state = self.recipe, self.state
@@ -173,6 +188,8 @@ def _clip(updates: Sequence[_Update]) -> None:
         if update.recipe.clip is not None:
             together[update.recipe.clip].append(update)
     for clip, members in together.items():
-        clipped = clip._clip([member.grad for member in members], [member.share for member in members])
+        clipped = clip._clip(
+            [member.grad for member in members], [member.share for member in members]
+        )
         for member, grad in zip(members, clipped, strict=True):
             member.grad = grad

@@ -30,11 +30,19 @@ class _Channel:
 
     def __init__(self, caller: str, name: Hashable, groups: IndexGroups = None) -> None:
         axes = mapped_axes()
-        depths = [depth for depth, axis in enumerate(axes) if axis.name == name and name is not None]
+        depths = [
+            depth for depth, axis in enumerate(axes) if axis.name == name and name is not None
+        ]
         if not depths:
             bound = [axis.name for axis in axes if axis.name is not None]
-            raise NameError(f"{caller}: unbound axis name {name!r}. The enclosing pmap and vmap calls bind {bound}.")
-        self._caller, self.axis, self.position = caller, axes[depths[-1]], position_along(depths[-1])
+            raise NameError(
+                f"{caller}: unbound axis name {name!r}. The enclosing pmap and vmap calls bind {bound}."
+            )
+        self._caller, self.axis, self.position = (
+            caller,
+            axes[depths[-1]],
+            position_along(depths[-1]),
+        )
         self.pattern: Any = None if groups is None else self._checked(groups)
         self.size = exchanges.group_size(self.axis, self.pattern)
 
@@ -47,9 +55,14 @@ class _Channel:
         length = value.shape[axis]
         if length % self.size != 0 if tiled else length != self.size:
             needed = f"a multiple of {self.size}" if tiled else self.size
-            raise ShapeError(f"{self._caller}: axis {axis} of shape {list(value.shape)} must have size {needed}.")
+            raise ShapeError(
+                f"{self._caller}: axis {axis} of shape {list(value.shape)} must have size {needed}."
+            )
         if tiled:
-            value = reshaped(value, (*value.shape[:axis], self.size, length // self.size, *value.shape[axis + 1 :]))
+            value = reshaped(
+                value,
+                (*value.shape[:axis], self.size, length // self.size, *value.shape[axis + 1 :]),
+            )
         return move_axis(value, axis, 0)
 
     def join(self, rows: Value, axis: int, tiled: bool) -> Value:
@@ -57,7 +70,11 @@ class _Channel:
         axis = normalise_axis(axis, rows.ndim - tiled)
         value = move_axis(rows, 0, axis)
         shape = value.shape
-        return reshaped(value, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])) if tiled else value
+        return (
+            reshaped(value, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
+            if tiled
+            else value
+        )
 
     def _checked(self, groups: Sequence[Sequence[int]]) -> exchanges.Groups:
         faking = guarded("fake_pmap", FAKING.get)
@@ -108,8 +125,12 @@ def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None)
 
     def mean(value: Value) -> Value:
         value = as_floating(wrap(value))
-        total = _summed(channels, astype(value, float32) if value.dtype == float16 else value)  # It could overflow.
-        return astype(prim.divide(total, prim.size_value(size=count, dtype=total.dtype)), value.dtype)
+        total = _summed(
+            channels, astype(value, float32) if value.dtype == float16 else value
+        )  # It could overflow.
+        return astype(
+            prim.divide(total, prim.size_value(size=count, dtype=total.dtype)), value.dtype
+        )
 
     return _each(x, mean)
 
@@ -134,11 +155,18 @@ def pmin(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None) 
 
 
 def all_gather(
-    x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None, axis: int = 0, tiled: bool = False
+    x: Any,
+    axis_name: Hashable,
+    *,
+    axis_index_groups: IndexGroups = None,
+    axis: int = 0,
+    tiled: bool = False,
 ) -> Any:
     """Every replica's `x`, stacked at `axis`, or concatenated along it if `tiled`."""
     channel = _Channel("all_gather", axis_name, axis_index_groups)
-    return _each(x, lambda value: channel.join(channel.send(exchanges.all_gather, value), axis, tiled))
+    return _each(
+        x, lambda value: channel.join(channel.send(exchanges.all_gather, value), axis, tiled)
+    )
 
 
 def psum_scatter(
@@ -181,7 +209,9 @@ def all_to_all(
     return _each(x, exchanged)
 
 
-def pswapaxes(x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: IndexGroups = None) -> Any:
+def pswapaxes(
+    x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: IndexGroups = None
+) -> Any:
     """`x` with the mapped axis and `axis` swapped."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
 
@@ -189,10 +219,14 @@ def pswapaxes(x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: Inde
 def ppermute(x: Any, axis_name: Hashable, perm: Sequence[Sequence[int]]) -> Any:
     """Send `x` along each (source, target) pair. A replica that is no target gets zeros."""
     channel = _Channel("ppermute", axis_name)
-    channel.pattern = tuple((operator.index(source), operator.index(target)) for source, target in perm)
+    channel.pattern = tuple(
+        (operator.index(source), operator.index(target)) for source, target in perm
+    )
     for ranks in zip(*channel.pattern, strict=True):
         if len(set(ranks)) != len(ranks) or not all(0 <= rank < channel.size for rank in ranks):
-            raise ValueError(f"ppermute: sources and targets must be unique and below {channel.size}, but got {perm}.")
+            raise ValueError(
+                f"ppermute: sources and targets must be unique and below {channel.size}, but got {perm}."
+            )
     return _each(x, lambda value: channel.send(exchanges.permute, value))
 
 
@@ -200,7 +234,9 @@ def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
     """For replica `r`, the `x` of replica `perm[r]`."""
     size = _Channel("pshuffle", axis_name).size
     if sorted(perm) != list(range(size)):
-        raise ValueError(f"pshuffle: perm must be a permutation of the {size} replicas, but it is {perm}.")
+        raise ValueError(
+            f"pshuffle: perm must be a permutation of the {size} replicas, but it is {perm}."
+        )
     return ppermute(x, axis_name, [(source, target) for target, source in enumerate(perm)])
 
 

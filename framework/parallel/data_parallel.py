@@ -33,7 +33,10 @@ class DataParallel(Layer):
         if not isinstance(layers, Layer):
             raise TypeError(f"DataParallel wraps a Layer, not a {type(layers).__name__}.")
         super().__init__()
-        self._layers, self._averager = layers, _Averager(layers.parameters(), find_unused_parameters)
+        self._layers, self._averager = (
+            layers,
+            _Averager(layers.parameters(), find_unused_parameters),
+        )
         if world().size == 1:
             return
         with recording(None):
@@ -100,7 +103,9 @@ class _Averager:
         ranks = world()
         # The name is compared between ranks, so gradients of different parameters are never added.
         axis = MappedAxis(f"the gradients of parameters {list(gradients)}", ranks.size, "mpi")
-        buffer = prim.concat(*(reshaped(g, (element_count(g.shape),)) for g in gradients.values()), axis=0)
+        buffer = prim.concat(
+            *(reshaped(g, (element_count(g.shape),)) for g in gradients.values()), axis=0
+        )
         position = constant(np.asarray(ranks.rank, np.int64))
         means = all_reduce(prim.divide(buffer, ranks.size), position, axis=axis, pattern=None)
         start: Size = 0

@@ -54,15 +54,21 @@ class Exchange(Op):
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (False, True), False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         return [self.transpose(cotangent, operands[1], attrs), None]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         return self(tangents[0], operands[1], **attrs)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         if batched[1]:
-            assert attrs["axis"].backend == "vmap", "only the vmap that an axis belongs to batches its position"
+            assert attrs["axis"].backend == "vmap", (
+                "only the vmap that an axis belongs to batches its position"
+            )
             return self.across(batch_all(operands, batched)[0], attrs["pattern"])
         return move_axis(self(move_axis(operands[0], 0, -1), operands[1], **attrs), -1, 0)
 
@@ -73,7 +79,9 @@ class Exchange(Op):
             return getattr(world(), self.name)(np.asarray(x), attrs["pattern"])
         member = membership(axis.name)
         if member is None or axis.backend == "vmap":
-            raise RuntimeError(f"A collective over axis {axis.name!r} ran outside the map that the axis belongs to.")
+            raise RuntimeError(
+                f"A collective over axis {axis.name!r} ran outside the map that the axis belongs to."
+            )
         # A copy, because compiled code may reuse the buffer while a slower replica still reads it.
         return np.asarray(self.met(*member, np.array(x), attrs))
 
@@ -140,10 +148,17 @@ class Permute(Exchange):
         for source, target in pattern:
             sources[target] = source
         nothing = np.zeros((), stack.dtype)
-        return prim.where(expand_dims(sources >= 0, range(1, stack.ndim)), prim.gather(stack, sources), nothing)
+        return prim.where(
+            expand_dims(sources >= 0, range(1, stack.ndim)), prim.gather(stack, sources), nothing
+        )
 
     def transpose(self, cotangent: Value, position: Value, attrs: Attrs) -> Value:
-        return self(cotangent, position, axis=attrs["axis"], pattern=tuple(pair[::-1] for pair in attrs["pattern"]))
+        return self(
+            cotangent,
+            position,
+            axis=attrs["axis"],
+            pattern=tuple(pair[::-1] for pair in attrs["pattern"]),
+        )
 
 
 all_reduce, all_gather = AllReduce("all_reduce"), AllGather("all_gather")

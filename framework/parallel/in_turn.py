@@ -41,7 +41,7 @@ class _Position(Wrapper):
     def is_running(self) -> bool:
         return membership(self.team.name) == (self.team, self.rank)
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         if not (isinstance(op, Exchange) and self.is_running()):
             return op(*[x.inner if type(x) is _Position else x for x in operands], **attrs)
         x, draws = operands[0], random.STATE._held
@@ -51,7 +51,13 @@ class _Position(Wrapper):
             return result
         sources = result.source if type(result) is Taped else None, x.source
         inner, known = result.inner if type(result) is Taped else result, type_of(result)
-        node = Node(_fork, [known, type_of(x)], {"op": op, "position": self, "attrs": attrs}, [known], sources)
+        node = Node(
+            _fork,
+            [known, type_of(x)],
+            {"op": op, "position": self, "attrs": attrs},
+            [known],
+            sources,
+        )
         return Taped(inner, (node, 0), x.level)
 
 
@@ -62,7 +68,9 @@ class _Fork(Op):
     gets its own operand's cotangent by another exchange, as it would on a thread of its own.
     """
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         if attrs["position"].is_running():
             return [None, attrs["op"].transpose(cotangent, attrs["position"], attrs["attrs"])]
         return [cotangent, None]
@@ -71,9 +79,15 @@ class _Fork(Op):
 _fork = _Fork("fork", doc="", kernel=lambda result, _, **__: result)
 
 
-def call_in_turn(fun: Function, arguments: MappedArguments, name: Hashable) -> tuple[list[Value], tree.Structure]:
+def call_in_turn(
+    fun: Function, arguments: MappedArguments, name: Hashable
+) -> tuple[list[Value], tree.Structure]:
     """The results of all replicas, each stacked along axis 0, and the structure of one replica's."""
-    axis, level, draws = MappedAxis(name, arguments.size, "in turn"), new_level(), random.STATE._held
+    axis, level, draws = (
+        MappedAxis(name, arguments.size, "in turn"),
+        new_level(),
+        random.STATE._held,
+    )
     team = Team(name, int(axis.size), in_turn=True)
 
     def replica(rank: int) -> tuple[list[Value], tree.Structure]:
@@ -90,6 +104,16 @@ def call_in_turn(fun: Function, arguments: MappedArguments, name: Hashable) -> t
     values, structures = zip(*team.run(replica), strict=True)
     if random.STATE._held is not draws and all(outer.backend == "vmap" for outer in mapped_axes()):
         random.STATE._held = draws + DRAWS_OF_ONE_CALL
-    if len({(structure, *map(type_of, own)) for own, structure in zip(values, structures, strict=True)}) != 1:
-        raise DivergedError("pmap: the replicas returned results of different structures, shapes or dtypes.")
+    if (
+        len(
+            {
+                (structure, *map(type_of, own))
+                for own, structure in zip(values, structures, strict=True)
+            }
+        )
+        != 1
+    ):
+        raise DivergedError(
+            "pmap: the replicas returned results of different structures, shapes or dtypes."
+        )
     return [stacked(of_all) for of_all in zip(*values, strict=True)], structures[0]

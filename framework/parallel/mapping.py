@@ -59,10 +59,15 @@ class MappedFunction:
                 return self._compiled(*args, **kwargs)
             # Arrays become tensors, shared ones too, as they do on their way into compiled code.
             static = {k % len(args) for k in self._static}
-            return self._run(tuple(x if k in static else as_tensors(x) for k, x in enumerate(args)), as_tensors(kwargs))
+            return self._run(
+                tuple(x if k in static else as_tensors(x) for k, x in enumerate(args)),
+                as_tensors(kwargs),
+            )
         for k in self._static:
             if not isinstance(args[k], Hashable):
-                raise ValueError(f"pmap: static argument {k} must be hashable, but is a {type(args[k]).__name__}.")
+                raise ValueError(
+                    f"pmap: static argument {k} must be hashable, but is a {type(args[k]).__name__}."
+                )
         # Replicas need compiled code to run at the same time, so only `fake_pmap` makes them eager.
         token = RUN_EAGERLY.set(False)
         try:
@@ -73,15 +78,22 @@ class MappedFunction:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
-    def _by_position(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def _by_position(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Keywords and defaults, moved to the positions that `in_axes` or the static numbers speak of."""
         spoken_of = len(self._in_axes) if isinstance(self._in_axes, tuple | list) else 0
         needed = max([spoken_of, *(k + 1 for k in self._static)])
         args, kwargs = list(args), dict(kwargs)
         if len(args) < needed:
-            for parameter in list(inspect.signature(self._fn).parameters.values())[len(args) : needed]:
+            for parameter in list(inspect.signature(self._fn).parameters.values())[
+                len(args) : needed
+            ]:
                 value = kwargs.get(parameter.name, parameter.default)
-                if parameter.kind is not parameter.POSITIONAL_OR_KEYWORD or value is parameter.empty:
+                if (
+                    parameter.kind is not parameter.POSITIONAL_OR_KEYWORD
+                    or value is parameter.empty
+                ):
                     break
                 kwargs.pop(parameter.name, None)
                 args.append(value)
@@ -97,14 +109,17 @@ class MappedFunction:
             return self._run_as_rank(args, kwargs)
         if faking is not None and faking.fake_parallel_axis:
             shared = MappedArguments("pmap", (), {}, None, 1)
-            stacks, structure = self._stacks(lambda: self._fn(*args, **kwargs), shared, is_fake=True)
+            stacks, structure = self._stacks(
+                lambda: self._fn(*args, **kwargs), shared, is_fake=True
+            )
             return tensors(structure, [of_first_replica(stack) for stack in stacks])
         arguments = MappedArguments("pmap", args, kwargs, self._axes_of(args), self._size)
         stacks, structure = self._stacks(self._fn, arguments, is_fake=faking is not None)
         axes = leaf_axes("pmap: out_axes", self._out_axes, tensors(structure, stacks), "the result")
         pairs = zip(stacks, axes, strict=True)
         return tensors(
-            structure, [of_first_replica(x) if axis is None else placed("pmap", x, axis) for x, axis in pairs]
+            structure,
+            [of_first_replica(x) if axis is None else placed("pmap", x, axis) for x, axis in pairs],
         )
 
     def _axes_of(self, args: Sequence[Any]) -> Any:
@@ -112,16 +127,25 @@ class MappedFunction:
         if is_listed and len(self._in_axes) != len(args):
             return self._in_axes  # `MappedArguments` explains the mismatch.
         static = {k % len(args) for k in self._static}
-        return [None if k in static else self._in_axes[k] if is_listed else self._in_axes for k in range(len(args))]
+        return [
+            None if k in static else self._in_axes[k] if is_listed else self._in_axes
+            for k in range(len(args))
+        ]
 
-    def _stacks(self, fn: Function, arguments: MappedArguments, is_fake: bool) -> tuple[list[Value], tree.Structure]:
+    def _stacks(
+        self, fn: Function, arguments: MappedArguments, is_fake: bool
+    ) -> tuple[list[Value], tree.Structure]:
         size, around = int(arguments.size), mapped_axes()
         if size < 1:
-            raise ValueError("pmap: the mapped axis is empty, and there must be at least one replica.")
+            raise ValueError(
+                "pmap: the mapped axis is empty, and there must be at least one replica."
+            )
         if is_fake and RECORDER.get() is None:
             return call_in_turn(fn, arguments, self._name)
         if not is_fake:
-            needed = size * math.prod(int(axis.size) for axis in around if axis.backend == "threads")
+            needed = size * math.prod(
+                int(axis.size) for axis in around if axis.backend == "threads"
+            )
             if not guarded("the number of devices", lambda: needed <= device_count()):
                 raise ValueError(
                     f"pmap: {needed} replicas need as many devices, but device_count() is {device_count()}. "
@@ -137,10 +161,14 @@ class MappedFunction:
     def _run_as_rank(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         ranks = world()
         if self._size not in (None, ranks.size):
-            raise ValueError(f"pmap: axis_size is {self._size}, but the MPI job has {ranks.size} ranks.")
+            raise ValueError(
+                f"pmap: axis_size is {self._size}, but the MPI job has {ranks.size} ranks."
+            )
         if any(axis.backend != "vmap" for axis in mapped_axes()):
             raise ValueError('pmap: backend="mpi" must be the outermost pmap.')
-        with mapping(MappedAxis(self._name, ranks.size, "mpi"), constant(np.asarray(ranks.rank, np.int64))):
+        with mapping(
+            MappedAxis(self._name, ranks.size, "mpi"), constant(np.asarray(ranks.rank, np.int64))
+        ):
             return self._fn(*args, **kwargs)
 
 

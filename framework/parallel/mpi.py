@@ -53,7 +53,9 @@ class World:
             )
 
     def all_reduce(self, x: np.ndarray, groups: Any) -> np.ndarray:
-        sent = np.asarray(x, float32 if x.dtype == float16 else x.dtype, order="C")  # MPI cannot add float16.
+        sent = np.asarray(
+            x, float32 if x.dtype == float16 else x.dtype, order="C"
+        )  # MPI cannot add float16.
         total = np.empty_like(sent)
         self._finish(self._group(groups).Iallreduce(sent, total))
         return total.astype(x.dtype, copy=False)
@@ -71,8 +73,14 @@ class World:
 
     def permute(self, x: np.ndarray, pairs: tuple[tuple[int, int], ...]) -> np.ndarray:
         sent, received = _bytes(x), np.zeros(x.shape, x.dtype)
-        requests = [self._all.Irecv(_bytes(received), source) for source, target in pairs if target == self.rank]
-        requests += [self._all.Isend(sent, target) for source, target in pairs if source == self.rank]
+        requests = [
+            self._all.Irecv(_bytes(received), source)
+            for source, target in pairs
+            if target == self.rank
+        ]
+        requests += [
+            self._all.Isend(sent, target) for source, target in pairs if source == self.rank
+        ]
         for request in requests:
             self._finish(request)
         return received
@@ -96,7 +104,10 @@ class World:
 
     def _occasions(self, occasion: str) -> list[str] | None:
         """What each rank is here for, or None if that is the same for all."""
-        own, codes = np.array([zlib.crc32(occasion.encode())], np.int64), np.empty(self.size, np.int64)
+        own, codes = (
+            np.array([zlib.crc32(occasion.encode())], np.int64),
+            np.empty(self.size, np.int64),
+        )
         self._finish(self._all.Iallgather(own, codes))
         return None if (codes == own).all() else self._all.allgather(occasion)
 
@@ -119,7 +130,13 @@ class World:
             set_num_threads(share)
             threadpool_limits(share)
 
-    def _abort(self, report: Any, kind: type[BaseException], error: BaseException, where: TracebackType | None) -> None:
+    def _abort(
+        self,
+        report: Any,
+        kind: type[BaseException],
+        error: BaseException,
+        where: TracebackType | None,
+    ) -> None:
         error.add_note(f"Raised on MPI rank {self.rank} of {self.size}, which ends the job.")
         report(kind, error, where)
         sys.stdout.flush()

@@ -10,7 +10,14 @@ import numpy as np
 
 import prim
 from framework import tree
-from framework.calculus.graph_rules import batch_graph, example_types, jvp_graph, present, spread, vjp_graph
+from framework.calculus.graph_rules import (
+    batch_graph,
+    example_types,
+    jvp_graph,
+    present,
+    spread,
+    vjp_graph,
+)
 from framework.compiler import CompiledGraph
 from framework.core import random
 from framework.core.axes import MappedAxis, mapping
@@ -50,7 +57,9 @@ class Body:
     def executable(self) -> CompiledGraph:
         return CompiledGraph(self.graph)
 
-    def derive(self, key: Hashable, build: Callable[[Graph], tuple[Graph, Any]]) -> tuple[Body, Any]:
+    def derive(
+        self, key: Hashable, build: Callable[[Graph], tuple[Graph, Any]]
+    ) -> tuple[Body, Any]:
         known = self._derived.get(key)
         if known is None:
             graph, flags = build(self.graph)
@@ -60,7 +69,9 @@ class Body:
     def with_sizes(self, sizes: Mapping[str, Size]) -> Body:
         if all(is_concrete(symbol.shape) for symbol in self.graph.inputs):
             return self
-        return self.derive(frozenset(sizes.items()), lambda graph: (graph.with_sizes(sizes), None))[0]
+        return self.derive(frozenset(sizes.items()), lambda graph: (graph.with_sizes(sizes), None))[
+            0
+        ]
 
 
 class Replicated(Op):
@@ -69,30 +80,46 @@ class Replicated(Op):
     multiple = reentrant = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
-        return tuple(Type((attrs["axis"].size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs)
+        return tuple(
+            Type((attrs["axis"].size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs
+        )
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         seeded = present(cotangent)
         body, _ = attrs["body"].derive(
-            ("vjp", seeded, wanted), lambda g: (vjp_graph(g, _slices(operands), seeded, wanted), None)
+            ("vjp", seeded, wanted),
+            lambda g: (vjp_graph(g, _slices(operands), seeded, wanted), None),
         )
         seeds = [seed for seed in cotangent if seed is not None]
         return spread(self(*operands, *seeds, body=body, axis=attrs["axis"]), wanted)
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         moving = present(tangents)
-        body, moved = attrs["body"].derive(("jvp", moving), lambda graph: jvp_graph(graph, _slices(operands), moving))
-        results = self(*operands, *(t for t in tangents if t is not None), body=body, axis=attrs["axis"])
+        body, moved = attrs["body"].derive(
+            ("jvp", moving), lambda graph: jvp_graph(graph, _slices(operands), moving)
+        )
+        results = self(
+            *operands, *(t for t in tangents if t is not None), body=body, axis=attrs["axis"]
+        )
         return spread(results[len(out) :], moved)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         size, types = batch_size(operands, batched), _slices(example_types(operands, batched))
         every = (True,) * len(attrs["body"].graph.outputs)
-        body, _ = attrs["body"].derive(("batch", batched, size), lambda g: batch_graph(g, types, batched, size, every))
-        swapped = [move_axis(x, 0, 1) if has_batch else x for x, has_batch in zip(operands, batched, strict=True)]
+        body, _ = attrs["body"].derive(
+            ("batch", batched, size), lambda g: batch_graph(g, types, batched, size, every)
+        )
+        swapped = [
+            move_axis(x, 0, 1) if has_batch else x
+            for x, has_batch in zip(operands, batched, strict=True)
+        ]
         return [move_axis(result, 1, 0) for result in self(*swapped, body=body, axis=attrs["axis"])]
 
 
@@ -102,16 +129,24 @@ def _slices(stacks: Sequence[Value]) -> list[Type]:
 
 def _run_replicas(*stacks: np.ndarray, body: Body, axis: MappedAxis) -> tuple[np.ndarray, ...]:
     executable = body.executable
-    results = Team(axis.name, int(axis.size)).run(lambda rank: executable([stack[rank, ...] for stack in stacks]))
+    results = Team(axis.name, int(axis.size)).run(
+        lambda rank: executable([stack[rank, ...] for stack in stacks])
+    )
     if len(shapes := {tuple(x.shape for x in own) for own in results}) > 1:
-        raise DivergedError(f"pmap: the replicas' results must have the same shapes, but they have {sorted(shapes)}.")
+        raise DivergedError(
+            f"pmap: the replicas' results must have the same shapes, but they have {sorted(shapes)}."
+        )
     return tuple(np.stack(of_all) for of_all in zip(*results, strict=True))
 
 
-replicated = Replicated("pmap", doc="A graph, run for each replica on a thread of its own.", kernel=_run_replicas)
+replicated = Replicated(
+    "pmap", doc="A graph, run for each replica on a thread of its own.", kernel=_run_replicas
+)
 
 
-def call_on_threads(fun: Function, arguments: MappedArguments, name: Hashable) -> tuple[list[Value], tree.Structure]:
+def call_on_threads(
+    fun: Function, arguments: MappedArguments, name: Hashable
+) -> tuple[list[Value], tree.Structure]:
     """The results of all replicas, each stacked along axis 0, and the structure of one replica's."""
     axis, program = MappedAxis(name, arguments.size, "threads"), BaseProgram(current_program())
     stacks = [prim.iota(size=axis.size, dtype=int64), *arguments.stacks.values()]

@@ -17,4 +17,6 @@ class Faking(NamedTuple):
 FAKING: ContextVar[Faking | None] = ContextVar("faking_pmap", default=None)
 
 # A function mapped while these are set calls each, with itself and the arguments, before every call.
-PMAP_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar("pmap_observers", default=())
+PMAP_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar(
+    "pmap_observers", default=()
+)

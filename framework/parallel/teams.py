@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 # By axis name, the team that this thread works in, and its rank there.
-_MEMBERSHIPS: contextvars.ContextVar[dict[Hashable, tuple[Team, int]] | None] = contextvars.ContextVar(
-    "teams", default=None
+_MEMBERSHIPS: contextvars.ContextVar[dict[Hashable, tuple[Team, int]] | None] = (
+    contextvars.ContextVar("teams", default=None)
 )
 
 
@@ -53,7 +53,9 @@ class Team:
         threads = []
         try:
             for rank in range(1, self.size):
-                thread = threading.Thread(target=contextvars.copy_context().run, args=(work, rank), daemon=True)
+                thread = threading.Thread(
+                    target=contextvars.copy_context().run, args=(work, rank), daemon=True
+                )
                 thread.start()
                 threads.append(thread)
             contextvars.copy_context().run(work, 0)
@@ -76,7 +78,9 @@ class Team:
             if len(offers) == self.size:
                 self._offers = {}
             self._changed.notify_all()
-            self._wait(lambda: len(offers) == self.size and (not self._in_turn or self._turn == rank))
+            self._wait(
+                lambda: len(offers) == self.size and (not self._in_turn or self._turn == rank)
+            )
         for other, (reached, _) in offers.items():
             if reached != occasion:
                 raise DivergedError(

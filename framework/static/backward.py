@@ -20,7 +20,14 @@ def gradients(
     An input that took no part, or that had `stop_gradient=True` when it was used, gets None.
     """
     constants = _tensors(static_program(), "gradients: no_grad_set", no_grad_set)
-    return grad(targets, inputs, target_gradients, create_graph=True, allow_unused=True, no_grad_vars=constants)
+    return grad(
+        targets,
+        inputs,
+        target_gradients,
+        create_graph=True,
+        allow_unused=True,
+        no_grad_vars=constants,
+    )
 
 
 def append_backward(
@@ -31,7 +38,9 @@ def append_backward(
     """A (parameter, gradient) pair for each trainable parameter that `loss` depends on."""
     program = static_program()
     if program is None:
-        raise RuntimeError("append_backward: no Program is being built. In eager code, call loss.backward().")
+        raise RuntimeError(
+            "append_backward: no Program is being built. In eager code, call loss.backward()."
+        )
     if not isinstance(loss, Tensor):
         raise TypeError(f"append_backward: the loss must be a tensor, not a {type(loss).__name__}.")
     listed = program.captured_tensors() if parameter_list is None else parameter_list
@@ -42,7 +51,9 @@ def append_backward(
     if not parameters:
         return []
     if any(parameter.gradient_slot().after_backward for parameter in parameters):
-        raise RuntimeError("append_backward: DataParallel averages only in backward(); compile that with to_static.")
+        raise RuntimeError(
+            "append_backward: DataParallel averages only in backward(); compile that with to_static."
+        )
     start = len(program.nodes)
     found = grad(loss, parameters, allow_unused=True, no_grad_vars=constants)
     program.mark_backward(out for node in program.nodes[start:] for out in node.outputs)

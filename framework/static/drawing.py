@@ -38,7 +38,9 @@ def svg(graph: networkx.MultiDiGraph) -> str:
         f'<rect x="{-reach:.0f}" width="100%" height="100%" fill="white"/>',
     ]
     for source, user, position in graph.edges(keys=True):
-        parts.append(_edge(boxes[source], boxes[user], (position + 1) / (graph.in_degree(user) + 1)))
+        parts.append(
+            _edge(boxes[source], boxes[user], (position + 1) / (graph.in_degree(user) + 1))
+        )
     parts += [_node(boxes[node], **facts) for node, facts in graph.nodes(data=True)]
     return "\n".join([*parts, "</svg>\n"])
 
@@ -60,8 +62,15 @@ def _layout(graph: networkx.MultiDiGraph) -> dict[int, _Box]:
     boxes: dict[int, _Box] = {}
     for number, row in enumerate(_rows(graph)):
         # Near its operands, so that few edges cross.
-        row.sort(key=lambda node: fmean([boxes[source].centre for source in graph.predecessors(node)] or [0.1]))
-        lengths = [max(len(_short(graph.nodes[node][line])) for line in ("label", "results")) for node in row]
+        row.sort(
+            key=lambda node: fmean(
+                [boxes[source].centre for source in graph.predecessors(node)] or [0.1]
+            )
+        )
+        lengths = [
+            max(len(_short(graph.nodes[node][line])) for line in ("label", "results"))
+            for node in row
+        ]
         widths = [length * _CHARACTER_WIDTH + _GAP for length in lengths]
         left = -(sum(widths) + _GAP * (len(row) - 1)) / 2
         for node, width in zip(row, widths, strict=True):

@@ -13,7 +13,9 @@ from prim.value import Value
 if hasattr(os, "register_at_fork"):
     # Another thread may be drawing, and a child would wait for it for ever.
     os.register_at_fork(
-        before=random.LOCK.acquire, after_in_parent=random.LOCK.release, after_in_child=random.LOCK.release
+        before=random.LOCK.acquire,
+        after_in_parent=random.LOCK.release,
+        after_in_child=random.LOCK.release,
     )
 
 
@@ -23,9 +25,13 @@ class DrawingUpdate(StateUpdate):
     def __init__(self, program: BaseProgram) -> None:
         super().__init__(program)
         # A run with effects cannot be repeated.
-        self._is_exclusive = random.STATE in program.written and not any(map(has_effects, program.nodes))
+        self._is_exclusive = random.STATE in program.written and not any(
+            map(has_effects, program.nodes)
+        )
 
-    def try_commit(self, stream: Value, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()) -> bool:
+    def try_commit(
+        self, stream: Value, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()
+    ) -> bool:
         """`commit` a run that began with the random state at `stream`. False if it must be repeated."""
         if not self._is_exclusive:
             self.commit(arrays, also)

@@ -31,6 +31,8 @@ class Executor:
         """
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):
-            raise TypeError(f"Executor.run: expected a fw.static.Program, got a {type(program).__name__}.")
+            raise TypeError(
+                f"Executor.run: expected a fw.static.Program, got a {type(program).__name__}."
+            )
         results = program.plan(fetch_list, self.compile and not program.initialises).run(feed)
         return results if return_numpy else list(map(wrap, results))

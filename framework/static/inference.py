@@ -34,7 +34,11 @@ from prim.value import Value
 
 
 def save_inference_model(
-    path_prefix: File, feed_vars: Any, fetch_vars: Any, executor: Any = None, program: Program | None = None
+    path_prefix: File,
+    feed_vars: Any,
+    fetch_vars: Any,
+    executor: Any = None,
+    program: Program | None = None,
 ) -> None:
     """Store what computes `fetch_vars` from `feed_vars`, as in `clone(for_test=True)`, with today's parameters.
 
@@ -46,7 +50,9 @@ def save_inference_model(
         graphs = [getattr(innermost(tensor._held), "graph", None) for tensor in (*fetches, *feeds)]
         program = next((graph for graph in graphs if isinstance(graph, Program)), None)
     if not isinstance(program, Program):
-        raise TypeError("save_inference_model: these are not the values of a Program. For a layer, use fw.jit.save.")
+        raise TypeError(
+            "save_inference_model: these are not the values of a Program. For a layer, use fw.jit.save."
+        )
     write_model(path_prefix, frozen(program, feeds, fetches), stored_ops())
 
 
@@ -54,7 +60,10 @@ def load_inference_model(path_prefix: File, executor: Any = None) -> list[Any]:
     """`[program, feed_names, fetch_targets]`, verified and ready to run: it needs no startup Program."""
     model, program = read_model(path_prefix, stored_ops()), Program()
     with program_guard(program), enable_grad():
-        inputs = [program.declare(name, type_of(x)) for name, x in zip(model.inputs, model.graph.inputs, strict=False)]
+        inputs = [
+            program.declare(name, type_of(x))
+            for name, x in zip(model.inputs, model.graph.inputs, strict=False)
+        ]
         fetches = tree.flatten(applied(model, inputs))[0]
     return [program, list(model.inputs), fetches]
 
@@ -78,7 +87,12 @@ def applied(model: Model, inputs: Sequence[Value]) -> Any:
     return tree.unflatten(tree.flatten(model.results)[1], map(wrap, outputs))
 
 
-def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mapping[Tensor, str] | None = None) -> Model:
+def frozen(
+    program: Program,
+    feeds: Sequence[Tensor],
+    results: Any,
+    names: Mapping[Tensor, str] | None = None,
+) -> Model:
     """The part of `program` that inference needs, without composites. `names` overrides the weights' own."""
     test = program.clone(for_test=True)
     fetches, structure = tree.flatten(results)
@@ -87,13 +101,17 @@ def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mappi
     if len(inputs) != len(feeds):
         raise ValueError("An input is listed twice among the feeds.")
 
-    random_state = next((capture.symbol for capture in test.captures if capture.tensor is STATE), None)
+    random_state = next(
+        (capture.symbol for capture in test.captures if capture.tensor is STATE), None
+    )
     draws = random_state in needed_inputs(graph)
     if draws:
         graph = prune(test, [*graph.outputs, *test.fetched(STATE)])
     graph.inputs.sort(key=lambda symbol: symbol not in inputs.values())
     needed = needed_inputs(graph)
-    if missing := [name for name, symbol in test.feeds.items() if symbol in needed and name not in inputs]:
+    if missing := [
+        name for name, symbol in test.feeds.items() if symbol in needed and name not in inputs
+    ]:
         raise ValueError(f"The fetches also depend on the inputs {missing}; add them to the feeds.")
 
     state: dict[str, Tensor] = {}
@@ -103,7 +121,9 @@ def frozen(program: Program, feeds: Sequence[Tensor], results: Any, names: Mappi
             if capture.symbol in needed and capture.tensor is not STATE:
                 array = read_capture(capture)
                 tensor = wrap(array) if capture.tensor is None else capture.tensor
-                state[unused_name((names or {}).get(tensor) or tensor.name or "constant", state)] = tensor
+                state[
+                    unused_name((names or {}).get(tensor) or tensor.name or "constant", state)
+                ] = tensor
                 graph.inputs.append(capture.symbol)
     if draws and random_state is not None:
         graph.inputs.append(random_state)
@@ -117,30 +137,47 @@ def traced(caller: str, function: Callable[..., Any], input_spec: Any) -> Model:
     A spec is an `InputSpec`, or an example tensor or array. Anything else is passed as it is, and fixed.
     """
     if not callable(function):
-        raise TypeError(f"{caller}: expected a layer or a function, but got a {type(function).__name__}.")
+        raise TypeError(
+            f"{caller}: expected a layer or a function, but got a {type(function).__name__}."
+        )
     forward = getattr(function, "forward", function)
     input_spec = getattr(forward, "input_spec", None) if input_spec is None else input_spec
     if not isinstance(input_spec, list | tuple):
-        raise TypeError(f"{caller}: give input_spec, a list with an InputSpec or an example for each argument.")
+        raise TypeError(
+            f"{caller}: give input_spec, a list with an InputSpec or an example for each argument."
+        )
     layer = getattr(function, "__self__", function)
     leaves, structure = tree.flatten(input_spec)
     positions = [k for k, spec in enumerate(input_spec) for _ in tree.flatten(spec)[0]]
-    program, startup, feeds, argument_names = Program(), Program(), [], dict(enumerate(positional_names(forward)))
+    program, startup, feeds, argument_names = (
+        Program(),
+        Program(),
+        [],
+        dict(enumerate(positional_names(forward))),
+    )
     with _evaluating(layer), program_guard(program, startup), enable_grad():
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, InputSpec | Tensor | np.ndarray):
                 default = unused_name(argument_names.get(positions[k], "x"), program.feeds)
                 leaves[k] = data(
-                    (leaf.name if isinstance(leaf, InputSpec) else None) or default, leaf.shape, leaf.dtype
+                    (leaf.name if isinstance(leaf, InputSpec) else None) or default,
+                    leaf.shape,
+                    leaf.dtype,
                 )
                 feeds.append(wrap(leaves[k].value))
-                leaves[k].stop_gradient = leaf.dtype.kind != "f" or (isinstance(leaf, InputSpec) and leaf.stop_gradient)
+                leaves[k].stop_gradient = leaf.dtype.kind != "f" or (
+                    isinstance(leaf, InputSpec) and leaf.stop_gradient
+                )
         results = function(*tree.unflatten(structure, leaves))
     if startup.written:
-        raise ValueError(f"{caller}: the function makes new parameters on each call. Build its layers outside it.")
+        raise ValueError(
+            f"{caller}: the function makes new parameters on each call. Build its layers outside it."
+        )
     returned = tree.flatten(results)[0]
     if not returned or not all(isinstance(result, Tensor) for result in returned):
-        raise TypeError(f"{caller}: the function must return tensors, or lists, tuples and dicts of them.")
+        raise TypeError(
+            f"{caller}: the function must return tensors, or lists, tuples and dicts of them."
+        )
     names = {tensor: key for key, tensor in reversed(getattr(layer, "state_dict", dict)().items())}
     return frozen(program, feeds, results, names)
 
@@ -153,7 +190,9 @@ def _declared(program: Program, tensor: Tensor) -> tuple[str, Symbol]:
     for name, declared in program.feeds.items():
         if declared is symbol:
             return name, symbol
-    raise ValueError(f"A feed must be an input from static.data, but one is the result of {symbol.node.type}.")
+    raise ValueError(
+        f"A feed must be an input from static.data, but one is the result of {symbol.node.type}."
+    )
 
 
 def unused_name(name: str, taken: Container[str]) -> str:
@@ -168,7 +207,9 @@ def unused_name(name: str, taken: Container[str]) -> str:
 @contextmanager
 def _evaluating(layer: Any) -> Iterator[None]:
     modes = (
-        [(part, part.training) for part in layer.sublayers(include_self=True)] if hasattr(layer, "sublayers") else []
+        [(part, part.training) for part in layer.sublayers(include_self=True)]
+        if hasattr(layer, "sublayers")
+        else []
     )
     try:
         for part, _ in modes:

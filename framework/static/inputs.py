@@ -37,10 +37,18 @@ class InputSpec:
     stop_gradient: bool
 
     def __init__(
-        self, shape: Sequence[int | None], dtype: Any = "float32", name: str | None = None, stop_gradient: bool = False
+        self,
+        shape: Sequence[int | None],
+        dtype: Any = "float32",
+        name: str | None = None,
+        stop_gradient: bool = False,
     ) -> None:
-        sizes = tuple(-1 if isinstance(size, Dim) else size for size in declared_shape("InputSpec", shape))
-        vars(self).update(shape=sizes, dtype=dtype_or_default(dtype), name=name, stop_gradient=stop_gradient)
+        sizes = tuple(
+            -1 if isinstance(size, Dim) else size for size in declared_shape("InputSpec", shape)
+        )
+        vars(self).update(
+            shape=sizes, dtype=dtype_or_default(dtype), name=name, stop_gradient=stop_gradient
+        )
 
     @classmethod
     def from_tensor(cls, tensor: Tensor, name: str | None = None) -> "InputSpec":
@@ -61,12 +69,16 @@ def data(name: str, shape: Sequence[int | None], dtype: Any = None, lod_level: i
     """Declare an input that each run is fed under `name`. A size of None or -1 may differ between runs."""
     declare = getattr(current_program(), "declare", None)
     if declare is None:
-        raise RuntimeError("static.data: no Program is being built. Call fw.enable_static(), or use program_guard.")
+        raise RuntimeError(
+            "static.data: no Program is being built. Call fw.enable_static(), or use program_guard."
+        )
     if not isinstance(name, str):
         raise TypeError(f"static.data: the name must be a string, not a {type(name).__name__}.")
     if lod_level:
         raise ValueError("static.data: ragged inputs (lod_level > 0) are not supported; pad them.")
-    tensor = wrap(declare(name, Type(declared_shape("static.data", shape), dtype_or_default(dtype))))
+    tensor = wrap(
+        declare(name, Type(declared_shape("static.data", shape), dtype_or_default(dtype)))
+    )
     tensor.name = name
     return tensor
 
@@ -76,7 +88,9 @@ def declared_shape(caller: str, shape: Any) -> tuple[Size, ...]:
     if not isinstance(shape, Sequence) or isinstance(shape, str):
         raise TypeError(f"{caller}: the shape must be a list of sizes, not {shape!r}.")
     if len(shape) > MAX_RANK:
-        raise ShapeError(f"{caller}: {len(shape)} dimensions are more than the limit of {MAX_RANK}.")
+        raise ShapeError(
+            f"{caller}: {len(shape)} dimensions are more than the limit of {MAX_RANK}."
+        )
 
     def declared(size: Any) -> Size:
         if isinstance(size, Dim):
@@ -84,7 +98,9 @@ def declared_shape(caller: str, shape: Any) -> tuple[Size, ...]:
         if size is None or operator.index(size) == -1:
             return Dim.fresh()
         if size < 0:
-            raise ShapeError(f"{caller}: a size is None, -1 or at least 0, but the shape is {list(shape)}.")
+            raise ShapeError(
+                f"{caller}: a size is None, -1 or at least 0, but the shape is {list(shape)}."
+            )
         return operator.index(size)
 
     return tuple(map(declared, shape))
@@ -99,25 +115,36 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def fed_arrays(caller: str, declared: Mapping[str, Symbol], feed: Mapping[str, Any]) -> list[np.ndarray]:
+def fed_arrays(
+    caller: str, declared: Mapping[str, Symbol], feed: Mapping[str, Any]
+) -> list[np.ndarray]:
     """An array for each declared input, checked against its declaration."""
     for name, symbol in declared.items():
         if name not in feed:
             raise MissingFeedError(
                 f"{caller}: the input {name!r} ({_declaration(symbol)}) is not fed. The feed has {list(feed)}."
             )
-    arrays = [to_declared_array(feed[name], x.dtype, f"{caller}: the input {name!r}") for name, x in declared.items()]
+    arrays = [
+        to_declared_array(feed[name], x.dtype, f"{caller}: the input {name!r}")
+        for name, x in declared.items()
+    ]
     _check_shapes(caller, declared, arrays)
     return arrays
 
 
-def checked_inputs(caller: str, declared: Mapping[str, Symbol], values: Sequence[Value]) -> list[Value]:
+def checked_inputs(
+    caller: str, declared: Mapping[str, Symbol], values: Sequence[Value]
+) -> list[Value]:
     """`fed_arrays` for any engine's values, given in order."""
     for (name, symbol), value in zip(declared.items(), values, strict=True):
         if symbol.dtype.kind != "f" and not np.can_cast(value.dtype, symbol.dtype):
-            raise DTypeError(f"{caller}: the input {name!r} ({_declaration(symbol)}) was given {value.dtype} values.")
+            raise DTypeError(
+                f"{caller}: the input {name!r} ({_declaration(symbol)}) was given {value.dtype} values."
+            )
     _check_shapes(caller, declared, values)
-    return [astype(value, symbol.dtype) for value, symbol in zip(values, declared.values(), strict=True)]
+    return [
+        astype(value, symbol.dtype) for value, symbol in zip(values, declared.values(), strict=True)
+    ]
 
 
 def _check_shapes(caller: str, declared: Mapping[str, Symbol], values: Sequence[Value]) -> None:
@@ -137,4 +164,6 @@ def _check_shapes(caller: str, declared: Mapping[str, Symbol], values: Sequence[
 
 def _declaration(symbol: Symbol) -> str:
     shape = [None if isinstance(size, Dim) else size for size in symbol.shape]
-    return f"declared {symbol.dtype} {shape}" + (f" at {symbol.node.line}" if symbol.node.line else "")
+    return f"declared {symbol.dtype} {shape}" + (
+        f" at {symbol.node.line}" if symbol.node.line else ""
+    )

@@ -25,7 +25,9 @@ def text(graph: Graph, names: Mapping[Symbol, str], updates: Mapping[Symbol, Sym
     return "\n".join([*lines, "}"])
 
 
-def _lines(graph: Graph, names: Mapping[Symbol, str], numbers: dict[Symbol, str], indent: str) -> Iterator[str]:
+def _lines(
+    graph: Graph, names: Mapping[Symbol, str], numbers: dict[Symbol, str], indent: str
+) -> Iterator[str]:
     def defined(symbol: Symbol) -> str:
         return f"{numbers.setdefault(symbol, f'%{len(numbers)}')}: {type_of(symbol)}"
 
@@ -34,7 +36,9 @@ def _lines(graph: Graph, names: Mapping[Symbol, str], numbers: dict[Symbol, str]
     for node in graph.nodes:
         bodies = {key: value for key, value in node.attrs.items() if isinstance(value, Graph)}
         arguments = [numbers[symbol] for symbol in node.inputs]
-        arguments += [f"{key}={_attribute(value)}" for key, value in node.attrs.items() if key not in bodies]
+        arguments += [
+            f"{key}={_attribute(value)}" for key, value in node.attrs.items() if key not in bodies
+        ]
         yield f"{indent}{', '.join(map(defined, node.outputs))} = {node.type}({', '.join(arguments)})"
         for key, body in bodies.items():
             yield f"{indent}  {key} {{"
@@ -45,7 +49,11 @@ def _lines(graph: Graph, names: Mapping[Symbol, str], numbers: dict[Symbol, str]
 
 def _attribute(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return " ".join(np.array2string(value, separator=", ").split()) if value.size <= _ELEMENTS_SHOWN else "[...]"
+        return (
+            " ".join(np.array2string(value, separator=", ").split())
+            if value.size <= _ELEMENTS_SHOWN
+            else "[...]"
+        )
     return str(value) if isinstance(value, np.dtype) else repr(value)
 
 
@@ -54,7 +62,9 @@ def to_networkx(graph: Graph, names: Mapping[Symbol, str]) -> networkx.MultiDiGr
     import networkx
 
     result = networkx.MultiDiGraph()
-    numbers = {node: k for k, node in enumerate([*(symbol.node for symbol in graph.inputs), *graph.nodes])}
+    numbers = {
+        node: k for k, node in enumerate([*(symbol.node for symbol in graph.inputs), *graph.nodes])
+    }
     for node, number in numbers.items():
         label = names.get(node.outputs[0], node.type) if node.op is None else node.type
         types = ", ".join(str(type_of(out)) for out in node.outputs)

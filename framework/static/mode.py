@@ -10,7 +10,9 @@ from prim.operand import RECORDER, recording
 from prim.value import Value
 
 _PROCESS_DEFAULTS = Program(), Program()
-_defaults: ContextVar[tuple[Program, Program]] = ContextVar("default_programs", default=_PROCESS_DEFAULTS)
+_defaults: ContextVar[tuple[Program, Program]] = ContextVar(
+    "default_programs", default=_PROCESS_DEFAULTS
+)
 
 
 def default_main_program() -> Program:
@@ -44,7 +46,9 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
     startup_program = default_startup_program() if startup_program is None else startup_program
     for program in (main_program, startup_program):
         if not isinstance(program, Program):
-            raise TypeError(f"program_guard: expected a fw.static.Program, got a {type(program).__name__}.")
+            raise TypeError(
+                f"program_guard: expected a fw.static.Program, got a {type(program).__name__}."
+            )
     token = _defaults.set((main_program, startup_program))
     try:
         with recording(main_program):

@@ -16,7 +16,11 @@ from prim.value import Value
 
 
 def make_parameter(
-    shape: Sequence[int], dtype: Any, init: Callable[[], Tensor], name: str | None = None, trainable: bool = True
+    shape: Sequence[int],
+    dtype: Any,
+    init: Callable[[], Tensor],
+    name: str | None = None,
+    trainable: bool = True,
 ) -> Parameter:
     """A parameter whose first value `init` gives."""
     sizes, dtype = tuple(map(int, as_shape(shape))), dtype_or_default(dtype)
@@ -25,13 +29,18 @@ def make_parameter(
     def initial() -> Value:
         value = astype(as_value(init()), dtype)
         if value.shape != sizes:
-            raise ShapeError(f"The initializer gave shape {list(value.shape)} for a parameter of shape {list(sizes)}.")
+            raise ShapeError(
+                f"The initializer gave shape {list(value.shape)} for a parameter of shape {list(sizes)}."
+            )
         return value
 
     if static_program() is None:
         with recording(None):
             return Parameter(wrap(initial()).numpy(), name, trainable)
-    parameter, startup = Parameter(unset_array(sizes, dtype), name, trainable), default_startup_program()
+    parameter, startup = (
+        Parameter(unset_array(sizes, dtype), name, trainable),
+        default_startup_program(),
+    )
     startup.initialises = True
     with recording(startup):
         parameter.overwrite(initial())

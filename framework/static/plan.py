@@ -39,7 +39,9 @@ class Plan:
         self.captures = [capture for capture in program.captures if capture.symbol in needed]
         self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
         self._executable = CompiledGraph(self.graph)
-        self._run = self._executable if compile else partial(interpret, expand_gradients(self.graph))
+        self._run = (
+            self._executable if compile else partial(interpret, expand_gradients(self.graph))
+        )
 
     def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:
         """The fetches, as arrays that nothing else shares. State changes last, once nothing can fail."""
@@ -63,27 +65,47 @@ class Plan:
         with recording(None):
             return self._executable.explain([*fed, *state])
 
-    def _arguments(self, feed: Mapping[str, Any] | None) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def _arguments(
+        self, feed: Mapping[str, Any] | None
+    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
         if not isinstance(feed, Mapping | None):
-            raise TypeError(f"Executor.run: the feed must be a dict of names to arrays, not a {type(feed).__name__}.")
-        given = {name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()}
+            raise TypeError(
+                f"Executor.run: the feed must be a dict of names to arrays, not a {type(feed).__name__}."
+            )
+        given = {
+            name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()
+        }
         with recording(None):
             for guard in self._program.guards:
                 if isinstance(guard, StrictGuard) and guard.read() != guard.expected:
                     raise RuntimeError(
                         f"Executor.run: {guard.what} changed after the Program was built. Build it again."
                     )
-            return fed_arrays("Executor.run", self.feeds, given), [read_capture(c) for c in self.captures]
+            return fed_arrays("Executor.run", self.feeds, given), [
+                read_capture(c) for c in self.captures
+            ]
 
 
 def read_capture(capture: Capture) -> np.ndarray:
     """The present value of outside state."""
     value = innermost(capture.read())
-    if is_unset(value) or value.shape != capture.symbol.shape or value.dtype != capture.symbol.dtype:
-        name = repr(capture.tensor.name) if capture.tensor is not None and capture.tensor.name else "a captured tensor"
+    if (
+        is_unset(value)
+        or value.shape != capture.symbol.shape
+        or value.dtype != capture.symbol.dtype
+    ):
+        name = (
+            repr(capture.tensor.name)
+            if capture.tensor is not None and capture.tensor.name
+            else "a captured tensor"
+        )
         if is_unset(value):
-            raise RuntimeError(f"The parameter {name} has no value yet. Run the startup Program before the main one.")
-        raise RuntimeError(f"The Program was built when {name} was {type_of(capture.symbol)}, not {type_of(value)}.")
+            raise RuntimeError(
+                f"The parameter {name} has no value yet. Run the startup Program before the main one."
+            )
+        raise RuntimeError(
+            f"The Program was built when {name} was {type_of(capture.symbol)}, not {type_of(value)}."
+        )
     return np.asarray(value)
 
 
@@ -91,7 +113,9 @@ def needed_inputs(graph: Graph) -> set[Symbol]:
     """The inputs whose elements the graph reads, and others from which it learns a size."""
     used = {symbol for node in graph.nodes for symbol in node.inputs}.union(graph.outputs)
     needed = used.intersection(graph.inputs)
-    unknown = set(size_variables(graph.nodes)) - set(size_variables(symbol.shape for symbol in needed))
+    unknown = set(size_variables(graph.nodes)) - set(
+        size_variables(symbol.shape for symbol in needed)
+    )
     for symbol in graph.inputs:
         if provided := unknown.intersection(size_variables(symbol.shape)):
             needed.add(symbol)

@@ -86,7 +86,9 @@ class Program(BaseProgram):
         named = [tensor for tensor in self.captured_tensors() if tensor.name == name]
         if len(named) != 1:
             count = "several parameters" if named else "no input or parameter"
-            raise ValueError(f"The Program has {count} named {name!r}. Its inputs are {list(self.feeds)}.")
+            raise ValueError(
+                f"The Program has {count} named {name!r}. Its inputs are {list(self.feeds)}."
+            )
         return named[0]
 
     def clone(self, for_test: bool = False) -> Program:
@@ -96,14 +98,18 @@ class Program(BaseProgram):
         """
         copy = self._with_same_inputs()
         if for_test:
-            copy.written = {tensor: value for tensor, value in self.written.items() if tensor is STATE}
+            copy.written = {
+                tensor: value for tensor, value in self.written.items() if tensor is STATE
+            }
             copy.guards = []
             false = None
             if self._training is not None:
                 false = copy._aliases[self.own(self._training._held)] = copy.own(np.asarray(False))
             # Ops added after `minimize` read the updated parameters, which here are the unchanged ones.
             unchanged = self._updates(tensor for tensor in self.written if tensor is not STATE)
-            dropped = rewriting.training_only(self.nodes, self._backward, unchanged, self.feeds.values())
+            dropped = rewriting.training_only(
+                self.nodes, self._backward, unchanged, self.feeds.values()
+            )
             rewriting.copy_nodes(self.nodes, copy, copy._aliases, dropped, unchanged, false)
         else:
             rewriting.copy_nodes(self.nodes, copy, copy._aliases)
@@ -132,7 +138,9 @@ class Program(BaseProgram):
         return f"<Program of {len(self.nodes)} ops, with inputs {list(self.feeds)}>"
 
     def __reduce__(self) -> NoReturn:
-        raise TypeError("A Program cannot be pickled or deep-copied. Use clone(), or fw.static.save_inference_model.")
+        raise TypeError(
+            "A Program cannot be pickled or deep-copied. Use clone(), or fw.static.save_inference_model."
+        )
 
     # What follows serves the engine.
 
@@ -169,11 +177,17 @@ class Program(BaseProgram):
     def fetched(self, fetch_list: Any) -> tuple[Symbol, ...]:
         """The symbols for tensors and names, in any nesting. A parameter stands for its updated value."""
         symbols = []
-        for item in [] if fetch_list is None else tree.flatten(fetch_list, lambda item: item is None)[0]:
+        for item in (
+            [] if fetch_list is None else tree.flatten(fetch_list, lambda item: item is None)[0]
+        ):
             tensor = self.var(item) if isinstance(item, str) else item
             if not isinstance(tensor, Tensor):
-                hint = " gradients() gives None for an input that is unused or has stop_gradient=True."
-                raise TypeError(f"Only tensors and names can be fetched, not {item!r}." + hint * (item is None))
+                hint = (
+                    " gradients() gives None for an input that is unused or has stop_gradient=True."
+                )
+                raise TypeError(
+                    f"Only tensors and names can be fetched, not {item!r}." + hint * (item is None)
+                )
             symbols.append(self._symbol(self.read(tensor, tensor._held)))
         return tuple(symbols)
 
@@ -182,7 +196,7 @@ class Program(BaseProgram):
         key = self.fetched(fetch_list), compile
         return self._plans.get(key) or self._plans.put(key, Plan(self, *key))
 
-    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
         result = super().append(op, inputs, attrs)
         if self._plans and has_effects(self.nodes[-1]):
             self._plans = _no_plans()
@@ -227,31 +241,45 @@ class Program(BaseProgram):
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
         self._run_gradients[slot] = gradient
-        self.mark_backward(self._symbol(part._held) for part in gradient_parts(gradient) if self._owns(part._held))
+        self.mark_backward(
+            self._symbol(part._held) for part in gradient_parts(gradient) if self._owns(part._held)
+        )
 
     def _owns(self, held: Value) -> bool:
-        return super()._owns(held) or (type(data := innermost(held)) is Symbol and data in self._aliases)
+        return super()._owns(held) or (
+            type(data := innermost(held)) is Symbol and data in self._aliases
+        )
 
     def _symbol(self, value: Value) -> Symbol:
         return self.own(innermost(value))
 
     def _updates(self, tensors: Iterable[Tensor]) -> dict[Symbol, Symbol]:
         """For the new value of each written tensor, its old one."""
-        return {self._symbol(self.written[tensor]): self._symbol(self._stand_ins[tensor]) for tensor in tensors}
+        return {
+            self._symbol(self.written[tensor]): self._symbol(self._stand_ins[tensor])
+            for tensor in tensors
+        }
 
     def _shown(self) -> Graph:
         """Without the captures that nothing uses, such as an optimizer's state in a copy for testing."""
         updated = (symbol for update in self._updates(self.written).items() for symbol in update)
-        used = {*self.feeds.values(), *updated, *(symbol for node in self.nodes for symbol in node.inputs)}
+        used = {
+            *self.feeds.values(),
+            *updated,
+            *(symbol for node in self.nodes for symbol in node.inputs),
+        }
         shown = Graph()
         shown.inputs, shown.nodes = [symbol for symbol in self.inputs if symbol in used], self.nodes
         return shown
 
     def _input_names(self) -> dict[Symbol, str]:
         names = {
-            c.symbol: "random state" if c.tensor is STATE else getattr(c.tensor, "name", None) for c in self.captures
+            c.symbol: "random state" if c.tensor is STATE else getattr(c.tensor, "name", None)
+            for c in self.captures
         }
-        return {symbol: name or "state" for symbol, name in names.items()} | {s: name for name, s in self.feeds.items()}
+        return {symbol: name or "state" for symbol, name in names.items()} | {
+            s: name for name, s in self.feeds.items()
+        }
 
     def _with_same_inputs(self) -> Program:
         copy = Program()
@@ -259,8 +287,14 @@ class Program(BaseProgram):
             copy.line = symbol.node.line
             copy._aliases[symbol] = copy.add_input(Type(symbol.shape, symbol.dtype))
         copy.feeds = {name: copy._aliases[symbol] for name, symbol in self.feeds.items()}
-        copy.captures = [capture._replace(symbol=copy._aliases[capture.symbol]) for capture in self.captures]
-        copy.guards, copy.written, copy._stand_ins = list(self.guards), dict(self.written), dict(self._stand_ins)
+        copy.captures = [
+            capture._replace(symbol=copy._aliases[capture.symbol]) for capture in self.captures
+        ]
+        copy.guards, copy.written, copy._stand_ins = (
+            list(self.guards),
+            dict(self.written),
+            dict(self._stand_ins),
+        )
         copy.initialises, copy._training = self.initialises, self._training
         return copy
 
@@ -268,7 +302,13 @@ class Program(BaseProgram):
         """Finish a copy: take over what the original knew of its own originals."""
         self._inherited_names = [original._names, *original._inherited_names]
         aliases = self._aliases
-        aliases.update({older: aliases[symbol] for older, symbol in original._aliases.items() if symbol in aliases})
+        aliases.update(
+            {
+                older: aliases[symbol]
+                for older, symbol in original._aliases.items()
+                if symbol in aliases
+            }
+        )
         self._backward = {aliases[symbol] for symbol in original._backward if symbol in aliases}
         return self
 

@@ -29,22 +29,40 @@ def copy_nodes(
         if node.outputs and all(out in copies for out in node.outputs):
             continue
         if any(out in dropped for out in node.outputs) or not all(x in copies for x in node.inputs):
-            copies.update({out: copies[fallbacks[out]] for out in node.outputs if fallbacks and out in fallbacks})
+            copies.update(
+                {
+                    out: copies[fallbacks[out]]
+                    for out in node.outputs
+                    if fallbacks and out in fallbacks
+                }
+            )
             continue
         target.line = node.line
         op, operands = node.op, [copies[x] for x in node.inputs]
-        if op is prim.select and operands[0] is false and operands[2].shape == node.outputs[0].shape:
+        if (
+            op is prim.select
+            and operands[0] is false
+            and operands[2].shape == node.outputs[0].shape
+        ):
             op, operands = prim.identity, operands[2:]
         # Not inferred again: a size that the data decide would get a new name, unknown to later attributes.
-        target.nodes.append(target._node(op, tuple(operands), node.attrs, map(type_of, node.outputs)))
+        target.nodes.append(
+            target._node(op, tuple(operands), node.attrs, map(type_of, node.outputs))
+        )
         copies.update(zip(node.outputs, target.nodes[-1].outputs, strict=True))
 
 
 def training_only(
-    nodes: Sequence[GraphNode], gradients: Collection[Symbol], updates: Collection[Symbol], feeds: Collection[Symbol]
+    nodes: Sequence[GraphNode],
+    gradients: Collection[Symbol],
+    updates: Collection[Symbol],
+    feeds: Collection[Symbol],
 ) -> set[Symbol]:
     """The gradients, and an optimizer's bookkeeping after them: what no feed affects and only training uses."""
-    first = next((k for k, node in enumerate(nodes) if any(out in gradients for out in node.outputs)), len(nodes))
+    first = next(
+        (k for k, node in enumerate(nodes) if any(out in gradients for out in node.outputs)),
+        len(nodes),
+    )
     trained, fed = set(gradients), set(feeds)
     for node in nodes:
         # What reads an updated value may be anyone's.
@@ -54,9 +72,15 @@ def training_only(
             fed.update(node.outputs)
     found, serving, wanted = set(gradients), set(updates), set[Symbol]()
     for node in reversed(nodes[first:]):
-        if not serving.isdisjoint(node.outputs) and fed.isdisjoint(node.outputs) and wanted.isdisjoint(node.outputs):
+        if (
+            not serving.isdisjoint(node.outputs)
+            and fed.isdisjoint(node.outputs)
+            and wanted.isdisjoint(node.outputs)
+        ):
             found.update(node.outputs)
-        (serving if any(out in found or out in trained for out in node.outputs) else wanted).update(node.inputs)
+        (serving if any(out in found or out in trained for out in node.outputs) else wanted).update(
+            node.inputs
+        )
     return found
 
 
@@ -64,9 +88,13 @@ def copy_as_primitives(source: Graph, target: Graph, copies: dict[Symbol, Symbol
     """`copy_nodes` for a whole graph, with its composites decomposed and its gradients expanded."""
     symbols = [out for node in source.nodes for out in node.outputs]
     plain = in_primitives(prune(source, symbols))
-    plain_copies = {mine: copies[theirs] for mine, theirs in zip(plain.inputs, source.inputs, strict=True)}
+    plain_copies = {
+        mine: copies[theirs] for mine, theirs in zip(plain.inputs, source.inputs, strict=True)
+    }
     copy_nodes(plain.nodes, target, plain_copies)
-    copies.update({symbol: plain_copies[out] for symbol, out in zip(symbols, plain.outputs, strict=True)})
+    copies.update(
+        {symbol: plain_copies[out] for symbol, out in zip(symbols, plain.outputs, strict=True)}
+    )
 
 
 def in_primitives(graph: Graph, keep_gradients: bool = False) -> Graph:
@@ -76,6 +104,7 @@ def in_primitives(graph: Graph, keep_gradients: bool = False) -> Graph:
         plain = trace(lambda *inputs: evaluate(expanded, inputs), map(type_of, graph.inputs))
     for node in plain.nodes:
         node.attrs = {
-            key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x for key, x in node.attrs.items()
+            key: in_primitives(x, keep_gradients) if isinstance(x, Graph) else x
+            for key, x in node.attrs.items()
         }
     return prune(plain)

@@ -23,7 +23,9 @@ VERSION = 1
 MAX_HEADER_BYTES = 100_000_000
 
 # Several keys carry the mark, so that one damaged byte cannot pass a file off as another library's.
-_KEYS = _VERSION, _KIND, _MANIFEST, _CHECKSUM = [f"primgrad.{key}" for key in ("version", "kind", "manifest", "sha256")]
+_KEYS = _VERSION, _KIND, _MANIFEST, _CHECKSUM = [
+    f"primgrad.{key}" for key in ("version", "kind", "manifest", "sha256")
+]
 _READERS = {"state": "fw.load", "model": "fw.jit.load or fw.static.load_inference_model"}
 _DTYPES = {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
@@ -57,17 +59,30 @@ def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]
 
     text = json.dumps(manifest, separators=(",", ":"), allow_nan=False)
     # safetensors copies memory as it lies, whatever the strides say.
-    packed = {name: np.asarray(array, array.dtype.newbyteorder("<"), order="C") for name, array in arrays.items()}
-    metadata = {_VERSION: str(VERSION), _KIND: kind, _MANIFEST: text, _CHECKSUM: _checksum(kind, text, packed)}
+    packed = {
+        name: np.asarray(array, array.dtype.newbyteorder("<"), order="C")
+        for name, array in arrays.items()
+    }
+    metadata = {
+        _VERSION: str(VERSION),
+        _KIND: kind,
+        _MANIFEST: text,
+        _CHECKSUM: _checksum(kind, text, packed),
+    }
     if _header_bound(metadata, packed) > MAX_HEADER_BYTES:
-        raise ValueError(f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays.")
+        raise ValueError(
+            f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays."
+        )
     write_atomically(file, safetensors.numpy.save(packed, metadata))
 
 
 def _header_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> int:
     """At least the header's length, which counts each array's entry as well as the manifest."""
     end = sum(array.nbytes for array in arrays.values())
-    entries = {name: {"dtype": "BOOL", "shape": x.shape, "data_offsets": [end, end]} for name, x in arrays.items()}
+    entries = {
+        name: {"dtype": "BOOL", "shape": x.shape, "data_offsets": [end, end]}
+        for name, x in arrays.items()
+    }
     padding = 7
     return len(json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":"))) + padding
 
@@ -92,7 +107,9 @@ def read(file: File, kind: str) -> Contents:
         if _checksum(metadata[_KIND], metadata[_MANIFEST], arrays) != metadata[_CHECKSUM]:
             raise CorruptFileError(f"{name} is corrupt: its contents do not match its checksum.")
         if metadata[_KIND] != kind:
-            raise ForeignFileError(f"{name} holds a {metadata[_KIND]}; open it with {_READERS[metadata[_KIND]]}.")
+            raise ForeignFileError(
+                f"{name} holds a {metadata[_KIND]}; open it with {_READERS[metadata[_KIND]]}."
+            )
         return Contents(arrays, metadata[_MANIFEST])
 
 
@@ -122,7 +139,9 @@ def _read_header(stream: IO[bytes], name: str) -> bytes:
         raise TruncatedFileError(f"{name} is truncated: it has only {len(start)} bytes.")
     for signatures, what in _OTHER_FORMATS.items():
         if start.startswith(signatures):
-            raise ForeignFileError(f"{name} is not a primgrad or safetensors file. It looks like {what}.")
+            raise ForeignFileError(
+                f"{name} is not a primgrad or safetensors file. It looks like {what}."
+            )
     # Text has no zero bytes, and a length that is merely damaged still has some.
     if start[8:] == b"{" and not all(start):
         raise CorruptFileError(
@@ -170,7 +189,9 @@ def _arrays(content: bytes, keys: list[str], name: str, ours: bool) -> dict[str,
         elif dtype in _DTYPES or ours:
             flat = np.frombuffer(data, _DTYPES[dtype])
         else:
-            raise ForeignFileError(f"{name} holds {key!r} as {dtype}, a dtype that primgrad does not have.")
+            raise ForeignFileError(
+                f"{name} holds {key!r} as {dtype}, a dtype that primgrad does not have."
+            )
         arrays[key] = flat.reshape(entries[key]["shape"])
     return arrays
 

@@ -47,7 +47,9 @@ def write_atomically(file: Any, content: bytes) -> None:
         raise ValueError(f"{file!r} names no file; add a name after the directory.")
     path = Path(os.path.realpath(os.fsdecode(file)))
     if path.exists() and not path.is_file():
-        path.write_bytes(content)  # A pipe or a device must not be replaced, and a directory is an error.
+        path.write_bytes(
+            content
+        )  # A pipe or a device must not be replaced, and a directory is an error.
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
@@ -65,5 +67,7 @@ def write_atomically(file: Any, content: bytes) -> None:
 
 def _binary(file: Any, method: str) -> IO[bytes]:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
-        raise TypeError(f"Expected a path or a file opened in binary mode, but got a {type(file).__name__}.")
+        raise TypeError(
+            f"Expected a path or a file opened in binary mode, but got a {type(file).__name__}."
+        )
     return file

@@ -32,11 +32,19 @@ class GraphEncoder(Encoder):
             numbers = {symbol: k for k, symbol in enumerate(symbols)}
             inputs = [self._type(symbol) for symbol in value.inputs]
             nodes = [self._node(node, numbers, (*path, k)) for k, node in enumerate(value.nodes)]
-            return {"graph": {"inputs": inputs, "nodes": nodes, "outputs": [numbers[out] for out in value.outputs]}}
+            return {
+                "graph": {
+                    "inputs": inputs,
+                    "nodes": nodes,
+                    "outputs": [numbers[out] for out in value.outputs],
+                }
+            }
         if isinstance(value, Type):
             return {"type": self._type(value)}
         if isinstance(value, Dim):
-            return {"size": [[factor, *map(self._atom, atoms)] for atoms, factor in value.terms.items()]}
+            return {
+                "size": [[factor, *map(self._atom, atoms)] for atoms, factor in value.terms.items()]
+            }
         return super().encode(value, path)
 
     def _node(self, node: GraphNode, numbers: Mapping[Symbol, int], path: tuple[Any, ...]) -> Any:
@@ -47,7 +55,12 @@ class GraphEncoder(Encoder):
             attrs = {key: self.encode(value, (*path, key)) for key, value in node.attrs.items()}
         except TypeError as error:
             raise TypeError(refusal) from error
-        return [node.type, [numbers[x] for x in node.inputs], attrs, [self._type(out) for out in node.outputs]]
+        return [
+            node.type,
+            [numbers[x] for x in node.inputs],
+            attrs,
+            [self._type(out) for out in node.outputs],
+        ]
 
     def _type(self, value: Any) -> list[Any]:
         return [value.dtype.name, *(self.encode(size) for size in value.shape)]
@@ -94,13 +107,16 @@ class GraphDecoder(Decoder):
             for result, stored in zip(results, types, strict=True):
                 self._bind(stored, result.shape)
                 require(
-                    same_type(type_of(result), self._type(stored, depth)), f"{name} does not give the type recorded"
+                    same_type(type_of(result), self._type(stored, depth)),
+                    f"{name} does not give the type recorded",
                 )
                 values[len(values)] = result
         graph.outputs = [values[k] for k in outputs]
         return graph
 
-    def _apply(self, graph: Graph, name: str, operands: list[Symbol], attrs: Attrs) -> Sequence[Symbol]:
+    def _apply(
+        self, graph: Graph, name: str, operands: list[Symbol], attrs: Attrs
+    ) -> Sequence[Symbol]:
         if name not in self._ops:
             raise NewerFormatError(
                 f"The model uses an op named {name!r}, which is not registered. "

@@ -39,7 +39,11 @@ def write_model(file: File, model: Model, ops: Mapping[str, Op]) -> None:
     with recording(None):
         # Encoded first and with no path, the weights are stored under their own names.
         manifest = {"state": encoder.encode(model.state)}
-        manifest |= {key: encoder.encode(value, (key,)) for key, value in model._asdict().items() if key != "state"}
+        manifest |= {
+            key: encoder.encode(value, (key,))
+            for key, value in model._asdict().items()
+            if key != "state"
+        }
     # A file that could not be loaded is better refused now.
     _decoded(manifest, encoder.arrays, ops)
     container.write(_located(file), "model", manifest, encoder.arrays)
@@ -50,7 +54,9 @@ def read_model(file: File, ops: Mapping[str, Op]) -> Model:
     file = _located(file)
     (arrays, manifest), name = container.read(file, "model"), container.describe(file)
     if manifest is None:
-        raise ForeignFileError(f"{name} holds another library's tensors, and no model; open it with fw.load.")
+        raise ForeignFileError(
+            f"{name} holds another library's tensors, and no model; open it with fw.load."
+        )
     with container.refusing_nonsense(name):
         return _decoded(json.loads(manifest), arrays, ops)
 
@@ -59,17 +65,24 @@ def _located(file: Any) -> File:
     return with_suffix(file, SUFFIX) if is_path(file) else file
 
 
-def _decoded(manifest: Mapping[str, Any], arrays: Mapping[str, Any], ops: Mapping[str, Op]) -> Model:
+def _decoded(
+    manifest: Mapping[str, Any], arrays: Mapping[str, Any], ops: Mapping[str, Op]
+) -> Model:
     decoder = GraphDecoder(arrays, ops)
     with recording(None):
         model = Model(**{key: decoder.decode(value) for key, value in manifest.items()})
         if list(map(type, model[:4])) != [Graph, list, dict, bool]:
             raise ValueError("its parts are not those of a model")
-        state = [type_of(tensor.value) for tensor in (*model.state.values(), *[STATE] * model.draws)]
+        state = [
+            type_of(tensor.value) for tensor in (*model.state.values(), *[STATE] * model.draws)
+        ]
     graph, names = model.graph, [*model.inputs, *model.state]
     if not all(type(name) is str for name in names) or len(set(model.inputs)) != len(model.inputs):
         raise ValueError("its inputs and weights do not have names of their own")
-    if len(graph.inputs) != len(names) + model.draws or list(map(type_of, graph.inputs[len(model.inputs) :])) != state:
+    if (
+        len(graph.inputs) != len(names) + model.draws
+        or list(map(type_of, graph.inputs[len(model.inputs) :])) != state
+    ):
         raise ValueError("its inputs and weights are not those that its graph takes")
     if tree.flatten(model.results)[0] != list(range(len(graph.outputs) - model.draws)):
         raise ValueError("its results are not those that its graph gives")

@@ -41,4 +41,6 @@ def load(path: File, return_numpy: bool = False) -> Any:
                 f"{name} holds {key!r} as {array.dtype} in {array.ndim} dimensions, which no tensor can. "
                 "Pass return_numpy=True."
             )
-    return {key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()}
+    return {
+        key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()
+    }

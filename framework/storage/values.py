@@ -40,9 +40,16 @@ class Encoder:
         if isinstance(value, Tensor):
             return self._tensor(value, path)
         if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
-            return {"scalar" if isinstance(value, np.generic) else "array": self._array(np.asarray(value), path)}
+            return {
+                "scalar" if isinstance(value, np.generic) else "array": self._array(
+                    np.asarray(value), path
+                )
+            }
         if isinstance(value, Mapping):
-            pairs = [[self.encode(key, (*path, key)), self.encode(item, (*path, key))] for key, item in value.items()]
+            pairs = [
+                [self.encode(key, (*path, key)), self.encode(item, (*path, key))]
+                for key, item in value.items()
+            ]
             return {"ordered" if isinstance(value, OrderedDict) else "dict": pairs}
         if isinstance(value, list | tuple):
             items = [self.encode(item, (*path, k)) for k, item in enumerate(value)]
@@ -51,8 +58,14 @@ class Encoder:
             return {"bytes": self._array(np.frombuffer(value, np.uint8), path)}
         if isinstance(value, np.dtype):
             return {"dtype": as_dtype(value).name}
-        advice = "Save its state_dict()." if hasattr(value, "state_dict") else "Convert it to tensors or plain values."
-        raise TypeError(f"{_place(path)} is a {type(value).__name__}, which cannot be stored. {advice}")
+        advice = (
+            "Save its state_dict()."
+            if hasattr(value, "state_dict")
+            else "Convert it to tensors or plain values."
+        )
+        raise TypeError(
+            f"{_place(path)} is a {type(value).__name__}, which cannot be stored. {advice}"
+        )
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
         if tensor not in self._tensors:
@@ -61,7 +74,9 @@ class Encoder:
                 "name": tensor.name,
                 "stop_gradient": tensor.stop_gradient,
             }
-            self._tensors[tensor] = {"parameter" if isinstance(tensor, Parameter) else "tensor": fields}
+            self._tensors[tensor] = {
+                "parameter" if isinstance(tensor, Parameter) else "tensor": fields
+            }
         return self._tensors[tensor]
 
     def _array(self, array: np.ndarray, path: tuple[Any, ...]) -> str:
@@ -98,7 +113,9 @@ class Decoder:
             case "tuple":
                 return tuple(self.decode(content, depth))
             case "dict" | "ordered":
-                return (dict if tag == "dict" else OrderedDict)(self.decode(pair, depth) for pair in content)
+                return (dict if tag == "dict" else OrderedDict)(
+                    self.decode(pair, depth) for pair in content
+                )
             case "array":
                 return self._arrays[content]
             case "scalar":
@@ -108,7 +125,11 @@ class Decoder:
             case "dtype":
                 return as_dtype(content)
             case "tensor" | "parameter":
-                return self._arrays[content["data"]] if self._as_numpy else self._tensor(tag, **content)
+                return (
+                    self._arrays[content["data"]]
+                    if self._as_numpy
+                    else self._tensor(tag, **content)
+                )
         raise ValueError(f"nothing is stored under the tag {tag!r}")
 
     def _tensor(self, tag: str, data: str, name: str | None, stop_gradient: bool) -> Tensor:
@@ -116,7 +137,9 @@ class Decoder:
             array = self._arrays[data].astype(as_dtype(self._arrays[data].dtype), copy=False)
             if array.ndim > MAX_RANK:
                 raise ValueError(f"a tensor has more than the limit of {MAX_RANK} dimensions")
-            tensor = self._tensors[data] = Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
+            tensor = self._tensors[data] = (
+                Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
+            )
             tensor.name, tensor.stop_gradient = name, stop_gradient
         return self._tensors[data]
 

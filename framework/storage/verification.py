@@ -23,7 +23,10 @@ def check_application(op: Op, operands: Sequence[Symbol], attrs: Attrs) -> None:
     if op.name in OPS_WITH_BODIES:
         return OPS_WITH_BODIES[op.name](list(map(type_of, operands)), **attrs)
     if isinstance(op.kernel, np.ufunc):
-        require(not attrs and len(operands) == op.kernel.nin, f"{op.name} has stray operands or attributes")
+        require(
+            not attrs and len(operands) == op.kernel.nin,
+            f"{op.name} has stray operands or attributes",
+        )
     elif inspect.isfunction(op.kernel):
         inspect.signature(op.kernel).bind(*operands, **attrs)
     if getattr(prim, op.name, None) is not op:
@@ -72,7 +75,10 @@ def require(holds: bool, problem: str) -> None:
 
 
 def _match(symbols: Sequence[Any], types: Sequence[Any]) -> None:
-    require(len(symbols) == len(types) and all(map(same_type, symbols, types)), "a body does not fit its operands")
+    require(
+        len(symbols) == len(types) and all(map(same_type, symbols, types)),
+        "a body does not fit its operands",
+    )
 
 
 def _check_cond(types: list[Type], if_true: Graph, if_false: Graph) -> None:
@@ -80,11 +86,26 @@ def _check_cond(types: list[Type], if_true: Graph, if_false: Graph) -> None:
     _match([*if_false.inputs, *if_false.outputs], [*if_true.inputs, *if_true.outputs])
 
 
-def _check_scan(types: list[Type], body: Graph, carried: int, stacked: int, length: Any, reverse: bool) -> None:
-    require(all(map(is_size, (carried, stacked, length))) and carried + stacked <= len(types), "a scan is miscounted")
+def _check_scan(
+    types: list[Type], body: Graph, carried: int, stacked: int, length: Any, reverse: bool
+) -> None:
+    require(
+        all(map(is_size, (carried, stacked, length))) and carried + stacked <= len(types),
+        "a scan is miscounted",
+    )
     stacks = types[carried : carried + stacked]
-    require(all(may_equal(stack.shape[0], length) for stack in stacks), "a scan's sequences differ in length")
-    _match(body.inputs, [*types[:carried], *(Type(x.shape[1:], x.dtype) for x in stacks), *types[carried + stacked :]])
+    require(
+        all(may_equal(stack.shape[0], length) for stack in stacks),
+        "a scan's sequences differ in length",
+    )
+    _match(
+        body.inputs,
+        [
+            *types[:carried],
+            *(Type(x.shape[1:], x.dtype) for x in stacks),
+            *types[carried + stacked :],
+        ],
+    )
     _match(body.outputs[:carried], types[:carried])
 
 

@@ -11,7 +11,12 @@ from framework.testing.assertions import (
     assert_trees_all_equal_shapes,
     assert_type,
 )
-from framework.testing.fakes import OnCallOfTransformedFunction, fake_jit, fake_pmap, fake_pmap_and_jit
+from framework.testing.fakes import (
+    OnCallOfTransformedFunction,
+    fake_jit,
+    fake_pmap,
+    fake_pmap_and_jit,
+)
 from framework.testing.jvp_check import check_jvp
 from framework.testing.op_check import check_op
 from framework.testing.traces import assert_max_traces, clear_trace_counter

@@ -30,7 +30,11 @@ def _assertion(faults: Callable[..., Iterator[str]]) -> Callable[..., None]:
     ) -> None:
         __tracebackhide__ = True
         if found := list(faults(*args, **kwargs)):
-            default = f"{faults.__name__} failed: {'; '.join(found)}." if include_default_message else None
+            default = (
+                f"{faults.__name__} failed: {'; '.join(found)}."
+                if include_default_message
+                else None
+            )
             raise exception_type(" ".join(filter(None, (default, custom_message))))
 
     return check
@@ -66,7 +70,9 @@ def _paired(inputs: Any, expected: Any, is_one: bool) -> Iterator[tuple[str, Any
 
 
 def _allows(expected: Any, size: Any) -> bool:
-    return expected is None or any(size == one for one in (expected if isinstance(expected, set) else [expected]))
+    return expected is None or any(
+        size == one for one in (expected if isinstance(expected, set) else [expected])
+    )
 
 
 def _matches(shape: Shape, pattern: Sequence[Any]) -> bool:
@@ -74,7 +80,11 @@ def _matches(shape: Shape, pattern: Sequence[Any]) -> bool:
     if len(gaps) > 1:
         raise ValueError(f"assert_shape: a shape may hold `...` only once, but got {pattern}.")
     if gaps:
-        pattern = [*pattern[: gaps[0]], *[None] * (len(shape) - len(pattern) + 1), *pattern[gaps[0] + 1 :]]
+        pattern = [
+            *pattern[: gaps[0]],
+            *[None] * (len(shape) - len(pattern) + 1),
+            *pattern[gaps[0] + 1 :],
+        ]
     return len(shape) == len(pattern) and all(map(_allows, pattern, shape))
 
 
@@ -86,13 +96,17 @@ def assert_shape(inputs: Any, expected_shapes: Sequence[Any]) -> Iterator[str]:
     is_one = not any(isinstance(entry, list | tuple) for entry in expected_shapes)
     for name, x, pattern in _paired(inputs, expected_shapes, is_one):
         if not _matches(_shape(x), pattern):
-            yield f"{name} has shape {list(_shape(x))}, not {list(pattern)}".replace("Ellipsis", "...")
+            yield f"{name} has shape {list(_shape(x))}, not {list(pattern)}".replace(
+                "Ellipsis", "..."
+            )
 
 
 @_assertion
 def assert_rank(inputs: Any, expected_ranks: Any) -> Iterator[str]:
     """Each input has the one rank given, or its own. A rank is an int or a set of ints."""
-    for name, x, rank in _paired(inputs, expected_ranks, not isinstance(expected_ranks, list | tuple)):
+    for name, x, rank in _paired(
+        inputs, expected_ranks, not isinstance(expected_ranks, list | tuple)
+    ):
         if not _allows(rank, len(_shape(x))):
             yield f"{name} has rank {len(_shape(x))} (shape {list(_shape(x))}), not {rank}"
 
@@ -100,7 +114,9 @@ def assert_rank(inputs: Any, expected_ranks: Any) -> Iterator[str]:
 @_assertion
 def assert_type(inputs: Any, expected_types: Any) -> Iterator[str]:
     """Each input has the one type given, or its own. `int` and `float` stand for a family; a dtype for itself."""
-    for name, x, kind in _paired(inputs, expected_types, not isinstance(expected_types, list | tuple)):
+    for name, x, kind in _paired(
+        inputs, expected_types, not isinstance(expected_types, list | tuple)
+    ):
         family = "iu" if kind is int else "f" if kind is float else None
         if not (_dtype(x).kind in family if family else _dtype(x) == np.dtype(kind)):
             yield f"{name} is {_dtype(x)}, not {getattr(kind, '__name__', kind)}"
@@ -116,7 +132,9 @@ def assert_equal_shape(inputs: Any, *, dims: int | Sequence[int] | None = None) 
 
     def compared(shape: Shape) -> Any:
         if axes is not None and not all(-len(shape) <= axis < len(shape) for axis in axes):
-            raise ValueError(f"assert_equal_shape: dims {dims} are out of range for shape {list(shape)}.")
+            raise ValueError(
+                f"assert_equal_shape: dims {dims} are out of range for shape {list(shape)}."
+            )
         return shape if axes is None else [shape[axis] for axis in axes]
 
     for name, x, _ in rest:
@@ -124,7 +142,9 @@ def assert_equal_shape(inputs: Any, *, dims: int | Sequence[int] | None = None) 
             yield f"{name} has shape {list(_shape(x))} but {first} has {list(_shape(reference))}"
 
 
-def _compare_trees(trees: Sequence[Any], difference: Callable[[Any, Any], str | None]) -> Iterator[str]:
+def _compare_trees(
+    trees: Sequence[Any], difference: Callable[[Any, Any], str | None]
+) -> Iterator[str]:
     if len(trees) < 2:
         raise ValueError("Pass at least two trees, as separate arguments.")
     leaves, structure = tree.flatten(trees[0])
@@ -141,7 +161,11 @@ def _compare_trees(trees: Sequence[Any], difference: Callable[[Any, Any], str | 
 
 
 def _shape_difference(a: Any, b: Any) -> str | None:
-    return None if _shape(a) == _shape(b) else f"the shapes are {list(_shape(a))} and {list(_shape(b))}"
+    return (
+        None
+        if _shape(a) == _shape(b)
+        else f"the shapes are {list(_shape(a))} and {list(_shape(b))}"
+    )
 
 
 def _value_difference(a: Any, b: Any, rtol: float, atol: float, strict: bool) -> str | None:
@@ -162,7 +186,9 @@ def _value_difference(a: Any, b: Any, rtol: float, atol: float, strict: bool) ->
 
 
 @_assertion
-def assert_trees_all_close(*trees: Any, rtol: float = 1e-6, atol: float = 0.0, strict: bool = False) -> Iterator[str]:
+def assert_trees_all_close(
+    *trees: Any, rtol: float = 1e-6, atol: float = 0.0, strict: bool = False
+) -> Iterator[str]:
     """The trees have one structure, and `|first - other| <= atol + rtol * |other|` everywhere.
 
     NaN equals NaN. A scalar matches any shape, and dtypes may differ, unless `strict`.

@@ -20,17 +20,25 @@ from prim.operand import recording
 class Call:
     """`func(*args, **kwargs)`, with the tensors and arrays in `args` held as `arrays`, by leaf number."""
 
-    def __init__(self, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None) -> None:
+    def __init__(
+        self, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None
+    ) -> None:
         self.func, self.kwargs = func, dict(kwargs or {})
         self.args = tuple(args) if isinstance(args, list | tuple) else (args,)
         self.leaves, self._structure = tree.flatten(self.args)
         self.positions = [k for k, arg in enumerate(self.args) for _ in tree.flatten(arg)[0]]
         with recording(None):
-            self.arrays = {k: to_array(x) for k, x in enumerate(self.leaves) if isinstance(x, Tensor | np.ndarray)}
+            self.arrays = {
+                k: to_array(x)
+                for k, x in enumerate(self.leaves)
+                if isinstance(x, Tensor | np.ndarray)
+            }
 
     def arguments(self, replacements: Mapping[int, Any]) -> tuple[Any, ...]:
         """`args` with these leaves replaced."""
-        return tree.unflatten(self._structure, [replacements.get(k, leaf) for k, leaf in enumerate(self.leaves)])
+        return tree.unflatten(
+            self._structure, [replacements.get(k, leaf) for k, leaf in enumerate(self.leaves)]
+        )
 
     def __call__(self, tensors: Mapping[int, Tensor]) -> list[Tensor]:
         """The results, flat. An array that `tensors` has nothing for is passed as a new constant tensor."""
@@ -45,13 +53,19 @@ class Call:
             count, chosen = len(self.args), set()
             for position in positions(f"{caller}: argnums", argnums):
                 if not -count <= position < count:
-                    raise ValueError(f"{caller}: argnums has {position}, but there are {count} arguments.")
+                    raise ValueError(
+                        f"{caller}: argnums has {position}, but there are {count} arguments."
+                    )
                 if position % count not in (self.positions[leaf] for leaf in floating):
-                    raise ValueError(f"{caller}: argument {position} holds no floating tensor, so it has no gradient.")
+                    raise ValueError(
+                        f"{caller}: argument {position} holds no floating tensor, so it has no gradient."
+                    )
                 chosen.add(position % count)
             floating = [leaf for leaf in floating if self.positions[leaf] in chosen]
         if not floating:
-            raise ValueError(f"{caller}: there is no floating tensor or array among the arguments to differentiate.")
+            raise ValueError(
+                f"{caller}: there is no floating tensor or array among the arguments to differentiate."
+            )
         return floating
 
     def refuse_captured(self, caller: str, ignored: int, captured: Iterable[Tensor]) -> None:
@@ -66,7 +80,9 @@ class Call:
         """How a message refers to a leaf."""
         position = self.positions[leaf]
         whole = self.args[position] is self.leaves[leaf]
-        return f"argument {position}" + ("" if whole else f" (item {leaf - self.positions.index(position)})")
+        return f"argument {position}" + (
+            "" if whole else f" (item {leaf - self.positions.index(position)})"
+        )
 
 
 @contextmanager

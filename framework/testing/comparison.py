@@ -14,7 +14,9 @@ class Tolerance(NamedTuple):
     rtol: float
 
     def allowed(self, reference: np.ndarray) -> np.ndarray:
-        return self.atol + self.rtol * np.abs(np.nan_to_num(reference, posinf=0, neginf=0), dtype=float64)
+        return self.atol + self.rtol * np.abs(
+            np.nan_to_num(reference, posinf=0, neginf=0), dtype=float64
+        )
 
     def excess(self, found: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """By how much each element is out of tolerance: positive if it is. NaN equals NaN here."""
@@ -33,7 +35,9 @@ class Side(NamedTuple):
     values: np.ndarray
 
 
-def require_close(where: str, found: Side, reference: Side, tolerance: Tolerance, note: str = "") -> None:
+def require_close(
+    where: str, found: Side, reference: Side, tolerance: Tolerance, note: str = ""
+) -> None:
     """Raise an `AssertionError` that shows the worst element, unless the two sides agree."""
     if found.values.shape != reference.values.shape:
         raise AssertionError(
@@ -66,7 +70,9 @@ def require_tolerances(caller: str, atol: float | None, rtol: float | None) -> N
             raise ValueError(f"{caller}: {name} must be finite and at least 0, not {value}.")
 
 
-def require_settings(caller: str, order: int, atol: float | None, rtol: float | None, eps: float | None) -> None:
+def require_settings(
+    caller: str, order: int, atol: float | None, rtol: float | None, eps: float | None
+) -> None:
     """Refuse the settings of a check against differences that make no sense."""
     require_tolerances(caller, atol, rtol)
     if not isinstance(order, int) or order < 1:

@@ -22,19 +22,25 @@ class Slopes(NamedTuple):
 class Differences:
     """Differences of the cotangent-weighted sum of each order."""
 
-    def __init__(self, reference: Reference, cotangents: Mapping[tuple[int, int], np.ndarray], step: float) -> None:
+    def __init__(
+        self, reference: Reference, cotangents: Mapping[tuple[int, int], np.ndarray], step: float
+    ) -> None:
         self._reference, self._cotangents, self.step = reference, cotangents, step
 
     def along(self, variable: int, direction: np.ndarray, stretch: float = 1.0) -> Slopes:
         """The four-point estimate. At a kink, or where the step is too long, simpler formulas part from it."""
         step = self.step * stretch
-        far_left, left, right, far_right = (self._rise(variable, k * step * direction) for k in (-2, -1, 1, 2))
+        far_left, left, right, far_right = (
+            self._rise(variable, k * step * direction) for k in (-2, -1, 1, 2)
+        )
         value = (8 * (right - left) - (far_right - far_left)) / (12 * step)
         two_point = (right - left) / (2 * step)
         right_minus_left = (4 * (right + left) - (far_right + far_left)) / (2 * step)
         return Slopes(value, np.maximum(abs(value - two_point), abs(right_minus_left)))
 
-    def culprit(self, variable: int, order: int, gradient: np.ndarray, direction: np.ndarray) -> int:
+    def culprit(
+        self, variable: int, order: int, gradient: np.ndarray, direction: np.ndarray
+    ) -> int:
         """The element most to blame when `gradient` is off along `direction`, by bisection."""
 
         def part(elements: np.ndarray) -> np.ndarray:
@@ -43,7 +49,10 @@ class Differences:
             return chosen / np.linalg.norm(chosen)
 
         def error(elements: np.ndarray) -> float:
-            off = abs(self.along(variable, part(elements)).value[order - 1] - np.vdot(gradient, part(elements)))
+            off = abs(
+                self.along(variable, part(elements)).value[order - 1]
+                - np.vdot(gradient, part(elements))
+            )
             return float(np.nan_to_num(off, nan=np.inf))
 
         suspects = np.flatnonzero(direction)

@@ -10,7 +10,9 @@ from framework.jit.switches import CALL_OBSERVERS, RUN_EAGERLY
 from framework.parallel import pmap
 from framework.parallel.switches import FAKING, PMAP_OBSERVERS, Faking
 
-_STARTED: ContextVar[tuple[tuple["Fake", list[Token[Any]]], ...]] = ContextVar("started_fakes", default=())
+_STARTED: ContextVar[tuple[tuple["Fake", list[Token[Any]]], ...]] = ContextVar(
+    "started_fakes", default=()
+)
 
 
 class Fake:
@@ -28,10 +30,17 @@ class Fake:
         started = list(_STARTED.get())
         place = max((k for k, (fake, _) in enumerate(started) if fake is self), default=None)
         if place is None:
-            raise RuntimeError("stop() was called on a fake that has not been started in this thread.")
+            raise RuntimeError(
+                "stop() was called on a fake that has not been started in this thread."
+            )
         # The later one would put this one's setting back when it stops, and that would then hold for ever.
-        if any(not self._settings.keys().isdisjoint(later._settings) for later, _ in started[place + 1 :]):
-            raise RuntimeError("A fake of the same kind was started after this one. Stop that one first.")
+        if any(
+            not self._settings.keys().isdisjoint(later._settings)
+            for later, _ in started[place + 1 :]
+        ):
+            raise RuntimeError(
+                "A fake of the same kind was started after this one. Stop that one first."
+            )
         for token in started.pop(place)[1]:
             token.var.reset(token)
         _STARTED.set(tuple(started))
@@ -59,12 +68,20 @@ def fake_pmap(
     `jit_result` compiles the map as one batch instead. `ignore_axis_index_groups` makes collectives
     span all the replicas. With `fake_parallel_axis` there is one replica, which sees whole arguments.
     """
-    return Fake({FAKING: Faking(jit_result, ignore_axis_index_groups, fake_parallel_axis) if enable_patching else None})
+    return Fake(
+        {
+            FAKING: Faking(jit_result, ignore_axis_index_groups, fake_parallel_axis)
+            if enable_patching
+            else None
+        }
+    )
 
 
 def fake_pmap_and_jit(enable_pmap_patching: bool = True, enable_jit_patching: bool = True) -> Fake:
     """`fake_pmap` and `fake_jit` together."""
-    return Fake({FAKING: Faking() if enable_pmap_patching else None, RUN_EAGERLY: bool(enable_jit_patching)})
+    return Fake(
+        {FAKING: Faking() if enable_pmap_patching else None, RUN_EAGERLY: bool(enable_jit_patching)}
+    )
 
 
 class OnCallOfTransformedFunction(Fake):
@@ -77,8 +94,13 @@ class OnCallOfTransformedFunction(Fake):
         super().__init__({})
         found = _resolved(transform) if isinstance(transform, str) else transform
         if found is not to_static and found is not pmap:
-            raise ValueError(f"OnCallOfTransformedFunction: {transform!r} is neither to_static nor pmap.")
-        self._observers, self._callback = CALL_OBSERVERS if found is to_static else PMAP_OBSERVERS, callback
+            raise ValueError(
+                f"OnCallOfTransformedFunction: {transform!r} is neither to_static nor pmap."
+            )
+        self._observers, self._callback = (
+            CALL_OBSERVERS if found is to_static else PMAP_OBSERVERS,
+            callback,
+        )
 
     def start(self) -> Self:
         self._settings = {self._observers: (*self._observers.get(), self._callback)}
@@ -87,6 +109,8 @@ class OnCallOfTransformedFunction(Fake):
 
 def _resolved(name: str) -> Any:
     try:
-        return pkgutil.resolve_name("framework" + name.removeprefix("fw") if name.startswith("fw.") else name)
+        return pkgutil.resolve_name(
+            "framework" + name.removeprefix("fw") if name.startswith("fw.") else name
+        )
     except (ImportError, AttributeError):
         return None

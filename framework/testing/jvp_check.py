@@ -53,16 +53,33 @@ def check_jvp(
             above = _derivative(below)
             for decompose in (False, True):
                 samples = [_values(below, k * step, decompose, touched) for k in (-2, -1, 1, 2)]
-                for k, (found, *near) in enumerate(zip(_values(above, 0, decompose, touched), *samples, strict=True)):
+                for k, (found, *near) in enumerate(
+                    zip(_values(above, 0, decompose, touched), *samples, strict=True)
+                ):
                     where = f"check_jvp failed at order {level}, output {k}, along {what}, {setting(decompose)}"
                     if not np.isfinite(found).all():
                         raise AssertionError(f"{where}: forward mode gives NaN or infinity.")
                     estimate = (8 * _rise(near[1], near[2]) - _rise(near[0], near[3])) / (12 * step)
-                    noise = _ROUNDING_MARGIN * float(np.finfo(dtype).eps) * max(largest(near[1]), 1) / step
+                    noise = (
+                        _ROUNDING_MARGIN
+                        * float(np.finfo(dtype).eps)
+                        * max(largest(near[1]), 1)
+                        / step
+                    )
                     floor = relative * largest(estimate) + noise
-                    tolerance = Tolerance(floor if atol is None else atol, relative if rtol is None else rtol)
-                    note = " Differences are unreliable at a kink; if there is one, try another point."
-                    require_close(where, Side("jvp", found), Side("finite differences", estimate), tolerance, note)
+                    tolerance = Tolerance(
+                        floor if atol is None else atol, relative if rtol is None else rtol
+                    )
+                    note = (
+                        " Differences are unreliable at a kink; if there is one, try another point."
+                    )
+                    require_close(
+                        where,
+                        Side("jvp", found),
+                        Side("finite differences", estimate),
+                        tolerance,
+                        note,
+                    )
             below = above
 
 
@@ -70,9 +87,13 @@ def _touched(call: Call, variables: Sequence[int]) -> list[Tensor]:
     """The tensors that a call changes, such as running statistics. Only a function that can be traced shows them."""
     program = static.Program()
     with isolated(decompose=False), static.program_guard(program, static.Program()):
-        inputs = {k: static.data(str(k), call.arrays[k].shape, call.arrays[k].dtype) for k in variables}
+        inputs = {
+            k: static.data(str(k), call.arrays[k].shape, call.arrays[k].dtype) for k in variables
+        }
         try:
-            outputs = [innermost(y.value) for y in call({k: _variable(x) for k, x in inputs.items()})]
+            outputs = [
+                innermost(y.value) for y in call({k: _variable(x) for k, x in inputs.items()})
+            ]
         except NotConcreteError:
             return list(program.written)
     read = {symbol for node in prune(program, outputs).nodes for symbol in node.inputs}
@@ -92,8 +113,15 @@ def _along(call: Call, directions: Mapping[int, np.ndarray]) -> _Function:
     """The floating results as a function of the distance moved along a line."""
 
     def on_line(t: Tensor) -> list[Tensor]:
-        moved = {k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype) for k, v in directions.items()}
-        results = [result for result in call({k: _variable(x) for k, x in moved.items()}) if result.dtype.kind == "f"]
+        moved = {
+            k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype)
+            for k, v in directions.items()
+        }
+        results = [
+            result
+            for result in call({k: _variable(x) for k, x in moved.items()})
+            if result.dtype.kind == "f"
+        ]
         if not results:
             raise ValueError("check_jvp: `func` has no floating result to differentiate.")
         return results
@@ -105,7 +133,9 @@ def _derivative(function: _Function) -> _Function:
     return lambda t: jvp(function, (t,), (1.0,))[1]
 
 
-def _values(function: _Function, t: float, decompose: bool, touched: Sequence[Tensor]) -> list[np.ndarray]:
+def _values(
+    function: _Function, t: float, decompose: bool, touched: Sequence[Tensor]
+) -> list[np.ndarray]:
     with isolated(decompose, touched):
         return [result.numpy().astype(float64) for result in function(wrap(np.asarray(t, float64)))]
 

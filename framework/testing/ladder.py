@@ -59,7 +59,9 @@ class Ladder:
             try:
                 orders = [self.call(self._passed(xs))]
             except NotConcreteError as error:
-                error.add_note("check_vjp builds `func` as a Program, so it cannot branch on its arguments' values.")
+                error.add_note(
+                    "check_vjp builds `func` as a Program, so it cannot branch on its arguments' values."
+                )
                 raise
             if not all(is_concrete(y.shape) for y in orders[0]):
                 # The data decide a size, as under a boolean mask, so only a real call can shape the cotangents.
@@ -67,33 +69,49 @@ class Ladder:
                     real = self.call(self._passed([_variable(wrap(array)) for array in self.point]))
                     self._seeds(1, real, lambda _, array: wrap(array))
             for order in range(1, self.order + 1):
-                orders.append(_pull_back(orders[-1], xs, self._seeds(order, orders[-1], fed), create_graph=True))
+                orders.append(
+                    _pull_back(
+                        orders[-1], xs, self._seeds(order, orders[-1], fed), create_graph=True
+                    )
+                )
         if startup.written:
-            raise ValueError("check_vjp: `func` makes new parameters on each call. Build its layers outside it.")
+            raise ValueError(
+                "check_vjp: `func` makes new parameters on each call. Build its layers outside it."
+            )
         return Traced(program, feed, orders)
 
     def _passed(self, xs: Sequence[Tensor]) -> dict[int, Tensor]:
         # Handles of their own, in case the function changes an argument in place.
-        return {leaf: wrap(prim.identity(x.value)) for leaf, x in zip(self.variables, xs, strict=True)}
+        return {
+            leaf: wrap(prim.identity(x.value)) for leaf, x in zip(self.variables, xs, strict=True)
+        }
 
-    def _seeds(self, order: int, below: Sequence[Tensor], make: Callable[[str, Any], Tensor]) -> dict[int, Tensor]:
+    def _seeds(
+        self, order: int, below: Sequence[Tensor], make: Callable[[str, Any], Tensor]
+    ) -> dict[int, Tensor]:
         seeds = {}
         for entry, y in enumerate(below):
             if y.dtype.kind == "f":
                 if (order, entry) not in self.cotangents:
                     # Never near zero, so that no element goes unchecked.
-                    draws = self._rng.uniform(0.5, 1.5, y.shape) * self._rng.choice([-1, 1], y.shape)
+                    draws = self._rng.uniform(0.5, 1.5, y.shape) * self._rng.choice(
+                        [-1, 1], y.shape
+                    )
                     self.cotangents[order, entry] = np.asarray(draws, y.dtype)
                 seeds[entry] = make(f"cotangent {order}.{entry}", self.cotangents[order, entry])
         if not seeds:
-            raise ValueError("check_vjp: `func` returns no floating tensor, so it has no derivative. Use check_op.")
+            raise ValueError(
+                "check_vjp: `func` returns no floating tensor, so it has no derivative. Use check_op."
+            )
         return seeds
 
 
 class Traced:
     """A ladder as a Program. Running it updates nothing."""
 
-    def __init__(self, program: static.Program, feed: dict[str, np.ndarray], orders: list[list[Tensor]]) -> None:
+    def __init__(
+        self, program: static.Program, feed: dict[str, np.ndarray], orders: list[list[Tensor]]
+    ) -> None:
         self.program, self._feed, self._orders = program, feed, orders
         self.touched, self.captured = list(program.written), program.captured_tensors()
         program.written.clear()
@@ -126,9 +144,18 @@ def _variable(x: Tensor) -> Tensor:
     return x
 
 
-def _pull_back(below: list[Tensor], xs: list[Tensor], seeds: dict[int, Tensor], create_graph: bool) -> list[Tensor]:
+def _pull_back(
+    below: list[Tensor], xs: list[Tensor], seeds: dict[int, Tensor], create_graph: bool
+) -> list[Tensor]:
     ys = [below[entry] for entry in seeds]
-    found = grad(ys, xs, list(seeds.values()), retain_graph=True, create_graph=create_graph, allow_unused=True)
+    found = grad(
+        ys,
+        xs,
+        list(seeds.values()),
+        retain_graph=True,
+        create_graph=create_graph,
+        allow_unused=True,
+    )
     return [zeros_like(x) if g is None else g for x, g in zip(xs, found, strict=True)]
 
 

@@ -32,7 +32,10 @@ def check_op(
     call = Call(func, args, kwargs)
     with isolated(decompose=False):
         copies = {leaf: array.copy() for leaf, array in call.arrays.items()}
-        expected = [np.asarray(x) for x in tree.flatten(reference(*call.arguments(copies), **call.kwargs))[0]]
+        expected = [
+            np.asarray(x)
+            for x in tree.flatten(reference(*call.arguments(copies), **call.kwargs))[0]
+        ]
     if not expected:
         raise ValueError("check_op: `reference` returns nothing, so there is nothing to compare.")
 
@@ -40,16 +43,26 @@ def check_op(
         sides = _results(call, decompose)
         for name, results in sides.items():
             if len(results) != len(expected):
-                raise AssertionError(f"check_op: {name} gives {len(results)} results, the reference {len(expected)}.")
+                raise AssertionError(
+                    f"check_op: {name} gives {len(results)} results, the reference {len(expected)}."
+                )
             for k, (found, wanted) in enumerate(zip(results, expected, strict=True)):
                 where = f"check_op failed at output {k}, {setting(decompose)}"
-                for other, dtype in (("eager", sides["eager"][k].dtype), ("the reference", wanted.dtype)):
+                for other, dtype in (
+                    ("eager", sides["eager"][k].dtype),
+                    ("the reference", wanted.dtype),
+                ):
                     # A reference may well compute in a wider dtype of the same kind.
-                    if found.dtype != dtype and (other == "eager" or _kind(found.dtype) != _kind(dtype)):
-                        raise AssertionError(f"{where}: {name} gives {found.dtype}, but {other} gives {dtype}.")
+                    if found.dtype != dtype and (
+                        other == "eager" or _kind(found.dtype) != _kind(dtype)
+                    ):
+                        raise AssertionError(
+                            f"{where}: {name} gives {found.dtype}, but {other} gives {dtype}."
+                        )
                 default = _DEFAULTS.get(found.dtype, 0)
                 tolerance = Tolerance(
-                    default * largest(wanted) if atol is None else atol, default if rtol is None else rtol
+                    default * largest(wanted) if atol is None else atol,
+                    default if rtol is None else rtol,
                 )
                 require_close(where, Side(name, found), Side("the reference", wanted), tolerance)
 
@@ -61,7 +74,12 @@ def _kind(dtype: np.dtype[Any]) -> str:
 def _results(call: Call, decompose: bool) -> dict[str, list[np.ndarray]]:
     program, feed = static.Program(), {str(leaf): array for leaf, array in call.arrays.items()}
     with isolated(decompose), static.program_guard(program, static.Program()):
-        fetches = call({leaf: static.data(str(leaf), array.shape, array.dtype) for leaf, array in call.arrays.items()})
+        fetches = call(
+            {
+                leaf: static.data(str(leaf), array.shape, array.dtype)
+                for leaf, array in call.arrays.items()
+            }
+        )
     sides = {}
     with isolated(decompose, program.written):
         sides["eager"] = [result.numpy() for result in call({})]

@@ -33,7 +33,9 @@ class Reference:
         self._inputs = {twins[symbol]: _wide(array) for symbol, array in inputs.items()}
         # None for a variable that the function ignores.
         self._variables = [twins.get(symbol) for symbol in traced.named("variable")]
-        self._cotangents = [twins[symbol] for symbol in traced.named("cotangent") if symbol in twins]
+        self._cotangents = [
+            twins[symbol] for symbol in traced.named("cotangent") if symbol in twins
+        ]
 
         # Learns, on the first run, the sizes that the data decide.
         self._replay = Replay(self._graph, [self._inputs[symbol] for symbol in self._graph.inputs])
@@ -43,10 +45,19 @@ class Reference:
         lower_nodes = prune(self._graph, self._lower).nodes
         self._moved_by = [_downstream(lower_nodes, [variable]) for variable in self._variables]
 
-        variables = [x for x, twin in zip(narrow.inputs, self._graph.inputs, strict=True) if twin in self._variables]
-        results = [*narrow.outputs, *(out for node in _downstream(narrow.nodes, variables) for out in node.outputs)]
+        variables = [
+            x
+            for x, twin in zip(narrow.inputs, self._graph.inputs, strict=True)
+            if twin in self._variables
+        ]
+        results = [
+            *narrow.outputs,
+            *(out for node in _downstream(narrow.nodes, variables) for out in node.outputs),
+        ]
         # The coarsest precision that the function passes its variables through.
-        self.dtype: DType = min((x.dtype for x in results if x.dtype.kind == "f"), key=lambda dtype: dtype.itemsize)
+        self.dtype: DType = min(
+            (x.dtype for x in results if x.dtype.kind == "f"), key=lambda dtype: dtype.itemsize
+        )
 
     def uses(self, variable: int) -> bool:
         """Whether the function reads that variable at all."""
@@ -69,18 +80,27 @@ class Reference:
         rng, nodes = np.random.default_rng(1), _downstream(self._graph.nodes, self._cotangents)
 
         def nudged(result: np.ndarray) -> np.ndarray:
-            return result * rng.normal(1, _NUDGE, result.shape) if result.dtype == float64 else result
+            return (
+                result * rng.normal(1, _NUDGE, result.shape) if result.dtype == float64 else result
+            )
 
         trials = [self._run(nodes, dict(self._base), nudged) for _ in range(_TRIALS)]
         return self._by_order(
             [
-                max(largest(np.subtract(trial[out], self._base[out], dtype=float64)) for trial in trials) / _NUDGE
+                max(
+                    largest(np.subtract(trial[out], self._base[out], dtype=float64))
+                    for trial in trials
+                )
+                / _NUDGE
                 for out in self._graph.outputs
             ]
         )
 
     def _run(
-        self, nodes: Sequence[GraphNode], values: dict[Symbol, Any], after: Callable[[Any], Any] | None = None
+        self,
+        nodes: Sequence[GraphNode],
+        values: dict[Symbol, Any],
+        after: Callable[[Any], Any] | None = None,
     ) -> dict[Symbol, Any]:
         with recording(None):
             for node in nodes:
@@ -89,7 +109,9 @@ class Reference:
                 arrays = result if node.op.multiple else [result]
                 if node.outputs and node.outputs[0] not in values:
                     self._replay.bind(node.outputs, arrays)
-                values.update(zip(node.outputs, arrays if after is None else map(after, arrays), strict=True))
+                values.update(
+                    zip(node.outputs, arrays if after is None else map(after, arrays), strict=True)
+                )
         return values
 
 
@@ -105,7 +127,7 @@ class _Deduplicated(Graph):
         super().__init__()
         self._seen: dict[Any, Value] = {}
 
-    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+    def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
         if op.effectful:
             return super().append(op, inputs, attrs)
         key = op, tuple(inputs), tuple((name, _identity(value)) for name, value in attrs.items())

@@ -18,7 +18,9 @@ def check_registered(name: str, order: int) -> bool:
         arrays = sample.draw(rng)
         with isolated(decompose=False):
             results = op(*arrays, **sample.attrs)
-        floating = [any(x.dtype.kind == "f" for x in tree.flatten(side)[0]) for side in (arrays, results)]
+        floating = [
+            any(x.dtype.kind == "f" for x in tree.flatten(side)[0]) for side in (arrays, results)
+        ]
         try:
             if op.differentiable and all(floating):
                 differentiated = True

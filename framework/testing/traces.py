@@ -28,7 +28,9 @@ def assert_max_traces(fn: Callable[..., Any] | int | None = None, n: int | None 
     if fn is None:
         return functools.partial(assert_max_traces, n=n)
     if not callable(fn) or isinstance(getattr(fn, "__func__", fn), StaticFunction | MappedFunction):
-        raise ValueError("assert_max_traces wraps the plain function, as in to_static(assert_max_traces(f, n=1)).")
+        raise ValueError(
+            "assert_max_traces wraps the plain function, as in to_static(assert_max_traces(f, n=1))."
+        )
     function, limit, key = fn, n, (_code_of(fn), *_call_stack(sys._getframe(1)))
 
     @functools.wraps(function, updated=())
@@ -38,8 +40,14 @@ def assert_max_traces(fn: Callable[..., Any] | int | None = None, n: int | None 
             if _traces[key] > limit:
                 name = getattr(function, "__qualname__", type(function).__name__)
                 first = "it was called while compiling" if _traces[key] == 1 else None
-                cause = first or RETRACE_CAUSE.get() or "it was compiled anew, or called again within one trace"
-                raise AssertionError(f"{name} was traced {_traces[key]} times, but the limit is {limit}: {cause}.")
+                cause = (
+                    first
+                    or RETRACE_CAUSE.get()
+                    or "it was compiled anew, or called again within one trace"
+                )
+                raise AssertionError(
+                    f"{name} was traced {_traces[key]} times, but the limit is {limit}: {cause}."
+                )
         return function(*args, **kwargs)
 
     return counted

@@ -27,7 +27,11 @@ class Variant:
         self.type, self.was_used = type, False
 
     def __call__(
-        self, fn: _Function | None = None, *, static_argnums: int | Sequence[int] = (), axis_name: str = "i"
+        self,
+        fn: _Function | None = None,
+        *,
+        static_argnums: int | Sequence[int] = (),
+        axis_name: str = "i",
     ) -> _Function:
         if fn is None:
             return functools.partial(self, static_argnums=static_argnums, axis_name=axis_name)
@@ -50,7 +54,9 @@ class Variant:
 
         @functools.wraps(fn, updated=())
         def in_mode(*args: Any, **kwargs: Any) -> Any:
-            constants = tuple((k, x) for k, x in enumerate(args) if k in fixed or k - len(args) in fixed)
+            constants = tuple(
+                (k, x) for k, x in enumerate(args) if k in fixed or k - len(args) in fixed
+            )
             varying = {k: x for k, x in enumerate(args) if k not in dict(constants)}
             return run(*as_tensors((varying, kwargs)), constants)
 
@@ -74,7 +80,9 @@ def _as_program(packed: _Function, varying: Any, kwargs: Any, constants: Any) ->
     executor.run(startup)
     feed = {f"input_{k}": x.numpy() for k, x in given.items()}
     fetched = iter(executor.run(program, feed, [x for x in results if isinstance(x, Tensor)]))
-    return tree.unflatten(structure, [wrap(next(fetched)) if isinstance(x, Tensor) else x for x in results])
+    return tree.unflatten(
+        structure, [wrap(next(fetched)) if isinstance(x, Tensor) else x for x in results]
+    )
 
 
 def variants(
@@ -93,7 +101,9 @@ def variants(
     modes = [mode for mode, is_chosen in flags.items() if is_chosen]
     if test is None:
         if not modes:
-            raise ValueError("variants: choose at least one of without_jit, with_static, with_jit and with_pmap.")
+            raise ValueError(
+                "variants: choose at least one of without_jit, with_static, with_jit and with_pmap."
+            )
         return functools.partial(_expanded, modes=modes)
     return _expanded(test, modes or list(flags))
 
@@ -107,7 +117,9 @@ def all_variants(
     with_pmap: bool = True,
 ) -> Any:
     """`variants`, with every mode chosen unless it is switched off."""
-    decorate = variants(without_jit=without_jit, with_static=with_static, with_jit=with_jit, with_pmap=with_pmap)
+    decorate = variants(
+        without_jit=without_jit, with_static=with_static, with_jit=with_jit, with_pmap=with_pmap
+    )
     return decorate if test is None else decorate(test)
 
 
@@ -116,7 +128,9 @@ def _expanded(test: _Function, modes: list[str]) -> Any:
     if names[:1] == ["self"]:
         return _Methods(test, modes)
     if "variant" not in names:
-        raise TypeError(f"variants: {test.__name__} must take an argument named `variant`, or be a method.")
+        raise TypeError(
+            f"variants: {test.__name__} must take an argument named `variant`, or be a method."
+        )
     import pytest
 
     @functools.wraps(test)
@@ -142,7 +156,9 @@ class _Methods:
         delattr(owner, name)
         for mode in self._modes:
             method = _method(self._test, mode)
-            vars(method).update(pytestmark=getattr(self, "pytestmark", []))  # Marks from above `variants` too.
+            vars(method).update(
+                pytestmark=getattr(self, "pytestmark", [])
+            )  # Marks from above `variants` too.
             setattr(owner, f"{name}_{mode}", method)
 
 
@@ -153,12 +169,19 @@ def _method(test: _Function, mode: str) -> _Function:
     def method(self: Any, *args: Any, **kwargs: Any) -> None:
         def call(variant: Variant) -> None:
             self.variant = variant
-            test(self, *args, **kwargs, **({"variant": variant} if "variant" in signature.parameters else {}))
+            test(
+                self,
+                *args,
+                **kwargs,
+                **({"variant": variant} if "variant" in signature.parameters else {}),
+            )
 
         _run(test, mode, call)
 
     # Hidden, or pytest would look for a fixture of that name.
-    others = [parameter for parameter in signature.parameters.values() if parameter.name != "variant"]
+    others = [
+        parameter for parameter in signature.parameters.values() if parameter.name != "variant"
+    ]
     vars(method).update(__signature__=signature.replace(parameters=others))
     method.__name__ = f"{test.__name__}_{mode}"
     return method
@@ -172,4 +195,6 @@ def _run(test: _Function, mode: str, call: Callable[[Variant], Any]) -> None:
         error.add_note(f"In the {mode} variant.")
         raise
     if not variant.was_used:
-        raise RuntimeError(f"{test.__name__} never applied its variant to a function, so every mode ran the same code.")
+        raise RuntimeError(
+            f"{test.__name__} never applied its variant to a function, so every mode ran the same code."
+        )

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, describe, element, require_close, require_settings
+from framework.testing.comparison import (
+    Side,
+    Tolerance,
+    describe,
+    element,
+    require_close,
+    require_settings,
+)
 from framework.testing.differences import Differences, directions
 from framework.testing.ladder import Ladder, Orders
 from framework.testing.reference import Reference, largest
@@ -68,7 +75,12 @@ class _Judge:
     """Compares the sides at one order, and says what is to blame when they part."""
 
     def __init__(
-        self, ladder: Ladder, reference: Reference, atol: float | None, rtol: float | None, step: float
+        self,
+        ladder: Ladder,
+        reference: Reference,
+        atol: float | None,
+        rtol: float | None,
+        step: float,
     ) -> None:
         self._ladder, self._reference, self._atol = ladder, reference, atol
         self._relative_atol, default_rtol = _DEFAULTS[reference.dtype]
@@ -77,18 +89,28 @@ class _Judge:
         self._differences = Differences(reference, ladder.cotangents, step)
         self._directions = [directions(array.shape) for array in ladder.point]
         self._slopes = [
-            np.array([self._differences.along(k, direction).value for direction in stack]).reshape(-1, ladder.order)
+            np.array([self._differences.along(k, direction).value for direction in stack]).reshape(
+                -1, ladder.order
+            )
             for k, stack in enumerate(self._directions)
         ]
 
     def check(self, order: int, switch: str, sides: Mapping[str, Orders]) -> None:
         expected = self._reference.values[order]
         if (count := len(sides["eager"][order])) != len(expected):
-            raise AssertionError(f"check_vjp: `func` has {count} results in eager mode but {len(expected)} compiled.")
+            raise AssertionError(
+                f"check_vjp: `func` has {count} results in eager mode but {len(expected)} compiled."
+            )
         for entry, exact in enumerate(expected):
-            what = self._ladder.call.name(self._ladder.variables[entry]) if order else f"forward output {entry}"
+            what = (
+                self._ladder.call.name(self._ladder.variables[entry])
+                if order
+                else f"forward output {entry}"
+            )
             where = f"check_vjp failed at order {order}, {what}, {switch}"
-            eager, *others = found = [Side(name, orders[order][entry]) for name, orders in sides.items()]
+            eager, *others = found = [
+                Side(name, orders[order][entry]) for name, orders in sides.items()
+            ]
             for side in found:
                 _require_numbers(where, side, allow_infinite=order == 0)
             tolerance = self._tolerance(exact, self._rounding(order, entry))
@@ -107,7 +129,9 @@ class _Judge:
                     self._check_against_differences(where, order, entry, side)
             elif exact.dtype.kind == "f":
                 note = " An overflow, ill-conditioning, or a kernel that differs from its decomposition does this."
-                require_close(where, eager, Side("the decomposition in float64", exact), tolerance, note)
+                require_close(
+                    where, eager, Side("the decomposition in float64", exact), tolerance, note
+                )
 
     def _tolerance(self, reference: np.ndarray, floor: float) -> Tolerance:
         default = max(self._relative_atol * largest(reference), floor)
@@ -122,7 +146,11 @@ class _Judge:
         """The error of an entry, in epsilons: from its own size, its backward passes and its rounded inputs."""
         slopes = zip(self._sensitivities[order + 1], self._ladder.point, strict=True)
         from_inputs = max(slope * largest(array) for slope, array in slopes)
-        return largest(self._reference.values[order][entry]) + self._sensitivities[order][entry] + from_inputs
+        return (
+            largest(self._reference.values[order][entry])
+            + self._sensitivities[order][entry]
+            + from_inputs
+        )
 
     def _noise(self, order: int) -> float:
         """The error that rounding leaves in the differences."""
@@ -135,15 +163,23 @@ class _Judge:
 
     def _check_against_differences(self, where: str, order: int, variable: int, side: Side) -> None:
         stack, estimates = self._directions[variable], self._slopes[variable][:, order - 1]
-        gradient, noise, rounding = side.values.astype(float64), self._noise(order), self._rounding(order, variable)
+        gradient, noise, rounding = (
+            side.values.astype(float64),
+            self._noise(order),
+            self._rounding(order, variable),
+        )
         tolerance = self._tolerance(estimates, noise + rounding)
         excess = tolerance.excess(np.tensordot(stack, gradient, gradient.ndim), estimates)
         verdicts = [
-            self._verdict(order, variable, side, stack[k], tolerance) for k in np.argsort(-excess)[:8] if excess[k] > 0
+            self._verdict(order, variable, side, stack[k], tolerance)
+            for k in np.argsort(-excess)[:8]
+            if excess[k] > 0
         ]
         if verdicts:
             raise AssertionError(f"{where}: {max(verdicts, key=lambda verdict: verdict[0])[1]}")
-        if self._atol is None and max(_FLAT, rounding) < largest(gradient) < noise / max(_USEFUL, self._rtol):
+        if self._atol is None and max(_FLAT, rounding) < largest(gradient) < noise / max(
+            _USEFUL, self._rtol
+        ):
             raise AssertionError(
                 f"{where}: the finite differences are unreliable. The function is ill-conditioned here: rounding "
                 f"leaves {noise:.3g} in them, and the derivative is at most {largest(gradient):.3g}. Pass a larger eps."
@@ -157,8 +193,14 @@ class _Judge:
         unit = np.zeros(direction.shape)
         unit.flat[position] = 1
         estimate, doubt = (part[order - 1] for part in self._differences.along(variable, unit))
-        doubt = np.maximum(doubt, abs(self._differences.along(variable, unit, stretch=3.7).value[order - 1] - estimate))
-        found, exact = side.values.flat[position], self._reference.values[order][variable].flat[position]
+        doubt = np.maximum(
+            doubt,
+            abs(self._differences.along(variable, unit, stretch=3.7).value[order - 1] - estimate),
+        )
+        found, exact = (
+            side.values.flat[position],
+            self._reference.values[order][variable].flat[position],
+        )
         values = (
             f"{element(position, unit.shape)}, where the argument is {self._ladder.point[variable].flat[position]}: "
             f"{side.name} gives {found} and finite differences give {estimate} ({describe(tolerance)})"
@@ -169,14 +211,19 @@ class _Judge:
             cause = "The function overflows or is undefined within a step of this point"
         elif doubt > max(allowed, _USEFUL * scale):
             cause = f"They vary by {doubt:.3g} with the step and the side, as at a kink or with ill-conditioning"
-        elif self._reference.dtype != float64 and abs(exact - estimate) <= allowed < abs(found - estimate):
+        elif self._reference.dtype != float64 and abs(exact - estimate) <= allowed < abs(
+            found - estimate
+        ):
             return False, (
                 f"the comparison is unreliable at {values}. In float64 the same rules agree with the differences, "
                 f"so the function is ill-conditioned in {self._reference.dtype}. Check it in float64."
             )
         else:
             return True, f"{side.name} and finite differences disagree. The worst is {values}."
-        return False, f"the finite differences are unreliable at {values}. {cause}. Try another point, or another eps."
+        return (
+            False,
+            f"the finite differences are unreliable at {values}. {cause}. Try another point, or another eps.",
+        )
 
 
 def _require_numbers(where: str, side: Side, allow_infinite: bool) -> None:
@@ -186,4 +233,6 @@ def _require_numbers(where: str, side: Side, allow_infinite: bool) -> None:
         found = f"{where}: {side.name} gives %s at {element(position, bad.shape)}."
         if np.isnan(side.values.flat[position]):
             raise AssertionError(found % "NaN")
-        raise AssertionError(found % "infinity" + " At an overflow or a pole, finite differences are unreliable.")
+        raise AssertionError(
+            found % "infinity" + " At an overflow or a pole, finite differences are unreliable."
+        )

@@ -44,7 +44,11 @@ _SMOOTH = Sample((2, 3))
 _PIECES = np.array([[-3.6, -1.7, -0.3], [0.2, 1.4, 3.3]])
 
 
-@composite(samples=[Sample(_PIECES)], kernel=lambda x: np.maximum(x, 0), vjp=lambda g, out, _x: select(out <= 0, 0, g))
+@composite(
+    samples=[Sample(_PIECES)],
+    kernel=lambda x: np.maximum(x, 0),
+    vjp=lambda g, out, _x: select(out <= 0, 0, g),
+)
 def relu(x: Value) -> Value:
     """max(x, 0), with slope 0 at 0."""
     return select(x <= 0, 0, x)

@@ -21,15 +21,24 @@ Ints = tuple[int, ...]
 Padding = tuple[tuple[Size, Size], ...]
 
 
-def windows_of(x: Value, window: Ints, stride: Ints, padding: Padding, dilation: Ints | None = None) -> Value:
+def windows_of(
+    x: Value, window: Ints, stride: Ints, padding: Padding, dilation: Ints | None = None
+) -> Value:
     """All the windows that fit in `x` once it is padded."""
     dilation, sizes = dilation or (1,) * len(window), x.shape[-len(window) - 1 : -1]
     geometry = zip(sizes, window, stride, dilation, padding, strict=True)
-    counts = tuple((size + before + after - (k - 1) * d - 1) // s + 1 for size, k, s, d, (before, after) in geometry)
+    counts = tuple(
+        (size + before + after - (k - 1) * d - 1) // s + 1
+        for size, k, s, d, (before, after) in geometry
+    )
     if any(isinstance(count, int) and count < 1 for count in counts):
-        raise ShapeError(f"a window of {list(window)} with dilation {list(dilation)} does not fit in {list(sizes)}")
+        raise ShapeError(
+            f"a window of {list(window)} with dilation {list(dilation)} does not fit in {list(sizes)}"
+        )
     starts = tuple(before for before, _ in padding)
-    return extract_windows(x, counts=counts, window=window, stride=stride, dilation=dilation, padding=starts)
+    return extract_windows(
+        x, counts=counts, window=window, stride=stride, dilation=dilation, padding=starts
+    )
 
 
 def _kernel_matrix(weight: Value, groups: int) -> Value:
@@ -38,7 +47,9 @@ def _kernel_matrix(weight: Value, groups: int) -> Value:
     return reshaped(move_axis(weight, 1, -1), shape if groups == 1 else (groups, *shape))
 
 
-def _product_by_groups(x: Value, rows: Size, places: Size, matrix: Value, new_places: Size) -> Value:
+def _product_by_groups(
+    x: Value, rows: Size, places: Size, matrix: Value, new_places: Size
+) -> Value:
     """Rows of [places, groups, channels], each group times its own matrix, as rows of [new_places, groups, ...]."""
     if matrix.ndim == 2:
         return matmul(reshaped(x, (rows, matrix.shape[0])), matrix)
@@ -50,11 +61,20 @@ def _product_by_groups(x: Value, rows: Size, places: Size, matrix: Value, new_pl
 
 @composite(
     samples=[
-        Sample((1, 3, 3, 2), (2, 2, 2, 2), stride=(1, 2), padding=((0, 0), (1, 0)), dilation=(1, 1), groups=1),
+        Sample(
+            (1, 3, 3, 2),
+            (2, 2, 2, 2),
+            stride=(1, 2),
+            padding=((0, 0), (1, 0)),
+            dilation=(1, 1),
+            groups=1,
+        ),
         Sample((2, 4, 2), (4, 1, 2), stride=(1,), padding=((0, 0),), dilation=(2,), groups=2),
     ]
 )
-def convolution(x: Value, weight: Value, *, stride: Ints, padding: Padding, dilation: Ints, groups: int) -> Value:
+def convolution(
+    x: Value, weight: Value, *, stride: Ints, padding: Padding, dilation: Ints, groups: int
+) -> Value:
     """Cross-correlation with a weight of [out channels, in channels / groups, *window], as one matrix product."""
     window = weight.shape[2:]
     windows = windows_of(x, window, stride, padding, dilation)
@@ -66,7 +86,15 @@ def convolution(x: Value, weight: Value, *, stride: Ints, padding: Padding, dila
 
 @composite(
     samples=[
-        Sample((1, 2, 2, 2), (2, 1, 2, 2), sizes=(3, 3), stride=(1, 2), start=(0, 1), dilation=(1, 1), groups=1),
+        Sample(
+            (1, 2, 2, 2),
+            (2, 1, 2, 2),
+            sizes=(3, 3),
+            stride=(1, 2),
+            start=(0, 1),
+            dilation=(1, 1),
+            groups=1,
+        ),
         Sample((2, 2, 2), (2, 2, 2), sizes=(4,), stride=(1,), start=(0,), dilation=(2,), groups=2),
     ]
 )
@@ -75,7 +103,9 @@ def convolution_transpose(
 ) -> Value:
     """The transpose of `convolution` in its input: `sizes` elements along each axis, from `start`."""
     window, places = weight.shape[2:], x.shape[:-1]
-    product = _product_by_groups(x, element_count(places), 1, _kernel_matrix(weight, groups), element_count(window))
+    product = _product_by_groups(
+        x, element_count(places), 1, _kernel_matrix(weight, groups), element_count(window)
+    )
     windows = reshaped(product, (*places, *window, weight.shape[1] * groups))
     return overlap_add(windows, sizes=sizes, stride=stride, dilation=dilation, padding=start)
 
@@ -86,7 +116,9 @@ def _window_axes(x: Value, window: Ints) -> range:
 
 def _inside(x: Value, window: Ints, stride: Ints, padding: Padding) -> Value:
     """Which elements of each window are not padding."""
-    return windows_of(full((*x.shape[-len(window) - 1 : -1], 1), True, bool_), window, stride, padding)
+    return windows_of(
+        full((*x.shape[-len(window) - 1 : -1], 1), True, bool_), window, stride, padding
+    )
 
 
 def _is_padded(padding: Padding) -> bool:
@@ -115,7 +147,12 @@ def max_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding) -> Value
 def avg_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding, exclusive: bool) -> Value:
     """The mean of each window. Padding counts as zeros unless `exclusive`."""
     wide = widened(x)
-    total, count = reduce_sum(windows_of(wide, window, stride, padding), _window_axes(x, window)), math.prod(window)
+    total, count = (
+        reduce_sum(windows_of(wide, window, stride, padding), _window_axes(x, window)),
+        math.prod(window),
+    )
     if exclusive and _is_padded(padding):
-        count = reduce_sum(astype(_inside(x, window, stride, padding), wide.dtype), range(-len(window) - 1, -1))
+        count = reduce_sum(
+            astype(_inside(x, window, stride, padding), wide.dtype), range(-len(window) - 1, -1)
+        )
     return astype(total / count, x.dtype)

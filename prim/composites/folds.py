@@ -40,14 +40,19 @@ _FEW_FACTORS = 16
 
 @composite(
     samples=_SAMPLES,
-    kernel=lambda x, *, axis=None, keepdims=False: np.multiply.reduce(x, axis, x.dtype, keepdims=keepdims),
+    kernel=lambda x, *, axis=None, keepdims=False: np.multiply.reduce(
+        x, axis, x.dtype, keepdims=keepdims
+    ),
 )
 def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Product over axes. Zeros are ordinary points at every order."""
     axes = normalise_axes(axis, x.ndim)
     for a in axes:
         if x.shape[a] in range(1, _FEW_FACTORS + 1):
-            x = reduce(multiply, [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(int(x.shape[a]))])
+            x = reduce(
+                multiply,
+                [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(int(x.shape[a]))],
+            )
             continue
         running = concat(full(with_size(x.shape, a, 1), 1, x.dtype), cumprod(x, axis=a), axis=a)
         x = slice_axis(running, axis=a, start=x.shape[a], size=1, step=1)
@@ -62,8 +67,12 @@ def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     hits, infinite = equal(wide, top), equal(abs(top), math.inf)
     # A sole largest element is the 1 in log1p, so that it does not swamp the digits of the others.
     sole = equal(reduce_sum(astype(hits, wide.dtype), axes, keepdims=True), 1)
-    total = reduce_sum(exp(select((hits & sole) | infinite, -math.inf, wide - top)), axes, keepdims=True)
-    result = select(equal(top, -math.inf), -math.inf, top + log1p(select(sole | infinite, total, total - 1)))
+    total = reduce_sum(
+        exp(select((hits & sole) | infinite, -math.inf, wide - top)), axes, keepdims=True
+    )
+    result = select(
+        equal(top, -math.inf), -math.inf, top + log1p(select(sole | infinite, total, total - 1))
+    )
     return astype(result if keepdims else drop_axes(result, axes), x.dtype)
 
 
@@ -71,12 +80,22 @@ def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
 def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Value:
     """Sum of squared distances from the mean, over the count less `correction`."""
     wide = widened(x)
-    count = max_size(element_count(x.shape[a] for a in normalise_axes(axis, x.ndim)) - correction, 0)
-    total = reduce_sum(power(wide - mean(wide, axis=axis, keepdims=True), exponent=2), axis, keepdims)
+    count = max_size(
+        element_count(x.shape[a] for a in normalise_axes(axis, x.ndim)) - correction, 0
+    )
+    total = reduce_sum(
+        power(wide - mean(wide, axis=axis, keepdims=True), exponent=2), axis, keepdims
+    )
     return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
 
 
-@composite(samples=[*_SAMPLES, Sample(Draw((2, 3), Interval(0.5, 2.0)), p=3.0), Sample((2, 3), p=math.inf, axis=(1,))])
+@composite(
+    samples=[
+        *_SAMPLES,
+        Sample(Draw((2, 3), Interval(0.5, 2.0)), p=3.0),
+        Sample((2, 3), p=math.inf, axis=(1,)),
+    ]
+)
 def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
     """The p-norm over axes, without overflow, and with slope 0 at 0."""
     axes, wide = normalise_axes(axis, x.ndim), widened(x)
@@ -91,5 +110,7 @@ def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = F
     scale = extreme(abs(stop_gradient(wide)), axes, keepdims=True)
     scale = select((scale > 0) & (scale < math.inf), scale, 1)
     # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.
-    total = reduce_sum(power((wide if p % 2 == 0 else abs(wide)) / scale, exponent=p), axes, keepdims)
+    total = reduce_sum(
+        power((wide if p % 2 == 0 else abs(wide)) / scale, exponent=p), axes, keepdims
+    )
     return astype(reshaped(scale, total.shape) * root_of_sum(total, p), x.dtype)

@@ -18,7 +18,9 @@ def _label_index(labels: np.ndarray, *, count: int) -> np.ndarray:
         raise DTypeError("labels must be integers")
     if labels.size and not 0 <= labels.min() <= labels.max() < count:
         wrong = labels.min() if labels.min() < 0 else labels.max()
-        raise IndexError(f"The label or id {wrong} is out of range: it must be at least 0 and below {count}.")
+        raise IndexError(
+            f"The label or id {wrong} is out of range: it must be at least 0 and below {count}."
+        )
     return labels.astype(np.int64, copy=False)
 
 

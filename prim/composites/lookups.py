@@ -16,7 +16,9 @@ __all__ = ["scatter_set", "take_along_axis"]
 
 def coordinates(shape: Shape, axis: int) -> Value:
     """The position along `axis`, shaped to broadcast against `shape`."""
-    return expand_dims(iota(size=shape[axis], dtype=int64), [a for a in range(len(shape)) if a != axis])
+    return expand_dims(
+        iota(size=shape[axis], dtype=int64), [a for a in range(len(shape)) if a != axis]
+    )
 
 
 def indices_along(shape: Shape, index: Value, axis: int) -> list[Value]:

@@ -60,7 +60,9 @@ def hypot(x: Value, y: Value) -> Value:
     origin = equal(x, 0) & equal(y, 0)
     scale = abs(select(origin, 1, long))
     ratio = short / scale
-    tip = root_of_sum(power(select(origin, x, 1), exponent=2) + power(select(origin, y, 1), exponent=2))
+    tip = root_of_sum(
+        power(select(origin, x, 1), exponent=2) + power(select(origin, y, 1), exponent=2)
+    )
     length = select(origin, tip, scale + short * (ratio / (1 + sqrt(1 + ratio * ratio))))
     # Infinite even if the other side is NaN, as IEEE 754 has it.
     return select(equal(abs(x), math.inf), abs(x), select(equal(abs(y), math.inf), abs(y), length))

@@ -23,4 +23,6 @@ def rms_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) 
 def layer_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) -> Value:
     """`x` with mean 0 and variance 1 over the given axes."""
     wide = widened(x)
-    return astype(rms_norm(wide - mean(wide, axis=axis, keepdims=True), axis=axis, epsilon=epsilon), x.dtype)
+    return astype(
+        rms_norm(wide - mean(wide, axis=axis, keepdims=True), axis=axis, epsilon=epsilon), x.dtype
+    )

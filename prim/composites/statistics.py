@@ -15,4 +15,6 @@ def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Arithmetic mean over axes."""
     wide = widened(x)
     count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
-    return astype(reduce_sum(wide, axis, keepdims) / size_value(size=count, dtype=wide.dtype), x.dtype)
+    return astype(
+        reduce_sum(wide, axis, keepdims) / size_value(size=count, dtype=wide.dtype), x.dtype
+    )

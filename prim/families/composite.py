@@ -26,16 +26,30 @@ class Composite(Op):
     is_primitive = False
 
     def __init__(
-        self, name: str, body: Rule, *, kernel: Rule | None, fused_vjp: Rule | None, multiple: bool, **declaration: Any
+        self,
+        name: str,
+        body: Rule,
+        *,
+        kernel: Rule | None,
+        fused_vjp: Rule | None,
+        multiple: bool,
+        **declaration: Any,
     ) -> None:
         super().__init__(name, doc=body.__doc__ or "", kernel=kernel or body, **declaration)
-        self.body, self.fused_vjp, self.multiple, self._has_kernel = body, fused_vjp, multiple, kernel is not None
+        self.body, self.fused_vjp, self.multiple, self._has_kernel = (
+            body,
+            fused_vjp,
+            multiple,
+            kernel is not None,
+        )
 
-    def decompose(self, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def decompose(self, operands: Sequence[Value], attrs: Attrs) -> Any:
         """Apply the body."""
         results = unwrap(self.body(*operands, **attrs))
         if isinstance(results, tuple) != self.multiple:
-            raise TypeError(f"{self.name}: a composite returns a tuple if and only if it declares multiple=True.")
+            raise TypeError(
+                f"{self.name}: a composite returns a tuple if and only if it declares multiple=True."
+            )
 
         # A result must be a value of its own, or a gradient with respect to it would be the operand's.
         def own(result: Value) -> Value:
@@ -43,7 +57,7 @@ class Composite(Op):
 
         return tuple(map(own, results)) if self.multiple else own(results)
 
-    def run(self, arrays: Sequence[Value], attrs: Attrs) -> Value:
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
         if self._has_kernel and not is_eager_enabled():
             return super().run(arrays, attrs)
         try:
@@ -59,8 +73,12 @@ class Composite(Op):
             results = self.decompose([_Typed(t) for t in types], attrs)
         return tuple(map(type_of, results)) if self.multiple else type_of(results)
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
-        assert self.fused_vjp is not None, "without one, the engine differentiates the decomposition"
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
+        assert self.fused_vjp is not None, (
+            "without one, the engine differentiates the decomposition"
+        )
         results = unwrap(self.fused_vjp(cotangent, out, *operands, **attrs))
         return results if isinstance(results, tuple) else (results,)
 
@@ -74,7 +92,7 @@ class _Typed(Operand):
     def __init__(self, known: Type) -> None:
         self.shape, self.dtype = known
 
-    def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         recorder = RECORDER.get()
         assert recorder is not None
         return recorder.record(op, operands, attrs)
@@ -85,7 +103,7 @@ class _TypeChecker:
 
     line: str | None = None
 
-    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         result = op.result_type(op.typed(operands), attrs)
         return tuple(map(_Typed, result)) if op.multiple else _Typed(result)
 
@@ -117,7 +135,14 @@ def composite(
     """Decorator that registers a function of ops as one op. Its attributes are keyword-only."""
 
     def declare(body: Rule) -> Composite:
-        op = Composite(name or body.__name__, body, kernel=kernel, fused_vjp=vjp, multiple=multiple, samples=samples)
+        op = Composite(
+            name or body.__name__,
+            body,
+            kernel=kernel,
+            fused_vjp=vjp,
+            multiple=multiple,
+            samples=samples,
+        )
         return register(op)
 
     return declare if body is None else declare(body)

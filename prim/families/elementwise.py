@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy import ndarray
 
+from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dtypes import DType
 from prim.errors import DTypeError
 from prim.layout import add_up, align_batch, broadcast, times, unbroadcast
@@ -51,7 +52,13 @@ class Elementwise(Op):
         if len(types) != len(self.partials):
             raise DTypeError(f"takes {len(self.partials)} operands")
         dtype = common_dtype(types, self.accepts)
-        return Type(broadcast_shapes(*[t.shape for t in types]), dtype if self.returns is None else self.returns)
+        return Type(
+            broadcast_shapes(*[t.shape for t in types]),
+            dtype if self.returns is None else self.returns,
+        )
+
+    def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
+        return broadcast_axes([t.shape for t in types])
 
     def partial(self, k: int, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
         """The slope along operand `k`: a value that broadcasts to the result, a number, or None."""
@@ -67,12 +74,16 @@ class Elementwise(Op):
         """False where the result does not depend on operand `k` at all. None if there is no such place."""
         return None
 
-    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def scale(
+        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+    ) -> Value:
         """`change` times the slope along operand `k`. A diagonal Jacobian is its own transpose."""
         if self.partials[k] == 1:
             return change
         slope = self.partial(k, operands, out, attrs)
-        if type(slope) is ndarray and slope.size < LARGE:  # Most of an eager backward pass, so it comes first.
+        if (
+            type(slope) is ndarray and slope.size < LARGE
+        ):  # Most of an eager backward pass, so it comes first.
             return change * slope
         if slope is None:
             return None
@@ -85,20 +96,32 @@ class Elementwise(Op):
         *operands, out = (any(read[k] for read in reads) for k in range(len(wanted) + 1))
         return tuple(operands), out
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         if len(wanted) == 1:
             return (self.scale(0, cotangent, operands, out, attrs) if wanted[0] else None,)
         results: list[Value] = [None] * len(wanted)
         for k, operand in enumerate(operands):
             if wanted[k] and (scaled := self.scale(k, cotangent, operands, out, attrs)) is not None:
-                results[k] = scaled if scaled.shape == operand.shape else unbroadcast(scaled, operand.shape)
+                results[k] = (
+                    scaled if scaled.shape == operand.shape else unbroadcast(scaled, operand.shape)
+                )
         return results
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        total = add_up([self.scale(k, t, operands, out, attrs) for k, t in enumerate(tangents) if t is not None])
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
+        total = add_up(
+            [
+                self.scale(k, t, operands, out, attrs)
+                for k, t in enumerate(tangents)
+                if t is not None
+            ]
+        )
         return None if total is None else broadcast(total, out.shape)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(*align_batch(operands, batched), **attrs)
 
 
@@ -136,7 +159,17 @@ def elementwise(
     if samples is None:
         intervals = [check_on] * len(partials) if isinstance(check_on, Interval) else check_on
         shapes = [(2, 3), *[(3,)] * (len(partials) - 1)]
-        samples = [Sample(*(Draw(shape, within) for shape, within in zip(shapes, intervals, strict=True)))]
+        samples = [
+            Sample(*(Draw(shape, within) for shape, within in zip(shapes, intervals, strict=True)))
+        ]
     return register(
-        Elementwise(name, doc=doc, kernel=numpy, partials=partials, samples=samples, accepts=accepts, returns=returns)
+        Elementwise(
+            name,
+            doc=doc,
+            kernel=numpy,
+            partials=partials,
+            samples=samples,
+            accepts=accepts,
+            returns=returns,
+        )
     )

@@ -18,6 +18,7 @@ class Primitive(Op):
     """Rules, each with the attributes as keywords:
 
     - `infer(*types)` gives the result's `Type`;
+    - `axis_map(*types)` gives the result's `AxisMap`;
     - `vjp(cotangent, out, *operands)` gives a cotangent for each operand;
     - `jvp(tangents, out, *operands)` gives the result's tangent;
     - `batch(batched, *operands)` gives the result, batched along axis 0.
@@ -33,28 +34,37 @@ class Primitive(Op):
         vjp: Rule | None = None,
         jvp: Rule | None = None,
         batch: Rule | None = None,
+        axis_map: Rule | None = None,
         multiple: bool = False,
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
         self._infer, self._vjp, self._jvp, self._batch = infer, vjp, jvp, batch
+        self._axis_map = axis_map
         self.multiple, self.differentiable = multiple, vjp is not None or jvp is not None
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
         return self._infer(*types, **attrs)
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def axis_map(self, types: Sequence[Type], attrs: Attrs) -> Any:
+        return None if self._axis_map is None else self._axis_map(*types, **attrs)
+
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         if self._vjp is None:
             return super().vjp(cotangent, operands, out, wanted, attrs)
         results = unwrap(self._vjp(cotangent, out, *operands, **attrs))
         return results if isinstance(results, tuple) else (results,)
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         if self._jvp is None:
             return super().jvp(tangents, operands, out, attrs)
         return unwrap(self._jvp(tangents, out, *operands, **attrs))
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         if self._batch is None:
             return super().batch(operands, batched, attrs)
         return unwrap(self._batch(batched, *operands, **attrs))
@@ -77,6 +87,7 @@ def register_primitive(
     batch: Rule | None = None,
     samples: Iterable[Sample] | None = None,
     doc: str = "",
+    axis_map: Rule | None = None,
 ) -> Op:
     """Register a user's primitive, and return the op, which can be called on tensors.
 
@@ -85,15 +96,31 @@ def register_primitive(
     `infer` and the rules that `Primitive` describes.
     """
     if (derivative is None) == (infer is None):
-        raise ValueError(f"register_primitive({name!r}): give `derivative` for an elementwise op, or else `infer`.")
+        raise ValueError(
+            f"register_primitive({name!r}): give `derivative` for an elementwise op, or else `infer`."
+        )
     if infer is not None:
-        return primitive(name, doc=doc, numpy=numpy, infer=infer, vjp=vjp, jvp=jvp, batch=batch, samples=samples or ())
-    if vjp or jvp or batch:
-        raise ValueError(f"register_primitive({name!r}): `derivative` already supplies vjp, jvp and batch.")
+        return primitive(
+            name,
+            doc=doc,
+            numpy=numpy,
+            infer=infer,
+            vjp=vjp,
+            jvp=jvp,
+            batch=batch,
+            axis_map=axis_map,
+            samples=samples or (),
+        )
+    if vjp or jvp or batch or axis_map:
+        raise ValueError(
+            f"register_primitive({name!r}): `derivative` already supplies vjp, jvp, batch and axis_map."
+        )
 
     def kernel(*arrays: Value, **attrs: Any) -> np.ndarray:
         # A user's NumPy code may widen float32, and compiled code relies on the inferred type.
         return np.asarray(numpy(*arrays, **attrs), np.result_type(*arrays))
 
     within = Interval(*check_on)
-    return elementwise(name, doc=doc, numpy=kernel, derivative=derivative, check_on=within, samples=samples)
+    return elementwise(
+        name, doc=doc, numpy=kernel, derivative=derivative, check_on=within, samples=samples
+    )

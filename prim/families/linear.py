@@ -26,10 +26,14 @@ class Linear(Primitive):
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (False, *(True,) * (len(wanted) - 1)), False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         return [self.transpose(cotangent, *operands, **attrs), *[None] * (len(operands) - 1)]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         return self(tangents[0], *operands[1:], **attrs)
 
 
@@ -46,15 +50,24 @@ class Bilinear(Primitive):
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return wanted[::-1], False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         return [
             transpose(cotangent, *operands, **attrs) if is_wanted else None
             for transpose, is_wanted in zip(self.transposes, wanted, strict=True)
         ]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         (dx, dy), (x, y) = tangents, operands
-        return add_up([None if dx is None else self(dx, y, **attrs), None if dy is None else self(x, dy, **attrs)])
+        return add_up(
+            [
+                None if dx is None else self(dx, y, **attrs),
+                None if dy is None else self(x, dy, **attrs),
+            ]
+        )
 
 
 def linear(name: str, *, numpy: Rule, **declaration: Any) -> Linear:

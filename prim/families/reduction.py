@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from prim.axis_maps import AxisMap
 from prim.errors import ShapeError
 from prim.families.elementwise import ANY, common_dtype
 from prim.layout import broadcast, expand_dims
@@ -20,37 +21,60 @@ class Reduction(Op):
     """`slope(x, out, axis)` gets `out` with its axes kept. Without a slope the op is a plain sum."""
 
     def __init__(
-        self, name: str, *, slope: Rule | None, accepts: str = ANY, allows_empty: bool = True, **declaration: Any
+        self,
+        name: str,
+        *,
+        slope: Rule | None,
+        accepts: str = ANY,
+        allows_empty: bool = True,
+        **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
-        self.slope, self.accepts, self.allows_empty, self.linear = slope, accepts, allows_empty, slope is None
+        self.slope, self.accepts, self.allows_empty, self.linear = (
+            slope,
+            accepts,
+            allows_empty,
+            slope is None,
+        )
 
-    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Value:
+    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Any:  # type: ignore[override]
         return super().__call__(x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims))
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         shape, axes = types[0].shape, attrs["axis"]
         if not self.allows_empty and any(shape[axis] == 0 for axis in axes):
             raise ShapeError("an axis of size 0 has no extreme element")
-        kept = [1 if axis in axes else size for axis, size in enumerate(shape) if attrs["keepdims"] or axis not in axes]
+        kept = [
+            1 if axis in axes else size
+            for axis, size in enumerate(shape)
+            if attrs["keepdims"] or axis not in axes
+        ]
         return Type(tuple(kept), common_dtype(types, self.accepts))
+
+    def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
+        followed = [None if axis in attrs["axis"] else axis for axis in range(types[0].ndim)]
+        return tuple((axis,) for axis in followed if attrs["keepdims"] or axis is not None)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (not self.linear,), not self.linear
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         (x,), cotangent = operands, with_axes_kept(cotangent, attrs)
         if self.slope is None:
             return [broadcast(cotangent, x.shape)]
         return [cotangent * self.slope(x, with_axes_kept(out, attrs), attrs["axis"])]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         (tangent,) = tangents
         if self.slope is not None:
             tangent = tangent * self.slope(operands[0], with_axes_kept(out, attrs), attrs["axis"])
         return _reduce_sum(tangent, **attrs)
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(operands[0], [axis + 1 for axis in attrs["axis"]], attrs["keepdims"])
 
 
@@ -61,5 +85,8 @@ def with_axes_kept(result: Value, attrs: Attrs) -> Value:
 
 def reduction(name: str, *, numpy: Rule, **declaration: Any) -> Reduction:
     """Register a `Reduction` whose kernel is `numpy(x, axis=, keepdims=)`."""
-    samples = [Sample((2, 3, 2), axis=(0, 2), keepdims=False), Sample((2, 3), axis=(1,), keepdims=True)]
+    samples = [
+        Sample((2, 3, 2), axis=(0, 2), keepdims=False),
+        Sample((2, 3), axis=(1,), keepdims=True),
+    ]
     return register(Reduction(name, kernel=numpy, **{"samples": samples, **declaration}))

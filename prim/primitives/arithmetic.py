@@ -42,10 +42,16 @@ _POSITIVE, _ANYWHERE = Interval(0.5, 2.0), Interval(-2.0, 2.0)
 add = elementwise("add", doc="Sum of two operands.", numpy=np.add, derivative=(1, 1), accepts=ANY)
 
 subtract = elementwise(
-    "subtract", doc="Difference of two operands.", numpy=np.subtract, derivative=(1, -1), accepts=NUMBERS
+    "subtract",
+    doc="Difference of two operands.",
+    numpy=np.subtract,
+    derivative=(1, -1),
+    accepts=NUMBERS,
 )
 
-negative = elementwise("negative", doc="Each element negated.", numpy=np.negative, derivative=-1, accepts=NUMBERS)
+negative = elementwise(
+    "negative", doc="Each element negated.", numpy=np.negative, derivative=-1, accepts=NUMBERS
+)
 
 multiply = elementwise(
     "multiply",
@@ -68,7 +74,13 @@ def _reciprocal(y: Value) -> Value:
     return float("inf") if type(y) in (int, float) and y == 0 else 1 / y
 
 
-sqrt = elementwise("sqrt", doc="Square root.", numpy=np.sqrt, derivative=lambda _x, out: 0.5 / out, check_on=_POSITIVE)
+sqrt = elementwise(
+    "sqrt",
+    doc="Square root.",
+    numpy=np.sqrt,
+    derivative=lambda _x, out: 0.5 / out,
+    check_on=_POSITIVE,
+)
 
 
 def _power_slope(x: Value, _out: Value, *, exponent: float) -> Value:
@@ -87,7 +99,11 @@ class _Power(Elementwise):
 
 
 def _power(x: np.ndarray, *, exponent: float) -> np.ndarray:
-    return np.square(x) if exponent == 2 and x.dtype.kind == "f" else np.power(x, exponent, dtype=x.dtype)
+    return (
+        np.square(x)
+        if exponent == 2 and x.dtype.kind == "f"
+        else np.power(x, exponent, dtype=x.dtype)
+    )
 
 
 power = register(
@@ -116,7 +132,9 @@ def _pow_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
     # So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
     zero = equal(x, 0) & (y > 0)
     fixed = stop_gradient(y)
-    stand_in = pow(select(zero, x, 1), select(zero, select(equal(fixed, floor(fixed)), fixed - 0.5, fixed), 1))
+    stand_in = pow(
+        select(zero, x, 1), select(zero, select(equal(fixed, floor(fixed)), fixed - 0.5, fixed), 1)
+    )
     # Each further log(x) only flips the sign. A stand-in that moved with y would double the work at every order.
     flips = exp(select(zero & (y < math.inf), fixed - y, 0))
     return select(zero, 0 - stand_in * flips, out * log(select(zero, 1, x)))
@@ -131,10 +149,16 @@ pow = elementwise(
     accepts=NUMBERS,
 )
 
-sign = elementwise("sign", doc="-1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS)
+sign = elementwise(
+    "sign", doc="-1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS
+)
 
 abs = elementwise(
-    "abs", doc="Absolute value, with slope 0 at 0.", numpy=np.abs, derivative=lambda x, _out: sign(x), accepts=NUMBERS
+    "abs",
+    doc="Absolute value, with slope 0 at 0.",
+    numpy=np.abs,
+    derivative=lambda x, _out: sign(x),
+    accepts=NUMBERS,
 )
 
 
@@ -151,14 +175,20 @@ class _Extreme(Elementwise):
         # A NaN operand leaves both shares 0, and must not hide a NaN in the gradient.
         return ~(equal(self.partial(k, operands, None, {}), 0) & ((x < y) | (x > y)))
 
-    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        return select(self.takes_part(k, operands), change, 0) * self.partial(k, operands, out, attrs)
+    def scale(
+        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+    ) -> Value:
+        return select(self.takes_part(k, operands), change, 0) * self.partial(
+            k, operands, out, attrs
+        )
 
 
 def _extreme(name: str, which: str, kernel: Rule, partials: Sequence[Rule]) -> Elementwise:
     doc = f"The {which} of two operands. A tie shares the gradient equally."
     samples = [Sample(Draw((2, 3), _ANYWHERE), Draw((3,), _ANYWHERE))]
-    return register(_Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ANY))
+    return register(
+        _Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ANY)
+    )
 
 
 maximum = _extreme(
@@ -175,9 +205,13 @@ minimum = _extreme(
     (lambda x, y, _out: _share_of_larger(y, x), lambda x, y, _out: _share_of_larger(x, y)),
 )
 
-floor = elementwise("floor", doc="The largest whole number not above each element.", numpy=np.floor, derivative=None)
+floor = elementwise(
+    "floor", doc="The largest whole number not above each element.", numpy=np.floor, derivative=None
+)
 
-round = elementwise("round", doc="The nearest whole number, ties to even.", numpy=np.rint, derivative=None)
+round = elementwise(
+    "round", doc="The nearest whole number, ties to even.", numpy=np.rint, derivative=None
+)
 
 floor_divide = elementwise(
     "floor_divide",

@@ -48,12 +48,20 @@ def _over_squared_radius(x: Value, y: Value) -> Value:
 
 
 tan = elementwise(
-    "tan", doc="Tangent.", numpy=np.tan, derivative=lambda _x, out: 1 + out * out, check_on=Interval(-1.0, 1.0)
+    "tan",
+    doc="Tangent.",
+    numpy=np.tan,
+    derivative=lambda _x, out: 1 + out * out,
+    check_on=Interval(-1.0, 1.0),
 )
 
-sinh = elementwise("sinh", doc="Hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x))
+sinh = elementwise(
+    "sinh", doc="Hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x)
+)
 
-cosh: Op = elementwise("cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x))
+cosh: Op = elementwise(
+    "cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x)
+)
 
 asin = elementwise(
     "asin",
@@ -77,11 +85,16 @@ atan2 = elementwise(
     "atan2",
     doc="The angle of the point whose ordinate is the first operand and whose abscissa is the second.",
     numpy=np.arctan2,
-    derivative=(lambda y, x, _out: _over_squared_radius(x, y), lambda y, x, _out: -_over_squared_radius(y, x)),
+    derivative=(
+        lambda y, x, _out: _over_squared_radius(x, y),
+        lambda y, x, _out: -_over_squared_radius(y, x),
+    ),
     check_on=(Interval(0.5, 2.0), Interval(-2.0, 2.0)),
 )
 
-asinh = elementwise("asinh", doc="Inverse hyperbolic sine.", numpy=np.arcsinh, derivative=_asinh_slope)
+asinh = elementwise(
+    "asinh", doc="Inverse hyperbolic sine.", numpy=np.arcsinh, derivative=_asinh_slope
+)
 
 acosh = elementwise(
     "acosh",

@@ -80,5 +80,9 @@ def _random(name: str, doc: str, draw: Rule) -> Primitive:
     return op
 
 
-random_uniform = _random("random_uniform", "Draws from [0, 1), decided by a key of two int64.", _uniform)
-random_normal = _random("random_normal", "Standard normal draws, decided by a key of two int64.", _normal)
+random_uniform = _random(
+    "random_uniform", "Draws from [0, 1), decided by a key of two int64.", _uniform
+)
+random_normal = _random(
+    "random_normal", "Standard normal draws, decided by a key of two int64.", _normal
+)

@@ -18,7 +18,14 @@ from prim.op import Op
 from prim.primitives.logic import equal
 from prim.primitives.reductions import largest, reduce_sum
 from prim.primitives.selection import select
-from prim.primitives.solving import column_less_row, for_lapack, identity_like, solve, square, well_conditioned
+from prim.primitives.solving import (
+    column_less_row,
+    for_lapack,
+    identity_like,
+    solve,
+    square,
+    well_conditioned,
+)
 from prim.samples import Sample
 from prim.shapes import Type
 from prim.value import Value
@@ -44,23 +51,32 @@ def _as_row(vector: Value) -> Value:
     return expand_dims(vector, -2)
 
 
-def _factors(factorise: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray) -> tuple[np.ndarray, ...]:
+def _factors(
+    factorise: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """LAPACK's factors in the dtype of `a`. A matrix that is not finite gets NaN, where LAPACK would give up."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     parts = factorise(for_lapack(np.where(finite, a, np.eye(*a.shape[-2:], dtype=a.dtype))))
-    return tuple(np.where(finite if p.ndim == a.ndim else finite[..., 0], p, np.nan).astype(a.dtype) for p in parts)
+    return tuple(
+        np.where(finite if p.ndim == a.ndim else finite[..., 0], p, np.nan).astype(a.dtype)
+        for p in parts
+    )
 
 
 def _cholesky(a: np.ndarray) -> np.ndarray:
     try:
         return _factors(lambda m: [np.linalg.cholesky(_symmetric(m))], a)[0]
     except np.linalg.LinAlgError:
-        raise np.linalg.LinAlgError(f"cholesky: a matrix is not positive definite (at {user_line()})") from None
+        raise np.linalg.LinAlgError(
+            f"cholesky: a matrix is not positive definite (at {user_line()})"
+        ) from None
 
 
 def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
     """inv(t) @ middle @ inv(t).T, for a symmetric middle."""
-    return solve(t, mT(solve(t, middle, triangle=triangle, strict=False)), triangle=triangle, strict=False)
+    return solve(
+        t, mT(solve(t, middle, triangle=triangle, strict=False)), triangle=triangle, strict=False
+    )
 
 
 cholesky: Op = primitive(
@@ -68,8 +84,12 @@ cholesky: Op = primitive(
     doc="The lower triangular L for which L @ L.T is the symmetric part of the operand.",
     numpy=_cholesky,
     infer=square,
-    vjp=lambda g, out, _a: _between_inverses(mT(out), _symmetric(_lower(mT(out) @ _lower(g, 1), 0.5)), "upper"),
-    jvp=lambda tangents, out, _a: out @ _lower(_between_inverses(out, _symmetric(tangents[0]), "lower"), 0.5),
+    vjp=lambda g, out, _a: _between_inverses(
+        mT(out), _symmetric(_lower(mT(out) @ _lower(g, 1), 0.5)), "upper"
+    ),
+    jvp=lambda tangents, out, _a: (
+        out @ _lower(_between_inverses(out, _symmetric(tangents[0]), "lower"), 0.5)
+    ),
     batch=lambda _, a: cholesky(a),
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
 )
@@ -91,7 +111,9 @@ def _off_diagonal(a: Value, diagonal: float) -> Value:
 
 def _over_gaps(a: Value, values: Value) -> Value:
     """Each element over the difference of its column's and its row's value, and 0 on the diagonal."""
-    return _quotient(_off_diagonal(a, 0), _off_diagonal(_as_row(values) - expand_dims(values, -1), 1), values)
+    return _quotient(
+        _off_diagonal(a, 0), _off_diagonal(_as_row(values) - expand_dims(values, -1), 1), values
+    )
 
 
 def _over_gaps_of_squares(a: Value, values: Value) -> Value:
@@ -143,7 +165,11 @@ def _thin_types(a: Type) -> tuple[Type, Type, Type]:
         raise ShapeError("at least 2 dimensions are needed")
     *batch, rows, columns = a.shape
     rank, dtype = min_size(rows, columns), common_dtype([a], FLOATS)
-    return Type((*batch, rows, rank), dtype), Type((*batch, rank), dtype), Type((*batch, rank, columns), dtype)
+    return (
+        Type((*batch, rows, rank), dtype),
+        Type((*batch, rank), dtype),
+        Type((*batch, rank, columns), dtype),
+    )
 
 
 def _svd(a: np.ndarray) -> Sequence[np.ndarray]:
@@ -224,7 +250,10 @@ pinv: Op = primitive(
     vjp=_pinv_vjp,
     jvp=_pinv_jvp,
     batch=lambda _, a, *, rcond: pinv(a, rcond=rcond),
-    samples=[Sample(well_conditioned(3, 2), rcond=1e-15), Sample(well_conditioned(2, 1, 2), rcond=1e-15)],
+    samples=[
+        Sample(well_conditioned(3, 2), rcond=1e-15),
+        Sample(well_conditioned(2, 1, 2), rcond=1e-15),
+    ],
 )
 
 
@@ -248,7 +277,12 @@ def _as_divisor(r: Value) -> Value:
 
 def _qr_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
     (q, r), (along_q, along_r) = out, g
-    mixed = add_up([None if along_r is None else r @ mT(along_r), None if along_q is None else -(mT(along_q) @ q)])
+    mixed = add_up(
+        [
+            None if along_r is None else r @ mT(along_r),
+            None if along_q is None else -(mT(along_q) @ q),
+        ]
+    )
     pulled = add_up([along_q, q @ (_lower(mixed, 1) + mT(_lower(mixed, 0)))])
     return mT(solve(_as_divisor(r), mT(pulled), triangle="upper", strict=False))
 

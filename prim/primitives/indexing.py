@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.families import Linear, linear
@@ -24,6 +25,21 @@ def _gathered_shape(shape: Shape, indices: Sequence[Type]) -> Shape:
     if len(indices) > len(shape):
         raise ShapeError(f"{len(indices)} indices are too many for {len(shape)} dimensions")
     return (*broadcast_shapes(*(index.shape for index in indices)), *shape[len(indices) :])
+
+
+def _gather_axes(x: Type, *indices: Type) -> AxisMap:
+    looked_up = [
+        (None, *followed) for followed in broadcast_axes([index.shape for index in indices])
+    ]
+    return (*looked_up, *((axis, *[None] * len(indices)) for axis in range(len(indices), x.ndim)))
+
+
+def _scatter_add_axes(updates: Type, *indices: Type, shape: Shape) -> AxisMap:
+    within_slices = broadcast_axes([updates.shape], shape[len(indices) :])
+    return tuple(
+        (*followed, *[None] * len(indices))
+        for followed in [*[(None,)] * len(indices), *within_slices]
+    )
 
 
 def _with_example_index(indices: Sequence[Value], batched: Flags, size: Value) -> list[Value]:
@@ -48,9 +64,13 @@ gather = linear(
     doc="`x[i, j, ...]` for integer arrays that broadcast together and index the leading axes.",
     numpy=_gather,
     infer=lambda x, *indices: Type(_gathered_shape(x.shape, indices), x.dtype),
+    axis_map=_gather_axes,
     transpose=lambda g, x, *indices: scatter_add(g, *indices, shape=x.shape),
     batch=_batch_gather,
-    samples=[Sample((3, 2), np.array([2, 0, 2, -1])), Sample((2, 3), np.array([[0], [1]]), np.array([1, 1, 2]))],
+    samples=[
+        Sample((3, 2), np.array([2, 0, 2, -1])),
+        Sample((2, 3), np.array([[0], [1]]), np.array([1, 1, 2])),
+    ],
 )
 
 
@@ -79,6 +99,7 @@ scatter_add: Linear = linear(
     doc="Zeros of a given shape, with the updates added at the indices: the transpose of `gather`.",
     numpy=_scatter_add,
     infer=_infer_scatter_add,
+    axis_map=_scatter_add_axes,
     transpose=lambda g, updates, *indices, shape: unbroadcast(gather(g, *indices), updates.shape),
     batch=_batch_scatter_add,
     samples=[Sample((4, 2), np.array([2, 0, 2, -1]), shape=(3, 2))],

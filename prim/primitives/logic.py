@@ -7,12 +7,23 @@ from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, BITS
 from prim.samples import Sample
 
-__all__ = ["bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "equal", "less_equal", "less_than", "not_equal"]
+__all__ = [
+    "bitwise_and",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_xor",
+    "equal",
+    "less_equal",
+    "less_than",
+    "not_equal",
+]
 
 
 def _comparison(name: str, relation: str, ufunc: np.ufunc) -> Elementwise:
     doc = f"Whether the first operand is {relation} the second."
-    return elementwise(name, doc=doc, numpy=ufunc, derivative=(None, None), accepts=ANY, returns=bool_)
+    return elementwise(
+        name, doc=doc, numpy=ufunc, derivative=(None, None), accepts=ANY, returns=bool_
+    )
 
 
 def _bitwise(name: str, ufunc: np.ufunc) -> Elementwise:
@@ -24,7 +35,10 @@ def _bitwise(name: str, ufunc: np.ufunc) -> Elementwise:
         accepts=BITS,
         samples=[
             Sample(*operands[: ufunc.nin])
-            for operands in (np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool), np.array([[12, -7, 0], [10, 3, 5]]))
+            for operands in (
+                np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool),
+                np.array([[12, -7, 0], [10, 3, 5]]),
+            )
         ],
     )
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, broadcast_axes, other_axes, reshaped_axes
 from prim.dims import Size, may_equal
 from prim.errors import ShapeError
 from prim.families import Linear, linear
@@ -31,6 +32,7 @@ reshape: Linear = linear(
     doc="The same elements, in row-major order, in another shape.",
     numpy=lambda x, *, shape: x.reshape(shape),
     infer=_infer_reshape,
+    axis_map=reshaped_axes,
     transpose=lambda g, x, *, shape: reshape(g, shape=x.shape),
     batch=lambda _, x, *, shape: reshape(x, shape=(x.shape[0], *shape)),
     samples=[Sample((2, 3), shape=(3, 1, 2)), Sample((1,), shape=())],
@@ -48,6 +50,7 @@ transpose: Linear = linear(
     doc="The operand with its axes permuted.",
     numpy=lambda x, *, perm: x.transpose(perm),
     infer=_infer_transpose,
+    axis_map=lambda _x, *, perm: tuple((axis,) for axis in perm),
     transpose=lambda g, _x, *, perm: transpose(g, perm=tuple(map(perm.index, range(len(perm))))),
     batch=lambda _, x, *, perm: transpose(x, perm=(0, *(axis + 1 for axis in perm))),
     samples=[Sample((2, 3, 2), perm=(1, 2, 0))],
@@ -70,8 +73,11 @@ broadcast_to = linear(
     doc="The operand repeated to fill a shape.",
     numpy=lambda x, *, shape: np.broadcast_to(x, shape),
     infer=_infer_broadcast_to,
+    axis_map=lambda x, *, shape: broadcast_axes([x.shape], shape),
     transpose=lambda g, x, *, shape: unbroadcast(g, x.shape),
-    batch=lambda _, x, *, shape: broadcast(expand_dims(x, range(1, len(shape) - x.ndim + 2)), (x.shape[0], *shape)),
+    batch=lambda _, x, *, shape: broadcast(
+        expand_dims(x, range(1, len(shape) - x.ndim + 2)), (x.shape[0], *shape)
+    ),
     samples=[Sample((3, 1), shape=(2, 3, 2))],
 )
 
@@ -99,14 +105,19 @@ sum_to = linear(
 
 def _window(axis: int, start: int, size: int, step: int) -> tuple[Any, ...]:
     stop = start + size * step
-    return (*[slice(None)] * axis, slice(start, stop if stop >= 0 else None, step) if size else slice(0))
+    return (
+        *[slice(None)] * axis,
+        slice(start, stop if stop >= 0 else None, step) if size else slice(0),
+    )
 
 
 def _check_window(length: Size, start: Size, size: Size, step: int) -> None:
     last = start + (size - 1) * step
     known = isinstance(length, int) and isinstance(start, int) and isinstance(last, int)
     if known and size != 0 and not (0 <= start < length and 0 <= last < length):
-        raise ShapeError(f"{size} elements from position {start} do not fit in an axis of size {length}")
+        raise ShapeError(
+            f"{size} elements from position {start} do not fit in an axis of size {length}"
+        )
 
 
 def _slice_axis(x: np.ndarray, *, axis: int, start: int, size: int, step: int) -> np.ndarray:
@@ -124,11 +135,15 @@ slice_axis: Linear = linear(
     doc="`size` elements along one axis, `step` apart, from `start`.",
     numpy=_slice_axis,
     infer=_infer_slice_axis,
+    axis_map=other_axes,
     transpose=lambda g, x, *, axis, start, size, step: unslice(
         g, axis=axis, start=start, length=x.shape[axis], step=step
     ),
     batch=lambda _, x, *, axis, **window: slice_axis(x, axis=axis + 1, **window),
-    samples=[Sample((2, 5), axis=1, start=1, size=2, step=2), Sample((4, 2), axis=0, start=2, size=3, step=-1)],
+    samples=[
+        Sample((2, 5), axis=1, start=1, size=2, step=2),
+        Sample((4, 2), axis=0, start=2, size=3, step=-1),
+    ],
 )
 
 
@@ -148,6 +163,7 @@ unslice: Linear = linear(
     doc="The operand laid into zeros along one axis of size `length`: the transpose of `slice_axis`.",
     numpy=_unslice,
     infer=_infer_unslice,
+    axis_map=other_axes,
     transpose=lambda g, x, *, axis, start, length, step: slice_axis(
         g, axis=axis, start=start, size=x.shape[axis], step=step
     ),
@@ -167,23 +183,39 @@ class Concat(Op):
             sizes = with_size(first.shape, axis, 0), with_size(other.shape, axis, 0)
             if other.ndim != first.ndim or not all(map(may_equal, *sizes)):
                 raise ShapeError(f"the shapes must agree except along axis {axis}")
-        return Type(with_size(first.shape, axis, sum(t.shape[axis] for t in types)), common_dtype(types))
+        return Type(
+            with_size(first.shape, axis, sum(t.shape[axis] for t in types)), common_dtype(types)
+        )
+
+    def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
+        return other_axes(*types, **attrs)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (False,) * len(wanted), False
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         axis, start, pieces = attrs["axis"], 0, []
         for operand, is_wanted in zip(operands, wanted, strict=True):
             size = operand.shape[axis]
-            pieces.append(slice_axis(cotangent, axis=axis, start=start, size=size, step=1) if is_wanted else None)
+            pieces.append(
+                slice_axis(cotangent, axis=axis, start=start, size=size, step=1)
+                if is_wanted
+                else None
+            )
             start += size
         return pieces
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        return self(*(zeros_like(x) if t is None else t for t, x in zip(tangents, operands, strict=True)), **attrs)
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
+        return self(
+            *(zeros_like(x) if t is None else t for t, x in zip(tangents, operands, strict=True)),
+            **attrs,
+        )
 
-    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Value:
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(*batch_all(operands, batched), axis=attrs["axis"] + 1)
 
 

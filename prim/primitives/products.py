@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.families import Bilinear, bilinear
@@ -26,9 +27,15 @@ def _infer_matmul(x: Type, y: Type) -> Type:
     if x.ndim < 2 or y.ndim < 2:
         raise ShapeError("both operands need at least 2 dimensions")
     if not may_equal(x.shape[-1], y.shape[-2]):
-        raise ShapeError(f"the first operand has {x.shape[-1]} columns but the second has {y.shape[-2]} rows")
+        raise ShapeError(
+            f"the first operand has {x.shape[-1]} columns but the second has {y.shape[-2]} rows"
+        )
     batch = broadcast_shapes(x.shape[:-2], y.shape[:-2])
     return Type((*batch, x.shape[-2], y.shape[-1]), common_dtype((x, y), NUMBERS))
+
+
+def _matmul_axes(x: Type, y: Type) -> AxisMap:
+    return (*broadcast_axes([x.shape[:-2], y.shape[:-2]]), (x.ndim - 2, None), (None, y.ndim - 1))
 
 
 def matmul_rows(x: Value, matrix: Value) -> Value:
@@ -51,6 +58,7 @@ matmul: Bilinear = bilinear(
     doc="Matrix product over the last two axes; the others broadcast.",
     numpy=_matmul,
     infer=_infer_matmul,
+    axis_map=_matmul_axes,
     transposes=(
         lambda g, x, y: unbroadcast(matmul(g, matrix_transpose(y)), x.shape),
         lambda g, x, y: unbroadcast(matmul(matrix_transpose(x), g), y.shape),

@@ -25,11 +25,17 @@ def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
         # A running float16 total stops growing at 2048.
         return _sum(x.astype(float32), axis=axis, keepdims=keepdims).astype(float16)
     if x.size > _LONGEST_RUN and x.dtype.kind == "f":
-        total = _sum_as_product(x, axis) if x.flags.c_contiguous and 0 < len(axis) < x.ndim else None
+        total = (
+            _sum_as_product(x, axis) if x.flags.c_contiguous and 0 < len(axis) < x.ndim else None
+        )
         if total is not None:
-            return total.reshape([1 if k in axis else n for k, n in enumerate(x.shape) if keepdims or k not in axis])
+            return total.reshape(
+                [1 if k in axis else n for k, n in enumerate(x.shape) if keepdims or k not in axis]
+            )
         if _terms_in_turn(x, axis) > _LONGEST_RUN:
-            return np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims).astype(x.dtype, copy=False)
+            return np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims).astype(
+                x.dtype, copy=False
+            )
     return np.add.reduce(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
 
 

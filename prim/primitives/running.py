@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.axis_maps import other_axes
 from prim.dims import may_equal
 from prim.dtypes import float32, float64
 from prim.errors import ShapeError
@@ -36,7 +37,9 @@ def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
 
 def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     # A float32 total would drift by 1% over a million terms.
-    return ufunc.accumulate(x, axis, float64 if x.dtype.kind == "f" else x.dtype).astype(x.dtype, copy=False)
+    return ufunc.accumulate(x, axis, float64 if x.dtype.kind == "f" else x.dtype).astype(
+        x.dtype, copy=False
+    )
 
 
 def _same_type(accepts: str) -> Rule:
@@ -51,13 +54,18 @@ def _same_type(accepts: str) -> Rule:
 
 
 def _cumsum(x: np.ndarray, *, axis: int, reverse: bool = False) -> np.ndarray:
-    return np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis) if reverse else _accumulate(np.add, x, axis)
+    return (
+        np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis)
+        if reverse
+        else _accumulate(np.add, x, axis)
+    )
 
 
 cumsum: Op = linear(
     "cumsum",
     doc="Running sum along an axis, from its start or, with `reverse`, from its end.",
     numpy=_cumsum,
+    axis_map=other_axes,
     infer=_same_type(NUMBERS),
     transpose=lambda g, _x, *, axis, reverse=False: cumsum(g, axis=axis, reverse=not reverse),
     batch=lambda _, x, *, axis, reverse=False: cumsum(x, axis=axis + 1, reverse=reverse),
@@ -68,7 +76,9 @@ cumsum: Op = linear(
 def _recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
     order = slice(None, None, -1 if reverse else 1)
     links = np.moveaxis(factors, axis, 0)[order]
-    totals = np.array(np.moveaxis(terms, axis, 0)[order], np.promote_types(terms.dtype, float32), order="C")
+    totals = np.array(
+        np.moveaxis(terms, axis, 0)[order], np.promote_types(terms.dtype, float32), order="C"
+    )
     length = len(totals)
     # Python loops over whichever is fewer, the steps or the sequences.
     if length * length <= max(totals.size, 256) or not totals.size:
@@ -77,26 +87,43 @@ def _recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int, reverse: b
     else:
         from scipy.linalg import get_blas_funcs
 
-        solve_band, band = get_blas_funcs("tbsv", dtype=totals.dtype), np.ones((2, length), totals.dtype, order="F")
-        for sequence, link in zip(totals.reshape(length, -1).T, links.reshape(length, -1).T, strict=True):
+        solve_band, band = (
+            get_blas_funcs("tbsv", dtype=totals.dtype),
+            np.ones((2, length), totals.dtype, order="F"),
+        )
+        for sequence, link in zip(
+            totals.reshape(length, -1).T, links.reshape(length, -1).T, strict=True
+        ):
             band[1, :-1] = -link[1:]
             sequence[:] = solve_band(1, band, sequence, lower=1, diag=1)
     return np.moveaxis(totals[order], 0, axis).astype(terms.dtype, copy=False)
 
 
 def _transposed(factors: Value, cotangent: Value, axis: int, reverse: bool) -> Value:
-    return recurrence(_previous(factors, 0, axis, not reverse), cotangent, axis=axis, reverse=not reverse)
+    return recurrence(
+        _previous(factors, 0, axis, not reverse), cotangent, axis=axis, reverse=not reverse
+    )
 
 
-def _recurrence_vjp(g: Value, out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool) -> Any:
+def _recurrence_vjp(
+    g: Value, out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool
+) -> Any:
     pulled = _transposed(factors, g, axis, reverse)
     return pulled * _previous(out, 0, axis, reverse), pulled
 
 
 def _recurrence_jvp(
-    tangents: Sequence[Value], out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool
+    tangents: Sequence[Value],
+    out: Value,
+    factors: Value,
+    _terms: Value,
+    *,
+    axis: int,
+    reverse: bool,
 ) -> Value:
-    through_factors = None if tangents[0] is None else tangents[0] * _previous(out, 0, axis, reverse)
+    through_factors = (
+        None if tangents[0] is None else tangents[0] * _previous(out, 0, axis, reverse)
+    )
     return recurrence(factors, add_up([through_factors, tangents[1]]), axis=axis, reverse=reverse)
 
 
@@ -112,7 +139,10 @@ recurrence = primitive(
     vjp=_recurrence_vjp,
     jvp=_recurrence_jvp,
     batch=_batch_recurrence,
-    samples=[Sample((2, 3), (2, 3), axis=1, reverse=False), Sample((4,), (4,), axis=0, reverse=True)],
+    samples=[
+        Sample((2, 3), (2, 3), axis=1, reverse=False),
+        Sample((4,), (4,), axis=0, reverse=True),
+    ],
 )
 
 
@@ -149,8 +179,14 @@ def _softmax_of_two(total: Value, x: Value) -> tuple[Value, Value]:
     return sigmoid(-gap), sigmoid(gap)
 
 
-cumprod = _running("cumprod", "Running product along an axis.", np.multiply, lambda total, x: (x, total), NUMBERS)
+cumprod = _running(
+    "cumprod", "Running product along an axis.", np.multiply, lambda total, x: (x, total), NUMBERS
+)
 
 logcumsumexp = _running(
-    "logcumsumexp", "Logarithm of the running sum of exponentials along an axis.", np.logaddexp, _softmax_of_two, FLOATS
+    "logcumsumexp",
+    "Logarithm of the running sum of exponentials along an axis.",
+    np.logaddexp,
+    _softmax_of_two,
+    FLOATS,
 )

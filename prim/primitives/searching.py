@@ -68,7 +68,10 @@ argsort: Op = primitive(
 
 def _searchsorted(edges: np.ndarray, values: np.ndarray, *, right: bool) -> np.ndarray:
     out = np.empty(_infer_searchsorted(edges, values, right=right).shape, int64)
-    edges, values = np.broadcast_to(edges, (*out.shape[:-1], edges.shape[-1])), np.broadcast_to(values, out.shape)
+    edges, values = (
+        np.broadcast_to(edges, (*out.shape[:-1], edges.shape[-1])),
+        np.broadcast_to(values, out.shape),
+    )
     for row in np.ndindex(out.shape[:-1]):
         out[row] = np.searchsorted(edges[row], values[row], "right" if right else "left")
     return out
@@ -86,7 +89,9 @@ searchsorted: Op = primitive(
     doc="Where each value of a row would go in the matching sorted row of the first operand.",
     numpy=_searchsorted,
     infer=_infer_searchsorted,
-    batch=lambda batched, *operands, right: searchsorted(*batch_all(operands, batched), right=right),
+    batch=lambda batched, *operands, right: searchsorted(
+        *batch_all(operands, batched), right=right
+    ),
     samples=[Sample(np.array([[-1.0, 0.0, 1.0], [-0.5, 0.5, 1.5]]), (2, 4), right=False)],
 )
 

@@ -20,7 +20,11 @@ from prim.value import Value
 __all__ = ["cast", "identity", "select", "stop_gradient", "where"]
 
 identity = elementwise(
-    "identity", doc="The operand, as a value of its own.", numpy=lambda x: x, derivative=1, accepts=ANY
+    "identity",
+    doc="The operand, as a value of its own.",
+    numpy=lambda x: x,
+    derivative=1,
+    accepts=ANY,
 )
 
 stop_gradient = elementwise(
@@ -39,10 +43,14 @@ class Cast(Elementwise):
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         return Type(types[0].shape, attrs["dtype"])
 
-    def vjp(self, cotangent: Value, operands: Sequence[Value], out: Value, wanted: Flags, attrs: Attrs) -> Any:
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
         return [astype(cotangent, operands[0].dtype)]
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
         return astype(tangents[0], out.dtype)
 
 
@@ -67,18 +75,27 @@ class Select(Elementwise):
             raise DTypeError("the condition must be bool")
         return Type(broadcast_shapes(*(t.shape for t in types)), common_dtype(types[1:]))
 
-    def typed(self, operands: Sequence[Value]) -> list[Value]:
+    def typed(self, operands: Sequence[Any]) -> list[Value]:
         condition, *branches = operands
-        return [np.asarray(condition) if type(condition) in LITERALS else condition, *super().typed(branches)]
+        return [
+            np.asarray(condition) if type(condition) in LITERALS else condition,
+            *super().typed(branches),
+        ]
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True, False, False), False
 
-    def scale(self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
+    def scale(
+        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+    ) -> Value:
         return self(operands[0], change, 0) if k == 1 else self(operands[0], 0, change)
 
-    def jvp(self, tangents: Sequence[Value], operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        return broadcast(self(operands[0], *(0 if t is None else t for t in tangents[1:])), out.shape)
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
+        return broadcast(
+            self(operands[0], *(0 if t is None else t for t in tangents[1:])), out.shape
+        )
 
 
 def _selector(name: str, doc: str) -> Select:
@@ -97,5 +114,6 @@ where = _selector(
 )
 
 select = _selector(
-    "select", "`where` for branches whose derivatives are finite everywhere, so that no mask need follow them."
+    "select",
+    "`where` for branches whose derivatives are finite everywhere, so that no mask need follow them.",
 )

@@ -59,10 +59,14 @@ def _infer_solve(a: Any, b: Any, **_: Any) -> Any:
     square(a)
     if b.ndim < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"the right-hand side must have {a.shape[-1]} rows")
-    return Type((*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), common_dtype((a, b)))
+    return Type(
+        (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), common_dtype((a, b))
+    )
 
 
-def _solve(a: np.ndarray, b: np.ndarray, *, triangle: str | None = None, strict: bool = True) -> np.ndarray:
+def _solve(
+    a: np.ndarray, b: np.ndarray, *, triangle: str | None = None, strict: bool = True
+) -> np.ndarray:
     from scipy.linalg import solve_triangular
 
     shape, dtype = _infer_solve(a, b)
@@ -83,7 +87,9 @@ def _solve(a: np.ndarray, b: np.ndarray, *, triangle: str | None = None, strict:
         except np.linalg.LinAlgError:
             if strict:
                 which = f"matrix {list(k)}" if k else "the matrix"
-                raise np.linalg.LinAlgError(f"solve: {which} is singular (at {user_line()})") from None
+                raise np.linalg.LinAlgError(
+                    f"solve: {which} is singular (at {user_line()})"
+                ) from None
     return out
 
 
@@ -94,7 +100,9 @@ def _part_read(a: Value, triangle: str | None) -> Value:
     return select(above <= 0 if triangle == "lower" else above >= 0, a, 0)
 
 
-def _solve_vjp(g: Value, out: Value, a: Value, b: Value, *, triangle: str | None = None, strict: bool = True) -> Any:
+def _solve_vjp(
+    g: Value, out: Value, a: Value, b: Value, *, triangle: str | None = None, strict: bool = True
+) -> Any:
     opposite = {"lower": "upper", "upper": "lower", None: None}[triangle]
     pulled = solve(matrix_transpose(a), g, triangle=opposite, strict=strict)
     along_a = _part_read(negative(matmul(pulled, matrix_transpose(out))), triangle)
@@ -152,7 +160,9 @@ def _adjugate_derivative(diagonal: np.ndarray, directions: Sequence[np.ndarray])
         for used in itertools.combinations(range(len(directions)), count):
             terms = [directions[k] @ found[tuple(j for j in used if j != k)] for k in used]
             determinant = np.trace(terms[0], axis1=-2, axis2=-1) if terms else diagonal.prod(-1)
-            found[used] = (determinant[..., None, None] * identity - sum(terms)) / diagonal[..., None]
+            found[used] = (determinant[..., None, None] * identity - sum(terms)) / diagonal[
+                ..., None
+            ]
     return found[tuple(range(len(directions)))]
 
 
@@ -168,7 +178,9 @@ def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     radius = 2 * values[..., -degree - 1, None] if degree < size else 1 + 2 * values[..., :1]
     shifted = np.arange(size) >= size - degree
     circle = np.exp(2j * np.pi * np.arange(degree + 1) / (degree + 1))
-    adjugate = np.mean([_adjugate_derivative(values + t * radius * shifted, turned).real for t in circle], axis=0)
+    adjugate = np.mean(
+        [_adjugate_derivative(values + t * radius * shifted, turned).real for t in circle], axis=0
+    )
     sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
     result = np.where(radius[..., None] == 0, 0, sign * (u @ adjugate.mT @ vh))
     return np.where(finite, result, np.nan).astype(a.dtype)
@@ -180,13 +192,21 @@ def _replaced(items: Sequence[Value], k: int, new: Value) -> list[Value]:
 
 def _cofactors_vjp(g: Value, _out: Value, a: Value, *directions: Value) -> tuple[Value, ...]:
     # A derivative of det is symmetric in its directions, and the cotangent is one more of them.
-    return cofactors(a, *directions, g), *(cofactors(a, *_replaced(directions, k, g)) for k in range(len(directions)))
+    return cofactors(a, *directions, g), *(
+        cofactors(a, *_replaced(directions, k, g)) for k in range(len(directions))
+    )
 
 
 def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions: Value) -> Value:
-    terms = [cofactors(a, *_replaced(directions, k, t)) for k, t in enumerate(tangents[1:]) if t is not None]
+    terms = [
+        cofactors(a, *_replaced(directions, k, t))
+        for k, t in enumerate(tangents[1:])
+        if t is not None
+    ]
     # det is a polynomial whose degree is the size, so forward mode need not carry the zeros beyond it.
-    if tangents[0] is not None and (isinstance(a.shape[-1], Dim) or len(directions) + 2 <= a.shape[-1]):
+    if tangents[0] is not None and (
+        isinstance(a.shape[-1], Dim) or len(directions) + 2 <= a.shape[-1]
+    ):
         terms.append(cofactors(a, *directions, tangents[0]))
     return add_up(terms)
 
@@ -212,8 +232,13 @@ slogdet: Op = primitive(
     doc="The sign of the determinant, and the logarithm of its absolute value.",
     numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),
     infer=lambda a: (_infer_det(a),) * 2,
-    vjp=lambda g, _out, a: None if g[1] is None else multiply(_per_matrix(g[1]), _log_det_gradient(a)),
-    jvp=lambda tangents, _out, a: (None, reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1))),
+    vjp=lambda g, _out, a: (
+        None if g[1] is None else multiply(_per_matrix(g[1]), _log_det_gradient(a))
+    ),
+    jvp=lambda tangents, _out, a: (
+        None,
+        reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1)),
+    ),
     batch=lambda _, a: slogdet(a),
     multiple=True,
     samples=[Sample(well_conditioned(2, 3, 3))],

@@ -23,7 +23,9 @@ def _scipy(name: str) -> Rule:
     def kernel(*operands: Value, **attrs: int) -> np.ndarray:
         from scipy import special
 
-        return np.asarray(getattr(special, name)(*attrs.values(), *operands), np.result_type(*operands))
+        return np.asarray(
+            getattr(special, name)(*attrs.values(), *operands), np.result_type(*operands)
+        )
 
     return kernel
 
@@ -71,7 +73,9 @@ bessel_i: Op = elementwise(
     "bessel_i",
     doc="Modified Bessel function of the first kind, of a whole `order`.",
     numpy=_scipy("iv"),
-    derivative=lambda x, _out, *, order: 0.5 * (bessel_i(x, order=abs(order - 1)) + bessel_i(x, order=order + 1)),
+    derivative=lambda x, _out, *, order: (
+        0.5 * (bessel_i(x, order=abs(order - 1)) + bessel_i(x, order=order + 1))
+    ),
     samples=[Sample((2, 3), order=0), Sample((3,), order=1)],
 )
 

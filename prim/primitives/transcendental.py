@@ -22,7 +22,11 @@ expm1 = elementwise(
 )
 
 log = elementwise(
-    "log", doc="Natural logarithm.", numpy=np.log, derivative=lambda x, _out: 1 / x, check_on=Interval(0.5, 3.0)
+    "log",
+    doc="Natural logarithm.",
+    numpy=np.log,
+    derivative=lambda x, _out: 1 / x,
+    check_on=Interval(0.5, 3.0),
 )
 
 log1p = elementwise(
@@ -35,7 +39,9 @@ log1p = elementwise(
 
 sin = elementwise("sin", doc="Sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
 
-cos: Elementwise = elementwise("cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x))
+cos: Elementwise = elementwise(
+    "cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x)
+)
 
 tanh = elementwise(
     "tanh",

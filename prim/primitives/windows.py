@@ -20,25 +20,41 @@ __all__ = ["extract_windows", "overlap_add"]
 Ints = tuple[int, ...]
 
 
-def _padded_sizes(sizes: Ints, counts: Ints, window: Ints, stride: Ints, dilation: Ints, padding: Ints) -> Ints:
+def _padded_sizes(
+    sizes: Ints, counts: Ints, window: Ints, stride: Ints, dilation: Ints, padding: Ints
+) -> Ints:
     geometry = zip(sizes, counts, window, stride, dilation, padding, strict=True)
-    return tuple(max(p + size, (count - 1) * s + (k - 1) * d + 1) for size, count, k, s, d, p in geometry)
+    return tuple(
+        max(p + size, (count - 1) * s + (k - 1) * d + 1) for size, count, k, s, d, p in geometry
+    )
 
 
 def _interior(sizes: Sequence[int], padding: Ints) -> tuple[Any, ...]:
     return (..., *(slice(p, p + size) for size, p in zip(sizes, padding, strict=True)), slice(None))
 
 
-def _window_view(x: np.ndarray, counts: Ints, window: Ints, stride: Ints, dilation: Ints) -> np.ndarray:
+def _window_view(
+    x: np.ndarray, counts: Ints, window: Ints, stride: Ints, dilation: Ints
+) -> np.ndarray:
     lead = x.ndim - len(window) - 1
-    steps = [step * factor for by in (stride, dilation) for step, factor in zip(x.strides[lead:-1], by, strict=True)]
-    return as_strided(x, (*x.shape[:lead], *counts, *window, x.shape[-1]), (*x.strides[:lead], *steps, x.strides[-1]))
+    steps = [
+        step * factor
+        for by in (stride, dilation)
+        for step, factor in zip(x.strides[lead:-1], by, strict=True)
+    ]
+    return as_strided(
+        x,
+        (*x.shape[:lead], *counts, *window, x.shape[-1]),
+        (*x.strides[:lead], *steps, x.strides[-1]),
+    )
 
 
 def _check_geometry(x: Any, axes: int, stride: Ints, dilation: Ints, padding: Ints) -> None:
     # The kernels address memory by strides, so they rely on this too.
     if x.ndim <= axes or min(*stride, *dilation) < 1 or min(padding) < 0:
-        raise ShapeError(f"needs over {axes} dimensions, positive strides and dilations, and no negative padding")
+        raise ShapeError(
+            f"needs over {axes} dimensions, positive strides and dilations, and no negative padding"
+        )
 
 
 def _extract_windows(
@@ -70,7 +86,9 @@ extract_windows: Linear = linear(
     batch=lambda _, x, **attrs: extract_windows(x, **attrs),
     samples=[
         Sample((2, 4, 1), counts=(3,), window=(2,), stride=(2,), dilation=(1,), padding=(1,)),
-        Sample((3, 3, 2), counts=(2, 1), window=(2, 2), stride=(1, 1), dilation=(1, 2), padding=(0, 0)),
+        Sample(
+            (3, 3, 2), counts=(2, 1), window=(2, 2), stride=(1, 1), dilation=(1, 2), padding=(0, 0)
+        ),
     ],
 )
 
@@ -81,10 +99,15 @@ def _split(shape: Shape, axes: int) -> tuple[Any, Any, Any]:
     return shape[:lead], shape[lead : lead + axes], shape[lead + axes : -1]
 
 
-def _overlap_add(x: np.ndarray, *, sizes: Ints, stride: Ints, dilation: Ints, padding: Ints) -> np.ndarray:
+def _overlap_add(
+    x: np.ndarray, *, sizes: Ints, stride: Ints, dilation: Ints, padding: Ints
+) -> np.ndarray:
     _check_geometry(x, 2 * len(sizes), stride, dilation, padding)
     lead, counts, window = _split(x.shape, len(sizes))
-    padded = np.zeros((*lead, *_padded_sizes(sizes, counts, window, stride, dilation, padding), x.shape[-1]), x.dtype)
+    padded = np.zeros(
+        (*lead, *_padded_sizes(sizes, counts, window, stride, dilation, padding), x.shape[-1]),
+        x.dtype,
+    )
     view = _window_view(padded, counts, window, stride, dilation)
     # One offset of every window at a time, because those never overlap.
     for offset in np.ndindex(*window):

@@ -16,7 +16,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     outcomes = Counter()
-    for seed in tqdm(range(options.seed, options.seed + options.programs), unit="program", disable=None):
+    for seed in tqdm(
+        range(options.seed, options.seed + options.programs), unit="program", disable=None
+    ):
         program = generate(seed)
         outcome = judge(program).outcome
         outcomes[outcome] += 1

@@ -24,7 +24,9 @@ def as_function(program, disturb=lambda value: value, sizes=None):
     def weights(tensor, salt=None):
         """Fixed numbers of no pattern. With ones, a derivative of softmax would compare 0 with 0."""
         shape = substitute(tuple(tensor.value.shape), sizes or {})
-        drawn = np.random.default_rng(math.prod(shape) if salt is None else salt).uniform(0.5, 1.5, shape)
+        drawn = np.random.default_rng(math.prod(shape) if salt is None else salt).uniform(
+            0.5, 1.5, shape
+        )
         return wrap(reshaped(fw.to_tensor(drawn, tensor.dtype).value, tensor.value.shape))
 
     def body(*inputs):
@@ -47,7 +49,9 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             return [fw.func.vmap(of_one)(fw.stack([x, x * 0.9]))]
         if program.transform == "jvp":
             return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [weights(x, 0)]))
-        values, series = fw.func.jet(lambda x: _floating(of_one(x)), [x], [[weights(x, 0), weights(x, 1)]])
+        values, series = fw.func.jet(
+            lambda x: _floating(of_one(x)), [x], [[weights(x, 0), weights(x, 1)]]
+        )
         return [values, [term for terms in series for term in terms]]
 
     def differentiated(*inputs):
@@ -60,8 +64,15 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             if not ys:
                 levels.append([fw.zeros_like(x) for x in variables])
                 continue
-            found = fw.grad(ys, variables, [weights(y) for y in ys], create_graph=True, allow_unused=True)
-            levels.append([fw.zeros_like(x) if g is None else g for x, g in zip(variables, found, strict=True)])
+            found = fw.grad(
+                ys, variables, [weights(y) for y in ys], create_graph=True, allow_unused=True
+            )
+            levels.append(
+                [
+                    fw.zeros_like(x) if g is None else g
+                    for x, g in zip(variables, found, strict=True)
+                ]
+            )
         return levels
 
     return differentiated
@@ -82,7 +93,10 @@ def compiled(program):
 
 
 def _as_program(program, unknown_share, compile):
-    feed, rng = {f"v{k}": array for k, array in program.inputs().items()}, np.random.default_rng(program.seed)
+    feed, rng = (
+        {f"v{k}": array for k, array in program.inputs().items()},
+        np.random.default_rng(program.seed),
+    )
     with fw.static.program_guard(built := fw.static.Program()):
         inputs, sizes = [], {}
         for name, array in feed.items():
@@ -92,7 +106,9 @@ def _as_program(program, unknown_share, compile):
             sizes |= {dim.variable: size for dim, size in pairs if not isinstance(dim, int)}
         results = as_function(program, sizes=sizes)(*inputs)
     leaves, structure = fw.tree.flatten(results)
-    return fw.tree.unflatten(structure, fw.static.Executor(compile=compile).run(built, feed, leaves))
+    return fw.tree.unflatten(
+        structure, fw.static.Executor(compile=compile).run(built, feed, leaves)
+    )
 
 
 def interpreted(program):

@@ -34,7 +34,12 @@ def judge(program):
         return Verdict(FAILED, f"eager raised {traceback.format_exc(-3)}")
     tolerance = max(TOLERANCES.get(name, 0) for name in dtypes)
     verdict, odd = Verdict(AGREED), bool(program.seed % 2)
-    runs = [(engines.eager, True), (engines.interpreted, odd), (engines.compiled, not odd), (engines.dynamic, not odd)]
+    runs = [
+        (engines.eager, True),
+        (engines.interpreted, odd),
+        (engines.compiled, not odd),
+        (engines.dynamic, not odd),
+    ]
     for engine, decomposes in runs:
         name = f"{engine.__name__} with prim {'on' if decomposes else 'off'}"
         try:
@@ -44,14 +49,20 @@ def judge(program):
             return Verdict(FAILED, f"{name} raised {traceback.format_exc(-3)}")
         for level, k, want, got in _pairs(expected, found):
             if (want.shape, want.dtype) != (got.shape, got.dtype):
-                return Verdict(FAILED, f"{name}: {level}.{k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}")
+                return Verdict(
+                    FAILED,
+                    f"{name}: {level}.{k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}",
+                )
             # Another way of taking a derivative may avoid eager's inf - inf, but must not make one of its own.
             wrong = _differs(want, got, tolerance) & (np.isfinite(want) if level else True)
             if wrong.any():
                 verdict = Verdict(UNSTABLE)
                 wrong &= ~unstable_elements(program, level, k, want, tolerance)
             if wrong.any():
-                return Verdict(FAILED, f"{name}: result {level}.{k} has {got[wrong][:4]}, not {want[wrong][:4]}")
+                return Verdict(
+                    FAILED,
+                    f"{name}: result {level}.{k} has {got[wrong][:4]}, not {want[wrong][:4]}",
+                )
     return verdict
 
 
@@ -65,7 +76,10 @@ def shrink(program):
         for order in range(program.order + 1)
     ]
     verdicts = ((part, judge(part)) for part in parts)
-    return next(((part, verdict) for part, verdict in verdicts if verdict.outcome == FAILED), (program, judge(program)))
+    return next(
+        ((part, verdict) for part, verdict in verdicts if verdict.outcome == FAILED),
+        (program, judge(program)),
+    )
 
 
 def _pairs(expected, found):

@@ -44,12 +44,16 @@ class Program(NamedTuple):
         return {k: self.steps[k].array for k in self.used() if self.steps[k].function is None}
 
     def __str__(self):
-        lines = [f"seed {self.seed}, order {self.order}, transform {self.transform}, outputs {self.outputs}"]
+        lines = [
+            f"seed {self.seed}, order {self.order}, transform {self.transform}, outputs {self.outputs}"
+        ]
         for k in self.used():
             step = self.steps[k]
             lines.append(f"  v{k} = {step.text}({', '.join(f'v{j}' for j in step.operands)})")
             if step.function is None:
-                lines[-1] = f"  v{k} = {step.text} {np.array2string(step.array.ravel(), threshold=12, precision=4)}"
+                lines[-1] = (
+                    f"  v{k} = {step.text} {np.array2string(step.array.ravel(), threshold=12, precision=4)}"
+                )
         return "\n".join(lines)
 
 
@@ -71,26 +75,45 @@ class Builder:
 
     def array(self, shape, dtype):
         if np.dtype(dtype).kind != "f":
-            return self.rng.integers(-3 if np.dtype(dtype).kind == "i" else 0, 4, shape).astype(dtype)
+            return self.rng.integers(-3 if np.dtype(dtype).kind == "i" else 0, 4, shape).astype(
+                dtype
+            )
         array = np.asarray(self.rng.uniform(self.pick([-2, -2, 0.2]), 2, shape))
         if self.has_specials:
             array = np.where(self.rng.random(shape) < 0.15, self.rng.choice(SPECIALS, shape), array)
         return array.astype(dtype)
 
     def input(self, array):
-        layout = self.pick(["plain"] * 3 + ["column-major", "reversed", "spaced"]) if array.ndim else "plain"
+        layout = (
+            self.pick(["plain"] * 3 + ["column-major", "reversed", "spaced"])
+            if array.ndim
+            else "plain"
+        )
         if layout == "column-major":
             array = np.asfortranarray(array)
         elif layout != "plain":
-            array = array[::-1].copy()[::-1] if layout == "reversed" else np.repeat(array, 2, -1)[..., ::2]
-        self.steps.append(Step(f"{layout} {array.dtype}{list(array.shape)}", array=np.asarray(array)))
+            array = (
+                array[::-1].copy()[::-1]
+                if layout == "reversed"
+                else np.repeat(array, 2, -1)[..., ::2]
+            )
+        self.steps.append(
+            Step(f"{layout} {array.dtype}{list(array.shape)}", array=np.asarray(array))
+        )
         self.values.append(fw.to_tensor(array))
         return len(self.steps) - 1
 
     def fresh(self, shape=None, dtype=None):
-        shape = [self.pick(self.sizes) for _ in range(self.pick([0, 1, 2, 2, 2, 3]))] if shape is None else shape
+        shape = (
+            [self.pick(self.sizes) for _ in range(self.pick([0, 1, 2, 2, 2, 3]))]
+            if shape is None
+            else shape
+        )
         return self.input(
-            self.array([min(size, 7) for size in shape] if np.prod(shape) > 1000 else shape, dtype or self.dtype)
+            self.array(
+                [min(size, 7) for size in shape] if np.prod(shape) > 1000 else shape,
+                dtype or self.dtype,
+            )
         )
 
     def earlier(self, accepts=lambda value: value.dtype.kind == "f"):
@@ -108,7 +131,9 @@ class Builder:
 
         if self.chance(0.6) and any(map(fits, self.values)):
             return self.earlier(fits)
-        return self.fresh([1 if self.chance(0.25) else n for n in shape[self.rng.integers(2) :]], dtype)
+        return self.fresh(
+            [1 if self.chance(0.25) else n for n in shape[self.rng.integers(2) :]], dtype
+        )
 
     def add(self, text, function, *operands):
         """The new step's number. Raises if eager code refuses it."""
@@ -121,7 +146,11 @@ class Builder:
 
     def add_op(self, op, operands, attrs):
         types = op.result_type([self.values[k].value for k in operands], attrs)
-        if not all(isinstance(size, int) for known in (types if op.multiple else [types]) for size in known.shape):
+        if not all(
+            isinstance(size, int)
+            for known in (types if op.multiple else [types])
+            for size in known.shape
+        ):
             raise ValueError("its shape depends on the data")
         which = self.rng.integers(len(types)) if op.multiple else None
 
@@ -130,7 +159,9 @@ class Builder:
             result = result[which] if op.multiple else result
             return result if tensors else fw.core.tensor.wrap(result)
 
-        return self.add(f"{op.name}{attrs or ''}{'' if which is None else [int(which)]}", apply, *operands)
+        return self.add(
+            f"{op.name}{attrs or ''}{'' if which is None else [int(which)]}", apply, *operands
+        )
 
 
 def registered_op(b):
@@ -142,7 +173,8 @@ def registered_op(b):
         kind = "i" if b.chance(0.1) else arrays[0].dtype.kind
         first = b.earlier(lambda value: value.dtype.kind == kind)
         others = [
-            b.partner(first, b.dtype if array.dtype.kind != arrays[0].dtype.kind else None) for array in arrays[1:]
+            b.partner(first, b.dtype if array.dtype.kind != arrays[0].dtype.kind else None)
+            for array in arrays[1:]
         ]
         return b.add_op(op, [first, *others], sample.attrs)
     operands = [b.input(array) for array in arrays]
@@ -162,7 +194,9 @@ def arithmetic(b):
     if b.chance(0.3):
         number = b.pick([0, 1, -1, 2, 0.5, 0.0, 1.0])
         return b.add(f"{name}[{number}]", lambda x: getattr(fw, name)(x, number), x)
-    dtype = b.pick(["float32", "float64", "int64", "int32", "uint8", "bool"]) if b.chance(0.2) else None
+    dtype = (
+        b.pick(["float32", "float64", "int64", "int32", "uint8", "bool"]) if b.chance(0.2) else None
+    )
     return b.add(name, getattr(fw, name), x, b.partner(x, dtype))
 
 
@@ -173,7 +207,9 @@ def smooth(b):
 
 def product(b):
     x = b.earlier(lambda value: value.ndim and value.dtype.kind == "f")
-    return b.add("matmul", fw.matmul, x, b.fresh([b.values[x].shape[-1], b.pick(b.sizes)], b.values[x].dtype))
+    return b.add(
+        "matmul", fw.matmul, x, b.fresh([b.values[x].shape[-1], b.pick(b.sizes)], b.values[x].dtype)
+    )
 
 
 def reduction(b):
@@ -204,7 +240,12 @@ def movement(b):
             lambda: b.add(f"transpose{perm}", lambda x: fw.transpose(x, perm), x),
             lambda: b.add(f"reshape{perm}", lambda x: reshape(x, tuple(shape[k] for k in perm)), x),
             lambda: b.add(f"index{list(index)}", lambda x: x[index], x),
-            lambda: b.add(f"concat[{axis}]", lambda *xs: fw.concat(xs, axis), x, b.earlier(lambda v: v.shape == shape)),
+            lambda: b.add(
+                f"concat[{axis}]",
+                lambda *xs: fw.concat(xs, axis),
+                x,
+                b.earlier(lambda v: v.shape == shape),
+            ),
         ]
     )()
 
@@ -213,7 +254,9 @@ def selection(b):
     x, dtype = b.earlier(), b.pick(["float32", "float64", "bool"])
     if b.chance(0.3):
         return b.add(f"cast[{dtype}]", lambda x: x.astype(dtype), x)
-    return b.add("where_positive", lambda c, x, y: fw.where(c > 0.1, x, y), b.partner(x), x, b.partner(x))
+    return b.add(
+        "where_positive", lambda c, x, y: fw.where(c > 0.1, x, y), b.partner(x), x, b.partner(x)
+    )
 
 
 def control_flow(b):
@@ -221,20 +264,28 @@ def control_flow(b):
         return cond(c.sum() > 0.1, lambda: fw.sin(x) * c.mean(), lambda: x * x)
 
     def scan(x, c):
-        return fw.func.scan(lambda h, row: (fw.tanh(h * row + c.sum()), h * row), x.sum(0), x[:3], reverse=reverse)[
-            part
-        ]
+        return fw.func.scan(
+            lambda h, row: (fw.tanh(h * row + c.sum()), h * row), x.sum(0), x[:3], reverse=reverse
+        )[part]
 
     def loop(x, c):
         step = lambda k, v: (k + 1, fw.sin(v) * c.mean())  # noqa: E731
         return while_loop(lambda k, v: (k < 2) | (v.sum() > 0.5), step, [0, x], max_iterations=3)[1]
 
     reverse, part, x = b.chance(0.5), b.pick([0, 1]), b.earlier()
-    function, c = b.pick([branch, scan, loop]), b.earlier(lambda value: value.dtype == b.values[x].dtype)
+    function, c = (
+        b.pick([branch, scan, loop]),
+        b.earlier(lambda value: value.dtype == b.values[x].dtype),
+    )
     return b.add(function.__name__, function, x, c)
 
 
-MOVES = [registered_op] * 8 + [arithmetic] * 3 + [smooth, product, reduction, movement] * 2 + [selection, control_flow]
+MOVES = (
+    [registered_op] * 8
+    + [arithmetic] * 3
+    + [smooth, product, reduction, movement] * 2
+    + [selection, control_flow]
+)
 
 
 def generate(seed):
@@ -248,4 +299,6 @@ def generate(seed):
             continue
     outputs = sorted({made[-1], b.pick(made), b.pick(made)})
     transform = b.pick([None] * 5 + ["vmap", "jvp", "jet"])
-    return Program(seed, b.steps, outputs, b.pick([0, 1] if transform else [0, 0, 1, 1, 2, 3]), transform)
+    return Program(
+        seed, b.steps, outputs, b.pick([0, 1] if transform else [0, 0, 1, 1, 2, 3]), transform
+    )

@@ -20,4 +20,6 @@ def library_ops(root):
 def pytest_generate_tests(metafunc):
     if "op_name" in metafunc.fixturenames and metafunc.definition.path in SWEEP_FILES:
         share = SWEEP_FILES.index(metafunc.definition.path)
-        metafunc.parametrize("op_name", library_ops(metafunc.config.rootpath)[share :: len(SWEEP_FILES)])
+        metafunc.parametrize(
+            "op_name", library_ops(metafunc.config.rootpath)[share :: len(SWEEP_FILES)]
+        )

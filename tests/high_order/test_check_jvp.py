@@ -13,7 +13,11 @@ X, W = RNG.normal(size=(2, 3)), RNG.normal(size=(3, 2))
 @pytest.mark.parametrize("dtype", ["float64", "float32"])
 def test_right_derivatives_pass(dtype):
     def f(x, p, *, axis):
-        return fw.nn.functional.softmax(fw.tanh(x @ p["w"]), axis), fw.nn.functional.dropout(x**2), x > 0
+        return (
+            fw.nn.functional.softmax(fw.tanh(x @ p["w"]), axis),
+            fw.nn.functional.dropout(x**2),
+            x > 0,
+        )
 
     check_jvp(f, (X.astype(dtype), {"w": W.astype(dtype)}), {"axis": 0}, order=3)
 

@@ -35,7 +35,11 @@ def test_scalar_empty_and_large_inputs(shape):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     "func",
-    [lambda x: prim.softmax(x).sum(-1) - 1, lambda x: fw.log(fw.exp(x)), lambda x: fw.sin(x) ** 2 + fw.cos(x) ** 2],
+    [
+        lambda x: prim.softmax(x).sum(-1) - 1,
+        lambda x: fw.log(fw.exp(x)),
+        lambda x: fw.sin(x) ** 2 + fw.cos(x) ** 2,
+    ],
 )
 def test_derivatives_that_cancel_to_rounding(func, dtype):
     check_vjp(func, [X.astype(dtype)], order=4)
@@ -64,7 +68,11 @@ def test_random_draws_are_frozen_and_the_caller_is_left_alone():
     ours, numpys = fw.get_rng_state(), np.random.get_state()[1:3]
     with fw.static.program_guard(program := fw.static.Program()), fw.no_grad(), prim.prim_guard():
         check_vjp(func, [x], order=3)
-        assert (fw.in_dynamic_mode(), fw.is_grad_enabled(), prim.is_eager_enabled()) == (False, False, True)
+        assert (fw.in_dynamic_mode(), fw.is_grad_enabled(), prim.is_eager_enabled()) == (
+            False,
+            False,
+            True,
+        )
     assert (program.ops, fw.get_rng_state(), calls.item()) == ([], ours, 0)
     np.testing.assert_equal(np.random.get_state()[1:3], numpys)
     assert x.stop_gradient
@@ -92,7 +100,9 @@ def test_unreliable_differences_are_not_blamed_on_the_rule(func, x, cause):
 
 def test_a_check_compiles_once_for_each_prim_setting(monkeypatch):
     built, executable = [], fw.static.plan.CompiledGraph
-    monkeypatch.setattr(fw.static.plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph))
+    monkeypatch.setattr(
+        fw.static.plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph)
+    )
     check_vjp(prim.silu, [X], order=4)
     assert len(built) == 2
 

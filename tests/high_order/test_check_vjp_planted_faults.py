@@ -36,7 +36,9 @@ def test_a_rule_that_is_wrong_only_at_order_3(dtype):
 
 def test_a_transposed_rule():
     def product(transpose):
-        return Linear("planted", doc="", kernel=lambda x: X @ x, infer=lambda x: x, transpose=transpose)
+        return Linear(
+            "planted", doc="", kernel=lambda x: X @ x, infer=lambda x: x, transpose=transpose
+        )
 
     check_vjp(product(lambda g, _x: prim.matmul(X.T, g)), [X])
     with pytest.raises(AssertionError, match=r"order 1.*disagree"):
@@ -78,19 +80,25 @@ def test_a_fused_rule_that_is_zero_for_a_cotangent_of_ones():
     def doubled(g, out, _x):
         return 2 * out * (g - prim.reduce_sum(g * out, -1, keepdims=True))
 
-    with pytest.raises(AssertionError, match=r"order 1, argument 0, prim off: eager \(no create_graph\)"):
+    with pytest.raises(
+        AssertionError, match=r"order 1, argument 0, prim off: eager \(no create_graph\)"
+    ):
         check_vjp(composite(prim.softmax, vjp=doubled), [X])
 
 
 def test_a_fused_kernel_that_differs_from_its_decomposition():
-    op = composite(prim.sin, kernel=lambda x: np.sin(x) + 0.01, vjp=lambda g, _out, x: g * prim.cos(x))
+    op = composite(
+        prim.sin, kernel=lambda x: np.sin(x) + 0.01, vjp=lambda g, _out, x: g * prim.cos(x)
+    )
     with pytest.raises(AssertionError, match=r"order 0, forward output 0"):
         check_vjp(op, [X])
 
 
 def test_a_fault_with_prim_on_alone():
     with pytest.raises(AssertionError, match=r"order 1, argument 0, prim on"):
-        check_vjp(lambda x: unary(np.sin, prim.sin if prim.is_eager_enabled() else prim.cos)(x), [X])
+        check_vjp(
+            lambda x: unary(np.sin, prim.sin if prim.is_eager_enabled() else prim.cos)(x), [X]
+        )
 
 
 def test_a_missing_gradient():

@@ -53,9 +53,15 @@ def test_a_loss_that_needs_two_phases_is_still_right(total):
 @pytest.mark.parametrize(
     ("total", "is_finite"),
     [
-        (lambda r, x: fw.sqrt(mean_square(fw.nn.functional.relu(-r * r))), True),  # infinity meets a selection
+        (
+            lambda r, x: fw.sqrt(mean_square(fw.nn.functional.relu(-r * r))),
+            True,
+        ),  # infinity meets a selection
         (lambda r, x: fw.sqrt(mean_square(r * 0)), False),  # and a plain zero
-        (lambda r, x: fw.log(fw.exp(r + 705).sum()), True),  # the sums would overflow before they were scaled
+        (
+            lambda r, x: fw.log(fw.exp(r + 705).sum()),
+            True,
+        ),  # the sums would overflow before they were scaled
         (lambda r, x: fw.log(fw.exp(r - 700).sum()), True),
     ],
 )
@@ -70,7 +76,11 @@ def test_an_extreme_late_factor_gives_what_eager_code_gives(total, is_finite):
 
 def test_slices_and_totals_compile_no_new_code_for_a_new_batch_size():
     def loss(params, x):
-        return fw.sqrt(kuramoto(params, x)) if len(x) % 2 else of_curvature(TOTALS["two slices"])(params, x)
+        return (
+            fw.sqrt(kuramoto(params, x))
+            if len(x) % 2
+            else of_curvature(TOTALS["two slices"])(params, x)
+        )
 
     for rows in (200, 201):
         make(loss, [2, 10, 10, 1], rows=rows).compiled()
@@ -117,10 +127,16 @@ def test_batches_that_are_joined_for_the_network():
         d = derivatives_of(u[11:41] + u[41:], x)
         return mean_square(d(0, 0) + d(1, 1)) + mean_square(u[:11]) + u.mean()
 
-    check(make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]), "2 derivatives travel as 1", "30 rows, phase 1")
+    check(
+        make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]),
+        "2 derivatives travel as 1",
+        "30 rows, phase 1",
+    )
 
 
-@pytest.mark.parametrize("transform", [fw.func.laplacian, fw.func.hessian], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "transform", [fw.func.laplacian, fw.func.hessian], ids=lambda f: f.__name__
+)
 def test_derivatives_written_with_function_transforms(transform):
     def loss(params, x):
         return mean_square(fw.func.vmap(transform(lambda point: mlp(params, point)[0]))(x) + 1)
@@ -137,7 +153,9 @@ WITHIN_ROWS = {
     "stacked and folded": lambda h: fw.stack([h, h * h, fw.sin(h)], -1)[..., 1:].sum(-1),
     "folded in the middle": lambda h: h.reshape([-1, 2, 3, 2]).max(2).flatten(1).tile([1, 3]),
     "einsum": lambda h: h * fw.einsum("bi,bi->b", h, h)[:, None],
-    "a matrix for each row": lambda h: (h.reshape([-1, 4, 3]) @ h[:, :3, None]).flatten(1).tile([1, 3]),
+    "a matrix for each row": lambda h: (
+        (h.reshape([-1, 4, 3]) @ h[:, :3, None]).flatten(1).tile([1, 3])
+    ),
     "product": lambda h: h * h[:, :3].prod(1, keepdim=True),
 }
 

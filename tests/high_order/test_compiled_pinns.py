@@ -45,7 +45,10 @@ def test_each_pass_can_be_switched_off(disabled):
 
 
 def test_an_unknown_pass_is_refused():
-    with pytest.raises(ValueError, match="no pass is named 'tile'"), compiler_options(disable=["tile"]):
+    with (
+        pytest.raises(ValueError, match="no pass is named 'tile'"),
+        compiler_options(disable=["tile"]),
+    ):
         pass
 
 
@@ -82,7 +85,9 @@ def test_navier_stokes_with_separate_coordinates_and_trainable_coefficients():
         for w, along in ((u, x), (v, y)):
             w_x, w_y, w_t = fw.grad(w, [x, y, t], create_graph=True)
             viscous = params[-1] * (gradient(w_x, x) + gradient(w_y, y))
-            total = total + mean_square(w_t + params[-2] * (u * w_x + v * w_y) + gradient(p, along) - viscous)
+            total = total + mean_square(
+                w_t + params[-2] * (u * w_x + v * w_y) + gradient(p, along) - viscous
+            )
         return total
 
     step = make(loss, [3, 10, 10, 3], extra=[(), (1,)], points=[(41, 1)] * 3)
@@ -116,9 +121,15 @@ def test_boundary_terms_on_other_points_and_on_a_slice():
     def loss(params, x, boundary):
         d = derivatives_of(mlp(params, x), x)
         neumann = gradient(mlp(params, boundary), boundary)[:, :1]
-        return mean_square(d(0, 0)[10:] + d(1)[10:]) + mean_square(d()[:10] - 1) + mean_square(neumann)
+        return (
+            mean_square(d(0, 0)[10:] + d(1)[10:]) + mean_square(d()[:10] - 1) + mean_square(neumann)
+        )
 
-    check(make(loss, [2, 8, 8, 1], points=[(70, 2), (19, 2)]), "70 rows, phase 1: tiles", "19 rows, phase 1: tiles")
+    check(
+        make(loss, [2, 8, 8, 1], points=[(70, 2), (19, 2)]),
+        "70 rows, phase 1: tiles",
+        "19 rows, phase 1: tiles",
+    )
 
 
 def test_rows_coupled_inside_the_network_stay_in_reverse():
@@ -147,7 +158,9 @@ def test_a_hook_keeps_its_gradient_in_reverse():
 
 def test_an_infinite_slope_in_one_column_leaves_the_others_finite():
     def second_derivative(features):
-        step = make(lambda p, x: derivatives_of(mlp(p, features(x)), x)(0, 0).detach() + p[-1], [2, 8, 1])
+        step = make(
+            lambda p, x: derivatives_of(mlp(p, features(x)), x)(0, 0).detach() + p[-1], [2, 8, 1]
+        )
         step.arrays[-1] = np.stack([np.linspace(0.5, 1, 53), np.zeros(53)], 1)
         return step
 
@@ -160,7 +173,9 @@ def test_an_infinite_slope_in_one_column_leaves_the_others_finite():
 def test_padding_rows_reach_no_result():
     def loss(params, x):
         # Infinite for a row of zeros, and counted twice for a repeated one.
-        return (fw.log(x * x).sum(1, keepdim=True) * derivatives_of(mlp(params, 1 / x), x)(0, 0)).sum()
+        return (
+            fw.log(x * x).sum(1, keepdim=True) * derivatives_of(mlp(params, 1 / x), x)(0, 0)
+        ).sum()
 
     check(make(loss, [2, 8, 8, 1], rows=25), "phase 1: tiles")
 
@@ -195,7 +210,10 @@ def test_results_do_not_depend_on_which_thread_takes_a_share(threads):
 @pytest.mark.parametrize("order", [4, 5, 6, 7, 8])
 def test_float32_error_is_at_most_twice_that_of_nested_reverse_mode(order):
     rng = np.random.default_rng(order)
-    params, x = layers(rng, [1, 16, 16, 1], "float32"), rng.uniform(-1, 1, (512, 1)).astype("float32")
+    params, x = (
+        layers(rng, [1, 16, 16, 1], "float32"),
+        rng.uniform(-1, 1, (512, 1)).astype("float32"),
+    )
 
     def step(dtype):
         def derivative(_, x):
@@ -205,7 +223,9 @@ def test_float32_error_is_at_most_twice_that_of_nested_reverse_mode(order):
 
     exact, single = step("float64").eager()[0], step("float32")
     assert f"forward, order {order}" in single.explain()
-    assert np.linalg.norm(single.compiled()[0] - exact) <= 2 * np.linalg.norm(single.eager()[0] - exact)
+    assert np.linalg.norm(single.compiled()[0] - exact) <= 2 * np.linalg.norm(
+        single.eager()[0] - exact
+    )
 
 
 def test_columns_picked_by_list_and_summed_as_a_stack():
@@ -262,7 +282,11 @@ def test_coefficients_that_vary_from_point_to_point_collapse_too():
     ],
 )
 def test_a_zero_that_was_selected_or_padded_in_meets_an_infinite_slope(flat_at_first):
-    step = Step(lambda _, x: gradient(gradient(fw.sqrt(flat_at_first(x)), x), x), [], [np.array([[-1.0], [4.0]])])
+    step = Step(
+        lambda _, x: gradient(gradient(fw.sqrt(flat_at_first(x)), x), x),
+        [],
+        [np.array([[-1.0], [4.0]])],
+    )
     check(step, "forward, order 2")
 
 

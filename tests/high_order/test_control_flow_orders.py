@@ -9,7 +9,9 @@ from framework.static.nn import cond, while_loop
 
 
 def branching(x, w):
-    return cond(x.sum() > 0, lambda: fw.sin(x * w), lambda: x * x) + cond(x.sum() < 0, lambda: w, lambda: x * x * w)
+    return cond(x.sum() > 0, lambda: fw.sin(x * w), lambda: x * x) + cond(
+        x.sum() < 0, lambda: w, lambda: x * x * w
+    )
 
 
 def recurrent(x, w):
@@ -22,11 +24,15 @@ def recurrent(x, w):
 
 
 def looping(x, w):
-    return while_loop(lambda k, v: k < 3, lambda k, v: (k + 1, fw.sin(v) * w), [0, x], max_iterations=4)[1]
+    return while_loop(
+        lambda k, v: k < 3, lambda k, v: (k + 1, fw.sin(v) * w), [0, x], max_iterations=4
+    )[1]
 
 
 def shrinking(x, w):
-    return while_loop(lambda v: (v * v).sum() > 0.1, lambda v: fw.sin(v) * w, [x], max_iterations=3)[0]
+    return while_loop(
+        lambda v: (v * v).sum() > 0.1, lambda v: fw.sin(v) * w, [x], max_iterations=3
+    )[0]
 
 
 X, W = np.array([0.7, -0.3]), np.array([0.5, 0.9])
@@ -39,7 +45,9 @@ def test_reverse_mode_in_both_engines(function, order):
 
 TRANSFORMS = {
     "hessian": lambda f, x, w: fw.func.hessian(lambda w: f(x, w).sum())(w),
-    "grad of jvp": lambda f, x, w: fw.func.grad(lambda w: fw.func.jvp(lambda x: f(x, w), [x], [w])[1].sum())(w),
+    "grad of jvp": lambda f, x, w: fw.func.grad(
+        lambda w: fw.func.jvp(lambda x: f(x, w), [x], [w])[1].sum()
+    )(w),
     "jet": lambda f, x, w: fw.func.jet(f, [x, w], [[w, x, x], [x, w, w]])[1][2],
     "grad of vmap": lambda f, x, w: fw.func.grad(
         lambda w: fw.func.vmap(lambda x: f(x, w))(fw.stack([x, -x, x / 9])).sum()
@@ -52,7 +60,9 @@ TRANSFORMS = {
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_transforms_of_the_ops_agree_with_python_control_flow(function, name):
     with fw.static.program_guard(program := fw.static.Program()):
-        result = TRANSFORMS[name](function, fw.static.data("x", [2], "float64"), fw.static.data("w", [2], "float64"))
+        result = TRANSFORMS[name](
+            function, fw.static.data("x", [2], "float64"), fw.static.data("w", [2], "float64")
+        )
     (found,) = fw.static.Executor(compile=False).run(program, {"x": X, "w": W}, [result])
     x, w = fw.to_tensor(X), fw.to_tensor(W)
     if name == "grad of vmap":

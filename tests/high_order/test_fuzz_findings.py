@@ -23,4 +23,6 @@ def test_a_flat_piece_has_zero_derivatives_whatever_follows_it(function):
         (first,) = fw.grad(function(x), x, create_graph=True)
         return first, fw.grad(first, x)[0]
 
-    assert [result.tolist() for result in derivatives(np.array([[-1.0], [-1.5]]))] == [[[0.0], [0.0]]] * 2
+    assert [result.tolist() for result in derivatives(np.array([[-1.0], [-1.5]]))] == [
+        [[0.0], [0.0]]
+    ] * 2

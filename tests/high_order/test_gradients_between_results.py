@@ -40,7 +40,10 @@ def flux(x, w):
 @pytest.mark.parametrize("function", [residual, hidden_layer, saved_output, target_and_seed, flux])
 def test_every_path_is_followed_at_orders_one_and_two(function):
     def derivatives(function):
-        x, w = (fw.to_tensor(np.array(values), stop_gradient=False) for values in ([0.3, -0.7], [1.1, 0.6]))
+        x, w = (
+            fw.to_tensor(np.array(values), stop_gradient=False)
+            for values in ([0.3, -0.7], [1.1, 0.6])
+        )
         *causes, effect = function(x, w)
         first = fw.grad(effect, [*causes, x, w], create_graph=True)
         second = fw.grad(first[-1] ** 2, [x, w])
@@ -51,7 +54,9 @@ def test_every_path_is_followed_at_orders_one_and_two(function):
 
 
 def test_a_hook_on_a_result_sees_what_a_residual_sends_to_it():
-    x, w = (fw.to_tensor(np.array(values), stop_gradient=False) for values in ([0.3, -0.7], [1.1, 0.6]))
+    x, w = (
+        fw.to_tensor(np.array(values), stop_gradient=False) for values in ([0.3, -0.7], [1.1, 0.6])
+    )
     u, u_x, result = fw.jit.to_static(residual, full_graph=True)(x, w)
     seen = []
     u.register_hook(lambda g: seen.append(g.numpy()))

@@ -15,7 +15,9 @@ def test_eager_gradients_to_order_four():
     y = fw.jit.to_static(lambda x: fw.sin(rate * x))(x)
     for order in range(1, 5):
         (y,) = fw.grad(y, x, create_graph=True)
-        np.testing.assert_allclose(y.numpy(), 2**order * np.sin(2 * POINTS + order * np.pi / 2), rtol=1e-10)
+        np.testing.assert_allclose(
+            y.numpy(), 2**order * np.sin(2 * POINTS + order * np.pi / 2), rtol=1e-10
+        )
     expected = 32 * np.sin(2 * POINTS) + 16 * POINTS * np.cos(2 * POINTS)
     np.testing.assert_allclose(float(fw.grad(y, rate)[0]), expected.sum(), rtol=1e-10)
 
@@ -36,7 +38,9 @@ def test_backward_inside_reaches_leaves_under_an_argument():
 TRANSFORMS = {
     "hessian": lambda f, x: fw.func.hessian(f)(x),
     "vmap of grad": lambda f, x: fw.func.vmap(fw.func.grad(f))(fw.stack([x, 2 * x])),
-    "grad of vmap": lambda f, x: fw.func.grad(lambda x: fw.func.vmap(f)(x).sum())(fw.stack([x, 2 * x])),
+    "grad of vmap": lambda f, x: fw.func.grad(lambda x: fw.func.vmap(f)(x).sum())(
+        fw.stack([x, 2 * x])
+    ),
     "jet": lambda f, x: fw.func.jet(f, [x], [[x, x * x, x + 1]])[1][2],
     "jvp without grad mode": fw.no_grad(lambda f, x: fw.func.jvp(f, [x], [x])[1]),
 }
@@ -53,5 +57,10 @@ def test_transforms_agree_with_the_plain_function(name, draws):
     results = []
     for f in (function, fw.jit.to_static(function)):
         fw.seed(0)
-        results.append([TRANSFORMS[name](f, fw.to_tensor(POINTS, stop_gradient=False)).numpy() for _ in range(2)])
+        results.append(
+            [
+                TRANSFORMS[name](f, fw.to_tensor(POINTS, stop_gradient=False)).numpy()
+                for _ in range(2)
+            ]
+        )
     np.testing.assert_allclose(*results, rtol=1e-10)

@@ -14,7 +14,9 @@ def variable(array):
     return fw.to_tensor(array, stop_gradient=False)
 
 
-@pytest.mark.parametrize("index", [np.s_[:], np.s_[:, 1, 2], np.s_[:, -1], np.s_[2, :, 1:], np.s_[..., 0], np.s_[1, 0]])
+@pytest.mark.parametrize(
+    "index", [np.s_[:], np.s_[:, 1, 2], np.s_[:, -1], np.s_[2, :, 1:], np.s_[..., 0], np.s_[1, 0]]
+)
 def test_batched_jacobian(index):
     x = variable(X)
     found = jacobian(fw.sin(x @ fw.to_tensor(W)), x, batch_axis=0)
@@ -34,7 +36,9 @@ def test_unbatched_jacobians_of_several_tensors():
 @pytest.mark.parametrize("index", [np.s_[:], np.s_[:, 1, 2]])
 def test_batched_hessian_can_be_differentiated(index):
     x, scale = variable(X), variable(np.float64(3))
-    found = hessian(scale * fw.sin(x @ fw.to_tensor(W)).sum(1, keepdim=True), x, batch_axis=0)[index]
+    found = hessian(scale * fw.sin(x @ fw.to_tensor(W)).sum(1, keepdim=True), x, batch_axis=0)[
+        index
+    ]
     expected = -np.einsum("bk,ik,jk->bij", np.sin(X @ W), W, W)[index]
     assert_allclose(found, 3 * expected)
     found.sum().backward()

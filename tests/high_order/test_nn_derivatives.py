@@ -13,7 +13,9 @@ def sigmoid(x):
 
 
 def against_zero(function, index):
-    return lambda x: function(fw.stack([x, fw.zeros_like(x), fw.full_like(x, -np.inf)], axis=-1))[:, index]
+    return lambda x: function(fw.stack([x, fw.zeros_like(x), fw.full_like(x, -np.inf)], axis=-1))[
+        :, index
+    ]
 
 
 EVERYWHERE = [-900, -45, -9, 0, 1e-5, 0.2, 9, 45, 900]
@@ -45,7 +47,9 @@ CASES = {
 def test_four_orders_at_zero_in_the_tails_and_in_saturation(name):
     function, exact, points = CASES[name]
     with mp.workdps(150):
-        expected = np.array([[float(d) for d in mp.diffs(exact, mp.mpf(x), 4)][1:] for x in points]).T
+        expected = np.array(
+            [[float(d) for d in mp.diffs(exact, mp.mpf(x), 4)][1:] for x in points]
+        ).T
 
     def derivatives(x):
         results = [function(x)]
@@ -58,7 +62,9 @@ def test_four_orders_at_zero_in_the_tails_and_in_saturation(name):
     tolerance = 1e-8 * np.abs(expected) + np.where(np.abs(points) < 1, 1e-14, 1e-140)
     for run in (derivatives, fw.jit.to_static(derivatives, full_graph=True)):
         np.testing.assert_array_less(np.abs(run(x).numpy() - expected), tolerance)
-    np.testing.assert_array_less(np.abs(fw.grad(function(x), x)[0].numpy() - expected[0]), tolerance[0])
+    np.testing.assert_array_less(
+        np.abs(fw.grad(function(x), x)[0].numpy() - expected[0]), tolerance[0]
+    )
 
 
 def test_normalize_is_linear_at_zero():
@@ -73,10 +79,19 @@ def batch_norm(x, weight):
 
 ASSEMBLED = {
     "batch_norm": (batch_norm, [(4, 2), (2,)]),
-    "attention": (lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True), [(1, 2, 1, 2)] * 2),
-    "cross_entropy": (lambda x: F.cross_entropy(x, [2, -100, 0], [0.5, 1.0, 2.0], label_smoothing=0.1), [(3, 3)]),
+    "attention": (
+        lambda q, k: F.scaled_dot_product_attention(q, k, k, is_causal=True),
+        [(1, 2, 1, 2)] * 2,
+    ),
+    "cross_entropy": (
+        lambda x: F.cross_entropy(x, [2, -100, 0], [0.5, 1.0, 2.0], label_smoothing=0.1),
+        [(3, 3)],
+    ),
     "cosine_similarity": (F.cosine_similarity, [(1, 3), (1, 3)]),
-    "conv_and_pool": (lambda x, w: F.adaptive_avg_pool1d(F.tanh(F.conv1d(x, w)), 2), [(1, 1, 4), (2, 1, 2)]),
+    "conv_and_pool": (
+        lambda x, w: F.adaptive_avg_pool1d(F.tanh(F.conv1d(x, w)), 2),
+        [(1, 1, 4), (2, 1, 2)],
+    ),
 }
 
 
@@ -84,4 +99,6 @@ ASSEMBLED = {
 def test_third_order(name):
     function, shapes = ASSEMBLED[name]
     rng = np.random.default_rng(0)
-    fw.testing.check_vjp(function, [fw.to_tensor(rng.normal(size=shape)) for shape in shapes], order=3)
+    fw.testing.check_vjp(
+        function, [fw.to_tensor(rng.normal(size=shape)) for shape in shapes], order=3
+    )

@@ -26,12 +26,16 @@ def derivatives(function, x, count):
     return [y.numpy()[-1] for y in [*found, x.grad]]
 
 
-@pytest.mark.parametrize("activation", [fw.tanh, fw.sigmoid, fw.sin, fw.cos, fw.erf], ids=lambda f: f.__name__)
+@pytest.mark.parametrize(
+    "activation", [fw.tanh, fw.sigmoid, fw.sin, fw.cos, fw.erf], ids=lambda f: f.__name__
+)
 def test_five_orders_match_the_rules(activation):
     def function(x):
         return activation(1.5 * x.T).T * x
 
-    assert_allclose(derivatives(function, leaf(), 5), derivatives(function, leaf(1), 5), rtol=1e-10, atol=1e-300)
+    assert_allclose(
+        derivatives(function, leaf(), 5), derivatives(function, leaf(1), 5), rtol=1e-10, atol=1e-300
+    )
 
 
 def test_float32_and_the_branch_not_taken():

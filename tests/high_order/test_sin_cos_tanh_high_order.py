@@ -8,7 +8,9 @@ import framework as fw
 CASES = [([2, 3, 2], "float32"), ([2, 3, 2, 4], "float64")]
 
 
-@parameterized_class(("place", "shape", "dtype"), [(place, *case) for place in ("cpu", "gpu") for case in CASES])
+@parameterized_class(
+    ("place", "shape", "dtype"), [(place, *case) for place in ("cpu", "gpu") for case in CASES]
+)
 class TestFourthOrder(unittest.TestCase):
     @parameterized.expand(["sin", "cos", "tanh"])
     def test_op(self, name):

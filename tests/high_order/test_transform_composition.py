@@ -55,15 +55,22 @@ def test_any_three_transforms_compose(outer, middle):
         assert float(composed(fw.to_tensor(POINT))) == pytest.approx(exact(order), rel=1e-10), inner
 
 
-@pytest.mark.parametrize(("outer", "inner"), list(itertools.product(["grad", "jvp", "jacfwd"], repeat=2)))
+@pytest.mark.parametrize(
+    ("outer", "inner"), list(itertools.product(["grad", "jvp", "jacfwd"], repeat=2))
+)
 def test_nested_perturbations_are_not_confused(outer, inner):
     d_outer, d_inner = STEPS[outer][1], STEPS[inner][1]
-    assert float(d_outer(lambda x: x * d_inner(lambda y: x + y)(fw.to_tensor(1.0)))(fw.to_tensor(1.0))) == 1
+    assert (
+        float(d_outer(lambda x: x * d_inner(lambda y: x + y)(fw.to_tensor(1.0)))(fw.to_tensor(1.0)))
+        == 1
+    )
 
 
 def test_jet_to_order_twelve():
     value, terms = jet(function, (POINT,), ([1.0] + [0.0] * 11,))
-    assert_allclose([float(value), *map(float, terms)], [exact(order) for order in range(13)], rtol=1e-9)
+    assert_allclose(
+        [float(value), *map(float, terms)], [exact(order) for order in range(13)], rtol=1e-9
+    )
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -131,7 +138,9 @@ def test_compiling_at_any_depth(name, other):
         step(compiled(other_step(function))),
         step(other_step(compiled(function))),
     ):
-        assert float(composed(fw.to_tensor(POINT))) == pytest.approx(exact(order + other_order), rel=1e-10)
+        assert float(composed(fw.to_tensor(POINT))) == pytest.approx(
+            exact(order + other_order), rel=1e-10
+        )
 
 
 def test_transforms_of_the_seed_of_a_compiled_gradient():
@@ -150,4 +159,7 @@ def test_transforms_of_the_seed_of_a_compiled_gradient():
 
     x, seed = np.array([0.1, 0.7]), np.array([2.0, 3.0])
     for run in (products, fw.jit.to_static(products, full_graph=True)):
-        assert_allclose(fw.stack(run(fw.to_tensor(x), fw.to_tensor(seed))), np.outer([2, 2, 1], seed**2 * np.cos(x)))
+        assert_allclose(
+            fw.stack(run(fw.to_tensor(x), fw.to_tensor(seed))),
+            np.outer([2, 2, 1], seed**2 * np.cos(x)),
+        )

@@ -51,7 +51,9 @@ def register_general():
 
 
 KINDS = {
-    "rule in fw": lambda: prim.register_primitive("user_sinh", numpy=np.sinh, derivative=lambda x, y: fw.exp(x) - y),
+    "rule in fw": lambda: prim.register_primitive(
+        "user_sinh", numpy=np.sinh, derivative=lambda x, y: fw.exp(x) - y
+    ),
     "rule in prim": lambda: prim.register_primitive(
         "user_sinh", numpy=np.sinh, derivative=lambda x, y: prim.exp(x) - y
     ),
@@ -73,7 +75,9 @@ def test_check_vjp_passes(sinh):
     fw.testing.check_vjp(sinh, [fw.to_tensor(POINTS[:2])], order=3)
 
 
-@pytest.mark.parametrize("wrap", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "jit"])
+@pytest.mark.parametrize(
+    "wrap", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "jit"]
+)
 def test_transforms(sinh, wrap):
     def derivatives(x):
         grad, ones, zeros = fw.func.grad, fw.ones_like(x), fw.zeros_like(x)
@@ -85,7 +89,9 @@ def test_transforms(sinh, wrap):
         )
 
     for order, found in enumerate(wrap(derivatives)(fw.to_tensor(POINTS)), 1):
-        np.testing.assert_allclose(found.numpy(), (np.cosh if order % 2 else np.sinh)(POINTS), rtol=1e-10)
+        np.testing.assert_allclose(
+            found.numpy(), (np.cosh if order % 2 else np.sinh)(POINTS), rtol=1e-10
+        )
 
 
 def test_check_vjp_catches_a_backward_that_is_wrong_at_second_order():

@@ -7,7 +7,14 @@ import numpy as np
 import prim
 from framework import ops
 from framework.autojac.aggregation import weightings as w
-from framework.autojac.aggregation.base import Aggregator, WeightedAggregator, as_vector, combine_rows, gram, require
+from framework.autojac.aggregation.base import (
+    Aggregator,
+    WeightedAggregator,
+    as_vector,
+    combine_rows,
+    gram,
+    require,
+)
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike
 from prim.dtypes import float64
@@ -55,14 +62,21 @@ class GradDrop(Aggregator):
     The fraction `leak` of each row gets through whatever its sign.
     """
 
-    def __init__(self, f: Callable[[Tensor], Tensor] | None = None, leak: TensorLike | None = None) -> None:
+    def __init__(
+        self, f: Callable[[Tensor], Tensor] | None = None, leak: TensorLike | None = None
+    ) -> None:
         self.f, self.leak = f, as_vector("GradDrop: leak", leak)
 
     def forward(self, matrix: Tensor) -> Tensor:
-        leaks = self._per_row("leak", self.leak, matrix.value) or [full(matrix.value.shape[:1], 0, float64)]
+        leaks = self._per_row("leak", self.leak, matrix.value) or [
+            full(matrix.value.shape[:1], 0, float64)
+        ]
         leak = self._solve("given", w.finiteness([matrix.value]), *leaks).unsqueeze(1)
         purity = 0.5 * (1 + matrix.sum(0) / matrix.abs().sum(0))
-        chance, draw = purity if self.f is None else self.f(purity), ops.rand(matrix.value.shape[1:], matrix.dtype)
+        chance, draw = (
+            purity if self.f is None else self.f(purity),
+            ops.rand(matrix.value.shape[1:], matrix.dtype),
+        )
         kept = ((chance > draw) & (matrix > 0)) | ((chance < draw) & (matrix < 0))
         return ops.where(kept, matrix, leak * matrix).sum(0)
 
@@ -113,14 +127,18 @@ class Random(WeightedAggregator):
 class UPGrad(WeightedAggregator):
     """The rows combined by `UPGradWeighting`."""
 
-    def __init__(self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None) -> None:
+    def __init__(
+        self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None
+    ) -> None:
         super().__init__(w.UPGradWeighting(pref_vector, projector))
 
 
 class DualProj(WeightedAggregator):
     """The rows combined by `DualProjWeighting`."""
 
-    def __init__(self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None) -> None:
+    def __init__(
+        self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None
+    ) -> None:
         super().__init__(w.DualProjWeighting(pref_vector, projector))
 
 
@@ -170,7 +188,11 @@ class NashMTL(WeightedAggregator):
     """The rows combined by `NashMTLWeighting`."""
 
     def __init__(
-        self, n_tasks: int, max_norm: float = 1.0, update_weights_every: int = 1, optim_niter: int = 20
+        self,
+        n_tasks: int,
+        max_norm: float = 1.0,
+        update_weights_every: int = 1,
+        optim_niter: int = 20,
     ) -> None:
         super().__init__(w.NashMTLWeighting(n_tasks, max_norm, update_weights_every, optim_niter))
 

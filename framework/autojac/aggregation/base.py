@@ -30,7 +30,11 @@ class Configured:
         return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self._settings().items())})"
 
     def _settings(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if isinstance(value, int | float | str | tuple)}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if isinstance(value, int | float | str | tuple)
+        }
 
     def _guard_settings(self) -> None:
         guarded(f"the settings of {type(self).__name__}", self._settings)
@@ -38,17 +42,28 @@ class Configured:
     def _state(self, name: str, shape: Shape) -> Tensor:
         """A float64 tensor that outlives the call. It starts as zeros."""
         if not is_concrete(shape):
-            raise ShapeError(f"{type(self).__name__} keeps state, so the number of objectives must be fixed.")
+            raise ShapeError(
+                f"{type(self).__name__} keeps state, so the number of objectives must be fixed."
+            )
         states = vars(self).setdefault("_states", {})
         if (name, shape) not in states:
             with recording(None):
                 states[name, shape] = Tensor(np.zeros(shape))
         return states[name, shape]
 
-    def _solve(self, method: str, matrix: Value, *extras: Value, state: Tensor | None = None, **options: Any) -> Tensor:
+    def _solve(
+        self,
+        method: str,
+        matrix: Value,
+        *extras: Value,
+        state: Tensor | None = None,
+        **options: Any,
+    ) -> Tensor:
         """One weight for each row of `matrix`, from the solver of that name."""
         operands = [matrix, *extras] if state is None else [matrix, *extras, state.value]
-        results = solve_weights(*operands, method=method, stateful=state is not None, stacked=0, **options)
+        results = solve_weights(
+            *operands, method=method, stateful=state is not None, stacked=0, **options
+        )
         if state is not None:
             state.overwrite(results[1])
         return wrap(results[0])
@@ -73,7 +88,9 @@ class Weighting(Configured):
     def __call__(self, gramian: TensorLike) -> Tensor:
         matrix = _checked_matrix(self, gramian)
         if matrix.shape[0] != matrix.shape[1]:
-            raise ShapeError(f"{type(self).__name__}: a Gramian is square, but this has shape {list(matrix.shape)}.")
+            raise ShapeError(
+                f"{type(self).__name__}: a Gramian is square, but this has shape {list(matrix.shape)}."
+            )
         return self.forward(wrap(prim.stop_gradient(matrix)))
 
     def forward(self, gramian: Tensor) -> Tensor:
@@ -112,25 +129,39 @@ class WeightedAggregator(Aggregator):
         return {**super()._settings(), **self.weighting._settings()}
 
 
-def aggregate_jacobians(aggregator: Aggregator, jacobians: Sequence[Value]) -> tuple[list[Value], Tensor | None]:
+def aggregate_jacobians(
+    aggregator: Aggregator, jacobians: Sequence[Value]
+) -> tuple[list[Value], Tensor | None]:
     """A gradient for each Jacobian, from all of them side by side, and the weights if there are any."""
     if any(not j.ndim or j.shape[0] != jacobians[0].shape[0] for j in jacobians):
-        raise ShapeError(f"The Jacobians must have one number of rows; got {[list(j.shape) for j in jacobians]}.")
+        raise ShapeError(
+            f"The Jacobians must have one number of rows; got {[list(j.shape) for j in jacobians]}."
+        )
     blocks = [as_matrix(j) for j in jacobians]
     weights = None
-    if isinstance(aggregator, WeightedAggregator) and type(aggregator).forward is WeightedAggregator.forward:
+    if (
+        isinstance(aggregator, WeightedAggregator)
+        and type(aggregator).forward is WeightedAggregator.forward
+    ):
         weights = aggregator.weighting.of_blocks(blocks)
         pieces = [combine_rows(weights, block) for block in blocks]
     else:
         dtype = np.result_type(*(block.dtype for block in blocks))
-        vector = aggregator(wrap(prim.concat(*(astype(block, dtype) for block in blocks), axis=1))).value
+        vector = aggregator(
+            wrap(prim.concat(*(astype(block, dtype) for block in blocks), axis=1))
+        ).value
         pieces, start = [], 0
         for block in blocks:
             pieces.append(
-                astype(prim.slice_axis(vector, axis=0, start=start, size=block.shape[1], step=1), block.dtype)
+                astype(
+                    prim.slice_axis(vector, axis=0, start=start, size=block.shape[1], step=1),
+                    block.dtype,
+                )
             )
             start += block.shape[1]
-    return [reshaped(piece, j.shape[1:]) for piece, j in zip(pieces, jacobians, strict=True)], weights
+    return [
+        reshaped(piece, j.shape[1:]) for piece, j in zip(pieces, jacobians, strict=True)
+    ], weights
 
 
 def as_matrix(jacobian: Value) -> Value:
@@ -146,7 +177,9 @@ def gram(matrix: Value) -> Value:
 
 def combine_rows(weights: Tensor, matrix: Value) -> Value:
     """The weighted sum of a matrix's rows."""
-    return reshaped(prim.matmul(expand_dims(astype(weights.value, matrix.dtype), 0), matrix), matrix.shape[1:])
+    return reshaped(
+        prim.matmul(expand_dims(astype(weights.value, matrix.dtype), 0), matrix), matrix.shape[1:]
+    )
 
 
 def as_vector(what: str, vector: TensorLike | None) -> Tensor | None:
@@ -169,6 +202,8 @@ def require(condition: bool, what: str, found: object) -> None:
 def _checked_matrix(user: Configured, matrix: TensorLike) -> Value:
     value = as_floating(matrix)
     if value.ndim != 2 or value.shape[0] == 0:
-        raise ShapeError(f"{type(user).__name__} needs a matrix with at least one row; got shape {list(value.shape)}.")
+        raise ShapeError(
+            f"{type(user).__name__} needs a matrix with at least one row; got shape {list(value.shape)}."
+        )
     user._guard_settings()
     return value

@@ -26,7 +26,9 @@ def minimise_above(matrix: np.ndarray, bounds: np.ndarray, tolerance: float) -> 
     return bounds + excess * sizes / norms[:, None]
 
 
-def _iterate(matrix: np.ndarray, floors: np.ndarray, tolerance: float) -> tuple[np.ndarray, np.ndarray]:
+def _iterate(
+    matrix: np.ndarray, floors: np.ndarray, tolerance: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The modulus method, at one matrix product a step. Returns `v - u`, and where it has not converged.
 
     The excess `|z| + z` and the gradient `shift * (|z| - z)` are non-negative and complementary for any

@@ -13,10 +13,15 @@ from prim.shapes import Type
 from prim.value import Value
 
 
-def _solve(*arrays: np.ndarray, method: str, stateful: bool, stacked: int, **options: Any) -> tuple[np.ndarray, ...]:
+def _solve(
+    *arrays: np.ndarray, method: str, stateful: bool, stacked: int, **options: Any
+) -> tuple[np.ndarray, ...]:
     if stacked:
         examples = zip(*arrays, strict=True)
-        solved = [_solve(*one, method=method, stateful=stateful, stacked=stacked - 1, **options) for one in examples]
+        solved = [
+            _solve(*one, method=method, stateful=stateful, stacked=stacked - 1, **options)
+            for one in examples
+        ]
         return tuple(np.stack(results) for results in zip(*solved, strict=True))
     matrix, *extras = arrays
     bad = ~np.isfinite(matrix)
@@ -28,8 +33,12 @@ def _solve(*arrays: np.ndarray, method: str, stateful: bool, stacked: int, **opt
             f"The Jacobian cannot be aggregated: rows {rows} hold NaN or infinity, or overflow if squared."
         )
     solver = getattr(solvers, method)
-    result = solver(solvers.Gramian.of(matrix), *(np.array(extra, np.float64) for extra in extras), **options)
-    return (result[0].astype(matrix.dtype), result[1]) if stateful else (result.astype(matrix.dtype),)
+    result = solver(
+        solvers.Gramian.of(matrix), *(np.array(extra, np.float64) for extra in extras), **options
+    )
+    return (
+        (result[0].astype(matrix.dtype), result[1]) if stateful else (result.astype(matrix.dtype),)
+    )
 
 
 def _infer(matrix: Type, *extras: Type, stateful: bool, stacked: int, **_: Any) -> tuple[Type, ...]:
@@ -48,5 +57,7 @@ solve_weights = primitive(
     infer=_infer,
     batch=_batch,
     multiple=True,
-    samples=[Sample(np.array([[18.0, -22.0], [-22.0, 38.0]]), method="imtlg", stateful=False, stacked=0)],
+    samples=[
+        Sample(np.array([[18.0, -22.0], [-22.0, 38.0]]), method="imtlg", stateful=False, stacked=0)
+    ],
 )

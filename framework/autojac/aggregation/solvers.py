@@ -40,7 +40,9 @@ class Gramian(NamedTuple):
 
     def normalised(self, norm_eps: float) -> Array:
         trace = self.matrix.trace()
-        return self.matrix / trace if trace >= norm_eps and trace > 0 else np.zeros_like(self.matrix)
+        return (
+            self.matrix / trace if trace >= norm_eps and trace > 0 else np.zeros_like(self.matrix)
+        )
 
     def uniform(self) -> Array:
         return np.full(self.rows, 1 / self.rows)
@@ -61,10 +63,14 @@ def given(g: Gramian, weights: Array | None = None) -> Array:
     return g.uniform() if weights is None else weights
 
 
-def dual_cone(g: Gramian, preference: Array | None = None, *, each: bool, norm_eps: float, reg_eps: float) -> Array:
+def dual_cone(
+    g: Gramian, preference: Array | None = None, *, each: bool, norm_eps: float, reg_eps: float
+) -> Array:
     u = given(g, preference)
     regularised = g.normalised(norm_eps) + reg_eps * np.eye(g.rows)
-    return minimise_above(regularised, np.diag(u) if each else u[:, None], max(g.eps / 4, 1e-13)).sum(axis=1)
+    return minimise_above(
+        regularised, np.diag(u) if each else u[:, None], max(g.eps / 4, 1e-13)
+    ).sum(axis=1)
 
 
 def mgda(g: Gramian, *, epsilon: float, max_iters: int) -> Array:
@@ -73,7 +79,13 @@ def mgda(g: Gramian, *, epsilon: float, max_iters: int) -> Array:
         products = g.matrix @ weights
         corner = products.argmin()
         mixed, here, there = products[corner], weights @ products, g.matrix[corner, corner]
-        step = 1.0 if there <= mixed else 0.0 if here <= mixed else (here - mixed) / (here + there - 2 * mixed)
+        step = (
+            1.0
+            if there <= mixed
+            else 0.0
+            if here <= mixed
+            else (here - mixed) / (here + there - 2 * mixed)
+        )
         weights *= 1 - step
         weights[corner] += step
         if step < epsilon:
@@ -89,7 +101,9 @@ def pcgrad(g: Gramian, draws: Array) -> Array:
     return weights.sum(axis=0)
 
 
-def gradvac(g: Gramian, draws: Array, targets: Array, *, beta: float, eps: float) -> tuple[Array, Array]:
+def gradvac(
+    g: Gramian, draws: Array, targets: Array, *, beta: float, eps: float
+) -> tuple[Array, Array]:
     rows, weights = np.arange(g.rows), np.eye(g.rows)
     for other in draws.argsort(axis=1).T:
         products, norms, target = weights @ g.matrix, g.norms[other], targets[rows, other]
@@ -141,7 +155,9 @@ def aligned(g: Gramian, preference: Array | None = None, *, scale_mode: str) -> 
     u, (values, vectors) = given(g, preference), g.spectrum(g.matrix)
     if not len(values):
         return u
-    scale = {"min": values[0], "median": values[(len(values) - 1) // 2], "rmse": values.mean()}[scale_mode]
+    scale = {"min": values[0], "median": values[(len(values) - 1) // 2], "rmse": values.mean()}[
+        scale_mode
+    ]
     return vectors @ (u @ vectors * np.sqrt(scale / values))
 
 
@@ -177,7 +193,9 @@ def _bargain(g: Gramian, alpha: float, iterations: int) -> tuple[Array, bool]:
         step = np.linalg.lstsq(hessian / np.outer(scale, scale), now / scale)[0] / scale
         # `miss` is the gradient of a convex function, which falls for as long as its slope keeps its sign.
         trials = (w - step * 0.7**k for k in range(200))
-        better = next((t for t in trials if (t > 0).all() and miss(t) @ step >= -1e-3 * (now @ step)), None)
+        better = next(
+            (t for t in trials if (t > 0).all() and miss(t) @ step >= -1e-3 * (now @ step)), None
+        )
         if better is None:
             break
         w = better
@@ -189,18 +207,24 @@ def fairgrad(g: Gramian, *, alpha: float, max_iters: int) -> Array:
     return _bargain(g, alpha, max_iters)[0] if alpha and g.norms.any() else g.uniform()
 
 
-def nash(g: Gramian, state: Array, *, max_norm: float, every: int, iterations: int) -> tuple[Array, Array]:
+def nash(
+    g: Gramian, state: Array, *, max_norm: float, every: int, iterations: int
+) -> tuple[Array, Array]:
     calls, weights = state[0], state[1:] if state[0] else np.ones(g.rows)
     if calls % every == 0 and g.norms.all():
         solution, found = _bargain(g, 1.0, iterations)
         weights = solution if found else weights
     length = np.sqrt(max(weights @ g.matrix @ weights, 0))
-    return weights * (max_norm / length if 0 < max_norm < length else 1), np.append(calls + 1, weights)
+    return weights * (max_norm / length if 0 < max_norm < length else 1), np.append(
+        calls + 1, weights
+    )
 
 
 def krum(g: Gramian, *, n_byzantine: int, n_selected: int) -> Array:
     if g.rows < max(n_byzantine + 3, n_selected):
-        raise ValueError(f"Krum needs at least {max(n_byzantine + 3, n_selected)} objectives, but got {g.rows}.")
+        raise ValueError(
+            f"Krum needs at least {max(n_byzantine + 3, n_selected)} objectives, but got {g.rows}."
+        )
     squares = g.matrix.diagonal()
     distances = np.sqrt(np.maximum(squares + squares[:, None] - 2 * g.matrix, 0))
     scores = np.sort(distances, axis=1)[:, 1 : g.rows - n_byzantine - 1].sum(axis=1)
@@ -217,7 +241,9 @@ def pcd(g: Gramian, tau: Array, state: Array, *, beta: float, eps: float) -> tup
         shortfall = tau * lengths[1:] - g.cosines[1:] @ d
         values, vectors = g.spectrum(g.cosines)
         # A zero row's column is only rounding, which the fit would make use of with a huge coefficient.
-        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall]) * (g.norms[1:] > 0)
+        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall]) * (
+            g.norms[1:] > 0
+        )
         fit = non_negative_fit(columns, np.eye(len(columns))[-1])
         if (feasibility := 1 - shortfall @ fit) > 100 * np.finfo(float).eps:
             d[1:] = fit / feasibility

@@ -94,7 +94,11 @@ class QuadprogProjector:
     reg_eps: float = 1e-4
 
     def __post_init__(self) -> None:
-        require(self.norm_eps >= 0 and self.reg_eps >= 0, "norm_eps and reg_eps must not be negative", self)
+        require(
+            self.norm_eps >= 0 and self.reg_eps >= 0,
+            "norm_eps and reg_eps must not be negative",
+            self,
+        )
 
 
 class DualProjWeighting(Weighting):
@@ -102,12 +106,23 @@ class DualProjWeighting(Weighting):
 
     _projects_each_row = False
 
-    def __init__(self, pref_vector: TensorLike | None = None, projector: QuadprogProjector | None = None) -> None:
-        self.pref_vector, self.projector = as_vector("pref_vector", pref_vector), projector or QuadprogProjector()
+    def __init__(
+        self, pref_vector: TensorLike | None = None, projector: QuadprogProjector | None = None
+    ) -> None:
+        self.pref_vector, self.projector = (
+            as_vector("pref_vector", pref_vector),
+            projector or QuadprogProjector(),
+        )
 
     def forward(self, gramian: Tensor) -> Tensor:
         preference = self._per_row("pref_vector", self.pref_vector, gramian.value)
-        return self._solve("dual_cone", gramian.value, *preference, each=self._projects_each_row, **self._settings())
+        return self._solve(
+            "dual_cone",
+            gramian.value,
+            *preference,
+            each=self._projects_each_row,
+            **self._settings(),
+        )
 
     def _settings(self) -> dict[str, Any]:
         return {"norm_eps": self.projector.norm_eps, "reg_eps": self.projector.reg_eps}
@@ -123,7 +138,11 @@ class MGDAWeighting(Weighting):
     """The shortest vector in the rows' convex hull, by Frank-Wolfe steps until one is under `epsilon`."""
 
     def __init__(self, epsilon: float = 1e-3, max_iters: int = 100) -> None:
-        require(epsilon > 0 and max_iters > 0, "MGDA: epsilon and max_iters must be positive", (epsilon, max_iters))
+        require(
+            epsilon > 0 and max_iters > 0,
+            "MGDA: epsilon and max_iters must be positive",
+            (epsilon, max_iters),
+        )
         self.epsilon, self.max_iters = epsilon, max_iters
 
     def forward(self, gramian: Tensor) -> Tensor:
@@ -141,19 +160,30 @@ class GradVacWeighting(Weighting):
     """As `PCGrad`, but turns each pair of rows towards a moving average of their cosine. Keeps state."""
 
     def __init__(self, beta: float = 0.5, eps: float = 1e-8) -> None:
-        require(0 <= beta <= 1 and eps > 0, "GradVac: beta must be in [0, 1] and eps positive", (beta, eps))
+        require(
+            0 <= beta <= 1 and eps > 0,
+            "GradVac: beta must be in [0, 1] and eps positive",
+            (beta, eps),
+        )
         self.beta, self.eps = beta, eps
 
     def forward(self, gramian: Tensor) -> Tensor:
-        draws, targets = rand(gramian.value.shape, float64).value, self._state("targets", gramian.value.shape)
-        return self._solve("gradvac", gramian.value, draws, state=targets, beta=self.beta, eps=self.eps)
+        draws, targets = (
+            rand(gramian.value.shape, float64).value,
+            self._state("targets", gramian.value.shape),
+        )
+        return self._solve(
+            "gradvac", gramian.value, draws, state=targets, beta=self.beta, eps=self.eps
+        )
 
 
 class CAGradWeighting(Weighting):
     """The update that is best for the worst objective, within `c` times the mean's length of the mean."""
 
     def __init__(self, c: float, norm_eps: float = 1e-4) -> None:
-        require(c >= 0 and norm_eps >= 0, "CAGrad: c and norm_eps must not be negative", (c, norm_eps))
+        require(
+            c >= 0 and norm_eps >= 0, "CAGrad: c and norm_eps must not be negative", (c, norm_eps)
+        )
         self.c, self.norm_eps = c, norm_eps
 
     def forward(self, gramian: Tensor) -> Tensor:
@@ -184,17 +214,38 @@ class NashMTLWeighting(Weighting):
     """The Nash bargaining solution, no longer than a positive `max_norm`. Without one, the last weights stay."""
 
     def __init__(
-        self, n_tasks: int, max_norm: float = 1.0, update_weights_every: int = 1, optim_niter: int = 20
+        self,
+        n_tasks: int,
+        max_norm: float = 1.0,
+        update_weights_every: int = 1,
+        optim_niter: int = 20,
     ) -> None:
         counts = (n_tasks, update_weights_every, optim_niter)
-        require(min(counts) > 0, "NashMTL: n_tasks, update_weights_every and optim_niter must be positive", counts)
+        require(
+            min(counts) > 0,
+            "NashMTL: n_tasks, update_weights_every and optim_niter must be positive",
+            counts,
+        )
         require(max_norm >= 0, "NashMTL: max_norm must not be negative", max_norm)
-        self.n_tasks, self.update_weights_every, self.optim_niter, self.max_norm = (*counts, max_norm)
+        self.n_tasks, self.update_weights_every, self.optim_niter, self.max_norm = (
+            *counts,
+            max_norm,
+        )
 
     def forward(self, gramian: Tensor) -> Tensor:
-        require(gramian.shape[0] == self.n_tasks, f"NashMTL: n_tasks is {self.n_tasks}", gramian.shape[0])
-        options = {"max_norm": self.max_norm, "every": self.update_weights_every, "iterations": self.optim_niter}
-        return self._solve("nash", gramian.value, state=self._state("weights", (self.n_tasks + 1,)), **options)
+        require(
+            gramian.shape[0] == self.n_tasks,
+            f"NashMTL: n_tasks is {self.n_tasks}",
+            gramian.shape[0],
+        )
+        options = {
+            "max_norm": self.max_norm,
+            "every": self.update_weights_every,
+            "iterations": self.optim_niter,
+        }
+        return self._solve(
+            "nash", gramian.value, state=self._state("weights", (self.n_tasks + 1,)), **options
+        )
 
 
 class FairGradWeighting(Weighting):
@@ -202,11 +253,17 @@ class FairGradWeighting(Weighting):
 
     def __init__(self, alpha: float, max_iters: int | None = None) -> None:
         require(alpha >= 0, "FairGrad: alpha must not be negative", alpha)
-        require(max_iters is None or max_iters > 0, "FairGrad: max_iters must be None or positive", max_iters)
+        require(
+            max_iters is None or max_iters > 0,
+            "FairGrad: max_iters must be None or positive",
+            max_iters,
+        )
         self.alpha, self.max_iters = alpha, max_iters
 
     def forward(self, gramian: Tensor) -> Tensor:
-        return self._solve("fairgrad", gramian.value, alpha=self.alpha, max_iters=self.max_iters or 200)
+        return self._solve(
+            "fairgrad", gramian.value, alpha=self.alpha, max_iters=self.max_iters or 200
+        )
 
 
 class KrumWeighting(Weighting):
@@ -218,7 +275,9 @@ class KrumWeighting(Weighting):
         self.n_byzantine, self.n_selected = n_byzantine, n_selected
 
     def forward(self, gramian: Tensor) -> Tensor:
-        return self._solve("krum", gramian.value, n_byzantine=self.n_byzantine, n_selected=self.n_selected)
+        return self._solve(
+            "krum", gramian.value, n_byzantine=self.n_byzantine, n_selected=self.n_selected
+        )
 
 
 class PCDWeighting(Weighting):
@@ -226,13 +285,25 @@ class PCDWeighting(Weighting):
 
     def __init__(self, tau: TensorLike = 0.02, beta: float = 0.999, eps: float = 1e-8) -> None:
         shares = np.asarray(tau, float64)
-        require(shares.ndim <= 1 and bool(((shares >= 0) & (shares <= 1)).all()), "PCD: tau must be in [0, 1]", tau)
-        require(0 <= beta < 1 and eps > 0, "PCD: beta must be in [0, 1) and eps positive", (beta, eps))
-        self.tau, self.beta, self.eps = tuple(shares.tolist()) if shares.ndim else float(shares), beta, eps
+        require(
+            shares.ndim <= 1 and bool(((shares >= 0) & (shares <= 1)).all()),
+            "PCD: tau must be in [0, 1]",
+            tau,
+        )
+        require(
+            0 <= beta < 1 and eps > 0, "PCD: beta must be in [0, 1) and eps positive", (beta, eps)
+        )
+        self.tau, self.beta, self.eps = (
+            tuple(shares.tolist()) if shares.ndim else float(shares),
+            beta,
+            eps,
+        )
 
     def forward(self, gramian: Tensor) -> Tensor:
         rows, tau = gramian.value.shape[0], np.asarray(self.tau, float64)
-        require(not tau.ndim or len(tau) == rows - 1, f"PCD: tau needs {rows - 1} entries", self.tau)
+        require(
+            not tau.ndim or len(tau) == rows - 1, f"PCD: tau needs {rows - 1} entries", self.tau
+        )
         state = self._state("averages", (rows + 1,))
         return self._solve("pcd", gramian.value, tau, state=state, beta=self.beta, eps=self.eps)
 
@@ -241,8 +312,12 @@ class ExcessMTLWeighting(Weighting):
     """Shifts weight to the objectives with most excess risk. Keeps state, and takes the Jacobian itself."""
 
     def __init__(self, robust_step_size: float = 1.0, n_warmup_steps: int = 0) -> None:
-        require(robust_step_size > 0, "ExcessMTL: robust_step_size must be positive", robust_step_size)
-        require(n_warmup_steps >= 0, "ExcessMTL: n_warmup_steps must not be negative", n_warmup_steps)
+        require(
+            robust_step_size > 0, "ExcessMTL: robust_step_size must be positive", robust_step_size
+        )
+        require(
+            n_warmup_steps >= 0, "ExcessMTL: n_warmup_steps must not be negative", n_warmup_steps
+        )
         self.robust_step_size, self.n_warmup_steps = robust_step_size, n_warmup_steps
 
     def __call__(self, matrix: TensorLike) -> Tensor:
@@ -253,11 +328,16 @@ class ExcessMTLWeighting(Weighting):
 
     def of_blocks(self, blocks: Sequence[Value]) -> Tensor:
         self._guard_settings()
-        squares = prim.concat(*(astype(prim.stop_gradient(block), float64) for block in blocks), axis=1) ** 2
+        squares = (
+            prim.concat(*(astype(prim.stop_gradient(block), float64) for block in blocks), axis=1)
+            ** 2
+        )
         history = self._state("squares", squares.shape)
         total = history.value + squares
         risks = prim.reduce_sum(prim.divide(squares, prim.sqrt(total + 1e-7)), 1, keepdims=True)
         state = self._state("weights", (2 * squares.shape[0] + 1,))
-        weights = self._solve("excess", risks, state=state, step=self.robust_step_size, warm_up=self.n_warmup_steps)
+        weights = self._solve(
+            "excess", risks, state=state, step=self.robust_step_size, warm_up=self.n_warmup_steps
+        )
         history.overwrite(total)
         return wrap(astype(weights.value, blocks[0].dtype))

@@ -35,7 +35,16 @@ def take_rows(table: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     if not (is_large and table.flags.c_contiguous and at.min() >= 0 and at.max() < len(table)):
         return prim.gather.run([table, *indices], {})
     rows = np.empty((*at.shape, *table.shape[1:]), table.dtype)
-    make(call(kernel(_emit_move, size, False), at.size, rows.nbytes, table, np.ascontiguousarray(at, int64), rows))
+    make(
+        call(
+            kernel(_emit_move, size, False),
+            at.size,
+            rows.nbytes,
+            table,
+            np.ascontiguousarray(at, int64),
+            rows,
+        )
+    )
     return rows
 
 
@@ -44,7 +53,9 @@ def write_rows(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> Nati
 
     Rows with one index must be equal, since threads take them in any order.
     """
-    return call(kernel(_emit_move, row_bytes(table), True), len(indices), rows.nbytes, table, indices, rows)
+    return call(
+        kernel(_emit_move, row_bytes(table), True), len(indices), rows.nbytes, table, indices, rows
+    )
 
 
 def row_bytes(rows: np.ndarray) -> int:
@@ -60,7 +71,13 @@ def kernel(emit: Callable[..., None], *options: Any) -> Kernel:
         b = module.function("rows", [POINTER, int64, int64])
         record, part, parts = b.arguments
         count = b.field(record, 0, int64)
-        emit(b, count * part // parts, count * (part + 1) // parts, lambda k: b.field(record, k + 1), *options)
+        emit(
+            b,
+            count * part // parts,
+            count * (part + 1) // parts,
+            lambda k: b.field(record, k + 1),
+            *options,
+        )
         code = compile_module(str(module))
     return code, code.address("rows")
 
@@ -68,7 +85,9 @@ def kernel(emit: Callable[..., None], *options: Any) -> Kernel:
 def call(compiled: Kernel, items: int, work: int, *arrays: np.ndarray) -> NativeCall:
     """A call of a kernel, on as many threads as `work` bytes are worth."""
     assert all(array.flags.c_contiguous for array in arrays)
-    record: Any = (ctypes.c_int64 * (len(arrays) + 1))(items, *(array.ctypes.data for array in arrays))
+    record: Any = (ctypes.c_int64 * (len(arrays) + 1))(
+        items, *(array.ctypes.data for array in arrays)
+    )
     record.keeps_alive = compiled, arrays
     threads = max(1, min(get_num_threads(), work // _BYTES_PER_THREAD))
     return _PARALLEL(parallel_address()), compiled[1], record, threads
@@ -98,16 +117,30 @@ def copy_row(b: Builder, source: Register, destination: Register, width: int, dt
     """Emit a copy of `width` elements."""
 
     def piece(column: Index, lanes: int) -> None:
-        b.store(b.load(b.offset(source, column, dtype), dtype, lanes), b.offset(destination, column, dtype))
+        b.store(
+            b.load(b.offset(source, column, dtype), dtype, lanes),
+            b.offset(destination, column, dtype),
+        )
 
     along_row(b, width, dtype, piece)
 
 
-def _emit_move(b: Builder, begin: Register, end: Register, arrays: Arrays, size: int, into_table: bool) -> None:
+def _emit_move(
+    b: Builder, begin: Register, end: Register, arrays: Arrays, size: int, into_table: bool
+) -> None:
     table, indices, rows = map(arrays, range(3))
     with b.loop(begin, end) as loop:
-        ahead = b.offset(table, entry(b, indices, b.minimum(loop.index + _ROWS_AHEAD, end - 1)) * size)
+        ahead = b.offset(
+            table, entry(b, indices, b.minimum(loop.index + _ROWS_AHEAD, end - 1)) * size
+        )
         for byte in range(0, min(size + _CACHE_LINE - 1, 16 * _CACHE_LINE), _CACHE_LINE):
-            b.call("llvm.prefetch.p0", b.offset(ahead, byte), *(b.constant(k, int32) for k in (into_table, 3, 1)))
-        inside, outside = b.offset(table, entry(b, indices, loop.index) * size), b.offset(rows, loop.index * size)
+            b.call(
+                "llvm.prefetch.p0",
+                b.offset(ahead, byte),
+                *(b.constant(k, int32) for k in (into_table, 3, 1)),
+            )
+        inside, outside = (
+            b.offset(table, entry(b, indices, loop.index) * size),
+            b.offset(rows, loop.index * size),
+        )
         copy_row(b, *((outside, inside) if into_table else (inside, outside)), size, uint8)

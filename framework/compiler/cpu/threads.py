@@ -26,7 +26,10 @@ def _default_count() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked) > 0:
         return min(int(asked), MAX_THREADS)
-    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, MAX_THREADS)
+    return min(
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
+        MAX_THREADS,
+    )
 
 
 _count = _default_count()
@@ -41,7 +44,9 @@ def set_num_threads(count: int) -> None:
     """Set the threads that generated code uses, in the whole process. One count always gives the same bits."""
     global _count
     if not 1 <= operator.index(count) <= MAX_THREADS:
-        raise ValueError(f"set_num_threads: the count must be from 1 to {MAX_THREADS}, but it is {count}.")
+        raise ValueError(
+            f"set_num_threads: the count must be from 1 to {MAX_THREADS}, but it is {count}."
+        )
     _count = operator.index(count)
 
 
@@ -88,7 +93,9 @@ def _start_pool() -> _Pool:
         initialise()
         os.register_at_fork(after_in_child=initialise)
     address = code.address("parallel")
-    return _Pool(address, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address))
+    return _Pool(
+        address, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address)
+    )
 
 
 def _threaded_source() -> str:

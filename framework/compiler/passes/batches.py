@@ -25,7 +25,9 @@ _MOST_PIECES = 8
 
 def split_joined_batches(graph: Graph) -> Graph:
     """Split at each `concat` of rows that has, for a piece, the target of a gradient that is differentiated again."""
-    requests = [GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
+    requests = [
+        GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient
+    ]
     points = {x for request in requests[:-1] for x in request.targets}
     joins = {
         node
@@ -40,27 +42,39 @@ def split_joined_batches(graph: Graph) -> Graph:
         replay, pieces = Replay(graph, inputs), dict[Symbol, list[Value]]()
         for node in graph.nodes:
             into.line = node.line
-            parts = replay.operands(node) if node in joins else _piece_by_piece(node, replay, pieces)
+            parts = (
+                replay.operands(node) if node in joins else _piece_by_piece(node, replay, pieces)
+            )
             if parts is None:
                 replay.step(node)
             else:
                 # The joined form is dropped unless something needs it, and a slice of it finds its piece.
-                pieces[node.outputs[0]], replay.values[node.outputs[0]] = parts, prim.concat(*parts, axis=0)
+                pieces[node.outputs[0]], replay.values[node.outputs[0]] = (
+                    parts,
+                    prim.concat(*parts, axis=0),
+                )
         return [replay.values[symbol] for symbol in graph.outputs]
 
     into = Simplifier()
     return rebuild(body, map(type_of, graph.inputs), into)
 
 
-def _piece_by_piece(node: GraphNode, replay: Replay, pieces: dict[Symbol, list[Value]]) -> list[Value] | None:
+def _piece_by_piece(
+    node: GraphNode, replay: Replay, pieces: dict[Symbol, list[Value]]
+) -> list[Value] | None:
     """The node's result for each piece, if it acts on each row alone."""
-    op, splits = node.op, {tuple(piece.shape[0] for piece in pieces[x]) for x in node.inputs if x in pieces}
+    op, splits = (
+        node.op,
+        {tuple(piece.shape[0] for piece in pieces[x]) for x in node.inputs if x in pieces},
+    )
     if op is None or op is variable or len(splits) != 1:
         return None
     if not keeps_rows_apart(node, tuple(x in pieces for x in node.inputs)):
         return None
     (sizes,), out = splits, node.outputs[0]
-    may_have_rows = isinstance(op, Elementwise) or op is prim.concat or (op is prim.matmul and out.ndim > 2)
+    may_have_rows = (
+        isinstance(op, Elementwise) or op is prim.concat or (op is prim.matmul and out.ndim > 2)
+    )
 
     def part(x: Symbol, k: int, start: int) -> Value:
         if x in pieces:
@@ -71,5 +85,7 @@ def _piece_by_piece(node: GraphNode, replay: Replay, pieces: dict[Symbol, list[V
 
     return [
         op(*(part(x, k, start) for x in node.inputs), **with_rows(node.attrs, size))
-        for k, (start, size) in enumerate(zip(itertools.accumulate(sizes, initial=0), sizes, strict=False))
+        for k, (start, size) in enumerate(
+            zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
+        )
     ]

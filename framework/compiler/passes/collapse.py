@@ -51,7 +51,9 @@ def collapse_sums(graph: Graph) -> Sums:
     needed = {_index(d) for d in derivatives if summed[d] < uses[d]}
     needed |= {part for d in derivatives for _, part, _ in splits(_index(d))[:-1]}
     merged = {total: _merged(summands, needed) for total, summands in sums.items()}
-    merged = {total: summands for total, summands in merged.items() if any(s.operator for s in summands)}
+    merged = {
+        total: summands for total, summands in merged.items() if any(s.operator for s in summands)
+    }
     return merged if len(streams(graph, merged)) < len(streams(graph, {})) else {}
 
 
@@ -84,7 +86,9 @@ def _after_a_network(graph: Graph) -> set[Symbol]:
     return late
 
 
-def _summands(total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: set[Symbol]) -> list[Summand]:
+def _summands(
+    total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: set[Symbol]
+) -> list[Summand]:
     """Open a sum up, through the linear steps that nothing else uses. Those are added to `inside`.
 
     Each summand and factor has one element, or as many as the sum and in the same order.
@@ -94,8 +98,14 @@ def _summands(total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: s
     while stack:
         summand = stack.pop()
         private = summand.value is total or uses[summand.value] == 1
-        parts = _parts(summand, late) if private and element_count(summand.value.shape) == count else None
-        if parts is None or any(element_count(part.value.shape) not in (1, count) for part in parts):
+        parts = (
+            _parts(summand, late)
+            if private and element_count(summand.value.shape) == count
+            else None
+        )
+        if parts is None or any(
+            element_count(part.value.shape) not in (1, count) for part in parts
+        ):
             summands.append(summand)
         else:
             inside.add(summand.value)
@@ -124,7 +134,10 @@ def _merged(summands: Iterable[Summand], needed: set[Index]) -> list[Summand]:
     result, by_base = [], defaultdict(list)
     for summand in summands:
         # A coefficient commutes with row-wise ops if it is one number for each row, or for all.
-        commutes = all(element_count(factor.shape) in (1, *summand.value.shape[:1]) for factor in summand.factors)
+        commutes = all(
+            element_count(factor.shape) in (1, *summand.value.shape[:1])
+            for factor in summand.factors
+        )
         if summand.value.node.op is pending and commutes and _index(summand.value) not in needed:
             by_base[summand.value.node.inputs[0]].append(summand)
         else:

@@ -18,7 +18,9 @@ from prim.shapes import Shape, element_count, type_of
 from prim.value import Value
 
 
-def expand_derivatives(graph: Graph, new_graph: Callable[[], Graph], collapse: bool) -> tuple[Graph, list[str]]:
+def expand_derivatives(
+    graph: Graph, new_graph: Callable[[], Graph], collapse: bool
+) -> tuple[Graph, list[str]]:
     """The graph without `gradient` nodes, and an account of the choices."""
     too_costly: dict[int, str] = {}
     while True:
@@ -44,10 +46,16 @@ def _cheaper_in_reverse(choices: list[Choice], carried: set[Operator]) -> dict[i
     for group in groups:
         going_forward = sum(numbers <= group for numbers in forward)
         # A reverse sweep retraces everything before it, so each level of nesting doubles its cost.
-        in_reverse = sum(2 ** (c.order - 1) for c in choices if c.order and group.issuperset(c.targets))
+        in_reverse = sum(
+            2 ** (c.order - 1) for c in choices if c.order and group.issuperset(c.targets)
+        )
         # On a tie forward mode wins only beside higher orders, whose values it then shares.
-        if going_forward > in_reverse or (going_forward == in_reverse and all(c.order < 2 for c in choices)):
-            losers |= dict.fromkeys(group, f"forward mode needs {going_forward} streams and reverse mode {in_reverse}")
+        if going_forward > in_reverse or (
+            going_forward == in_reverse and all(c.order < 2 for c in choices)
+        ):
+            losers |= dict.fromkeys(
+                group, f"forward mode needs {going_forward} streams and reverse mode {in_reverse}"
+            )
     return losers
 
 
@@ -64,13 +72,17 @@ def _expand_pending(graph: Graph, sums: Sums, into: Graph) -> Graph:
             return tuple(laid_out(replay.values[x], shape) for x in symbols)
 
         def derivative(base: Symbol, operator: Operator) -> Value:
-            operator = tuple(term._replace(factors=factors(term.factors, base.shape[:1])) for term in operator)
+            operator = tuple(
+                term._replace(factors=factors(term.factors, base.shape[:1])) for term in operator
+            )
             result = taylor.derivative(replay.values[base], operator)
             return zeros_like(base) if result is None else result
 
         def summand(s: Summand, total: Symbol) -> Value:
             value = derivative(s.value, s.operator) if s.operator else replay.values[s.value]
-            return laid_out(value, total.shape) * math.prod(factors(s.factors, total.shape), start=s.weight)
+            return laid_out(value, total.shape) * math.prod(
+                factors(s.factors, total.shape), start=s.weight
+            )
 
         # What a collapsed sum no longer uses is still expanded here, and dropped as dead code.
         for node in graph.nodes:
@@ -78,7 +90,9 @@ def _expand_pending(graph: Graph, sums: Sums, into: Graph) -> Graph:
             if node.op is pending:
                 replay.bind(node.outputs, [derivative(node.inputs[0], single(node.attrs["index"]))])
             elif out is not None and out in sums:
-                replay.values[out] = broadcast(add_up([summand(s, out) for s in sums[out]]), out.shape)
+                replay.values[out] = broadcast(
+                    add_up([summand(s, out) for s in sums[out]]), out.shape
+                )
             else:
                 replay.step(node)
             if node.op is variable:
@@ -97,5 +111,7 @@ def _account(choices: list[Choice], carried: set[Operator]) -> list[str]:
     if carried:
         collapsed = [len(operator) for operator in carried if len(operator) > 1]
         merged = f"; {sum(collapsed)} derivatives travel as {len(collapsed)}" if collapsed else ""
-        lines.append(f"Taylor mode carries {len(carried)} derivative streams beside the values{merged}")
+        lines.append(
+            f"Taylor mode carries {len(carried)} derivative streams beside the values{merged}"
+        )
     return lines

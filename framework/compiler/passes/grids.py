@@ -34,7 +34,11 @@ def flatten_grids(graph: Graph) -> Graph:
         and node.inputs[0].shape[-1:] == node.attrs["shape"][1:]
     )
     for grid in grids:
-        if len(grid) > 1 and math.prod(grid) != grid[0] and any(shape[: len(grid)] == grid for shape in targets):
+        if (
+            len(grid) > 1
+            and math.prod(grid) != grid[0]
+            and any(shape[: len(grid)] == grid for shape in targets)
+        ):
             graph = _Flattening(grid).apply(graph)
     return graph
 
@@ -52,7 +56,11 @@ class _Flattening:
                     replay.step(node)
                 else:
                     replay.bind(
-                        node.outputs, [reshaped(x, out.shape) for x, out in zip(results, node.outputs, strict=True)]
+                        node.outputs,
+                        [
+                            reshaped(x, out.shape)
+                            for x, out in zip(results, node.outputs, strict=True)
+                        ],
                     )
             return [replay.values[symbol] for symbol in graph.outputs]
 
@@ -93,10 +101,14 @@ class _Flattening:
     def _request(self, request: GradientRequest) -> GradientRequest:
         # A target's value is a reshape of its flattened variable, so flattening it gives that variable.
         outputs, targets, blocked = (
-            [self._rows(x) for x in values] for values in (request.outputs, request.targets, request.blocked)
+            [self._rows(x) for x in values]
+            for values in (request.outputs, request.targets, request.blocked)
         )
         stack = request.seeds[0].shape[: request.stacked]
-        seeds = [reshaped(seed, (*stack, *y.shape)) for seed, y in zip(request.seeds, outputs, strict=True)]
+        seeds = [
+            reshaped(seed, (*stack, *y.shape))
+            for seed, y in zip(request.seeds, outputs, strict=True)
+        ]
         return GradientRequest(outputs, seeds, targets, blocked, request.stacked)
 
     def _is_on_grid(self, shape: Shape) -> bool:

@@ -66,7 +66,9 @@ def drop_idle_cast(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     for x, factor in (inputs, inputs[::-1]):
         if scalar_of(factor) in (1, -1):
-            return broadcast(x if scalar_of(factor) == 1 else -x, broadcast_shapes(x.shape, factor.shape))
+            return broadcast(
+                x if scalar_of(factor) == 1 else -x, broadcast_shapes(x.shape, factor.shape)
+            )
     return None
 
 
@@ -107,7 +109,9 @@ def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
         return x
     if (inner := _operand_of(x, prim.reshape)) is not None:
         return reshaped(inner, shape)
-    if (inner := _operand_of(x, prim.broadcast_to)) is not None and all(size == 1 for size in inner.shape):
+    if (inner := _operand_of(x, prim.broadcast_to)) is not None and all(
+        size == 1 for size in inner.shape
+    ):
         return broadcast(reshaped(inner, ()), shape)
     return None
 
@@ -116,7 +120,9 @@ def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     (x,), perm = inputs, attrs["perm"]
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    if moved == sorted(moved) and (x.ndim != 2 or perm == (0, 1)):  # A matrix's transpose marks a weight's gradient.
+    if moved == sorted(moved) and (
+        x.ndim != 2 or perm == (0, 1)
+    ):  # A matrix's transpose marks a weight's gradient.
         return reshaped(x, [x.shape[axis] for axis in perm])
     if (inner := _operand_of(x, prim.transpose)) is not None:
         return prim.transpose(inner, perm=tuple(x.node.attrs["perm"][axis] for axis in perm))
@@ -141,7 +147,11 @@ def resolve_sum_to(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     """Folding axes of size 1 only reshapes."""
     (x,) = inputs
-    return reshaped(x, op.result_type(inputs, attrs).shape) if all(x.shape[k] == 1 for k in attrs["axis"]) else None
+    return (
+        reshaped(x, op.result_type(inputs, attrs).shape)
+        if all(x.shape[k] == 1 for k in attrs["axis"])
+        else None
+    )
 
 
 @rewrite(prim.supremum)
@@ -157,7 +167,11 @@ def concat_one(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 @rewrite(prim.unslice)
 def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    return inputs[0] if attrs["step"] == 1 and inputs[0].shape[attrs["axis"]] == attrs["length"] else None
+    return (
+        inputs[0]
+        if attrs["step"] == 1 and inputs[0].shape[attrs["axis"]] == attrs["length"]
+        else None
+    )
 
 
 @rewrite(prim.slice_axis)
@@ -183,21 +197,36 @@ def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     if picked.op is not prim.gather or attrs["perm"] != (1, 0) or len(picked.inputs) != 2:
         return None
     x, columns = _operand_of(picked.inputs[0], prim.transpose), constant_of(picked.inputs[1])
-    if x is None or x.ndim != 2 or columns is None or not 0 < columns.size <= _MOST_PIECES or not is_concrete(x.shape):
+    if (
+        x is None
+        or x.ndim != 2
+        or columns is None
+        or not 0 < columns.size <= _MOST_PIECES
+        or not is_concrete(x.shape)
+    ):
         return None
     width = int(x.shape[1])
     if not all(-width <= column < width for column in columns.tolist()):
         return None
-    return prim.concat(*(prim.slice_axis(x, axis=1, start=c % width, size=1, step=1) for c in columns.tolist()), axis=1)
+    return prim.concat(
+        *(prim.slice_axis(x, axis=1, start=c % width, size=1, step=1) for c in columns.tolist()),
+        axis=1,
+    )
 
 
 @rewrite(prim.reduce_sum)
 def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
     """Terms that were stacked only to be summed, as plain additions, which can collapse. Only rounding differs."""
     stack = inputs[0].node
-    if stack.op is not prim.concat or attrs["axis"] != (stack.attrs["axis"],) or inputs[0].dtype == np.float16:
+    if (
+        stack.op is not prim.concat
+        or attrs["axis"] != (stack.attrs["axis"],)
+        or inputs[0].dtype == np.float16
+    ):
         return None
-    if len(stack.inputs) > _MOST_PIECES or any(x.shape[stack.attrs["axis"]] != 1 for x in stack.inputs):
+    if len(stack.inputs) > _MOST_PIECES or any(
+        x.shape[stack.attrs["axis"]] != 1 for x in stack.inputs
+    ):
         return None
     return reshaped(add_up(stack.inputs), op.result_type(inputs, attrs).shape)
 
@@ -224,7 +253,9 @@ def once_for_equal_rows(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value
     if any(x.ndim != 2 for x in inputs) or attrs.get("axis") == 0:
         return None
     rows = [_operand_of(x, prim.broadcast_to) for x in matrices]
-    if matrices[0].shape[0] == 1 or any(row is None or (row.ndim == 2 and row.shape[0] != 1) for row in rows):
+    if matrices[0].shape[0] == 1 or any(
+        row is None or (row.ndim == 2 and row.shape[0] != 1) for row in rows
+    ):
         return None
     singles = [broadcast(row, (1, x.shape[1])) for row, x in zip(rows, matrices, strict=True)]
     result = op(*singles, *inputs[len(matrices) :], **attrs)

@@ -30,7 +30,7 @@ class Simplifier(Graph):
         self._rewriting, self._final = rewriting, final
         self._seen: dict[Hashable, Value] = {}
 
-    def record(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         inputs = [self.own(operand) for operand in op.typed(operands)]
         if isinstance(op, Composite):
             return op.decompose(inputs, attrs)
@@ -50,11 +50,18 @@ class Simplifier(Graph):
         # Checked first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
         shape = op.result_type(inputs, attrs, self.line).shape
         foldable = all(x.node.op is prim.constant for x in inputs) and op is not prim.broadcast_to
-        if foldable and is_concrete((*shape, *attrs.values())) and int(element_count(shape)) <= _SMALL:
+        if (
+            foldable
+            and is_concrete((*shape, *attrs.values()))
+            and int(element_count(shape)) <= _SMALL
+        ):
             with recording(None):
                 folded = np.array(op.run([constant_of(x) for x in inputs], attrs))
             return prim.constant(value=folded)
-        for rule in [*([sink_broadcasts] if isinstance(op, Elementwise) else []), *REWRITES.get(op, ())]:
+        for rule in [
+            *([sink_broadcasts] if isinstance(op, Elementwise) else []),
+            *REWRITES.get(op, ()),
+        ]:
             if (simpler := rule(op, inputs, attrs)) is not None:
                 return simpler
         return None
@@ -65,9 +72,18 @@ def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
     if op is prim.constant:
         array = attrs["value"]
         return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else id(array)
-    if op.effectful or op.reentrant or op is gradient or any(isinstance(x, Graph) for x in attrs.values()):
+    if (
+        op.effectful
+        or op.reentrant
+        or op is gradient
+        or any(isinstance(x, Graph) for x in attrs.values())
+    ):
         return None
-    key = (op, frozenset(inputs) if op in _COMMUTATIVE else tuple(inputs), *map(_attribute_key, attrs.items()))
+    key = (
+        op,
+        frozenset(inputs) if op in _COMMUTATIVE else tuple(inputs),
+        *map(_attribute_key, attrs.items()),
+    )
     try:
         hash(key)
     except TypeError:

@@ -15,7 +15,9 @@ variable = Elementwise("variable", doc="", kernel=lambda x, *, number: x, partia
 
 def replay_with_variables(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
     """Replay `graph`, passing each gradient's targets and blocked values through a `variable` node."""
-    requests = [GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient]
+    requests = [
+        GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient
+    ]
     marked = dict.fromkeys(x for request in requests for x in (*request.targets, *request.blocked))
     numbers = {symbol: number for number, symbol in enumerate(marked)}
     replay = Replay(graph, inputs)

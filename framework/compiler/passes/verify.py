@@ -9,7 +9,9 @@ def verify(graph: Graph, before: Graph, after: str) -> None:
     defined = set(graph.inputs)
     for node in graph.nodes:
         assert node.op is not None, f"after {after}: an input stands among the nodes"
-        assert defined.issuperset(node.inputs), f"after {after}: {node.type} uses a value before it is defined"
+        assert defined.issuperset(node.inputs), (
+            f"after {after}: {node.type} uses a value before it is defined"
+        )
         known = node.op.result_type(node.inputs, node.attrs)
         for expected, out in zip(known if node.op.multiple else [known], node.outputs, strict=True):
             assert expected == type_of(out) or not is_concrete(out.shape), (

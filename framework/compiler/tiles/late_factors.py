@@ -45,7 +45,11 @@ def defer_late_factors(graph: Graph, tiled: Collection[GraphNode]) -> Graph | No
     def body(*inputs: Value) -> list[Value]:
         replay, scaled, late = Replay(graph, inputs), dict[Symbol, _Scaled](), set[Symbol]()
         for node in graph.nodes:
-            factors = {x for x in node.inputs if x in late and element_count(x.shape) == 1 and x.dtype.kind == "f"}
+            factors = {
+                x
+                for x in node.inputs
+                if x in late and element_count(x.shape) == 1 and x.dtype.kind == "f"
+            }
             if node in tiled or not late.isdisjoint(node.inputs):
                 late.update(node.outputs)
             # Sums are added up before they are scaled, so that a tile still keeps one total for each weight.
@@ -57,14 +61,18 @@ def defer_late_factors(graph: Graph, tiled: Collection[GraphNode]) -> Graph | No
             else:
                 replay.step(node)
         results = [replay.values[symbol] for symbol in graph.outputs]
-        used = dict.fromkeys(deferred[node] for node in prune(into, results).nodes if node in deferred)
+        used = dict.fromkeys(
+            deferred[node] for node in prune(into, results).nodes if node in deferred
+        )
         return [*results, reduce(and_, map(_is_moderate, used))] if used else results
 
     rewritten = rebuild(body, map(type_of, graph.inputs), into)
     return rewritten if len(rewritten.outputs) > len(graph.outputs) else None
 
 
-def _through(node: GraphNode, replay: Replay, scaled: dict[Symbol, _Scaled], factors: set[Symbol]) -> _Scaled | None:
+def _through(
+    node: GraphNode, replay: Replay, scaled: dict[Symbol, _Scaled], factors: set[Symbol]
+) -> _Scaled | None:
     """The node's result with a factor left out, if it is linear in whatever has one."""
     op, inputs = node.op, node.inputs
     assert op is not None
@@ -81,7 +89,11 @@ def _through(node: GraphNode, replay: Replay, scaled: dict[Symbol, _Scaled], fac
     if op in (prim.multiply, prim.matmul) or (op is prim.divide and inputs[1] not in scaled):
         return _Scaled(op(*values), reduce(prim.multiply, pending))
     terms = inputs[1:] if op in _SELECTIONS else inputs
-    is_linear = (op.linear and op is not prim.cast) or op in (prim.add, prim.subtract, prim.negative)
+    is_linear = (op.linear and op is not prim.cast) or op in (
+        prim.add,
+        prim.subtract,
+        prim.negative,
+    )
     if is_linear and len(set(pending)) == 1 and all(x in scaled or _is_zero(x) for x in terms):
         return _Scaled(op(*values, **node.attrs), pending[0])
     return None

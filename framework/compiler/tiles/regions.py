@@ -51,7 +51,9 @@ def cut_row_tiles(graph: Graph, hoist: bool) -> tuple[Graph, list[str]]:
     With `hoist` it may gain results, which `late_factors` explains.
     """
     # A graph that may have to run again must be one that nobody can see running.
-    hoist = hoist and not any(has_effects(node) or (node.op and node.op.reentrant) for node in graph.nodes)
+    hoist = hoist and not any(
+        has_effects(node) or (node.op and node.op.reentrant) for node in graph.nodes
+    )
     account, objections = [], {}
     for rows, dtype in _batches(graph):
         if members := _members(graph, rows, dtype):
@@ -60,16 +62,25 @@ def cut_row_tiles(graph: Graph, hoist: bool) -> tuple[Graph, list[str]]:
                 objections[rows, dtype] = f"{rows} rows: not tiled: {objection}"
             else:
                 graph = cut.apply()
-                account += [f"{rows} rows, phase {k + 1}: {kernel.describe()}" for k, kernel in enumerate(cut.kernels)]
+                account += [
+                    f"{rows} rows, phase {k + 1}: {kernel.describe()}"
+                    for k, kernel in enumerate(cut.kernels)
+                ]
     return graph, account + [objections[batch] for batch in _batches(graph) if batch in objections]
 
 
 def _batches(graph: Graph) -> list[tuple[int, DType]]:
     """The row counts of the layers' inputs, largest first."""
-    products = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0].ndim == 2]
+    products = [
+        node for node in graph.nodes if node.op is prim.matmul and node.outputs[0].ndim == 2
+    ]
     lefts = [node.inputs[0] for node in products if node.inputs[0].node.op is not prim.transpose]
-    batches = dict.fromkeys((int(x.shape[0]), x.dtype) for x in lefts if x.dtype in (float32, float64))
-    return sorted((batch for batch in batches if batch[0] >= _FEWEST_ROWS), key=lambda batch: -batch[0])
+    batches = dict.fromkeys(
+        (int(x.shape[0]), x.dtype) for x in lefts if x.dtype in (float32, float64)
+    )
+    return sorted(
+        (batch for batch in batches if batch[0] >= _FEWEST_ROWS), key=lambda batch: -batch[0]
+    )
 
 
 def _with_fewest_phases(cut: "_Cut", hoist: bool) -> "_Cut":
@@ -78,7 +89,9 @@ def _with_fewest_phases(cut: "_Cut", hoist: bool) -> "_Cut":
     if any(node.op is prim.matmul and is_stacked(node.inputs[0], cut.rows) for node in cut.nodes):
         candidates.append(cut.of(unstack_products(cut.graph, cut.rows)))
     latest = candidates[-1]
-    if latest.phases > 1 and any(node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in latest.nodes):
+    if latest.phases > 1 and any(
+        node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in latest.nodes
+    ):
         candidates.append(cut.of(mask_row_slices(latest.graph, latest.able, cut.rows, cut.dtype)))
     latest = candidates[-1]
     if hoist and latest.phases > 1 and (graph := defer_late_factors(latest.graph, latest.able)):
@@ -95,7 +108,11 @@ def _members(graph: Graph, rows: int, dtype: DType) -> dict[GraphNode, _Member]:
             if x.node in able and able[x.node].kind not in SUMS:
                 linked[node].append(x.node)
                 linked[x.node].append(node)
-    stack = [node for node, member in able.items() if member.kind is Kind.PRODUCT and node.inputs[0].shape[1] != 1]
+    stack = [
+        node
+        for node, member in able.items()
+        if member.kind is Kind.PRODUCT and node.inputs[0].shape[1] != 1
+    ]
     reached = set(stack)
     while stack:
         fresh = set(linked[stack.pop()]) - reached
@@ -107,7 +124,9 @@ def _members(graph: Graph, rows: int, dtype: DType) -> dict[GraphNode, _Member]:
 class _Cut:
     """Splits a graph into the phases of one batch and the nodes around them."""
 
-    def __init__(self, graph: Graph, members: dict[GraphNode, _Member], rows: int, dtype: DType) -> None:
+    def __init__(
+        self, graph: Graph, members: dict[GraphNode, _Member], rows: int, dtype: DType
+    ) -> None:
         self.graph, self.members, self.rows, self.dtype = graph, members, rows, dtype
         self.kernels: list[TileKernel] = []
         self.able = members
@@ -115,7 +134,9 @@ class _Cut:
         self._number_phases()
         # A phase with no product of its own is not worth a pass through the network: it works on stored rows.
         busy = {self.phase[node] for node in members if node.op is prim.matmul}
-        self.members = members = {node: member for node, member in members.items() if self.phase[node] in busy}
+        self.members = members = {
+            node: member for node, member in members.items() if self.phase[node] in busy
+        }
         self._find_users()
         self._number_phases()
         self.phases = 1 + max(self.phase[node] for node in members)
@@ -174,15 +195,21 @@ class _Cut:
         if self.phases > _MOST_PHASES:
             return f"rows meet, or leave the row-wise ops, {self.phases - 1} times"
         products = [node for node, member in self.members.items() if member.kind is Kind.PRODUCT]
-        readers = [user for node in self.stored for user in self.users[node.outputs[0]] if user is not None]
+        readers = [
+            user for node in self.stored for user in self.users[node.outputs[0]] if user is not None
+        ]
         if any(user.op is prim.matmul for user in readers):
             return "some layer's weights are too large for the cache"
         widest = max(int(size) for node in products for size in node.inputs[1].shape)
         if widest > _NARROW and self.rows < 4 * widest:
             return f"there are too few for layers {widest} wide"
-        loaded = {x for member in self.members.values() for x in member.with_rows if not self._has_rows(x)}
+        loaded = {
+            x for member in self.members.values() for x in member.with_rows if not self._has_rows(x)
+        }
         crossing = sum(map(width_of, [*loaded, *(node.outputs[0] for node in self.stored)]))
-        if 3 * crossing > sum(width_of(node.outputs[0]) for node in self.members if self._has_rows(node.outputs[0])):
+        if 3 * crossing > sum(
+            width_of(node.outputs[0]) for node in self.members if self._has_rows(node.outputs[0])
+        ):
             return "most values enter or leave the row-wise ops"
         return None
 
@@ -198,7 +225,11 @@ class _Cut:
                     replay.values[node.outputs[0]] = add_up(replay.operands(node))
                 else:
                     replay.step(node)
-            ends = [n for n in due if n in self.stored or (n in self.members and self.members[n].kind in SUMS)]
+            ends = [
+                n
+                for n in due
+                if n in self.stored or (n in self.members and self.members[n].kind in SUMS)
+            ]
             if ends:
                 self._call_kernel(ends, replay)
         return [replay.values[symbol] for symbol in self.graph.outputs]
@@ -217,23 +248,50 @@ class _Cut:
         types = []
         for first, *rest in groups.values():
             kind, (out,) = self.members[first].kind, first.outputs
-            operands = [x for node in (first, *rest) for x in self.members[node].with_rows] if kind in SUMS else [out]
+            operands = (
+                [x for node in (first, *rest) for x in self.members[node].with_rows]
+                if kind in SUMS
+                else [out]
+            )
             region.add_result(kind if kind in SUMS else Kind.STORE, operands)
-            types.append(Type((1, *operands[0].shape[1:]), out.dtype) if kind is Kind.TOTAL else type_of(out))
+            types.append(
+                Type((1, *operands[0].shape[1:]), out.dtype) if kind is Kind.TOTAL else type_of(out)
+            )
         self.kernels.append(TileKernel(region, self.rows, self.dtype))
-        results = row_tiles(*(replay.values[x] for x, _ in region.inputs), kernel=self.kernels[-1], types=tuple(types))
+        results = row_tiles(
+            *(replay.values[x] for x, _ in region.inputs),
+            kernel=self.kernels[-1],
+            types=tuple(types),
+        )
         for (first, *rest), result in zip(groups.values(), results, strict=True):
             if self.members[first].kind is Kind.TOTAL:
                 axes = [axis for axis in first.attrs["axis"] if result.shape[axis] != 1]
-                result = reshaped(prim.reduce_sum(result, axes) if axes else result, first.outputs[0].shape)
-            replay.values.update({first.outputs[0]: result} | {node.outputs[0]: None for node in rest})
+                result = reshaped(
+                    prim.reduce_sum(result, axes) if axes else result, first.outputs[0].shape
+                )
+            replay.values.update(
+                {first.outputs[0]: result} | {node.outputs[0]: None for node in rest}
+            )
 
     def _merge_key(self, node: GraphNode) -> Any:
         """Equal for sums over rows that are only ever added together, as a weight's gradient from each stream is."""
         kind, with_rows = self.members[node]
         total = node.outputs[0]
-        while kind in SUMS and len(self.users[total]) == 1 and (user := self.users[total][0]) is not None:
-            if user.op is not prim.add or user in self.members or any(x.shape != total.shape for x in user.inputs):
+        while (
+            kind in SUMS
+            and len(self.users[total]) == 1
+            and (user := self.users[total][0]) is not None
+        ):
+            if (
+                user.op is not prim.add
+                or user in self.members
+                or any(x.shape != total.shape for x in user.inputs)
+            ):
                 break
             total = user.outputs[0]
-        return total, kind, *(x.shape for x in with_rows), node.attrs.get("axis") if kind in SUMS else None
+        return (
+            total,
+            kind,
+            *(x.shape for x in with_rows),
+            node.attrs.get("axis") if kind in SUMS else None,
+        )

@@ -50,7 +50,9 @@ def mask_row_slices(graph: Graph, tiled: Collection[GraphNode], rows: int, dtype
         return prim.constant(value=chosen)
 
     def masked(wide: _Wide) -> Value:
-        return prim.select(reshaped(mask(wide.window), (rows, *[1] * (wide.value.ndim - 1))), wide.value, 0)
+        return prim.select(
+            reshaped(mask(wide.window), (rows, *[1] * (wide.value.ndim - 1))), wide.value, 0
+        )
 
     def body(*inputs: Value) -> list[Value]:
         replay, widened = Replay(graph, inputs), dict[Symbol, _Wide]()
@@ -69,10 +71,16 @@ def mask_row_slices(graph: Graph, tiled: Collection[GraphNode], rows: int, dtype
                 if node.op is prim.unslice and node.attrs == padding:
                     replay.values[out] = masked(widened[node.inputs[0]])
                 elif kind is Kind.TOTAL:
-                    replay.values[out] = prim.reduce_sum(masked(widened[node.inputs[0]]), **node.attrs)
+                    replay.values[out] = prim.reduce_sum(
+                        masked(widened[node.inputs[0]]), **node.attrs
+                    )
                 elif kind in _CHEAP and all(x in row_wise for x in node.inputs if x in widened):
                     operands = [
-                        widened[x].value if x in widened else prim.unslice(value, **padding) if x in row_wise else value
+                        widened[x].value
+                        if x in widened
+                        else prim.unslice(value, **padding)
+                        if x in row_wise
+                        else value
                         for x, value in zip(node.inputs, replay.operands(node), strict=True)
                     ]
                     widened[out] = _Wide(node.op(*operands, **with_rows(node.attrs, rows)), window)

@@ -34,9 +34,13 @@ class Kind(Enum):
     RESHAPE = auto()  # The same features. It gets no step.
     SLICE = auto()  # Features from `attrs["at"]` on, in place.
     JOIN = auto()  # The operands, laid into zeros at the features `attrs["at"]`.
-    PICK = auto()  # Feature k is feature `attrs["picks"][k]` of the operands laid end to end, or zero for -1.
+    PICK = (
+        auto()
+    )  # Feature k is feature `attrs["picks"][k]` of the operands laid end to end, or zero for -1.
     PRODUCT = auto()  # Each row times a matrix.
-    FOLD = auto()  # A reduction over some of each row's features, which lie `attrs["stride"]` apart.
+    FOLD = (
+        auto()
+    )  # A reduction over some of each row's features, which lie `attrs["stride"]` apart.
     STORE = auto()  # A result with rows.
     TOTAL = auto()  # Adds up the rows.
     CONTRACT = auto()  # Adds up the outer products of the rows of pairs of operands.
@@ -66,7 +70,12 @@ def width_of(x: Symbol) -> int:
 def classify(node: GraphNode, rows: int, dtype: DType) -> tuple[Kind, list[Symbol]] | None:
     """How a tile carries `node` out, and the operands that it reads row by row. None if it cannot."""
     op, inputs, attrs = node.op, list(node.inputs), node.attrs
-    if op is None or len(node.outputs) != 1 or not inputs or any(0 in x.shape for x in (*inputs, *node.outputs)):
+    if (
+        op is None
+        or len(node.outputs) != 1
+        or not inputs
+        or any(0 in x.shape for x in (*inputs, *node.outputs))
+    ):
         return None
     out = node.outputs[0]
     if op is prim.matmul:
@@ -78,9 +87,15 @@ def classify(node: GraphNode, rows: int, dtype: DType) -> tuple[Kind, list[Symbo
     ):
         return None
     is_narrow = max(map(width_of, (*inputs, out))) <= _WIDEST_REARRANGED
-    if op is prim.broadcast_to or (isinstance(op, Elementwise) and can_lower(op, [x.dtype for x in inputs], attrs)):
+    if op is prim.broadcast_to or (
+        isinstance(op, Elementwise) and can_lower(op, [x.dtype for x in inputs], attrs)
+    ):
         with_rows = [x for x in inputs if x.ndim == out.ndim and x.shape[0] == rows]
-        return (Kind.MAP, with_rows) if is_narrow or all(width_of(x) in (1, width_of(out)) for x in with_rows) else None
+        return (
+            (Kind.MAP, with_rows)
+            if is_narrow or all(width_of(x) in (1, width_of(out)) for x in with_rows)
+            else None
+        )
     if inputs[0].shape[:1] != (rows,):
         return None
     if op is prim.reshape:
@@ -97,13 +112,21 @@ def classify(node: GraphNode, rows: int, dtype: DType) -> tuple[Kind, list[Symbo
     return None
 
 
-FOLDS: dict[Op, Op] = {prim.reduce_sum: prim.add, prim.reduce_max: prim.maximum, prim.reduce_min: prim.minimum}
+FOLDS: dict[Op, Op] = {
+    prim.reduce_sum: prim.add,
+    prim.reduce_max: prim.maximum,
+    prim.reduce_min: prim.minimum,
+}
 
 
 def _classify_product(inputs: list[Symbol], rows: int) -> tuple[Kind, list[Symbol]] | None:
     x, y = inputs
     if x.node.op is prim.transpose and y.shape[0] == rows:
-        kind, with_rows, weights = Kind.CONTRACT, [x.node.inputs[0], y], int(x.shape[0]) * int(y.shape[1])
+        kind, with_rows, weights = (
+            Kind.CONTRACT,
+            [x.node.inputs[0], y],
+            int(x.shape[0]) * int(y.shape[1]),
+        )
     elif x.shape[0] == rows:
         kind, with_rows, weights = Kind.PRODUCT, [x], math.prod(map(int, y.shape))
     else:
@@ -130,7 +153,10 @@ class Region:
             return
         if kind is Kind.MAP:
             row = (1, *out.shape[1:])
-            operands = [self._repeated(x, row) if x in with_rows else self._uniform(x, row) for x in node.inputs]
+            operands = [
+                self._repeated(x, row) if x in with_rows else self._uniform(x, row)
+                for x in node.inputs
+            ]
             op, attrs = (prim.identity, {}) if op is prim.broadcast_to else (op, attrs)
         elif kind is Kind.PRODUCT:
             operands.append(self._uniform(node.inputs[1], node.inputs[1].shape))
@@ -140,7 +166,11 @@ class Region:
             assert op is not None
             attrs = {"picks": _picks(partial(op, **attrs), with_rows)}
         elif kind is Kind.FOLD:
-            attrs = {"stride": 1 if width_of(out) == 1 else element_count(with_rows[0].shape[attrs["axis"][-1] + 1 :])}
+            attrs = {
+                "stride": 1
+                if width_of(out) == 1
+                else element_count(with_rows[0].shape[attrs["axis"][-1] + 1 :])
+            }
         elif op is prim.concat:
             attrs = {"at": [sum(x.width for x in operands[:k]) for k in range(len(operands))]}
         elif kind in (Kind.SLICE, Kind.JOIN):
@@ -151,11 +181,15 @@ class Region:
         """Add a result: one value's rows, the total of several values, or of several pairs' outer products."""
         steps = [self._rows(x) for x in operands]
         width = steps[0].width * (steps[1].width if kind is Kind.CONTRACT else 1)
-        self.results.append(self._append(Step(kind, width, steps[0].dtype, steps, slot=len(self.results))))
+        self.results.append(
+            self._append(Step(kind, width, steps[0].dtype, steps, slot=len(self.results)))
+        )
 
     def _rows(self, x: Symbol) -> Step:
         if x not in self._steps:
-            self._steps[x] = self._append(Step(Kind.LOAD, width_of(x), x.dtype, slot=len(self.inputs)))
+            self._steps[x] = self._append(
+                Step(Kind.LOAD, width_of(x), x.dtype, slot=len(self.inputs))
+            )
             self.inputs.append((x, None))
         return self._steps[x]
 
@@ -173,7 +207,9 @@ class Region:
         if element_count(x.shape) in (1, math.prod(shape)):
             shape = tuple(map(int, x.shape))
         if (x, shape) not in self._steps:
-            self._steps[x, shape] = self._append(Step(Kind.UNIFORM, math.prod(shape), x.dtype, slot=len(self.inputs)))
+            self._steps[x, shape] = self._append(
+                Step(Kind.UNIFORM, math.prod(shape), x.dtype, slot=len(self.inputs))
+            )
             self.inputs.append((x, shape))
         return self._steps[x, shape]
 

@@ -45,7 +45,9 @@ __all__ = [
 
 
 def _apply(op: Op, x: TensorLike, **settings: float) -> Tensor:
-    return wrap(op(as_floating(x), **{name: as_option(name, setting) for name, setting in settings.items()}))
+    return wrap(
+        op(as_floating(x), **{name: as_option(name, setting) for name, setting in settings.items()})
+    )
 
 
 def relu(x: TensorLike, name: str | None = None) -> Tensor:
@@ -64,7 +66,9 @@ def leaky_relu(x: TensorLike, negative_slope: float = 0.01, name: str | None = N
 
 
 @checked
-def prelu(x: TensorLike, weight: TensorLike, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def prelu(
+    x: TensorLike, weight: TensorLike, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
     """`leaky_relu` with a trainable slope: one, or one for each channel."""
     value, slope = as_floating(x), as_value(weight)
     if slope.shape in ((), (1,)):
@@ -74,7 +78,9 @@ def prelu(x: TensorLike, weight: TensorLike, data_format: str = "NCHW", name: st
     return wrap(prim.select(value > 0, value, value * slope))
 
 
-def thresholded_relu(x: TensorLike, threshold: float = 1.0, value: float = 0.0, name: str | None = None) -> Tensor:
+def thresholded_relu(
+    x: TensorLike, threshold: float = 1.0, value: float = 0.0, name: str | None = None
+) -> Tensor:
     """x above `threshold`, else `value`."""
     return _apply(prim.thresholded_relu, x, threshold=threshold, value=value)
 
@@ -91,7 +97,9 @@ def celu(x: TensorLike, alpha: float = 1.0, name: str | None = None) -> Tensor:
     return _apply(prim.celu, x, alpha=alpha)
 
 
-def selu(x: TensorLike, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None) -> Tensor:
+def selu(
+    x: TensorLike, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, name: str | None = None
+) -> Tensor:
     """scale * elu(x, alpha)."""
     return _apply(prim.selu, x, scale=scale, alpha=alpha)
 
@@ -99,7 +107,9 @@ def selu(x: TensorLike, scale: float = SELU_SCALE, alpha: float = SELU_ALPHA, na
 def gelu(x: TensorLike, approximate: bool | str = False, name: str | None = None) -> Tensor:
     """x times the normal distribution function of x, or its tanh approximation."""
     if approximate not in (True, False, "tanh", "none"):
-        raise ValueError(f"gelu: approximate must be True, False, 'tanh' or 'none', not {approximate!r}.")
+        raise ValueError(
+            f"gelu: approximate must be True, False, 'tanh' or 'none', not {approximate!r}."
+        )
     return wrap(prim.gelu(as_floating(x), approximate=approximate in (True, "tanh")))
 
 
@@ -116,7 +126,9 @@ def mish(x: TensorLike, name: str | None = None) -> Tensor:
     return _apply(prim.mish, x)
 
 
-def softplus(x: TensorLike, beta: float = 1, threshold: float = 20, name: str | None = None) -> Tensor:
+def softplus(
+    x: TensorLike, beta: float = 1, threshold: float = 20, name: str | None = None
+) -> Tensor:
     """log(1 + exp(beta * x)) / beta.
 
     Nothing overflows, so the default `threshold` is not applied and the tail keeps its curvature.
@@ -124,7 +136,11 @@ def softplus(x: TensorLike, beta: float = 1, threshold: float = 20, name: str | 
     """
     if beta == 0:
         raise ValueError("softplus: beta must not be 0.")
-    value, beta, threshold = as_floating(x), as_option("beta", beta), as_option("threshold", threshold)
+    value, beta, threshold = (
+        as_floating(x),
+        as_option("beta", beta),
+        as_option("threshold", threshold),
+    )
     result = prim.softplus(value) if beta == 1 else prim.softplus(value * beta) / beta
     return wrap(result if threshold >= 20 else prim.select(value * beta > threshold, value, result))
 
@@ -151,7 +167,9 @@ def hardtanh(x: TensorLike, min: float = -1.0, max: float = 1.0, name: str | Non
     return _apply(prim.hardtanh, x, low=min, high=max)
 
 
-def hardsigmoid(x: TensorLike, slope: float = 1 / 6, offset: float = 0.5, name: str | None = None) -> Tensor:
+def hardsigmoid(
+    x: TensorLike, slope: float = 1 / 6, offset: float = 0.5, name: str | None = None
+) -> Tensor:
     """slope * x + offset, held between 0 and 1."""
     return _apply(prim.hardsigmoid, x, slope=slope, offset=offset)
 
@@ -188,7 +206,12 @@ def _normalised(op: Op, x: TensorLike, axis: int, dtype: Any) -> Tensor:
 
 @checked
 def softmax(
-    x: TensorLike, axis: int = -1, dtype: Any = None, name: str | None = None, *, dim: int | None = None
+    x: TensorLike,
+    axis: int = -1,
+    dtype: Any = None,
+    name: str | None = None,
+    *,
+    dim: int | None = None,
 ) -> Tensor:
     """exp(x) scaled to sum to 1 along `axis`. An entry of -inf gets 0; a row of nothing else is NaN."""
     return _normalised(prim.softmax, x, axis if dim is None else dim, dtype)
@@ -196,7 +219,12 @@ def softmax(
 
 @checked
 def log_softmax(
-    x: TensorLike, axis: int = -1, dtype: Any = None, name: str | None = None, *, dim: int | None = None
+    x: TensorLike,
+    axis: int = -1,
+    dtype: Any = None,
+    name: str | None = None,
+    *,
+    dim: int | None = None,
 ) -> Tensor:
     """Logarithm of the softmax along `axis`."""
     return _normalised(prim.log_softmax, x, axis if dim is None else dim, dtype)

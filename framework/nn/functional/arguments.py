@@ -11,15 +11,22 @@ from prim.layout import astype, move_axis, reshaped
 from prim.shapes import Shape
 from prim.value import Value
 
-_CHANNELS_FIRST, _CHANNELS_LAST = ("NC", "NCL", "NCW", "NCHW", "NCDHW"), ("NLC", "NWC", "NHWC", "NDHWC")
+_CHANNELS_FIRST, _CHANNELS_LAST = (
+    ("NC", "NCL", "NCW", "NCHW", "NCDHW"),
+    ("NLC", "NWC", "NHWC", "NDHWC"),
+)
 
 
 def channel_axis(data_format: str, ndim: int) -> int:
     """The axis that holds the channels."""
     if data_format not in (*_CHANNELS_FIRST, *_CHANNELS_LAST):
-        raise ValueError(f"data_format must be one of {_CHANNELS_FIRST + _CHANNELS_LAST}, not {data_format!r}.")
+        raise ValueError(
+            f"data_format must be one of {_CHANNELS_FIRST + _CHANNELS_LAST}, not {data_format!r}."
+        )
     if ndim < 2:
-        raise ShapeError(f"The input needs a batch axis and a channel axis, but has {ndim} dimensions.")
+        raise ShapeError(
+            f"The input needs a batch axis and a channel axis, but has {ndim} dimensions."
+        )
     return 1 if data_format in _CHANNELS_FIRST else ndim - 1
 
 
@@ -54,11 +61,15 @@ def per_axis(what: str, setting: Any, axes: int, least: int = 1) -> Ints:
     """One whole number for each spatial axis, from one for all or a sequence."""
     numbers = tuple(map(int, as_sizes(setting)))
     if len(numbers) not in (1, axes) or min(numbers) < least:
-        raise ValueError(f"{what} must be one number or {axes}, each at least {least}, but is {setting!r}.")
+        raise ValueError(
+            f"{what} must be one number or {axes}, each at least {least}, but is {setting!r}."
+        )
     return numbers * axes if len(numbers) == 1 else numbers
 
 
-def as_padding(what: str, padding: Any, sizes: Shape, reach: Sequence[int], stride: Ints, axis: int) -> Padding:
+def as_padding(
+    what: str, padding: Any, sizes: Shape, reach: Sequence[int], stride: Ints, axis: int
+) -> Padding:
     """A (before, after) pair for each spatial axis, from any of Paddle's spellings.
 
     `reach` is how many elements a window spans, and `axis` is where the caller's channels are.
@@ -69,12 +80,17 @@ def as_padding(what: str, padding: Any, sizes: Shape, reach: Sequence[int], stri
         if padding.upper() == "VALID":
             return ((0, 0),) * axes
         geometry = zip(sizes, reach, stride, strict=True)
-        totals = [max(span - (0 if step == 1 else (int(size) - 1) % step) - 1, 0) for size, span, step in geometry]
+        totals = [
+            max(span - (0 if step == 1 else (int(size) - 1) % step) - 1, 0)
+            for size, span, step in geometry
+        ]
         return tuple((total // 2, total - total // 2) for total in totals)
     if isinstance(padding, Sequence) and all(isinstance(pair, Sequence) for pair in padding):
         pairs = list(padding)
         if len(pairs) == axes + 2 and (any(pairs.pop(axis)) or any(pairs.pop(0))):
-            raise ValueError(f"{what}: the batch and channel axes cannot be padded, but padding is {padding!r}.")
+            raise ValueError(
+                f"{what}: the batch and channel axes cannot be padded, but padding is {padding!r}."
+            )
         padding = [size for pair in pairs for size in pair]
     if isinstance(padding, Sequence) and len(padding) == 2 * axes:
         flat = per_axis(f"{what}: padding", padding, 2 * axes, least=0)

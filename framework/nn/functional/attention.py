@@ -15,7 +15,9 @@ from prim.value import Value
 __all__ = ["scaled_dot_product_attention"]
 
 
-def attention_weights(query: Value, key: Value, mask: TensorLike, is_causal: bool, scale: float | None) -> Value:
+def attention_weights(
+    query: Value, key: Value, mask: TensorLike, is_causal: bool, scale: float | None
+) -> Value:
     """Weights of [batch, heads, queries, keys], from operands of [batch, heads, length, width]."""
     factor = int(query.shape[-1]) ** -0.5 if scale is None else as_option("scale", scale)
     scores = prim.matmul(query * factor, matrix_transpose(key))
@@ -35,7 +37,9 @@ def attention_weights(query: Value, key: Value, mask: TensorLike, is_causal: boo
     if allowed is None:
         return prim.softmax(scores, axis=-1)
     # A query with no key to see gets zeros, which must not pass through a softmax of nothing but -inf.
-    sees_any = prim.reduce_max(broadcast(allowed, (*allowed.shape[:-1], scores.shape[-1])), -1, keepdims=True)
+    sees_any = prim.reduce_max(
+        broadcast(allowed, (*allowed.shape[:-1], scores.shape[-1])), -1, keepdims=True
+    )
     hidden = prim.select(sees_any, -math.inf, prim.size_value(size=0, dtype=scores.dtype))
     return prim.select(sees_any, prim.softmax(prim.select(allowed, scores, hidden), axis=-1), 0)
 
@@ -61,7 +65,11 @@ def scaled_dot_product_attention(
     operands = [as_floating(operand) for operand in (query, key, value)]
     if any(operand.ndim not in (3, 4) for operand in operands):
         shapes = ", ".join(str(list(operand.shape)) for operand in operands)
-        raise ShapeError(f"scaled_dot_product_attention takes [batch, length, heads, width], but got {shapes}.")
+        raise ShapeError(
+            f"scaled_dot_product_attention takes [batch, length, heads, width], but got {shapes}."
+        )
     queries, keys, values = (move_axis(operand, -2, -3) for operand in operands)
-    weights = dropout(attention_weights(queries, keys, attn_mask, is_causal, scale), dropout_p, training=training)
+    weights = dropout(
+        attention_weights(queries, keys, attn_mask, is_causal, scale), dropout_p, training=training
+    )
     return wrap(move_axis(prim.matmul(weights.value, values), -3, -2))

@@ -47,7 +47,9 @@ def label_smooth(
 
 def _check_label_shape(what: str, label: Value, expected: Shape) -> None:
     if label.ndim != len(expected) or not all(map(may_equal, label.shape, expected)):
-        raise ShapeError(f"{what}: the label must have shape {list(expected)}, but has {list(label.shape)}.")
+        raise ShapeError(
+            f"{what}: the label must have shape {list(expected)}, but has {list(label.shape)}."
+        )
 
 
 def _class_weights(what: str, weight: TensorLike, log_p: Value) -> Value:
@@ -85,9 +87,15 @@ def _hard_label_loss(
     losses, weights = prim.select(counted, -picked, 0), astype(counted, log_p.dtype)
     if weight is not None:
         by_class = _class_weights(what, weight, log_p)
-        weights = weights * (prim.gather(by_class, labels) * (1 - smoothing) + prim.mean(by_class) * smoothing)
+        weights = weights * (
+            prim.gather(by_class, labels) * (1 - smoothing) + prim.mean(by_class) * smoothing
+        )
         losses = losses * weights
-    return _weighted_mean(losses, weights) if reduction == "mean" else reduced(reshaped(losses, shape), reduction)
+    return (
+        _weighted_mean(losses, weights)
+        if reduction == "mean"
+        else reduced(reshaped(losses, shape), reduction)
+    )
 
 
 def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction: str) -> Tensor:
@@ -98,7 +106,11 @@ def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction:
     if weight is None:
         return reduced(losses, reduction)
     weights = prim.reduce_sum(labels * _class_weights("cross_entropy", weight, log_p), -1)
-    return _weighted_mean(losses * weights, weights) if reduction == "mean" else reduced(losses * weights, reduction)
+    return (
+        _weighted_mean(losses * weights, weights)
+        if reduction == "mean"
+        else reduced(losses * weights, reduction)
+    )
 
 
 @checked
@@ -120,8 +132,14 @@ def cross_entropy(
     if `soft_label`. The mean is weighted by `weight`, and leaves out labels equal to `ignore_index`.
     """
     if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}.")
-    x, labels, smoothing = as_floating(input), as_value(label), as_option("label_smoothing", label_smoothing)
+        raise ValueError(
+            f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}."
+        )
+    x, labels, smoothing = (
+        as_floating(input),
+        as_value(label),
+        as_option("label_smoothing", label_smoothing),
+    )
     axis = normalise_axis(axis, x.ndim)
     keeps_axis = labels.ndim == x.ndim
     x, labels = move_axis(x, axis, -1), move_axis(labels, axis, -1) if keeps_axis else labels
@@ -132,7 +150,9 @@ def cross_entropy(
     else:
         labels = drop_axes(labels, -1) if keeps_axis and labels.shape[-1] == 1 else labels
         log_p = _log_probabilities(x, use_softmax)
-        result = _hard_label_loss("cross_entropy", log_p, labels, weight, ignore_index, reduction, smoothing)
+        result = _hard_label_loss(
+            "cross_entropy", log_p, labels, weight, ignore_index, reduction, smoothing
+        )
     return wrap(expand_dims(result.value, axis)) if reduction == "none" and keeps_axis else result
 
 

@@ -15,7 +15,9 @@ from prim.value import Value
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose"]
 
 
-def _checked_weight(what: str, weight: TensorLike, x: Value, groups: int, transposed: bool) -> Value:
+def _checked_weight(
+    what: str, weight: TensorLike, x: Value, groups: int, transposed: bool
+) -> Value:
     kernel = as_value(weight)
     layout = (
         "[in channels, out channels / groups, *window]"
@@ -56,10 +58,15 @@ def convolve(
     what = f"conv{axes}d"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=False)
-    stride, dilation = per_axis(f"{what}: stride", stride, axes), per_axis(f"{what}: dilation", dilation, axes)
+    stride, dilation = (
+        per_axis(f"{what}: stride", stride, axes),
+        per_axis(f"{what}: dilation", dilation, axes),
+    )
     reach = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape[2:], dilation, strict=True)]
     padding = as_padding(what, padding, value.shape[1:-1], reach, stride, axis)
-    result = prim.convolution(value, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups)
+    result = prim.convolution(
+        value, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups
+    )
     return _finished(what, result, bias, axis)
 
 
@@ -80,21 +87,31 @@ def convolve_transposed(
     what = f"conv{axes}d_transpose"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=True)
-    stride, dilation = per_axis(f"{what}: stride", stride, axes), per_axis(f"{what}: dilation", dilation, axes)
+    stride, dilation = (
+        per_axis(f"{what}: stride", stride, axes),
+        per_axis(f"{what}: dilation", dilation, axes),
+    )
     reach = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape[2:], dilation, strict=True)]
     padding = as_padding(what, padding, value.shape[1:-1], reach, stride, axis)
     geometry = zip(value.shape[1:-1], stride, reach, padding, strict=True)
-    least = [(size - 1) * step + span - before - after for size, step, span, (before, after) in geometry]
+    least = [
+        (size - 1) * step + span - before - after for size, step, span, (before, after) in geometry
+    ]
 
     extra: Any = per_axis(f"{what}: output_padding", output_padding, axes, least=0)
     if output_size is not None:
         if any(extra):
             raise ValueError(f"{what}: give output_padding or output_size, not both.")
         wanted = as_sizes(output_size)
-        extra = [size - low for size, low in zip(wanted * axes if len(wanted) == 1 else wanted, least, strict=True)]
+        extra = [
+            size - low
+            for size, low in zip(wanted * axes if len(wanted) == 1 else wanted, least, strict=True)
+        ]
     sizes = tuple(low + more for low, more in zip(least, extra, strict=True))
     for size, more, step, gap in zip(sizes, extra, stride, dilation, strict=True):
-        if (isinstance(size, int) and size < 1) or (isinstance(more, int) and not 0 <= more < max(step, gap)):
+        if (isinstance(size, int) and size < 1) or (
+            isinstance(more, int) and not 0 <= more < max(step, gap)
+        ):
             raise ShapeError(
                 f"{what}: an output of {list(sizes)} is impossible. It must be positive, and exceed {least} by less "
                 "than the stride."
@@ -157,7 +174,17 @@ def conv1d_transpose(
 ) -> Tensor:
     """The transpose of `conv1d`, with a weight of [in channels, out channels / groups, length]."""
     return convolve_transposed(
-        1, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+        1,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
     )
 
 
@@ -177,5 +204,15 @@ def conv2d_transpose(
 ) -> Tensor:
     """The transpose of `conv2d`, with a weight of [in channels, out channels / groups, height, width]."""
     return convolve_transposed(
-        2, x, weight, bias, stride, padding, output_padding, dilation, groups, output_size, data_format
+        2,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
     )

@@ -38,13 +38,19 @@ def dropout(
         shape = tuple(size if along in varying else 1 for along, size in enumerate(value.shape))
         kept = prim.random_uniform(next_key(), shape=shape, dtype=float32) >= p
         dropped = prim.select(kept, value * (1 / (1 - p)) if upscale and p < 1 else value, 0)
-        result = dropped if (flag := training_flag()) is True else prim.select(flag, dropped, result)
+        result = (
+            dropped if (flag := training_flag()) is True else prim.select(flag, dropped, result)
+        )
     return derived(result, value)
 
 
 @checked
 def dropout2d(
-    x: TensorLike, p: float = 0.5, training: bool = True, data_format: str = "NCHW", name: str | None = None
+    x: TensorLike,
+    p: float = 0.5,
+    training: bool = True,
+    data_format: str = "NCHW",
+    name: str | None = None,
 ) -> Tensor:
     """Dropout of whole channels of images."""
     _, axis = channels_last("dropout2d", x, 2, data_format)

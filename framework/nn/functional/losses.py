@@ -30,14 +30,20 @@ def reduced(losses: Value, reduction: str) -> Tensor:
     """The mean or the sum of the losses, or each of them."""
     check_choice("reduction", reduction, ("mean", "sum", "none"))
     return wrap(
-        losses if reduction == "none" else prim.mean(losses) if reduction == "mean" else prim.reduce_sum(losses)
+        losses
+        if reduction == "none"
+        else prim.mean(losses)
+        if reduction == "mean"
+        else prim.reduce_sum(losses)
     )
 
 
 def _pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
     x, y = prim.subtract.typed(promote(input, label, floating=True))
     if x.shape != y.shape:
-        broadcast_shapes(x.shape, y.shape)  # On plain arrays the operators are NumPy's, whose error names no line.
+        broadcast_shapes(
+            x.shape, y.shape
+        )  # On plain arrays the operators are NumPy's, whose error names no line.
     # [n, 1] against [n] would compare every prediction with every label, and train on without a word.
     if x.ndim != y.ndim:
         wide, narrow = sorted((x.shape, y.shape), key=len, reverse=True)
@@ -50,11 +56,17 @@ def _pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
 
 
 def _weighted(losses: Value, weight: TensorLike) -> Value:
-    return losses if weight is None else losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
+    return (
+        losses
+        if weight is None
+        else losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
+    )
 
 
 @checked
-def mse_loss(input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None) -> Tensor:
+def mse_loss(
+    input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
+) -> Tensor:
     """(input - label) ** 2."""
     x, y = _pair("mse_loss", input, label)
     return reduced(prim.power(x - y, exponent=2), reduction)
@@ -67,7 +79,9 @@ def square_error_cost(input: TensorLike, label: TensorLike) -> Tensor:
 
 
 @checked
-def l1_loss(input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None) -> Tensor:
+def l1_loss(
+    input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
+) -> Tensor:
     """|input - label|."""
     x, y = _pair("l1_loss", input, label)
     return reduced(abs(x - y), reduction)
@@ -89,14 +103,20 @@ def smooth_l1_loss(
     error, delta = x - y, as_option("delta", delta)
     far = abs(error) > delta
     losses = prim.select(
-        far, delta * (abs(error) - delta / 2), 0.5 * prim.power(prim.select(far, 0, error), exponent=2)
+        far,
+        delta * (abs(error) - delta / 2),
+        0.5 * prim.power(prim.select(far, 0, error), exponent=2),
     )
     return reduced(losses if is_huber else losses / delta, reduction)
 
 
 @checked
 def binary_cross_entropy(
-    input: TensorLike, label: TensorLike, weight: TensorLike = None, reduction: str = "mean", name: str | None = None
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike = None,
+    reduction: str = "mean",
+    name: str | None = None,
 ) -> Tensor:
     """-label * log(input) - (1 - label) * log(1 - input), with each logarithm held above -100."""
     x, y = _pair("binary_cross_entropy", input, label)
@@ -123,7 +143,11 @@ def binary_cross_entropy_with_logits(
 
 @checked
 def kl_div(
-    input: TensorLike, label: TensorLike, reduction: str = "mean", log_target: bool = False, name: str | None = None
+    input: TensorLike,
+    label: TensorLike,
+    reduction: str = "mean",
+    log_target: bool = False,
+    name: str | None = None,
 ) -> Tensor:
     """label * (log(label) - input), and 0 where the label is 0. `reduction="batchmean"` gives the divergence."""
     x, y = _pair("kl_div", input, label)
@@ -155,5 +179,8 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
     """The cosine of the angle between vectors along `axis`. Each length is held above `eps`."""
     x, y = promote(x1, x2, floating=True)
     shape = broadcast_shapes(x.shape, y.shape)
-    x, y = (v / floored_norm(v, 2.0, axis, as_option("eps", eps)) for v in (broadcast(x, shape), broadcast(y, shape)))
+    x, y = (
+        v / floored_norm(v, 2.0, axis, as_option("eps", eps))
+        for v in (broadcast(x, shape), broadcast(y, shape))
+    )
     return wrap(prim.reduce_sum(x * y, axis))

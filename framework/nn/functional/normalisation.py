@@ -20,16 +20,25 @@ __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize
 
 
 def _over_last_axes(
-    op: Op, x: TensorLike, normalized_shape: int | Sequence[int], weight: TensorLike, bias: TensorLike, epsilon: float
+    op: Op,
+    x: TensorLike,
+    normalized_shape: int | Sequence[int],
+    weight: TensorLike,
+    bias: TensorLike,
+    epsilon: float,
 ) -> Tensor:
     value, shape = as_floating(x), as_sizes(normalized_shape)
     first = value.ndim - len(shape)
     if first < 0 or not all(map(may_equal, value.shape[first:], shape)):
-        raise ShapeError(f"{op.name}: the input's shape {list(value.shape)} must end with {list(shape)}.")
+        raise ShapeError(
+            f"{op.name}: the input's shape {list(value.shape)} must end with {list(shape)}."
+        )
     result = op(value, axis=tuple(range(first, value.ndim)), epsilon=as_option("epsilon", epsilon))
     if weight is not None:
         result = result * reshaped(astype(as_value(weight), value.dtype), shape)
-    return wrap(result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape))
+    return wrap(
+        result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape)
+    )
 
 
 @checked
@@ -57,7 +66,9 @@ def rms_norm(
     return _over_last_axes(prim.rms_norm, input, normalized_shape, weight, None, eps)
 
 
-def _scaled_by_channel(what: str, x: Value, axis: int, weight: TensorLike, bias: TensorLike) -> Tensor:
+def _scaled_by_channel(
+    what: str, x: Value, axis: int, weight: TensorLike, bias: TensorLike
+) -> Tensor:
     if weight is not None:
         x = x * along_channels(f"{what}: weight", as_value(weight), x, axis)
     return wrap(x if bias is None else x + along_channels(f"{what}: bias", as_value(bias), x, axis))
@@ -77,12 +88,22 @@ def group_norm(
     value = as_floating(x)
     axis = channel_axis(data_format, value.ndim)
     if num_groups < 1 or value.shape[axis] % num_groups:
-        raise ShapeError(f"group_norm: {value.shape[axis]} channels do not divide into {num_groups} groups.")
+        raise ShapeError(
+            f"group_norm: {value.shape[axis]} channels do not divide into {num_groups} groups."
+        )
     grouped = reshaped(
-        value, (*value.shape[:axis], num_groups, value.shape[axis] // num_groups, *value.shape[axis + 1 :])
+        value,
+        (
+            *value.shape[:axis],
+            num_groups,
+            value.shape[axis] // num_groups,
+            *value.shape[axis + 1 :],
+        ),
     )
     within = tuple(other for other in range(1, grouped.ndim) if other != axis)
-    result = reshaped(prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon)), value.shape)
+    result = reshaped(
+        prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon)), value.shape
+    )
     return _scaled_by_channel("group_norm", result, axis, weight, bias)
 
 
@@ -98,7 +119,9 @@ def instance_norm(
 ) -> Tensor:
     """Each channel of each example normalised by itself, then scaled and shifted."""
     value = as_floating(x)
-    return group_norm(value, value.shape[channel_axis(data_format, value.ndim)], eps, weight, bias, data_format)
+    return group_norm(
+        value, value.shape[channel_axis(data_format, value.ndim)], eps, weight, bias, data_format
+    )
 
 
 @checked
@@ -133,12 +156,18 @@ def batch_norm(
         centred = wide - (mean := prim.mean(wide, axis=others, keepdims=True))
         batch = [mean, variance := prim.mean(centred * centred, axis=others, keepdims=True)]
         if (flag := training_flag()) is not True:
-            mean, variance = (prim.select(flag, *choices) for choices in zip(batch, running, strict=True))
-    normalised = astype((wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon))), value.dtype)
+            mean, variance = (
+                prim.select(flag, *choices) for choices in zip(batch, running, strict=True)
+            )
+    normalised = astype(
+        (wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon))), value.dtype
+    )
     result = _scaled_by_channel("batch_norm", normalised, axis, weight, bias)
     if batch and training and element_count(value.shape) != 0:
         for tensor, old, new in zip((running_mean, running_var), running, batch, strict=True):
-            blend = old * as_option("momentum", momentum) + prim.stop_gradient(new) * (1 - float(momentum))
+            blend = old * as_option("momentum", momentum) + prim.stop_gradient(new) * (
+                1 - float(momentum)
+            )
             tensor.overwrite(astype(reshaped(blend, (value.shape[axis],)), tensor.dtype))
     return result
 
@@ -154,14 +183,23 @@ def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
     zero = top <= 0
     scale = prim.select(zero, 1, prim.stop_gradient(top))
     scaled = x / scale if p % 2 == 0 else abs(x / scale)
-    total = prim.select(zero, 1, prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True))
+    total = prim.select(
+        zero, 1, prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True)
+    )
     norm = scale * (prim.sqrt(total) if p == 2 else prim.power(total, exponent=1 / p))
     return prim.select(zero | (norm < floor), floor, norm)
 
 
 @checked
-def normalize(x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None) -> Tensor:
+def normalize(
+    x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
+) -> Tensor:
     """x / max(p-norm of x along `axis`, epsilon)."""
     value = as_floating(x)
     wide = widened(value)
-    return wrap(astype(wide / floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon)), value.dtype))
+    return wrap(
+        astype(
+            wide / floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon)),
+            value.dtype,
+        )
+    )

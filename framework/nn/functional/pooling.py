@@ -37,11 +37,15 @@ def _geometry(
     stride = window if stride is None else per_axis(f"{what}: stride", stride, len(sizes))
     asked = padding = as_padding(what, padding, sizes, window, stride, axis)
     if any(max(pair) >= span for pair, span in zip(asked, window, strict=True)):
-        raise ValueError(f"{what}: padding {asked} would leave a window of {list(window)} with nothing but padding.")
+        raise ValueError(
+            f"{what}: padding {asked} would leave a window of {list(window)} with nothing but padding."
+        )
     if ceil_mode:
         # One more window covers what is left over, so long as it starts before the padding does.
         geometry = zip(sizes, window, stride, asked, strict=True)
-        padding = tuple((before, min(after + step - 1, span - 1)) for _, span, step, (before, after) in geometry)
+        padding = tuple(
+            (before, min(after + step - 1, span - 1)) for _, span, step, (before, after) in geometry
+        )
     return {"window": window, "stride": stride, "padding": padding}, asked
 
 
@@ -64,9 +68,13 @@ def _max_pool(
         return result
     sizes, window_axes = value.shape[1:-1], range(axes + 1, 2 * axes + 1)
     # Counted from 1, so that 0 marks the padding.
-    positions = windows_of(reshaped(prim.iota(size=element_count(sizes), dtype=int64) + 1, (*sizes, 1)), **geometry)
+    positions = windows_of(
+        reshaped(prim.iota(size=element_count(sizes), dtype=int64) + 1, (*sizes, 1)), **geometry
+    )
     windows = windows_of(prim.stop_gradient(value), **geometry)
-    hits = (prim.equal(windows, expand_dims(largest, window_axes)) | prim.not_equal(windows, windows)) & (positions > 0)
+    hits = (
+        prim.equal(windows, expand_dims(largest, window_axes)) | prim.not_equal(windows, windows)
+    ) & (positions > 0)
     first = prim.reduce_min(prim.select(hits, positions - 1, np.iinfo(np.int64).max), window_axes)
     return result, wrap(move_axis(first, -1, axis))
 
@@ -89,13 +97,18 @@ def _avg_pool(
         divisor = as_option("divisor_override", divisor)
         if divisor <= 0:
             raise ValueError(f"{what}: divisor_override must be positive, but is {divisor}.")
-        result = prim.avg_pool(value, **geometry, exclusive=False) * (math.prod(geometry["window"]) / divisor)
+        result = prim.avg_pool(value, **geometry, exclusive=False) * (
+            math.prod(geometry["window"]) / divisor
+        )
     elif ceil_mode and not exclusive:
         # The padding that was asked for counts, but not what ceil_mode adds.
         for along, (before, after) in enumerate(asked, 1):
-            value = prim.unslice(value, axis=along, start=before, length=before + value.shape[along] + after, step=1)
+            value = prim.unslice(
+                value, axis=along, start=before, length=before + value.shape[along] + after, step=1
+            )
         geometry["padding"] = tuple(
-            (0, more - after) for (_, more), (_, after) in zip(geometry["padding"], asked, strict=True)
+            (0, more - after)
+            for (_, more), (_, after) in zip(geometry["padding"], asked, strict=True)
         )
         result = prim.avg_pool(value, **geometry, exclusive=True)
     else:
@@ -159,7 +172,9 @@ def avg_pool2d(
     name: str | None = None,
 ) -> Tensor:
     """The mean of each window. Padding counts as zeros unless `exclusive`."""
-    return _avg_pool(2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format)
+    return _avg_pool(
+        2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
+    )
 
 
 def _pool_axis(x: Value, axis: int, count: int, largest: bool) -> Value:
@@ -168,16 +183,23 @@ def _pool_axis(x: Value, axis: int, count: int, largest: bool) -> Value:
     if count == 1 or size % count == 0:
         bins = reshaped(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
         return prim.reduce_max(bins, axis + 1) if largest else prim.mean(bins, axis=(axis + 1,))
-    starts, ends = np.arange(count) * int(size) // count, -(-np.arange(1, count + 1) * int(size) // count)
+    starts, ends = (
+        np.arange(count) * int(size) // count,
+        -(-np.arange(1, count + 1) * int(size) // count),
+    )
     positions = starts[:, None] + np.arange((ends - starts).max())
     inside = (positions < ends[:, None]).reshape(*positions.shape, *[1] * (x.ndim - 1))
     bins = prim.gather(move_axis(x, axis, 0), np.minimum(positions, size - 1))
     if largest:
         return move_axis(prim.reduce_max(prim.select(inside, bins, -math.inf), 1), 0, axis)
-    return move_axis(prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype), 0, axis)
+    return move_axis(
+        prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype), 0, axis
+    )
 
 
-def _adaptive_pool(what: str, axes: int, x: TensorLike, output_size: Any, data_format: str, largest: bool) -> Tensor:
+def _adaptive_pool(
+    what: str, axes: int, x: TensorLike, output_size: Any, data_format: str, largest: bool
+) -> Tensor:
     value, axis = channels_last(what, x, axes, data_format)
     wanted = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * axes
     per_axis(f"{what}: output_size", [1 if count is None else count for count in wanted], axes)
@@ -194,7 +216,9 @@ def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None
 
 
 @checked
-def adaptive_avg_pool2d(x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None) -> Tensor:
+def adaptive_avg_pool2d(
+    x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None
+) -> Tensor:
     """Means over a grid of bins. An `output_size` of None keeps that axis as it is."""
     return _adaptive_pool("adaptive_avg_pool2d", 2, x, output_size, data_format, largest=False)
 

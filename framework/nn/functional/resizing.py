@@ -42,23 +42,35 @@ def interpolate(
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: give one of size and scale_factor.")
     if align_mode not in (0, 1) or (align_corners and mode == "nearest"):
-        raise ValueError("interpolate: align_mode must be 0 or 1, and align_corners needs a linear mode.")
+        raise ValueError(
+            "interpolate: align_mode must be 0 or 1, and align_corners needs a linear mode."
+        )
     axes = _SPATIAL_AXES.get(mode, min(max(given.ndim - 2, 1), 3))
-    value, channels = channels_last("interpolate", given, axes, data_format or ("NCW", "NCHW", "NCDHW")[axes - 1])
+    value, channels = channels_last(
+        "interpolate", given, axes, data_format or ("NCW", "NCHW", "NCDHW")[axes - 1]
+    )
     for axis, (count, factor) in enumerate(_targets(value.shape[1:-1], size, scale_factor), 1):
         length, steps = value.shape[axis], wrap(prim.iota(size=count, dtype=float64))
         # Multiplying first keeps a position that is a whole number exact.
         old, new = (length, count) if factor is None else (1, factor)
         if mode == "nearest":
-            value = gather(value, (steps * old / new).clip(max=length - 1).astype(int64), axis).value
+            value = gather(
+                value, (steps * old / new).clip(max=length - 1).astype(int64), axis
+            ).value
         elif align_corners:
-            value = _blended(value, axis, steps * (length - 1) / wrap(as_value(count - 1)).maximum(1))
+            value = _blended(
+                value, axis, steps * (length - 1) / wrap(as_value(count - 1)).maximum(1)
+            )
         else:
-            value = _blended(value, axis, steps * old / new if align_mode else (steps + 0.5) * old / new - 0.5)
+            value = _blended(
+                value, axis, steps * old / new if align_mode else (steps + 0.5) * old / new - 0.5
+            )
     return derived(move_axis(value, -1, channels), given)
 
 
-def _targets(lengths: tuple[Size, ...], size: Any, scale_factor: Any) -> list[tuple[Size, float | None]]:
+def _targets(
+    lengths: tuple[Size, ...], size: Any, scale_factor: Any
+) -> list[tuple[Size, float | None]]:
     """For each axis its new length, and the factor if one was given."""
     setting = scale_factor if size is None else size
     each = list(setting) if is_listed(setting) else [setting] * len(lengths)
@@ -81,5 +93,10 @@ def _blended(x: Value, axis: int, positions: Tensor) -> Value:
     """`x` at fractional positions along an axis. Beyond either end it has the end's value."""
     last = x.shape[axis] - 1
     positions = positions.clip(0, last)
-    low, high = (gather(x, rounded.astype(int64), axis).value for rounded in (positions.floor(), positions.ceil()))
-    return prim.lerp(low, high, expand_dims(astype(positions.frac().value, x.dtype), range(1, x.ndim - axis)))
+    low, high = (
+        gather(x, rounded.astype(int64), axis).value
+        for rounded in (positions.floor(), positions.ceil())
+    )
+    return prim.lerp(
+        low, high, expand_dims(astype(positions.frac().value, x.dtype), range(1, x.ndim - axis))
+    )

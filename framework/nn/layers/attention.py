@@ -35,21 +35,35 @@ class MultiHeadAttention(Layer):
     ) -> None:
         super().__init__()
         if num_heads < 1 or embed_dim < 1 or embed_dim % num_heads:
-            raise ValueError(f"MultiHeadAttention: embed_dim {embed_dim} does not divide into {num_heads} heads.")
-        self.embed_dim, self.num_heads, self.dropout, self.need_weights = embed_dim, num_heads, dropout, need_weights
+            raise ValueError(
+                f"MultiHeadAttention: embed_dim {embed_dim} does not divide into {num_heads} heads."
+            )
+        self.embed_dim, self.num_heads, self.dropout, self.need_weights = (
+            embed_dim,
+            num_heads,
+            dropout,
+            need_weights,
+        )
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            Linear(width or embed_dim, embed_dim, weight_attr, bias_attr) for width in (None, kdim, vdim, None)
+            Linear(width or embed_dim, embed_dim, weight_attr, bias_attr)
+            for width in (None, kdim, vdim, None)
         )
 
     def forward(
-        self, query: Tensor, key: Tensor | None = None, value: Tensor | None = None, attn_mask: Any = None
+        self,
+        query: Tensor,
+        key: Tensor | None = None,
+        value: Tensor | None = None,
+        attn_mask: Any = None,
     ) -> Any:
         """`key` and `value` each default to `query`."""
         queries = self._by_head(self.q_proj(query))
         keys = self._by_head(self.k_proj(query if key is None else key))
         values = self._by_head(self.v_proj(query if value is None else value))
         weights = F.dropout(
-            attention_weights(queries, keys, attn_mask, False, None), self.dropout, training=self.training
+            attention_weights(queries, keys, attn_mask, False, None),
+            self.dropout,
+            training=self.training,
         )
         mixed = move_axis(prim.matmul(weights.value, values), 1, 2)
         out = self.out_proj(wrap(reshaped(mixed, (*mixed.shape[:2], self.embed_dim))))
@@ -57,7 +71,13 @@ class MultiHeadAttention(Layer):
 
     def _by_head(self, x: Tensor) -> Value:
         if x.ndim != 3:
-            raise ShapeError(f"MultiHeadAttention takes [batch, length, features], but got {x.ndim} dimensions.")
+            raise ShapeError(
+                f"MultiHeadAttention takes [batch, length, features], but got {x.ndim} dimensions."
+            )
         return move_axis(
-            reshaped(x.value, (*x.value.shape[:2], self.num_heads, self.embed_dim // self.num_heads)), 2, 1
+            reshaped(
+                x.value, (*x.value.shape[:2], self.num_heads, self.embed_dim // self.num_heads)
+            ),
+            2,
+            1,
         )

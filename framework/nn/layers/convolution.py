@@ -5,7 +5,13 @@ from typing import Any
 
 from framework import ops
 from framework.core.tensor import Tensor
-from framework.nn.functional.arguments import as_padding, channel_axis, channels_last, check_choice, per_axis
+from framework.nn.functional.arguments import (
+    as_padding,
+    channel_axis,
+    channels_last,
+    check_choice,
+    per_axis,
+)
 from framework.nn.functional.convolution import convolve, convolve_transposed
 from framework.nn.initializer import Normal
 from framework.nn.layer import Layer
@@ -32,7 +38,9 @@ class _Windowed(Layer):
         super().__init__()
         what = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
-            raise ValueError(f"{what}: groups={groups} must divide both {in_channels} and {out_channels} channels.")
+            raise ValueError(
+                f"{what}: groups={groups} must divide both {in_channels} and {out_channels} channels."
+            )
         self.in_channels, self.out_channels = in_channels, out_channels
         self.kernel_size = per_axis(f"{what}: kernel_size", kernel_size, self._axes)
         self.stride = per_axis(f"{what}: stride", stride, self._axes)
@@ -59,29 +67,52 @@ class _Conv(_Windowed):
         bias_attr: Any = None,
         data_format: str | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format
+        )
         check_choice(
-            f"{type(self).__name__}: padding_mode", padding_mode, ("zeros", "reflect", "replicate", "circular")
+            f"{type(self).__name__}: padding_mode",
+            padding_mode,
+            ("zeros", "reflect", "replicate", "circular"),
         )
         self.padding_mode = padding_mode
         normal = Normal(0.0, math.sqrt(2 / (in_channels * math.prod(self.kernel_size))))
         self.weight = self.create_parameter(
-            [out_channels, in_channels // groups, *self.kernel_size], weight_attr, default_initializer=normal
+            [out_channels, in_channels // groups, *self.kernel_size],
+            weight_attr,
+            default_initializer=normal,
         )
-        self.bias = self.create_parameter([out_channels], bias_attr if bias else False, is_bias=True)
+        self.bias = self.create_parameter(
+            [out_channels], bias_attr if bias else False, is_bias=True
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x, padding = (x, self.padding) if self.padding_mode == "zeros" else (self._padded(x), 0)
         return convolve(
-            self._axes, x, self.weight, self.bias, self.stride, padding, self.dilation, self.groups, self.data_format
+            self._axes,
+            x,
+            self.weight,
+            self.bias,
+            self.stride,
+            padding,
+            self.dilation,
+            self.groups,
+            self.data_format,
         )
 
     def _padded(self, x: Tensor) -> Tensor:
         value, axis = channels_last(type(self).__name__, x, self._axes, self.data_format)
-        reach = [(size - 1) * gap + 1 for size, gap in zip(self.kernel_size, self.dilation, strict=True)]
-        pairs = as_padding(type(self).__name__, self.padding, value.shape[1:-1], reach, self.stride, axis)
+        reach = [
+            (size - 1) * gap + 1 for size, gap in zip(self.kernel_size, self.dilation, strict=True)
+        ]
+        pairs = as_padding(
+            type(self).__name__, self.padding, value.shape[1:-1], reach, self.stride, axis
+        )
         return ops.pad(
-            x, [size for pair in pairs[::-1] for size in pair], self.padding_mode, data_format=self.data_format
+            x,
+            [size for pair in pairs[::-1] for size in pair],
+            self.padding_mode,
+            data_format=self.data_format,
         )
 
 
@@ -112,9 +143,13 @@ class _ConvTranspose(_Windowed):
         bias_attr: Any = None,
         data_format: str | None = None,
     ) -> None:
-        super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
+        super().__init__(
+            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format
+        )
         self.output_padding = output_padding
-        self.weight = self.create_parameter([in_channels, out_channels // groups, *self.kernel_size], weight_attr)
+        self.weight = self.create_parameter(
+            [in_channels, out_channels // groups, *self.kernel_size], weight_attr
+        )
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
     def forward(self, x: Tensor, output_size: Any = None) -> Tensor:

@@ -32,7 +32,9 @@ class Linear(Layer):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         self.weight = self.create_parameter([in_features, out_features], as_param_attr(weight_attr))
-        self.bias = self.create_parameter([out_features], bias_attr if bias else False, is_bias=True)
+        self.bias = self.create_parameter(
+            [out_features], bias_attr if bias else False, is_bias=True
+        )
 
     def forward(self, input: Tensor) -> Tensor:
         return F.linear(input, self.weight, self.bias)
@@ -63,7 +65,9 @@ class _WithZeroRow(Initializer):
         self.initializer, self.row = initializer, row
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        return self.initializer.sample(shape, dtype) * ops.unsqueeze(ops.arange(shape[0]) != self.row, 1)
+        return self.initializer.sample(shape, dtype) * ops.unsqueeze(
+            ops.arange(shape[0]) != self.row, 1
+        )
 
 
 class Embedding(Layer):
@@ -84,7 +88,9 @@ class Embedding(Layer):
         self.padding_idx, self.sparse = padding_idx, sparse
         attr = as_param_attr(weight_attr)
         if padding_idx is not None:
-            initializer = _WithZeroRow(attr.initializer or XavierUniform(), padding_row(padding_idx, num_embeddings))
+            initializer = _WithZeroRow(
+                attr.initializer or XavierUniform(), padding_row(padding_idx, num_embeddings)
+            )
             attr = dataclasses.replace(attr, initializer=initializer)
         self.weight = self.create_parameter([num_embeddings, embedding_dim], attr)
 

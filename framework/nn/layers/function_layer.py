@@ -16,12 +16,16 @@ class FunctionLayer(Layer):
     _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[inspect.Signature]
 
-    def __init_subclass__(cls, function: Callable[..., Any] | None = None, inputs: int = 1, **options: Any) -> None:
+    def __init_subclass__(
+        cls, function: Callable[..., Any] | None = None, inputs: int = 1, **options: Any
+    ) -> None:
         super().__init_subclass__(**options)
         if function is not None:
             cls._function = staticmethod(function)
             settings = list(inspect.signature(function).parameters.values())[inputs:]
-            cls._settings = inspect.Signature([setting for setting in settings if setting.name != "training"])
+            cls._settings = inspect.Signature(
+                [setting for setting in settings if setting.name != "training"]
+            )
             cls.__signature__ = cls._settings  # type: ignore[attr-defined]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:

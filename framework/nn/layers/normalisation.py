@@ -26,11 +26,19 @@ __all__ = [
 
 class _Norm(Layer):
     def __init__(
-        self, size: int, epsilon: float, weight_attr: Any, bias_attr: Any, weight_name: str = "weight"
+        self,
+        size: int,
+        epsilon: float,
+        weight_attr: Any,
+        bias_attr: Any,
+        weight_name: str = "weight",
     ) -> None:
         super().__init__()
         self.epsilon = epsilon
-        self.add_parameter(weight_name, self.create_parameter([size], weight_attr, default_initializer=Constant(1.0)))
+        self.add_parameter(
+            weight_name,
+            self.create_parameter([size], weight_attr, default_initializer=Constant(1.0)),
+        )
         self.bias = self.create_parameter([size], bias_attr, is_bias=True)
 
     def _check_rank(self, x: Tensor, ranks: Sequence[int]) -> None:
@@ -57,7 +65,9 @@ class LayerNorm(_Norm):
         bias: bool = True,
     ) -> None:
         shape = tuple(map(int, as_shape(normalized_shape)))
-        weight_attr, bias_attr = (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
+        weight_attr, bias_attr = (
+            (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
+        )
         super().__init__(math.prod(shape), epsilon, weight_attr, bias_attr)
         self.normalized_shape = shape
 
@@ -99,12 +109,16 @@ class GroupNorm(_Norm):
         affine: bool = True,
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
-            raise ValueError(f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups.")
+            raise ValueError(
+                f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups."
+            )
         super().__init__(num_channels, epsilon, affine and weight_attr, affine and bias_attr)
         self.num_groups, self.num_channels, self.data_format = num_groups, num_channels, data_format
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.group_norm(input, self.num_groups, self.epsilon, self.weight, self.bias, self.data_format)
+        return F.group_norm(
+            input, self.num_groups, self.epsilon, self.weight, self.bias, self.data_format
+        )
 
 
 class _InstanceNorm(_Norm):
@@ -126,7 +140,9 @@ class _InstanceNorm(_Norm):
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input, self._ranks)
-        return F.instance_norm(input, weight=self.scale, bias=self.bias, eps=self.epsilon, data_format=self.data_format)
+        return F.instance_norm(
+            input, weight=self.scale, bias=self.bias, eps=self.epsilon, data_format=self.data_format
+        )
 
 
 class InstanceNorm1D(_InstanceNorm):
@@ -160,7 +176,9 @@ class _BatchNorm(_Norm):
         self.num_features, self.momentum, self.data_format = num_features, momentum, data_format
         self.use_global_stats = use_global_stats
         self._mean, self._variance = (
-            self.create_parameter([num_features], ParamAttr(initializer=Constant(start), trainable=False))
+            self.create_parameter(
+                [num_features], ParamAttr(initializer=Constant(start), trainable=False)
+            )
             for start in (0.0, 1.0)
         )
 
@@ -168,7 +186,13 @@ class _BatchNorm(_Norm):
         self._check_rank(input, self._ranks)
         state = self._mean, self._variance, self.weight, self.bias
         return F.batch_norm(
-            input, *state, self.training, self.momentum, self.epsilon, self.data_format, self.use_global_stats
+            input,
+            *state,
+            self.training,
+            self.momentum,
+            self.epsilon,
+            self.data_format,
+            self.use_global_stats,
         )
 
 

@@ -21,10 +21,17 @@ _EPSILON = 1e-6
 
 
 def clip_grad_norm_(
-    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
+    parameters: Tensor | Iterable[Tensor],
+    max_norm: float,
+    norm_type: float = 2.0,
+    error_if_nonfinite: bool = False,
 ) -> Tensor:
     """Scale all gradients by one factor, so that their joint norm is at most `max_norm`. Returns the norm before."""
-    limit, order, held = non_negative("max_norm", max_norm), positive("norm_type", norm_type), _gradients(parameters)
+    limit, order, held = (
+        non_negative("max_norm", max_norm),
+        positive("norm_type", norm_type),
+        _gradients(parameters),
+    )
     if not held:
         return wrap(constant(np.zeros((), float32)))
     # In float64, because the powers of exploding float32 gradients overflow.
@@ -32,10 +39,16 @@ def clip_grad_norm_(
     if order == math.inf:
         norm = reduce(prim.maximum, [largest(size, None, keepdims=False) for size in sizes], 0)
     else:
-        powers = [gradient.shared_out(size**order) for gradient, size in zip(held, sizes, strict=True)]
-        norm = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers]) ** (1 / order)
+        powers = [
+            gradient.shared_out(size**order) for gradient, size in zip(held, sizes, strict=True)
+        ]
+        norm = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers]) ** (
+            1 / order
+        )
     if error_if_nonfinite and not math.isfinite(wrap(norm).item()):
-        raise RuntimeError(f"clip_grad_norm_: the gradients' norm is {wrap(norm).item()}, so they cannot be clipped.")
+        raise RuntimeError(
+            f"clip_grad_norm_: the gradients' norm is {wrap(norm).item()}, so they cannot be clipped."
+        )
     scale = prim.minimum(prim.divide(limit, norm + _EPSILON), 1.0)
     for gradient in held:
         gradient.replace(astype(astype(gradient.value, float64) * scale, gradient.value.dtype))
@@ -46,7 +59,9 @@ def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -
     """Limit each element of each gradient to [-clip_value, clip_value]."""
     limit = non_negative("clip_value", clip_value)
     for gradient in _gradients(parameters):
-        gradient.replace(gradient.shared_out(prim.minimum(prim.maximum(gradient.totals(), -limit), limit)))
+        gradient.replace(
+            gradient.shared_out(prim.minimum(prim.maximum(gradient.totals(), -limit), limit))
+        )
 
 
 class _Gradient:
@@ -65,17 +80,29 @@ class _Gradient:
         """What each look-up must give for its row to come to `totals`."""
         if self._indices is None:
             return totals
-        return astype(astype(totals, float64) / self._by_row(ones_like(astype(totals, float64))), totals.dtype)
+        return astype(
+            astype(totals, float64) / self._by_row(ones_like(astype(totals, float64))), totals.dtype
+        )
 
     def replace(self, value: Value) -> None:
         new = wrap(value)
-        self._param.gradient_slot().gradient = new if self._indices is None else RowGradient(self._indices, new)
+        self._param.gradient_slot().gradient = (
+            new if self._indices is None else RowGradient(self._indices, new)
+        )
 
     def _by_row(self, rows: Value) -> Value:
-        return rows if self._indices is None else row_totals(self._indices.value, rows, height=self._param.shape[0])
+        return (
+            rows
+            if self._indices is None
+            else row_totals(self._indices.value, rows, height=self._param.shape[0])
+        )
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:
     listed = [parameters] if isinstance(parameters, Tensor) else parameters
     held = {param: param.gradient_slot().gradient for param in listed}
-    return [_Gradient(param, found) for param, found in held.items() if found is not None and found is not CLEARED]
+    return [
+        _Gradient(param, found)
+        for param, found in held.items()
+        if found is not None and found is not CLEARED
+    ]

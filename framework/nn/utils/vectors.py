@@ -13,11 +13,18 @@ def parameters_to_vector(parameters: Iterable[Tensor], name: str | None = None) 
     return ops.concat([ops.flatten(param) for param in parameters])
 
 
-def vector_to_parameters(vec: TensorLike, parameters: Iterable[Tensor], name: str | None = None) -> None:
+def vector_to_parameters(
+    vec: TensorLike, parameters: Iterable[Tensor], name: str | None = None
+) -> None:
     """Give the parameters the elements of `vec`, in the order of `parameters_to_vector`. Each keeps its dtype."""
-    vector, params = vec if isinstance(vec, Tensor) else ops.to_tensor(vec, "float64"), list(parameters)
+    vector, params = (
+        vec if isinstance(vec, Tensor) else ops.to_tensor(vec, "float64"),
+        list(parameters),
+    )
     sizes = [param.size for param in params]
     if vector.shape != [sum(sizes)]:
-        raise ShapeError(f"vector_to_parameters: the parameters need shape {[sum(sizes)]}, but vec has {vector.shape}.")
+        raise ShapeError(
+            f"vector_to_parameters: the parameters need shape {[sum(sizes)]}, but vec has {vector.shape}."
+        )
     for param, piece in zip(params, ops.split(vector.detach(), sizes), strict=True):
         param.set_value(piece.reshape(param.shape).astype(param.dtype))

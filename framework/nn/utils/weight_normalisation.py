@@ -25,13 +25,22 @@ def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
     """
     weight = vars(layer).get(name)
     if not isinstance(weight, Parameter):
-        raise ValueError(f"weight_norm: {type(layer).__name__} has no parameter {name!r}, or it is normalised already.")
+        raise ValueError(
+            f"weight_norm: {type(layer).__name__} has no parameter {name!r}, or it is normalised already."
+        )
     if dim not in (None, -1, *range(-weight.ndim, weight.ndim)):
-        raise ValueError(f"weight_norm: dim {dim!r} is no axis of {name!r}, which has shape {weight.shape}.")
+        raise ValueError(
+            f"weight_norm: dim {dim!r} is no axis of {name!r}, which has shape {weight.shape}."
+        )
     axis = None if dim is None or dim == -1 else dim % weight.ndim
     shape = [] if axis is None else [weight.shape[axis]]
     direction = _like(weight, weight.shape, lambda: weight, f"{weight.name}_v")
-    length = _like(weight, shape, lambda: _norm(weight, axis).reshape(shape).astype(weight.dtype), f"{weight.name}_g")
+    length = _like(
+        weight,
+        shape,
+        lambda: _norm(weight, axis).reshape(shape).astype(weight.dtype),
+        f"{weight.name}_g",
+    )
     plain, weights = _origin(layer)
     delattr(layer, name)
     vars(layer).update({f"{name}_v": direction, f"{name}_g": length})
@@ -43,9 +52,13 @@ def remove_weight_norm(layer: L, name: str = "weight") -> L:
     """Make a normalised weight an ordinary parameter again, with the value that it has now."""
     plain, weights = _origin(layer)
     if name not in dict(weights):
-        raise ValueError(f"remove_weight_norm: {type(layer).__name__} has no normalised weight {name!r}.")
+        raise ValueError(
+            f"remove_weight_norm: {type(layer).__name__} has no normalised weight {name!r}."
+        )
     direction = getattr(layer, f"{name}_v")
-    weight = _like(direction, direction.shape, lambda: getattr(layer, name), direction.name.removesuffix("_v"))
+    weight = _like(
+        direction, direction.shape, lambda: getattr(layer, name), direction.name.removesuffix("_v")
+    )
     layer.__class__ = _normalised(plain, tuple(entry for entry in weights if entry[0] != name))
     del vars(layer)[f"{name}_v"], vars(layer)[f"{name}_g"]
     setattr(layer, name, weight)
@@ -55,7 +68,9 @@ def remove_weight_norm(layer: L, name: str = "weight") -> L:
 def _like(source: Parameter, shape: list[int], value: Callable[[], Tensor], name: str) -> Parameter:
     """A parameter that trains as `source` does."""
     made = make_parameter(shape, source.dtype, value, name, source.trainable)
-    vars(made).update({key: option for key, option in vars(source).items() if key not in ("name", "_slot")})
+    vars(made).update(
+        {key: option for key, option in vars(source).items() if key not in ("name", "_slot")}
+    )
     return made
 
 

@@ -29,14 +29,23 @@ def fc(
     from framework.nn.parameters import create_parameter
 
     if static_program() is None:
-        raise RuntimeError("static.nn.fc: no Program is being built. In eager or compiled code, use nn.Linear.")
+        raise RuntimeError(
+            "static.nn.fc: no Program is being built. In eager or compiled code, use nn.Linear."
+        )
     if activation is not None and not hasattr(nn.functional, activation):
         raise ValueError(f"static.nn.fc: nn.functional has no activation {activation!r}.")
-    inputs = [_flattened(part, num_flatten_dims) for part in (x if isinstance(x, Sequence) else [x])]
+    inputs = [
+        _flattened(part, num_flatten_dims) for part in (x if isinstance(x, Sequence) else [x])
+    ]
     attrs = weight_attr if isinstance(weight_attr, list | tuple) else [weight_attr] * len(inputs)
     if not inputs or len(attrs) != len(inputs):
-        raise ValueError(f"static.nn.fc: there are {len(inputs)} inputs and {len(attrs)} entries in weight_attr.")
-    weights = [create_parameter([v.shape[-1], size], v.dtype, attr=a) for v, a in zip(inputs, attrs, strict=True)]
+        raise ValueError(
+            f"static.nn.fc: there are {len(inputs)} inputs and {len(attrs)} entries in weight_attr."
+        )
+    weights = [
+        create_parameter([v.shape[-1], size], v.dtype, attr=a)
+        for v, a in zip(inputs, attrs, strict=True)
+    ]
     first, *others = map(ops.matmul, inputs, weights)
     result = sum(others, first)
     if bias_attr is not False:

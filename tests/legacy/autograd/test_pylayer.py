@@ -48,15 +48,24 @@ class PeakScaled(PyLayer):
 
 def test_backward_is_honoured_inside_and_outside(mode):
     x = tensor([[1.0], [2.0]])
-    assert mode(lambda x: fw.grad(Reversed.apply(x * x, strength=3), x)[0])(x).tolist() == [[-6.0], [-12.0]]
+    assert mode(lambda x: fw.grad(Reversed.apply(x * x, strength=3), x)[0])(x).tolist() == [
+        [-6.0],
+        [-12.0],
+    ]
     mode(lambda x: Reversed.apply(x * x, strength=3))(x).backward()
     assert x.grad.tolist() == [[-6.0], [-12.0]]
 
 
 def test_numpy_methods_run_on_each_call_s_values(mode):
     f = mode(lambda x: [y := PeakScaled.apply(x), fw.grad(y, x)[0]])
-    assert [[r.tolist() for r in f(tensor([1.0, peak]))] for peak in (2.0, 3.0)] == [[[2, 4], [2, 2]], [[3, 9], [3, 3]]]
-    assert mode(fw.func.vmap(PeakScaled.apply))(tensor([[1.0, 2.0], [3.0, 1.0]])).tolist() == [[2, 4], [9, 3]]
+    assert [[r.tolist() for r in f(tensor([1.0, peak]))] for peak in (2.0, 3.0)] == [
+        [[2, 4], [2, 2]],
+        [[3, 9], [3, 3]],
+    ]
+    assert mode(fw.func.vmap(PeakScaled.apply))(tensor([[1.0, 2.0], [3.0, 1.0]])).tolist() == [
+        [2, 4],
+        [9, 3],
+    ]
 
 
 def test_numpy_methods_serve_an_open_batch_size():
@@ -64,7 +73,10 @@ def test_numpy_methods_serve_an_open_batch_size():
         x = fw.static.data("x", [None, 1], "float64")
         x.stop_gradient = False
         (slope,) = fw.static.gradients(PeakScaled.apply(x), x)
-    assert fw.static.Executor().run(program, {"x": [[1.0], [5.0]]}, [slope])[0].tolist() == [[5.0], [5.0]]
+    assert fw.static.Executor().run(program, {"x": [[1.0], [5.0]]}, [slope])[0].tolist() == [
+        [5.0],
+        [5.0],
+    ]
 
 
 def test_several_arguments_results_and_a_closure(mode):
@@ -109,7 +121,9 @@ def test_a_draw_in_forward_is_seen_by_backward(mode):
     assert y.tolist() == slope.tolist() != again.tolist()
 
 
-@pytest.mark.parametrize("returned, message", [(lambda g: (g, g), "1, not 2"), (lambda g: g.sum(), r"shape \[\]")])
+@pytest.mark.parametrize(
+    "returned, message", [(lambda g: (g, g), "1, not 2"), (lambda g: g.sum(), r"shape \[\]")]
+)
 def test_a_wrong_backward_is_named(mode, returned, message):
     class Wrong(PyLayer):
         forward = staticmethod(lambda ctx, x: x * 2)
@@ -142,7 +156,9 @@ def test_a_saved_result_makes_no_cycle():
 def test_recompute_gives_the_same_gradients_draws_and_statistics(mode):
     def run(call):
         fw.seed(0)
-        net = fw.nn.Sequential(fw.nn.Linear(3, 3), fw.nn.Dropout(0.5), fw.nn.BatchNorm1D(3), fw.nn.Tanh())
+        net = fw.nn.Sequential(
+            fw.nn.Linear(3, 3), fw.nn.Dropout(0.5), fw.nn.BatchNorm1D(3), fw.nn.Tanh()
+        )
         mode(lambda x: (call(net, x) ** 3).sum().backward())(fw.randn([6, 3]))
         return [net[0].weight.grad, *net.state_dict().values(), fw.rand([1])]
 
@@ -177,7 +193,10 @@ def test_an_anomaly_names_the_op_and_the_line(mode):
 
     with pytest.raises(FloatingPointError) as caught, detect_anomaly():
         mode(function)(tensor([1.0]))
-    assert str(caught.value) == f"log made a NaN, at {__file__}:{function.__code__.co_firstlineno + 1}."
+    assert (
+        str(caught.value)
+        == f"log made a NaN, at {__file__}:{function.__code__.co_firstlineno + 1}."
+    )
     assert sys.getprofile() is None and np.isnan(float(function(tensor(1.0))))
 
 
@@ -187,7 +206,10 @@ def test_an_anomaly_in_a_gradient_names_the_forward_line():
         return root * root
 
     line = function.__code__.co_firstlineno + 1
-    with pytest.raises(FloatingPointError, match=rf"gradient of sqrt .*:{line}\."), detect_anomaly():
+    with (
+        pytest.raises(FloatingPointError, match=rf"gradient of sqrt .*:{line}\."),
+        detect_anomaly(),
+    ):
         function(tensor([0.0])).backward()
 
 
@@ -223,12 +245,16 @@ class NumpySine(PyLayer):
 )
 def test_jacobians_through_rules_written_in_numpy(mode, jacobian):
     x = np.array([0.5, 1.0, 2.0])
-    np.testing.assert_allclose(mode(jacobian)(fw.to_tensor(x, stop_gradient=False)), np.diag(np.cos(x)))
+    np.testing.assert_allclose(
+        mode(jacobian)(fw.to_tensor(x, stop_gradient=False)), np.diag(np.cos(x))
+    )
 
 
 def test_a_layer_written_in_numpy_maps_over_any_number_of_rows():
     slopes = fw.func.vmap(fw.func.grad(lambda x: NumpySine.apply(x).sum()))
-    compiled = fw.jit.to_static(slopes, input_spec=[fw.static.InputSpec([None, 2], "float64")], full_graph=True)
+    compiled = fw.jit.to_static(
+        slopes, input_spec=[fw.static.InputSpec([None, 2], "float64")], full_graph=True
+    )
     for rows in (0, 3):
         x = np.arange(2.0 * rows).reshape(rows, 2)
         for function in (slopes, compiled):
@@ -236,7 +262,12 @@ def test_a_layer_written_in_numpy_maps_over_any_number_of_rows():
 
 
 def test_anomaly_in_a_forward_derivative():
-    with pytest.raises(fw.autograd.AnomalyError, match="forward derivative of sqrt made a NaN"), detect_anomaly():
+    with (
+        pytest.raises(fw.autograd.AnomalyError, match="forward derivative of sqrt made a NaN"),
+        detect_anomaly(),
+    ):
         fw.func.jvp(lambda x: fw.sqrt(x * 0) + 1, (1.0,), (1.0,))
     with detect_anomaly():
-        assert fw.func.jvp(lambda x: fw.where(x > 0, x, fw.sqrt(x * 0)), (1.0,), (1.0,))[1].item() == 1
+        assert (
+            fw.func.jvp(lambda x: fw.where(x > 0, x, fw.sqrt(x * 0)), (1.0,), (1.0,))[1].item() == 1
+        )

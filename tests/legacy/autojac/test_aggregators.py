@@ -18,7 +18,9 @@ SETTINGS = {
     "NashMTL": {"n_tasks": 5, "max_norm": 0.0},
     "TrimmedMean": {"trim_number": 1},
 }
-NAMES = [name for name in agg.__all__ if not name.endswith(("Weighting", "Aggregator", "Projector"))]
+NAMES = [
+    name for name in agg.__all__ if not name.endswith(("Weighting", "Aggregator", "Projector"))
+]
 
 
 def make(name, **settings):
@@ -38,7 +40,9 @@ def jacobian(kind, seed=0, rows=5, columns=8):
     }[kind]
 
 
-@pytest.mark.parametrize("case", REFERENCE["cases"], ids=lambda c: f"{c['aggregator']}-{c['jacobian']}-{c['kwargs']}")
+@pytest.mark.parametrize(
+    "case", REFERENCE["cases"], ids=lambda c: f"{c['aggregator']}-{c['jacobian']}-{c['kwargs']}"
+)
 def test_torchjd_values(case):
     matrix = np.array(REFERENCE["jacobians"][case["jacobian"]], "float64")
     aggregator = getattr(agg, case["aggregator"])(**case["kwargs"])
@@ -105,7 +109,9 @@ def test_fairgrad_solves_its_equation(kind, alpha):
     gramian = jacobian(kind) @ jacobian(kind).T
     weights = agg.FairGradWeighting(alpha)(gramian).numpy()
     # A row's product may be all cancellation, so it is known only to the rounding of its terms.
-    assert (np.abs(gramian @ weights - weights ** (-1 / alpha)) < 1e-9 * np.abs(gramian) @ weights).all()
+    assert (
+        np.abs(gramian @ weights - weights ** (-1 / alpha)) < 1e-9 * np.abs(gramian) @ weights
+    ).all()
 
 
 ORDER_FREE = sorted(set(NAMES) - {"Constant", "GradDrop", "GradVac", "PCD", "PCGrad", "Random"})
@@ -131,8 +137,14 @@ def test_the_update_scales_with_the_jacobian(name):
 def test_upgrad_is_linear_in_the_length_of_each_row_and_nash_ignores_it():
     matrix, (a, b) = jacobian("full"), np.random.default_rng(1).uniform(0.1, 10, (2, 5, 1))
     upgrad = make("UPGrad", **NON_CONFLICTING["UPGrad"])
-    assert_allclose(upgrad((a + b) * matrix).numpy(), (upgrad(a * matrix) + upgrad(b * matrix)).numpy(), atol=1e-7)
-    assert_allclose(make("NashMTL")(jacobian("scaled")).numpy(), make("NashMTL")(matrix).numpy(), atol=1e-9)
+    assert_allclose(
+        upgrad((a + b) * matrix).numpy(),
+        (upgrad(a * matrix) + upgrad(b * matrix)).numpy(),
+        atol=1e-7,
+    )
+    assert_allclose(
+        make("NashMTL")(jacobian("scaled")).numpy(), make("NashMTL")(matrix).numpy(), atol=1e-9
+    )
 
 
 @pytest.mark.parametrize("kind", ["full", "deficient", "zero_row", "scaled"])
@@ -216,7 +228,9 @@ def test_bad_arguments_are_named(call, message):
 def test_pcd_ignores_a_zero_row():
     for seed in range(10):
         matrix = np.random.default_rng(seed).normal(size=(4, 9))
-        assert_allclose(agg.PCD(0.3)(np.insert(matrix, 1, 0, axis=0)), agg.PCD(0.3)(matrix), atol=1e-10)
+        assert_allclose(
+            agg.PCD(0.3)(np.insert(matrix, 1, 0, axis=0)), agg.PCD(0.3)(matrix), atol=1e-10
+        )
 
 
 def test_preferences_must_be_finite():

@@ -42,8 +42,12 @@ LOSSES = {
     "reused": lambda net, x: net.a(fw.tanh(net.a(x)) + x @ net.a.weight.T).sum(1),
     "derived weight": lambda net, x: fw.tanh(x @ (net.a.weight * net.b.weight) * net.a.bias).max(1),
     "composites": lambda net, x: prim.log_softmax(net.b(prim.relu(net.a(x))))[:, 1:2],
-    "masked": lambda net, x: net.b(fw.where(x > 0, fw.sqrt(x * fw.exp(net.a(x))), 1 / net.a(x))).sum(1),
-    "looked up": lambda net, x: (net.a.weight[np.array([0, 3, 3, 1])] * net.b(x)[:, np.array([1, 1, 0, 2])]).sum(1),
+    "masked": lambda net, x: net.b(
+        fw.where(x > 0, fw.sqrt(x * fw.exp(net.a(x))), 1 / net.a(x))
+    ).sum(1),
+    "looked up": lambda net, x: (
+        net.a.weight[np.array([0, 3, 3, 1])] * net.b(x)[:, np.array([1, 1, 0, 2])]
+    ).sum(1),
     "transposed": lambda net, x: fw.sin(net.a.weight @ x.T + net.b.bias[:, None]).sum(0),
     "penalised": lambda net, x: net.a(x).sum(1) + (net.a.weight**2).sum(),
     "batch statistics": lambda net, x: net.b(fw.tanh(net.a(x) - net.a(x * x).mean(0))).sum(1),
@@ -113,12 +117,21 @@ class Custom(nn.Layer):
 
 
 LAYERS = {
-    "convolution": lambda: ([nn.Conv1D(2, 3, 2), nn.Tanh(), nn.Conv1D(3, 2, 2)], fw.randn([3, 2, 5])),
+    "convolution": lambda: (
+        [nn.Conv1D(2, 3, 2), nn.Tanh(), nn.Conv1D(3, 2, 2)],
+        fw.randn([3, 2, 5]),
+    ),
     "layer norm": lambda: ([nn.Linear(3, 3), nn.LayerNorm(3), nn.GELU()], fw.randn([3, 3])),
     "batch norm": lambda: ([nn.Linear(3, 3), nn.BatchNorm1D(3), nn.Tanh()], fw.randn([3, 3])),
-    "embedding": lambda: ([nn.Embedding(5, 3, sparse=True), nn.Tanh()], fw.to_tensor([[0, 1], [1, 4], [1, 1]])),
+    "embedding": lambda: (
+        [nn.Embedding(5, 3, sparse=True), nn.Tanh()],
+        fw.to_tensor([[0, 1], [1, 4], [1, 1]]),
+    ),
     "PyLayer": lambda: ([nn.Linear(3, 3), Custom(), nn.Linear(3, 3)], fw.randn([3, 3])),
-    "compiled part": lambda: ([nn.Linear(3, 3), fw.jit.to_static(nn.Linear(3, 3)), nn.Tanh()], fw.randn([3, 3])),
+    "compiled part": lambda: (
+        [nn.Linear(3, 3), fw.jit.to_static(nn.Linear(3, 3)), nn.Tanh()],
+        fw.randn([3, 3]),
+    ),
 }
 
 
@@ -136,7 +149,9 @@ def test_library_layers(name, compiled):
     def gramian():
         return Engine(net, batch_dim=0).compute_gramian(losses())
 
-    rows = np.array([np.concatenate([g.numpy().ravel() for g in fw.grad(loss, trainable)]) for loss in losses()])
+    rows = np.array(
+        [np.concatenate([g.numpy().ravel() for g in fw.grad(loss, trainable)]) for loss in losses()]
+    )
     found = (fw.jit.to_static(gramian, full_graph=True) if compiled else gramian)()
     assert_allclose(found.numpy(), rows @ rows.T, rtol=1e-10, atol=1e-12)
 

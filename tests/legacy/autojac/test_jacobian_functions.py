@@ -16,13 +16,21 @@ def leaf(data=X):
 
 @pytest.fixture(params=["eager", "compiled"])
 def mode(request):
-    return (lambda f: f) if request.param == "eager" else lambda f: fw.jit.to_static(f, full_graph=True)
+    return (
+        (lambda f: f)
+        if request.param == "eager"
+        else lambda f: fw.jit.to_static(f, full_graph=True)
+    )
 
 
 @pytest.mark.parametrize("chunk", [None, 1, 3, 9])
 def test_jac_has_a_row_for_each_element(mode, chunk):
     x, s, unused = leaf(), leaf(3.0), leaf([1.0])
-    jac = mode(lambda: autojac.jac([s * fw.sin(x), (x * x).sum()], [x, s, unused, x], parallel_chunk_size=chunk))
+    jac = mode(
+        lambda: autojac.jac(
+            [s * fw.sin(x), (x * x).sum()], [x, s, unused, x], parallel_chunk_size=chunk
+        )
+    )
     dx, ds, zeros, again = (j.numpy() for j in jac())
     assert_allclose(dx, np.vstack([3 * np.diag(np.cos(X)), 2 * X]))
     assert_allclose(ds, [*np.sin(X), 0])
@@ -76,7 +84,9 @@ def test_mtl_backward_splits_heads_from_the_trunk(mode):
     @mode
     def step():
         features = trunk * trunk
-        autojac.mtl_backward([(features * first).sum() + both, features[0] * second * both], features)
+        autojac.mtl_backward(
+            [(features * first).sum() + both, features[0] * second * both], features
+        )
 
     step()
     assert_allclose(trunk.jac.numpy(), [4 * X, [-5, 0, 0]])
@@ -152,7 +162,13 @@ def test_accumulate_refuses_before_it_changes_anything():
 def test_transforms_compose_into_a_descent_step():
     x = leaf()
     y = x * x
-    step = t.Accumulate() << t.Aggregate(Mean(), [x]) << t.Jac([y], [x], None) << t.Diagonalize([y]) << t.Init([y])
+    step = (
+        t.Accumulate()
+        << t.Aggregate(Mean(), [x])
+        << t.Jac([y], [x], None)
+        << t.Diagonalize([y])
+        << t.Init([y])
+    )
     assert step.check_keys(set()) == set()
     step({})
     assert_allclose(x.grad.numpy(), 2 * X / 3)
@@ -171,7 +187,13 @@ def test_check_keys_follows_each_transforms_rule():
     a, b = leaf(), leaf()
     assert (t.Select([a]) | t.Grad([a], [b]) << t.Select([a])).check_keys({a, b}) == {a, b}
     assert t.Stack([t.Select([a]), t.Select([b])]).check_keys({a, b}) == {a, b}
-    refused = [t.Init([a]), t.Select([b]), t.Diagonalize([a, b]), t.Jac([b], [a], 1), t.Aggregate(Mean(), [b])]
+    refused = [
+        t.Init([a]),
+        t.Select([b]),
+        t.Diagonalize([a, b]),
+        t.Jac([b], [a], 1),
+        t.Aggregate(Mean(), [b]),
+    ]
     for transform in [*refused, t.Select([a]) | t.Select([a]), t.Select([a]) << t.Accumulate()]:
         with pytest.raises(t.RequirementError):
             transform.check_keys({a})

@@ -48,7 +48,9 @@ def fnn(*widths):
 def forward():
     line = dde.geometry.Interval(-1, 1)
     ends = dde.icbc.DirichletBC(line, lambda x: 0, everywhere)
-    data = dde.data.PDE(line, lambda x, u: hessian(u, x) + np.pi**2 * paddle.sin(np.pi * x), ends, 24, 2)
+    data = dde.data.PDE(
+        line, lambda x, u: hessian(u, x) + np.pi**2 * paddle.sin(np.pi * x), ends, 24, 2
+    )
     return error(train(data, fnn(1, 16, 1), 80), line, lambda x: np.sin(np.pi * x))
 
 
@@ -65,7 +67,10 @@ def ode_system():
         return [jacobian(y, t, i=0) - y[:, 1:], jacobian(y, t, i=1) + y[:, :1]]
 
     time = dde.geometry.TimeDomain(0, 3)
-    starts = [dde.icbc.IC(time, lambda t: 0, everywhere, 0), dde.icbc.IC(time, lambda t: 1, everywhere, 1)]
+    starts = [
+        dde.icbc.IC(time, lambda t: 0, everywhere, 0),
+        dde.icbc.IC(time, lambda t: 1, everywhere, 1),
+    ]
     model = train(dde.data.PDE(time, equations, starts, 20, 2), fnn(1, 12, 2), 150)
     return error(model, time, lambda t: np.hstack([np.sin(t), np.cos(t)]))
 
@@ -79,7 +84,9 @@ def beam():
         dde.icbc.OperatorBC(line, lambda x, u, _: jacobian(hessian(u, x), x), at(1)),
     ]
     data = dde.data.PDE(line, lambda x, u: hessian(hessian(u, x), x) + 1, conditions, 12, 2)
-    return error(train(data, fnn(1, 12, 1), 200), line, lambda x: -(x**4) / 24 + x**3 / 6 - x**2 / 4)
+    return error(
+        train(data, fnn(1, 12, 1), 200), line, lambda x: -(x**4) / 24 + x**3 / 6 - x**2 / 4
+    )
 
 
 def elasticity():
@@ -88,7 +95,9 @@ def elasticity():
     def equations(x, u):
         dilation = jacobian(u, x, i=0, j=0) + jacobian(u, x, i=1, j=1)
         laplacians = [sum(hessian(u, x, component=k, i=j, j=j) for j in range(2)) for k in range(2)]
-        return [laplacians[k] + 2 * jacobian(dilation, x, j=k) - force for k, force in enumerate((0, 4))]
+        return [
+            laplacians[k] + 2 * jacobian(dilation, x, j=k) - force for k, force in enumerate((0, 4))
+        ]
 
     def exact(x):
         return x[:, :1] * x[:, ::-1]
@@ -117,7 +126,9 @@ def checkpoint():
     """The difference between resuming from a file and carrying on."""
     line = dde.geometry.Interval(0, 1)
     data = dde.data.Function(line, np.sin, 10, 10)
-    models = [dde.Model(data, dde.nn.FNN([1, 6, 1], "swish", "He normal", ["l2", 0.01])) for _ in range(2)]
+    models = [
+        dde.Model(data, dde.nn.FNN([1, 6, 1], "swish", "He normal", ["l2", 0.01])) for _ in range(2)
+    ]
     for model in models:
         model.compile("adamw", lr=0.01, decay=("inverse time", 0.1, 0.1))
     models[0].train(iterations=5, verbose=0)

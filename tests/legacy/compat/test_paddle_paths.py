@@ -23,7 +23,11 @@ def test_every_form_of_import_gives_our_objects(paddle):
     from paddle.base import core
     from paddle.optimizer.lr import StepDecay
 
-    assert F.relu is fw.nn.functional.relu and StepDecay is fw.optimizer.lr.StepDecay and paddle.Tensor is fw.Tensor
+    assert (
+        F.relu is fw.nn.functional.relu
+        and StepDecay is fw.optimizer.lr.StepDecay
+        and paddle.Tensor is fw.Tensor
+    )
     assert core is paddle.framework.core and importlib.util.find_spec("paddle") is not None
     fw.compat.install_as_paddle()
     assert sys.modules["paddle"] is paddle and fw.__version__ != paddle.__version__
@@ -40,7 +44,9 @@ def test_names_that_paddle_also_keeps_at_deeper_paths(paddle):
 
 def test_a_name_that_we_lack_says_so(paddle):
     for module, name in ((paddle, "sparse"), (paddle.nn, "LSTM")):
-        with pytest.raises(AttributeError, match=f"{module.__name__}.{name} is not provided by primgrad"):
+        with pytest.raises(
+            AttributeError, match=f"{module.__name__}.{name} is not provided by primgrad"
+        ):
             getattr(module, name)
 
 
@@ -53,7 +59,9 @@ def test_it_refuses_to_replace_the_real_one(monkeypatch):
 def test_the_prim_switches_are_separate(paddle):
     core = paddle.base.core
     core._set_prim_backward_enabled(True)
-    assert prim.is_static_enabled() and not (core._is_fwd_prim_enabled() or core._is_eager_prim_enabled())
+    assert prim.is_static_enabled() and not (
+        core._is_fwd_prim_enabled() or core._is_eager_prim_enabled()
+    )
     core._set_prim_forward_enabled(True)
     assert core._is_all_prim_enabled() and paddle.incubate.autograd.prim_enabled()
     paddle.incubate.autograd.disable_prim()
@@ -70,6 +78,8 @@ def test_a_legacy_program_with_an_eager_block_inside(paddle):
         x.stop_gradient = False
         second = base.gradients(base.gradients(paddle.sin(x), x), x)
         with base.dygraph.guard(base.CPUPlace()):
-            _, slope = paddle.incubate.autograd.jvp(paddle.cos, base.dygraph.to_variable(np.array([1.0, 2.0])))
+            _, slope = paddle.incubate.autograd.jvp(
+                paddle.cos, base.dygraph.to_variable(np.array([1.0, 2.0]))
+            )
             expected = slope.numpy()
     np.testing.assert_allclose(base.Executor().run(program, {"x": [1.0, 2.0]}, second)[0], expected)

@@ -14,7 +14,25 @@ from framework.compiler.cpu.llvm.lowering import RULES, can_lower, lower
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
 
-SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan, 1.0, -1.0, 0.5, -0.5, 1.5, 2.5, -7.0, 3.0, 100.25, 1e-40, 1e30, -1e30]
+SPECIAL = [
+    0.0,
+    -0.0,
+    np.inf,
+    -np.inf,
+    np.nan,
+    1.0,
+    -1.0,
+    0.5,
+    -0.5,
+    1.5,
+    2.5,
+    -7.0,
+    3.0,
+    100.25,
+    1e-40,
+    1e30,
+    -1e30,
+]
 
 
 @pytest.fixture(params=["host", "avx2", "sse2"])
@@ -30,7 +48,10 @@ def source(op, dtypes, attrs, lanes):
     b = module.function("kernel", [int64, *[POINTER] * (len(dtypes) + 1)])
     count, out, *pointers = b.arguments
     with b.loop(0, count, lanes) as loop:
-        operands = [b.load(b.offset(p, loop.index, t), t, lanes) for p, t in zip(pointers, dtypes, strict=True)]
+        operands = [
+            b.load(b.offset(p, loop.index, t), t, lanes)
+            for p, t in zip(pointers, dtypes, strict=True)
+        ]
         result = lower(b, op, operands, attrs)
         b.store(result, b.offset(out, loop.index, result.dtype))
     return str(module), result.dtype
@@ -51,7 +72,9 @@ def awkward(dtype):
         return np.array(SPECIAL, dtype)
     if dtype == bool_:
         return np.array([False, True])
-    return np.array([0, 1, -1, 2, -3, 7, 100, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(dtype)
+    return np.array([0, 1, -1, 2, -3, 7, 100, np.iinfo(dtype).min, np.iinfo(dtype).max]).astype(
+        dtype
+    )
 
 
 def applications(name, dtypes=SUPPORTED):
@@ -59,32 +82,51 @@ def applications(name, dtypes=SUPPORTED):
     for dtype in dtypes:
         if dtype.kind not in op.accepts and name not in ("cast", "where", "select"):
             continue
-        operands = [bool_, dtype, dtype] if name in ("where", "select") else [dtype] * len(op.partials)
+        operands = (
+            [bool_, dtype, dtype] if name in ("where", "select") else [dtype] * len(op.partials)
+        )
         choices = {
             "logarithm": [{"base": 2}, {"base": 10}],
             "cast": [{"dtype": other} for other in SUPPORTED],
-            "power": [{"exponent": e} for e in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.5, 0.3, -2.2, 40)],
+            "power": [
+                {"exponent": e} for e in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.5, 0.3, -2.2, 40)
+            ],
         }
-        yield from ((op, operands, attrs) for attrs in choices.get(name, [{}]) if can_lower(op, operands, attrs))
+        yield from (
+            (op, operands, attrs)
+            for attrs in choices.get(name, [{}])
+            if can_lower(op, operands, attrs)
+        )
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_awkward_values_give_numpys_answer(name, target):
     styles = itertools.cycle([(None, False), (None, True), (1, False), (None, True), (1, True)])
-    for (op, dtypes, attrs), (lanes, quick) in zip(reversed(list(applications(name))), styles, strict=False):
+    for (op, dtypes, attrs), (lanes, quick) in zip(
+        reversed(list(applications(name))), styles, strict=False
+    ):
         arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
         if name == "cast" and dtypes[0].kind == "f" and attrs["dtype"].kind in "iu":
             arrays = [arrays[0][np.abs(arrays[0]) < 128]]  # C leaves the others undefined.
-        expected, found = op.run(arrays, attrs), native(name, *arrays, lanes=lanes, quick=quick, **attrs)
+        expected, found = (
+            op.run(arrays, attrs),
+            native(name, *arrays, lanes=lanes, quick=quick, **attrs),
+        )
         assert found.dtype == expected.dtype
         if found.dtype.kind != "f":
             np.testing.assert_array_equal(found, expected, err_msg=f"{dtypes} {attrs}")
             continue
         limits = np.finfo(found.dtype)
         np.testing.assert_allclose(
-            found, expected, rtol=6 * limits.eps, atol=4 * limits.smallest_subnormal, err_msg=f"{dtypes} {attrs}"
+            found,
+            expected,
+            rtol=6 * limits.eps,
+            atol=4 * limits.smallest_subnormal,
+            err_msg=f"{dtypes} {attrs}",
         )
-        if name not in ("maximum", "minimum") and not (name == "power" and attrs["exponent"] == 0.5):
+        if name not in ("maximum", "minimum") and not (
+            name == "power" and attrs["exponent"] == 0.5
+        ):
             zeros = (expected == 0) & (found == 0)
             np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
 
@@ -118,9 +160,15 @@ def spread(name, dtype):
     reach = np.log(float(limits.max))
     sizes = np.exp(rng.uniform(np.log(float(limits.smallest_subnormal)), reach, 150))
     near_zeros = np.pi / 2 * np.round(np.exp(rng.uniform(0, 25, 100)))
-    x = np.concatenate([rng.uniform(-1, 1, 300), rng.normal(0, 4, 300), rng.uniform(-1.2, 1, 200) * reach])
-    x = np.concatenate([x, rng.uniform(0, 1.03, 100) * np.sqrt(reach), sizes, -sizes, near_zeros]).astype(dtype)
-    inside = dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)) | dict.fromkeys(("sinh", "cosh"), (-reach, reach))
+    x = np.concatenate(
+        [rng.uniform(-1, 1, 300), rng.normal(0, 4, 300), rng.uniform(-1.2, 1, 200) * reach]
+    )
+    x = np.concatenate(
+        [x, rng.uniform(0, 1.03, 100) * np.sqrt(reach), sizes, -sizes, near_zeros]
+    ).astype(dtype)
+    inside = dict.fromkeys(("asin", "acos", "atanh"), (-1, 1)) | dict.fromkeys(
+        ("sinh", "cosh"), (-reach, reach)
+    )
     inside |= dict.fromkeys(("sin", "cos", "tan", "atan", "asinh"), (-np.inf, np.inf))
     inside |= {"log": (0, np.inf), "log1p": (-1, np.inf), "acosh": (1, np.inf)}
     low, high = inside.get(name, (-1e4, reach))
@@ -135,7 +183,9 @@ def test_maths_is_within_a_few_ulps(name, dtype, target):
         exact = [function(mpmath.mpf(float(value))) for value in x]
         ulps = [
             float(abs(float(found) - value) / float(np.spacing(dtype.type(abs(value)))))
-            for found, value in zip([*native(name, x), *native(name, x, quick=True)], exact * 2, strict=True)
+            for found, value in zip(
+                [*native(name, x), *native(name, x, quick=True)], exact * 2, strict=True
+            )
         ]
     assert np.max(ulps) <= allowed, x[np.argmax(ulps) % x.size]
 

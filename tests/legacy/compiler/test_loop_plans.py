@@ -60,7 +60,9 @@ def check(function, *arrays, tolerance=0.0):
     plan = Plan(graph)
     for found, expected in zip(plan(arrays), evaluate(graph, arrays), strict=True):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
-        np.testing.assert_allclose(found, expected, rtol=tolerance, atol=tolerance, err_msg=plan.describe())
+        np.testing.assert_allclose(
+            found, expected, rtol=tolerance, atol=tolerance, err_msg=plan.describe()
+        )
     return plan
 
 
@@ -95,7 +97,12 @@ def test_reductions_over_every_set_of_axes(dtype, target):
 def test_an_extreme_keeps_nan(target):
     x = normal(5, 41)
     x[1, 40] = x[3, 0] = np.nan
-    check(lambda x: [op(x, axis) for op in (prim.reduce_max, prim.reduce_min) for axis in (0, 1, None)], x)
+    check(
+        lambda x: [
+            op(x, axis) for op in (prim.reduce_max, prim.reduce_min) for axis in (0, 1, None)
+        ],
+        x,
+    )
 
 
 @pytest.mark.parametrize("dtype", [float32, float64], ids=str)
@@ -111,20 +118,39 @@ def test_matrix_products(dtype, target):
     def products(a, b, at, bt):
         return [a @ b, swapped(at) @ b, a @ swapped(bt), swapped(at) @ swapped(bt)]
 
-    sizes = [(2, 2, 2), (7, 1, 5), (1, 9, 20), (20, 9, 1), (1, 7, 1), (13, 17, 33), (101, 530, 70), (64, 64, 576)]
+    sizes = [
+        (2, 2, 2),
+        (7, 1, 5),
+        (1, 9, 20),
+        (20, 9, 1),
+        (1, 7, 1),
+        (13, 17, 33),
+        (101, 530, 70),
+        (64, 64, 576),
+    ]
     for m, k, n in [*sizes, (5, 9000, 3), (55, 3, 1500)]:
         check(products, *(whole(*shape, dtype=dtype) for shape in [(m, k), (k, n), (k, m), (n, k)]))
 
 
-@pytest.mark.parametrize(("left", "right"), [((3,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 3), (2, 3)), ((1,), (1, 1))])
+@pytest.mark.parametrize(
+    ("left", "right"), [((3,), ()), ((), (3,)), ((2, 1), (3,)), ((2, 3), (2, 3)), ((1,), (1, 1))]
+)
 @pytest.mark.parametrize("m", [1, 9])
 def test_batched_and_strided_products(left, right, m):
     def products(a, b):
         def stepped(x):
-            return prim.slice_axis(x, axis=x.ndim - 1, start=x.shape[-1] - 1, size=x.shape[-1] // 2, step=-2)
+            return prim.slice_axis(
+                x, axis=x.ndim - 1, start=x.shape[-1] - 1, size=x.shape[-1] // 2, step=-2
+            )
 
         ones = prim.broadcast_to(np.float32(1), shape=b.shape)
-        return [a @ b, a @ stepped(b), stepped(a) @ swapped(stepped(b)), a @ ones, swapped(b) @ swapped(a)]
+        return [
+            a @ b,
+            a @ stepped(b),
+            stepped(a) @ swapped(stepped(b)),
+            a @ ones,
+            swapped(b) @ swapped(a),
+        ]
 
     check(products, whole(*left, m, 20), whole(*right, 20, 20))
 
@@ -133,7 +159,9 @@ def test_batched_and_strided_products(left, right, m):
 def test_large_transposes(dtype, target):
     def function(x):
         turned = prim.transpose(x, perm=(2, 0, 1))
-        repeated = prim.maximum(swapped(x), prim.cast(np.arange(2).reshape(2, 1, 1, 1), dtype=dtype))
+        repeated = prim.maximum(
+            swapped(x), prim.cast(np.arange(2).reshape(2, 1, 1, 1), dtype=dtype)
+        )
         return [prim.reshape(turned, shape=(x.shape[2], x.shape[0] * x.shape[1])), repeated]
 
     for shape in [(3, 67, 131), (2, 13, 1000)]:
@@ -146,7 +174,9 @@ def test_sliding_windows_and_their_transpose(seed):
     axes = 1 + seed % 2
     names = ("counts", "window", "stride", "dilation")
     counts, window, *spacing = (tuple(random.integers(1, 4, axes).tolist()) for _ in names)
-    geometry = dict(zip(names[2:], spacing, strict=True), padding=tuple(random.integers(0, 2, axes).tolist()))
+    geometry = dict(
+        zip(names[2:], spacing, strict=True), padding=tuple(random.integers(0, 2, axes).tolist())
+    )
 
     def function(x):
         image = swapped(x) if seed > 3 else x + 1
@@ -157,7 +187,9 @@ def test_sliding_windows_and_their_transpose(seed):
 
 
 def broadcasts(narrow, wide):
-    return len(narrow) <= len(wide) and all(a in (1, b) for a, b in zip(narrow[::-1], wide[::-1], strict=False))
+    return len(narrow) <= len(wide) and all(
+        a in (1, b) for a, b in zip(narrow[::-1], wide[::-1], strict=False)
+    )
 
 
 def random_step(random, values):
@@ -169,7 +201,9 @@ def random_step(random, values):
         y = partners[random.integers(len(partners))]
         return [x + y, prim.maximum(y, -x), prim.where(x < y, x, 1), x - y * 2][kind]
     if kind == 4:
-        return [prim.reduce_sum, prim.reduce_max][random.integers(2)](x, axis, bool(random.integers(2)))
+        return [prim.reduce_sum, prim.reduce_max][random.integers(2)](
+            x, axis, bool(random.integers(2))
+        )
     if kind == 5:
         return prim.transpose(x, perm=tuple(map(int, random.permutation(x.ndim))))
     if kind == 6:
@@ -179,7 +213,9 @@ def random_step(random, values):
     size = x.shape[axis]
     if kind == 7:
         step = int(random.choice([1, 2, -1]))
-        return prim.slice_axis(x, axis=axis, start=0 if step > 0 else size - 1, size=(size + 1) // 2, step=step)
+        return prim.slice_axis(
+            x, axis=axis, start=0 if step > 0 else size - 1, size=(size + 1) // 2, step=step
+        )
     if kind == 8:
         return prim.concat(x, x * 3, axis=axis)
     if random.integers(2):
@@ -200,7 +236,12 @@ def test_random_graphs_of_views_and_loops(seed, target, monkeypatch):
 
     shape = [int(size) for size in random.choice([1, 2, 3, 6, 17, 40], 3)]
     dtype = [float64, int32][seed % 2]
-    check(function, whole(*shape, dtype=dtype), whole(*shape[1:], dtype=dtype), whole(shape[0], 1, 1, dtype=dtype))
+    check(
+        function,
+        whole(*shape, dtype=dtype),
+        whole(*shape[1:], dtype=dtype),
+        whole(shape[0], 1, 1, dtype=dtype),
+    )
 
 
 def test_arguments_in_any_layout():
@@ -210,20 +251,28 @@ def test_arguments_in_any_layout():
         check(lambda x: [x * 2, swapped(x), x], layout)
     check(lambda x, y: [x * y, x], np.float32(3), np.array(2, float32))
     check(lambda x: [x + 1, prim.reduce_sum(x, 1) + 1, x @ swapped(x)], normal(3, 0))
-    check(lambda x: [prim.cast(prim.cast(x, dtype=float32) * 2, dtype=float16) + x], normal(5, dtype=float16))
+    check(
+        lambda x: [prim.cast(prim.cast(x, dtype=float32) * 2, dtype=float16) + x],
+        normal(5, dtype=float16),
+    )
 
 
 def test_nothing_is_read_past_an_arrays_end(target):
     def before_a_guard_page(x):
         pages = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
         block = np.frombuffer(mmap.mmap(-1, pages + mmap.PAGESIZE), np.uint8)
-        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + pages), mmap.PAGESIZE, 0) == 0
+        assert (
+            ctypes.CDLL(None).mprotect(ctypes.c_void_p(block.ctypes.data + pages), mmap.PAGESIZE, 0)
+            == 0
+        )
         placed = block[pages - x.nbytes : pages].view(x.dtype).reshape(x.shape)
         placed[...] = x
         return placed
 
     x = before_a_guard_page(whole(51, 53))
-    check(lambda x: [x + 1, prim.reduce_sum(x, 0), swapped(x) * 2, x @ swapped(x), swapped(x) @ x], x)
+    check(
+        lambda x: [x + 1, prim.reduce_sum(x, 0), swapped(x) * 2, x @ swapped(x), swapped(x) @ x], x
+    )
 
 
 def test_indices_past_two_to_the_31():
@@ -232,7 +281,10 @@ def test_indices_past_two_to_the_31():
 
     def function(x):
         pages = prim.slice_axis(x, axis=0, start=0, size=2**11 + 1, step=2**20)
-        return [prim.reduce_sum(pages), prim.slice_axis(x, axis=0, start=x.shape[0] - 2, size=2, step=1) + 1]
+        return [
+            prim.reduce_sum(pages),
+            prim.slice_axis(x, axis=0, start=x.shape[0] - 2, size=2, step=1) + 1,
+        ]
 
     total, end = planned(function, x)([x])
     assert (total, end.tolist()) == (7, [1, 6])
@@ -261,7 +313,9 @@ def test_other_ops_run_in_order_and_may_keep_their_operands():
 
 
 def test_sizes_that_depend_on_data():
-    positives = custom(lambda x: x[x > 0], lambda types, attrs: Type((Dim.fresh(),), types[0].dtype))
+    positives = custom(
+        lambda x: x[x > 0], lambda types, attrs: Type((Dim.fresh(),), types[0].dtype)
+    )
 
     def function(x):
         y = positives(x - 1)
@@ -319,7 +373,12 @@ def test_a_results_memory_is_reused_only_when_no_view_of_it_lives():
 
 def test_large_scratch_goes_with_its_plan():
     x = whole(4000)
-    plan = planned(lambda x: [prim.reduce_sum((y := prim.reshape(x, shape=(4000, 1)) * x) - prim.reduce_max(y))], x)
+    plan = planned(
+        lambda x: [
+            prim.reduce_sum((y := prim.reshape(x, shape=(4000, 1)) * x) - prim.reduce_max(y))
+        ],
+        x,
+    )
     plan([x])
     assert max(block.size for block in memory._spare_scratch) >= 64_000_000
     del plan

@@ -44,7 +44,9 @@ def test_every_part_runs_once_whether_workers_spin_or_sleep(parts):
 
 def test_many_callers_share_the_pool():
     with ThreadPoolExecutor(8) as callers:
-        assert list(callers.map(lambda _: counted(3, 1000), range(8))) == [[1000, 1000, 1000, 0]] * 8
+        assert (
+            list(callers.map(lambda _: counted(3, 1000), range(8))) == [[1000, 1000, 1000, 0]] * 8
+        )
 
 
 def test_idle_workers_sleep():
@@ -88,4 +90,7 @@ def test_the_thread_count_is_checked_and_follows_the_environment():
         fw.set_num_threads(1.5)
     script = "import framework as fw; print(fw.get_num_threads())"
     environment = {**os.environ, "OMP_NUM_THREADS": "7", "PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip() == "7"
+    assert (
+        subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip()
+        == "7"
+    )

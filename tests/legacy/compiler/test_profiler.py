@@ -40,8 +40,14 @@ def test_compiled_kernels_are_named_and_give_the_same_result():
 def test_self_time_leaves_out_nested_events_of_the_same_thread():
     profiler, ms = Profiler(), 10**6
     spans = [("a", 0, 10, 1), ("b", 1, 4, 1), ("c", 2, 3, 1), ("b", 5, 9, 1), ("c", 2, 6, 2)]
-    profiler.events = [Event("user", name, start * ms, end * ms, thread) for name, start, end, thread in spans]
-    assert [total[1:] for total in profiler.totals()] == [("b", 2, 6, 7), ("c", 2, 5, 5), ("a", 1, 3, 10)]
+    profiler.events = [
+        Event("user", name, start * ms, end * ms, thread) for name, start, end, thread in spans
+    ]
+    assert [total[1:] for total in profiler.totals()] == [
+        ("b", 2, 6, 7),
+        ("c", 2, 5, 5),
+        ("a", 1, 3, 10),
+    ]
     _, first, rest = profiler.table("total_ms", limit=1).splitlines()
     assert first.split() == ["3.000", "21.4%", "10.000", "1", "10000.0", "user", "a"]
     assert rest == "and 2 more"

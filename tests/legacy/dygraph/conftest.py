@@ -17,7 +17,9 @@ def call_on_leaves(function, tensors):
 
 
 def run_eagerly(function, *arrays):
-    results = call_on_leaves(function, [fw.to_tensor(np.array(array, "float64")) for array in arrays])
+    results = call_on_leaves(
+        function, [fw.to_tensor(np.array(array, "float64")) for array in arrays]
+    )
     return [result.numpy() for result in results]
 
 

@@ -55,7 +55,9 @@ def test_a_seed_is_differentiable_under_create_graph(run):
 
 
 def test_a_constant_slope_has_a_zero_derivative(run):
-    assert_array_equal(run(lambda x: fw.grad(fw.grad(5 * x, x, create_graph=True), x), X)[0], np.zeros(3))
+    assert_array_equal(
+        run(lambda x: fw.grad(fw.grad(5 * x, x, create_graph=True), x), X)[0], np.zeros(3)
+    )
 
 
 @pytest.mark.parametrize("retain_graph", [None, False, True])
@@ -101,7 +103,9 @@ def test_stop_gradient_counts_as_it_was_when_the_op_ran(run):
 
 
 def test_the_branch_not_taken_adds_nothing(run):
-    assert_allclose(run(lambda x: fw.grad(fw.where(x > 0, fw.sqrt(x), x), x), X)[0], [0.5**0.5, 1, 0.125**0.5])
+    assert_allclose(
+        run(lambda x: fw.grad(fw.where(x > 0, fw.sqrt(x), x), x), X)[0], [0.5**0.5, 1, 0.125**0.5]
+    )
 
 
 def test_grad_leaves_the_grad_attribute_alone():
@@ -129,7 +133,9 @@ def test_bad_arguments_are_named(arguments, error, message):
 @pytest.mark.parametrize("used_again", [False, True])
 def test_a_trace_does_not_drop_the_part_of_a_gradient_from_before_it(used_again):
     x = fw.to_tensor(X, stop_gradient=False)
-    gradient = fw.jit.to_static(lambda h: fw.grad(h + x if used_again else h * 1, x, allow_unused=True)[0])
+    gradient = fw.jit.to_static(
+        lambda h: fw.grad(h + x if used_again else h * 1, x, allow_unused=True)[0]
+    )
     with pytest.warns(UserWarning, match="before the trace began"):
         assert_allclose(gradient(x * x).numpy(), 2 * X + used_again)
 

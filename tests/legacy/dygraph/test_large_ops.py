@@ -17,7 +17,9 @@ from framework.dygraph.large_ops import ELEMENTWISE
 from prim.op import LARGE
 from prim.shapes import type_of
 
-pytestmark = pytest.mark.skipif(not (host_target().is_x86 and host_target().has_fma), reason="NumPy runs every op here")
+pytestmark = pytest.mark.skipif(
+    not (host_target().is_x86 and host_target().has_fma), reason="NumPy runs every op here"
+)
 
 SHAPE = (LARGE // 37 + 1, 37)
 LAYOUTS = {
@@ -50,15 +52,22 @@ def test_elementwise_ops_match_numpy_also_on_special_values(op, dtype):
     if len(operands) == 3:
         operands[0] = operands[0] > 0
     with np.errstate(all="ignore"):
-        expected = op.kernel(*[x if x.dtype == bool else x.astype("float64") for x in operands]).astype(dtype)
+        expected = op.kernel(
+            *[x if x.dtype == bool else x.astype("float64") for x in operands]
+        ).astype(dtype)
     limits = np.finfo(dtype)
-    assert_allclose(natively(op, *operands), expected, rtol=64 * limits.eps, atol=limits.tiny, strict=True)
+    assert_allclose(
+        natively(op, *operands), expected, rtol=64 * limits.eps, atol=limits.tiny, strict=True
+    )
 
 
 @pytest.mark.parametrize("first", LAYOUTS)
 @pytest.mark.parametrize("second", LAYOUTS)
 def test_any_layout_is_read_as_it_lies(first, second):
-    x, y, w = LAYOUTS[first](normal(SHAPE)), *(LAYOUTS[second](normal(s, seed=1)) for s in (SHAPE, (37, 19)))
+    x, y, w = (
+        LAYOUTS[first](normal(SHAPE)),
+        *(LAYOUTS[second](normal(s, seed=1)) for s in (SHAPE, (37, 19))),
+    )
     assert_array_equal(prim.subtract(x, y), x - y, strict=True)
     assert_allclose(natively(prim.matmul, x, w), x @ w, atol=1e-12, strict=True)
     assert_allclose(natively(prim.matmul, x.T, y), x.T @ y, rtol=1e-12, atol=1e-11, strict=True)
@@ -102,13 +111,20 @@ def test_a_result_keeps_the_layout_of_a_transposed_operand(perm):
 def test_numbers_and_smaller_operands_broadcast():
     x, row = normal(SHAPE, "float32"), normal(37, "float32")
     tensor = fw.to_tensor(x)
-    assert_array_equal((2 - tensor / 3.0 + fw.to_tensor(row)).numpy(), 2 - x / np.float32(3) + row, strict=True)
+    assert_array_equal(
+        (2 - tensor / 3.0 + fw.to_tensor(row)).numpy(), 2 - x / np.float32(3) + row, strict=True
+    )
     assert_array_equal((tensor * tensor[0, 0]).numpy(), x * x[0, 0], strict=True)
     assert (tensor[:, :, None] * fw.zeros([0])).shape == [*SHAPE, 0]
 
 
 def test_gradients_of_a_layer_are_those_of_calculus():
-    x, w, b, seed = normal((4000, 20)), normal((20, 30), seed=1) / 4, normal(30), normal((4000, 30), seed=2)
+    x, w, b, seed = (
+        normal((4000, 20)),
+        normal((20, 30), seed=1) / 4,
+        normal(30),
+        normal((4000, 30), seed=2),
+    )
     tensors = [fw.to_tensor(array, stop_gradient=False) for array in (x, w, b)]
     y = fw.tanh(tensors[0] @ tensors[1] + tensors[2])
     inner = seed * 2 * np.tanh(x @ w + b) / np.cosh(x @ w + b) ** 2
@@ -126,7 +142,9 @@ def test_other_dtypes_are_left_to_numpy():
 
 def test_errors_name_the_op_and_the_line():
     x = fw.ones(SHAPE)
-    with pytest.raises(prim.ShapeError, match=r"add\(float32\[1772, 37\], float32\[3\]\).*test_large_ops.py"):
+    with pytest.raises(
+        prim.ShapeError, match=r"add\(float32\[1772, 37\], float32\[3\]\).*test_large_ops.py"
+    ):
         x + fw.ones([3])
     with pytest.raises(prim.ShapeError, match=r"matmul.*37 columns but the second has 1772 rows"):
         x @ x
@@ -151,7 +169,9 @@ def test_a_new_batch_size_compiles_nothing():
 def test_the_interpreter_keeps_to_numpy():
     x, w = normal((500, 700), "float32"), normal((700, 90), "float32")
     graph = trace(lambda x, w: [prim.matmul(x, w)], map(type_of, (x, w)))
-    assert not np.array_equal(prim.matmul(x, w), x @ w), "the two must round differently for this test to tell"
+    assert not np.array_equal(prim.matmul(x, w), x @ w), (
+        "the two must round differently for this test to tell"
+    )
     assert_array_equal(interpret(graph, [x, w])[0], x @ w)
 
 

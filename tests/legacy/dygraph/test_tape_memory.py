@@ -31,7 +31,10 @@ def test_a_chain_of_a_million_ops_is_differentiated_and_freed():
 @pytest.mark.parametrize("order", [0, 3])
 def test_memory_is_flat_over_a_training_loop(order):
     rng = np.random.default_rng(0)
-    w, points = fw.to_tensor(rng.normal(size=(2, 16)), stop_gradient=False), rng.normal(size=(500, 2))
+    w, points = (
+        fw.to_tensor(rng.normal(size=(2, 16)), stop_gradient=False),
+        rng.normal(size=(500, 2)),
+    )
 
     def step():
         x = fw.to_tensor(points, stop_gradient=False)
@@ -56,7 +59,9 @@ def test_memory_is_flat_over_a_training_loop(order):
 
 def test_backward_lets_go_of_saved_arrays_while_the_loss_lives():
     x = fw.to_tensor(np.ones(100_000), stop_gradient=False)
-    fw.sin(fw.sin(x * 2)).sum().backward()  # The first large ops compile their loops, which are kept.
+    fw.sin(
+        fw.sin(x * 2)
+    ).sum().backward()  # The first large ops compile their loops, which are kept.
     x.clear_grad()
     tracemalloc.start()
     loss = fw.sin(fw.sin(fw.sin(x * 2))).sum()

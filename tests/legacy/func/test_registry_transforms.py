@@ -16,7 +16,9 @@ CASES = [
     if sample.operands
 ]
 FLOATING_CASES = [
-    case for case in CASES if any(x.dtype.kind == "f" for x in case.values[1].draw(np.random.default_rng(0)))
+    case
+    for case in CASES
+    if any(x.dtype.kind == "f" for x in case.values[1].draw(np.random.default_rng(0)))
 ]
 
 
@@ -63,7 +65,9 @@ def test_jvp_is_the_transpose_of_vjp(op, sample):
     for moving in subsets(len(xs)):
         directions = draws_like(xs, rng)
         _, pushed = fw.func.jvp(
-            function, xs, [v if moves else None for v, moves in zip(directions, moving, strict=True)]
+            function,
+            xs,
+            [v if moves else None for v, moves in zip(directions, moving, strict=True)],
         )
         assert [(t.shape, t.dtype) for t in pushed] == [(y.shape, y.dtype) for y in ys]
         expected = dot(itertools.compress(pulled, moving), itertools.compress(directions, moving))
@@ -84,10 +88,16 @@ def test_vmap_matches_a_loop(op, sample):
             fw.func.vmap(function)(*map(np.stack, zip(*draws, strict=True)))
         return
     for batched in subsets(len(draws[0])):
-        examples = [[x if b else first for x, first, b in zip(draw, draws[0], batched, strict=True)] for draw in draws]
+        examples = [
+            [x if b else first for x, first, b in zip(draw, draws[0], batched, strict=True)]
+            for draw in draws
+        ]
         looped = [function(*map(fw.to_tensor, example)) for example in examples]
         columns = zip(*examples, strict=True)
-        arguments = [fw.to_tensor(np.stack(xs) if b else xs[0]) for xs, b in zip(columns, batched, strict=True)]
+        arguments = [
+            fw.to_tensor(np.stack(xs) if b else xs[0])
+            for xs, b in zip(columns, batched, strict=True)
+        ]
         results = fw.func.vmap(function, in_axes=[0 if b else None for b in batched])(*arguments)
         for result, expected in zip(results, zip(*looped, strict=True), strict=True):
             stacked = np.stack([y.numpy() for y in expected])
@@ -111,4 +121,6 @@ def test_jet_matches_nested_jvp(op, sample):
     for order in range(3):
         derivative = lambda t, lower=derivative: fw.func.jvp(lower, (t,), (1.0,))[1]  # noqa: E731
         for terms, expected in zip(series, derivative(fw.to_tensor(np.float64(0))), strict=True):
-            np.testing.assert_allclose(terms[order].numpy(), expected.numpy(), rtol=1e-8, atol=1e-9, strict=True)
+            np.testing.assert_allclose(
+                terms[order].numpy(), expected.numpy(), rtol=1e-8, atol=1e-9, strict=True
+            )

@@ -53,7 +53,9 @@ def test_jvp_matches_tangents_by_key_and_gives_zeros_for_constants():
     def f(p):
         return (p["a"] * 2 + p["b"] * 3, fw.ones([2])), p["a"]
 
-    _, (tangent, constant), aux = jvp(f, ({"a": 1.0, "b": 1.0},), ({"b": 10.0, "a": 1.0},), has_aux=True)
+    _, (tangent, constant), aux = jvp(
+        f, ({"a": 1.0, "b": 1.0},), ({"b": 10.0, "a": 1.0},), has_aux=True
+    )
     assert (float(tangent), constant.tolist(), float(aux + 1)) == (32, [0, 0], 2)
 
 
@@ -81,7 +83,10 @@ def test_vmap_axes():
 
 def test_vmap_calls_the_function_once_and_nests():
     calls = []
-    table = vmap(vmap(lambda a, b, log: log.append(a.shape) or (a * b).sum(), (None, 0, None)), (0, None, None))
+    table = vmap(
+        vmap(lambda a, b, log: log.append(a.shape) or (a * b).sum(), (None, 0, None)),
+        (0, None, None),
+    )
     assert_allclose(table(X, W.T, calls), X @ W)
     assert calls == [[3]]
 
@@ -135,7 +140,9 @@ def test_functional_call_gives_per_example_gradients_and_leaves_the_layer_alone(
     layer = fw.nn.Linear(3, 2)
     before, x = layer.weight.numpy(), X.astype("float32")
     state = {"weight": W.astype("float32")}
-    found = vmap(grad(lambda state, row: (functional_call(layer, state, row) ** 2).sum()), (None, 0))(state, x)
+    found = vmap(
+        grad(lambda state, row: (functional_call(layer, state, row) ** 2).sum()), (None, 0)
+    )(state, x)
     assert_allclose(found["weight"], np.einsum("bi,bj->bij", X, 2 * X @ W), rtol=1e-4, atol=1e-6)
     with pytest.raises(ValueError):
         functional_call(layer, state, fw.ones([7]))
@@ -145,14 +152,17 @@ def test_functional_call_gives_per_example_gradients_and_leaves_the_layer_alone(
     assert layer.weight.is_leaf and not layer.weight.stop_gradient
 
 
-@pytest.mark.parametrize("read", [float, bool, np.asarray, lambda x: x.numpy(), lambda x: x.tolist()])
+@pytest.mark.parametrize(
+    "read", [float, bool, np.asarray, lambda x: x.numpy(), lambda x: x.tolist()]
+)
 def test_a_batched_tensor_cannot_be_read(read):
     with pytest.raises(TypeError, match="stands for all the examples"):
         vmap(read)(np.ones(1))
 
 
 @pytest.mark.parametrize(
-    "run", [lambda f: vmap(f)(X), lambda f: jvp(f, (X,), (X,)), lambda f: fw.func.jet(f, (X,), ([X, X],))]
+    "run",
+    [lambda f: vmap(f)(X), lambda f: jvp(f, (X,), (X,)), lambda f: fw.func.jet(f, (X,), ([X, X],))],
 )
 def test_an_escaped_tensor_is_refused(run):
     kept = []
@@ -180,7 +190,10 @@ def test_an_escaped_tensor_is_refused(run):
         (lambda: vmap(fw.sin, out_axes=None)(X), "differs between examples"),
         (lambda: vmap(fw.sin, out_axes=2)(X), "out of range"),
         (lambda: vmap(lambda x: x.sum().backward())(variable(X)), "inside a function transform"),
-        (lambda: vmap(lambda x: fw.grad(x * OUTER, [x, OUTER], allow_unused=True))(variable(X)), "outside"),
+        (
+            lambda: vmap(lambda x: fw.grad(x * OUTER, [x, OUTER], allow_unused=True))(variable(X)),
+            "outside",
+        ),
     ],
 )
 def test_bad_calls_are_explained(call, message):
@@ -227,7 +240,9 @@ def test_the_branch_not_taken_is_silent_in_every_mode():
 
 
 def test_draws_in_a_batched_branch_leave_the_random_stream_usable():
-    draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(np.array([1, -1, 1]))
+    draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(
+        np.array([1, -1, 1])
+    )
     assert np.sign(draws.numpy()).tolist() == [1, -1, 1]
     assert len({*draws.abs().tolist(), float(fw.rand([]))}) == 4
 
@@ -242,7 +257,9 @@ def test_functional_call_of_a_layer_that_returns_its_parameter():
             return {"value": self.value}
 
     layer = Coefficient()
-    assert_allclose(grad(lambda x: (functional_call(layer, {"value": x})["value"] ** 2).sum())(X[0]), 2 * X[0])
+    assert_allclose(
+        grad(lambda x: (functional_call(layer, {"value": x})["value"] ** 2).sum())(X[0]), 2 * X[0]
+    )
 
 
 def test_axes_and_argnums_may_be_numpy_integers():

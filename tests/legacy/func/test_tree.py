@@ -16,7 +16,12 @@ def test_flatten_round_trip():
 
 
 def test_paths_spell_the_way_to_each_leaf():
-    assert fw.tree.leaves_with_path(TREE) == [("['b'][0]", 1), ("['b'][1][0]", 2), ("['a'].x", 3), ("['a'].y", 4)]
+    assert fw.tree.leaves_with_path(TREE) == [
+        ("['b'][0]", 1),
+        ("['b'][1][0]", 2),
+        ("['a'].x", 3),
+        ("['a'].y", 4),
+    ]
 
 
 def test_map_matches_dicts_by_key():

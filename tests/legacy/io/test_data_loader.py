@@ -2,7 +2,14 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.io import BatchSampler, DataLoader, Dataset, IterableDataset, TensorDataset, random_split
+from framework.io import (
+    BatchSampler,
+    DataLoader,
+    Dataset,
+    IterableDataset,
+    TensorDataset,
+    random_split,
+)
 
 
 class Records(Dataset):
@@ -10,7 +17,11 @@ class Records(Dataset):
         return 5
 
     def __getitem__(self, index):
-        return {"image": np.full((2, 2), index, "float64"), "pair": (index, index / 2), "name": str(index)}
+        return {
+            "image": np.full((2, 2), index, "float64"),
+            "pair": (index, index / 2),
+            "name": str(index),
+        }
 
 
 class Stream(IterableDataset):
@@ -33,9 +44,13 @@ def test_fields_are_stacked_in_their_structure():
     assert last["name"] == ["4"]
 
 
-@pytest.mark.parametrize(("drop_last", "expected"), [(False, [[0, 1], [2, 3], [4]]), (True, [[0, 1], [2, 3]])])
+@pytest.mark.parametrize(
+    ("drop_last", "expected"), [(False, [[0, 1], [2, 3], [4]]), (True, [[0, 1], [2, 3]])]
+)
 def test_the_last_batch(drop_last, expected):
-    assert [batch.tolist() for batch in DataLoader(Stream(), batch_size=2, drop_last=drop_last)] == expected
+    assert [
+        batch.tolist() for batch in DataLoader(Stream(), batch_size=2, drop_last=drop_last)
+    ] == expected
     sampler = BatchSampler(Records(), batch_size=2, drop_last=drop_last)
     assert list(sampler) == expected and len(sampler) == len(expected)
 
@@ -62,7 +77,9 @@ def test_batches_feed_a_program_in_static_mode():
     with fw.static.program_guard(program):
         total = fw.static.data("x", [None]).sum()
         loader = DataLoader(random_split(dataset, [1.0])[0], batch_size=8, shuffle=True)
-        assert sum(fw.static.Executor().run(program, {"x": x}, [total])[0] for _, x in loader) == 380
+        assert (
+            sum(fw.static.Executor().run(program, {"x": x}, [total])[0] for _, x in loader) == 380
+        )
 
 
 def test_random_split_partitions():

@@ -21,7 +21,11 @@ def test_the_engines_agree(start):
 
 
 def test_programs_reach_nearly_every_op():
-    used = {step.text.partition("{")[0].partition("[")[0] for seed in range(700) for step in generate(seed).steps}
+    used = {
+        step.text.partition("{")[0].partition("[")[0]
+        for seed in range(700)
+        for step in generate(seed).steps
+    }
     assert len(used & prim.ops().keys()) > 0.9 * len(prim.ops())
 
 

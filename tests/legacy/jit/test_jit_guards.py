@@ -58,7 +58,9 @@ def test_attributes_items_and_contents():
     class Settings:
         rate: float
 
-    config = types.SimpleNamespace(inner={"a": Settings(1.0)}, terms=[1.0], array=np.zeros(2), options={})
+    config = types.SimpleNamespace(
+        inner={"a": Settings(1.0)}, terms=[1.0], array=np.zeros(2), options={}
+    )
 
     @fw.jit.to_static
     def f(x):
@@ -90,7 +92,9 @@ def test_getattr_of_an_attribute_that_appears_later():
     assert float(f(ONE)) == 3.0
 
 
-@pytest.mark.parametrize("read", [lambda o, k: o.shown.rate, lambda o, k: o.get().rate, lambda o, k: o.all[k].rate])
+@pytest.mark.parametrize(
+    "read", [lambda o, k: o.shown.rate, lambda o, k: o.get().rate, lambda o, k: o.all[k].rate]
+)
 def test_attributes_of_computed_objects(read):
     class Owner:
         def __init__(self):
@@ -157,7 +161,10 @@ class Stack(fw.nn.Layer):
 
     def __init__(self):
         super().__init__()
-        self.activation, self.parts = fw.nn.LeakyReLU(0.5), fw.nn.LayerList([fw.nn.Layer(), fw.nn.Layer()])
+        self.activation, self.parts = (
+            fw.nn.LeakyReLU(0.5),
+            fw.nn.LayerList([fw.nn.Layer(), fw.nn.Layer()]),
+        )
         self.parts[0].shift = self.parts[1].shift = 0.0
         self.epoch = self.traces = 0
 

@@ -51,7 +51,9 @@ def test_eight_threads_share_one_trace():
     def work(seed):
         for array in np.random.default_rng(seed).normal(size=(30, 5)):
             x = fw.to_tensor(array, stop_gradient=False)
-            np.testing.assert_allclose(fw.grad(f(x), x)[0].numpy(), np.sin(array) + array * np.cos(array), atol=1e-12)
+            np.testing.assert_allclose(
+                fw.grad(f(x), x)[0].numpy(), np.sin(array) + array * np.cos(array), atol=1e-12
+            )
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(8)))
@@ -64,7 +66,9 @@ def drawing_program():
     return lambda: fw.static.Executor().run(program, {}, number)[0]
 
 
-@pytest.mark.parametrize("make", [lambda: fw.jit.to_static(lambda: fw.rand([], "float64")), drawing_program])
+@pytest.mark.parametrize(
+    "make", [lambda: fw.jit.to_static(lambda: fw.rand([], "float64")), drawing_program]
+)
 def test_threads_never_share_random_draws(make):
     draw, interval = make(), sys.getswitchinterval()
     sys.setswitchinterval(1e-6)
@@ -76,7 +80,9 @@ def test_threads_never_share_random_draws(make):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()])
+@pytest.mark.parametrize(
+    "method", [m for m in ("fork", "spawn") if m in multiprocessing.get_all_start_methods()]
+)
 def test_child_processes_run_and_compile(method):
     sizes = [300_000, 7]
     energy_of(sizes[0])
@@ -99,7 +105,11 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step():
         countdown -= event == "line"
         if countdown == 0:
             raise KeyboardInterrupt
-        return interrupt if any(part in frame.f_code.co_filename for part in ("jit/trace", "core/program")) else None
+        return (
+            interrupt
+            if any(part in frame.f_code.co_filename for part in ("jit/trace", "core/program"))
+            else None
+        )
 
     tracer = sys.gettrace()
     while countdown <= 0:
@@ -157,7 +167,9 @@ def test_old_shapes_are_forgotten():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork")
+@pytest.mark.skipif(
+    "fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork"
+)
 @pytest.mark.parametrize("busy_in", ["next_key", "_part"])
 def test_a_fork_while_another_thread_draws_or_builds_a_backward_pass(busy_in):
     def work():

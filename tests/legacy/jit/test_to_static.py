@@ -60,12 +60,19 @@ def test_a_training_step_matches_eager_and_is_traced_once(points, clears_first):
             return loss
 
         step, causes = wrap(step)
-        kept, losses = fw.to_tensor([[0.1, 0.2], [0.3, -0.4]], stop_gradient=points != "leaf argument"), []
+        kept, losses = (
+            fw.to_tensor([[0.1, 0.2], [0.3, -0.4]], stop_gradient=points != "leaf argument"),
+            [],
+        )
         for k in range(4):
             opt.set_lr(0.01 / (k + 1))
             x = kept.detach() if points == "flagged inside" else kept
             losses.append(float(step(x)))
-        return [losses, *(p.numpy() for p in net.parameters()), 0 if x.grad is None else x.grad.numpy()], causes
+        return [
+            losses,
+            *(p.numpy() for p in net.parameters()),
+            0 if x.grad is None else x.grad.numpy(),
+        ], causes
 
     (expected, _), (found, causes) = train(lambda f: (f, None)), train(counted)
     assert causes == [None]
@@ -83,7 +90,9 @@ def test_containers_keywords_arrays_and_plain_values():
     for value in (1.0, 5.0):
         out = f({"x": np.array([value]), "ys": [3, tensor([2.0])]}, scale=2.0, label="a")
         assert (out["sum"].a.tolist(), out["sum"].b, out["label"]) == ([2 * value + 2], None, "a")
-    assert f({"x": np.array([1.0]), "ys": [3, tensor([2.0])]}, scale=3.0, label="a")["sum"].a.tolist() == [5.0]
+    assert f({"x": np.array([1.0]), "ys": [3, tensor([2.0])]}, scale=3.0, label="a")[
+        "sum"
+    ].a.tolist() == [5.0]
     assert causes == [None, "argument scale changed value from 2.0 to 3.0"]
 
 
@@ -152,7 +161,12 @@ def test_writes_and_gradients_reach_each_call_s_own_argument():
     f = fw.jit.to_static(descend)
     a, b = tensor([2.0], grad=True), tensor([4.0], grad=True)
     assert f(a) is a and f(b) is b and f(a) is a
-    assert (a.tolist(), a.grad.tolist(), b.tolist(), b.grad.tolist()) == ([-0.5], [6.0], [2.0], [8.0])
+    assert (a.tolist(), a.grad.tolist(), b.tolist(), b.grad.tolist()) == (
+        [-0.5],
+        [6.0],
+        [2.0],
+        [8.0],
+    )
     assert a.is_leaf and not a.stop_gradient
 
 
@@ -179,7 +193,10 @@ def test_a_leaf_made_inside_comes_out_with_its_gradient():
 
     for value in (2.0, 3.0):
         leaf, cube = f(tensor([value]))
-        assert (leaf.grad.tolist(), fw.grad(cube, leaf)[0].tolist()) == ([2 * value], [3 * value**2])
+        assert (leaf.grad.tolist(), fw.grad(cube, leaf)[0].tolist()) == (
+            [2 * value],
+            [3 * value**2],
+        )
 
 
 def test_one_tensor_passed_twice_or_also_captured():
@@ -221,8 +238,12 @@ def test_a_value_and_its_slope_are_both_differentiable():
 
 def test_results_that_a_trace_cannot_rebuild():
     with pytest.warns(UserWarning, match="in a SimpleNamespace"):
-        assert float(fw.jit.to_static(lambda x: types.SimpleNamespace(y=x * 2))(tensor(1.0)).y) == 2.0
-    assert fw.jit.to_static(lambda x: x.shape, input_spec=[InputSpec([None], "float64")])(tensor([1, 2])) == [2]
+        assert (
+            float(fw.jit.to_static(lambda x: types.SimpleNamespace(y=x * 2))(tensor(1.0)).y) == 2.0
+        )
+    assert fw.jit.to_static(lambda x: x.shape, input_spec=[InputSpec([None], "float64")])(
+        tensor([1, 2])
+    ) == [2]
 
 
 def test_results_follow_the_gradient_mode():
@@ -325,12 +346,18 @@ def test_input_spec_checks_converts_and_shares_one_trace():
 
 
 def test_open_sizes_that_python_needs_are_traced_one_by_one():
-    f = fw.jit.to_static(lambda x: x * len(x), input_spec=[InputSpec([None], "float64")], full_graph=True)
+    f = fw.jit.to_static(
+        lambda x: x * len(x), input_spec=[InputSpec([None], "float64")], full_graph=True
+    )
     assert [f(tensor([1.0] * n)).tolist() for n in (1, 2)] == [[1.0], [2.0, 2.0]]
 
 
 def test_an_open_size_that_numpy_needs():
-    f = fw.jit.to_static(lambda x: x * np.sqrt(x.shape[0]), input_spec=[InputSpec([None], "float64")], full_graph=True)
+    f = fw.jit.to_static(
+        lambda x: x * np.sqrt(x.shape[0]),
+        input_spec=[InputSpec([None], "float64")],
+        full_graph=True,
+    )
     assert [float(f(tensor([1.0] * n))[0]) for n in (4, 9)] == [2.0, 3.0]
 
 
@@ -349,7 +376,9 @@ def test_results_of_open_size_are_differentiable():
 class Scaled(fw.nn.Layer):
     def __init__(self, scale):
         super().__init__()
-        self.weight = self.create_parameter([1], default_initializer=fw.nn.initializer.Constant(scale))
+        self.weight = self.create_parameter(
+            [1], default_initializer=fw.nn.initializer.Constant(scale)
+        )
 
     @fw.jit.to_static
     def forward(self, x):

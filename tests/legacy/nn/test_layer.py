@@ -12,7 +12,9 @@ class Net(nn.Layer):
     def __init__(self):
         super().__init__()
         self.scale = self.create_parameter([1], default_initializer=nn.initializer.Constant(2.0))
-        self.body = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.5), nn.Linear(4, 2, bias_attr=False))
+        self.body = nn.Sequential(
+            nn.Linear(3, 4), nn.BatchNorm1D(4), nn.Dropout(0.5), nn.Linear(4, 2, bias_attr=False)
+        )
         self.register_buffer("offset", fw.ones([2]))
         self.register_buffer("scratch", fw.ones([2]), persistable=False)
 
@@ -57,7 +59,9 @@ def test_a_wrong_shape_names_the_key_and_changes_nothing():
     np.testing.assert_equal(snapshot(net), before)
 
 
-@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))])
+@pytest.mark.parametrize(
+    "duplicate", [copy.deepcopy, lambda layer: pickle.loads(pickle.dumps(layer))]
+)
 def test_a_copy_computes_the_same_and_trains_apart(duplicate):
     net, x = Net().eval(), fw.randn([5, 3])
     net(x).sum().backward()
@@ -81,7 +85,9 @@ def test_hooks_replace_inputs_and_outputs_until_removed():
 
 def test_modes_reach_sublayers():
     net = Net()
-    assert net.eval() is net and not any(layer.training for layer in net.sublayers(include_self=True))
+    assert net.eval() is net and not any(
+        layer.training for layer in net.sublayers(include_self=True)
+    )
     assert net.train().body[2].training
 
 
@@ -122,11 +128,17 @@ def test_containers_behave_like_lists_and_dicts():
 
 
 def test_param_attr_reaches_the_parameter_and_the_optimizer():
-    attr = fw.ParamAttr(name="w", initializer=nn.initializer.Assign([[1.0], [2.0]]), learning_rate=0.5)
+    attr = fw.ParamAttr(
+        name="w", initializer=nn.initializer.Assign([[1.0], [2.0]]), learning_rate=0.5
+    )
     layer = nn.Linear(2, 1, attr, fw.ParamAttr(trainable=False))
     layer(fw.ones([1, 2])).backward()
     fw.optimizer.SGD(1.0, layer.parameters()).step()
-    assert (layer.weight.name, layer.weight.tolist(), layer.bias.tolist()) == ("w", [[0.5], [1.5]], [0.0])
+    assert (layer.weight.name, layer.weight.tolist(), layer.bias.tolist()) == (
+        "w",
+        [[0.5], [1.5]],
+        [0.0],
+    )
 
 
 init = nn.initializer
@@ -148,8 +160,16 @@ def test_initializers_have_the_stated_spread(initializer, shape, std, bound):
     parameter = fw.create_parameter(shape, is_bias=True)
     initializer(parameter)
     draws = parameter.numpy()
-    assert parameter.trainable and draws.std() == pytest.approx(std, rel=0.02) and abs(draws.mean()) < 0.02 * std
-    assert np.abs(draws).max() > 3.5 * std if bound is None else np.abs(draws).max() == pytest.approx(bound, rel=0.01)
+    assert (
+        parameter.trainable
+        and draws.std() == pytest.approx(std, rel=0.02)
+        and abs(draws.mean()) < 0.02 * std
+    )
+    assert (
+        np.abs(draws).max() > 3.5 * std
+        if bound is None
+        else np.abs(draws).max() == pytest.approx(bound, rel=0.01)
+    )
 
 
 @pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
@@ -200,14 +220,18 @@ def test_a_compiled_function_follows_changes_to_a_container():
         lambda: layers.append(nn.LeakyReLU(0.5)),
         lambda: layers.__setitem__(0, nn.ReLU()),
         lambda: factors.append(fw.create_parameter([], default_initializer=init.Constant(3))),
-        lambda: factors.__setitem__(0, fw.create_parameter([], default_initializer=init.Constant(4))),
+        lambda: factors.__setitem__(
+            0, fw.create_parameter([], default_initializer=init.Constant(4))
+        ),
     ):
         change()
         results.append(compiled(-fw.ones([])).item())
     assert results == [-0.5, -0.25, 0, 3, 4]
 
 
-@pytest.mark.parametrize("layer", [nn.LayerNorm(2), nn.BatchNorm1D(2), nn.GroupNorm(1, 2), nn.PReLU()], ids=repr)
+@pytest.mark.parametrize(
+    "layer", [nn.LayerNorm(2), nn.BatchNorm1D(2), nn.GroupNorm(1, 2), nn.PReLU()], ids=repr
+)
 def test_scales_take_the_dtype_of_the_input_and_gradients_keep_their_own(layer):
     y = layer(fw.randn([3, 2], "float16"))
     y.backward()
@@ -233,7 +257,11 @@ def test_torchs_spellings_of_layer_options():
         kept = nn.Dropout(0.5, flag)(x).numpy()
         assert kept.std(0).all() and kept.std(1).all()
     assert list(nn.LayerNorm(3, bias=False).state_dict()) == ["weight"]
-    assert nn.LayerNorm(3, elementwise_affine=False).parameters() == nn.GroupNorm(1, 2, affine=False).parameters() == []
+    assert (
+        nn.LayerNorm(3, elementwise_affine=False).parameters()
+        == nn.GroupNorm(1, 2, affine=False).parameters()
+        == []
+    )
 
     layer = nn.Linear(50, 1)
     layer(x).sum().backward()

@@ -46,7 +46,9 @@ ACTIVATIONS = [
 ]
 
 
-@pytest.mark.parametrize(("layer", "reference"), ACTIVATIONS, ids=[type(layer).__name__ for layer, _ in ACTIVATIONS])
+@pytest.mark.parametrize(
+    ("layer", "reference"), ACTIVATIONS, ids=[type(layer).__name__ for layer, _ in ACTIVATIONS]
+)
 def test_activation_values_and_nan(layer, reference):
     x = draw(6, 8)
     x[0, 0] = np.nan
@@ -58,8 +60,13 @@ def test_activation_values_and_nan(layer, reference):
 def test_norms():
     x, weight, bias = draw(3, 4, 5), draw(4, seed=1), draw(4, seed=2)
     close(F.layer_norm(x, [4, 5], epsilon=0), stats.zscore(x.reshape(3, -1), 1).reshape(x.shape))
-    close(F.rms_norm(x, 5, np.arange(5.0), 0), x / np.sqrt((x * x).mean(-1, keepdims=True)) * np.arange(5))
-    grouped = stats.zscore(x.reshape(3, 2, -1), 2).reshape(x.shape) * weight[:, None] + bias[:, None]
+    close(
+        F.rms_norm(x, 5, np.arange(5.0), 0),
+        x / np.sqrt((x * x).mean(-1, keepdims=True)) * np.arange(5),
+    )
+    grouped = (
+        stats.zscore(x.reshape(3, 2, -1), 2).reshape(x.shape) * weight[:, None] + bias[:, None]
+    )
     close(F.group_norm(x, 2, 0, weight, bias), grouped)
     close(F.group_norm(x.transpose(0, 2, 1), 2, 0, weight, bias, "NLC"), grouped.transpose(0, 2, 1))
     close(F.instance_norm(x, eps=0), stats.zscore(x, 2))
@@ -75,7 +82,9 @@ def test_batch_norm_tracks_and_then_uses_its_statistics():
     layer, x = nn.BatchNorm2D(3, epsilon=0.0).astype("float64"), draw(4, 3, 2, 2) + 1
     close(layer(fw.to_tensor(x)), stats.zscore(x, (0, 2, 3)))
     mean, variance = 0.1 * x.mean((0, 2, 3)), 0.9 + 0.1 * x.var((0, 2, 3))
-    close(layer.eval()(fw.to_tensor(x)), (x - mean[:, None, None]) / np.sqrt(variance)[:, None, None])
+    close(
+        layer.eval()(fw.to_tensor(x)), (x - mean[:, None, None]) / np.sqrt(variance)[:, None, None]
+    )
     close(layer._variance, variance)
 
 
@@ -88,10 +97,22 @@ def test_elementwise_losses():
     close(nn.BCELoss(w, "none")(p, q), -w * (q * np.log(p) + (1 - q) * np.log1p(-p)))
     expected = -(w * q * special.log_expit(300 * x) + (1 - q) * special.log_expit(-300 * x))
     close(nn.BCEWithLogitsLoss(reduction="none", pos_weight=w)(300 * x, q), expected)
-    close(nn.KLDivLoss("batchmean")(np.log(p), q * (w > 0)), special.rel_entr(q * (w > 0), p).sum() / 3)
-    close(nn.MarginRankingLoss(0.5, "none")(x, y, np.sign(p - q)), np.maximum(0, 0.5 - np.sign(p - q) * (x - y)))
-    close(nn.CosineSimilarity()(x, y), (x * y).sum(1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1))
-    close(F.binary_cross_entropy(np.array([0.0, 1, 0, 1]), [0.0, 1, 1, 0], reduction="none"), [0, 0, 100, 100])
+    close(
+        nn.KLDivLoss("batchmean")(np.log(p), q * (w > 0)),
+        special.rel_entr(q * (w > 0), p).sum() / 3,
+    )
+    close(
+        nn.MarginRankingLoss(0.5, "none")(x, y, np.sign(p - q)),
+        np.maximum(0, 0.5 - np.sign(p - q) * (x - y)),
+    )
+    close(
+        nn.CosineSimilarity()(x, y),
+        (x * y).sum(1) / np.linalg.norm(x, axis=1) / np.linalg.norm(y, axis=1),
+    )
+    close(
+        F.binary_cross_entropy(np.array([0.0, 1, 0, 1]), [0.0, 1, 1, 0], reduction="none"),
+        [0, 0, 100, 100],
+    )
 
 
 def test_cross_entropy():
@@ -105,7 +126,9 @@ def test_cross_entropy():
     close(F.cross_entropy(np.exp(log_p), labels, use_softmax=False), each.sum() / 3)
     smoothed = -(log_p * (0.7 * hot + 0.1)).sum(1).mean()
     close(F.cross_entropy(x, labels % 3, label_smoothing=0.3), smoothed)
-    close(F.cross_entropy(x, F.one_hot(labels % 3, 3), soft_label=True, label_smoothing=0.3), smoothed)
+    close(
+        F.cross_entropy(x, F.one_hot(labels % 3, 3), soft_label=True, label_smoothing=0.3), smoothed
+    )
     assert F.cross_entropy(x, np.full(4, -100)).item() == 0
 
 
@@ -118,7 +141,9 @@ def test_cross_entropy_with_a_masked_class(soft):
 
 
 @pytest.mark.parametrize("label", [-1, 3])
-@pytest.mark.parametrize("function", [F.cross_entropy, lambda x, i: F.embedding(i, x), lambda x, i: F.one_hot(i, 3)])
+@pytest.mark.parametrize(
+    "function", [F.cross_entropy, lambda x, i: F.embedding(i, x), lambda x, i: F.one_hot(i, 3)]
+)
 def test_a_label_out_of_range_is_an_error_in_both_modes(function, label):
     for run in (function, fw.jit.to_static(function)):
         with pytest.raises(IndexError):
@@ -165,7 +190,9 @@ def test_embedding_trains_the_rows_looked_up_but_not_the_padding(sparse):
     np.testing.assert_array_equal(rows, table[ids])
     rows.sum().backward()
     fw.optimizer.SGD(1.0, layer.parameters()).step()
-    np.testing.assert_allclose(table - layer.weight.numpy(), [[2, 2], [0, 0], [1, 1], [0, 0]], rtol=1e-6)
+    np.testing.assert_allclose(
+        table - layer.weight.numpy(), [[2, 2], [0, 0], [1, 1], [0, 0]], rtol=1e-6
+    )
 
 
 def test_bilinear():
@@ -181,8 +208,14 @@ def reference_attention(q, k, v, mask):
 def test_attention_masks():
     q, k, v = (draw(2, 3, 2, 4, seed=seed) for seed in range(3))
     causal, bias = np.where(np.tri(3), 0, -np.inf), draw(2, 1, 3, 3)
-    close(F.scaled_dot_product_attention(q, k, v, np.tri(3, dtype=bool)), reference_attention(q, k, v, causal))
-    close(F.scaled_dot_product_attention(q, k, v, bias, is_causal=True), reference_attention(q, k, v, causal + bias))
+    close(
+        F.scaled_dot_product_attention(q, k, v, np.tri(3, dtype=bool)),
+        reference_attention(q, k, v, causal),
+    )
+    close(
+        F.scaled_dot_product_attention(q, k, v, bias, is_causal=True),
+        reference_attention(q, k, v, causal + bias),
+    )
 
 
 def test_a_query_that_sees_no_key_gets_zeros_and_spoils_no_gradient():
@@ -197,6 +230,13 @@ def test_multi_head_attention():
     x, memory = draw(2, 5, 4), draw(2, 6, 3)
     q, k, v = (
         (source @ projection.weight.numpy()).reshape(2, -1, 2, 2)
-        for source, projection in ((x, layer.q_proj), (memory, layer.k_proj), (memory, layer.v_proj))
+        for source, projection in (
+            (x, layer.q_proj),
+            (memory, layer.k_proj),
+            (memory, layer.v_proj),
+        )
     )
-    close(layer(x, memory, memory), reference_attention(q, k, v, 0).reshape(2, 5, 4) @ layer.out_proj.weight.numpy())
+    close(
+        layer(x, memory, memory),
+        reference_attention(q, k, v, 0).reshape(2, 5, 4) @ layer.out_proj.weight.numpy(),
+    )

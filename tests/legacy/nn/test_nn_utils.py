@@ -26,7 +26,9 @@ def test_clip_grad_norm_scales_all_gradients_together(order, scale):
     norm = np.linalg.norm(np.concatenate(gradients, axis=None).astype("float64"), order)
     assert float(utils.clip_grad_norm_(iter(params), 0.5, order)) == pytest.approx(norm, rel=1e-6)
     for param, gradient in zip(params, gradients, strict=True):
-        np.testing.assert_allclose(param.grad.numpy(), gradient * min(1, 0.5 / (norm + 1e-6)), rtol=1e-6)
+        np.testing.assert_allclose(
+            param.grad.numpy(), gradient * min(1, 0.5 / (norm + 1e-6)), rtol=1e-6
+        )
 
 
 def test_a_norm_that_is_not_finite_can_be_refused():
@@ -46,7 +48,9 @@ def test_clipping_does_not_revive_a_cleared_gradient(clip):
     np.testing.assert_array_equal(param.numpy(), X)
 
 
-@pytest.mark.parametrize("mode", [lambda step: step, fw.jit.to_static(full_graph=True)], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "mode", [lambda step: step, fw.jit.to_static(full_graph=True)], ids=["eager", "compiled"]
+)
 @pytest.mark.parametrize(
     ("clip", "first", "last"),
     [
@@ -67,7 +71,9 @@ def test_a_sparse_gradient_is_clipped_by_its_totals_and_stays_sparse(mode, clip,
         optimizer.step()
 
     step(fw.to_tensor([0, 2, 0, 0]))
-    np.testing.assert_allclose(table.weight.grad.numpy(), [[first] * 2, [0, 0], [last] * 2], rtol=1e-5)
+    np.testing.assert_allclose(
+        table.weight.grad.numpy(), [[first] * 2, [0, 0], [last] * 2], rtol=1e-5
+    )
     assert table.weight[1].tolist() == [1, 1]
 
 
@@ -88,7 +94,9 @@ def test_weight_norm_splits_length_from_direction(dim, summed):
     before = layer.weight.numpy()
     utils.weight_norm(layer, dim=dim)
     assert list(layer.state_dict()) == ["bias", "weight_v", "weight_g"]
-    np.testing.assert_allclose(layer.weight_g.numpy(), np.linalg.norm(before, axis=summed), rtol=1e-6)
+    np.testing.assert_allclose(
+        layer.weight_g.numpy(), np.linalg.norm(before, axis=summed), rtol=1e-6
+    )
     layer.weight_v.set_value(layer.weight_v * 7)
     layer.weight_g.set_value(layer.weight_g * 2)
     for same in (layer, copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
@@ -124,7 +132,9 @@ def test_weight_norm_trains_alike_in_every_mode():
         loss = (layer(fw.static.data("x", [None, 3])) ** 2).mean()
         optimizer.minimize(loss)
     executor.run(startup)
-    assert [float(executor.run(program, {"x": X}, [loss])[0]) for _ in range(3)] == pytest.approx(eager, rel=1e-5)
+    assert [float(executor.run(program, {"x": X}, [loss])[0]) for _ in range(3)] == pytest.approx(
+        eager, rel=1e-5
+    )
 
 
 def test_a_compiled_layer_follows_weight_norm_being_added_and_removed():

@@ -18,7 +18,10 @@ def reference_conv(x, weight, stride, pairs, dilation, groups):
     spread = np.zeros((*weight.shape[:2], *((k - 1) * dilation + 1 for k in weight.shape[2:])))
     spread[..., *[slice(None, None, dilation)] * len(pairs)] = weight
     sources = np.split(x, groups, axis=1)
-    maps = [correlate(sources[k * groups // len(spread)], kernel[None], "valid") for k, kernel in enumerate(spread)]
+    maps = [
+        correlate(sources[k * groups // len(spread)], kernel[None], "valid")
+        for k, kernel in enumerate(spread)
+    ]
     return np.concatenate(maps, axis=1)[..., *[slice(None, None, stride)] * len(pairs)]
 
 
@@ -38,21 +41,30 @@ def test_conv2d_and_its_transpose(stride, padding, pairs, dilation, groups):
     result = F.conv2d(x, weight, bias, stride, padding, dilation, groups)
     np.testing.assert_allclose(result, expected + bias[:, None, None], atol=1e-12)
     y = draw(*expected.shape)
-    back = F.conv2d_transpose(y, weight, None, stride, padding, dilation=dilation, groups=groups, output_size=[7, 6])
+    back = F.conv2d_transpose(
+        y, weight, None, stride, padding, dilation=dilation, groups=groups, output_size=[7, 6]
+    )
     assert np.vdot(back, x) == pytest.approx(np.vdot(y, expected))
 
 
 def test_conv1d_with_channels_last():
     x, weight = draw(2, 3, 9), draw(4, 3, 3)
     result = F.conv1d(x.transpose(0, 2, 1), weight, stride=2, padding=[1, 2], data_format="NLC")
-    np.testing.assert_allclose(result.transpose([0, 2, 1]), reference_conv(x, weight, 2, [(1, 2)], 1, 1), atol=1e-12)
+    np.testing.assert_allclose(
+        result.transpose([0, 2, 1]), reference_conv(x, weight, 2, [(1, 2)], 1, 1), atol=1e-12
+    )
     spread = F.conv1d_transpose([[[1.0, 2.0]]], [[[1.0, 10.0, 100.0]]], stride=2, output_padding=1)
     assert spread.tolist() == [[[1, 10, 102, 20, 200, 0]]]
 
 
-@pytest.mark.parametrize(("mode", "numpy_mode"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")])
+@pytest.mark.parametrize(
+    ("mode", "numpy_mode"), [("reflect", "reflect"), ("replicate", "edge"), ("circular", "wrap")]
+)
 def test_padding_modes(mode, numpy_mode):
-    layer, x = nn.Conv2D(2, 3, 3, padding=[1, 2], padding_mode=mode).astype("float64"), draw(1, 2, 4, 5)
+    layer, x = (
+        nn.Conv2D(2, 3, 3, padding=[1, 2], padding_mode=mode).astype("float64"),
+        draw(1, 2, 4, 5),
+    )
     padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (2, 2)], numpy_mode)
     expected = reference_conv(padded, layer.weight.numpy(), 1, [(0, 0)] * 2, 1, 1)
     np.testing.assert_allclose(layer(fw.to_tensor(x)), expected, atol=1e-12)
@@ -60,7 +72,9 @@ def test_padding_modes(mode, numpy_mode):
 
 @pytest.mark.parametrize("size", [6, 7])
 @pytest.mark.parametrize("ceil_mode", [False, True])
-@pytest.mark.parametrize(("window", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (2, 2, 1), (2, 3, 0), (3, 1, 1)])
+@pytest.mark.parametrize(
+    ("window", "stride", "padding"), [(2, 2, 0), (3, 2, 1), (2, 2, 1), (2, 3, 0), (3, 1, 1)]
+)
 def test_pooling(window, stride, padding, ceil_mode, size):
     x = draw(2, 2, size) - 3
     count = int((np.ceil if ceil_mode else np.floor)((size + 2 * padding - window) / stride)) + 1
@@ -73,7 +87,9 @@ def test_pooling(window, stride, padding, ceil_mode, size):
     np.testing.assert_allclose(F.avg_pool1d(x, window, stride, padding, True, ceil_mode), means)
     spans = [min(start + window, size + padding) - start for start in starts]
     totals = np.stack([piece.sum(-1) for piece in pieces], -1)
-    np.testing.assert_allclose(F.avg_pool1d(x, window, stride, padding, False, ceil_mode), totals / spans)
+    np.testing.assert_allclose(
+        F.avg_pool1d(x, window, stride, padding, False, ceil_mode), totals / spans
+    )
 
 
 def test_pooling_of_images():
@@ -82,13 +98,23 @@ def test_pooling_of_images():
     np.testing.assert_array_equal(nn.MaxPool2D([2, 3])(x), blocks.max((3, 5)))
     np.testing.assert_allclose(nn.AvgPool2D([2, 3], divisor_override=1)(x), blocks.sum((3, 5)))
     bins = [x[..., 0:2, :], x[..., 1:3, :], x[..., 2:4, :]]
-    np.testing.assert_allclose(nn.AdaptiveAvgPool2D([3, None])(x), np.stack([b.mean(2) for b in bins], 2))
-    np.testing.assert_array_equal(nn.AdaptiveMaxPool2D([3, 1])(x)[..., 0], np.stack([b.max((2, 3)) for b in bins], 2))
+    np.testing.assert_allclose(
+        nn.AdaptiveAvgPool2D([3, None])(x), np.stack([b.mean(2) for b in bins], 2)
+    )
+    np.testing.assert_array_equal(
+        nn.AdaptiveMaxPool2D([3, 1])(x)[..., 0], np.stack([b.max((2, 3)) for b in bins], 2)
+    )
 
 
 def test_unknown_batch_and_image_sizes():
-    layers = nn.Conv2D(2, 4, 3, 2, 1, groups=2), nn.MaxPool2D(2, ceil_mode=True), nn.Conv2DTranspose(4, 2, 3, 2)
-    net = nn.Sequential(*layers, nn.AvgPool2D(3, 2, 1), nn.GroupNorm(1, 2), nn.Tanh(), nn.AdaptiveAvgPool2D(1))
+    layers = (
+        nn.Conv2D(2, 4, 3, 2, 1, groups=2),
+        nn.MaxPool2D(2, ceil_mode=True),
+        nn.Conv2DTranspose(4, 2, 3, 2),
+    )
+    net = nn.Sequential(
+        *layers, nn.AvgPool2D(3, 2, 1), nn.GroupNorm(1, 2), nn.Tanh(), nn.AdaptiveAvgPool2D(1)
+    )
     net.astype("float64")
     program = fw.static.Program()
     with fw.static.program_guard(program):

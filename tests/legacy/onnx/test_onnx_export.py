@@ -16,7 +16,9 @@ WITHOUT_EQUIVALENT = [
     *("cholesky", "cofactors", "det", "eigh", "pinv", "qr", "slogdet", "solve", "svd"),
     *("bessel_i", "erfinv", "lgamma", "polygamma", "random_normal", "random_uniform"),
 ]
-PRIMITIVES = [name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive]
+PRIMITIVES = [
+    name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive
+]
 
 
 def session(model):
@@ -29,14 +31,18 @@ def exported(function, specs, **options):
     fw.onnx.export(function, buffer := io.BytesIO(), specs, **options)
     onnx.checker.check_model(buffer.getvalue(), full_check=True)
     runtime = session(buffer.getvalue())
-    return lambda *arrays: runtime.run(None, {x.name: a for x, a in zip(runtime.get_inputs(), arrays, strict=True)})
+    return lambda *arrays: runtime.run(
+        None, {x.name: a for x, a in zip(runtime.get_inputs(), arrays, strict=True)}
+    )
 
 
 def assert_matches_eager(function, specs, *calls, rtol=1e-5, atol=1e-5, **options):
     run = exported(function, specs, **options)
     for arrays in calls:
         tensors = [fw.to_tensor(array, stop_gradient=array.dtype.kind != "f") for array in arrays]
-        for got, expected in zip(run(*arrays), fw.core.tree.flatten(function(*tensors))[0], strict=True):
+        for got, expected in zip(
+            run(*arrays), fw.core.tree.flatten(function(*tensors))[0], strict=True
+        ):
             assert_allclose(got, expected.numpy(), rtol=rtol, atol=atol, strict=True)
 
 
@@ -44,7 +50,9 @@ def batches(*shape, sizes=(1, 5), dtype="float32"):
     return [[RNG.normal(size=(size, *shape)).astype(dtype)] for size in sizes]
 
 
-@pytest.mark.parametrize(("dtype", "tolerance"), [("float16", 4e-3), ("float32", 1e-5), ("float64", 1e-13)])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [("float16", 4e-3), ("float32", 1e-5), ("float64", 1e-13)]
+)
 @pytest.mark.parametrize("name", [name for name in PRIMITIVES if name not in WITHOUT_EQUIVALENT])
 def test_every_primitive(name, dtype, tolerance):
     op = prim.ops()[name]
@@ -61,7 +69,9 @@ def test_every_primitive(name, dtype, tolerance):
 def test_an_op_without_an_equivalent_is_named(name, tmp_path):
     sample = prim.ops()[name].samples[0]
     with pytest.raises(NotImplementedError, match=f"'{name}', used at .*test_onnx_export"):
-        fw.onnx.export(lambda *xs: prim.ops()[name](*xs, **sample.attrs), tmp_path / "model", sample.draw(RNG))
+        fw.onnx.export(
+            lambda *xs: prim.ops()[name](*xs, **sample.attrs), tmp_path / "model", sample.draw(RNG)
+        )
     assert not list(tmp_path.iterdir())
 
 
@@ -70,7 +80,8 @@ def test_an_op_without_an_equivalent_is_named(name, tmp_path):
 def test_formulas_keep_their_digits_from_tiny_to_huge(name, dtype, rtol):
     op = prim.ops()[name]
     sizes = np.array(
-        [0, 1e-20, 1e-7, 1e-3, 0.3, 0.999, 1, 1.001, 1.999, 2.001, 3, 7, 20] + [1e12, np.inf] * (name != "tan")
+        [0, 1e-20, 1e-7, 1e-3, 0.3, 0.999, 1, 1.001, 1.999, 2.001, 3, 7, 20]
+        + [1e12, np.inf] * (name != "tan")
     )
     points = np.concatenate([sizes, -sizes]).astype(dtype)
     arrays = [points] if len(op.partials) == 1 else [points[:-1, None], points[np.isfinite(points)]]
@@ -83,13 +94,18 @@ def test_integer_and_bool_arithmetic(dtype):
         exact = [x + y, x * y, fw.maximum(x, y), fw.where(x > y, x, y), x != y, x.max(), x[::-2]]
         return exact if dtype == "bool" else [*exact, x // y, x % y, x - y]
 
-    arrays = [np.array(values).astype(dtype) for values in ([7, -7, 7, -7, 100, 3], [2, 2, -2, -2, 100, 0])]
+    arrays = [
+        np.array(values).astype(dtype)
+        for values in ([7, -7, 7, -7, 100, 3], [2, 2, -2, -2, 100, 0])
+    ]
     assert_matches_eager(function, arrays, arrays, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("opset_version", [18, 21])
 def test_a_fourth_order_residual_with_a_dynamic_batch(opset_version):
-    net = fw.nn.Sequential(fw.nn.Linear(2, 8), fw.nn.Tanh(), fw.nn.Linear(8, 8), fw.nn.GELU(), fw.nn.Linear(8, 1))
+    net = fw.nn.Sequential(
+        fw.nn.Linear(2, 8), fw.nn.Tanh(), fw.nn.Linear(8, 8), fw.nn.GELU(), fw.nn.Linear(8, 1)
+    )
     net.to(dtype="float64")
 
     def residual(x):
@@ -99,7 +115,9 @@ def test_a_fourth_order_residual_with_a_dynamic_batch(opset_version):
         return orders[4] - orders[0] * orders[1]
 
     calls = batches(2, sizes=(0, 1, 7), dtype="float64")
-    assert_matches_eager(residual, [InputSpec([None, 2], "float64")], *calls, atol=1e-12, opset_version=opset_version)
+    assert_matches_eager(
+        residual, [InputSpec([None, 2], "float64")], *calls, atol=1e-12, opset_version=opset_version
+    )
 
 
 def test_dynamic_sizes_in_means_slices_and_broadcasts():
@@ -114,7 +132,13 @@ def test_dynamic_sizes_in_means_slices_and_broadcasts():
 def test_a_cnn_is_exported_as_after_eval_with_its_saliency():
     nn = fw.nn
     net = nn.Sequential(
-        *[nn.Conv2D(1, 3, 3, padding=1), nn.BatchNorm2D(3), nn.ReLU(), nn.MaxPool2D(2), nn.Dropout(0.5)],
+        *[
+            nn.Conv2D(1, 3, 3, padding=1),
+            nn.BatchNorm2D(3),
+            nn.ReLU(),
+            nn.MaxPool2D(2),
+            nn.Dropout(0.5),
+        ],
         *[nn.Flatten(), nn.Linear(12, 2), nn.Softmax()],
     )
     (images,), _ = calls = batches(1, 4, 4, sizes=(3, 1))
@@ -128,19 +152,32 @@ def test_a_cnn_is_exported_as_after_eval_with_its_saliency():
 def test_branches_and_loops_with_their_gradients():
     def function(x):
         y = fw.static.nn.cond(x.sum() > 0, lambda: fw.sin(x), lambda: x * x)
-        total, steps = fw.func.scan(lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([2]), y)
-        (grown,) = fw.static.nn.while_loop(lambda z: z.abs().sum() < 9, lambda z: [2 * z], [total], max_iterations=20)
+        total, steps = fw.func.scan(
+            lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([2]), y
+        )
+        (grown,) = fw.static.nn.while_loop(
+            lambda z: z.abs().sum() < 9, lambda z: [2 * z], [total], max_iterations=20
+        )
         return steps, grown, fw.grad(grown.sum() + fw.recompute(fw.exp, steps).sum(), x)
 
     (rows,) = batches(2, sizes=[3])[0]
-    assert_matches_eager(function, [InputSpec([None, 2])], [rows], [-rows], [rows[:1]], [rows[:0]], atol=1e-4)
+    assert_matches_eager(
+        function, [InputSpec([None, 2])], [rows], [-rows], [rows[:1]], [rows[:0]], atol=1e-4
+    )
 
 
 def test_names_and_paths(tmp_path):
     layer = fw.nn.Linear(2, 1)
-    fw.onnx.export(lambda points, v0: {"u": layer(points) + v0}, tmp_path / "é 1", [InputSpec([None, 2]), fw.ones([1])])
+    fw.onnx.export(
+        lambda points, v0: {"u": layer(points) + v0},
+        tmp_path / "é 1",
+        [InputSpec([None, 2]), fw.ones([1])],
+    )
     runtime = session((tmp_path / "é 1.onnx").read_bytes())
-    assert [(x.name, x.shape) for x in runtime.get_inputs()] == [("points", ["size_0", 2]), ("v0", [1])]
+    assert [(x.name, x.shape) for x in runtime.get_inputs()] == [
+        ("points", ["size_0", 2]),
+        ("v0", [1]),
+    ]
     assert [(x.name, x.shape) for x in runtime.get_outputs()] == [("u", ["size_0", 1])]
 
 

@@ -70,15 +70,24 @@ def test_solve_takes_a_vector_for_each_matrix(batch):
     rng = np.random.default_rng(0)
     a, b = rng.normal(size=(batch, 3, 3)), rng.normal(size=(batch, 3))
     np.testing.assert_allclose(np.einsum("bij,bj->bi", a, fw.linalg.solve(a, b).numpy()), b)
-    np.testing.assert_allclose(np.einsum("bi,bij->bj", fw.linalg.solve(a, b, left=False).numpy(), a), b)
+    np.testing.assert_allclose(
+        np.einsum("bi,bij->bj", fw.linalg.solve(a, b, left=False).numpy(), a), b
+    )
 
 
 @pytest.mark.parametrize(
     ("name", "arguments"),
-    [("mse_loss", [M.T]), ("softmax", [3]), ("cross_entropy", [[0, 1, 2]]), ("layer_norm", [3, M[:, 0]])],
+    [
+        ("mse_loss", [M.T]),
+        ("softmax", [3]),
+        ("cross_entropy", [[0, 1, 2]]),
+        ("layer_norm", [3, M[:, 0]]),
+    ],
 )
 def test_network_functions_name_themselves_their_operands_and_the_line(name, arguments):
-    with pytest.raises(ValueError, match=rf"^{name}\(float64\[2, 3\].*test_argument_habits.py:\d+\)$"):
+    with pytest.raises(
+        ValueError, match=rf"^{name}\(float64\[2, 3\].*test_argument_habits.py:\d+\)$"
+    ):
         getattr(F, name)(fw.to_tensor(M), *arguments)
 
 
@@ -105,17 +114,41 @@ def assigned(y, items):
 
 def number_options():
     """Each option typed as a float, of each function whose other arguments can all be matrices."""
-    functions = {f for module in (fw, F, fw.linalg) for f in vars(module).values() if inspect.isfunction(f)}
+    functions = {
+        f for module in (fw, F, fw.linalg) for f in vars(module).values() if inspect.isfunction(f)
+    }
     for function in sorted(functions, key=lambda f: f.__name__):
         parameters = inspect.signature(function).parameters.values()
         required = [p for p in parameters if p.default is p.empty]
-        if function.__name__ not in NEED_SPECIAL_OPERANDS and all(p.annotation is Any for p in required):
-            options = [p.name for p in parameters if float in (p.annotation, *get_args(p.annotation))]
-            yield from (pytest.param(function, len(required), o, id=f"{function.__name__}-{o}") for o in options)
+        if function.__name__ not in NEED_SPECIAL_OPERANDS and all(
+            p.annotation is Any for p in required
+        ):
+            options = [
+                p.name for p in parameters if float in (p.annotation, *get_args(p.annotation))
+            ]
+            yield from (
+                pytest.param(function, len(required), o, id=f"{function.__name__}-{o}")
+                for o in options
+            )
 
 
-NEED_SPECIAL_OPERANDS = {"avg_pool2d", "batch_norm", "cond", "dropout2d", "layer_norm", "lstsq", "matrix_norm"}
-NEED_SPECIAL_OPERANDS |= {"bernoulli", "diag", "histogram", "rms_norm", "scaled_dot_product_attention", "uniform"}
+NEED_SPECIAL_OPERANDS = {
+    "avg_pool2d",
+    "batch_norm",
+    "cond",
+    "dropout2d",
+    "layer_norm",
+    "lstsq",
+    "matrix_norm",
+}
+NEED_SPECIAL_OPERANDS |= {
+    "bernoulli",
+    "diag",
+    "histogram",
+    "rms_norm",
+    "scaled_dot_product_attention",
+    "uniform",
+}
 
 
 @pytest.mark.parametrize(("function", "count", "option"), list(number_options()))

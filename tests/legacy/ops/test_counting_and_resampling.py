@@ -38,7 +38,9 @@ def test_histogram(run):
     x, weights = RNG.normal(size=(2, 6, 7))
     np.testing.assert_array_equal(*run(lambda x: x.histogram(5), x), np.histogram(x, 5)[0])
     (found,) = run(lambda x: x.histogram(4, -1, 0.5, np.abs(weights), density=True), x)
-    np.testing.assert_allclose(found, np.histogram(x, 4, (-1, 0.5), weights=np.abs(weights), density=True)[0])
+    np.testing.assert_allclose(
+        found, np.histogram(x, 4, (-1, 0.5), weights=np.abs(weights), density=True)[0]
+    )
     assert run(lambda x: x.histogram(3), np.array([2, np.nan, np.inf, 2]))[0].tolist() == [0, 2, 0]
     assert run(lambda x: x.histogram(2), np.zeros(0))[0].tolist() == [0, 0]
 
@@ -55,7 +57,9 @@ def test_matrix_exp_has_the_frechet_derivative(scale):
     a, direction = RNG.normal(size=(2, 3, 3))
     x = fw.to_tensor(a * scale, stop_gradient=False)
     (found,) = fw.grad(fw.linalg.matrix_exp(x), x, fw.to_tensor(direction))
-    np.testing.assert_allclose(found, linalg.expm_frechet(a.T * scale, direction)[1], rtol=1e-10, atol=1e-13)
+    np.testing.assert_allclose(
+        found, linalg.expm_frechet(a.T * scale, direction)[1], rtol=1e-10, atol=1e-13
+    )
 
 
 @both_modes
@@ -71,9 +75,15 @@ def test_bilinear_interpolation(run, corners, target):
 @both_modes
 def test_nearest_interpolation(run):
     x = RNG.normal(size=(2, 5, 3))
-    np.testing.assert_array_equal(*run(lambda x: F.interpolate(x, scale_factor=3), x), x.repeat(3, 2))
-    np.testing.assert_array_equal(*run(lambda x: F.interpolate(x, 3, data_format="NWC"), x), x[:, [0, 1, 3]])
+    np.testing.assert_array_equal(
+        *run(lambda x: F.interpolate(x, scale_factor=3), x), x.repeat(3, 2)
+    )
+    np.testing.assert_array_equal(
+        *run(lambda x: F.interpolate(x, 3, data_format="NWC"), x), x[:, [0, 1, 3]]
+    )
 
 
 def test_interpolation_differentiates():
-    fw.testing.check_vjp(lambda x: F.interpolate(x, 5, mode="linear") ** 2, [RNG.normal(size=(1, 2, 3))], order=2)
+    fw.testing.check_vjp(
+        lambda x: F.interpolate(x, 5, mode="linear") ** 2, [RNG.normal(size=(1, 2, 3))], order=2
+    )

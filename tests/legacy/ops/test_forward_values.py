@@ -7,7 +7,12 @@ from scipy import integrate, linalg, spatial, special, stats
 import framework as fw
 
 RNG = np.random.default_rng(0)
-M, N, V, W = RNG.normal(size=(4, 3)), RNG.normal(size=(4, 3)), RNG.normal(size=5), RNG.normal(size=3)
+M, N, V, W = (
+    RNG.normal(size=(4, 3)),
+    RNG.normal(size=(4, 3)),
+    RNG.normal(size=5),
+    RNG.normal(size=3),
+)
 T = RNG.normal(size=(2, 3, 4))
 SQUARES = RNG.normal(size=(2, 3, 3))
 SPD = SQUARES @ SQUARES.mT + np.eye(3)
@@ -26,12 +31,16 @@ def run_program(function, arrays, unknown):
     fw.enable_static()
     with fw.static.program_guard(program := fw.static.Program()):
         shapes = [[None, *a.shape[1:]] if unknown and a.ndim else a.shape for a in arrays]
-        result = function(*(fw.static.data(f"x{k}", shapes[k], a.dtype) for k, a in enumerate(arrays)))
+        result = function(
+            *(fw.static.data(f"x{k}", shapes[k], a.dtype) for k, a in enumerate(arrays))
+        )
     fetches = list(result) if isinstance(result, tuple | list) else [result]
     found = fw.static.Executor().run(program, {f"x{k}": a for k, a in enumerate(arrays)}, fetches)
     for tensor, array in zip(fetches, found, strict=True):
         assert tensor.dtype == array.dtype
-        assert all(declared in (-1, size) for declared, size in zip(tensor.shape, array.shape, strict=True))
+        assert all(
+            declared in (-1, size) for declared, size in zip(tensor.shape, array.shape, strict=True)
+        )
     fw.disable_static()
     return found
 
@@ -102,7 +111,12 @@ def test_unary(name, mode):
     def each(function):
         return lambda *arrays: [function(x) for x in arrays]
 
-    check(mode, each(getattr(fw, name)), each(UNARY[name]), [np.append(M, ODD), np.array(0.25), np.zeros((0, 2))])
+    check(
+        mode,
+        each(getattr(fw, name)),
+        each(UNARY[name]),
+        [np.append(M, ODD), np.array(0.25), np.zeros((0, 2))],
+    )
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -120,7 +134,13 @@ def test_unary_keeps_a_narrow_dtype(name, dtype):
 @pytest.mark.parametrize("name", BINARY)
 def test_binary(name, mode):
     def uses(f):
-        return lambda x, y, odd, empty: [f(x, y), f(x, 0.5), f(0.5, x), f(odd[:, None], odd), f(empty, y)]
+        return lambda x, y, odd, empty: [
+            f(x, y),
+            f(x, 0.5),
+            f(0.5, x),
+            f(odd[:, None], odd),
+            f(empty, y),
+        ]
 
     check(mode, uses(getattr(fw, name)), uses(BINARY[name]), [M, W, ODD, np.zeros((0, 1))])
 
@@ -136,7 +156,9 @@ def test_reduction(name, mode):
 
 
 @pytest.mark.parametrize("mode", ["eager", "program"])
-@pytest.mark.parametrize("name", ["all", "any", "count_nonzero", "logsumexp", "norm", "prod", "sum"])
+@pytest.mark.parametrize(
+    "name", ["all", "any", "count_nonzero", "logsumexp", "norm", "prod", "sum"]
+)
 def test_reduction_of_nothing_and_of_one(name, mode):
     def uses(f):
         return lambda empty, one: [f(empty, axis=0), f(empty, axis=1), f(one)]
@@ -177,13 +199,24 @@ CASES = {
     "lerp": (fw.lerp, lambda x, y, w: x + w * (y - x), M, N, W),
     "scale": (lambda x: fw.scale(x, 2, 1, False), lambda x: (x + 1) * 2, INTS),
     "add_n": (lambda x, y: fw.add_n([x, y, x]), lambda x, y: 2 * x + y, M, N),
-    "round": (lambda x: [x.round(2), (x * 99).round(-1)], lambda x: [x.round(2), (x * 99).round(-1)], M),
+    "round": (
+        lambda x: [x.round(2), (x * 99).round(-1)],
+        lambda x: [x.round(2), (x * 99).round(-1)],
+        M,
+    ),
     "bessel": (lambda x: [x.i0(), x.i1()], lambda x: [special.i0(x), special.i1(x)], M),
     "polygamma": (lambda x: x.polygamma(2), lambda x: special.polygamma(2, x), M),
-    "integer_ops": (*[lambda x: [x // 2, x % 3, x & 5, x | 1, x ^ 6, ~x, abs(x), x**2, x.prod()]] * 2, INTS),
+    "integer_ops": (
+        *[lambda x: [x // 2, x % 3, x & 5, x | 1, x ^ 6, ~x, abs(x), x**2, x.prod()]] * 2,
+        INTS,
+    ),
     "where": (lambda x, y: fw.where(x > 0, x, y), lambda x, y: np.where(x > 0, x, y), M, W),
     "masked_fill": (lambda x: x.masked_fill(x > 0, 0.1), lambda x: np.where(x > 0, 0.1, x), M),
-    "allclose": (lambda x: [x.allclose(x + 1e-9), x.equal_all(x + 1e-9)], lambda x: [True, False], M),
+    "allclose": (
+        lambda x: [x.allclose(x + 1e-9), x.equal_all(x + 1e-9)],
+        lambda x: [True, False],
+        M,
+    ),
     "cumsum": (*[lambda x: [x.cumsum(), x.cumsum(0), x.cumsum(-1), (x > 0).cumsum(1)]] * 2, T),
     "cumprod": (*[lambda x: [x.cumprod(), x.cumprod(0), x[:0].cumprod(0)]] * 2, T),
     "logcumsumexp": (lambda x: x.logcumsumexp(0), np.logaddexp.accumulate, M),
@@ -195,10 +228,21 @@ CASES = {
         W,
     ),
     "cumulative_trapezoid": (fw.cumulative_trapezoid, integrate.cumulative_trapezoid, M, N),
-    "argmax": (*[lambda x: [x.argmax(), x.argmax(0), x.argmin(1), x.argmin(axis=0, keepdims=True)]] * 2, INTS),
+    "argmax": (
+        *[lambda x: [x.argmax(), x.argmax(0), x.argmin(1), x.argmin(axis=0, keepdims=True)]] * 2,
+        INTS,
+    ),
     "argmin_unsigned": (fw.argmin, np.argmin, np.array([3, 0, 200], "uint8")),
-    "sort": (lambda x: [x.sort(), x.sort(0, descending=True)], lambda x: [np.sort(x), -np.sort(-x, 0)], M),
-    "argsort": (lambda x: x.argsort(descending=True), lambda x: np.argsort(-x, kind="stable"), INTS),
+    "sort": (
+        lambda x: [x.sort(), x.sort(0, descending=True)],
+        lambda x: [np.sort(x), -np.sort(-x, 0)],
+        M,
+    ),
+    "argsort": (
+        lambda x: x.argsort(descending=True),
+        lambda x: np.argsort(-x, kind="stable"),
+        INTS,
+    ),
     "topk": (lambda x: x.topk(2, 0), lambda x: (-np.sort(-x, 0)[:2], np.argsort(-x, 0)[:2]), M),
     "kthvalue": (lambda x: x.kthvalue(2), lambda x: (np.sort(x)[:, 1], np.argsort(x)[:, 1]), M),
     "quantile": (
@@ -212,9 +256,21 @@ CASES = {
         np.array([-1, 3, 3]),
         INTS,
     ),
-    "nonzero": (lambda x: [x.nonzero(), *fw.where(x)], lambda x: [np.argwhere(x), *np.where(x)], INTS),
-    "unique": (lambda x: x.unique(True, True, True), lambda x: np.unique(x.ravel(), True, True, True), INTS),
-    "masked_select": (lambda x: x.masked_select(x[0] > 0).mean(), lambda x: x[:, x[0] > 0].mean(), M),
+    "nonzero": (
+        lambda x: [x.nonzero(), *fw.where(x)],
+        lambda x: [np.argwhere(x), *np.where(x)],
+        INTS,
+    ),
+    "unique": (
+        lambda x: x.unique(True, True, True),
+        lambda x: np.unique(x.ravel(), True, True, True),
+        INTS,
+    ),
+    "masked_select": (
+        lambda x: x.masked_select(x[0] > 0).mean(),
+        lambda x: x[:, x[0] > 0].mean(),
+        M,
+    ),
     "reshape": (
         lambda x: [x.reshape([0, -1]), x.flatten(1), x.unflatten(2, [2, -1])],
         lambda x: [x.reshape(2, 12), x.reshape(2, 12), x.reshape(2, 3, 2, 2)],
@@ -227,9 +283,21 @@ CASES = {
     ),
     "squeeze": (lambda x: x.unsqueeze([0, 2]).squeeze([0, 3]), lambda x: x[:, None], M),
     "expand": (lambda x: x.expand([2, -1, 3]), lambda x: np.broadcast_to(x, (2, 4, 3)), M),
-    "flip": (lambda x: [x.flip([0, -1]), x.rot90(3)], lambda x: [np.flip(x, [0, -1]), np.rot90(x, 3)], T),
-    "roll": (lambda x: [x.roll(5), x.roll([-7, 1], [0, 2])], lambda x: [np.roll(x, 5), np.roll(x, [-7, 1], [0, 2])], T),
-    "tile": (lambda x: [x.tile(2), x.tile([2, 3, 1])], lambda x: [np.tile(x, 2), np.tile(x, [2, 3, 1])], M),
+    "flip": (
+        lambda x: [x.flip([0, -1]), x.rot90(3)],
+        lambda x: [np.flip(x, [0, -1]), np.rot90(x, 3)],
+        T,
+    ),
+    "roll": (
+        lambda x: [x.roll(5), x.roll([-7, 1], [0, 2])],
+        lambda x: [np.roll(x, 5), np.roll(x, [-7, 1], [0, 2])],
+        T,
+    ),
+    "tile": (
+        lambda x: [x.tile(2), x.tile([2, 3, 1])],
+        lambda x: [np.tile(x, 2), np.tile(x, [2, 3, 1])],
+        M,
+    ),
     "repeat_interleave": (
         lambda x: [x.repeat_interleave(2), x.repeat_interleave([1, 0, 2], 1)],
         lambda x: [x.repeat(2), x.repeat([1, 0, 2], 1)],
@@ -257,7 +325,10 @@ CASES = {
         lambda x: [np.tril(x), np.triu(x, 1), np.tril(x > 0, -1)],
         M,
     ),
-    "diagonal": (*[lambda x: [x.diagonal(), x.diagonal(1, 2, 0), x.diagonal(-9), x.trace(-1, 1, 2)]] * 2, T),
+    "diagonal": (
+        *[lambda x: [x.diagonal(), x.diagonal(1, 2, 0), x.diagonal(-9), x.trace(-1, 1, 2)]] * 2,
+        T,
+    ),
     "diag": (
         lambda x: [x.diag(), x.diag(-2), x.diagflat(1), x.diag().diag()],
         lambda x: [np.diag(x), np.diag(x, -2), np.diag(x, 1), x],
@@ -266,11 +337,16 @@ CASES = {
     "diag_embed": (fw.diag_embed, lambda x: x[..., None] * np.eye(3), M),
     "pad": (
         lambda x: [fw.pad(x, [1, 0, 2, -1], value=7), fw.pad(x, [0, 2])],
-        lambda x: [np.pad(x, [(1, 0), (2, 0)], constant_values=7)[:, :-1], np.pad(x, [(0, 0), (0, 2)])],
+        lambda x: [
+            np.pad(x, [(1, 0), (2, 0)], constant_values=7)[:, :-1],
+            np.pad(x, [(0, 0), (0, 2)]),
+        ],
         M,
     ),
     "pad_modes": (
-        lambda x: [fw.pad(x, [2, 3], m, data_format="NLC") for m in ("reflect", "replicate", "circular")],
+        lambda x: [
+            fw.pad(x, [2, 3], m, data_format="NLC") for m in ("reflect", "replicate", "circular")
+        ],
         lambda x: [np.pad(x, [(0, 0), (2, 3), (0, 0)], m) for m in ("reflect", "edge", "wrap")],
         T,
     ),
@@ -281,12 +357,22 @@ CASES = {
         ROWS,
     ),
     "gather_nd": (fw.gather_nd, lambda x, i: x[*i.T], T, COORDINATES),
-    "take_along_axis": (lambda x, i: x.take_along_axis(i, 1), lambda x, i: np.take_along_axis(x, i, 1), M, PICKS),
+    "take_along_axis": (
+        lambda x, i: x.take_along_axis(i, 1),
+        lambda x, i: np.take_along_axis(x, i, 1),
+        M,
+        PICKS,
+    ),
     "put_along_axis": (
-        lambda x, i, v: [x.put_along_axis(i, v, 1, how) for how in ("assign", "add", "mul", "amax", "amin")],
+        lambda x, i, v: [
+            x.put_along_axis(i, v, 1, how) for how in ("assign", "add", "mul", "amax", "amin")
+        ],
         lambda x, i, v: [
             assigned(x, cross_rows(i), v),
-            *(folded(f, x, cross_rows(i), v) for f in (np.add, np.multiply, np.maximum, np.minimum)),
+            *(
+                folded(f, x, cross_rows(i), v)
+                for f in (np.add, np.multiply, np.maximum, np.minimum)
+            ),
         ],
         M,
         PICKS,
@@ -306,7 +392,13 @@ CASES = {
         ROWS,
         N,
     ),
-    "scatter_nd_add": (fw.scatter_nd_add, lambda x, i, u: folded(np.add, x, tuple(i.T), u), M, COORDINATES, W),
+    "scatter_nd_add": (
+        fw.scatter_nd_add,
+        lambda x, i, u: folded(np.add, x, tuple(i.T), u),
+        M,
+        COORDINATES,
+        W,
+    ),
     "index_add": (
         lambda x, i, u: [x.index_add(i, 1, u), x.index_put([slice(None), i], u, True)],
         lambda x, i, u: [folded(np.add, x, (slice(None), i), u)] * 2,
@@ -315,14 +407,22 @@ CASES = {
         N @ N.T,
     ),
     "index_fill": (lambda x, i: x.index_fill(i, 0, 0.1), lambda x, i: assigned(x, i, 0.1), M, ROWS),
-    "slice": (lambda x: fw.strided_slice(x, [0, 2], [1, -1], [99, 0], [1, -2]), lambda x: x[1:99, :, -1:0:-2], T),
+    "slice": (
+        lambda x: fw.strided_slice(x, [0, 2], [1, -1], [99, 0], [1, -2]),
+        lambda x: x[1:99, :, -1:0:-2],
+        T,
+    ),
     "sizes": (
         lambda x: [x.numel(), fw.shape(x), fw.arange(1, x.shape[0], 2), x / x.size],
         lambda x: [12, [4, 3], [1, 3], x / 12],
         M,
     ),
     "size_tensors": (
-        lambda x: [x.reshape([fw.shape(x)[0] * 3, -1]), fw.ones(fw.shape(x), "int64"), x[: fw.shape(x)[0] // 2]],
+        lambda x: [
+            x.reshape([fw.shape(x)[0] * 3, -1]),
+            fw.ones(fw.shape(x), "int64"),
+            x[: fw.shape(x)[0] // 2],
+        ],
         lambda x: [x.reshape(12, 1), np.ones((4, 3), "int64"), x[:2]],
         M,
     ),
@@ -342,14 +442,22 @@ CASES = {
         lambda x: [*np.array_split(x, 3), *np.split(x, [1, 9])],
         V,
     ),
-    "atleast": (lambda x: [fw.atleast_1d(x[0]), *fw.atleast_2d(x, x[0])], lambda x: [x[:1], x[None], x[None, :1]], V),
+    "atleast": (
+        lambda x: [fw.atleast_1d(x[0]), *fw.atleast_2d(x, x[0])],
+        lambda x: [x[:1], x[None], x[None, :1]],
+        V,
+    ),
     "block_diag": (lambda *x: fw.block_diag(x), linalg.block_diag, M, W, N),
     "triangle_indices": (
         lambda x: [x[*fw.tril_indices(4, 3)], x[*fw.triu_indices(3, offset=1)]],
         lambda x: [x[np.tril_indices(4, 0, 3)], x[np.triu_indices(3, 1)]],
         M,
     ),
-    "fill_diagonal": (lambda x: (x + 0).fill_diagonal_(7, -1), lambda x: np.where(np.eye(4, 3, -1), 7, x), M),
+    "fill_diagonal": (
+        lambda x: (x + 0).fill_diagonal_(7, -1),
+        lambda x: np.where(np.eye(4, 3, -1), 7, x),
+        M,
+    ),
     "masked_scatter": (
         lambda x, y: x.masked_scatter(x > 0, y),
         lambda x, y: assigned(x, x > 0, y.ravel()[: (x > 0).sum()]),
@@ -364,11 +472,17 @@ CASES = {
     ),
     "lstsq": (
         fw.linalg.lstsq,
-        lambda a, b: [np.int64(part) if k == 2 else part for k, part in enumerate(np.linalg.lstsq(a, b))],
+        lambda a, b: [
+            np.int64(part) if k == 2 else part for k, part in enumerate(np.linalg.lstsq(a, b))
+        ],
         M,
         N,
     ),
-    "corrcoef": (lambda x: [fw.linalg.corrcoef(x), x.std(correction=2)], lambda x: [np.corrcoef(x), x.std(ddof=2)], M),
+    "corrcoef": (
+        lambda x: [fw.linalg.corrcoef(x), x.std(correction=2)],
+        lambda x: [np.corrcoef(x), x.std(ddof=2)],
+        M,
+    ),
     "matmul": (*[lambda t, m, w: [t @ m, m @ w, w @ t, w @ w]] * 2, T, M, W),
     "products": (
         lambda m, w: [m.dot(m), m.outer(w), m.inner(m), m.kron(w), m.cross(w)],
@@ -394,19 +508,31 @@ CASES = {
     ),
     "matrix_norms": (
         lambda x: [x.norm(p, [2, 1], True) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)],
-        lambda x: [np.linalg.norm(x, p, (2, 1), True) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)],
+        lambda x: [
+            np.linalg.norm(x, p, (2, 1), True) for p in ("fro", "nuc", 1, -1, 2, -2, np.inf)
+        ],
         T,
     ),
     "solve": (
-        lambda a, b, w: [fw.linalg.solve(a, b), fw.linalg.solve(a, w), fw.linalg.solve(a, b.mT, False)],
+        lambda a, b, w: [
+            fw.linalg.solve(a, b),
+            fw.linalg.solve(a, w),
+            fw.linalg.solve(a, b.mT, False),
+        ],
         lambda a, b, w: [np.linalg.solve(a, b), np.linalg.solve(a, w), b.mT @ np.linalg.inv(a)],
         SQUARES,
         T,
         W,
     ),
     "triangular_solve": (
-        lambda a, b: [fw.linalg.triangular_solve(a, b), fw.linalg.triangular_solve(a, b, False, True, True)],
-        lambda a, b: [linalg.solve_triangular(a, b), linalg.solve_triangular(a, b, "T", True, True)],
+        lambda a, b: [
+            fw.linalg.triangular_solve(a, b),
+            fw.linalg.triangular_solve(a, b, False, True, True),
+        ],
+        lambda a, b: [
+            linalg.solve_triangular(a, b),
+            linalg.solve_triangular(a, b, "T", True, True),
+        ],
         SQUARES[0],
         T[0],
     ),
@@ -474,7 +600,9 @@ def test_case(name, mode):
 
 # These read infinite or NaN elements, or a matrix whose rank a small step changes.
 NOT_SMOOTH = {"clip", "empty_matrices", "pinv"}
-SMOOTH = [name for name, case in CASES.items() if case[2].dtype == np.float64 and name not in NOT_SMOOTH]
+SMOOTH = [
+    name for name, case in CASES.items() if case[2].dtype == np.float64 and name not in NOT_SMOOTH
+]
 
 
 @both_modes
@@ -493,7 +621,9 @@ def test_gradient_of_case(name, mode):
         return (fw.grad(total(x, *others), x)[0] * along).sum()
 
     after, before = (run_eagerly(total, [first + h * direction, *rest])[0] for h in (step, -step))
-    check(mode, slope, lambda *_: (after - before) / (2 * step), [first, direction, *rest], rtol=1e-5)
+    check(
+        mode, slope, lambda *_: (after - before) / (2 * step), [first, direction, *rest], rtol=1e-5
+    )
 
 
 @both_modes
@@ -547,7 +677,12 @@ def test_indexing_and_assignment(key, mode):
         return x[key], filled, written
 
     values = RNG.normal(size=T[key].shape)
-    check(mode, read_and_write, lambda x, v: (x[key], assigned(x, key, 0.1), assigned(x, key, v)), [T, values])
+    check(
+        mode,
+        read_and_write,
+        lambda x, v: (x[key], assigned(x, key, 0.1), assigned(x, key, v)),
+        [T, values],
+    )
 
 
 def test_bincount():
@@ -563,7 +698,10 @@ def test_random_draws_follow_their_distributions():
     assert stats.chisquare(np.bincount(fw.randint(-2, 3, [count]) + 2)).pvalue > 1e-3
     assert stats.chisquare(np.bincount(fw.randint(0, 2**62, [count]) % 4)).pvalue > 1e-3
     assert stats.binomtest(int(fw.bernoulli(fw.full([count], 0.2)).sum()), count, 0.2).pvalue > 1e-3
-    for draws in (fw.multinomial(weights, count, True), fw.multinomial(np.tile(weights, (count, 1)), 2)[:, 0]):
+    for draws in (
+        fw.multinomial(weights, count, True),
+        fw.multinomial(np.tile(weights, (count, 1)), 2)[:, 0],
+    ):
         assert stats.chisquare(np.bincount(draws)[[0, 2, 3]], [1000, 2000, 3000]).pvalue > 1e-3
     order = fw.randperm(50).tolist()
     assert sorted(order) == list(range(50)) != order
@@ -571,7 +709,12 @@ def test_random_draws_follow_their_distributions():
 
 def test_a_program_draws_what_eager_code_does():
     def draws(x):
-        return fw.randint(9, shape=x.shape), fw.randperm(x.shape[0]), fw.bernoulli(x), fw.multinomial(x, 2)
+        return (
+            fw.randint(9, shape=x.shape),
+            fw.randperm(x.shape[0]),
+            fw.bernoulli(x),
+            fw.multinomial(x, 2),
+        )
 
     fw.seed(3)
     expected = run_eagerly(draws, [special.expit(M)])

@@ -37,7 +37,9 @@ def test_a_constant_that_takes_a_value_takes_its_history():
     assert x.grad.tolist() == [2, 4, 6]
 
 
-@pytest.mark.parametrize("change", [lambda x: x.add_(1), lambda x: x.__setitem__(slice(None), x + 1)])
+@pytest.mark.parametrize(
+    "change", [lambda x: x.add_(1), lambda x: x.__setitem__(slice(None), x + 1)]
+)
 def test_a_leaf_changes_only_under_no_grad_and_stays_a_leaf(change):
     x = leaf()
     with pytest.raises(ValueError, match="no_grad"):
@@ -71,7 +73,9 @@ def assign_twice_indexed(y, x):
     return y
 
 
-@pytest.mark.parametrize("run", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "run", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "compiled"]
+)
 def test_a_change_to_a_part_reaches_the_whole(run):
     x = leaf()
     y = run(lambda x: assign_twice_indexed(fw.stack([x, 2 * x]), x))(x)
@@ -113,7 +117,9 @@ def test_a_part_that_is_made_a_leaf_stands_alone():
     part.stop_gradient = False
     with fw.no_grad():
         part.add_(1)
-    assert part.is_leaf and not part.stop_gradient and part.tolist() == [2] and data.tolist() == [1, 1]
+    assert (
+        part.is_leaf and not part.stop_gradient and part.tolist() == [2] and data.tolist() == [1, 1]
+    )
 
 
 def test_a_change_to_a_cleared_or_sparse_gradient_is_kept():
@@ -134,7 +140,11 @@ def test_uniform_draws_stay_below_the_upper_bound(dtype, low):
 
 def test_filling():
     x = leaf()
-    assert x.fill_(2).tolist() == [2, 2, 2] and x.copy_([1, 2, 4]).tolist() == [1, 2, 4] and not x.stop_gradient
+    assert (
+        x.fill_(2).tolist() == [2, 2, 2]
+        and x.copy_([1, 2, 4]).tolist() == [1, 2, 4]
+        and not x.stop_gradient
+    )
     assert fw.assign(fw.zeros([3]), x).tolist() == [0, 0, 0] and x.is_leaf
     draws = fw.zeros([2000], "float64")
     assert 3 <= draws.uniform_(3, 4).min() < draws.max() < 4

@@ -48,13 +48,27 @@ def test_ordinary_data_is_accepted_everywhere(data, dtype):
 
 def test_numpy_reductions_accept_a_tensor():
     x = matrix()
-    assert [float(f(x)) for f in (np.sum, np.mean, np.max, np.min, np.prod, np.any)] == [15, 2.5, 5, 0, 0, 1]
-    assert np.sum(x, axis=1, keepdims=True).tolist() == [[3], [12]] and x.amax(dim=1).tolist() == [2, 5]
+    assert [float(f(x)) for f in (np.sum, np.mean, np.max, np.min, np.prod, np.any)] == [
+        15,
+        2.5,
+        5,
+        0,
+        0,
+        1,
+    ]
+    assert np.sum(x, axis=1, keepdims=True).tolist() == [[3], [12]] and x.amax(dim=1).tolist() == [
+        2,
+        5,
+    ]
 
 
 def test_a_tensor_keeps_its_own_copy():
     array = GRID.copy()
-    made, reshaped, assigned = fw.to_tensor(array), fw.reshape(array, [2, 3]), fw.zeros([2, 3], "float64")
+    made, reshaped, assigned = (
+        fw.to_tensor(array),
+        fw.reshape(array, [2, 3]),
+        fw.zeros([2, 3], "float64"),
+    )
     assigned[:] = array
     array[:] = -1
     for tensor in (made, reshaped, assigned):
@@ -80,13 +94,19 @@ def test_python_numbers_keep_their_digits_beside_float64():
 
 def test_torch_spellings_that_work():
     x = fw.ones([2, 3], requires_grad=True, device="cpu")
-    assert x.requires_grad and not x.detach().requires_grad and x.detach().requires_grad_().requires_grad
+    assert (
+        x.requires_grad
+        and not x.detach().requires_grad
+        and x.detach().requires_grad_().requires_grad
+    )
     assert fw.to_tensor([1.0], requires_grad=True).requires_grad
     y = matrix()
     np.testing.assert_array_equal(y.sum(dim=1, keepdim=True), GRID.sum(1, keepdims=True))
     np.testing.assert_array_equal(fw.cat([y, y], dim=1), np.hstack([GRID, GRID]))
     np.testing.assert_array_equal(y.permute(1, 0).contiguous().view(-1), GRID.T.ravel())
-    np.testing.assert_array_equal(y.unsqueeze(dim=0).repeat(2, 1, 1).clamp(max=2).mul(2), [2 * GRID.clip(max=2)] * 2)
+    np.testing.assert_array_equal(
+        y.unsqueeze(dim=0).repeat(2, 1, 1).clamp(max=2).mul(2), [2 * GRID.clip(max=2)] * 2
+    )
     assert (y.dim(), y.size, y.double().dtype, y.long().dtype) == (2, 6, fw.float64, fw.int64)
     np.testing.assert_allclose(y.softmax(dim=0).sum(0), 1, rtol=1e-6)
     assert 5 in y and 6 not in y
@@ -174,7 +194,10 @@ def test_an_error_names_the_op_the_operands_and_the_line(name, kind, mistake, st
             mistake(matrix())
     message = str(caught.value)
     assert message.startswith(f"{name}(") and "[2, 3]" in message.replace("[2, 2]", "[2, 3]")
-    assert message.endswith(f"(at {__file__}:{inspect.getsourcelines(mistake)[1]})") and message.count("(at ") == 1
+    assert (
+        message.endswith(f"(at {__file__}:{inspect.getsourcelines(mistake)[1]})")
+        and message.count("(at ") == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -246,7 +269,9 @@ def test_a_zero_past_the_last_axis_cannot_empty_a_tensor():
         fw.zeros([6]).reshape([-1, 0])
 
 
-@pytest.mark.parametrize("run", [lambda function: function, fw.jit.to_static], ids=["eager", "compiled"])
+@pytest.mark.parametrize(
+    "run", [lambda function: function, fw.jit.to_static], ids=["eager", "compiled"]
+)
 @pytest.mark.parametrize("exponent", [-1.5, 2.0])
 def test_the_power_primitive_keeps_its_dtype_or_refuses(run, exponent):
     counts = fw.to_tensor([1, 4])

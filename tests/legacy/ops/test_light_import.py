@@ -7,7 +7,11 @@ import sys
 def test_import_leaves_the_heavy_packages_unloaded(pytestconfig):
     script = "import sys, framework as fw; (fw.ones([2]) * 2).sum(); print(*sys.modules)"
     run = subprocess.run(
-        [sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True, check=True
+        [sys.executable, "-c", script],
+        cwd=pytestconfig.rootpath,
+        capture_output=True,
+        text=True,
+        check=True,
     )
     heavy = {"framework.nn", "framework.compiler", "framework.static", "scipy", "llvmlite"}
     assert "framework.ops" in run.stdout.split()

@@ -11,7 +11,9 @@ from tests.ops_page import PAGE
 def test_the_page_is_current(pytestconfig):
     # A fresh interpreter, because other tests register ops of their own.
     script = "from tests.ops_page import PAGE, render; assert render() == PAGE.read_text(encoding='utf-8')"
-    run = subprocess.run([sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True
+    )
     assert run.returncode == 0, f"Run `python -m tests.ops_page`.\n{run.stderr}"
 
 

@@ -33,18 +33,25 @@ def test_solves_rosenbrock_and_never_goes_uphill(compiled):
     np.testing.assert_allclose(p.numpy(), 1, atol=1e-6)
     counts, losses, actual = map(np.array, zip(*seen, strict=True))
     state = optimizer.state_dict()["state"]
-    assert (optimizer.stop_reason, counts.tolist()) == ("tolerance_grad", list(range(1, state["n_iter"] + 1)))
+    assert (optimizer.stop_reason, counts.tolist()) == (
+        "tolerance_grad",
+        list(range(1, state["n_iter"] + 1)),
+    )
     assert (np.diff(losses) < 0).all() and state["func_evals"] < 80
     np.testing.assert_allclose(losses, actual, atol=1e-12)
 
 
 def test_fixed_steps_follow_the_explicit_bfgs_matrix():
     x, pairs = np.array([0.5, 0.3, 0.2]), []
-    p, optimizer, closure = problem(rosenbrock, x, learning_rate=0.1, max_iter=3, history_size=2, line_search_fn=None)
+    p, optimizer, closure = problem(
+        rosenbrock, x, learning_rate=0.1, max_iter=3, history_size=2, line_search_fn=None
+    )
     for _ in range(6):
         g = rosen_der(x)
         inverse = np.eye(3) * (
-            pairs[-1][0] @ pairs[-1][1] / (pairs[-1][1] @ pairs[-1][1]) if pairs else 1 / abs(g).sum()
+            pairs[-1][0] @ pairs[-1][1] / (pairs[-1][1] @ pairs[-1][1])
+            if pairs
+            else 1 / abs(g).sum()
         )
         for s, y in pairs[-2:]:
             v = np.eye(3) - np.outer(y, s) / (s @ y)

@@ -9,14 +9,22 @@ from framework.optimizer import LBFGS, SGD, Adagrad, Adam, AdamW, Momentum, RMSP
 X = np.random.default_rng(0).normal(size=(16, 3)).astype("float32")
 OPTIMIZERS = {
     "SGD": lambda rate, ps: SGD(rate, ps, momentum=0.9, dampening=0.1),
-    "Momentum": lambda rate, ps: Momentum(rate, parameters=ps, weight_decay=fw.regularizer.L1Decay(0.01)),
-    "Adam": lambda rate, ps: Adam(rate, parameters=ps, amsgrad=True, grad_clip=fw.nn.ClipGradByGlobalNorm(0.5)),
-    "AdamW": lambda rate, ps: AdamW(rate, parameters=[{"params": ps[:2]}, {"params": ps[2:], "weight_decay": 0.0}]),
+    "Momentum": lambda rate, ps: Momentum(
+        rate, parameters=ps, weight_decay=fw.regularizer.L1Decay(0.01)
+    ),
+    "Adam": lambda rate, ps: Adam(
+        rate, parameters=ps, amsgrad=True, grad_clip=fw.nn.ClipGradByGlobalNorm(0.5)
+    ),
+    "AdamW": lambda rate, ps: AdamW(
+        rate, parameters=[{"params": ps[:2]}, {"params": ps[2:], "weight_decay": 0.0}]
+    ),
     "RMSProp": lambda rate, ps: RMSProp(rate, momentum=0.5, centered=True, parameters=ps),
     "Adagrad": lambda rate, ps: Adagrad(
         rate, parameters=ps, lr_decay=0.1, initial_accumulator_value=0.1, row_wise=True
     ),
-    "LBFGS": lambda rate, ps: LBFGS(rate, 2, history_size=3, line_search_fn="strong_wolfe", parameters=ps),
+    "LBFGS": lambda rate, ps: LBFGS(
+        rate, 2, history_size=3, line_search_fn="strong_wolfe", parameters=ps
+    ),
 }
 
 
@@ -116,7 +124,12 @@ def test_a_snapshot_that_does_not_fit_changes_nothing(spoil, message):
 
 def test_a_static_program_resumes_without_leaving_static_mode():
     fw.enable_static()
-    main, startup, executor, file = fw.static.Program(), fw.static.Program(), fw.static.Executor(), io.BytesIO()
+    main, startup, executor, file = (
+        fw.static.Program(),
+        fw.static.Program(),
+        fw.static.Executor(),
+        io.BytesIO(),
+    )
     with fw.static.program_guard(main, startup):
         net, optimizer = fw.nn.Linear(3, 1), Adam(0.1)
         optimizer.minimize(loss := (net(fw.static.data("x", [None, 3])) ** 2).mean())
@@ -128,12 +141,16 @@ def test_a_static_program_resumes_without_leaving_static_mode():
         train()
         fw.save([net.state_dict(), optimizer.state_dict()], file)
         expected = train()
-        for owner, state in zip((net, optimizer), fw.load(io.BytesIO(file.getvalue())), strict=True):
+        for owner, state in zip(
+            (net, optimizer), fw.load(io.BytesIO(file.getvalue())), strict=True
+        ):
             owner.set_state_dict(state)
         assert train() == expected
 
 
-@pytest.mark.parametrize("act", [lambda optimizer: optimizer.set_lr(0.5), lambda optimizer: optimizer.state_dict()])
+@pytest.mark.parametrize(
+    "act", [lambda optimizer: optimizer.set_lr(0.5), lambda optimizer: optimizer.state_dict()]
+)
 def test_what_acts_in_python_is_not_compiled_away(act):
     optimizer = SGD(0.1, fw.nn.Linear(1, 1).parameters())
     with pytest.raises(TypeError, match="outside the compiled function"):

@@ -23,4 +23,6 @@ def test_totals_tell_apart_indices_that_differ_in_any_bit():
     distinct = np.array([0, *(1 << bit for bit in range(62))])
     picks = rng.integers(0, len(distinct), 500)
     rows = rng.integers(0, 100, 500).astype("float64")
-    np.testing.assert_array_equal(row_totals(distinct[picks], rows, height=2**62), np.bincount(picks, rows)[picks])
+    np.testing.assert_array_equal(
+        row_totals(distinct[picks], rows, height=2**62), np.bincount(picks, rows)[picks]
+    )

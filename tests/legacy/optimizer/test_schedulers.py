@@ -66,7 +66,9 @@ def test_invalid_options_are_refused_by_name(make, name):
 def test_a_plateau_cuts_the_rate_even_across_restarts(mode, sign):
     state, found = None, []
     for metric in [float("nan"), 5, 4, 3.9, 4, 1, 4, 4, 4, 4, 4, 4, 4, 4]:
-        schedule = lr.ReduceOnPlateau(8.0, mode, 0.5, patience=1, threshold=0.1, cooldown=1, min_lr=1.5)
+        schedule = lr.ReduceOnPlateau(
+            8.0, mode, 0.5, patience=1, threshold=0.1, cooldown=1, min_lr=1.5
+        )
         if state:
             schedule.set_state_dict(state)
         schedule.step(fw.to_tensor([sign * float(metric)]))

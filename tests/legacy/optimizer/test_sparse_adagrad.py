@@ -27,7 +27,9 @@ def one_by_one(row_wise):
     return reference
 
 
-OPTIONS = st.fixed_dictionaries({"epsilon": st.sampled_from([1e-5, 0.5]), "weight_decay": st.sampled_from([0.0, 0.1])})
+OPTIONS = st.fixed_dictionaries(
+    {"epsilon": st.sampled_from([1e-5, 0.5]), "weight_decay": st.sampled_from([0.0, 0.1])}
+)
 DTYPES = st.sampled_from(["float16", "float32", "float64"])
 
 
@@ -51,7 +53,9 @@ def test_sparse_ops_match_numpy(row_wise, height, row, lookups, dtype, index_dty
         np.array(rng.normal(size=lookups + row), wide),
     )
     op = functional.row_wise_sparse_adagrad if row_wise else functional.sparse_adagrad
-    fw.testing.check_op(op, one_by_one(row_wise), [param, moment, indices, grad, np.array([-0.3], wide)], options)
+    fw.testing.check_op(
+        op, one_by_one(row_wise), [param, moment, indices, grad, np.array([-0.3], wide)], options
+    )
 
 
 @settings(max_examples=12)
@@ -68,7 +72,11 @@ def test_dense_op_matches_numpy(shape, dtype, options):
 
 def test_float16_is_rounded_after_each_duplicate_exactly_as_numpy_rounds():
     rng = np.random.default_rng(0)
-    grad = (rng.normal(size=(4000, 5)) * 10.0 ** rng.integers(-6, 3, (4000, 1))).astype("float16").astype("float32")
+    grad = (
+        (rng.normal(size=(4000, 5)) * 10.0 ** rng.integers(-6, 3, (4000, 1)))
+        .astype("float16")
+        .astype("float32")
+    )
     indices, tables = rng.integers(0, 1000, 4000), np.zeros((2, 1000, 5), "float16")
     found = functional.sparse_adagrad(*map(fw.to_tensor, tables), indices, grad, -0.25)
     with np.errstate(over="ignore"):
@@ -82,8 +90,15 @@ def runner(mode, function, *examples):
     if mode == "static":
         program = fw.static.Program()
         with fw.static.program_guard(program):
-            function(*[fw.static.data(str(k), [None, *x.shape[1:]], x.dtype) for k, x in enumerate(examples)])
-        return lambda *arrays: fw.static.Executor().run(program, {str(k): x for k, x in enumerate(arrays)})
+            function(
+                *[
+                    fw.static.data(str(k), [None, *x.shape[1:]], x.dtype)
+                    for k, x in enumerate(examples)
+                ]
+            )
+        return lambda *arrays: fw.static.Executor().run(
+            program, {str(k): x for k, x in enumerate(arrays)}
+        )
     run = fw.jit.to_static(function, full_graph=True) if mode == "compiled" else function
     return lambda *arrays: run(*map(fw.to_tensor, arrays))
 
@@ -92,7 +107,11 @@ def runner(mode, function, *examples):
 @pytest.mark.parametrize("bad", [4, -1, 2**40])
 def test_a_bad_index_changes_nothing(mode, bad):
     param, moment, indices = fw.ones([4, 2]), fw.ones([4, 2]), np.array([0, 1, bad])
-    run = runner(mode, lambda at: functional.sparse_adagrad(param, moment, at, fw.ones([3, 2]), -0.1), indices)
+    run = runner(
+        mode,
+        lambda at: functional.sparse_adagrad(param, moment, at, fw.ones([3, 2]), -0.1),
+        indices,
+    )
     with pytest.raises(IndexError, match=f"index {bad} "):
         run(indices)
     assert param.tolist() == moment.tolist() == [[1, 1]] * 4
@@ -100,10 +119,19 @@ def test_a_bad_index_changes_nothing(mode, bad):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"grad": np.ones((2, 3))}, "grad"), ({"moment": fw.ones([4])}, "moment"), ({"indices": [0.0, 1.0]}, "integers")],
+    [
+        ({"grad": np.ones((2, 3))}, "grad"),
+        ({"moment": fw.ones([4])}, "moment"),
+        ({"indices": [0.0, 1.0]}, "integers"),
+    ],
 )
 def test_operands_that_do_not_fit_are_named(change, message):
-    arguments = {"param": fw.ones([4, 2]), "moment": fw.ones([4, 2]), "indices": [0, 1], "grad": np.ones((2, 2))}
+    arguments = {
+        "param": fw.ones([4, 2]),
+        "moment": fw.ones([4, 2]),
+        "indices": [0, 1],
+        "grad": np.ones((2, 2)),
+    }
     with pytest.raises(ValueError, match=message):
         functional.sparse_adagrad(**arguments | change, lr=-0.1)
 
@@ -115,7 +143,9 @@ def trainer(mode, make_optimizer, sparse, height=12, width=5, tied=False, dtype=
     optimizer = make_optimizer(layer.parameters())
 
     def step(ids):
-        loss = (fw.sin(layer(ids)) * layer(ids[:, :1])).sum() + ((layer.weight**2).sum() if tied else 0)
+        loss = (fw.sin(layer(ids)) * layer(ids[:, :1])).sum() + (
+            (layer.weight**2).sum() if tied else 0
+        )
         if mode == "static":
             return optimizer.minimize(loss)
         loss.backward()
@@ -126,7 +156,11 @@ def trainer(mode, make_optimizer, sparse, height=12, width=5, tied=False, dtype=
     return layer.weight, runner(mode, step, np.zeros((1, 3), "int64"))
 
 
-BATCHES = [np.array([[0, 3, 0], [3, 3, 7]]), np.array([[1, 0, 11]]), np.array([[7, 7, 7], [2, 1, 0]])]
+BATCHES = [
+    np.array([[0, 3, 0], [3, 3, 7]]),
+    np.array([[1, 0, 11]]),
+    np.array([[7, 7, 7], [2, 1, 0]]),
+]
 EQUAL_TO_DENSE = {
     "SGD": lambda ps: SGD(0.1, ps),
     "Momentum": lambda ps: Momentum(0.1, parameters=ps),
@@ -139,7 +173,9 @@ EQUAL_TO_DENSE = {
 
 
 @pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize(("name", "tied"), [*((name, False) for name in EQUAL_TO_DENSE), ("Adagrad", True)])
+@pytest.mark.parametrize(
+    ("name", "tied"), [*((name, False) for name in EQUAL_TO_DENSE), ("Adagrad", True)]
+)
 def test_sparse_training_equals_dense(mode, name, tied):
     table, step = trainer(mode, EQUAL_TO_DENSE[name], sparse=True, tied=tied)
     dense_table, dense_step = trainer("eager", EQUAL_TO_DENSE[name], sparse=False, tied=tied)
@@ -217,7 +253,11 @@ def test_grad_hooks_and_dot_grad_see_the_whole_gradient():
 
 
 def test_threads_and_heavy_duplication_give_the_same_bits():
-    ids, tables, before = (np.random.default_rng(0).zipf(1.3, (4000, 3)) - 1) % 500, [], fw.get_num_threads()
+    ids, tables, before = (
+        (np.random.default_rng(0).zipf(1.3, (4000, 3)) - 1) % 500,
+        [],
+        fw.get_num_threads(),
+    )
     try:
         for sparse, threads in itertools.chain([(False, 1)], itertools.product([True], [1, 3])):
             fw.set_num_threads(threads)

@@ -17,7 +17,10 @@ TORCH_DEFAULTS = {
     "SGD": (SGD, {}),
     "Adam": (Adam, {}),
     "AdamW": (AdamW, {}),
-    "RMSprop": (RMSProp, {"learning_rate": 0.01, "rho": 0.99, "epsilon": 1e-8, "epsilon_in_root": False}),
+    "RMSprop": (
+        RMSProp,
+        {"learning_rate": 0.01, "rho": 0.99, "epsilon": 1e-8, "epsilon_in_root": False},
+    ),
     "Adagrad": (Adagrad, {"learning_rate": 0.01, "epsilon": 1e-10}),
 }
 
@@ -31,8 +34,12 @@ def stepper(mode, params, optimizer):
     if mode == "static":
         program = fw.static.Program()
         with fw.static.program_guard(program):
-            optimizer.minimize(loss([fw.static.data(str(k), p.shape, p.dtype) for k, p in enumerate(params)]))
-        return lambda *gradients: fw.static.Executor().run(program, {str(k): g for k, g in enumerate(gradients)})
+            optimizer.minimize(
+                loss([fw.static.data(str(k), p.shape, p.dtype) for k, p in enumerate(params)])
+            )
+        return lambda *gradients: fw.static.Executor().run(
+            program, {str(k): g for k, g in enumerate(gradients)}
+        )
 
     def step(*gradients):
         loss(gradients).backward()
@@ -40,7 +47,9 @@ def stepper(mode, params, optimizer):
         optimizer.clear_grad()
 
     run = fw.jit.to_static(step, full_graph=True) if mode == "compiled" else step
-    return lambda *gradients: run(*(fw.to_tensor(g, p.dtype) for p, g in zip(params, gradients, strict=True)))
+    return lambda *gradients: run(
+        *(fw.to_tensor(g, p.dtype) for p, g in zip(params, gradients, strict=True))
+    )
 
 
 def leaf(values, dtype="float64"):
@@ -59,7 +68,9 @@ def test_matches_torch(case, mode):
     step = stepper(mode, [p], kind(parameters=[p], **options))
     for gradient, expected in zip(GRADIENTS, case["params"], strict=True):
         step(gradient)
-        np.testing.assert_allclose(p.numpy(), expected, rtol=REFERENCE["rtol"], atol=REFERENCE["atol"])
+        np.testing.assert_allclose(
+            p.numpy(), expected, rtol=REFERENCE["rtol"], atol=REFERENCE["atol"]
+        )
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -103,17 +114,23 @@ def test_rmsprop_keeps_epsilon_in_the_root_and_the_rate_in_the_momentum(mode):
 def test_clipping_spans_the_groups_and_precedes_decay(mode, clip, expected):
     params = [leaf([1.0, 1.0]), leaf([1.0], "float32")]
     gradients = [np.array([3.0, -4.0]), np.array([12.0])]
-    stepper(mode, params, SGD(1.0, [{"params": [p]} for p in params], weight_decay=1.0, grad_clip=clip))(*gradients)
+    stepper(
+        mode, params, SGD(1.0, [{"params": [p]} for p in params], weight_decay=1.0, grad_clip=clip)
+    )(*gradients)
     pairs = clip([(p, fw.to_tensor(g)) for p, g in zip(params, gradients, strict=True)])
     for p, (_, clipped), wanted in zip(params, pairs, expected, strict=True):
         np.testing.assert_allclose(-p.numpy(), wanted, rtol=1e-6)
         np.testing.assert_allclose(clipped.numpy(), wanted, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("gradient", "moved"), [([3e30, 4e30], [0.6, 0.8]), ([0.0, 0.0], [0.0, 0.0])])
+@pytest.mark.parametrize(
+    ("gradient", "moved"), [([3e30, 4e30], [0.6, 0.8]), ([0.0, 0.0], [0.0, 0.0])]
+)
 def test_a_norm_clip_survives_huge_and_zero_gradients(gradient, moved):
     p = leaf([0.0, 0.0], "float32")
-    stepper("eager", [p], SGD(1.0, [p], grad_clip=fw.nn.ClipGradByGlobalNorm(1.0)))(np.array(gradient))
+    stepper("eager", [p], SGD(1.0, [p], grad_clip=fw.nn.ClipGradByGlobalNorm(1.0)))(
+        np.array(gradient)
+    )
     np.testing.assert_allclose(-p.numpy(), moved, rtol=1e-6)
 
 
@@ -121,7 +138,12 @@ def test_a_norm_clip_survives_huge_and_zero_gradients(gradient, moved):
 def test_edits_to_groups_apply_from_the_next_step(mode):
     a, b = leaf([0.0]), leaf([0.0])
     optimizer = Momentum(
-        1.0, 0.0, [{"params": [a]}, {"params": [b], "learning_rate": 10.0, "learning_rate_scale": 1, "note": "kept"}]
+        1.0,
+        0.0,
+        [
+            {"params": [a]},
+            {"params": [b], "learning_rate": 10.0, "learning_rate_scale": 1, "note": "kept"},
+        ],
     )
     step, one = stepper(mode, [a, b], optimizer), np.ones(1)
     step(one, one)
@@ -200,22 +222,30 @@ def test_a_steady_loop_is_traced_once():
 def test_float16_and_0d_parameters(mode):
     half, scalar = leaf([1.0, 1.0], "float16"), leaf(1.0, "float32")
     # The square of this gradient is 0 in float16.
-    stepper(mode, [half, scalar], Adam(0.25, parameters=[half, scalar]))(np.array([1e-4, 0]), np.array(2.0))
+    stepper(mode, [half, scalar], Adam(0.25, parameters=[half, scalar]))(
+        np.array([1e-4, 0]), np.array(2.0)
+    )
     assert (half.dtype, half.tolist(), scalar.shape) == (fw.float16, [0.75, 1.0], [])
     assert scalar.item() == pytest.approx(0.75)
 
 
 def test_param_attr_scales_the_rate_and_overrides_decay_and_clipping():
     attr = fw.ParamAttr(learning_rate=0.5, regularizer=fw.regularizer.L2Decay(2.0), need_clip=False)
-    p = fw.create_parameter([1], "float64", attr=attr, default_initializer=fw.nn.initializer.Constant(1.0))
-    stepper("eager", [p], SGD(1.0, [p], weight_decay=100.0, grad_clip=fw.nn.ClipGradByValue(0.1)))(np.array([4.0]))
+    p = fw.create_parameter(
+        [1], "float64", attr=attr, default_initializer=fw.nn.initializer.Constant(1.0)
+    )
+    stepper("eager", [p], SGD(1.0, [p], weight_decay=100.0, grad_clip=fw.nn.ClipGradByValue(0.1)))(
+        np.array([4.0])
+    )
     assert p.item() == 1 - 0.5 * (4 + 2)
 
 
 def test_adamw_decays_only_the_chosen_parameters():
     a, b = leaf([1.0]), leaf([1.0])
     a.name, b.name = "weight", "bias"
-    optimizer = AdamW(0.5, parameters=[a, b], weight_decay=0.5, apply_decay_param_fun=lambda name: name != "bias")
+    optimizer = AdamW(
+        0.5, parameters=[a, b], weight_decay=0.5, apply_decay_param_fun=lambda name: name != "bias"
+    )
     stepper("eager", [a, b], optimizer)(np.zeros(1), np.zeros(1))
     assert (a.item(), b.item()) == (0.75, 1.0)
 
@@ -316,7 +346,12 @@ def test_a_static_program_refuses_an_edit_that_changes_its_rule():
 
 
 def test_running_the_startup_program_again_restarts_the_optimizer():
-    main, startup, executor, runs = fw.static.Program(), fw.static.Program(), fw.static.Executor(), []
+    main, startup, executor, runs = (
+        fw.static.Program(),
+        fw.static.Program(),
+        fw.static.Executor(),
+        [],
+    )
     with fw.static.program_guard(main, startup):
         p = fw.create_parameter([2], "float64", default_initializer=fw.nn.initializer.Constant(1.0))
         Adagrad(0.1, lr_decay=0.5, initial_accumulator_value=5.0).minimize((p * p).sum())
@@ -341,7 +376,9 @@ def test_state_follows_a_layer_into_another_dtype(mode):
 @pytest.mark.parametrize("shared", [0.5, 1.0, fw.optimizer.lr.StepDecay(1.0, 1)])
 def test_a_group_rate_that_paddle_would_read_as_a_factor_warns(shared):
     p = leaf([0.0])
-    with pytest.warns(UserWarning, match=r"test_update_rules.py.*In Paddle.*'learning_rate_scale': 0.25"):
+    with pytest.warns(
+        UserWarning, match=r"test_update_rules.py.*In Paddle.*'learning_rate_scale': 0.25"
+    ):
         optimizer = SGD(shared, [{"params": [p], "learning_rate": 0.25}])
     stepper("eager", [p], optimizer)(np.ones(1))
     assert p.item() == -0.25
@@ -352,7 +389,9 @@ def test_a_group_rate_that_paddle_would_read_as_a_factor_warns(shared):
 def test_a_group_scale_follows_the_schedule(mode):
     params, schedule = [leaf([0.0]) for _ in range(3)], fw.optimizer.lr.ExponentialDecay(2.0, 0.5)
     groups = [{"learning_rate_scale": 0.25}, {"learning_rate": 5.0, "learning_rate_scale": 1}]
-    optimizer = SGD(schedule, [{"params": p, **group} for p, group in zip(params, groups, strict=False)])
+    optimizer = SGD(
+        schedule, [{"params": p, **group} for p, group in zip(params, groups, strict=False)]
+    )
     optimizer.add_param_group({"params": params[2], "learning_rate": 7.0})
     step = stepper(mode, params, optimizer)
     for _ in range(2):
@@ -362,7 +401,9 @@ def test_a_group_scale_follows_the_schedule(mode):
     assert optimizer.get_lr() == 0.5
 
 
-@pytest.mark.parametrize("edit", [lambda g, r: g.update(learning_rate=r), lambda g, r: setitem(g, "learning_rate", r)])
+@pytest.mark.parametrize(
+    "edit", [lambda g, r: g.update(learning_rate=r), lambda g, r: setitem(g, "learning_rate", r)]
+)
 def test_an_edit_made_by_a_compiled_function_is_made_on_every_call(edit):
     p = leaf([0.0])
     optimizer = SGD(1.0, [p])

@@ -13,24 +13,38 @@ from framework import parallel
 
 
 def collectives():
-    reference, rank = json.loads((Path(__file__).parent / "collectives.json").read_text()), parallel.get_rank()
+    reference, rank = (
+        json.loads((Path(__file__).parent / "collectives.json").read_text()),
+        parallel.get_rank(),
+    )
     for case in reference["cases"]:
         op = getattr(parallel, case["op"])
 
         def apply(x, op=op, case=case):
-            return op("i") if case["op"].startswith("axis_") else op(x, axis_name="i", **case["kwargs"])
+            return (
+                op("i")
+                if case["op"].startswith("axis_")
+                else op(x, axis_name="i", **case["kwargs"])
+            )
 
         x = fw.to_tensor(np.array(reference["input"][rank]), stop_gradient=False)
         y = parallel.pmap(apply, "i", backend="mpi")(x)
         assert np.asarray(y).tolist() == case["output"][rank], case["op"]
         if "grad" in case:
-            assert fw.grad(y, x, np.array(case["cotangent"][rank]))[0].tolist() == case["grad"][rank], case["op"]
-    total = parallel.pmap(lambda x: (parallel.psum(x, "i"), parallel.pmax(x, "i")), "i", backend="mpi")
+            assert (
+                fw.grad(y, x, np.array(case["cotangent"][rank]))[0].tolist() == case["grad"][rank]
+            ), case["op"]
+    total = parallel.pmap(
+        lambda x: (parallel.psum(x, "i"), parallel.pmax(x, "i")), "i", backend="mpi"
+    )
     for dtype in ("float16", "int32", "bool"):
         assert [x.item() for x in total(fw.ones([], dtype))] == [4, 1]
     # The sum over the 4 ranks of (sum of x) ** 3, differentiated twice, each time summed over the ranks.
     curvature = fw.func.grad(fw.func.grad(lambda x: parallel.psum(x, "i") ** 3))
-    assert parallel.pmap(curvature, "i", backend="mpi")(fw.to_tensor(float(rank))).item() == 4 * 4 * 6 * 6
+    assert (
+        parallel.pmap(curvature, "i", backend="mpi")(fw.to_tensor(float(rank))).item()
+        == 4 * 4 * 6 * 6
+    )
 
 
 def network(seed):
@@ -70,7 +84,9 @@ def data_parallel():
     model(fw.to_tensor(points[rank + 2])).backward()
     assert_allclose(layer.weight.grad[:, 0], points[:4].sum(0) / 2)
 
-    pair = fw.DataParallel(layers := fw.nn.LayerList([network(0), network(1)]), find_unused_parameters=True)
+    pair = fw.DataParallel(
+        layers := fw.nn.LayerList([network(0), network(1)]), find_unused_parameters=True
+    )
     layers[rank](fw.ones([2])).backward()
     assert [layer[2].bias.grad.item() for layer in pair._layers] == [0.5, 0.5]
 

@@ -48,7 +48,9 @@ def devices():
 
 def collective(case):
     op = getattr(parallel, case["op"])
-    return lambda x: op("i") if case["op"].startswith("axis_") else op(x, axis_name="i", **case["kwargs"])
+    return lambda x: (
+        op("i") if case["op"].startswith("axis_") else op(x, axis_name="i", **case["kwargs"])
+    )
 
 
 @every_map
@@ -67,8 +69,16 @@ def test_values_and_gradients_match_jax(mapped, case):
 @every_map
 def test_extremes_send_the_gradient_to_the_winners(mapped):
     x = np.array([[1.0, 5.0], [3.0, 5.0], [2.0, 0.0]])
-    assert grad(lambda x: mapped(lambda v: parallel.pmax(v, "i"))(x).sum())(x).tolist() == [[0, 1.5], [3, 1.5], [0, 0]]
-    assert mapped(grad(lambda v: parallel.pmin(v, "i").sum()))(x).tolist() == [[3, 0], [0, 0], [0, 3]]
+    assert grad(lambda x: mapped(lambda v: parallel.pmax(v, "i"))(x).sum())(x).tolist() == [
+        [0, 1.5],
+        [3, 1.5],
+        [0, 0],
+    ]
+    assert mapped(grad(lambda v: parallel.pmin(v, "i").sum()))(x).tolist() == [
+        [3, 0],
+        [0, 0],
+        [0, 3],
+    ]
 
 
 @every_map
@@ -104,7 +114,9 @@ def test_one_compiled_function_serves_maps_of_any_size():
 
 
 def test_a_reduced_value_needs_no_output_axis():
-    total, top = vmap(lambda v: (parallel.psum(v, "i"), parallel.pmax(v, "i")), out_axes=None, axis_name="i")(X)
+    total, top = vmap(
+        lambda v: (parallel.psum(v, "i"), parallel.pmax(v, "i")), out_axes=None, axis_name="i"
+    )(X)
     assert_array_equal(total, X.sum(0))
     assert_array_equal(top, X.max(0))
 

@@ -22,7 +22,9 @@ def devices():
 
 @pytest.fixture(params=["real", "fake", "fake and compiled"])
 def real_or_fake(request):
-    with fw.testing.fake_pmap(request.param != "real", jit_result=request.param == "fake and compiled"):
+    with fw.testing.fake_pmap(
+        request.param != "real", jit_result=request.param == "fake and compiled"
+    ):
         yield
 
 
@@ -37,7 +39,12 @@ def test_axes_keywords_defaults_and_partials(real_or_fake):
     def f(x, w, mode, scale=2.0, *, shift=0.0):
         return {"y": (x * w if mode == "times" else x + w) * scale + shift, "w": w}
 
-    mapped = pmap(f, in_axes=(1, None, None, None), out_axes={"y": -1, "w": None}, static_broadcasted_argnums=2)
+    mapped = pmap(
+        f,
+        in_axes=(1, None, None, None),
+        out_axes={"y": -1, "w": None},
+        static_broadcasted_argnums=2,
+    )
     result = mapped(X.T, X[0], "times", shift=np.arange(4.0))
     assert_allclose(result["y"], (2 * X * X[0]).T + np.arange(4))
     assert_array_equal(result["w"], X[0])
@@ -76,7 +83,9 @@ def test_it_is_traced_once_for_each_signature():
 
 def test_inside_to_static_and_a_program_with_open_sizes():
     normalised = pmap(lambda x: x / psum((x * x).sum(), "i"), "i")
-    assert_allclose(fw.jit.to_static(lambda x: normalised(x + 0) * 2, full_graph=True)(X), 2 * X / (X * X).sum())
+    assert_allclose(
+        fw.jit.to_static(lambda x: normalised(x + 0) * 2, full_graph=True)(X), 2 * X / (X * X).sum()
+    )
     with fw.static.program_guard(program := fw.static.Program()):
         y = normalised(fw.static.data("x", [4, None], "float64"))
     for x in (X, X[:, :2]):
@@ -179,7 +188,9 @@ def test_results_of_different_sizes_are_refused():
 
 def test_a_shared_array_is_a_tensor_under_a_fake_too():
     with fw.testing.fake_pmap():
-        assert_allclose(pmap(lambda x, shared: x * shared.sin(), in_axes=(0, None))(X, X[0]), X * np.sin(X[0]))
+        assert_allclose(
+            pmap(lambda x, shared: x * shared.sin(), in_axes=(0, None))(X, X[0]), X * np.sin(X[0])
+        )
 
 
 def test_check_vjp_widens_the_replicas_of_a_float32_map():

@@ -36,12 +36,16 @@ def test_a_long_sum_does_not_drift(shape, order, axis, compiled):
 
 def test_the_spread_of_a_long_column_is_not_lost_in_its_mean():
     data = nearly_constant(TERMS, 2)
-    np.testing.assert_allclose(fw.to_tensor(data).std(0), data.astype("float64").std(0, ddof=1), rtol=1e-4)
+    np.testing.assert_allclose(
+        fw.to_tensor(data).std(0), data.astype("float64").std(0, ddof=1), rtol=1e-4
+    )
 
 
 def test_a_long_running_sum_does_not_drift():
     data = nearly_constant(TERMS)
-    np.testing.assert_allclose(fw.to_tensor(data).cumsum(0), data.astype("float64").cumsum(), rtol=1e-6)
+    np.testing.assert_allclose(
+        fw.to_tensor(data).cumsum(0), data.astype("float64").cumsum(), rtol=1e-6
+    )
 
 
 def test_the_gradient_of_a_row_that_is_looked_up_many_times():

@@ -12,7 +12,9 @@ def nested(depth):
     return tree
 
 
-@pytest.mark.parametrize("take", [fw.to_tensor, fw.tree.leaves, fw.jit.to_static(lambda tree: tree)])
+@pytest.mark.parametrize(
+    "take", [fw.to_tensor, fw.tree.leaves, fw.jit.to_static(lambda tree: tree)]
+)
 def test_a_container_too_deep_or_holding_itself_is_refused(take):
     cycle = []
     cycle.append(cycle)

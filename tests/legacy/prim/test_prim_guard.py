@@ -63,7 +63,11 @@ def test_the_tape_holds_a_composite_only_without_the_guard(enabled):
 @pytest.mark.parametrize("enabled", [False, True])
 def test_a_program_holds_composites_only_without_the_guard(enabled):
     with prim.prim_guard(enabled):
-        program = trace(lambda x: [prim.mean(prim.gelu(prim.softmax(x)))], [prim.Type((2, 3), float64)], BaseProgram())
+        program = trace(
+            lambda x: [prim.mean(prim.gelu(prim.softmax(x)))],
+            [prim.Type((2, 3), float64)],
+            BaseProgram(),
+        )
     composites = [node.type for node in program.nodes if not prim.is_primitive(node.type)]
     assert composites == ([] if enabled else ["softmax", "gelu", "mean"])
 

@@ -30,20 +30,29 @@ def bench(tmp_path, monkeypatch):
 
     def run(name, case):
         monkeypatch.setitem(CASES, name, case)
-        status = command.main(["--only", name, "--rounds=1", f"--results={tmp_path / 'r.json'}", f"--page={page}"])
+        status = command.main(
+            ["--only", name, "--rounds=1", f"--results={tmp_path / 'r.json'}", f"--page={page}"]
+        )
         return status, page.read_text()
 
     return run
 
 
 def test_every_case_names_a_script_that_exists():
-    assert all((FOLDER / run.command[0]).exists() for case in CASES.values() for run in case.values())
+    assert all(
+        (FOLDER / run.command[0]).exists() for case in CASES.values() for run in case.values()
+    )
 
 
 def test_later_runs_merge_and_losses_are_shown_like_wins(bench, engine, tmp_path):
     bench("ks", {"fw-jit": engine(2, peer=False), "torch": engine(30), "jax-fwd": engine(10)})
     status, page = bench("tanh6", {"fw-jit": engine(4, peer=False), "jax": engine(2)})
-    assert status == 0 and page.startswith("Before.") and page.endswith("After.\n") and "Stale" not in page
+    assert (
+        status == 0
+        and page.startswith("Before.")
+        and page.endswith("After.\n")
+        and "Stale" not in page
+    )
     assert "| ks | 2 | 10 (jax-fwd) | 5x | 3x | met |" in page
     assert "| tanh6 | 4 | 2 (jax) | 0.5x | 1.5x | **missed** |" in page
     assert "| plate | - | - | - | 3x | not measured |" in page
@@ -61,4 +70,6 @@ def test_slow_and_failed_peers_are_recorded_and_not_run_again(engine):
     case = {"quick": engine(1), "slow": engine(9), "stuck": engine(-1), "broken": engine("x")}
     measured = run_case("case", case, rounds=2, timeout=2)
     assert [len(results) for results in measured.runs.values()] == [2, 1, 1, 1]
-    assert measured.failure("stuck") == "timed out after 2 s" and "ValueError" in measured.failure("broken")
+    assert measured.failure("stuck") == "timed out after 2 s" and "ValueError" in measured.failure(
+        "broken"
+    )

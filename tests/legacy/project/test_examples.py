@@ -14,7 +14,9 @@ ROOT = Path(__file__).parents[3]
 def run(directory, *arguments):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg", "TQDM_DISABLE": "1"}
     command = [sys.executable, *arguments, "--out", directory / "new folder"]
-    finished = subprocess.run(command, cwd=directory, env=environment, capture_output=True, text=True)
+    finished = subprocess.run(
+        command, cwd=directory, env=environment, capture_output=True, text=True
+    )
     assert finished.returncode == 0, finished.stdout + finished.stderr
     # A step that falls back to eager code, or compiles again and again, says so in a warning.
     assert "to_static:" not in finished.stderr

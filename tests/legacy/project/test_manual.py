@@ -22,12 +22,16 @@ def script_of(page):
     return script
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if script_of(page)], ids=lambda page: page.name
+)
 def test_code_blocks_run(page, tmp_path):
     script = tmp_path / f"page_{page.stem}.py".replace("-", "_")
     script.write_text(script_of(page), encoding="utf-8")
     environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg"}
-    run = subprocess.run([sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    run = subprocess.run(
+        [sys.executable, script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert run.returncode == 0, run.stderr
 
 

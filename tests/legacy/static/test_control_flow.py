@@ -11,12 +11,16 @@ from framework.static.nn import case, cond, switch_case, while_loop
 def in_program(function, compile):
     def run(*tensors):
         with fw.static.program_guard(program := fw.static.Program()):
-            inputs = [fw.static.data(f"x{k}", [None] * x.ndim, x.dtype) for k, x in enumerate(tensors)]
+            inputs = [
+                fw.static.data(f"x{k}", [None] * x.ndim, x.dtype) for k, x in enumerate(tensors)
+            ]
             for placeholder, x in zip(inputs, tensors, strict=True):
                 placeholder.stop_gradient = x.stop_gradient
             leaves, structure = fw.tree.flatten(function(*inputs))
         feed = {f"x{k}": x.numpy() for k, x in enumerate(tensors)}
-        return fw.tree.unflatten(structure, fw.static.Executor(compile=compile).run(program, feed, leaves))
+        return fw.tree.unflatten(
+            structure, fw.static.Executor(compile=compile).run(program, feed, leaves)
+        )
 
     return run
 
@@ -44,12 +48,18 @@ def test_cond_runs_and_differentiates_one_branch(mode):
         return y, fw.grad(y, x)[0]
 
     assert [r.tolist() for r in mode(function)(tensor([4.0], True))] == [[2.0], [0.25]]
-    assert [r.tolist() for r in mode(function)(tensor([-4.0, 0.0], True))] == [[-12.0, 0.0], [3.0, 3.0]]
+    assert [r.tolist() for r in mode(function)(tensor([-4.0, 0.0], True))] == [
+        [-12.0, 0.0],
+        [3.0, 3.0],
+    ]
 
 
 def test_the_branch_not_taken_cannot_fail(mode):
     table = tensor([1.0, 2.0])
-    assert mode(lambda k: cond(k < 2, lambda: table[k], lambda: table[0]))(fw.to_tensor(7)).tolist() == 1.0
+    assert (
+        mode(lambda k: cond(k < 2, lambda: table[k], lambda: table[0]))(fw.to_tensor(7)).tolist()
+        == 1.0
+    )
 
 
 def test_case_and_switch_case(mode):
@@ -57,7 +67,11 @@ def test_case_and_switch_case(mode):
         first = case([(k > 5, lambda: k * 0), (k > 1, lambda: k * 2)], lambda: -k)
         return first, switch_case(k, {1: lambda: k + 10, 9: lambda: k + 20})
 
-    assert [[r.tolist() for r in mode(function)(fw.to_tensor(k))] for k in (1, 3, 9)] == [[-1, 11], [6, 23], [0, 29]]
+    assert [[r.tolist() for r in mode(function)(fw.to_tensor(k))] for k in (1, 3, 9)] == [
+        [-1, 11],
+        [6, 23],
+        [0, 29],
+    ]
 
 
 @pytest.mark.parametrize("limit, expected", [(None, [111, 1]), (2, [2, 41]), (0, [0, 27])])
@@ -65,7 +79,9 @@ def test_while_loop_counts_collatz_steps(mode, limit, expected):
     def body(steps, n):
         return steps + 1, cond(n % 2 == 0, lambda: n // 2, lambda: 3 * n + 1)
 
-    found = mode(lambda n: while_loop(lambda _, n: n != 1, body, [0, n], max_iterations=limit))(fw.to_tensor(27))
+    found = mode(lambda n: while_loop(lambda _, n: n != 1, body, [0, n], max_iterations=limit))(
+        fw.to_tensor(27)
+    )
     assert [r.tolist() for r in found] == expected
 
 
@@ -75,11 +91,19 @@ def test_scan_is_a_running_sum(mode, reverse, length):
     rows = np.arange(length * 2.0).reshape(length, 2)
 
     def function(xs):
-        return scan(lambda total, x: (total + x.sum(), [total + x.sum(), x]), tensor(0.0), xs, reverse=reverse)
+        return scan(
+            lambda total, x: (total + x.sum(), [total + x.sum(), x]),
+            tensor(0.0),
+            xs,
+            reverse=reverse,
+        )
 
     total, (sums, same) = mode(function)(tensor(rows))
     order = slice(None, None, -1 if reverse else 1)
-    assert (total.tolist(), sums.tolist()) == (rows.sum(), rows.sum(1)[order].cumsum()[order].tolist())
+    assert (total.tolist(), sums.tolist()) == (
+        rows.sum(),
+        rows.sum(1)[order].cumsum()[order].tolist(),
+    )
     assert tuple(same.shape) == rows.shape
 
 
@@ -138,7 +162,9 @@ def test_an_unused_carry_cannot_spoil_a_gradient(mode):
 PASSAGES = {
     "cond": lambda f, v: cond(v.sum() == 7, lambda: v, lambda: f(v)),
     "scan": lambda f, v: scan(lambda c, _: (f(c), None), v, length=1)[0],
-    "while_loop": lambda f, v: while_loop(lambda k, c: k < 1, lambda k, c: (k + 1, f(c)), [0, v], max_iterations=2)[1],
+    "while_loop": lambda f, v: while_loop(
+        lambda k, c: k < 1, lambda k, c: (k + 1, f(c)), [0, v], max_iterations=2
+    )[1],
     "recompute": fw.recompute,
     "to_static": lambda f, v: fw.jit.to_static(f)(v),
 }
@@ -151,7 +177,10 @@ def test_a_branch_not_taken_stays_out_of_the_gradient_across_an_op(mode, through
         inside = through(lambda root: fw.where(root > 0, root, fw.zeros_like(root)), fw.sqrt(x))
         return fw.grad(outside, x)[0], fw.grad(inside, x)[0]
 
-    assert [r.tolist() for r in mode(function)(tensor([-1.0, 16.0], True))] == [[1.0, 1 / 32], [0.0, 0.125]]
+    assert [r.tolist() for r in mode(function)(tensor([-1.0, 16.0], True))] == [
+        [1.0, 1 / 32],
+        [0.0, 0.125],
+    ]
 
 
 def test_a_value_that_only_the_other_branch_uses_adds_nothing(mode):
@@ -179,7 +208,9 @@ def test_examples_take_their_own_paths_under_vmap(wrap):
 
 def test_draws_in_a_branch_under_vmap_leave_one_stream():
     fw.seed(0)
-    draws = vmap(lambda x: cond(x > 0, lambda: fw.rand([], "float64"), lambda: x))(tensor([1.0, -1.0, 1.0]))
+    draws = vmap(lambda x: cond(x > 0, lambda: fw.rand([], "float64"), lambda: x))(
+        tensor([1.0, -1.0, 1.0])
+    )
     assert len(set(draws.tolist())) == 3 and fw.get_rng_state() == [0, 1]
 
 
@@ -191,9 +222,21 @@ def test_draws_in_a_branch_under_vmap_leave_one_stream():
         (lambda x: cond(x[0] > 0, lambda: x, lambda: x > 0), TypeError, "different dtypes"),
         (lambda x: cond(x[0] > 0, lambda: x), TypeError, "nested differently"),
         (lambda x: cond(x[0] > 0, x, x), TypeError, "functions of no arguments"),
-        (lambda x: cond(x[0] > 0, lambda: x.sum().backward()), TypeError, "cannot be changed inside"),
-        (lambda x: while_loop(lambda v: v[0] < 9, lambda v: v[:1], [x]), ValueError, "different shapes"),
-        (lambda x: fw.grad(while_loop(lambda v: v[0] < 9, lambda v: v * 2, [x]), x), ValueError, "max_iterations"),
+        (
+            lambda x: cond(x[0] > 0, lambda: x.sum().backward()),
+            TypeError,
+            "cannot be changed inside",
+        ),
+        (
+            lambda x: while_loop(lambda v: v[0] < 9, lambda v: v[:1], [x]),
+            ValueError,
+            "different shapes",
+        ),
+        (
+            lambda x: fw.grad(while_loop(lambda v: v[0] < 9, lambda v: v * 2, [x]), x),
+            ValueError,
+            "max_iterations",
+        ),
         (lambda x: scan(lambda c, y: (c, y), 0, [x, x[:1]]), ValueError, "one size"),
         (lambda x: scan(lambda c, y: c, 0, x), TypeError, "pair"),
     ],

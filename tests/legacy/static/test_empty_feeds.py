@@ -31,7 +31,9 @@ def test_the_reduced_axis_may_be_fed_empty(name, compile):
         found, slopes = fw.static.Executor(compile=compile).run(program, {"x": fed}, [y, slope])
         with np.errstate(divide="ignore"):
             np.testing.assert_allclose(found, reference(fed), rtol=1e-12, strict=True)
-        np.testing.assert_allclose(function(fw.to_tensor(fed)).numpy(), found, rtol=1e-12, strict=True)
+        np.testing.assert_allclose(
+            function(fw.to_tensor(fed)).numpy(), found, rtol=1e-12, strict=True
+        )
         assert slopes.shape == fed.shape
 
 

@@ -7,7 +7,10 @@ import framework as fw
 def test_several_inputs_are_flattened_multiplied_and_summed():
     main, startup, random = fw.static.Program(), fw.static.Program(), np.random.default_rng(0)
     with fw.static.program_guard(main, startup):
-        inputs = [fw.static.data("a", [None, 2, 3], "float64"), fw.static.data("b", [None, 4], "float64")]
+        inputs = [
+            fw.static.data("a", [None, 2, 3], "float64"),
+            fw.static.data("b", [None, 4], "float64"),
+        ]
         y = fw.static.nn.fc(inputs, 5, bias_attr=fw.nn.initializer.Constant(0.5), activation="tanh")
     fw.static.Executor().run(startup)
     a, b = random.normal(size=(7, 2, 3)), random.normal(size=(7, 4))

@@ -6,7 +6,9 @@ import pytest
 import framework as fw
 from framework.static.nn import while_loop
 
-MODES = pytest.mark.parametrize("mode", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "traced"])
+MODES = pytest.mark.parametrize(
+    "mode", [lambda f: f, fw.jit.to_static(full_graph=True)], ids=["eager", "traced"]
+)
 
 
 def variable(value):
@@ -44,7 +46,10 @@ def test_a_gradient_with_respect_to_a_weight_that_stays_within_its_step(mode):
     def step(total, x):
         return total + x, fw.grad(total * w * w, w)[0]
 
-    assert mode(lambda xs: fw.func.scan(step, 1.0, xs)[1])(fw.to_tensor([2.0, 5.0])).tolist() == [4.0, 12.0]
+    assert mode(lambda xs: fw.func.scan(step, 1.0, xs)[1])(fw.to_tensor([2.0, 5.0])).tolist() == [
+        4.0,
+        12.0,
+    ]
 
 
 @pytest.mark.parametrize(("start", "factor", "slopes"), [(0, 1, [1, 4, 12]), (1, 0, [4, 4, 4])])

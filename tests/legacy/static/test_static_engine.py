@@ -91,7 +91,9 @@ def test_feed_errors_name_the_input(exe):
         x = static.data("x", [None, 2], "int32")
         y = x + static.data("tied", [x.shape[0], 1], "int32")
     tied = np.ones((1, 1), int)
-    with pytest.raises(KeyError, match=r"'x' \(declared int32 \[None, 2\] at .*test_static_engine.*\['X'\]"):
+    with pytest.raises(
+        KeyError, match=r"'x' \(declared int32 \[None, 2\] at .*test_static_engine.*\['X'\]"
+    ):
         exe.run(main, {"X": 0}, [y])
     with pytest.raises(ValueError, match=r"'x' \(declared int32 \[None, 2\].* shape \[1, 3\]"):
         exe.run(main, {"x": [[1, 2, 3]], "tied": tied}, [y])
@@ -109,7 +111,13 @@ def test_ordinary_feeds(exe):
     with static.program_guard(main := static.Program()):
         y = static.data("x", [None]) + 1
     values = np.arange(3.0)
-    feeds = [[0, 1, 2], values, values.astype(">f4"), values[::-1].copy()[::-1], pandas.Series(values)]
+    feeds = [
+        [0, 1, 2],
+        values,
+        values.astype(">f4"),
+        values[::-1].copy()[::-1],
+        pandas.Series(values),
+    ]
     for feed in [*feeds, fw.to_tensor(values)]:
         (got,) = exe.run(main, {"x": feed}, y)
         assert got.dtype == np.float32
@@ -119,7 +127,10 @@ def test_ordinary_feeds(exe):
 def test_values_of_another_program_are_refused(exe):
     with static.program_guard(static.Program()):
         x = static.data("x", [1])
-    with static.program_guard(other := static.Program()), pytest.raises(ValueError, match="another Program"):
+    with (
+        static.program_guard(other := static.Program()),
+        pytest.raises(ValueError, match="another Program"),
+    ):
         x + 1
     with pytest.raises(ValueError, match="another Program"):
         exe.run(other, {}, [x])
@@ -175,16 +186,28 @@ def test_freezing_in_static_mode_lasts_and_is_no_update():
     assert "update" not in str(main)
 
 
-@pytest.mark.parametrize("prepare", [lambda program: program, static.Program.clone, static.decompose])
+@pytest.mark.parametrize(
+    "prepare", [lambda program: program, static.Program.clone, static.decompose]
+)
 def test_a_clone_for_test_neither_trains_nor_acts_as_in_training(exe, prepare):
     model = Regression()
     exe.run(model.startup)
     main = prepare(model.main)
     test = main.clone(for_test=True)
     assert "gradient" not in [op.type for op in test.ops]
-    assert np.concatenate(exe.run(test, ROW, [model.doubled, model.later]), None).tolist() == [1, 1, 10, 10]
+    assert np.concatenate(exe.run(test, ROW, [model.doubled, model.later]), None).tolist() == [
+        1,
+        1,
+        10,
+        10,
+    ]
     assert model.w.tolist() == [1, 1]
-    assert np.concatenate(exe.run(main, ROW, [model.doubled, model.later]), None).tolist() == [2, 2, 5, 5]
+    assert np.concatenate(exe.run(main, ROW, [model.doubled, model.later]), None).tolist() == [
+        2,
+        2,
+        5,
+        5,
+    ]
     assert exe.run(test, ROW, model.y)[0].tolist() == [[0.5, 0.5]]
 
 
@@ -210,7 +233,9 @@ def test_decompose_and_prim_guard_leave_primitives_only(exe):
     plain, feed = static.decompose(main), {"x": np.arange(6.0).reshape(2, 3) ** 0.5}
     assert "softmax" in [op.type for op in main.ops]
     assert all(prim.is_primitive(op.type) for op in plain.ops)
-    for got, expected in zip(exe.run(plain, feed, fetches), exe.run(main, feed, fetches), strict=True):
+    for got, expected in zip(
+        exe.run(plain, feed, fetches), exe.run(main, feed, fetches), strict=True
+    ):
         assert_allclose(got, expected, atol=1e-15)
     with prim.prim_guard():
         assert all(prim.is_primitive(op.type) for op in build()[0].ops)
@@ -271,7 +296,9 @@ def test_layers_train_in_one_program_and_evaluate_in_its_clone(exe):
     exe.run(main, {"x": rows})
     state = {key: value.numpy() for key, value in net.state_dict().items()}
     assert state["1._mean"].any()
-    assert_allclose(exe.run(test, {"x": rows}, y)[0], net(fw.to_tensor(rows)).numpy(), rtol=1e-5, atol=1e-6)
+    assert_allclose(
+        exe.run(test, {"x": rows}, y)[0], net(fw.to_tensor(rows)).numpy(), rtol=1e-5, atol=1e-6
+    )
     for key, value in net.state_dict().items():
         assert_array_equal(value.numpy(), state[key])
 

@@ -53,7 +53,9 @@ def test_a_layer_with_derivatives_runs_for_any_batch(tmp_path):
     assert (feeds, field.training) == (["x"], True)
     for rows in (X[:1], X):
         expected, got = field(variable(rows)), back(fw.to_tensor(rows))
-        for key, fetched in zip(expected, static.Executor().run(program, {"x": rows}, fetches), strict=True):
+        for key, fetched in zip(
+            expected, static.Executor().run(program, {"x": rows}, fetches), strict=True
+        ):
             assert_allclose(got[key].numpy(), expected[key].numpy(), atol=1e-6)
             assert_allclose(fetched, expected[key].numpy(), atol=1e-6)
 
@@ -64,7 +66,9 @@ def test_a_loaded_layer_trains_inside_another():
     assert list(back.state_dict()) == list(field.state_dict())
     for layer in (field, outer := fw.nn.Sequential(back)):
         (layer(variable(X))["curvature"] ** 2).sum().backward()
-    assert_allclose(outer.parameters()[0].grad.numpy(), field.parameters()[0].grad.numpy(), atol=1e-5)
+    assert_allclose(
+        outer.parameters()[0].grad.numpy(), field.parameters()[0].grad.numpy(), atol=1e-5
+    )
     twin = copy.deepcopy(back)
     back.set_state_dict({key: 0 * value for key, value in field.state_dict().items()})
     assert not back(X)["curvature"].numpy().any()
@@ -72,7 +76,9 @@ def test_a_loaded_layer_trains_inside_another():
 
 
 def test_a_stored_gradient_stays_partial_under_any_caller():
-    back = reloaded(lambda a, b: fw.grad(a * a * b, a, create_graph=True)[0], [InputSpec([None])] * 2)
+    back = reloaded(
+        lambda a, b: fw.grad(a * a * b, a, create_graph=True)[0], [InputSpec([None])] * 2
+    )
     x = variable([3.0])
     assert back(x, x).item() == fw.jit.to_static(lambda x: back(x, x))(x).item() == 18
     assert fw.func.grad(lambda x: back(x, x).sum())(x).item() == 12
@@ -80,7 +86,9 @@ def test_a_stored_gradient_stays_partial_under_any_caller():
 
 
 def test_arguments_are_checked():
-    back = reloaded(lambda x, index, scale: x[index] * scale, [InputSpec([None, 2]), np.array([0]), 2.0])
+    back = reloaded(
+        lambda x, index, scale: x[index] * scale, [InputSpec([None, 2]), np.array([0]), 2.0]
+    )
     assert back(X.astype("float64"), fw.to_tensor([4])).tolist() == (2 * X[4:]).tolist()
     with pytest.raises(ValueError, match=r"'x'.*\[None, 2\].*\[2, 5\]"):
         back(X.T, np.array([0]))
@@ -138,8 +146,12 @@ class StraightThrough(fw.autograd.PyLayer):
 
 def with_bodies(x):
     y = static.nn.cond(x.sum() > 0, lambda: fw.sin(x), lambda: StraightThrough.apply(x))
-    total, steps = fw.func.scan(lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([2]), y)
-    (grown,) = static.nn.while_loop(lambda z: z.abs().sum() < 9, lambda z: [2 * z], [total], max_iterations=20)
+    total, steps = fw.func.scan(
+        lambda carry, row: (fw.tanh(carry + row), carry * row), fw.ones([2]), y
+    )
+    (grown,) = static.nn.while_loop(
+        lambda z: z.abs().sum() < 9, lambda z: [2 * z], [total], max_iterations=20
+    )
     return grown.sum() + fw.recompute(fw.exp, steps).sum() + x[x > 0].mean()
 
 
@@ -174,15 +186,24 @@ def test_an_op_that_is_python_code_is_refused():
         stored(Elementwise("private", doc="", kernel=np.sin, partials=[None]), [X])
 
 
-@pytest.mark.parametrize("name", [name for name, op in vars(prim).items() if prim.ops().get(name) is op])
+@pytest.mark.parametrize(
+    "name", [name for name, op in vars(prim).items() if prim.ops().get(name) is op]
+)
 def test_every_op_is_stored(name):
     op = prim.ops()[name]
     for sample in op.samples:
         arrays = sample.draw(np.random.default_rng(0))
         program, feeds, fetches = static.load_inference_model(
-            io.BytesIO(stored(lambda *xs, attrs=sample.attrs: fw.tree.map(fw.to_tensor, op(*xs, **attrs)), arrays))
+            io.BytesIO(
+                stored(
+                    lambda *xs, attrs=sample.attrs: fw.tree.map(fw.to_tensor, op(*xs, **attrs)),
+                    arrays,
+                )
+            )
         )
-        results = static.Executor(compile=False).run(program, dict(zip(feeds, arrays, strict=True)), fetches)
+        results = static.Executor(compile=False).run(
+            program, dict(zip(feeds, arrays, strict=True)), fetches
+        )
         expected = op(*arrays, **sample.attrs)
         for got, wanted in zip(results, expected if op.multiple else [expected], strict=True):
             assert_allclose(got, wanted, atol=1e-12, strict=True)
@@ -205,9 +226,15 @@ def with_manifest(content, edit):
         (["sin", [0], {"out": 1}, [["float32", 5, 2]]], "stray"),
         (["sin", [0], {}, [["float32", 50, 2]]], "type recorded"),
         (["matmul", [0, 0], {}, [["float32", 5, 2]]], "2 columns"),
-        (["reshape", [0], {"shape": {"tuple": [-5, -2]}}, [["float32", -5, -2]]], "cannot have shape"),
+        (
+            ["reshape", [0], {"shape": {"tuple": [-5, -2]}}, [["float32", -5, -2]]],
+            "cannot have shape",
+        ),
         (["concat", [0], {"axis": 7}, [["float32", 5, 2]]], "cannot have axis"),
-        (["iota", [], {"size": {"size": [[1, 9]]}, "dtype": {"dtype": "int64"}}, [["int64", 1]]], "no input defines"),
+        (
+            ["iota", [], {"size": {"size": [[1, 9]]}, "dtype": {"dtype": "int64"}}, [["int64", 1]]],
+            "no input defines",
+        ),
     ],
 )
 def test_a_graph_is_verified(node, error):
@@ -219,7 +246,9 @@ def test_a_graph_is_verified(node, error):
 
 
 def places(item):
-    for key in range(len(item)) if isinstance(item, list) else item if isinstance(item, dict) else ():
+    for key in (
+        range(len(item)) if isinstance(item, list) else item if isinstance(item, dict) else ()
+    ):
         yield item, key
         yield from places(item[key])
 
@@ -229,7 +258,9 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model():
 
     def mutate(manifest):
         holder, key = rng.choice(list(places(manifest)))
-        holder[key] = rng.choice([-1, 0, 1, 3, 2**40, 0.5, None, True, "add", "int64", [], {}, {"tuple": []}])
+        holder[key] = rng.choice(
+            [-1, 0, 1, 3, 2**40, 0.5, None, True, "add", "int64", [], {}, {"tuple": []}]
+        )
 
     for _ in range(300):
         try:
@@ -246,5 +277,7 @@ def test_a_mutated_manifest_is_refused_or_is_a_sound_model():
 
 def test_a_loaded_model_says_that_it_cannot_change_its_dtype(tmp_path):
     fw.jit.save(fw.nn.Linear(2, 1), tmp_path / "net", [InputSpec([None, 2])])
-    with pytest.raises(prim.errors.DTypeError, match="'weight' was converted from float32 to float64"):
+    with pytest.raises(
+        prim.errors.DTypeError, match="'weight' was converted from float32 to float64"
+    ):
         fw.jit.load(tmp_path / "net").double()(X)

@@ -38,7 +38,9 @@ def test_plain_values_come_back_exactly():
     assert repr(loaded(stored(state))) == repr(state)
 
 
-@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"])
+@pytest.mark.parametrize(
+    "dtype", ["bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64"]
+)
 def test_arrays_of_every_dtype_and_layout(dtype):
     block = np.arange(24).reshape(2, 3, 4).astype(dtype)
     swapped = block.astype(block.dtype.newbyteorder())
@@ -60,10 +62,16 @@ def test_arrays_of_every_dtype_and_layout(dtype):
 
 def test_tensors_keep_their_flags_and_sharing():
     weight = fw.nn.Linear(2, 2).weight
-    content = stored({"a.b": weight, "a": {"b": fw.ones([1])}, "tied": weight, "__metadata__": fw.zeros([1])})
+    content = stored(
+        {"a.b": weight, "a": {"b": fw.ones([1])}, "tied": weight, "__metadata__": fw.zeros([1])}
+    )
     back = loaded(content)
     assert back["tied"] is back["a.b"]
-    assert (type(back["tied"]), back["tied"].name, back["tied"].stop_gradient) == (type(weight), weight.name, False)
+    assert (type(back["tied"]), back["tied"].name, back["tied"].stop_gradient) == (
+        type(weight),
+        weight.name,
+        False,
+    )
     assert (back["a"]["b"].tolist(), back["a"]["b"].stop_gradient) == ([1], True)
     assert_array_equal(loaded(content, return_numpy=True)["tied"], weight.numpy(), strict=True)
 
@@ -86,7 +94,9 @@ def test_paths_links_permissions_and_streams(tmp_path):
 def test_saving_and_loading_in_static_mode_add_no_ops():
     layer = fw.nn.Linear(2, 2)
     with fw.static.program_guard(program := fw.static.Program()):
-        layer.set_state_dict(loaded(stored({"bias": np.ones(2, "float32"), "weight": layer.weight})))
+        layer.set_state_dict(
+            loaded(stored({"bias": np.ones(2, "float32"), "weight": layer.weight}))
+        )
     assert (program.ops, layer.bias.tolist()) == ([], [1, 1])
 
 
@@ -133,7 +143,9 @@ signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
 fw.save(fw.ones([100_000]), sys.argv[1])"""
-    child = subprocess.run([sys.executable, "-B", "-c", script, path], cwd=pytestconfig.rootpath, check=False)
+    child = subprocess.run(
+        [sys.executable, "-B", "-c", script, path], cwd=pytestconfig.rootpath, check=False
+    )
     assert (child.returncode, fw.load(path)) == (-signal.SIGXFSZ, "old")
 
 
@@ -144,7 +156,9 @@ def test_plain_safetensors_files_go_both_ways():
     assert_array_equal(safetensors.numpy.load(stored(back))["layer.weight"], weight)
 
     header = json.dumps({"w": {"dtype": "BF16", "shape": [2], "data_offsets": [0, 4]}}).encode()
-    assert loaded(len(header).to_bytes(8, "little") + header + b"\x80\x3f\x20\xc0")["w"].tolist() == [1, -2.5]
+    assert loaded(len(header).to_bytes(8, "little") + header + b"\x80\x3f\x20\xc0")[
+        "w"
+    ].tolist() == [1, -2.5]
     with pytest.raises(storage.ForeignFileError, match=r"uint32.*return_numpy"):
         loaded(safetensors.numpy.save({"w": np.ones(1, "uint32")}))
 
@@ -199,7 +213,9 @@ def test_a_file_cannot_bring_in_a_tensor_past_the_rank_limit():
     with pytest.raises(storage.ForeignFileError, match="33 dimensions"):
         fw.load(io.BytesIO(foreign))
     assert fw.load(io.BytesIO(foreign), return_numpy=True)["a"].ndim == 33
-    container.write(ours, "state", {"tensor": {"data": "a", "name": None, "stop_gradient": True}}, arrays)
+    container.write(
+        ours, "state", {"tensor": {"data": "a", "name": None, "stop_gradient": True}}, arrays
+    )
     with pytest.raises(storage.CorruptFileError, match="limit of 32"):
         fw.load(io.BytesIO(ours.getvalue()))
 

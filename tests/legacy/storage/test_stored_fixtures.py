@@ -25,7 +25,18 @@ def test_state_of_version_1():
     assert state.pop("tied") is weight
     expected = {
         "array": np.array([1, 2], "uint32"),
-        "plain": [None, True, 3, 0.1, float("-inf"), "é", (1, 2), b"\x00\xff", np.float16(1.5), fw.float64],
+        "plain": [
+            None,
+            True,
+            3,
+            0.1,
+            float("-inf"),
+            "é",
+            (1, 2),
+            b"\x00\xff",
+            np.float16(1.5),
+            fw.float64,
+        ],
         0: OrderedDict(b=1, a=2),
     }
     assert repr(state) == repr(expected)

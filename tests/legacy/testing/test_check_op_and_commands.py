@@ -27,7 +27,10 @@ def test_check_op_passes_copies_to_both_functions():
 @pytest.mark.parametrize(
     ("reference", "message"),
     [
-        (lambda x: np.tanh(x) + np.array([0, 1e-3]), r"eager and the reference disagree.*element \[0, 1\]"),
+        (
+            lambda x: np.tanh(x) + np.array([0, 1e-3]),
+            r"eager and the reference disagree.*element \[0, 1\]",
+        ),
         (lambda x: np.nan_to_num(np.tanh(x)), "eager gives nan"),
         (lambda x: np.tanh(x)[None], "shape"),
         (lambda x: x > 0, "float32, but the reference gives bool"),
@@ -48,7 +51,10 @@ def test_check_op_sees_the_compiler(monkeypatch):
 def test_check_prints_a_table_and_fails_with_an_op(capsys, monkeypatch):
     assert main(["check", "sin", "equal", "--order", "3"]) == 0
     rows = [line.split() for line in capsys.readouterr().out.splitlines()]
-    assert rows[1:3] == [["sin", "primitive", "1", "orders", "0-3", "ok"], ["equal", "primitive", "1", "values", "ok"]]
+    assert rows[1:3] == [
+        ["sin", "primitive", "1", "orders", "0-3", "ok"],
+        ["equal", "primitive", "1", "values", "ok"],
+    ]
 
     monkeypatch.setattr(prim.sin, "partials", (lambda x, _out: prim.sin(x),))
     assert main(["check", "sin", "exp"]) == 1
@@ -64,4 +70,6 @@ def test_check_refuses_an_unknown_op(capsys):
 def test_info(capsys):
     assert main(["info"]) == 0
     printed = capsys.readouterr().out
-    assert all(word in printed for word in (fw.__version__, np.__version__, "CPU features", "threads"))
+    assert all(
+        word in printed for word in (fw.__version__, np.__version__, "CPU features", "threads")
+    )

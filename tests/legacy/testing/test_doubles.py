@@ -80,11 +80,17 @@ def test_fake_pmap_options():
 
 @pytest.mark.parametrize(
     ("name", "observed", "other"),
-    [(to_static, to_static, pmap), ("framework.jit.to_static", to_static, pmap), ("fw.parallel.pmap", pmap, to_static)],
+    [
+        (to_static, to_static, pmap),
+        ("framework.jit.to_static", to_static, pmap),
+        ("fw.parallel.pmap", pmap, to_static),
+    ],
 )
 def test_on_call_of_transformed_function(name, observed, other):
     calls = []
-    with testing.OnCallOfTransformedFunction(name, lambda f, *args, **kwargs: calls.append((f, len(args), [*kwargs]))):
+    with testing.OnCallOfTransformedFunction(
+        name, lambda f, *args, **kwargs: calls.append((f, len(args), [*kwargs]))
+    ):
         inside, unrelated = observed(fw.add), other(fw.add)
     for function in (inside, unrelated, observed(fw.add), inside):
         function(X, y=X)
@@ -165,7 +171,11 @@ class TestVariantsOfAPytestClass:
 
 def test_fakes_of_one_kind_stop_in_reverse_order():
     compiled = fw.jit.to_static(lambda x: x + float(x), full_graph=True)
-    first, other, second = fw.testing.fake_jit().start(), fw.testing.fake_pmap().start(), fw.testing.fake_jit().start()
+    first, other, second = (
+        fw.testing.fake_jit().start(),
+        fw.testing.fake_pmap().start(),
+        fw.testing.fake_jit().start(),
+    )
     with pytest.raises(RuntimeError, match="Stop that one first"):
         first.stop()
     for fake in (second, first, other):
@@ -183,7 +193,11 @@ def test_variants_of_a_method_under_parameterized():
         def test_scale(self, k):
             seen.append((self.variant.type, self.variant(lambda x: x * k)(fw.ones([])).item()))
 
-    assert unittest.defaultTestLoader.loadTestsFromTestCase(Case).run(unittest.TestResult()).wasSuccessful()
+    assert (
+        unittest.defaultTestLoader.loadTestsFromTestCase(Case)
+        .run(unittest.TestResult())
+        .wasSuccessful()
+    )
     assert seen == [("eager", 2), ("jit", 2), ("eager", 3), ("jit", 3)]
 
 

@@ -30,13 +30,19 @@ def test_what_holds_passes():
         (lambda: t.assert_type(A, fw.float64), "is float32, not float64"),
         (lambda: t.assert_type(A, int), "not int"),
         (lambda: t.assert_equal_shape([A, A[:1]]), r"input\[1\] has shape \[1, 3\]"),
-        (lambda: t.assert_trees_all_close({"a": [A]}, {"a": [A * 1.001]}), r"\['a'\]\[0\]: element \[0, 0\] is 1.0"),
+        (
+            lambda: t.assert_trees_all_close({"a": [A]}, {"a": [A * 1.001]}),
+            r"\['a'\]\[0\]: element \[0, 0\] is 1.0",
+        ),
         (lambda: t.assert_trees_all_close(A, A[:1]), "the shapes are"),
         (lambda: t.assert_trees_all_close(A, NAN, atol=9), "6 of 6 differ"),
         (lambda: t.assert_trees_all_close(A, 1.0, strict=True), "the shapes are"),
         (lambda: t.assert_trees_all_equal(A, np.ones((2, 3)), strict=True), "the dtypes are"),
         (lambda: t.assert_trees_all_equal(2**60, 2**60, 2**60 + 1), "trees 0 and 2"),
-        (lambda: t.assert_trees_all_equal({"a": [A]}, {"a": (A,)}), r"structures differ.*\['a'\] is a tuple"),
+        (
+            lambda: t.assert_trees_all_equal({"a": [A]}, {"a": (A,)}),
+            r"structures differ.*\['a'\] is a tuple",
+        ),
         (lambda: t.assert_trees_all_equal([1], [[1]]), "structures differ"),
         (lambda: t.assert_trees_all_equal_shapes([A], [A.T]), r"at \[0\]"),
         (lambda: t.assert_tree_all_finite({"a": A, "b": [A / 0]}), r"\['b'\]\[0\] holds inf"),
@@ -49,7 +55,9 @@ def test_a_failure_says_where(check, message):
 
 def test_message_options_and_misuse():
     with pytest.raises(OSError, match=r"^mine$"):
-        t.assert_rank(A, 1, custom_message="mine", include_default_message=False, exception_type=OSError)
+        t.assert_rank(
+            A, 1, custom_message="mine", include_default_message=False, exception_type=OSError
+        )
     with pytest.raises(ValueError, match="two trees"):
         t.assert_trees_all_close([A, A])
 

@@ -78,10 +78,19 @@ class Register:
     __floordiv__, __mod__ = _operator("div"), _operator("rem")
     __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
     __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
-    __lt__, __le__, __gt__, __ge__ = _comparison("<"), _comparison("<="), _comparison(">"), _comparison(">=")
+    __lt__, __le__, __gt__, __ge__ = (
+        _comparison("<"),
+        _comparison("<="),
+        _comparison(">"),
+        _comparison(">="),
+    )
 
     def __neg__(self) -> Register:
-        return self.builder.pure(f"fneg {self}", self.dtype, self.lanes) if self.dtype.kind == "f" else 0 - self
+        return (
+            self.builder.pure(f"fneg {self}", self.dtype, self.lanes)
+            if self.dtype.kind == "f"
+            else 0 - self
+        )
 
     def __invert__(self) -> Register:
         return self ^ (255 if self.dtype == uint8 else -1)
@@ -125,8 +134,15 @@ class Builder:
     gives the same register. So tanh and its slope share their exponential with no further help.
     """
 
-    def __init__(self, module: Module, name: str, parameters: Sequence[DType], attributes: str = "") -> None:
-        self.module, self.name, self.attributes, self.target = module, name, attributes, current_target()
+    def __init__(
+        self, module: Module, name: str, parameters: Sequence[DType], attributes: str = ""
+    ) -> None:
+        self.module, self.name, self.attributes, self.target = (
+            module,
+            name,
+            attributes,
+            current_target(),
+        )
         self.arguments = [Register(self, f"%a{k}", dtype, 1) for k, dtype in enumerate(parameters)]
         self._lines: list[str] = []
         self._stack: list[str] = []
@@ -156,13 +172,17 @@ class Builder:
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Register:
         """The same number in every lane."""
         text = _literal(number, dtype)
-        return Register(self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes)
+        return Register(
+            self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes
+        )
 
     def vector(self, numbers: Sequence[Any], dtype: DType) -> Register:
         """A constant with a number for each lane."""
         elements = [self.constant(number, dtype) for number in numbers]
         return (
-            Register(self, f"<{', '.join(map(str, elements))}>", dtype, len(numbers)) if elements[1:] else elements[0]
+            Register(self, f"<{', '.join(map(str, elements))}>", dtype, len(numbers))
+            if elements[1:]
+            else elements[0]
         )
 
     def index(self, value: Index) -> Register:
@@ -173,7 +193,10 @@ class Builder:
         """The operands with numbers made constants, and scalars repeated, to match the widest."""
         widest = max((x for x in operands if isinstance(x, Register)), key=lambda x: x.lanes)
         dtype, lanes = widest.dtype, widest.lanes
-        return [self.splat(x, lanes) if isinstance(x, Register) else self.constant(x, dtype, lanes) for x in operands]
+        return [
+            self.splat(x, lanes) if isinstance(x, Register) else self.constant(x, dtype, lanes)
+            for x in operands
+        ]
 
     def binary(self, name: str, left: Operand, right: Operand) -> Register:
         """An arithmetic or bitwise instruction. A float product may fuse with the sum that follows."""
@@ -192,11 +215,16 @@ class Builder:
         if x.dtype.kind == "f":
             return self.pure(f"fcmp {_FLOAT_PREDICATES[relation]} {x}, {y.name}", bool_, x.lanes)
         sign = "" if relation in ("==", "!=") else "s" if x.dtype.kind == "i" else "u"
-        return self.pure(f"icmp {sign}{_INTEGER_PREDICATES[relation]} {x}, {y.name}", bool_, x.lanes)
+        return self.pure(
+            f"icmp {sign}{_INTEGER_PREDICATES[relation]} {x}, {y.name}", bool_, x.lanes
+        )
 
     def select(self, condition: Register, chosen: Operand, otherwise: Operand) -> Register:
         x, y = self.alike(chosen, otherwise)
-        x, y = self.splat(x, max(x.lanes, condition.lanes)), self.splat(y, max(x.lanes, condition.lanes))
+        x, y = (
+            self.splat(x, max(x.lanes, condition.lanes)),
+            self.splat(y, max(x.lanes, condition.lanes)),
+        )
         return self.pure(f"select {condition}, {x}, {y}", x.dtype, x.lanes)
 
     def minimum(self, left: Operand, right: Operand) -> Register:
@@ -218,9 +246,13 @@ class Builder:
     def intrinsic(self, name: str, *operands: Operand) -> Register:
         """Call `llvm.<name>`, whose operands and result have one type."""
         x = self.alike(*operands)
-        return self.pure(self._call(f"llvm.{name}.{x[0].suffix}", x[0].type, x), x[0].dtype, x[0].lanes)
+        return self.pure(
+            self._call(f"llvm.{name}.{x[0].suffix}", x[0].type, x), x[0].dtype, x[0].lanes
+        )
 
-    def pure_call(self, name: str, operands: Sequence[Register], dtype: DType, lanes: int = 1) -> Register:
+    def pure_call(
+        self, name: str, operands: Sequence[Register], dtype: DType, lanes: int = 1
+    ) -> Register:
         """Call a function without effects, declaring it if need be."""
         return self.pure(self._call(name, type_name(dtype, lanes), operands), dtype, lanes)
 
@@ -240,23 +272,39 @@ class Builder:
         assert x.lanes == 1
         vector = type_name(x.dtype, lanes)
         first = self.pure(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes)
-        return self.pure(f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer", x.dtype, lanes)
+        return self.pure(
+            f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer",
+            x.dtype,
+            lanes,
+        )
 
     def shuffle(self, x: Register, y: Register, picks: Sequence[int]) -> Register:
         """Lanes picked from those of `x` followed by those of `y`."""
         if len(picks) == 1:
-            return self.pure(f"extractelement {(x, y)[picks[0] // x.lanes]}, i32 {picks[0] % x.lanes}", x.dtype)
-        return self.pure(f"shufflevector {x}, {y}, {self.vector(picks, int32)}", x.dtype, len(picks))
+            return self.pure(
+                f"extractelement {(x, y)[picks[0] // x.lanes]}, i32 {picks[0] % x.lanes}", x.dtype
+            )
+        return self.pure(
+            f"shufflevector {x}, {y}, {self.vector(picks, int32)}", x.dtype, len(picks)
+        )
 
     def halves(self, x: Register) -> tuple[Register, Register]:
-        return self.shuffle(x, x, range(x.lanes // 2)), self.shuffle(x, x, range(x.lanes // 2, x.lanes))
+        return self.shuffle(x, x, range(x.lanes // 2)), self.shuffle(
+            x, x, range(x.lanes // 2, x.lanes)
+        )
 
     def transposed(self, square: list[Register]) -> list[Register]:
         """Transpose n registers of n lanes, by interleaving the two halves log2(n) times."""
         lanes, half = len(square), len(square) // 2
-        zips = [[start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)]
+        zips = [
+            [start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)
+        ]
         for _ in range(lanes.bit_length() - 1):
-            square = [self.shuffle(square[k], square[k + half], picks) for k in range(half) for picks in zips]
+            square = [
+                self.shuffle(square[k], square[k + half], picks)
+                for k in range(half)
+                for picks in zips
+            ]
         return square
 
     def sum_lanes(self, x: Register) -> Register:
@@ -266,7 +314,11 @@ class Builder:
         return x
 
     def any_lane(self, mask: Register) -> Register:
-        return mask if mask.lanes == 1 else self.pure_call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], bool_)
+        return (
+            mask
+            if mask.lanes == 1
+            else self.pure_call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], bool_)
+        )
 
     def first_lanes(self, count: Index, lanes: int) -> Register:
         """A mask of the first `count` lanes. The count must fit in 32 bits."""
@@ -281,7 +333,9 @@ class Builder:
         count, element = self.index(elements), type_name(_in_memory(dtype))
         return self.pure(f"getelementptr {element}, {pointer}, {count}", POINTER, count.lanes)
 
-    def load(self, pointer: Register, dtype: DType, lanes: int = 1, mask: Register | None = None) -> Register:
+    def load(
+        self, pointer: Register, dtype: DType, lanes: int = 1, mask: Register | None = None
+    ) -> Register:
         """Consecutive elements, or one from each of a vector of addresses. Masked-off lanes are 0 and not read."""
         zero = self.constant(0, _in_memory(dtype), lanes)
         if mask is None and pointer.lanes == 1:
@@ -307,7 +361,9 @@ class Builder:
 
     def prefetch(self, pointer: Register) -> None:
         """Start bringing a line into cache. Any address is safe."""
-        self.call("llvm.prefetch.p0", pointer, *(self.constant(number, int32) for number in (0, 3, 1)))
+        self.call(
+            "llvm.prefetch.p0", pointer, *(self.constant(number, int32) for number in (0, 3, 1))
+        )
 
     def field(self, record: Register, slot: int, dtype: DType = POINTER) -> Register:
         """An entry of an array of 8-byte slots, which is how kernels take their arguments."""
@@ -315,8 +371,13 @@ class Builder:
 
     def table(self, integers: Sequence[int]) -> Register:
         """The address of a constant array of 64-bit integers."""
-        name, entries = f"@table{len(self.module.declarations)}", ", ".join(f"i64 {k}" for k in integers)
-        self.module.declarations[name] = f"{name} = private constant [{len(integers)} x i64] [{entries}]"
+        name, entries = (
+            f"@table{len(self.module.declarations)}",
+            ", ".join(f"i64 {k}" for k in integers),
+        )
+        self.module.declarations[name] = (
+            f"{name} = private constant [{len(integers)} x i64] [{entries}]"
+        )
         return Register(self, name, POINTER, 1)
 
     def stack(self, size: int) -> Register:
@@ -326,7 +387,9 @@ class Builder:
         return pointer
 
     @contextmanager
-    def loop(self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Register] = ()) -> Iterator[Loop]:
+    def loop(
+        self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Register] = ()
+    ) -> Iterator[Loop]:
         """`for index in range(start, stop, step)`, with a positive step."""
         first, limit = self.index(start), self.index(stop)
         body, done, before = self._label(), self._label(), self._block
@@ -340,17 +403,30 @@ class Builder:
             following = loop.index + step
             self._branch(following < limit, body, done)
         last = self._block
-        triples = zip([loop.index, *loop.values], [first, *carried], [following, *loop.next], strict=True)
-        self._lines[phis] = "\n".join(f"{x.name} = {_phi(initial, before, new, last)}" for x, initial, new in triples)
+        triples = zip(
+            [loop.index, *loop.values], [first, *carried], [following, *loop.next], strict=True
+        )
+        self._lines[phis] = "\n".join(
+            f"{x.name} = {_phi(initial, before, new, last)}" for x, initial, new in triples
+        )
         self._begin(done)
         pairs = zip(carried, loop.next, strict=True)
         loop.results = [self.emit(_phi(x, before, new, last), x.dtype, x.lanes) for x, new in pairs]
 
     @contextmanager
-    def when(self, condition: Register, values: list[Register] | None = None, rare: bool = False) -> Iterator[None]:
+    def when(
+        self, condition: Register, values: list[Register] | None = None, rare: bool = False
+    ) -> Iterator[None]:
         """Run a block only if a scalar is true. Entries of `values` that it replaces are merged afterwards."""
-        body, done, before, unchanged = self._label(), self._label(), self._block, list(values or ())
-        self._branch(condition, body, done, ', !prof !{!"branch_weights", i32 1, i32 9999}' if rare else "")
+        body, done, before, unchanged = (
+            self._label(),
+            self._label(),
+            self._block,
+            list(values or ()),
+        )
+        self._branch(
+            condition, body, done, ', !prof !{!"branch_weights", i32 1, i32 9999}' if rare else ""
+        )
         self._begin(body)
         with self._scope():
             yield
@@ -359,7 +435,9 @@ class Builder:
         self._begin(done)
         if values:
             pairs = zip(unchanged, values, strict=True)
-            values[:] = [self.emit(_phi(old, before, new, last), old.dtype, old.lanes) for old, new in pairs]
+            values[:] = [
+                self.emit(_phi(old, before, new, last), old.dtype, old.lanes) for old, new in pairs
+            ]
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
@@ -373,11 +451,17 @@ class Builder:
         self, names: tuple[str, str], value: Register, pointer: Register, mask: Register | None
     ) -> tuple[str, list[Register]]:
         name = f"llvm.masked.{names[pointer.lanes > 1]}.{value.suffix}.{pointer.suffix.replace('ptr', 'p0')}"
-        return name, [pointer, self.constant(1, int32), mask or self.constant(True, bool_, value.lanes)]
+        return name, [
+            pointer,
+            self.constant(1, int32),
+            mask or self.constant(True, bool_, value.lanes),
+        ]
 
     def _call(self, name: str, result: str, operands: Sequence[Register]) -> str:
         if name not in self.module.declarations:
-            self.module.declarations[name] = f"declare {result} @{name}({', '.join(x.type for x in operands)})"
+            self.module.declarations[name] = (
+                f"declare {result} @{name}({', '.join(x.type for x in operands)})"
+            )
         return f"call {result} @{name}({', '.join(map(str, operands))})"
 
     def _fresh(self, dtype: DType, lanes: int) -> Register:

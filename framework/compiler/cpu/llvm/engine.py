@@ -28,7 +28,9 @@ _compilations = 0
 
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM halfway through another thread's compilation.
-    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
+    os.register_at_fork(
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+    )
 
 
 class CompiledModule:
@@ -108,7 +110,9 @@ def _binding() -> Any:
 
 def _machine(target: Target, quick: bool) -> Any:
     family = _binding().Target.from_triple(target.triple)
-    return family.create_target_machine(cpu=target.cpu, features=target.features, opt=0 if quick else 2, jit=True)
+    return family.create_target_machine(
+        cpu=target.cpu, features=target.features, opt=0 if quick else 2, jit=True
+    )
 
 
 _code_generator = functools.lru_cache(maxsize=8)(_machine)

@@ -19,7 +19,9 @@ def atan2(y: Register, x: Register) -> Register:
     # Two zeros or two infinities have an angle, though they have no ratio.
     ratio = b.select(b.compare("==", rise, run), b.select(run > 0, 1, run), ratio)
     z = ratio * ratio
-    angle = b.fma(ratio * z, polynomial(z, fit(atan_remainder, 0.0, 1.0, _ATAN_TERMS[y.dtype])), ratio)
+    angle = b.fma(
+        ratio * z, polynomial(z, fit(atan_remainder, 0.0, 1.0, _ATAN_TERMS[y.dtype])), ratio
+    )
     angle = b.select(steep, math.pi / 2 - angle, angle)
     return copysign(b.select(b.intrinsic("copysign", 1, x) < 0, math.pi - angle, angle), y)
 
@@ -49,7 +51,9 @@ def _log_of_sum(size: Register, less_one: Register) -> Register:
 
 def asinh(x: Register) -> Register:
     size, square = fabs(x), x * x
-    return copysign(_log_of_sum(size, size + square / (1 + x.builder.intrinsic("sqrt", 1 + square))), x)
+    return copysign(
+        _log_of_sum(size, size + square / (1 + x.builder.intrinsic("sqrt", 1 + square))), x
+    )
 
 
 def acosh(x: Register) -> Register:

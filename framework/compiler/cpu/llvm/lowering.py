@@ -17,12 +17,18 @@ from prim.operand import Attrs
 
 def can_lower(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> bool:
     """Whether `lower` handles the op on operands of these dtypes."""
-    if op.name not in RULES or any(dtype == float16 for dtype in (*dtypes, attrs.get("dtype", bool_))):
+    if op.name not in RULES or any(
+        dtype == float16 for dtype in (*dtypes, attrs.get("dtype", bool_))
+    ):
         return False
     if op.name == "power":
         exponent = attrs["exponent"]
         # NumPy refuses negative powers of integers, and only its kernel can raise.
-        return type(exponent) in (int, float) if dtypes[0].kind == "f" else type(exponent) is int and exponent >= 0
+        return (
+            type(exponent) in (int, float)
+            if dtypes[0].kind == "f"
+            else type(exponent) is int and exponent >= 0
+        )
     return op.name != "pow" or dtypes[0].kind == "f"
 
 
@@ -71,7 +77,9 @@ def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     quotient = x // divisor
     rest = x - quotient * divisor
     rounded_up = b.compare("!=", rest, 0) & ((rest ^ y) < 0)
-    return b.select(traps, x * y, b.select(rounded_up, quotient - 1, quotient)), b.select(rounded_up, rest + y, rest)
+    return b.select(traps, x * y, b.select(rounded_up, quotient - 1, quotient)), b.select(
+        rounded_up, rest + y, rest
+    )
 
 
 def _float_divmod(x: Register, y: Register) -> tuple[Register, Register]:
@@ -129,7 +137,9 @@ def _formula(x: Register, *, graph: Graph) -> Register:
         if node.type == "constant":
             values[out] = b.constant(node.attrs["value"].item(), out.dtype, x.lanes)
         else:
-            values[out] = RULES[node.type](*(values[symbol] for symbol in node.inputs), **node.attrs)
+            values[out] = RULES[node.type](
+                *(values[symbol] for symbol in node.inputs), **node.attrs
+            )
     return values[graph.outputs[0]]
 
 
@@ -185,5 +195,7 @@ RULES: dict[str, Callable[..., Register]] = {
     "acosh": inverses.acosh,
     "atanh": inverses.atanh,
     "logarithm": lambda x, *, base: maths.from_libm({2: "log2", 10: "log10"}[base], x),
-    "xlogy": lambda x, y: x.builder.select(x.builder.compare("==", x, 0) & ~_is_nan(y), 0, x * maths.log(y)),
+    "xlogy": lambda x, y: x.builder.select(
+        x.builder.compare("==", x, 0) & ~_is_nan(y), 0, x * maths.log(y)
+    ),
 }

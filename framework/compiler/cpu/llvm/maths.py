@@ -31,8 +31,12 @@ class _Format(NamedTuple):
 
 
 _FORMATS = {
-    float32: _Format(int32, 23, 127, 110.0, exp_terms=5, log_terms=3, sin_terms=3, erf_terms=7, erfc_terms=10),
-    float64: _Format(int64, 52, 1023, 750.0, exp_terms=11, log_terms=7, sin_terms=6, erf_terms=13, erfc_terms=23),
+    float32: _Format(
+        int32, 23, 127, 110.0, exp_terms=5, log_terms=3, sin_terms=3, erf_terms=7, erfc_terms=10
+    ),
+    float64: _Format(
+        int64, 52, 1023, 750.0, exp_terms=11, log_terms=7, sin_terms=6, erf_terms=13, erfc_terms=23
+    ),
 }
 
 
@@ -142,12 +146,16 @@ def log(x: Register) -> Register:
     # x = 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     whole = (bits - _bits(b.constant(math.sqrt(0.5), x.dtype))) >> form.mantissa
     f = _from_bits(bits - (whole << form.mantissa)) - 1
-    k = b.convert("sitofp", whole if whole.dtype == int32 else b.convert("trunc", whole, int32), x.dtype)
+    k = b.convert(
+        "sitofp", whole if whole.dtype == int32 else b.convert("trunc", whole, int32), x.dtype
+    )
     k = b.select(subnormal, k - 64, k)
     # log(1 + f) = 2 atanh(s), and 2s = f - s * f keeps the leading term exact.
     s = f / (2 + f)
     z = s * s
-    correction = s * b.fma(z, polynomial(z, fit(polynomials.atanh_remainder, 0.0, 0.0295, form.log_terms)), -f)
+    correction = s * b.fma(
+        z, polynomial(z, fit(polynomials.atanh_remainder, 0.0, 0.0295, form.log_terms)), -f
+    )
     high, low = _ln2(form)
     result = b.fma(k, high, f + b.fma(k, low, correction))
     special = b.select(x < 0, math.nan, b.select(b.compare("==", x, 0), -math.inf, x))
@@ -165,10 +173,14 @@ def _circular(name: str, x: Register, quarter_turns: int) -> Register:
     digits = form.mantissa + 1
     # Without FMA, a part of pi / 2 must be short enough for its product with n to be exact.
     reach = digits * 2 // 3 if b.target.has_fma else digits // 2 - 1
-    r, n = _reduce(x, split(HALF_PI, (digits,) * 3 if b.target.has_fma else (*(digits - reach,) * 3, digits)))
+    r, n = _reduce(
+        x, split(HALF_PI, (digits,) * 3 if b.target.has_fma else (*(digits - reach,) * 3, digits))
+    )
     z = r * r
     sine = b.fma(r * z, polynomial(z, fit(polynomials.sin_remainder, 0.0, 0.63, form.sin_terms)), r)
-    cosine = b.fma(z, polynomial(z, fit(polynomials.cos_remainder, 0.0, 0.63, form.sin_terms + 1)), 1)
+    cosine = b.fma(
+        z, polynomial(z, fit(polynomials.cos_remainder, 0.0, 0.63, form.sin_terms + 1)), 1
+    )
     quadrant = n + quarter_turns
     unsigned = b.select(b.compare("==", quadrant & 1, 0), sine, cosine)
     near = _from_bits(_bits(unsigned) ^ ((quadrant & 2) << (8 * x.dtype.itemsize - 2)))
@@ -192,18 +204,25 @@ def _erfc_of_size(x: Register) -> Register:
     reach = math.sqrt(form.exp_saturates)
     size = b.minimum(reach, fabs(x))
     inverse, top = 1 / (size + ERFC_CENTRE), (reach - ERFC_CENTRE) / (reach + ERFC_CENTRE)
-    scaled = polynomial((size - ERFC_CENTRE) * inverse, fit(polynomials.erfc_scaled, -1.0, top, form.erfc_terms))
+    scaled = polynomial(
+        (size - ERFC_CENTRE) * inverse, fit(polynomials.erfc_scaled, -1.0, top, form.erfc_terms)
+    )
     # exp() would magnify the rounding of x**2, so square half of the digits exactly and add the rest later.
     head = _from_bits(_bits(size) & -(1 << (form.mantissa // 2 + 1)))
     r, n = _reduce(-(head * head), _ln2(form))
-    q, half = _expm1_near_zero(b.fma(head - size, head + size, r), reach=0.42), b.binary("lshr", n, 1)
+    q, half = (
+        _expm1_near_zero(b.fma(head - size, head + size, r), reach=0.42),
+        b.binary("lshr", n, 1),
+    )
     factor = scaled * inverse
     return b.fma(q, factor, factor) * _two_to(half) * _two_to(n - half)
 
 
 def erf(x: Register) -> Register:
     b, z = x.builder, x * x
-    small = b.fma(x, polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, _FORMATS[x.dtype].erf_terms)), x)
+    small = b.fma(
+        x, polynomial(z, fit(polynomials.erf_remainder, 0.0, 1.0, _FORMATS[x.dtype].erf_terms)), x
+    )
     return b.select(z < 1, small, copysign(1 - _erfc_of_size(b.minimum(6, fabs(x))), x))
 
 
@@ -253,7 +272,9 @@ def power(x: Register, exponent: float) -> Register:
             result = whole_power(x, int(size))
         return 1 / result if exponent < 0 else result
     if x.dtype == float32 and size < 2**23 and (rounded := float(float32.type(exponent))) % 1:
-        return b.convert("fptrunc", exp(log(b.convert("fpext", _fractional_base(x), float64)) * rounded), float32)
+        return b.convert(
+            "fptrunc", exp(log(b.convert("fpext", _fractional_base(x), float64)) * rounded), float32
+        )
     return from_libm("pow", x, exponent)
 
 

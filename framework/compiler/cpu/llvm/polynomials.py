@@ -17,7 +17,9 @@ ERFC_CENTRE = 3.0
 
 
 @functools.cache
-def fit(function: Callable[[Decimal], Decimal], low: float, high: float, terms: int) -> tuple[float, ...]:
+def fit(
+    function: Callable[[Decimal], Decimal], low: float, high: float, terms: int
+) -> tuple[float, ...]:
     """The polynomial through the function at Chebyshev nodes, which is close to the best. Constant first."""
     with localcontext(_PRECISE):
         angles = [math.pi * (k + 0.5) / terms for k in range(terms)]
@@ -25,7 +27,9 @@ def fit(function: Callable[[Decimal], Decimal], low: float, high: float, terms: 
         differences = [function(node) for node in nodes]
         for order in range(1, terms):
             for k in range(terms - 1, order - 1, -1):
-                differences[k] = (differences[k] - differences[k - 1]) / (nodes[k] - nodes[k - order])
+                differences[k] = (differences[k] - differences[k - 1]) / (
+                    nodes[k] - nodes[k - order]
+                )
         coefficients: list[Decimal] = []
         for node, difference in zip(reversed(nodes), reversed(differences), strict=True):
             pairs = zip([difference, *coefficients], [*coefficients, Decimal(0)], strict=True)

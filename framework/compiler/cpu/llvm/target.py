@@ -52,7 +52,9 @@ def host_target() -> Target:
         return Target(triple, cpu, features, 16, 32, has_fma=True)
     if all(found.get(f"avx512{part}") for part in ("f", "dq", "bw", "vl")):
         return Target(triple, cpu, features, 64, 32, has_fma=True)
-    return Target(triple, cpu, features, 32 if found.get("avx2") else 16, 16, bool(found.get("fma")))
+    return Target(
+        triple, cpu, features, 32 if found.get("avx2") else 16, 16, bool(found.get("fma"))
+    )
 
 
 def named_target(name: str) -> Target:
@@ -63,7 +65,9 @@ def named_target(name: str) -> Target:
         "host": host,
         "sse2": Target(x86, "x86-64", "+sse2", 16, 16, has_fma=False),
         "avx2": Target(x86, "x86-64-v3", "+avx2,+fma", 32, 16, has_fma=True),
-        "avx512": Target(x86, "x86-64-v4", "+avx512f,+avx512dq,+avx512bw,+avx512vl", 64, 32, has_fma=True),
+        "avx512": Target(
+            x86, "x86-64-v4", "+avx512f,+avx512dq,+avx512bw,+avx512vl", 64, 32, has_fma=True
+        ),
         "aarch64": Target("aarch64-unknown-linux-gnu", "generic", "+neon", 16, 32, has_fma=True),
     }
     if name not in targets:

@@ -17,7 +17,12 @@ from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.kernels import Launch, compile_kernels, driver
 from framework.compiler.cpu.loops.matmul import lower_matmul
-from framework.compiler.cpu.loops.memory import borrow_scratch, place, release_scratch_with, return_scratch
+from framework.compiler.cpu.loops.memory import (
+    borrow_scratch,
+    place,
+    release_scratch_with,
+    return_scratch,
+)
 from framework.compiler.cpu.loops.nest_kernel import FOLDS
 from framework.compiler.cpu.loops.stages import NativeStage
 from framework.compiler.cpu.loops.views import Buffer, Sizes, View
@@ -44,12 +49,18 @@ _LAYOUTS_KEPT = 1024
 class _Call:
     """The launches that compute one op from arrays of one layout."""
 
-    def __init__(self, op: Op, arrays: Sequence[np.ndarray], attrs: Attrs, shape: Sizes, dtype: DType) -> None:
+    def __init__(
+        self, op: Op, arrays: Sequence[np.ndarray], attrs: Attrs, shape: Sizes, dtype: DType
+    ) -> None:
         launches: list[Launch] = []
         fuser, self._shape, self._dtype = Fuser(launches.append), shape, dtype
         operands = [_as_it_lies(array, slot) for slot, array in enumerate(arrays, 1)]
-        fuser.in_memory(_lower(fuser, op, operands, attrs, shape, dtype)).buffer.slot = len(arrays) + 1
-        planned = place([[view.buffer for view in launch.views if not view.buffer.slot] for launch in launches])
+        fuser.in_memory(_lower(fuser, op, operands, attrs, shape, dtype)).buffer.slot = (
+            len(arrays) + 1
+        )
+        planned = place(
+            [[view.buffer for view in launch.views if not view.buffer.slot] for launch in launches]
+        )
         self._stage, self._drive = NativeStage(launches, compile_kernels(launches)), driver()
         self._table = self._stage.table(get_num_threads(), planned)
         self._scratch_bytes = planned + self._table.workspace_bytes
@@ -74,7 +85,12 @@ def run_directly(op: Op, operands: Sequence[Value], attrs: Attrs) -> np.ndarray 
         if type(operand) is not np.ndarray:
             operands = [np.asarray(x) for x in op.typed(operands)]
             break
-    key = (op, get_num_threads(), *attrs.items(), *[(x.shape, x.strides, x.dtype) for x in operands])
+    key = (
+        op,
+        get_num_threads(),
+        *attrs.items(),
+        *[(x.shape, x.strides, x.dtype) for x in operands],
+    )
     return (_runners.get(key) or _runners.put(key, _prepare(op, operands, attrs)))(operands)
 
 
@@ -84,24 +100,40 @@ def _prepare(op: Op, arrays: Sequence[np.ndarray], attrs: Attrs) -> _Runner:
     suits = host_target().is_x86 and host_target().has_fma and dtype in (float32, float64)
     if not (suits and all(map(_is_addressable, arrays)) and _pays(op, arrays, shape)):
         return lambda _: None
-    order = _memory_order(max(arrays, key=lambda array: array.size)) if isinstance(op, Elementwise) else []
+    order = (
+        _memory_order(max(arrays, key=lambda array: array.size))
+        if isinstance(op, Elementwise)
+        else []
+    )
     with use_target("host"):
         if order == sorted(order) or len(order) < len(shape):
             return _Call(op, arrays, attrs, shape, dtype)
         # As in NumPy, the result takes the layout of a transposed operand, which is then read in order.
-        turned = [array.reshape(*[1] * (len(shape) - array.ndim), *array.shape).transpose(order) for array in arrays]
-        call, back = _Call(op, turned, attrs, tuple(shape[axis] for axis in order), dtype), np.argsort(order).tolist()
+        turned = [
+            array.reshape(*[1] * (len(shape) - array.ndim), *array.shape).transpose(order)
+            for array in arrays
+        ]
+        call, back = (
+            _Call(op, turned, attrs, tuple(shape[axis] for axis in order), dtype),
+            np.argsort(order).tolist(),
+        )
     return lambda operands: call(operands).transpose(back)
 
 
 def _is_addressable(array: np.ndarray) -> bool:
-    return array.size > 0 and array.dtype.isnative and not any(stride % array.itemsize for stride in array.strides)
+    return (
+        array.size > 0
+        and array.dtype.isnative
+        and not any(stride % array.itemsize for stride in array.strides)
+    )
 
 
 def _pays(op: Op, arrays: Sequence[np.ndarray], shape: Sizes) -> bool:
     x, y = arrays[0], arrays[-1]
     if op is not prim.matmul:
-        return x.shape[-1] >= _SHORTEST_FOLDED if op.name in FOLDS else not any(map(_has_gaps, arrays))
+        return (
+            x.shape[-1] >= _SHORTEST_FOLDED if op.name in FOLDS else not any(map(_has_gaps, arrays))
+        )
     multiplications = math.prod(shape) * x.shape[-1]
     if 1 not in (*x.shape[-2:], y.shape[-1]):
         return multiplications > _SMALLEST_PRODUCT
@@ -109,14 +141,22 @@ def _pays(op: Op, arrays: Sequence[np.ndarray], shape: Sizes) -> bool:
 
 
 def _has_gaps(array: np.ndarray) -> bool:
-    strides = [stride for size, stride in zip(array.shape, array.strides, strict=True) if size > 1 and stride]
+    strides = [
+        stride
+        for size, stride in zip(array.shape, array.strides, strict=True)
+        if size > 1 and stride
+    ]
     return array.size >= LARGE and bool(strides) and array.itemsize not in strides
 
 
 def _memory_order(array: np.ndarray) -> list[int]:
     """The axes from the outermost in memory to the innermost, or in their own order if some repeat."""
     axes = list(range(array.ndim))
-    return axes if array.flags.c_contiguous or 0 in array.strides else sorted(axes, key=lambda k: -array.strides[k])
+    return (
+        axes
+        if array.flags.c_contiguous or 0 in array.strides
+        else sorted(axes, key=lambda k: -array.strides[k])
+    )
 
 
 def _as_it_lies(array: np.ndarray, slot: int) -> View:
@@ -124,10 +164,14 @@ def _as_it_lies(array: np.ndarray, slot: int) -> View:
     return View(Buffer(array.shape, array.dtype, slot), 0, array.shape, strides)
 
 
-def _lower(fuser: Fuser, op: Op, operands: list[View], attrs: Attrs, shape: Sizes, dtype: DType) -> Located:
+def _lower(
+    fuser: Fuser, op: Op, operands: list[View], attrs: Attrs, shape: Sizes, dtype: DType
+) -> Located:
     x = operands[0]
     if op is prim.matmul:
         return lower_matmul(fuser, x, operands[1], shape)
     if op.name in FOLDS:
-        return fuser.reduce(op, x, tuple(1 if axis in attrs["axis"] else size for axis, size in enumerate(x.shape)))
+        return fuser.reduce(
+            op, x, tuple(1 if axis in attrs["axis"] else size for axis, size in enumerate(x.shape))
+        )
     return fuser.apply(op, operands, attrs, shape, dtype)

@@ -104,7 +104,9 @@ class Fuser:
         self.constants.setdefault(buffer, np.asarray(array, order="C"))
         return buffer.view(array.shape)
 
-    def apply(self, op: Op, operands: Sequence[Located], attrs: Attrs, shape: Sizes, dtype: DType) -> Pending:
+    def apply(
+        self, op: Op, operands: Sequence[Located], attrs: Attrs, shape: Sizes, dtype: DType
+    ) -> Pending:
         """An elementwise op, whose operands broadcast to `shape`."""
         group, sources = self._join(operands, shape)
         return self._add(Term(group, op, sources, attrs, shape, dtype))
@@ -156,7 +158,11 @@ class Fuser:
         return Pending(term, term.shape)
 
     def _join(
-        self, operands: Sequence[Located], shape: Sizes, target: Walk | None = None, folds: bool = False
+        self,
+        operands: Sequence[Located],
+        shape: Sizes,
+        target: Walk | None = None,
+        folds: bool = False,
     ) -> tuple[Group, list[Term | Walk]]:
         """The group for a new op: its pending operands' groups as one, or failing that a new one."""
         count = math.prod(shape)
@@ -169,7 +175,9 @@ class Fuser:
             fresh = Group({1, count}.union(*(cuts_of(walk.runs) for walk in walks)))
             fresh.streams = {walk for walk in walks if any(stride for _, stride in walk.runs)}
             fresh.folding = target.runs if target and folds else None
-            groups = list(dict.fromkeys(source.group for source in sources if isinstance(source, Term)))
+            groups = list(
+                dict.fromkeys(source.group for source in sources if isinstance(source, Term))
+            )
             if _can_merge([*groups, fresh]):
                 return self._merge([*groups, fresh]), sources
             largest = max(groups, key=lambda group: len(group.terms))
@@ -220,8 +228,12 @@ def _can_merge(groups: Sequence[Group]) -> bool:
 
 
 def _nest(group: Group) -> Nest:
-    shape = tuple(outer // inner for outer, inner in itertools.pairwise(sorted(group.cuts, reverse=True))) or (1,)
-    loads = list(dict.fromkeys(x for term in group.terms for x in term.operands if isinstance(x, Walk)))
+    shape = tuple(
+        outer // inner for outer, inner in itertools.pairwise(sorted(group.cuts, reverse=True))
+    ) or (1,)
+    loads = list(
+        dict.fromkeys(x for term in group.terms for x in term.operands if isinstance(x, Walk))
+    )
     numbers: dict[Term | Walk, int] = {walk: k for k, walk in enumerate(loads)}
     instructions, stores, reductions = [], [], []
     for term in group.terms:

@@ -117,14 +117,18 @@ def _compile(kernels: Sequence[Kernel], quick: bool) -> dict[Kernel, Code]:
     """Kernels not seen lately are compiled together. Quick code may round differently, so it is cached apart."""
     mode = current_target(), quick
     with lock:
-        found = {kernel: _cache.pop((*mode, kernel)) for kernel in kernels if (*mode, kernel) in _cache}
+        found = {
+            kernel: _cache.pop((*mode, kernel)) for kernel in kernels if (*mode, kernel) in _cache
+        }
         names = {kernel: f"kernel{k}" for k, kernel in enumerate(kernels) if kernel not in found}
         if names:
             module = Module()
             for kernel, name in names.items():
                 kernel.emit(module, name)
             compiled = compile_module(str(module), quick)
-            found |= {kernel: Code(compiled.address(name), compiled) for kernel, name in names.items()}
+            found |= {
+                kernel: Code(compiled.address(name), compiled) for kernel, name in names.items()
+            }
         _cache.update({(*mode, kernel): code for kernel, code in found.items()})
         while len(_cache) > CACHE_SIZE:
             _cache.popitem(last=False)
@@ -148,11 +152,18 @@ def driver() -> Callable[[int, int, list[Any]], None]:
     with b.loop(0, count, carried=[table]) as loop:
         (entry,) = loop.values
         b.store(b.offset(entry, 3, int64), frame)
-        b.call(b.constant(parallel_address(), POINTER), b.field(entry, 0), frame, b.field(entry, 1, int64))
+        b.call(
+            b.constant(parallel_address(), POINTER),
+            b.field(entry, 0),
+            frame,
+            b.field(entry, 1, int64),
+        )
         loop.next = [b.offset(entry, b.field(entry, 2, int64), int64)]
     with use_target("host"):
         compiled = compile_module(str(module))
-    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)(compiled.address("drive"))
+    function = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)(
+        compiled.address("drive")
+    )
     vars(function)["module"] = compiled
     return function
 
@@ -162,5 +173,10 @@ def _check_object_layout() -> None:
         return ctypes.c_size_t.from_address(address).value
 
     probe = [np.zeros(1)]
-    if word(word(id(probe) + _LIST_ITEMS)) != id(probe[0]) or word(id(probe[0]) + _ARRAY_DATA) != probe[0].ctypes.data:
-        raise RuntimeError("Compiled code needs a 64-bit CPython; use Executor(compile=False) on this interpreter.")
+    if (
+        word(word(id(probe) + _LIST_ITEMS)) != id(probe[0])
+        or word(id(probe[0]) + _ARRAY_DATA) != probe[0].ctypes.data
+    ):
+        raise RuntimeError(
+            "Compiled code needs a 64-bit CPython; use Executor(compile=False) on this interpreter."
+        )

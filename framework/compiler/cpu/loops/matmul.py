@@ -39,7 +39,9 @@ class MatmulLaunch:
         (*batch, m, n), k, size = out.shape, a.shape[-1], kernel.dtype.itemsize
         parts = max(1, min(threads, self.work // _WORK_PER_PART))
         k_block = _block(k, _pieces(k, _DEPTH), 16)
-        m_block, n_block = self._split(parts, _PACKED_BYTES // size // k_block // kernel.width * kernel.width)
+        m_block, n_block = self._split(
+            parts, _PACKED_BYTES // size // k_block // kernel.width * kernel.width
+        )
         m_blocks, n_blocks = _pieces(m, m_block), _pieces(n, n_block)
         tasks = math.prod(batch) * m_blocks * n_blocks
         # One spare row keeps the panels out of one another's cache sets.
@@ -65,7 +67,9 @@ class MatmulLaunch:
         least = _pieces(n, widest)
         heights = [_block(m, pieces, self.kernel.rows) for pieces in range(1, parts + 1)]
         breadths = [_block(n, pieces, self.kernel.width) for pieces in range(least, least + parts)]
-        return min(((rows, columns) for rows in set(heights) for columns in set(breadths)), key=time)
+        return min(
+            ((rows, columns) for rows in set(heights) for columns in set(breadths)), key=time
+        )
 
 
 def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:
@@ -73,7 +77,10 @@ def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:
     (*batch, m, n), k = shape, x.shape[-1]
     if k == 1:
         return fuser.apply(prim.multiply, [x, y], {}, shape, x.dtype)
-    a, b = fuser.in_memory(x).broadcast((*batch, m, k)), fuser.in_memory(y).broadcast((*batch, k, n))
+    a, b = (
+        fuser.in_memory(x).broadcast((*batch, m, k)),
+        fuser.in_memory(y).broadcast((*batch, k, n)),
+    )
     if not any(b.strides[:-2]) and (rows := a.reshape((math.prod(batch) * m, k))):
         a, b = rows, b._replace(shape=(k, n), strides=b.strides[-2:])
         batch, m = [], math.prod(batch) * m
@@ -94,11 +101,15 @@ def _kernel(a: View, b: View) -> MatmulKernel:
     target, n = current_target(), b.shape[-1]
     lanes, roomy = target.lanes(a.dtype), target.vector_registers >= 32
     # The least padding wins, but a narrow tile spends more loads on each multiplication.
-    vectors = min((4, 3, 2, 1) if roomy else (2, 1), key=lambda v: _pieces(n, v * lanes) * (v + 0.3))
+    vectors = min(
+        (4, 3, 2, 1) if roomy else (2, 1), key=lambda v: _pieces(n, v * lanes) * (v + 0.3)
+    )
     rows = 8 if vectors <= (3 if roomy else 1) else 6 if target.has_fma else 4
     a_transposed = a.strides[-2] == 1 and abs(a.strides[-1]) > PACKED_ROWS
     ragged = n % (vectors * lanes) != 0
-    return MatmulKernel(a.dtype, lanes, rows, vectors, ragged, len(a.shape) - 2, a_transposed, b.strides[-1] != 1)
+    return MatmulKernel(
+        a.dtype, lanes, rows, vectors, ragged, len(a.shape) - 2, a_transposed, b.strides[-1] != 1
+    )
 
 
 def _pieces(size: int, block: int) -> int:

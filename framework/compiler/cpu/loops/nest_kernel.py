@@ -82,7 +82,14 @@ class _Emitter:
         self.first_store = self.first_reduction - len(kernel.stores)
         # Each load is made just inside the last loop that moves it.
         self.depths = [
-            max((axis + 1 for axis, stride in enumerate(access.strides) if stride is not Stride.ZERO), default=0)
+            max(
+                (
+                    axis + 1
+                    for axis, stride in enumerate(access.strides)
+                    if stride is not Stride.ZERO
+                ),
+                default=0,
+            )
             for access in kernel.accesses[: self.first_store]
         ]
         self.strides: list[dict[int, Register]] = []
@@ -90,10 +97,20 @@ class _Emitter:
 
     def emit(self) -> None:
         b, kernel, record = self.b, self.kernel, self.record
-        tasks, axes, pointers = record.integer(), [record.integers(5) for _ in range(kernel.rank)], []
+        tasks, axes, pointers = (
+            record.integer(),
+            [record.integers(5) for _ in range(kernel.rank)],
+            [],
+        )
         for access in kernel.accesses:
             pointers.append(record.pointer())
-            self.strides.append({k: record.integer() for k, kind in enumerate(access.strides) if kind is Stride.GIVEN})
+            self.strides.append(
+                {
+                    k: record.integer()
+                    for k, kind in enumerate(access.strides)
+                    if kind is Stride.GIVEN
+                }
+            )
         with b.loop(*record.share(tasks)) as task:
             partial = b.index(0)
             for size, block, blocks, period, partial_stride in axes:
@@ -114,7 +131,9 @@ class _Emitter:
             return self.sweep(axis, at, totals)
         reductions = list(enumerate(self.kernel.reductions, self.first_reduction))
         totals = self.sweep(
-            axis, at, [self.neutral(name, self.kernel.accesses[k].dtype) for k, (name, _) in reductions]
+            axis,
+            at,
+            [self.neutral(name, self.kernel.accesses[k].dtype) for k, (name, _) in reductions],
         )
         for (k, (name, _)), total in zip(reductions, totals, strict=True):
             while self.kernel.vector_axis >= axis and total.lanes > 1:
@@ -129,14 +148,20 @@ class _Emitter:
         end = stop & -step if tail is Tail.MASK_LAST else stop
         with b.loop(start, end, step, totals) as loop:
             mask = b.first_lanes(stop - loop.index, step) if tail is Tail.MASK_ALL else at.mask
-            loop.next = self.descend(axis + 1, self.advance(at, axis, loop.index, mask), loop.values)
+            loop.next = self.descend(
+                axis + 1, self.advance(at, axis, loop.index, mask), loop.values
+            )
         totals = list(loop.results)
         if tail is Tail.MASK_LAST:
             with b.when(end < stop, totals):
-                totals[:] = self.descend(axis + 1, self.advance(at, axis, end, b.first_lanes(stop - end, step)), totals)
+                totals[:] = self.descend(
+                    axis + 1, self.advance(at, axis, end, b.first_lanes(stop - end, step)), totals
+                )
         return totals
 
-    def advance(self, at: _Position, axis: int, index: Register, mask: Register | None) -> _Position:
+    def advance(
+        self, at: _Position, axis: int, index: Register, mask: Register | None
+    ) -> _Position:
         pointers = list(at.pointers)
         for k, (dtype, strides) in enumerate(self.kernel.accesses):
             if strides[axis] is not Stride.ZERO:

@@ -22,10 +22,34 @@ _STRIP, _GATHERED_STRIP = 256, 64
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
 _ACCESS_COST, _TRANSPOSE_COST, _GATHER_COST = 2, 12, 40
-_COSTLY = {"divide": 4, "sqrt": 6, "pow": 200, "logarithm": 200, "floor_divide": 100, "remainder": 100}
-_COSTLY |= dict.fromkeys(("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12)
+_COSTLY = {
+    "divide": 4,
+    "sqrt": 6,
+    "pow": 200,
+    "logarithm": 200,
+    "floor_divide": 100,
+    "remainder": 100,
+}
 _COSTLY |= dict.fromkeys(
-    ("erf", "erfc", "sinh", "cosh", "tan", "asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh", "formula"), 24
+    ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12
+)
+_COSTLY |= dict.fromkeys(
+    (
+        "erf",
+        "erfc",
+        "sinh",
+        "cosh",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "atan2",
+        "asinh",
+        "acosh",
+        "atanh",
+        "formula",
+    ),
+    24,
 )
 
 
@@ -40,11 +64,19 @@ class Nest(NamedTuple):
 
     @property
     def views(self) -> list[View]:
-        return [*self.loads, *(view for _, view in self.stores), *(view for *_, view in self.reductions)]
+        return [
+            *self.loads,
+            *(view for _, view in self.stores),
+            *(view for *_, view in self.reductions),
+        ]
 
     @property
     def is_copy(self) -> bool:
-        return len(self.stores) == 1 and not self.reductions and [x.op.name for x in self.instructions] == ["identity"]
+        return (
+            len(self.stores) == 1
+            and not self.reductions
+            and [x.op.name for x in self.instructions] == ["identity"]
+        )
 
 
 @dataclass
@@ -68,11 +100,19 @@ class NestLaunch:
         counts = _block_counts(self.shape, self.blocks)
         periods, record = dense_strides(counts), [math.prod(counts)]
         for axis in self.order:
-            record += [self.shape[axis], self.blocks[axis], counts[axis], periods[axis], self.partial_strides[axis]]
+            record += [
+                self.shape[axis],
+                self.blocks[axis],
+                counts[axis],
+                periods[axis],
+                self.partial_strides[axis],
+            ]
         for view, access in zip(self.views, self.kernel.accesses, strict=True):
             record += locate(view)
             record += [
-                view.strides[k] for k, kind in zip(self.order, access.strides, strict=True) if kind is Stride.GIVEN
+                view.strides[k]
+                for k, kind in zip(self.order, access.strides, strict=True)
+                if kind is Stride.GIVEN
             ]
         return Arguments(max(1, min(threads, record[0], self.work // _WORK_PER_PART)), record)
 
@@ -80,7 +120,11 @@ class NestLaunch:
 def launches(nest: Nest) -> Iterator[Launch]:
     """The launch for a nest, after any that transpose its operands and before any that fold its partial results."""
     shape, loads = nest.shape, list(nest.loads)
-    lanes = 1 if shape == (1,) else current_target().vector_bytes // max(4, *(x.dtype.itemsize for x in nest.views))
+    lanes = (
+        1
+        if shape == (1,)
+        else current_target().vector_bytes // max(4, *(x.dtype.itemsize for x in nest.views))
+    )
     vector = min(reversed(range(len(shape))), key=lambda axis: _cost(nest, axis, lanes))
     for k, source in enumerate(loads):
         if can_transpose(source, vector):
@@ -96,21 +140,34 @@ def launches(nest: Nest) -> Iterator[Launch]:
 
 def _contiguous_along(axis: int, like: View) -> View:
     order = sorted(range(len(like.shape)), key=lambda k: k == axis)
-    return Buffer(like.transpose(order).shape, like.dtype).view().transpose([order.index(k) for k in sorted(order)])
+    return (
+        Buffer(like.transpose(order).shape, like.dtype)
+        .view()
+        .transpose([order.index(k) for k in sorted(order)])
+    )
 
 
 def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
     shape, views = nest.shape, nest.views
-    reduced = [axis for axis in range(len(shape)) if nest.reductions and views[-1].strides[axis] == 0]
+    reduced = [
+        axis for axis in range(len(shape)) if nest.reductions and views[-1].strides[axis] == 0
+    ]
     order = sorted(range(len(shape)), key=lambda axis: (axis in reduced, axis == vector))
     gathers = any(view.strides[vector] not in (0, 1) for view in views)
-    rounds = any(name == "reduce_sum" and result.dtype == float64 for name, _, result in nest.reductions)
+    rounds = any(
+        name == "reduce_sum" and result.dtype == float64 for name, _, result in nest.reductions
+    )
     room = min(_BLOCK, _LONGEST_RUN * lanes) if rounds else _BLOCK
     strip = _GATHERED_STRIP if gathers else room if order[-1] == vector else _STRIP
     blocks = _blocks(shape, order, vector, strip, room)
 
-    counts = [count if axis in reduced else 1 for axis, count in enumerate(_block_counts(shape, blocks))]
-    partials, results = math.prod(counts), math.prod(shape) // math.prod(shape[axis] for axis in reduced)
+    counts = [
+        count if axis in reduced else 1 for axis, count in enumerate(_block_counts(shape, blocks))
+    ]
+    partials, results = (
+        math.prod(counts),
+        math.prod(shape) // math.prod(shape[axis] for axis in reduced),
+    )
     folds = []
     if partials > 1:
         for k, (name, _, result) in enumerate(nest.reductions, len(views) - len(nest.reductions)):
@@ -118,7 +175,9 @@ def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
             views[k] = result._replace(buffer=partial)
             folds.append(_fold(name, partial, result.buffer))
     periods = dense_strides(tuple(counts))
-    partial_strides = tuple(period * results * (axis in reduced) for axis, period in enumerate(periods))
+    partial_strides = tuple(
+        period * results * (axis in reduced) for axis, period in enumerate(periods)
+    )
 
     kernel = NestKernel(
         rank=len(shape),
@@ -126,19 +185,27 @@ def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
         vector_axis=order.index(vector),
         lanes=lanes,
         tail=_tail(shape[vector], lanes),
-        accesses=tuple(Access(view.dtype, tuple(_kind(view.strides[axis]) for axis in order)) for view in views),
+        accesses=tuple(
+            Access(view.dtype, tuple(_kind(view.strides[axis]) for axis in order)) for view in views
+        ),
         instructions=tuple(nest.instructions),
         stores=tuple(value for value, _ in nest.stores),
         reductions=tuple((name, value) for name, value, _ in nest.reductions),
     )
-    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, _cost(nest, vector, lanes))
+    yield NestLaunch(
+        kernel, views, shape, order, blocks, partial_strides, _cost(nest, vector, lanes)
+    )
     for fold in folds:
         yield from launches(fold)
 
 
 def _fold(name: str, partial: Buffer, result: Buffer) -> Nest:
     shape = partial.shape if partial.shape[1] > 1 else partial.shape[:1]
-    return Nest(shape, [partial.view(shape)], reductions=[(name, 0, result.view(shape[1:]).broadcast(shape))])
+    return Nest(
+        shape,
+        [partial.view(shape)],
+        reductions=[(name, 0, result.view(shape[1:]).broadcast(shape))],
+    )
 
 
 def _cost(nest: Nest, vector: int, lanes: int) -> int:
@@ -146,10 +213,16 @@ def _cost(nest: Nest, vector: int, lanes: int) -> int:
     each = sum(_COSTLY.get(instruction.op.name, 1) for instruction in nest.instructions)
     for k, view in enumerate(nest.views):
         if view.strides[vector] not in (0, 1):
-            each += _TRANSPOSE_COST if k < len(nest.loads) and can_transpose(view, vector) else _GATHER_COST
+            each += (
+                _TRANSPOSE_COST
+                if k < len(nest.loads) and can_transpose(view, vector)
+                else _GATHER_COST
+            )
         elif any(view.strides):
             each += _ACCESS_COST
-    return math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
+    return (
+        math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
+    )
 
 
 def _blocks(shape: Sizes, order: Sequence[int], vector: int, strip: int, room: int) -> Sizes:

@@ -9,7 +9,12 @@ import numpy as np
 
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.kernels import Launch, compile_kernels
-from framework.compiler.cpu.loops.memory import borrow_scratch, place, release_scratch_with, return_scratch
+from framework.compiler.cpu.loops.memory import (
+    borrow_scratch,
+    place,
+    release_scratch_with,
+    return_scratch,
+)
 from framework.compiler.cpu.loops.schedule import Fallback, Schedule
 from framework.compiler.cpu.loops.stages import FallbackStage, NativeStage, Table, mismatch, read
 from framework.compiler.cpu.loops.views import Buffer, View
@@ -30,15 +35,23 @@ class Plan:
     def __init__(self, graph: Graph) -> None:
         schedule = Schedule(graph)
         self._inputs, self._outputs = schedule.inputs, schedule.outputs
-        self._launches: list[Launch] = [step for step in schedule.steps if not isinstance(step, Fallback)]
+        self._launches: list[Launch] = [
+            step for step in schedule.steps if not isinstance(step, Fallback)
+        ]
         self._code = compile_kernels(self._launches)
         self._runs_here = current_target().runs_here()
         self._stages: list[NativeStage | FallbackStage] = []
-        for is_fallback, run in itertools.groupby(schedule.steps, lambda step: isinstance(step, Fallback)):
+        for is_fallback, run in itertools.groupby(
+            schedule.steps, lambda step: isinstance(step, Fallback)
+        ):
             steps: list[Any] = list(run)
-            self._stages += map(FallbackStage, steps) if is_fallback else [NativeStage(steps, self._code)]
+            self._stages += (
+                map(FallbackStage, steps) if is_fallback else [NativeStage(steps, self._code)]
+            )
         self._arrays = self._assign_slots(schedule.constants)
-        self._planned_bytes = place([[x.buffer for x in step.views if not x.buffer.slot] for step in self._launches])
+        self._planned_bytes = place(
+            [[x.buffer for x in step.views if not x.buffer.slot] for step in self._launches]
+        )
         self._prepared = self._prepare(get_num_threads())
         release_scratch_with(self, self._planned_bytes)
 
@@ -66,7 +79,10 @@ class Plan:
         finally:
             if scratch is not None:
                 return_scratch(scratch)
-        return [as_array(arrays[x.slot]) if type(x) is Buffer else read(x, arrays) for x in self._outputs]
+        return [
+            as_array(arrays[x.slot]) if type(x) is Buffer else read(x, arrays)
+            for x in self._outputs
+        ]
 
     @property
     def scratch_bytes(self) -> int:
@@ -81,10 +97,15 @@ class Plan:
             f"with {self.scratch_bytes:,} bytes of scratch."
         ]
         labels = Counter(launch.label for launch in self._launches)
-        lines += [f"  {count} x {label}" for label, count in itertools.islice(labels.items(), _LISTED_KERNELS)]
+        lines += [
+            f"  {count} x {label}"
+            for label, count in itertools.islice(labels.items(), _LISTED_KERNELS)
+        ]
         if len(labels) > _LISTED_KERNELS:
             lines.append(f"  and {len(labels) - _LISTED_KERNELS} more")
-        names = Counter(stage.step.op.name for stage in self._stages if isinstance(stage, FallbackStage))
+        names = Counter(
+            stage.step.op.name for stage in self._stages if isinstance(stage, FallbackStage)
+        )
         listed = ", ".join(f"{count} x {name}" for name, count in names.items())
         return "\n".join([*lines, f"Run by NumPy or the op's own kernel: {listed or 'nothing'}."])
 
@@ -94,7 +115,9 @@ class Plan:
         The others keep slot 0, the scratch. Python code may hold on to an array, so none is in scratch.
         """
         fallbacks = [stage.step for stage in self._stages if isinstance(stage, FallbackStage)]
-        received = dict.fromkeys([*self._inputs, *(buffer for step in fallbacks for buffer in step.results)])
+        received = dict.fromkeys(
+            [*self._inputs, *(buffer for step in fallbacks for buffer in step.results)]
+        )
         returned = dict.fromkeys(map(_buffer_of, self._outputs))
         handed = [_buffer_of(operand) for step in fallbacks for operand in step.operands]
         buffers = list(dict.fromkeys([*received, *constants, *handed, *returned]))
@@ -107,9 +130,17 @@ class Plan:
             if isinstance(stage, FallbackStage):
                 used = [*map(_buffer_of, stage.step.operands), *stage.step.results]
             else:
-                used = list(dict.fromkeys(x.buffer for step in stage.launches for x in step.views if x.buffer.slot))
-                stage.received = [buffer.slot for buffer in used if buffer in received and buffer not in ready]
-                stage.create([buffer for buffer in used if buffer not in received and buffer not in ready])
+                used = list(
+                    dict.fromkeys(
+                        x.buffer for step in stage.launches for x in step.views if x.buffer.slot
+                    )
+                )
+                stage.received = [
+                    buffer.slot for buffer in used if buffer in received and buffer not in ready
+                ]
+                stage.create(
+                    [buffer for buffer in used if buffer not in received and buffer not in ready]
+                )
                 ready.update(used)
             last_use.update(dict.fromkeys(used, stage))
         for buffer, stage in last_use.items():
@@ -123,7 +154,8 @@ class Plan:
         tables = {stage: stage.table(threads, self._planned_bytes) for stage in native}
         return (
             threads,
-            self._planned_bytes + max((table.workspace_bytes for table in tables.values()), default=0),
+            self._planned_bytes
+            + max((table.workspace_bytes for table in tables.values()), default=0),
             tables,
         )
 

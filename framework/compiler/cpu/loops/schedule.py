@@ -40,7 +40,9 @@ class Schedule:
     def __init__(self, graph: Graph) -> None:
         self.steps: list[Step] = []
         self.inputs = [_buffer(symbol) for symbol in graph.inputs]
-        self._values: dict[Symbol, Located | Buffer] = dict(zip(graph.inputs, self.inputs, strict=True))
+        self._values: dict[Symbol, Located | Buffer] = dict(
+            zip(graph.inputs, self.inputs, strict=True)
+        )
         self._fuser = Fuser(self.steps.append)
         self.constants = self._fuser.constants
 
@@ -72,7 +74,9 @@ class Schedule:
         if has_effects(node):
             self._fuser.close_all()
         results = [_buffer(symbol) for symbol in node.outputs]
-        self.steps.append(Fallback(node.op, node.attrs, [self._handed_over(x) for x in node.inputs], results))
+        self.steps.append(
+            Fallback(node.op, node.attrs, [self._handed_over(x) for x in node.inputs], results)
+        )
         return results
 
     def _native(self, node: GraphNode, operands: list[Located]) -> Located | None:
@@ -131,7 +135,9 @@ def _keeps_order(node: GraphNode) -> bool:
 
 
 def _suits_native_code(symbol: Symbol) -> bool:
-    return symbol.dtype != float16 and all(isinstance(size, int) and size > 0 for size in symbol.shape)
+    return symbol.dtype != float16 and all(
+        isinstance(size, int) and size > 0 for size in symbol.shape
+    )
 
 
 def _sizes(symbol: Symbol) -> Sizes:

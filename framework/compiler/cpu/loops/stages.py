@@ -102,7 +102,9 @@ class FallbackStage:
             RECORDER.reset(token)
         for buffer, result in zip(buffers, results if op.multiple else [results], strict=True):
             array = arrays[buffer.slot] = np.asarray(result)
-            if (array.shape != buffer.shape and not _learn(sizes, buffer, array)) or array.dtype != buffer.dtype:
+            if (
+                array.shape != buffer.shape and not _learn(sizes, buffer, array)
+            ) or array.dtype != buffer.dtype:
                 raise mismatch(f"The result of {op.name}", array, buffer)
 
 

@@ -28,7 +28,10 @@ class TransposeKernel(NamedTuple):
         tasks, rows, columns, source_stride, out_stride = record.integers(5)
         batch_axes = [record.integers(3) for _ in range(self.batch_rank)]
         source, out = record.pointer(), record.pointer()
-        row_blocks, column_blocks = (rows + (_BLOCK - 1)) // _BLOCK, (columns + (_BLOCK - 1)) // _BLOCK
+        row_blocks, column_blocks = (
+            (rows + (_BLOCK - 1)) // _BLOCK,
+            (columns + (_BLOCK - 1)) // _BLOCK,
+        )
         with b.loop(*record.share(tasks)) as task:
             left, rest = task.index % column_blocks * _BLOCK, task.index // column_blocks
             top, batch = rest % row_blocks * _BLOCK, rest // row_blocks
@@ -43,7 +46,10 @@ class TransposeKernel(NamedTuple):
                 # A square that would cross the edge moves back, and copies some elements again.
                 i, j = b.minimum(row.index, rows - lanes), b.minimum(column.index, columns - lanes)
                 corner = b.offset(source, j * source_stride + i, dtype)
-                square = [b.load(b.offset(corner, k * source_stride, dtype), dtype, lanes) for k in range(lanes)]
+                square = [
+                    b.load(b.offset(corner, k * source_stride, dtype), dtype, lanes)
+                    for k in range(lanes)
+                ]
                 corner = b.offset(out, i * out_stride + j, dtype)
                 for k, line in enumerate(b.transposed(square)):
                     b.store(line, b.offset(corner, k * out_stride, dtype))
@@ -86,8 +92,16 @@ def can_transpose(source: View, axis: int) -> bool:
 def transpose(source: View, out: View, axis: int) -> TransposeLaunch:
     """Copy to a view that is contiguous along `axis`."""
     across = source.strides.index(1)
-    order = [*(k for k, size in enumerate(source.shape) if size > 1 and k not in (across, axis)), across, axis]
+    order = [
+        *(k for k, size in enumerate(source.shape) if size > 1 and k not in (across, axis)),
+        across,
+        axis,
+    ]
     side = min(source.shape[axis], source.shape[across])
-    lanes = min(current_target().vector_bytes // max(4, source.dtype.itemsize), 1 << side.bit_length() - 1)
-    kernel = TransposeKernel(uint8 if source.dtype == bool_ else source.dtype, lanes, len(order) - 2)
+    lanes = min(
+        current_target().vector_bytes // max(4, source.dtype.itemsize), 1 << side.bit_length() - 1
+    )
+    kernel = TransposeKernel(
+        uint8 if source.dtype == bool_ else source.dtype, lanes, len(order) - 2
+    )
     return TransposeLaunch(kernel, [source.transpose(order), out.transpose(order)])

@@ -61,11 +61,16 @@ class View(NamedTuple):
     def broadcast(self, shape: Sizes) -> View:
         if shape == self.shape:
             return self
-        strides = [0 if size == 1 else stride for size, stride in zip(self.shape, self.strides, strict=True)]
+        strides = [
+            0 if size == 1 else stride
+            for size, stride in zip(self.shape, self.strides, strict=True)
+        ]
         return View(self.buffer, self.offset, shape, (*[0] * (len(shape) - len(strides)), *strides))
 
     def transpose(self, perm: Sequence[int]) -> View:
-        return self._replace(shape=tuple(self.shape[k] for k in perm), strides=tuple(self.strides[k] for k in perm))
+        return self._replace(
+            shape=tuple(self.shape[k] for k in perm), strides=tuple(self.strides[k] for k in perm)
+        )
 
     def without_repeats(self) -> View:
         """The view before it was broadcast, at the same rank."""
@@ -75,7 +80,9 @@ class View(NamedTuple):
     def window(self, axis: int, start: int, size: int, step: int) -> View:
         shape, strides = list(self.shape), list(self.strides)
         shape[axis], strides[axis] = size, strides[axis] * step
-        return View(self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides))
+        return View(
+            self.buffer, self.offset + start * self.strides[axis], tuple(shape), tuple(strides)
+        )
 
     def reshape(self, shape: Sizes) -> View | None:
         """The same elements in another shape, or None if that needs a copy."""

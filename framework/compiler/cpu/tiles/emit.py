@@ -52,7 +52,9 @@ class Emitter:
         b = self.module.function(ENTRY, [POINTER, int64, int64])
         record, part, _ = b.arguments
         workspace = b.offset(b.field(record, WORKSPACE), part * b.field(record, STRIDE, int64))
-        self._zero(b, b.offset(workspace, self.scratch.size), self.workspace_bytes - self.scratch.size)
+        self._zero(
+            b, b.offset(workspace, self.scratch.size), self.workspace_bytes - self.scratch.size
+        )
         shares = b.field(record, SHARES, int64)
         with b.loop(0, shares, carried=[part]) as turn:
             (share,) = turn.next = list(turn.values)
@@ -63,7 +65,9 @@ class Emitter:
 
     def _share(self, b: Builder, record: Register, workspace: Register, share: Register) -> None:
         rows, tile_rows = b.field(record, ROWS, int64), self.tile.rows
-        first, stop = (b.field(b.offset(b.field(record, BOUNDS), share, int64), k, int64) for k in range(2))
+        first, stop = (
+            b.field(b.offset(b.field(record, BOUNDS), share, int64), k, int64) for k in range(2)
+        )
         totals = b.offset(b.field(record, TOTALS), share * self.sum_count, float64)
         self._zero(b, totals, self.sum_count * float64.itemsize)
         with b.loop(first, stop, _TILES_PER_FLUSH) as run:
@@ -75,7 +79,13 @@ class Emitter:
                         b.call(self._loop(task), *frame)
                     elif task.kind in (Kind.LOAD, Kind.STORE):
                         array = b.field(record, ARRAYS + self.arrays.index(task))
-                        self._transfer(b, task, b.offset(array, row * task.width, task.dtype), workspace, frame[2])
+                        self._transfer(
+                            b,
+                            task,
+                            b.offset(array, row * task.width, task.dtype),
+                            workspace,
+                            frame[2],
+                        )
                     else:
                         self._step(b, task, *frame)
             self._flush(b, workspace, totals)
@@ -96,11 +106,17 @@ class Emitter:
             return b.offset(workspace, self.scratch.size + self.sums[step] * step.dtype.itemsize)
         return b.offset(workspace, self.scratch.offset[step])
 
-    def _step(self, b: Builder, step: Step, workspace: Register, uniforms: Register, valid: Register) -> None:
+    def _step(
+        self, b: Builder, step: Step, workspace: Register, uniforms: Register, valid: Register
+    ) -> None:
         if step.kind is Kind.PRODUCT:
             x, weights = step.operands
             places = self._place(b, workspace, x), b.offset(uniforms, self.uniforms[weights])
-            b.call(product(self.module, self.tile, x.width, step.width), *places, self._place(b, workspace, step))
+            b.call(
+                product(self.module, self.tile, x.width, step.width),
+                *places,
+                self._place(b, workspace, step),
+            )
         elif step.kind is Kind.CONTRACT:
             self._contract(b, step, workspace, valid)
         elif step.kind is Kind.FOLD:
@@ -108,7 +124,10 @@ class Emitter:
         elif step.kind is Kind.PICK:
             self._pick(b, step, workspace)
         elif step.kind is Kind.JOIN:
-            out, feature_bytes = self._place(b, workspace, step), self.tile.rows * step.dtype.itemsize
+            out, feature_bytes = (
+                self._place(b, workspace, step),
+                self.tile.rows * step.dtype.itemsize,
+            )
             if sum(x.width for x in step.operands) < step.width:
                 self._zero(b, out, step.width * feature_bytes)
             for x, at in zip(step.operands, step.attrs["at"], strict=True):
@@ -128,20 +147,26 @@ class Emitter:
 
             def place(step: Step) -> Register:
                 # The moving part first, so that every value of a dtype shares one address register.
-                moved = b.offset(workspace, element if step.width == loop.width else row.index, step.dtype)
+                moved = b.offset(
+                    workspace, element if step.width == loop.width else row.index, step.dtype
+                )
                 return b.offset(moved, self.scratch.offset[step])
 
             values: dict[Step, Register] = {}
             for step in loop.body:
                 if step.kind is Kind.UNIFORM:
                     at = b.offset(uniforms, feature.index if step.width > 1 else 0, step.dtype)
-                    values[step] = b.splat(b.load(b.offset(at, self.uniforms[step]), step.dtype), lanes)
+                    values[step] = b.splat(
+                        b.load(b.offset(at, self.uniforms[step]), step.dtype), lanes
+                    )
                 elif step in loop.reads:
                     values[step] = b.load(place(step), step.dtype, lanes)
                 elif step.kind is Kind.TOTAL:
                     first, *rest = (values[x] for x in step.operands)
                     real = b.select(b.first_lanes(valid - row.index, lanes), sum(rest, first), 0)
-                    at = b.offset(self._place(b, workspace, step), feature.index * lanes, step.dtype)
+                    at = b.offset(
+                        self._place(b, workspace, step), feature.index * lanes, step.dtype
+                    )
                     b.store(b.load(at, step.dtype, lanes) + real, at)
                 else:
                     assert step.op is not None
@@ -150,7 +175,9 @@ class Emitter:
                         b.store(values[step], place(step))
         return name
 
-    def _transfer(self, b: Builder, step: Step, array: Register, workspace: Register, valid: Register) -> None:
+    def _transfer(
+        self, b: Builder, step: Step, array: Register, workspace: Register, valid: Register
+    ) -> None:
         """Transpose between a row-major array and the tile. Padding repeats the last real row."""
         loading = step.kind is Kind.LOAD
         tile = self._place(b, workspace, step if loading else step.operands[0])
@@ -167,7 +194,9 @@ class Emitter:
             for x in dict.fromkeys(step.operands):
                 b.call(self._padding_clearer(), self._place(b, workspace, x), x.width, valid)
         table = b.table([self.scratch.offset[x] for x in step.operands])
-        pair_bytes = (step.operands[0].width + step.operands[1].width) * self.tile.rows * step.dtype.itemsize
+        pair_bytes = (
+            (step.operands[0].width + step.operands[1].width) * self.tile.rows * step.dtype.itemsize
+        )
         pairs, most = len(step.operands) // 2, max(1, _CONTRACTION_BYTES // pair_bytes)
         calls = -(-pairs // most)
         for k in range(calls):
@@ -180,11 +209,22 @@ class Emitter:
         feature_bytes, picks = self.tile.rows * step.dtype.itemsize, step.attrs["picks"]
         if (picks < 0).any():
             self._zero(b, self._place(b, workspace, step), step.width * feature_bytes)
-        sources = [self.scratch.offset[x] + k * feature_bytes for x in step.operands for k in range(x.width)]
-        moves = [(sources[at], self.scratch.offset[step] + k * feature_bytes) for k, at in enumerate(picks) if at >= 0]
+        sources = [
+            self.scratch.offset[x] + k * feature_bytes
+            for x in step.operands
+            for k in range(x.width)
+        ]
+        moves = [
+            (sources[at], self.scratch.offset[step] + k * feature_bytes)
+            for k, at in enumerate(picks)
+            if at >= 0
+        ]
         table = b.table([offset for move in moves for offset in move])
         with b.loop(0, 2 * len(moves), 2) as move:
-            source, out = (b.offset(workspace, b.field(b.offset(table, move.index, int64), k, int64)) for k in range(2))
+            source, out = (
+                b.offset(workspace, b.field(b.offset(table, move.index, int64), k, int64))
+                for k in range(2)
+            )
             self._store_feature(b, self._load_feature(b, source, step), out)
 
     def _fold(self, b: Builder, step: Step, workspace: Register) -> None:
@@ -195,14 +235,21 @@ class Emitter:
             first = result.index // stride * (count * stride) + result.index % stride
             source = b.offset(self._place(b, workspace, x), first * rows, step.dtype)
             with b.loop(1, count, carried=self._load_feature(b, source, step)) as term:
-                fresh = self._load_feature(b, b.offset(source, term.index * (stride * rows), step.dtype), step)
-                term.next = [lower(b, FOLDS[step.op], pair, {}) for pair in zip(term.values, fresh, strict=True)]
+                fresh = self._load_feature(
+                    b, b.offset(source, term.index * (stride * rows), step.dtype), step
+                )
+                term.next = [
+                    lower(b, FOLDS[step.op], pair, {})
+                    for pair in zip(term.values, fresh, strict=True)
+                ]
             out = b.offset(self._place(b, workspace, step), result.index * rows, step.dtype)
             self._store_feature(b, term.results, out)
 
     def _load_feature(self, b: Builder, at: Register, step: Step) -> list[Register]:
         lanes = self.tile.lanes
-        return [b.load(b.offset(at, v * lanes, step.dtype), step.dtype, lanes) for v in range(VECTORS)]
+        return [
+            b.load(b.offset(at, v * lanes, step.dtype), step.dtype, lanes) for v in range(VECTORS)
+        ]
 
     def _store_feature(self, b: Builder, vectors: Sequence[Register], at: Register) -> None:
         for v, vector in enumerate(vectors):
@@ -215,7 +262,8 @@ class Emitter:
             total = b.offset(totals, each.index, float64)
             value = b.load(running, dtype, lanes)
             b.store(
-                b.load(total, float64, lanes) + (value if dtype == float64 else b.convert("fpext", value, float64)),
+                b.load(total, float64, lanes)
+                + (value if dtype == float64 else b.convert("fpext", value, float64)),
                 total,
             )
             b.store(b.constant(0, dtype, lanes), running)
@@ -231,7 +279,10 @@ class Emitter:
             b = self.module.function("copy", [POINTER, POINTER, int64], "noinline")
             source, destination, size = b.arguments
             with b.loop(0, size, self.tile.lanes) as each:
-                b.store(b.load(b.offset(source, each.index), uint8, self.tile.lanes), b.offset(destination, each.index))
+                b.store(
+                    b.load(b.offset(source, each.index), uint8, self.tile.lanes),
+                    b.offset(destination, each.index),
+                )
         return "copy"
 
     def _padding_clearer(self) -> str:
@@ -241,6 +292,9 @@ class Emitter:
             (value, width, valid), tile = b.arguments, self.tile
             with b.loop(0, width) as feature:
                 for v in range(VECTORS):
-                    at, real = tile.at(b, value, feature.index, v), b.first_lanes(valid - v * tile.lanes, tile.lanes)
+                    at, real = (
+                        tile.at(b, value, feature.index, v),
+                        b.first_lanes(valid - v * tile.lanes, tile.lanes),
+                    )
                     b.store(b.select(real, b.load(at, tile.dtype, tile.lanes), 0), at)
         return "clear_padding"

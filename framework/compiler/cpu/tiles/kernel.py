@@ -28,20 +28,27 @@ class TileKernel:
 
     def __init__(self, region: Region, rows: int, dtype: DType) -> None:
         self.rows, self.region = rows, region
-        self.layout = emit.Emitter(region.steps, schedule(region.steps), Tile.on(current_target(), dtype))
+        self.layout = emit.Emitter(
+            region.steps, schedule(region.steps), Tile.on(current_target(), dtype)
+        )
         self._code = compile_module(self.layout.text())
         self._address = self._code.address(emit.ENTRY)
         self.tiles = -(-rows // self.layout.tile.rows)
         self._idle: list[_Memory] = []
         self.multiply_adds = sum(
-            step.width * step.operands[0].width for step in region.steps if step.kind is Kind.PRODUCT
+            step.width * step.operands[0].width
+            for step in region.steps
+            if step.kind is Kind.PRODUCT
         )
-        self.multiply_adds += sum(s.width * len(s.operands) // 2 for s in region.steps if s.kind is Kind.CONTRACT)
+        self.multiply_adds += sum(
+            s.width * len(s.operands) // 2 for s in region.steps if s.kind is Kind.CONTRACT
+        )
 
         # The results that are sums share one flat array. Its last element collects the unused lanes.
         starts = np.cumsum([0, *(step.width for step in self.layout.sums)]).tolist()
         self._spans = {
-            step: slice(start, start + step.width) for step, start in zip(self.layout.sums, starts, strict=False)
+            step: slice(start, start + step.width)
+            for step, start in zip(self.layout.sums, starts, strict=False)
         }
         self._destinations = np.full(self.layout.sum_count, starts[-1])
         for step, positions in self.layout.positions.items():
@@ -49,9 +56,14 @@ class TileKernel:
             placed = np.where(positions < 0, starts[-1], positions + self._spans[step].start)
             self._destinations[first : first + len(positions)] = placed
 
-    def __call__(self, arrays: Sequence[np.ndarray], types: Sequence[Type]) -> tuple[np.ndarray, ...]:
+    def __call__(
+        self, arrays: Sequence[np.ndarray], types: Sequence[Type]
+    ) -> tuple[np.ndarray, ...]:
         layout = self.layout
-        parts = max(1, min(get_num_threads(), self.tiles, self.rows * self.multiply_adds // _WORK_PER_THREAD))
+        parts = max(
+            1,
+            min(get_num_threads(), self.tiles, self.rows * self.multiply_adds // _WORK_PER_THREAD),
+        )
         memory = self._borrow(parts)
         for slot, view in memory.uniforms:
             view[...] = arrays[slot]
@@ -112,15 +124,24 @@ class _Memory:
         # A page apart, so that one core's prefetcher does not pull in another's lines.
         stride = aligned(layout.workspace_bytes) + 4096
         first_totals = layout.uniform_bytes + parts * stride
-        block = np.empty(first_totals + shares * layout.sum_count * float64.itemsize + CACHE_LINE, np.uint8)
+        block = np.empty(
+            first_totals + shares * layout.sum_count * float64.itemsize + CACHE_LINE, np.uint8
+        )
         block = block[-block.ctypes.data % CACHE_LINE :]
         self.uniforms = [
-            (step.slot, np.ndarray(kernel.region.inputs[step.slot][1] or (), step.dtype, block, offset))
+            (
+                step.slot,
+                np.ndarray(kernel.region.inputs[step.slot][1] or (), step.dtype, block, offset),
+            )
             for step, offset in layout.uniforms.items()
         ]
         self.totals = np.ndarray((shares, layout.sum_count), float64, block, first_totals)
         self.record = np.zeros(emit.ARRAYS + len(layout.arrays), np.uint64)
         start = block.ctypes.data
         self.record[: emit.TOTALS] = kernel.rows, start + layout.uniform_bytes, stride, start
-        self.record[emit.TOTALS : emit.NEXT_SHARE] = start + first_totals, shares, self.bounds.ctypes.data
+        self.record[emit.TOTALS : emit.NEXT_SHARE] = (
+            start + first_totals,
+            shares,
+            self.bounds.ctypes.data,
+        )
         self.record_address = self.record.ctypes.data

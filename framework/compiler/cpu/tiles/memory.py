@@ -22,11 +22,15 @@ class Scratch:
         self._free: dict[tuple[int, int], list[int]] = defaultdict(list)
         self._last_use = {_owner(x): task for task in tasks for x in _reads(task)}
         for task in tasks:
-            dying = dict.fromkeys(owner for x in _reads(task) if self._last_use[owner := _owner(x)] is task)
+            dying = dict.fromkeys(
+                owner for x in _reads(task) if self._last_use[owner := _owner(x)] is task
+            )
             if isinstance(task, Loop):
                 self._place_loop(task, dying)
             elif task.kind is Kind.SLICE:
-                self.offset[task] = self.offset[task.operands[0]] + task.attrs["at"][0] * rows * task.dtype.itemsize
+                self.offset[task] = (
+                    self.offset[task.operands[0]] + task.attrs["at"][0] * rows * task.dtype.itemsize
+                )
             elif task.kind not in (Kind.STORE, Kind.CONTRACT):
                 self._take(task)
             for step in dying:
@@ -55,7 +59,11 @@ class Scratch:
 
 
 def _reads(task: Task) -> list[Step]:
-    read = [step for step in task.body if step in task.reads] if isinstance(task, Loop) else task.operands
+    read = (
+        [step for step in task.body if step in task.reads]
+        if isinstance(task, Loop)
+        else task.operands
+    )
     return [step for step in read if step.kind is not Kind.UNIFORM]
 
 

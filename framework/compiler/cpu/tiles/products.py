@@ -32,7 +32,9 @@ class Tile(NamedTuple):
 
     def at(self, b: Builder, base: Register, feature: Index, vector: int = 0) -> Register:
         """The address of one vector of a feature."""
-        return b.offset(b.offset(base, feature * self.rows, self.dtype), vector * self.lanes, self.dtype)
+        return b.offset(
+            b.offset(base, feature * self.rows, self.dtype), vector * self.lanes, self.dtype
+        )
 
 
 def _blocks(length: int, most: int) -> list[tuple[int, int, int]]:
@@ -63,12 +65,17 @@ def product(module: Module, tile: Tile, inner: int, outer: int) -> str:
     for start, stop, size in _blocks(outer, min(8, (tile.registers - VECTORS - 1) // VECTORS)):
         with _each(b, start, stop, size) as column:
             with b.loop(0, inner, carried=[zero] * (size * VECTORS)) as k:
-                rows = [b.load(tile.at(b, x, k.index, v), tile.dtype, tile.lanes) for v in range(VECTORS)]
+                rows = [
+                    b.load(tile.at(b, x, k.index, v), tile.dtype, tile.lanes)
+                    for v in range(VECTORS)
+                ]
                 line = b.offset(b.offset(weights, column, tile.dtype), k.index * outer, tile.dtype)
                 sums = []
                 for j in range(size):
                     weight = b.splat(b.load(b.offset(line, j, tile.dtype), tile.dtype), tile.lanes)
-                    sums += [b.fma(row, weight, k.values[j * VECTORS + v]) for v, row in enumerate(rows)]
+                    sums += [
+                        b.fma(row, weight, k.values[j * VECTORS + v]) for v, row in enumerate(rows)
+                    ]
                 k.next = sums
             for position, total in enumerate(k.results):
                 b.store(total, tile.at(b, tile.at(b, out, column), 0, position))
@@ -93,7 +100,9 @@ class Contraction:
             for j_start, j_stop, width in self.column_runs
             for j in range(j_start, j_stop, width)
         ]
-        self.positions = np.concatenate([np.append(x, np.full(self._stored(len(x)) - len(x), -1)) for x in blocks])
+        self.positions = np.concatenate(
+            [np.append(x, np.full(self._stored(len(x)) - len(x), -1)) for x in blocks]
+        )
 
     def _stored(self, count: int) -> int:
         """The sums that a block of `count` takes up: whole vectors, and a power of two for the rest."""
@@ -108,7 +117,8 @@ class Contraction:
         b = module.function(name, [POINTER, POINTER, int64, POINTER], "noinline")
         row_size = {
             height: sum(
-                (stop - start) // width * self._stored(height * width) for start, stop, width in self.column_runs
+                (stop - start) // width * self._stored(height * width)
+                for start, stop, width in self.column_runs
             )
             for _, _, height in self.row_runs
         }
@@ -119,20 +129,35 @@ class Contraction:
                 for j_start, j_stop, width in self.column_runs:
                     count, stored = (j_stop - j_start) // width, self._stored(height * width)
                     with b.loop(0, count) as j:
-                        sums = self._block(b, i.index * height + i_start, height, j.index * width + j_start, width)
-                        self._add_lanes(b, sums, b.offset(b.arguments[3], j.index * stored + before, self.tile.dtype))
+                        sums = self._block(
+                            b, i.index * height + i_start, height, j.index * width + j_start, width
+                        )
+                        self._add_lanes(
+                            b,
+                            sums,
+                            b.offset(b.arguments[3], j.index * stored + before, self.tile.dtype),
+                        )
                     before = before + count * stored
             done += (i_stop - i_start) // height * row_size[height]
         return name
 
-    def _block(self, b: Builder, i: Register, height: int, j: Register, width: int) -> Sequence[Register]:
+    def _block(
+        self, b: Builder, i: Register, height: int, j: Register, width: int
+    ) -> Sequence[Register]:
         tile, (scratch, offsets, pairs, _) = self.tile, b.arguments
         corners = tile.at(b, scratch, i), tile.at(b, scratch, j)
-        with b.loop(0, pairs, carried=[b.constant(0, tile.dtype, tile.lanes)] * (height * width)) as pair:
+        with b.loop(
+            0, pairs, carried=[b.constant(0, tile.dtype, tile.lanes)] * (height * width)
+        ) as pair:
             entry = b.offset(offsets, pair.index * 2, int64)
-            left, right = (b.offset(corner, b.field(entry, k, int64)) for k, corner in enumerate(corners))
+            left, right = (
+                b.offset(corner, b.field(entry, k, int64)) for k, corner in enumerate(corners)
+            )
             with b.loop(0, tile.rows, tile.lanes, carried=pair.values) as row:
-                xs, ys = b.offset(left, row.index, tile.dtype), b.offset(right, row.index, tile.dtype)
+                xs, ys = (
+                    b.offset(left, row.index, tile.dtype),
+                    b.offset(right, row.index, tile.dtype),
+                )
                 columns = [b.load(tile.at(b, ys, k), tile.dtype, tile.lanes) for k in range(width)]
                 sums = []
                 for k in range(height):

@@ -8,7 +8,15 @@ import prim
 from framework.compiler.tiles.steps import Kind, Step
 
 # Ops that are cheaper to compute again than to keep from the forward pass.
-_CHEAP = {prim.add, prim.subtract, prim.multiply, prim.negative, prim.identity, prim.select, prim.where}
+_CHEAP = {
+    prim.add,
+    prim.subtract,
+    prim.multiply,
+    prim.negative,
+    prim.identity,
+    prim.select,
+    prim.where,
+}
 _FUSED = (Kind.MAP, Kind.TOTAL)
 
 
@@ -48,7 +56,9 @@ def schedule(steps: list[Step]) -> list[Task]:
 
 def _gap(operand: Step, user: Step) -> int:
     """0 if the two can share a loop."""
-    return int(not (operand.kind is Kind.MAP and user.kind in _FUSED and operand.width == user.width))
+    return int(
+        not (operand.kind is Kind.MAP and user.kind in _FUSED and operand.width == user.width)
+    )
 
 
 def _levels(steps: list[Step]) -> dict[Step, int]:
@@ -62,7 +72,9 @@ def _levels(steps: list[Step]) -> dict[Step, int]:
             users[x].append(step)
     late: dict[Step, int] = {}
     for step in reversed(steps):
-        late[step] = min((late[user] - _gap(step, user) for user in users[step]), default=early[step])
+        late[step] = min(
+            (late[user] - _gap(step, user) for user in users[step]), default=early[step]
+        )
     return late
 
 
@@ -108,7 +120,9 @@ def _cheap_part(values: list[Step], loop: Loop) -> tuple[set[Step], set[Step]]:
 def _write_body(loop: Loop) -> None:
     """Depth first from each result, so that a value is read or computed only when it is needed."""
     computed, done = {*loop.steps, *loop.recomputed}, set()
-    stack = [step for step in reversed(loop.steps) if step in loop.stored or step.kind is Kind.TOTAL]
+    stack = [
+        step for step in reversed(loop.steps) if step in loop.stored or step.kind is Kind.TOTAL
+    ]
     while stack:
         step = stack[-1]
         missing = [x for x in step.operands if x not in done] if step in computed else []

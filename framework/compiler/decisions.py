@@ -1,0 +1,75 @@
+"""The record of what the compiler decided. Each pass adds to it, and `explain` prints it."""
+
+from __future__ import annotations
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from framework.core.symbol import GraphNode
+
+
+class Reason(Enum):
+    """The base of each pass's outcomes. A value is a sentence, with fields for the op and the facts."""
+
+    def about(self, node: GraphNode | None = None, /, **facts: Any) -> Decision:
+        """Record this outcome, with the node that caused it."""
+        if node is None:
+            return Decision(self, facts=facts)
+        return Decision(self, node.type, node.line, facts)
+
+
+class Decision(NamedTuple):
+    """One outcome, the op and the user's line that caused it, and the figures behind it.
+
+    `inside` holds the decisions about the bodies of a loop or a branch.
+    """
+
+    reason: Reason
+    op: str | None = None
+    line: str | None = None
+    facts: Mapping[str, Any] = MappingProxyType({})
+    inside: tuple[Decision, ...] = ()
+
+    def __str__(self) -> str:
+        sentence = self.reason.value.format(op=self.op, **self.facts)
+        if self.line:
+            sentence += f" (at {self.line})"
+        if self.inside:
+            sentence += "\n" + textwrap.indent(Explanation(self.inside), "    ")
+        return sentence
+
+
+class Explanation(str):
+    """The text of some decisions, a line for each kind, which also holds the `decisions`."""
+
+    decisions: tuple[Decision, ...]
+
+    def __new__(cls, decisions: Iterable[Decision]) -> Explanation:
+        decisions = tuple(decisions)
+        counts = Counter(map(str, decisions))
+        lines = [text if count == 1 else f"{count} x {text}" for text, count in counts.items()]
+        explanation = super().__new__(cls, "\n".join(lines))
+        explanation.decisions = decisions
+        return explanation
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)
+
+    def of(self, *reasons: Reason | type[Reason]) -> list[Decision]:
+        """List the decisions that have one of these reasons, or one of these passes' reasons."""
+        return [d for d in self.decisions if d.reason in reasons or type(d.reason) in reasons]
+
+
+class Unstructured(Reason):
+    """A sentence from a pass that does not yet record its own reasons."""
+
+    TEXT = "{text}"
+
+
+def as_decisions(account: Iterable[Any]) -> list[Decision]:
+    """Wrap the sentences among the decisions."""
+    return [Unstructured.TEXT.about(text=x) if isinstance(x, str) else x for x in account]
