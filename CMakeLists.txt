@@ -8,18 +8,32 @@ find_program(PYTHON NAMES python3 python REQUIRED DOC "The interpreter that has 
 # Each test is a process of its own. Without cached bytecode, each would spend seconds on its imports.
 set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
 
-# A test is labelled with its suite and with its folder, so `ctest -L high_order` and `ctest -L optimizer` both work.
+# A long file runs as several tests, so that each stays well inside its time limit.
+set(shards_of_test_registry_sweep 6)
+set(shards_of_test_random_pinns 2)
+
+# A test is labelled with its suite and its folders: `ctest -L high_order`, `ctest -L optimizer`.
 function(add_suite suite timeout)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/tests" "tests/${suite}/test_*.py")
   foreach(file IN LISTS files)
-    string(REGEX REPLACE "\\.py$" "" name "${file}")
     cmake_path(GET file PARENT_PATH folder)
+    cmake_path(GET file STEM stem)
     string(REPLACE "/" ";" labels "${folder}")
-    add_test(
-      NAME "${name}"
-      COMMAND "${PYTHON}" -m pytest -q -p no:cacheprovider "tests/${file}"
-      WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-    set_tests_properties("${name}" PROPERTIES LABELS "${labels}" TIMEOUT ${timeout} ENVIRONMENT "${cached_bytecode}")
+    set(count 1)
+    if(DEFINED shards_of_${stem})
+      set(count ${shards_of_${stem}})
+    endif()
+    foreach(shard RANGE 1 ${count})
+      set(name "${folder}/${stem}")
+      if(count GREATER 1)
+        string(APPEND name "_${shard}")
+      endif()
+      add_test(
+        NAME "${name}"
+        COMMAND "${PYTHON}" -m pytest -q -p no:cacheprovider "tests/${file}" "--shard=${shard}/${count}"
+        WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+      set_tests_properties("${name}" PROPERTIES LABELS "${labels}" TIMEOUT ${timeout} ENVIRONMENT "${cached_bytecode}")
+    endforeach()
   endforeach()
 endfunction()
 

@@ -15,6 +15,28 @@ settings.register_profile(
 settings.load_profile("repeatable")
 
 
+def shard(text):
+    """Parse "K/N" into the slice of the collected tests that is the Kth of N."""
+    number, count = map(int, text.split("/"))
+    if not 1 <= number <= count:
+        raise ValueError(text)
+    return slice(number - 1, None, count)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--shard",
+        type=shard,
+        default="1/1",
+        metavar="K/N",
+        help="run every Nth collected test, starting from the Kth",
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    items[:] = items[config.getoption("shard")]
+
+
 @pytest.fixture(autouse=True)
 def fresh_global_state():
     """Each test starts from one seed, and cannot leave its mode or default dtype to the next."""

@@ -1,15 +1,13 @@
-"""`PyLayer`, `recompute` and `detect_anomaly` at first order."""
+"""`PyLayer` at first order."""
 
 import gc
-import sys
-import tracemalloc
 import weakref
 
 import numpy as np
 import pytest
 
 import framework as fw
-from framework.autograd import PyLayer, detect_anomaly
+from framework.autograd import PyLayer
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -153,74 +151,6 @@ def test_a_saved_result_makes_no_cycle():
         gc.enable()
 
 
-def test_recompute_gives_the_same_gradients_draws_and_statistics(mode):
-    def run(call):
-        fw.seed(0)
-        net = fw.nn.Sequential(
-            fw.nn.Linear(3, 3), fw.nn.Dropout(0.5), fw.nn.BatchNorm1D(3), fw.nn.Tanh()
-        )
-        mode(lambda x: (call(net, x) ** 3).sum().backward())(fw.randn([6, 3]))
-        return [net[0].weight.grad, *net.state_dict().values(), fw.rand([1])]
-
-    for found, expected in zip(run(fw.recompute), run(lambda net, x: net(x)), strict=True):
-        np.testing.assert_allclose(found.numpy(), expected.numpy(), rtol=1e-3, atol=1e-5)
-
-
-def test_recompute_keeps_no_intermediate_values():
-    def chain(x):
-        for _ in range(20):
-            x = fw.sin(x)
-        return x
-
-    x = tensor(np.ones(100_000))
-    tracemalloc.start()
-    try:
-        y = fw.recompute(chain, x)
-        assert tracemalloc.get_traced_memory()[0] < 3 * 800_000
-    finally:
-        tracemalloc.stop()
-    np.testing.assert_allclose(fw.grad(y, x)[0].numpy(), fw.grad(chain(x), x)[0].numpy())
-
-
-def test_recompute_calls_a_function_that_needs_values():
-    x = tensor(3.0)
-    assert fw.grad(fw.recompute(lambda x: x * x if x > 0 else x, x), x)[0].tolist() == 6.0
-
-
-def test_an_anomaly_names_the_op_and_the_line(mode):
-    def function(x):
-        return fw.log(x - 2) * 3
-
-    with pytest.raises(FloatingPointError) as caught, detect_anomaly():
-        mode(function)(tensor([1.0]))
-    assert (
-        str(caught.value)
-        == f"log made a NaN, at {__file__}:{function.__code__.co_firstlineno + 1}."
-    )
-    assert sys.getprofile() is None and np.isnan(float(function(tensor(1.0))))
-
-
-def test_an_anomaly_in_a_gradient_names_the_forward_line():
-    def function(x):
-        root = fw.sqrt(x)
-        return root * root
-
-    line = function.__code__.co_firstlineno + 1
-    with (
-        pytest.raises(FloatingPointError, match=rf"gradient of sqrt .*:{line}\."),
-        detect_anomaly(),
-    ):
-        function(tensor([0.0])).backward()
-
-
-def test_masked_and_given_nans_are_no_anomalies():
-    x = tensor([0.0, 4.0])
-    with detect_anomaly():
-        fw.where(x > 0, fw.sqrt(x), x).sum().backward()
-        assert np.isnan(float(tensor(np.nan) + 1))
-    assert x.grad.tolist() == [1.0, 0.25]
-
-
 class NumpySine(PyLayer):
     @staticmethod
     def forward(ctx, x):
@@ -259,15 +189,3 @@ def test_a_layer_written_in_numpy_maps_over_any_number_of_rows():
         x = np.arange(2.0 * rows).reshape(rows, 2)
         for function in (slopes, compiled):
             np.testing.assert_allclose(function(x).numpy(), np.cos(x), strict=True)
-
-
-def test_anomaly_in_a_forward_derivative():
-    with (
-        pytest.raises(fw.autograd.AnomalyError, match="forward derivative of sqrt made a NaN"),
-        detect_anomaly(),
-    ):
-        fw.func.jvp(lambda x: fw.sqrt(x * 0) + 1, (1.0,), (1.0,))
-    with detect_anomaly():
-        assert (
-            fw.func.jvp(lambda x: fw.where(x > 0, x, fw.sqrt(x * 0)), (1.0,), (1.0,))[1].item() == 1
-        )

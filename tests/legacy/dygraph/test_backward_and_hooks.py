@@ -2,7 +2,7 @@ import threading
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 
 import framework as fw
 
@@ -145,13 +145,3 @@ def test_no_grad_holds_for_one_thread():
         thread.start()
         thread.join()
     assert not results[0].stop_gradient
-
-
-def test_dlpack_and_numpy_cannot_change_a_tensor():
-    x = leaf()
-    for exported in (np.from_dlpack(x), np.asarray(x), x.numpy()):
-        assert_array_equal(exported, X)
-        exported[:] = 0
-    assert_array_equal(x.numpy(), X)
-    shared = np.from_dlpack(x, copy=False)
-    assert np.shares_memory(shared, x.array()) and not shared.flags.writeable

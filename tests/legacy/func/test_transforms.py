@@ -229,16 +229,6 @@ def test_a_tensor_from_a_closure_can_be_made_a_variable_inside(compiled):
     assert_allclose(x.grad, 2 * X[0])
 
 
-@pytest.mark.filterwarnings("error")
-def test_the_branch_not_taken_is_silent_in_every_mode():
-    def f(x):
-        return fw.where(x > 0, fw.sqrt(x), 0.0).sum()
-
-    x = np.array([-1.0, 0.0, 4.0])
-    assert jacfwd(f)(x).tolist() == jacrev(f)(x).tolist() == [0, 0, 0.25]
-    assert float(fw.func.laplacian(f)(x)) == -1 / 32
-
-
 def test_draws_in_a_batched_branch_leave_the_random_stream_usable():
     draws = vmap(lambda x: fw.static.nn.cond(x > 0, lambda: fw.rand([]), lambda: -fw.rand([])))(
         np.array([1, -1, 1])

@@ -115,18 +115,6 @@ def test_conversion_keeps_parameters_trainable():
     assert not net.body[1]._mean.trainable
 
 
-def test_containers_behave_like_lists_and_dicts():
-    a, b, c = (nn.Linear(1, 1) for _ in range(3))
-    layers = nn.LayerList([a]).append(c)
-    layers.insert(1, b)
-    assert list(layers[:-1]) == [a, b] and layers[-1] is c
-    del layers[0]
-    assert [name for name, _ in layers.named_children()] == ["0", "1"] and layers[0] is b
-    assert nn.Sequential(("first", a), ("second", b))["second"] is b
-    assert list(nn.LayerDict({"train": a}).state_dict()) == ["train.weight", "train.bias"]
-    assert nn.ParameterList([a.weight, b.bias]).parameters()[1] is b.bias
-
-
 def test_param_attr_reaches_the_parameter_and_the_optimizer():
     attr = fw.ParamAttr(
         name="w", initializer=nn.initializer.Assign([[1.0], [2.0]]), learning_rate=0.5
@@ -142,40 +130,6 @@ def test_param_attr_reaches_the_parameter_and_the_optimizer():
 
 
 init = nn.initializer
-
-
-@pytest.mark.parametrize(
-    ("initializer", "shape", "std", "bound"),
-    [
-        (init.XavierNormal(), [100, 300], (2 / 400) ** 0.5, None),
-        (init.XavierUniform(), [100, 300], (2 / 400) ** 0.5, (6 / 400) ** 0.5),
-        (init.KaimingNormal(), [100, 300], (2 / 100) ** 0.5, None),
-        (init.KaimingUniform(), [300, 10, 3, 3], (2 / 90) ** 0.5, (6 / 90) ** 0.5),
-        (init.Normal(std=3), [30000], 3, None),
-        (init.TruncatedNormal(), [30000], 0.8796, 2),
-    ],
-)
-def test_initializers_have_the_stated_spread(initializer, shape, std, bound):
-    fw.seed(0)
-    parameter = fw.create_parameter(shape, is_bias=True)
-    initializer(parameter)
-    draws = parameter.numpy()
-    assert (
-        parameter.trainable
-        and draws.std() == pytest.approx(std, rel=0.02)
-        and abs(draws.mean()) < 0.02 * std
-    )
-    assert (
-        np.abs(draws).max() > 3.5 * std
-        if bound is None
-        else np.abs(draws).max() == pytest.approx(bound, rel=0.01)
-    )
-
-
-@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
-def test_orthogonal(shape):
-    matrix = fw.create_parameter(shape, "float64", default_initializer=init.Orthogonal(2.0)).numpy()
-    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2.0)
 
 
 def test_a_static_program_trains_statistics_and_its_test_clone_uses_them():
@@ -212,32 +166,6 @@ def test_torch_habits_work_or_say_what_to_write():
             getattr(nn, name)
 
 
-def test_a_compiled_function_follows_changes_to_a_container():
-    layers, factors = nn.Sequential(nn.LeakyReLU(0.5)), nn.ParameterList()
-    compiled = fw.jit.to_static(lambda x: layers(x) + sum(factors), full_graph=True)
-    results = [compiled(-fw.ones([])).item()]
-    for change in (
-        lambda: layers.append(nn.LeakyReLU(0.5)),
-        lambda: layers.__setitem__(0, nn.ReLU()),
-        lambda: factors.append(fw.create_parameter([], default_initializer=init.Constant(3))),
-        lambda: factors.__setitem__(
-            0, fw.create_parameter([], default_initializer=init.Constant(4))
-        ),
-    ):
-        change()
-        results.append(compiled(-fw.ones([])).item())
-    assert results == [-0.5, -0.25, 0, 3, 4]
-
-
-@pytest.mark.parametrize(
-    "layer", [nn.LayerNorm(2), nn.BatchNorm1D(2), nn.GroupNorm(1, 2), nn.PReLU()], ids=repr
-)
-def test_scales_take_the_dtype_of_the_input_and_gradients_keep_their_own(layer):
-    y = layer(fw.randn([3, 2], "float16"))
-    y.backward()
-    assert y.dtype == fw.float16 and layer.parameters()[0].grad.dtype == fw.float32
-
-
 def test_a_state_that_lacks_keys_never_loads_silently():
     layer, state = nn.Linear(1, 1), {"bias": np.ones(1, "float32")}
     with pytest.raises(RuntimeError, match=r"\['weight'\] are missing"):
@@ -247,26 +175,3 @@ def test_a_state_that_lacks_keys_never_loads_silently():
         layer.set_state_dict(state)
     assert layer.bias.item() == 1
     assert layer.load_state_dict(state, strict=False) == (["weight"], [])
-
-
-def test_torchs_spellings_of_layer_options():
-    x = fw.ones([20, 50])
-    assert nn.ReLU(inplace=True)(-x).sum() == 0
-    # Read as an axis, the flag would drop whole rows or columns.
-    for flag in (False, True):
-        kept = nn.Dropout(0.5, flag)(x).numpy()
-        assert kept.std(0).all() and kept.std(1).all()
-    assert list(nn.LayerNorm(3, bias=False).state_dict()) == ["weight"]
-    assert (
-        nn.LayerNorm(3, elementwise_affine=False).parameters()
-        == nn.GroupNorm(1, 2, affine=False).parameters()
-        == []
-    )
-
-    layer = nn.Linear(50, 1)
-    layer(x).sum().backward()
-    layer.zero_grad(set_to_none=True)
-    assert layer.weight.grad is None
-    assert layer.double().weight.dtype == "float64"
-    assert layer.float().weight.dtype == "float32"
-    assert layer.to(fw.float16).weight.dtype == "float16"

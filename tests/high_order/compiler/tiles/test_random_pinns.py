@@ -1,6 +1,7 @@
 """Seeded random networks and residuals, which must agree between eager, interpreted and compiled execution."""
 
 import numpy as np
+import pytest
 
 import framework as fw
 import prim
@@ -78,7 +79,8 @@ def random_step(seed):
     return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])
 
 
-def assert_modes_agree(seed):
+@pytest.mark.parametrize("seed", range(48))
+def test_random_networks_agree(seed):
     step = random_step(seed)
     expected = step.eager()
     assert_agree(step.interpreted(), expected)

@@ -1,0 +1,71 @@
+"""Taylor mode through `jet`: values at high order, and cost."""
+
+import itertools
+import math
+
+import mpmath
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import framework as fw
+import prim
+from framework.func import jet
+
+POINT = np.float64(0.3)
+
+
+def function(x):
+    return fw.tanh(x) * fw.exp(fw.sin(x)) / fw.sqrt(2 + x * x)
+
+
+def exact(order):
+    with mpmath.workdps(60):
+        formula = lambda x: mpmath.tanh(x) * mpmath.exp(mpmath.sin(x)) / mpmath.sqrt(2 + x * x)  # noqa: E731
+        return float(mpmath.diff(formula, mpmath.mpf(POINT), order))
+
+
+def test_jet_to_order_twelve():
+    value, terms = jet(function, (POINT,), ([1.0] + [0.0] * 11,))
+    assert_allclose(
+        [float(value), *map(float, terms)], [exact(order) for order in range(13)], rtol=1e-9
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_jet_through_a_scan(compiled):
+    def terms(x):
+        def fourth_power(x):
+            return fw.func.scan(lambda carry, _: (carry * x, carry), x, fw.zeros([3]))[0]
+
+        return jet(fourth_power, (x,), ([1.0, 0.0, 0.0, 0.0],))[1]
+
+    found = (fw.jit.to_static(terms, full_graph=True) if compiled else terms)(np.array(2.0))
+    assert [float(term) for term in found] == [32, 48, 48, 24]
+
+
+def test_jet_of_trees():
+    series = [[{"a": 1.0, "b": 0.0}, {"a": 0.0, "b": 2.0}, {"a": 0.0, "b": 0.0}]]
+    _, terms = jet(lambda p: {"product": p["a"] * p["b"]}, [{"a": 0.0, "b": 0.0}], series)
+    assert [float(term) for term in terms["product"]] == [0, 0, 6]
+
+
+def test_the_cost_of_jet_is_polynomial_in_the_order(monkeypatch):
+    counter, run = itertools.count(), prim.op.Op.run
+    monkeypatch.setattr(prim.op.Op, "run", lambda *args: (next(counter), run(*args))[1])
+
+    def kernels(order):
+        before = next(counter)
+        jet(lambda x: function(x) ** x + fw.log(x), (POINT,), ([1.0] * order,))
+        return next(counter) - before
+
+    assert math.log2(kernels(20) / kernels(10)) < 4
+
+
+def test_jet_of_a_long_chain_does_not_recurse_along_it():
+    def chain(x):
+        for _ in range(2000):
+            x = x * 1.0001
+        return x * x
+
+    assert float(jet(chain, (POINT,), ([1.0, 0.0],))[1][1]) == pytest.approx(2 * 1.0001**4000)

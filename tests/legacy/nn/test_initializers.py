@@ -1,0 +1,43 @@
+"""Initializers draw what they state."""
+
+import numpy as np
+import pytest
+
+import framework as fw
+from framework import nn
+
+init = nn.initializer
+
+
+@pytest.mark.parametrize(
+    ("initializer", "shape", "std", "bound"),
+    [
+        (init.XavierNormal(), [100, 300], (2 / 400) ** 0.5, None),
+        (init.XavierUniform(), [100, 300], (2 / 400) ** 0.5, (6 / 400) ** 0.5),
+        (init.KaimingNormal(), [100, 300], (2 / 100) ** 0.5, None),
+        (init.KaimingUniform(), [300, 10, 3, 3], (2 / 90) ** 0.5, (6 / 90) ** 0.5),
+        (init.Normal(std=3), [30000], 3, None),
+        (init.TruncatedNormal(), [30000], 0.8796, 2),
+    ],
+)
+def test_initializers_have_the_stated_spread(initializer, shape, std, bound):
+    fw.seed(0)
+    parameter = fw.create_parameter(shape, is_bias=True)
+    initializer(parameter)
+    draws = parameter.numpy()
+    assert (
+        parameter.trainable
+        and draws.std() == pytest.approx(std, rel=0.02)
+        and abs(draws.mean()) < 0.02 * std
+    )
+    assert (
+        np.abs(draws).max() > 3.5 * std
+        if bound is None
+        else np.abs(draws).max() == pytest.approx(bound, rel=0.01)
+    )
+
+
+@pytest.mark.parametrize("shape", [(3, 5), (5, 3)])
+def test_orthogonal(shape):
+    matrix = fw.create_parameter(shape, "float64", default_initializer=init.Orthogonal(2.0)).numpy()
+    np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2.0)
