@@ -12,6 +12,7 @@ from framework.calculus.graph_rules import given, present, spread, types_of
 from framework.control.blocks import on_own_tape
 from framework.control.graph_op import GraphOp, Runner
 from framework.core import tree
+from framework.core.bodies import Body
 from framework.core.graph import Graph
 from framework.core.levels import innermost, new_level
 from framework.core.random import STATE
@@ -37,6 +38,9 @@ class Callback(GraphOp):
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(map(Type, attrs["shapes"], attrs["dtypes"]))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return []
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs

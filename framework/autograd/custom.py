@@ -10,6 +10,7 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.graph_rules import batch_graph, given, present, spread, types_of
 from framework.control.blocks import Block, Closure
 from framework.control.graph_op import GraphOp, Runner
+from framework.core.bodies import Body
 from framework.core.graph import Graph
 from framework.core.replay import evaluate
 from framework.core.taped import tape_of
@@ -31,6 +32,9 @@ class Custom(GraphOp):
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["forward"].outputs))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("forward", attrs["forward"], types)]
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs

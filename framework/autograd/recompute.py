@@ -19,6 +19,7 @@ from framework.calculus.reverse import graph_vjp
 from framework.control.blocks import Block, Closure
 from framework.control.graph_op import GraphOp, Runner
 from framework.core import tree
+from framework.core.bodies import Body
 from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
@@ -39,6 +40,9 @@ class Checkpoint(GraphOp):
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("body", attrs["body"], types)]
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs

@@ -22,6 +22,7 @@ from framework.calculus.graph_rules import (
     vjp_graph,
 )
 from framework.control.graph_op import GraphOp, Runner
+from framework.core.bodies import Body
 from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
@@ -39,6 +40,9 @@ class Cond(GraphOp):
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["if_true"].outputs))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body(side, attrs[side], types[1:]) for side in ("if_true", "if_false")]
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs

@@ -8,9 +8,10 @@ import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import CompiledGraph
+from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
 from framework.core.replay import evaluate
-from prim.op import Flags, Op
+from prim.op import Flags
 from prim.operand import RECORDER, Attrs, Dispatcher, recording
 from prim.registry import add_engine_node
 from prim.value import Value
@@ -21,7 +22,7 @@ Runner: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
 GRAPH_OPS: dict[str, "GraphOp"] = {}
 
 
-class GraphOp(Op):
+class GraphOp(OpWithBodies):
     """Compiled code calls its kernel, which compiles the graphs. Applied to arrays directly, it interprets them.
 
     Such an op has no samples to be checked from, so it is not registered. Its name is its global in its module.

@@ -29,6 +29,7 @@ from framework.calculus.graph_rules import (
 from framework.calculus.reverse import BackwardSlice
 from framework.control.branch import by_example, cond
 from framework.control.graph_op import GraphOp, Runner
+from framework.core.bodies import Body
 from framework.core.graph import Graph, trace
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
@@ -50,6 +51,9 @@ class Scan(GraphOp):
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         carry, slices = _split(types_of(attrs["body"].outputs), attrs["carried"])
         return (*carry, *(Type((attrs["length"], *y.shape), y.dtype) for y in slices))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("body", attrs["body"], _step_types(types, attrs["carried"], attrs["stacked"]))]
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
@@ -152,6 +156,9 @@ class While(GraphOp):
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("body", attrs["body"], types)]
 
     def execute(
         self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs

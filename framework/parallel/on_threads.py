@@ -19,7 +19,7 @@ from framework.calculus.graph_rules import (
     vjp_graph,
 )
 from framework.compiler import CompiledGraph
-from framework.core import random
+from framework.core import bodies, random
 from framework.core.axes import MappedAxis, mapping
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
@@ -36,7 +36,7 @@ from framework.parallel.teams import DivergedError, Team
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import batch_size, broadcast, drop_axes, move_axis
-from prim.op import Flags, Op
+from prim.op import Flags
 from prim.operand import Attrs, recording
 from prim.shapes import Type, is_concrete
 from prim.value import Value
@@ -74,7 +74,7 @@ class Body:
         ]
 
 
-class Replicated(Op):
+class Replicated(bodies.OpWithBodies):
     """Runs `body` on each slice along axis 0 of the operands. Each rule is this op again, on a derived body."""
 
     multiple = reentrant = True
@@ -83,6 +83,9 @@ class Replicated(Op):
         return tuple(
             Type((attrs["axis"].size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs
         )
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[bodies.Body]:
+        return [bodies.Body("body", attrs["body"].graph, _slices(types))]
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
