@@ -1,39 +1,46 @@
 """Runs a graph on arrays, compiling it once for each set of shapes."""
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.compiler.cpu.llvm.target import current_target
-from framework.compiler.cpu.loops import Plan, direct
-from framework.compiler.decisions import Explanation, as_decisions
+from framework.compiler.backend import EAGER_KERNELS_ENABLED, Executable, backend_for
+from framework.compiler.decisions import Decision, Explanation
 from framework.compiler.options import Options, current_options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
+from prim.dims import Size
 from prim.operand import RECORDER, recording
-from prim.shapes import Type
+from prim.shapes import Type, is_concrete
+
+Extra = TypeVar("Extra")
 
 _SHAPES_KEPT = 16
+_DERIVED_KEPT = 16
 
 
 def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The reference: reverse mode and one NumPy kernel for each op."""
-    token = direct.ENABLED.set(False)
+    """Run a graph the reference way: reverse mode, and one NumPy kernel for each op."""
+    token = EAGER_KERNELS_ENABLED.set(False)
     try:
         with recording(None):
             return [np.asarray(result) for result in evaluate(expand_gradients(graph), arrays)]
     finally:
-        direct.ENABLED.reset(token)
+        EAGER_KERNELS_ENABLED.reset(token)
 
 
-class _Specialised(NamedTuple):
-    run: Callable[[Sequence[np.ndarray]], list[np.ndarray]]
-    describe: Callable[[], Explanation]
+class _Specialisation(NamedTuple):
+    """The code for one set of shapes, and what the passes decided. See `Optimised`."""
+
+    executable: Executable
+    decisions: list[Decision]
     conditions: int
 
 
@@ -42,11 +49,23 @@ class CompiledGraph:
 
     Arguments have the inputs' dtypes, in any layout, and are never written to. A result may share
     memory with an argument or a constant, but no later call changes it. Threads may share one.
+
+    Given a function in place of a graph, it calls that when the graph is first needed.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = prune(graph)
-        self._by_shapes: LRUCache[Hashable, _Specialised] = LRUCache(_SHAPES_KEPT)
+    def __init__(self, graph: Graph | Callable[[], Graph]) -> None:
+        self._graph = prune(graph) if isinstance(graph, Graph) else graph
+        self._backend = backend_for()
+        self._by_shapes: LRUCache[Hashable, _Specialisation] = LRUCache(_SHAPES_KEPT)
+        self._derived: LRUCache[Hashable, tuple[CompiledGraph, Any]] = LRUCache(_DERIVED_KEPT)
+
+    @property
+    def graph(self) -> Graph:
+        """The graph, without dead code."""
+        graph = self._graph
+        if not isinstance(graph, Graph):
+            graph = self._graph = prune(graph())
+        return graph
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if RECORDER.get() is None:
@@ -55,30 +74,50 @@ class CompiledGraph:
             return self._run(arrays, current_options())
 
     def explain(self, arrays: Sequence[np.ndarray]) -> Explanation:
-        """How the graph runs for arguments like these."""
+        """Report how the graph runs for arguments like these."""
         with recording(None):
-            return self._specialised(arrays, current_options()).describe()
+            executable, decisions, _ = self._specialise(arrays, current_options())
+            return Explanation([*decisions, *executable.decisions()])
+
+    def derive(
+        self, rule: Callable[..., tuple[Graph, Extra]], *settings: Hashable
+    ) -> tuple[CompiledGraph, Extra]:
+        """Compile the graph that `rule(self.graph, *settings)` returns, and keep it for next time.
+
+        The rule's second result is kept and returned with it.
+        """
+        key = (rule, *settings)
+        if (derived := self._derived.get(key)) is None:
+            graph, extra = rule(self.graph, *settings)
+            derived = self._derived.put(key, (CompiledGraph(graph), extra))
+        return derived
+
+    def with_sizes(self, sizes: Mapping[str, Size]) -> CompiledGraph:
+        """Replace symbolic dimensions, for when this is an attribute of a node."""
+        if all(is_concrete(x.shape) for x in self.graph.inputs):
+            return self
+        return self.derive(_with_sizes, frozenset(sizes.items()))[0]
 
     def _run(self, arrays: Sequence[np.ndarray], options: Options) -> list[np.ndarray]:
-        run, _, conditions = self._specialised(arrays, options)
-        results = run(arrays)
+        executable, _, conditions = self._specialise(arrays, options)
+        results = executable(arrays)
         if not conditions:
             return results
         if all(results[-conditions:]):
             return results[:-conditions]
         return self._run(arrays, options._replace(disabled=options.disabled | {"hoist"}))
 
-    def _specialised(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialised:
-        key = (options, current_target(), *[array.shape for array in arrays])
-        # Threads that race here each compile, but share the machine code, which is cached by its text.
+    def _specialise(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialisation:
+        key = (options, self._backend.target, *[array.shape for array in arrays])
+        # Threads that race here each run the passes, but share the machine code.
         return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
 
-    def _compile(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialised:
-        types = [
-            Type(array.shape, x.dtype) for array, x in zip(arrays, self.graph.inputs, strict=True)
-        ]
-        graph, account, conditions = optimise(self.graph, types, options)
-        plan = Plan(graph)
-        return _Specialised(
-            plan, lambda: Explanation(as_decisions([*account, plan.describe()])), conditions
-        )
+    def _compile(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialisation:
+        pairs = zip(arrays, self.graph.inputs, strict=True)
+        types = [Type(array.shape, x.dtype) for array, x in pairs]
+        graph, decisions, conditions = optimise(self.graph, types, options)
+        return _Specialisation(self._backend.compile(graph), decisions, conditions)
+
+
+def _with_sizes(graph: Graph, sizes: frozenset[tuple[str, Size]]) -> tuple[Graph, None]:
+    return graph.with_sizes(dict(sizes)), None

@@ -1,10 +1,10 @@
-"""A graph of elementwise ops as one op, which generated code computes in a single pass over an array."""
+"""A graph of elementwise ops as one op, which generated code computes in a single pass."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from framework.compiler.cpu.loops.direct import run_directly
+from framework.compiler.backend import backend_for
 from framework.compiler.options import Options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, trace
@@ -16,18 +16,26 @@ from prim.value import Value
 
 
 def _by_numpy(x: np.ndarray, *, graph: Graph) -> np.ndarray:
-    return evaluate(graph, [x])[0]
+    return np.asarray(evaluate(graph, [x])[0])
 
 
 _formula = Elementwise("formula", doc="Never differentiated.", kernel=_by_numpy, partials=[None])
-_formula.accelerate(run_directly, 1)
 
 
 def fused(function: Callable[[Value], Value], dtype: DType) -> Callable[[np.ndarray], np.ndarray]:
-    """`function` for arrays of any shape. It acts on each element alone, and may take gradients."""
+    """Compile `function` into one loop over an array of any shape.
+
+    `function` must act on each element alone, and may take gradients.
+    """
     # A vector, since Taylor mode needs rows. Nothing in the result depends on its length.
     types = [Type((2,), dtype)]
-    graph = optimise(
-        trace(lambda x: [function(x)], types), types, Options(disabled=frozenset({"tiles"}))
-    ).graph
-    return lambda x: _formula.run([x], {"graph": graph})
+    traced = trace(lambda x: [function(x)], types)
+    optimised = optimise(traced, types, Options(disabled=frozenset({"tiles"})))
+    attrs = {"graph": optimised.graph}
+    kernel = backend_for().eager_kernel(_formula)
+
+    def run(x: np.ndarray) -> np.ndarray:
+        result = None if kernel is None else kernel.run([x], attrs)
+        return _formula.run([x], attrs) if result is None else result
+
+    return run

@@ -1,4 +1,4 @@
-"""The instructions for each elementwise primitive. An entry in `RULES` makes an op fuse.
+"""The instructions for each elementwise primitive. An entry in `LOWERINGS` makes an op fuse.
 
 Results are NumPy's, NaN and division by zero included, but for rounding.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from framework.compiler.backend import Lowering
 from framework.compiler.cpu.llvm import inverses, maths
 from framework.compiler.cpu.llvm.builder import Builder, Register
 from framework.core.graph import Graph
@@ -14,28 +15,29 @@ from prim.dtypes import DType, bool_, float16, int32, int64
 from prim.op import Op
 from prim.operand import Attrs
 
+# From this many elements on, a threaded loop beats NumPy's, which uses one core.
+LARGE = 2**16
+# NumPy's `where` branches on each element, which is ten times slower on a mask like a ReLU's.
+_LARGE_MASK = 2**12
+
+
+def find_lowering(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
+    """Return the op's lowering, if it has one that handles these dtypes and attributes."""
+    lowering = LOWERINGS.get(op.name)
+    if lowering is None or any(dtype == float16 for dtype in (*dtypes, attrs.get("dtype", bool_))):
+        return None
+    if lowering.accepts is not None and not lowering.accepts(dtypes, attrs):
+        return None
+    return lowering
+
 
 def can_lower(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> bool:
-    """Whether `lower` handles the op on operands of these dtypes."""
-    if op.name not in RULES or any(
-        dtype == float16 for dtype in (*dtypes, attrs.get("dtype", bool_))
-    ):
-        return False
-    if op.name == "power":
-        exponent = attrs["exponent"]
-        # NumPy refuses negative powers of integers, and only its kernel can raise.
-        return (
-            type(exponent) in (int, float)
-            if dtypes[0].kind == "f"
-            else type(exponent) is int and exponent >= 0
-        )
-    return op.name != "pow" or dtypes[0].kind == "f"
+    return find_lowering(op, dtypes, attrs) is not None
 
 
 def lower(builder: Builder, op: Op, operands: Sequence[Register], attrs: Attrs) -> Register:
     """Emit the op. Operands have any one number of lanes, or are scalars, which are repeated."""
-    rule = _formula if op.name == "formula" else RULES[op.name]
-    return rule(*builder.alike(*operands), **attrs)
+    return LOWERINGS[op.name].emit(*builder.alike(*operands), **attrs)
 
 
 def _is_nan(x: Register) -> Register:
@@ -130,72 +132,99 @@ def _power(x: Register, *, exponent: float) -> Register:
     return maths.power(x, exponent) if x.dtype.kind == "f" else maths.whole_power(x, int(exponent))
 
 
+def _accepts_power(dtypes: Sequence[DType], attrs: Attrs) -> bool:
+    exponent = attrs["exponent"]
+    if dtypes[0].kind == "f":
+        return type(exponent) in (int, float)
+    # NumPy refuses negative powers of integers, and only its kernel can raise.
+    return type(exponent) is int and exponent >= 0
+
+
+def _select(condition: Register, x: Register, y: Register) -> Register:
+    return x.builder.select(condition, x, y)
+
+
+def _logarithm(x: Register, *, base: int) -> Register:
+    return maths.from_libm({2: "log2", 10: "log10"}[base], x)
+
+
+def _xlogy(x: Register, y: Register) -> Register:
+    b = x.builder
+    vanishes = b.compare("==", x, 0) & ~_is_nan(y)
+    return b.select(vanishes, 0, x * maths.log(y))
+
+
 def _formula(x: Register, *, graph: Graph) -> Register:
-    b, values = x.builder, {graph.inputs[0]: x}
+    values = {graph.inputs[0]: x}
     for node in graph.nodes:
         (out,) = node.outputs
         if node.type == "constant":
-            values[out] = b.constant(node.attrs["value"].item(), out.dtype, x.lanes)
+            values[out] = x.builder.constant(node.attrs["value"].item(), out.dtype, x.lanes)
         else:
-            values[out] = RULES[node.type](
-                *(values[symbol] for symbol in node.inputs), **node.attrs
-            )
+            operands = [values[symbol] for symbol in node.inputs]
+            values[out] = LOWERINGS[node.type].emit(*operands, **node.attrs)
     return values[graph.outputs[0]]
 
 
-RULES: dict[str, Callable[..., Register]] = {
-    "identity": lambda x: x,
-    "stop_gradient": lambda x: x,
-    "cast": cast,
-    "where": lambda condition, x, y: x.builder.select(condition, x, y),
-    "select": lambda condition, x, y: x.builder.select(condition, x, y),
-    "add": lambda x, y: x | y if x.dtype == bool_ else x + y,
-    "subtract": lambda x, y: x - y,
-    "multiply": lambda x, y: x & y if x.dtype == bool_ else x * y,
-    "divide": lambda x, y: x / y,
-    "negative": lambda x: -x,
-    "floor_divide": lambda x, y: _divmod(x, y)[0],
-    "remainder": lambda x, y: _divmod(x, y)[1],
-    "abs": _abs,
-    "sign": _sign,
-    "maximum": _extreme(">"),
-    "minimum": _extreme("<"),
-    "floor": lambda x: x.builder.intrinsic("floor", x),
-    "round": lambda x: x.builder.intrinsic("rint", x),
-    "sqrt": lambda x: x.builder.intrinsic("sqrt", x),
-    "power": _power,
-    "pow": lambda x, y: maths.from_libm("pow", x, y),
-    "equal": _comparison("=="),
-    "not_equal": _comparison("!="),
-    "less_than": _comparison("<"),
-    "less_equal": _comparison("<="),
-    "bitwise_and": lambda x, y: x & y,
-    "bitwise_or": lambda x, y: x | y,
-    "bitwise_xor": lambda x, y: x ^ y,
-    "bitwise_not": lambda x: ~x,
-    "exp": maths.exp,
-    "expm1": maths.expm1,
-    "log": maths.log,
-    "log1p": maths.log1p,
-    "sin": maths.sin,
-    "cos": maths.cos,
-    "tanh": maths.tanh,
-    "sech_squared": maths.sech_squared,
-    "sigmoid": maths.sigmoid,
-    "erf": maths.erf,
-    "erfc": maths.erfc,
-    "sinh": maths.sinh,
-    "cosh": maths.cosh,
-    "tan": maths.tan,
-    "asin": inverses.asin,
-    "acos": inverses.acos,
-    "atan": inverses.atan,
-    "atan2": inverses.atan2,
-    "asinh": inverses.asinh,
-    "acosh": inverses.acosh,
-    "atanh": inverses.atanh,
-    "logarithm": lambda x, *, base: maths.from_libm({2: "log2", 10: "log10"}[base], x),
-    "xlogy": lambda x, y: x.builder.select(
-        x.builder.compare("==", x, 0) & ~_is_nan(y), 0, x * maths.log(y)
+LOWERINGS: dict[str, Lowering] = {
+    "identity": Lowering(lambda x: x, cost=0),
+    "stop_gradient": Lowering(lambda x: x, cost=1),
+    "cast": Lowering(cast, cost=1),
+    "where": Lowering(_select, cost=0, eager_size=_LARGE_MASK),
+    "select": Lowering(_select, cost=0, eager_size=_LARGE_MASK),
+    "add": Lowering(lambda x, y: x | y if x.dtype == bool_ else x + y, cost=0, eager_size=LARGE),
+    "subtract": Lowering(lambda x, y: x - y, cost=0, eager_size=LARGE),
+    "multiply": Lowering(
+        lambda x, y: x & y if x.dtype == bool_ else x * y, cost=0, eager_size=LARGE
     ),
+    "divide": Lowering(lambda x, y: x / y, cost=4, eager_size=LARGE),
+    "negative": Lowering(lambda x: -x, cost=0, eager_size=LARGE),
+    "floor_divide": Lowering(lambda x, y: _divmod(x, y)[0], cost=100),
+    "remainder": Lowering(lambda x, y: _divmod(x, y)[1], cost=100),
+    "abs": Lowering(_abs, cost=1),
+    "sign": Lowering(_sign, cost=1),
+    "maximum": Lowering(_extreme(">"), cost=1, eager_size=LARGE),
+    "minimum": Lowering(_extreme("<"), cost=1, eager_size=LARGE),
+    "floor": Lowering(lambda x: x.builder.intrinsic("floor", x), cost=1),
+    "round": Lowering(lambda x: x.builder.intrinsic("rint", x), cost=1),
+    "sqrt": Lowering(lambda x: x.builder.intrinsic("sqrt", x), cost=6, eager_size=LARGE),
+    "power": Lowering(_power, cost=1, accepts=_accepts_power),
+    "pow": Lowering(
+        lambda x, y: maths.from_libm("pow", x, y),
+        cost=200,
+        accepts=lambda dtypes, _attrs: dtypes[0].kind == "f",
+    ),
+    "equal": Lowering(_comparison("=="), cost=1),
+    "not_equal": Lowering(_comparison("!="), cost=1),
+    "less_than": Lowering(_comparison("<"), cost=1),
+    "less_equal": Lowering(_comparison("<="), cost=1),
+    "bitwise_and": Lowering(lambda x, y: x & y, cost=1),
+    "bitwise_or": Lowering(lambda x, y: x | y, cost=1),
+    "bitwise_xor": Lowering(lambda x, y: x ^ y, cost=1),
+    "bitwise_not": Lowering(lambda x: ~x, cost=1),
+    "exp": Lowering(maths.exp, cost=12, eager_size=LARGE),
+    "expm1": Lowering(maths.expm1, cost=12, eager_size=LARGE),
+    "log": Lowering(maths.log, cost=12, eager_size=LARGE),
+    "log1p": Lowering(maths.log1p, cost=12, eager_size=LARGE),
+    "sin": Lowering(maths.sin, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "cos": Lowering(maths.cos, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "tanh": Lowering(maths.tanh, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "sech_squared": Lowering(maths.sech_squared, cost=12, eager_size=LARGE),
+    "sigmoid": Lowering(maths.sigmoid, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "erf": Lowering(maths.erf, cost=24, eager_size=LARGE, cache_derivatives=True),
+    "erfc": Lowering(maths.erfc, cost=24, eager_size=LARGE),
+    "sinh": Lowering(maths.sinh, cost=24),
+    "cosh": Lowering(maths.cosh, cost=24),
+    "tan": Lowering(maths.tan, cost=24),
+    "asin": Lowering(inverses.asin, cost=24),
+    "acos": Lowering(inverses.acos, cost=24),
+    "atan": Lowering(inverses.atan, cost=24),
+    "atan2": Lowering(inverses.atan2, cost=24),
+    "asinh": Lowering(inverses.asinh, cost=24),
+    "acosh": Lowering(inverses.acosh, cost=24),
+    "atanh": Lowering(inverses.atanh, cost=24),
+    "logarithm": Lowering(_logarithm, cost=200),
+    "xlogy": Lowering(_xlogy, cost=12),
+    # A graph of the ops above: see `compiler/formulas.py`.
+    "formula": Lowering(_formula, cost=24, eager_size=1),
 }

@@ -7,12 +7,14 @@ on what ran before, so a resumed run repeats an uninterrupted one bit for bit.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from contextvars import ContextVar
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 import prim
+from framework.compiler.backend import EAGER_KERNELS_ENABLED, EagerKernel
+from framework.compiler.cpu.llvm.lowering import LARGE, LOWERINGS
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.kernels import Launch, compile_kernels, driver
@@ -30,13 +32,12 @@ from framework.compiler.cpu.threads import get_num_threads
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
-from prim.op import LARGE, Op
+from prim.op import Op
 from prim.operand import Attrs
 from prim.value import Value
 
-# The interpreter is the reference that generated code is checked against, so it turns this off.
-ENABLED: ContextVar[bool] = ContextVar("direct_calls", default=True)
-
+# A product does many multiplications for each element, so it pays at smaller sizes.
+_MIN_SIZES = {prim.matmul: 2**12, prim.reduce_sum: LARGE}
 # Below this many multiplications, NumPy is done before a call has been set up.
 _SMALLEST_PRODUCT = 2**18
 # BLAS is the faster at a matrix times a vector. In this range that is not worth waking its threads for.
@@ -77,9 +78,16 @@ _Runner: TypeAlias = Callable[[Sequence[np.ndarray]], np.ndarray | None]
 _runners: LRUCache[Hashable, _Runner] = LRUCache(_LAYOUTS_KEPT)
 
 
+def eager_kernel(op: Op) -> EagerKernel | None:
+    """Return the generated code for `op` on large arrays, if it ever beats NumPy."""
+    lowering = LOWERINGS.get(op.name)
+    min_size = _MIN_SIZES.get(op) if lowering is None else lowering.eager_size
+    return None if min_size is None else EagerKernel(partial(run_directly, op), min_size)
+
+
 def run_directly(op: Op, operands: Sequence[Value], attrs: Attrs) -> np.ndarray | None:
     """An elementwise op that has a lowering, a reduction or a matrix product. None if it is left to NumPy."""
-    if not ENABLED.get():
+    if not EAGER_KERNELS_ENABLED.get():
         return None
     for operand in operands:
         if type(operand) is not np.ndarray:

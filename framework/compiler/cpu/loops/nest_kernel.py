@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.compiler.cpu.llvm.builder import Module, Register
-from framework.compiler.cpu.llvm.lowering import RULES, cast, lower
+from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
 from framework.compiler.cpu.loops.kernels import RecordReader
 from prim.dtypes import DType, bool_, float32, float64, int64
 from prim.op import Op
@@ -137,7 +137,7 @@ class _Emitter:
         )
         for (k, (name, _)), total in zip(reductions, totals, strict=True):
             while self.kernel.vector_axis >= axis and total.lanes > 1:
-                total = RULES[FOLDS[name]](*self.b.halves(total))
+                total = LOWERINGS[FOLDS[name]].emit(*self.b.halves(total))
             self.store(k, cast(total, dtype=self.kernel.accesses[k].dtype), at)
         return []
 
@@ -180,7 +180,7 @@ class _Emitter:
                 self.store(access, values[-1], at)
         updated = []
         for (name, value), total in zip(kernel.reductions, totals, strict=True):
-            folded = RULES[FOLDS[name]](total, cast(values[value], dtype=total.dtype))
+            folded = LOWERINGS[FOLDS[name]].emit(total, cast(values[value], dtype=total.dtype))
             updated.append(folded if at.mask is None else b.select(at.mask, folded, total))
         return updated
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.kernels import Arguments, Launch, locate
 from framework.compiler.cpu.loops.nest_kernel import Access, Instruction, NestKernel, Stride, Tail
@@ -22,35 +23,6 @@ _STRIP, _GATHERED_STRIP = 256, 64
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
 _ACCESS_COST, _TRANSPOSE_COST, _GATHER_COST = 2, 12, 40
-_COSTLY = {
-    "divide": 4,
-    "sqrt": 6,
-    "pow": 200,
-    "logarithm": 200,
-    "floor_divide": 100,
-    "remainder": 100,
-}
-_COSTLY |= dict.fromkeys(
-    ("exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "sech_squared", "sigmoid"), 12
-)
-_COSTLY |= dict.fromkeys(
-    (
-        "erf",
-        "erfc",
-        "sinh",
-        "cosh",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "atan2",
-        "asinh",
-        "acosh",
-        "atanh",
-        "formula",
-    ),
-    24,
-)
 
 
 class Nest(NamedTuple):
@@ -210,7 +182,7 @@ def _fold(name: str, partial: Buffer, result: Buffer) -> Nest:
 
 def _cost(nest: Nest, vector: int, lanes: int) -> int:
     """Roughly how many instructions the nest runs with vectors along this axis."""
-    each = sum(_COSTLY.get(instruction.op.name, 1) for instruction in nest.instructions)
+    each = sum(max(LOWERINGS[x.op.name].cost, 1) for x in nest.instructions)
     for k, view in enumerate(nest.views):
         if view.strides[vector] not in (0, 1):
             each += (

@@ -19,6 +19,7 @@ from framework.compiler.cpu.loops.schedule import Fallback, Schedule
 from framework.compiler.cpu.loops.stages import FallbackStage, NativeStage, Table, mismatch, read
 from framework.compiler.cpu.loops.views import Buffer, View
 from framework.compiler.cpu.threads import get_num_threads
+from framework.compiler.decisions import Decision, as_decisions
 from framework.core.graph import Graph
 from prim.dims import Size
 
@@ -88,6 +89,9 @@ class Plan:
     def scratch_bytes(self) -> int:
         """The memory that a call needs for intermediate values."""
         return self._prepared[1]
+
+    def decisions(self) -> list[Decision]:
+        return as_decisions([self.describe()])
 
     def describe(self) -> str:
         """What fused, what fell back to NumPy, and how much scratch a call needs."""

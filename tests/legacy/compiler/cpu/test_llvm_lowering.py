@@ -10,10 +10,12 @@ import pytest
 import prim
 from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.engine import compile_module
-from framework.compiler.cpu.llvm.lowering import RULES, can_lower, lower
+from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering, lower
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
 
+# "formula" only strings the others together, and is no registered op.
+REGISTERED = [name for name in LOWERINGS if name != "formula"]
 SPECIAL = [
     0.0,
     -0.0,
@@ -95,11 +97,11 @@ def applications(name, dtypes=SUPPORTED):
         yield from (
             (op, operands, attrs)
             for attrs in choices.get(name, [{}])
-            if can_lower(op, operands, attrs)
+            if find_lowering(op, operands, attrs)
         )
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", REGISTERED)
 def test_awkward_values_give_numpys_answer(name, target):
     styles = itertools.cycle([(None, False), (None, True), (1, False), (None, True), (1, True)])
     for (op, dtypes, attrs), (lanes, quick) in zip(
@@ -201,7 +203,7 @@ def test_tanh_and_its_slope_share_one_division():
 @pytest.mark.parametrize("foreign", ["avx512", "aarch64"])
 def test_every_rule_compiles_for_other_processors(foreign):
     with use_target(foreign) as target:
-        for name in RULES:
+        for name in REGISTERED:
             for op, dtypes, attrs in applications(name, [float32, int64]):
                 code = compile_module(source(op, dtypes, attrs, target.lanes(float32))[0])
                 assert code.address("kernel") if target.runs_here() else code.size

@@ -1,0 +1,136 @@
+"""The boundary between planning, which gives plain data, and the code that knows a processor."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from framework.compiler.decisions import Decision
+from framework.core.graph import Graph
+from framework.core.places import CPUPlace, as_place
+from prim.dtypes import DType
+from prim.op import Op
+from prim.operand import Attrs
+
+# The interpreter is the reference that generated code is checked against, so it turns this off.
+EAGER_KERNELS_ENABLED: ContextVar[bool] = ContextVar("eager_kernels_enabled", default=True)
+
+
+class Lowering(NamedTuple):
+    """How generated code computes one elementwise op. An op that has one fuses.
+
+    Attributes:
+        emit: Takes a register for each operand, then the op's attributes, and returns a register.
+        cost: Roughly how many vector instructions it runs; 0 if it is cheaper than a load.
+        eager_size: From how many elements it beats NumPy as an op on its own, if it ever does.
+        cache_derivatives: Whether eager mode should compute each of the op's derivatives once,
+            as a fused formula. The op must be smooth, and its rule must read only the operand.
+        accepts: Given the operands' dtypes and the attributes, whether `emit` can handle them.
+    """
+
+    emit: Callable[..., Any]
+    cost: int
+    eager_size: int | None = None
+    cache_derivatives: bool = False
+    accepts: Callable[[Sequence[DType], Attrs], bool] | None = None
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether computing the result again costs less than keeping it in memory."""
+        return self.cost == 0
+
+
+class EagerKernel(NamedTuple):
+    """Generated code for one op, worth trying once an operand has `min_size` elements.
+
+    `run(operands, attrs)` returns the result, or None to leave the op to its own kernel.
+    """
+
+    run: Callable[[Sequence[Any], Attrs], np.ndarray | None]
+    min_size: int
+
+
+class TileLimits(NamedTuple):
+    """What row tiles can do faster than ordinary loops.
+
+    Attributes:
+        weight_bytes: The largest matrix that stays in cache from one tile to the next.
+        widest_rearranged: The most features that are rearranged faster in a tile than in place.
+        narrow_width: Wider layers need enough rows to pay for each thread's own gradients.
+    """
+
+    weight_bytes: int
+    widest_rearranged: int
+    narrow_width: int
+
+
+class Executable(Protocol):
+    """A graph compiled for one set of types.
+
+    Arguments may have any layout, and are never written to. A result may share memory with an
+    argument or a constant, but no later call changes it. Threads may share one.
+    """
+
+    def __call__(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]: ...
+
+    def decisions(self) -> list[Decision]:
+        """List what runs as native code, and why each other op does not."""
+
+
+class Backend(Protocol):
+    """All that the rest of the framework knows of a place's processor."""
+
+    @property
+    def target(self) -> Hashable:
+        """What code is generated for now. Executables for different targets are cached apart."""
+
+    @property
+    def tile_limits(self) -> TileLimits: ...
+
+    def lowering(self, op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
+        """Find how generated code computes an elementwise op on these dtypes, if it can."""
+
+    def eager_kernel(self, op: Op) -> EagerKernel | None:
+        """Find the generated code that eager mode uses for `op` on large arrays, if any."""
+
+    def compile(self, graph: Graph) -> Executable:
+        """Compile a graph of primitives whose inputs have concrete shapes."""
+
+    def get_num_threads(self) -> int: ...
+
+    def set_num_threads(self, count: int) -> None: ...
+
+
+def backend_for(place: CPUPlace | str | None = None) -> Backend:
+    """Return the backend of a place, by default that of new tensors."""
+    if place is not None:
+        as_place(place)  # Refuses every place but the CPU.
+    return _cpu_backend()
+
+
+@functools.cache
+def _cpu_backend() -> Backend:
+    # Imported here because a backend builds on the records above.
+    from framework.compiler.cpu.backend import CPUBackend
+
+    return CPUBackend()
+
+
+def get_num_threads() -> int:
+    """Return how many threads generated code uses.
+
+    At first that is `OMP_NUM_THREADS`, or else the number of cores that this process may use.
+    """
+    return backend_for("cpu").get_num_threads()
+
+
+def set_num_threads(count: int) -> None:
+    """Set how many threads generated code uses, in the whole process.
+
+    The same count always gives the same bits.
+    """
+    backend_for("cpu").set_num_threads(count)
