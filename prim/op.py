@@ -46,6 +46,8 @@ class Op:
     effectful = False
     # Whether the kernel needs the caller's context variables, because it calls back into Python.
     reentrant = False
+    # Whether `vjp` takes and gives masked cotangents, and so must not be handed plain values.
+    takes_masks = False
     _accelerator: Rule | None = None
 
     def __init__(

@@ -7,7 +7,7 @@ from typing import Any
 
 import prim
 from framework.core.reported_shape import ReportedShape
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import LazyTensor, Tensor, stored, wrap
 from framework.dygraph import enable_grad, grad
 from framework.dygraph.grad import tensor_list
 from framework.func.jacobians import Basis
@@ -18,7 +18,7 @@ from prim.shapes import Type, element_count
 from prim.value import Value
 
 
-class Jacobian(Tensor):
+class Jacobian(LazyTensor):
     """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` if both are batches of rows.
 
     It is a tensor that is computed when it is first used, and can be differentiated again. Indexing
@@ -43,7 +43,6 @@ class Jacobian(Tensor):
         self._batch = self._x.shape[:lead]
         self._m, self._n = element_count(self._y.shape[lead:]), element_count(self._x.shape[lead:])
         self._rows: dict[int, Value] = {}
-        self._whole: Value = None
         # What is computed later belongs to the tape and the Program of now, whatever is around it then.
         self._context = contextvars.copy_context()
 
@@ -51,37 +50,30 @@ class Jacobian(Tensor):
     def shape(self) -> ReportedShape:
         return (
             ReportedShape((*self._batch, self._m, self._n))
-            if self._whole is None
+            if self._computed is None
             else super().shape
         )
 
-    @property
-    def _held(self) -> Value:
-        if self._whole is None:
-            self._whole = self._computed(self._all_rows)
-        return self._whole
-
-    @_held.setter
-    def _held(self, value: Value) -> None:
-        self._whole = value
+    def _compute(self) -> Value:
+        return self._in_own_context(self._all_rows)
 
     def __getitem__(self, index: Any) -> Tensor:
         items, lead = index if isinstance(index, tuple) else (index,), len(self._batch)
         plain = all(type(item) in (int, slice) for item in items)
-        if self._whole is None and plain and len(items) > lead and type(items[lead]) is int:
+        if self._computed is None and plain and len(items) > lead and type(items[lead]) is int:
             count = operator.index(self._m)
             if not -count <= items[lead] < count:
                 raise IndexError(
                     f"Row {items[lead]} is out of range for a Jacobian of shape {self.shape}."
                 )
-            row = self._computed(self._row, items[lead] % count)
+            row = self._in_own_context(self._row, items[lead] % count)
             return wrap(row)[(*items[:lead], *items[lead + 1 :])]
         return super().__getitem__(index)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return wrap(self._held).__reduce__()
+        return wrap(stored(self)).__reduce__()
 
-    def _computed(self, compute: Callable[..., Value], *args: int) -> Value:
+    def _in_own_context(self, compute: Callable[..., Value], *args: int) -> Value:
         return self._context.copy().run(enable_grad()(compute), *args)
 
     def _row(self, k: int) -> Value:

@@ -165,7 +165,7 @@ def pull_back(
             return result if op.multiple else [result]
 
         return graph_vjp(trace(decomposition, map(type_of, operands)), operands, cotangents, wanted)
-    if getattr(op, "takes_masks", False):
+    if op.takes_masks:
         return op.vjp(cotangents, operands, outputs, wanted, attrs)
     if op.multiple:
         return multiple_vjp(op, cotangents, operands, outputs, wanted, attrs)

@@ -102,6 +102,15 @@ class Graph:
         return node
 
 
+def append_typed(
+    graph: Graph, op: Op, inputs: Sequence[Symbol], attrs: Attrs, types: Iterable[Type]
+) -> GraphNode:
+    """Add a node whose result types are given, and so are not inferred again."""
+    node = graph._node(op, tuple(inputs), attrs, types)
+    graph.nodes.append(node)
+    return node
+
+
 def trace(
     function: Callable[..., Sequence[Value]], types: Iterable[Type], graph: Graph | None = None
 ) -> Graph:

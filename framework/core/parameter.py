@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from framework.core.levels import BASE_TAPE
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, as_leaf, store
 
 _numbers = itertools.count()
 
@@ -16,7 +16,7 @@ class Parameter(Tensor):
     __slots__ = ()
 
     def __init__(self, array: np.ndarray, name: str | None = None, trainable: bool = True) -> None:
-        self._held = self._as_leaf(array, BASE_TAPE) if trainable else array
+        store(self, as_leaf(self, array, BASE_TAPE) if trainable else array)
         self.name = name or f"param_{next(_numbers)}"
 
     @property

@@ -17,7 +17,7 @@ from framework.core.levels import BASE_TAPE, innermost
 from framework.core.node import Node
 from framework.core.symbol import Symbol
 from framework.core.taped import new_leaf, tape_of
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, stored, wrap
 from prim.dtypes import DType
 from prim.errors import user_line
 from prim.op import Op
@@ -69,8 +69,21 @@ class BaseProgram(Graph):
         self.released: set[Node] = set()
         self.written: dict[Tensor, Value] = {}
         self.written_gradients: dict[GradientSlot, Gradient] = {}
-        self._stand_ins: dict[Tensor, Value] = {}
-        self._gradients: dict[GradientSlot, Gradient] = {}
+        # What stands for each outside tensor, and each outside gradient, as it is on entry.
+        self.stand_ins: dict[Tensor, Value] = {}
+        self.entry_gradients: dict[GradientSlot, Gradient] = {}
+
+    @property
+    def _stand_ins(self) -> dict[Tensor, Value]:
+        return self.stand_ins
+
+    @_stand_ins.setter
+    def _stand_ins(self, stand_ins: dict[Tensor, Value]) -> None:
+        self.stand_ins = stand_ins
+
+    @property
+    def _gradients(self) -> dict[GradientSlot, Gradient]:
+        return self.entry_gradients
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         self.line = user_line()
@@ -79,17 +92,17 @@ class BaseProgram(Graph):
     def read(self, handle: Any, held: Value) -> Value:
         if self._owns(held):
             return held
-        if handle not in self._stand_ins:
+        if handle not in self.stand_ins:
             outside = self._outside(handle)
-            stand_in = self._stand_ins[handle] = self.stand_in(outside)
+            stand_in = self.stand_ins[handle] = self.stand_in(outside)
             self.captures.append(Capture(innermost(stand_in), lambda: handle.value, handle))
-        return self.written.get(handle, self._stand_ins[handle])
+        return self.written.get(handle, self.stand_ins[handle])
 
     def write(self, tensor: Tensor, value: Value) -> bool:
         """Note a new value for an outside tensor. False if the tensor is this Program's own."""
-        if self._owns(tensor._held):
+        if self._owns(stored(tensor)):
             return False
-        self.read(tensor, tensor._held)
+        self.read(tensor, stored(tensor))
         self.written[tensor] = value
         return True
 
@@ -112,9 +125,9 @@ class BaseProgram(Graph):
     def read_gradient(self, slot: GradientSlot) -> Gradient:
         if slot in self.written_gradients:
             return self.written_gradients[slot]
-        if slot not in self._gradients:
-            self._gradients[slot] = self._capture_gradient(slot)
-        return self._gradients[slot]
+        if slot not in self.entry_gradients:
+            self.entry_gradients[slot] = self._capture_gradient(slot)
+        return self.entry_gradients[slot]
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
         self.written_gradients[slot] = gradient
@@ -135,7 +148,7 @@ class BaseProgram(Graph):
 
     def _capture_gradient(self, slot: GradientSlot) -> Gradient:
         def types() -> list[Type]:
-            return [type_of(part._held) for part in gradient_parts(slot.held)]
+            return [type_of(stored(part)) for part in gradient_parts(slot.held)]
 
         # None and CLEARED accumulate alike, so a loop's first step and its later ones share a Program.
         self.guards.append(Guard("a gradient held before the call", types, types()))
@@ -145,16 +158,20 @@ class BaseProgram(Graph):
         ]
         return with_parts(slot.held, parts)
 
+    # Subclasses may call and override the two methods below.
+
     def _owns(self, held: Value) -> bool:
+        """Tell whether `held` was computed in this Program."""
         data = innermost(held)
         return type(data) is Symbol and data.graph is self
 
     def _outside(self, tensor: Tensor) -> Value:
+        """Return the value that `tensor` has just outside this Program."""
         if self.parent is not None:
-            return self.parent.read(tensor, tensor._held)
-        if type(data := innermost(tensor._held)) is Symbol:
+            return self.parent.read(tensor, stored(tensor))
+        if type(data := innermost(stored(tensor))) is Symbol:
             raise data.foreign()
-        return tensor._held
+        return stored(tensor)
 
 
 def current_program() -> BaseProgram | None:

@@ -8,7 +8,7 @@ import numpy as np
 import prim
 from framework.core.axes import mapped_axes, position_along
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, store, stored, wrap
 from prim.value import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
@@ -26,7 +26,7 @@ def seed(seed: int) -> None:
 
 def get_rng_state() -> list[int]:
     """The position in the random stream, for `set_rng_state`."""
-    return STATE.tolist() if _is_traced() else np.asarray(STATE._held).tolist()
+    return STATE.tolist() if _is_traced() else np.asarray(stored(STATE)).tolist()
 
 
 def set_rng_state(state_list: list[int]) -> None:
@@ -39,7 +39,7 @@ def set_rng_state(state_list: list[int]) -> None:
     if _is_traced():
         STATE.rebind(prim.constant(value=state))
     else:
-        STATE._held = state
+        store(STATE, state)
 
 
 def _is_traced() -> bool:

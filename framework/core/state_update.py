@@ -7,7 +7,7 @@ from framework.core.gradient_slot import gradient_parts, with_parts
 from framework.core.levels import innermost
 from framework.core.program import BaseProgram
 from framework.core.row_writes import RowWriter, as_row_write
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, staged_store, stored, wrap
 from prim.value import Value
 
 
@@ -22,7 +22,7 @@ class StateUpdate:
         rows: list[Value] = []
         for tensor, value in program.written.items():
             found = as_row_write(
-                program.own(innermost(value)), program.own(innermost(program._stand_ins[tensor]))
+                program.own(innermost(value)), program.own(innermost(program.stand_ins[tensor]))
             )
             if found is None:
                 self._tensors.append(tensor)
@@ -32,14 +32,16 @@ class StateUpdate:
                 self._tables.append((tensor, found[0]))
                 rows += found[1:]
         values += [
-            part._held for gradient in self._gradients.values() for part in gradient_parts(gradient)
+            stored(part)
+            for gradient in self._gradients.values()
+            for part in gradient_parts(gradient)
         ]
         self.symbols = [program.own(innermost(value)) for value in [*values, *rows]]
 
     def commit(self, arrays: Sequence[Value], also: Sequence[Write] = ()) -> None:
         """Store the values of `symbols` and make the writes in `also`: all of it or, if interrupted, none."""
         values = iter(arrays)
-        writes: list[Write] = [(t, "_held", t.successor(next(values))) for t in self._tensors]
+        writes: list[Write] = [staged_store(t, t.successor(next(values))) for t in self._tensors]
         for slot, gradient in self._gradients.items():
             writes.append(
                 (

@@ -23,15 +23,14 @@ from prim.dtypes import DType
 from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Handle
-from prim.shapes import element_count, type_of
+from prim.shapes import Shape, element_count, type_of
 from prim.value import Value
 
 if TYPE_CHECKING:
     from framework.methods import TensorMethods
 else:
-    TensorMethods = (
-        object  # `framework.methods` binds them, from above every package that they call.
-    )
+    # `framework.methods` binds them, from above every package that they call.
+    TensorMethods = object
 
 
 class _AutomaticName:
@@ -54,9 +53,8 @@ class Tensor(Handle, TensorMethods):
 
     name = cast("str | None", _AutomaticName())
     _slot: GradientSlot | None = None
-    _origin: tuple[
-        Tensor, Any, Any, Value
-    ]  # Set on `x[key]` alone: x, the key, x's shape and the value taken.
+    # Set on `x[key]` alone: x, the key, x's shape and the value taken.
+    _origin: tuple[Tensor, Any, Shape, Value]
 
     def __init__(self, data: Any) -> None:
         self._held: Value = constant(to_array(data))
@@ -92,7 +90,7 @@ class Tensor(Handle, TensorMethods):
             return constant
         if old.source[0].op is None and type(constant) is not Symbol:
             return Taped(constant, old.source, old.level)
-        return self._as_leaf(constant, old.level)
+        return as_leaf(self, constant, old.level)
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Any:
         result = op(*[x.value if isinstance(x, Tensor) else x for x in operands], **attrs)
@@ -117,7 +115,7 @@ class Tensor(Handle, TensorMethods):
                 raise DTypeError(
                     f"Only floating tensors have gradients, and this one is {value.dtype}."
                 )
-            leaf = self._as_leaf(prim.identity(value), CURRENT_TAPE.get())
+            leaf = as_leaf(self, prim.identity(value), CURRENT_TAPE.get())
             self.rebind(leaf)
             if (enrolled := getattr(leaf.level, "enrolled", None)) is not None:
                 enrolled.append((self, value, leaf))
@@ -132,19 +130,13 @@ class Tensor(Handle, TensorMethods):
         """Where this tensor's gradient and hooks are kept."""
         taped = tape_of(self.value)
         if taped is None or taped.source[0].op is None:
-            if self._slot is None:
-                self._slot = GradientSlot(keeps=True)
-            return self._slot
+            return self._slot or leaf_slot(self)
         node, index = taped.source
         node.slots = node.slots or {}
         return node.slots.setdefault(index, GradientSlot(keeps=False))
 
     def _as_leaf(self, value: Value, level: int) -> Taped:
-        if self._slot is None:
-            self._slot = GradientSlot(keeps=True)
-        leaf = new_leaf(value, level)
-        leaf.source[0].slots = {0: self._slot}
-        return leaf
+        return as_leaf(self, value, level)
 
     def _peek(self) -> Value:
         """The value, for its type and flags alone. Static code may ask after its Program's block has ended."""
@@ -175,26 +167,10 @@ class Tensor(Handle, TensorMethods):
     def array(self) -> np.ndarray:
         """A read-only view of the elements."""
         refuse_detaching(self._held, "reading a tensor's elements")
-        return self._elements()
+        return read_elements(self)
 
     def _elements(self) -> np.ndarray:
-        """`array`, for uses from which no derivative could be expected: tests, whole numbers and text."""
-        recorder = RECORDER.get()
-        data = recorder.elements(self) if isinstance(recorder, Graph) else self.value
-        for layer in layers(data):
-            layer.check_readable()
-            data = layer.inner
-        if type(data) is Symbol:
-            if recorder is None:
-                raise data.foreign()
-            raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
-        if is_unset(data):
-            raise RuntimeError(
-                f"The parameter {self.name!r} has no value yet. Run the startup Program first."
-            )
-        view = np.asarray(data).view()
-        view.flags.writeable = False
-        return view
+        return read_elements(self)
 
     def numpy(self) -> np.ndarray:
         """A copy of the elements."""
@@ -219,13 +195,13 @@ class Tensor(Handle, TensorMethods):
         return self.array().__dlpack_device__()
 
     def __bool__(self) -> bool:
-        return bool(_number(self._elements()))
+        return bool(_number(read_elements(self)))
 
     def __float__(self) -> float:
         return float(self.item())
 
     def __int__(self) -> int:
-        return int(_number(self._elements()))
+        return int(_number(read_elements(self)))
 
     def __index__(self) -> int:
         if self.dtype.kind not in "iu":
@@ -238,7 +214,7 @@ class Tensor(Handle, TensorMethods):
         return int(self._peek().shape[0])
 
     def __format__(self, spec: str) -> str:
-        return format(_number(self._elements()), spec) if spec else repr(self)
+        return format(_number(read_elements(self)), spec) if spec else repr(self)
 
     def __repr__(self) -> str:
         value = self._peek()
@@ -250,6 +226,25 @@ class Tensor(Handle, TensorMethods):
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {key: value for key, value in vars(self).items() if key != "_slot"}
         return _restore, (type(self), self.numpy(), self.stop_gradient), attributes
+
+
+class LazyTensor(Tensor):
+    """A tensor whose value is computed when it is first needed. Subclasses define `_compute`."""
+
+    _computed: Value | None = None
+
+    def _compute(self) -> Value:
+        raise NotImplementedError
+
+    @property
+    def _held(self) -> Value:
+        if self._computed is None:
+            self._computed = self._compute()
+        return self._computed
+
+    @_held.setter
+    def _held(self, value: Value) -> None:
+        self._computed = value
 
 
 def wrap(value: Value) -> Tensor:
@@ -267,13 +262,79 @@ stored: Callable[[Tensor], Value] = attrgetter("_held")
 
 
 def store(tensor: Tensor, value: Value) -> None:
-    """Give `tensor` a value at once, even while a Program is recorded."""
+    """Give `tensor` a value at once, even while a Program is recorded.
+
+    A subclass's `__init__` calls this to take its first value.
+    """
     tensor._held = value
 
 
 def staged_store(tensor: Tensor, value: Value) -> Write:
     """Describe `store(tensor, value)` as a write for `set_atomically`."""
     return tensor, "_held", value
+
+
+def read_elements(tensor: Tensor) -> np.ndarray:
+    """Return a read-only view of the elements, even if that drops a transform's derivative.
+
+    This serves uses from which none could be expected: tests, whole numbers and text.
+    """
+    recorder = RECORDER.get()
+    data = recorder.elements(tensor) if isinstance(recorder, Graph) else tensor.value
+    for layer in layers(data):
+        layer.check_readable()
+        data = layer.inner
+    if type(data) is Symbol:
+        if recorder is None:
+            raise data.foreign()
+        raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
+    if is_unset(data):
+        raise RuntimeError(
+            f"The parameter {tensor.name!r} has no value yet. Run the startup Program first."
+        )
+    view = np.asarray(data).view()
+    view.flags.writeable = False
+    return view
+
+
+def as_leaf(tensor: Tensor, value: Value, level: int) -> Taped:
+    """Make `value` a new leaf on the tape of `level`, whose gradient goes to `tensor.grad`."""
+    leaf = new_leaf(value, level)
+    leaf.source[0].slots = {0: leaf_slot(tensor)}
+    return leaf
+
+
+def leaf_slot(tensor: Tensor) -> GradientSlot:
+    """Return the slot that holds the gradient whenever `tensor` is a leaf, made on first use."""
+    if tensor._slot is None:
+        tensor._slot = GradientSlot(keeps=True)
+    return tensor._slot
+
+
+# Like `leaf_slot`, but None if the tensor has not needed one yet.
+existing_leaf_slot: Callable[[Tensor], GradientSlot | None] = attrgetter("_slot")
+
+
+def set_leaf_slot(tensor: Tensor, slot: GradientSlot) -> None:
+    """Make `tensor` share the gradient and the hooks in `slot`."""
+    tensor._slot = slot
+
+
+def link_to_base(part: Tensor, base: Tensor, key: Any, base_shape: Shape) -> None:
+    """Note that `part` now holds `base[key]`, so that an in-place change can reach `base`."""
+    part._origin = base, key, base_shape, part._held
+
+
+def base_of(part: Tensor) -> tuple[Tensor, Any] | None:
+    """Return the tensor and the key that `part` was taken from, if it is still linked to them."""
+    origin = getattr(part, "_origin", None)
+    if origin is None:
+        return None
+    base, key, base_shape, taken = origin
+    # A part that an optimizer or `stop_gradient` gave a value of its own stands alone.
+    if taken is not part._held or base_shape != base._held.shape:
+        return None
+    return base, key
 
 
 def constant(array: np.ndarray) -> Value:
@@ -300,5 +361,5 @@ def _number(array: np.ndarray, *index: int) -> Any:
 
 def _restore(kind: type[Tensor], array: np.ndarray, stop_gradient: bool) -> Tensor:
     tensor = object.__new__(kind)
-    tensor._held = array if stop_gradient else tensor._as_leaf(array, CURRENT_TAPE.get())
+    tensor._held = array if stop_gradient else as_leaf(tensor, array, CURRENT_TAPE.get())
     return tensor

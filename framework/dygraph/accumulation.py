@@ -9,7 +9,7 @@ from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGra
 from framework.core.levels import BASE_TAPE
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, store, wrap
 from framework.dygraph.backward_pass import BackwardPass
 from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
 from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
@@ -104,7 +104,9 @@ class _WrittenOut(Tensor):
     """A gradient that is not held element by element. An in-place change to it must still reach the slot."""
 
     def __init__(self, value: Value, slot: GradientSlot) -> None:
-        self._held, self._home, self._stands_for = value, slot, slot.gradient
+        store(self, value)
+        self._home = slot
+        self._stands_for = slot.gradient
 
     def rebind(self, value: Value) -> None:
         super().rebind(value)
