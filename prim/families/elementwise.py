@@ -42,10 +42,13 @@ class Elementwise(Op):
         partials: Sequence[Rule | float | None],
         accepts: str = FLOATS,
         returns: DType | None = None,
+        linear_in: Sequence[tuple[int, ...]] = (),
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
         self.partials, self.accepts, self.returns = tuple(partials), accepts, returns
+        # The groups of operands in which the result is jointly linear, the others being fixed.
+        self.linear_in = tuple(linear_in)
         self._reads = [_parameters_read(partial, len(partials) + 1) for partial in partials]
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
@@ -153,6 +156,7 @@ def elementwise(
     samples: Iterable[Sample] | None = None,
     accepts: str = FLOATS,
     returns: DType | None = None,
+    linear_in: Sequence[tuple[int, ...]] = (),
 ) -> Elementwise:
     """Register an elementwise primitive. `derivative` is one partial, or a tuple with one per operand."""
     partials = list(derivative) if isinstance(derivative, Sequence) else [derivative]
@@ -171,5 +175,6 @@ def elementwise(
             samples=samples,
             accepts=accepts,
             returns=returns,
+            linear_in=linear_in,
         )
     )
