@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, normalise_axis_map
 from prim.families.elementwise import elementwise
 from prim.op import Flags, Op, Rule
 from prim.operand import Attrs, unwrap
@@ -75,6 +76,23 @@ def primitive(name: str, *, numpy: Rule, **declaration: Any) -> Primitive:
     return register(Primitive(name, kernel=numpy, **declaration))
 
 
+def _checked_axis_map(name: str, axis_map: Rule, infer: Rule) -> Rule:
+    """Wrap a user's `axis_map`, so that engines get the full form or a clear error."""
+    if not callable(axis_map):
+        raise TypeError(
+            f"register_primitive({name!r}): axis_map must be a function of the operands' types, "
+            f"such as `lambda x: (0, None)`, not {axis_map!r}."
+        )
+
+    def checked(*types: Type, **attrs: Any) -> AxisMap | None:
+        declared = axis_map(*types, **attrs)
+        if declared is None:
+            return None
+        return normalise_axis_map(name, declared, types, infer(*types, **attrs))
+
+    return checked
+
+
 def register_primitive(
     name: str,
     *,
@@ -108,7 +126,7 @@ def register_primitive(
             vjp=vjp,
             jvp=jvp,
             batch=batch,
-            axis_map=axis_map,
+            axis_map=None if axis_map is None else _checked_axis_map(name, axis_map, infer),
             samples=samples or (),
         )
     if vjp or jvp or batch or axis_map:

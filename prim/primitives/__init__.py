@@ -1,5 +1,6 @@
 """The closed set of primitives, a file for each family."""
 
+from prim.primitives import weighting as weighting
 from prim.primitives.arithmetic import *
 from prim.primitives.circular import *
 from prim.primitives.creation import *

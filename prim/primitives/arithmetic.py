@@ -39,18 +39,31 @@ __all__ = [
 
 _POSITIVE, _ANYWHERE = Interval(0.5, 2.0), Interval(-2.0, 2.0)
 
-add = elementwise("add", doc="Sum of two operands.", numpy=np.add, derivative=(1, 1), accepts=ANY)
+add = elementwise(
+    "add",
+    doc="Sum of two operands.",
+    numpy=np.add,
+    derivative=(1, 1),
+    linear_in=[(0, 1)],
+    accepts=ANY,
+)
 
 subtract = elementwise(
     "subtract",
     doc="Difference of two operands.",
     numpy=np.subtract,
     derivative=(1, -1),
+    linear_in=[(0, 1)],
     accepts=NUMBERS,
 )
 
 negative = elementwise(
-    "negative", doc="Each element negated.", numpy=np.negative, derivative=-1, accepts=NUMBERS
+    "negative",
+    doc="Each element negated.",
+    numpy=np.negative,
+    derivative=-1,
+    linear_in=[(0,)],
+    accepts=NUMBERS,
 )
 
 multiply = elementwise(
@@ -58,6 +71,7 @@ multiply = elementwise(
     doc="Product of two operands.",
     numpy=np.multiply,
     derivative=(lambda _x, y, _out: y, lambda x, _y, _out: x),
+    linear_in=[(0,), (1,)],
     accepts=ANY,
 )
 
@@ -66,6 +80,7 @@ divide = elementwise(
     doc="Quotient of two operands.",
     numpy=np.divide,
     derivative=(lambda _x, y, _out: _reciprocal(y), lambda _x, y, out: -(out / y)),
+    linear_in=[(0,)],
     check_on=(_ANYWHERE, _POSITIVE),
 )
 

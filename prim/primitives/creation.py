@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, leading_axes
 from prim.dims import Size
 from prim.dtypes import DType, float32, float64, int64
 from prim.families import Primitive, primitive
@@ -72,11 +73,16 @@ def _random(name: str, doc: str, draw: Rule) -> Primitive:
     def infer(key: Type, *, shape: Shape, dtype: DType) -> Type:
         return Type((*key.shape[:-1], *shape), dtype)
 
+    def axis_map(key: Type, *, shape: Shape, dtype: DType) -> AxisMap:
+        return leading_axes(key.ndim - 1, key.ndim - 1 + len(shape))
+
     def batch(_: object, key: Any, **attrs: Any) -> Any:
         return op(key, **attrs)
 
     sample = Sample(np.array([7, 0]), shape=(2, 3), dtype=float64)
-    op = primitive(name, doc=doc, numpy=kernel, infer=infer, batch=batch, samples=[sample])
+    op = primitive(
+        name, doc=doc, numpy=kernel, infer=infer, axis_map=axis_map, batch=batch, samples=[sample]
+    )
     return op
 
 

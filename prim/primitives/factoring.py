@@ -10,7 +10,7 @@ import numpy as np
 
 from prim.dims import min_size
 from prim.errors import ShapeError, user_line
-from prim.families import primitive
+from prim.families import per_matrix
 from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, expand_dims
 from prim.layout import matrix_transpose as mT
@@ -79,7 +79,7 @@ def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
     )
 
 
-cholesky: Op = primitive(
+cholesky: Op = per_matrix(
     "cholesky",
     doc="The lower triangular L for which L @ L.T is the symmetric part of the operand.",
     numpy=_cholesky,
@@ -90,7 +90,6 @@ cholesky: Op = primitive(
     jvp=lambda tangents, out, _a: (
         out @ _lower(_between_inverses(out, _symmetric(tangents[0]), "lower"), 0.5)
     ),
-    batch=lambda _, a: cholesky(a),
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
 )
 
@@ -147,14 +146,13 @@ def _eigh(a: np.ndarray) -> Sequence[np.ndarray]:
     return values, vectors * _signs(vectors)
 
 
-eigh: Op = primitive(
+eigh: Op = per_matrix(
     "eigh",
     doc="Rising eigenvalues, and eigenvectors as columns, of the symmetric part of the operand.",
     numpy=lambda a: _factors(_eigh, a),
     infer=lambda a: (Type(square(a).shape[:-1], a.dtype), a),
     vjp=_eigh_vjp,
     jvp=_eigh_jvp,
-    batch=lambda _, a: eigh(a),
     multiple=True,
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
 )
@@ -213,14 +211,13 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     return one_side(u, moved), reduce_sum(u * moved, -2), mT(one_side(mT(vh), mT(change) @ u))
 
 
-svd: Op = primitive(
+svd: Op = per_matrix(
     "svd",
     doc="The thin singular value decomposition U, S, Vh, with S falling.",
     numpy=lambda a: _factors(_svd, a),
     infer=_thin_types,
     vjp=_svd_vjp,
     jvp=_svd_jvp,
-    batch=lambda _, a: svd(a),
     multiple=True,
     samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 3))],
 )
@@ -242,14 +239,13 @@ def _pinv_vjp(g: Value, out: Value, a: Value, *, rcond: float) -> Value:
     return (left - a @ (out @ left)) + (right - right @ (out @ a)) - mT(out) @ g @ mT(out)
 
 
-pinv: Op = primitive(
+pinv: Op = per_matrix(
     "pinv",
     doc="The pseudo-inverse, differentiated at constant rank. It drops singular values up to `rcond` of the largest.",
     numpy=lambda a, *, rcond: _factors(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
     infer=_infer_pinv,
     vjp=_pinv_vjp,
     jvp=_pinv_jvp,
-    batch=lambda _, a, *, rcond: pinv(a, rcond=rcond),
     samples=[
         Sample(well_conditioned(3, 2), rcond=1e-15),
         Sample(well_conditioned(2, 1, 2), rcond=1e-15),
@@ -295,14 +291,13 @@ def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     return divided - q @ upper, upper @ r
 
 
-qr: Op = primitive(
+qr: Op = per_matrix(
     "qr",
     doc="Orthonormal Q and upper triangular R with Q @ R the operand, which is not wider than it is tall.",
     numpy=_qr,
     infer=_infer_qr,
     vjp=_qr_vjp,
     jvp=_qr_jvp,
-    batch=lambda _, a: qr(a),
     multiple=True,
     samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 2))],
 )

@@ -87,6 +87,11 @@ def _infer_sum_to(x: Type, *, shape: Shape) -> Type:
     return Type(shape, x.dtype)
 
 
+def _sum_to_axes(x: Type, *, shape: Shape) -> AxisMap:
+    kept = enumerate(shape, start=x.ndim - len(shape))
+    return tuple((axis if x.shape[axis] == size else None,) for axis, size in kept)
+
+
 def _batch_sum_to(_: Flags, x: Value, *, shape: Shape) -> Value:
     padded = (x.shape[0], *[1] * (x.ndim - 1 - len(shape)), *shape)
     return reshape(sum_to(x, shape=padded), shape=(x.shape[0], *shape))
@@ -97,6 +102,7 @@ sum_to = linear(
     doc="The operand summed down to a shape that broadcasts to its own, decided at run time.",
     numpy=lambda x, *, shape: unbroadcast(x, shape),
     infer=_infer_sum_to,
+    axis_map=_sum_to_axes,
     transpose=lambda g, x, *, shape: broadcast(g, x.shape),
     batch=_batch_sum_to,
     samples=[Sample((2, 3, 2), shape=(3, 1))],

@@ -10,19 +10,18 @@ from typing import Any
 import numpy as np
 
 from prim.axis_maps import other_axes
-from prim.dims import may_equal
 from prim.dtypes import float32, float64
-from prim.errors import ShapeError
-from prim.families import linear, primitive
-from prim.families.elementwise import FLOATS, NUMBERS, common_dtype
-from prim.layout import add_up, batch_all, full
-from prim.op import Flags, Op, Rule
+from prim.families import cumulative, linear
+from prim.families.cumulative import infer_cumulative
+from prim.families.elementwise import FLOATS, NUMBERS
+from prim.layout import add_up, full
+from prim.op import Op, Rule
 from prim.primitives.logic import equal
 from prim.primitives.movement import concat, slice_axis
 from prim.primitives.selection import select
 from prim.primitives.transcendental import sigmoid
 from prim.samples import Sample
-from prim.shapes import Type, normalise_axis, with_size
+from prim.shapes import with_size
 from prim.value import Value
 
 __all__ = ["cumprod", "cumsum", "logcumsumexp", "recurrence"]
@@ -42,17 +41,6 @@ def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     )
 
 
-def _same_type(accepts: str) -> Rule:
-    def infer(*types: Type, axis: int, **_: Any) -> Type:
-        shape = types[0].shape
-        normalise_axis(axis, len(shape))
-        if any(t.ndim != len(shape) or not all(map(may_equal, t.shape, shape)) for t in types):
-            raise ShapeError("the operands must have one shape")
-        return Type(shape, common_dtype(types, accepts))
-
-    return infer
-
-
 def _cumsum(x: np.ndarray, *, axis: int, reverse: bool = False) -> np.ndarray:
     return (
         np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis)
@@ -66,7 +54,7 @@ cumsum: Op = linear(
     doc="Running sum along an axis, from its start or, with `reverse`, from its end.",
     numpy=_cumsum,
     axis_map=other_axes,
-    infer=_same_type(NUMBERS),
+    infer=infer_cumulative(NUMBERS),
     transpose=lambda g, _x, *, axis, reverse=False: cumsum(g, axis=axis, reverse=not reverse),
     batch=lambda _, x, *, axis, reverse=False: cumsum(x, axis=axis + 1, reverse=reverse),
     samples=[Sample((2, 3), axis=1, reverse=False), Sample((3, 2), axis=0, reverse=True)],
@@ -127,18 +115,12 @@ def _recurrence_jvp(
     return recurrence(factors, add_up([through_factors, tangents[1]]), axis=axis, reverse=reverse)
 
 
-def _batch_recurrence(batched: Flags, *operands: Value, axis: int, reverse: bool) -> Value:
-    return recurrence(*batch_all(operands, batched), axis=axis + 1, reverse=reverse)
-
-
-recurrence = primitive(
+recurrence: Op = cumulative(
     "recurrence",
     doc="y[i] = a[i] * y[i - 1] + b[i] along an axis, starting from y[0] = b[0].",
     numpy=_recurrence,
-    infer=_same_type(FLOATS),
     vjp=_recurrence_vjp,
     jvp=_recurrence_jvp,
-    batch=_batch_recurrence,
     samples=[
         Sample((2, 3), (2, 3), axis=1, reverse=False),
         Sample((4,), (4,), axis=0, reverse=True),
@@ -160,17 +142,15 @@ def _running(name: str, doc: str, ufunc: np.ufunc, partials: Rule, accepts: str)
         carried, fresh = slopes(out, x, axis)
         return recurrence(carried, fresh * tangents[0], axis=axis, reverse=False)
 
-    op: Op = primitive(
+    return cumulative(
         name,
         doc=doc,
         numpy=lambda x, *, axis: _accumulate(ufunc, x, axis),
-        infer=_same_type(accepts),
+        accepts=accepts,
         vjp=vjp,
         jvp=jvp,
-        batch=lambda _, x, *, axis: op(x, axis=axis + 1),
         samples=[Sample((2, 4), axis=1), Sample((3, 2), axis=0)],
     )
-    return op
 
 
 def _softmax_of_two(total: Value, x: Value) -> tuple[Value, Value]:

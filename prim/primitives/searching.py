@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.axis_maps import AxisMap, broadcast_axes, leading_axes, other_axes
 from prim.dims import Dim, Size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
@@ -30,6 +31,7 @@ argmax: Op = primitive(
     doc="Position of the first largest element along an axis. A NaN counts as the largest.",
     numpy=lambda x, *, axis: np.asarray(x.argmax(axis), int64),
     infer=_infer_argmax,
+    axis_map=lambda x, *, axis: tuple((k,) for k in range(x.ndim) if k != axis % x.ndim),
     batch=lambda _, x, *, axis: argmax(x, axis=axis + 1 if axis >= 0 else axis),
     samples=[Sample((2, 3), axis=1)],
 )
@@ -45,6 +47,7 @@ running_argmax: Op = primitive(
     doc="Position of the last largest element so far along an axis. A NaN counts as the largest.",
     numpy=_running_argmax,
     infer=lambda x, *, axis: Type(x.shape, int64),
+    axis_map=other_axes,
     batch=lambda _, x, *, axis: running_argmax(x, axis=axis + 1),
     samples=[Sample((2, 4), axis=1)],
 )
@@ -61,6 +64,7 @@ argsort: Op = primitive(
     doc="Positions that sort an axis. Ties keep their order, and a NaN counts as the largest.",
     numpy=_argsort,
     infer=lambda x, *, axis, descending: Type(x.shape, int64),
+    axis_map=other_axes,
     batch=lambda _, x, *, axis, descending: argsort(x, axis=axis + 1, descending=descending),
     samples=[Sample((2, 3), axis=1, descending=False), Sample((3, 2), axis=0, descending=True)],
 )
@@ -84,11 +88,16 @@ def _infer_searchsorted(edges: Any, values: Any, *, right: bool) -> Any:
     return Type((*broadcast_shapes(edges.shape[:-1], values.shape[:-1]), values.shape[-1]), int64)
 
 
+def _searchsorted_axes(edges: Type, values: Type, *, right: bool) -> AxisMap:
+    return (*broadcast_axes([edges.shape[:-1], values.shape[:-1]]), (None, values.ndim - 1))
+
+
 searchsorted: Op = primitive(
     "searchsorted",
     doc="Where each value of a row would go in the matching sorted row of the first operand.",
     numpy=_searchsorted,
     infer=_infer_searchsorted,
+    axis_map=_searchsorted_axes,
     batch=lambda batched, *operands, right: searchsorted(
         *batch_all(operands, batched), right=right
     ),
@@ -114,8 +123,9 @@ last_write: Op = primitive(
     doc="For each of `size` places, the last position in a row of indices that names it, or -1.",
     numpy=_last_write,
     infer=_infer_last_write,
+    axis_map=lambda positions, *, size: leading_axes(positions.ndim - 1, positions.ndim),
     batch=lambda _, positions, *, size: last_write(positions, size=size),
-    samples=[Sample(np.array([2, 0, 2, -1]), size=5)],
+    samples=[Sample(np.array([2, 0, 2, -1]), size=5), Sample(np.array([[1, 1], [2, 0]]), size=3)],
 )
 
 

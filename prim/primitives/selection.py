@@ -24,6 +24,7 @@ identity = elementwise(
     doc="The operand, as a value of its own.",
     numpy=lambda x: x,
     derivative=1,
+    linear_in=[(0,)],
     accepts=ANY,
 )
 

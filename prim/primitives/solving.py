@@ -9,9 +9,9 @@ import numpy as np
 from prim.dims import Dim, may_equal
 from prim.dtypes import float32, float64
 from prim.errors import ShapeError, user_line
-from prim.families import primitive
+from prim.families import per_matrix
 from prim.families.elementwise import FLOATS, common_dtype
-from prim.layout import add_up, align_batch, batch_all, expand_dims, matrix_transpose, unbroadcast
+from prim.layout import add_up, expand_dims, matrix_transpose, unbroadcast
 from prim.op import Op
 from prim.primitives.arithmetic import multiply, negative
 from prim.primitives.creation import iota
@@ -115,7 +115,7 @@ def _solve_jvp(tangents: Sequence[Value], out: Value, a: Value, _b: Value, **att
     return solve(a, add_up([through_a, db]), **attrs)
 
 
-solve: Op = primitive(
+solve: Op = per_matrix(
     "solve",
     doc='X with A @ X = B. Of A only a "lower" or "upper" `triangle` may be read. A singular A raises an error, or '
     "gives NaN if not `strict`.",
@@ -123,7 +123,8 @@ solve: Op = primitive(
     infer=_infer_solve,
     vjp=_solve_vjp,
     jvp=_solve_jvp,
-    batch=lambda batched, *operands, **attrs: solve(*align_batch(operands, batched), **attrs),
+    broadcasts=True,
+    columns_of=1,
     samples=[
         Sample(well_conditioned(2, 2), (2, 2, 1)),
         Sample(well_conditioned(3, 3), (3, 2), triangle="lower"),
@@ -132,7 +133,7 @@ solve: Op = primitive(
 )
 
 
-def _per_matrix(x: Value) -> Value:
+def _as_matrices(x: Value) -> Value:
     return expand_dims(x, (-2, -1))
 
 
@@ -140,14 +141,13 @@ def _infer_det(a: Type) -> Type:
     return Type(square(a).shape[:-2], a.dtype)
 
 
-det: Op = primitive(
+det: Op = per_matrix(
     "det",
     doc="Determinant. Singular matrices are ordinary points at every order.",
     numpy=lambda a: np.asarray(np.linalg.det(for_lapack(a)), a.dtype),
     infer=_infer_det,
-    vjp=lambda g, _out, a: multiply(_per_matrix(g), cofactors(a)),
+    vjp=lambda g, _out, a: multiply(_as_matrices(g), cofactors(a)),
     jvp=lambda tangents, _out, a: reduce_sum(multiply(tangents[0], cofactors(a)), (-2, -1)),
-    batch=lambda _, a: det(a),
     samples=[Sample((3, 3)), Sample((2, 2, 2))],
 )
 
@@ -211,14 +211,13 @@ def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions
     return add_up(terms)
 
 
-cofactors: Op = primitive(
+cofactors: Op = per_matrix(
     "cofactors",
     doc="The gradient of `det`, differentiated once more along each further operand.",
     numpy=_cofactors,
     infer=square,
     vjp=_cofactors_vjp,
     jvp=_cofactors_jvp,
-    batch=lambda batched, *operands: cofactors(*batch_all(operands, batched)),
     samples=[Sample((3, 3)), Sample((2, 3, 3), (2, 3, 3))],
 )
 
@@ -227,19 +226,18 @@ def _log_det_gradient(a: Value) -> Value:
     return solve(matrix_transpose(a), identity_like(a), strict=False)
 
 
-slogdet: Op = primitive(
+slogdet: Op = per_matrix(
     "slogdet",
     doc="The sign of the determinant, and the logarithm of its absolute value.",
     numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),
     infer=lambda a: (_infer_det(a),) * 2,
     vjp=lambda g, _out, a: (
-        None if g[1] is None else multiply(_per_matrix(g[1]), _log_det_gradient(a))
+        None if g[1] is None else multiply(_as_matrices(g[1]), _log_det_gradient(a))
     ),
     jvp=lambda tangents, _out, a: (
         None,
         reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1)),
     ),
-    batch=lambda _, a: slogdet(a),
     multiple=True,
     samples=[Sample(well_conditioned(2, 3, 3))],
 )

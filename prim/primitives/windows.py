@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from prim.axis_maps import AxisMap, leading_axes
 from prim.errors import ShapeError
 from prim.families import Linear, linear
 from prim.samples import Sample
@@ -75,11 +76,18 @@ def _infer_extract_windows(x: Type, *, counts: Shape, window: Ints, **geometry: 
     return Type((*x.shape[: -len(window) - 1], *counts, *window, x.shape[-1]), x.dtype)
 
 
+def _outer_axes(x: Type, spatial: int, result_spatial: int) -> AxisMap:
+    """Map the axes before the spatial ones, and the channels after them."""
+    lead = x.ndim - spatial - 1
+    return (*leading_axes(lead, lead + result_spatial), (x.ndim - 1,))
+
+
 extract_windows: Linear = linear(
     "extract_windows",
     doc="[..., *sizes, channels] as [..., *counts, *window, channels].",
     numpy=_extract_windows,
     infer=_infer_extract_windows,
+    axis_map=lambda x, *, window, **_: _outer_axes(x, len(window), 2 * len(window)),
     transpose=lambda g, x, *, counts, window, **geometry: overlap_add(
         g, sizes=x.shape[-len(window) - 1 : -1], **geometry
     ),
@@ -131,6 +139,7 @@ overlap_add: Linear = linear(
     doc="Windows added up where they lie in zeros of the given sizes: the transpose of `extract_windows`.",
     numpy=_overlap_add,
     infer=_infer_overlap_add,
+    axis_map=lambda x, *, sizes, **_: _outer_axes(x, 2 * len(sizes), len(sizes)),
     transpose=_transpose_overlap_add,
     batch=lambda _, x, **attrs: overlap_add(x, **attrs),
     samples=[Sample((2, 3, 3, 1), sizes=(5,), stride=(2,), dilation=(1,), padding=(1,))],

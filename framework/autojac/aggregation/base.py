@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.autojac.aggregation.solver_op import solve_weights
 from framework.core.program import guarded
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating
@@ -14,6 +13,7 @@ from prim.dtypes import float16, float32, float64
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, expand_dims, matrix_transpose, reshaped
 from prim.operand import recording
+from prim.primitives.weighting import solve_weights
 from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
 

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from framework.autojac.aggregation.projection import minimise_above, non_negative_fit, square_root
+from prim.primitives.weighting.projection import minimise_above, non_negative_fit, square_root
 
 Array: TypeAlias = np.ndarray
 
