@@ -54,6 +54,11 @@ def require_close(
         )
 
 
+def largest(array: np.ndarray) -> float:
+    """Return the largest finite magnitude, or 0."""
+    return float(np.max(np.abs(array, dtype=float64), where=np.isfinite(array), initial=0))
+
+
 def element(position: int, shape: tuple[int, ...]) -> str:
     """How a message refers to an element, given its position in row-major order."""
     return f"element {[int(index) for index in np.unravel_index(position, shape)]}"

@@ -10,9 +10,9 @@ from framework.core.levels import innermost
 from framework.core.pruning import prune
 from framework.core.tensor import Tensor, wrap
 from framework.func import jvp
+from framework.testing.axis_map_check import check_declared_axes
 from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, require_close, require_settings
-from framework.testing.reference import largest
+from framework.testing.comparison import Side, Tolerance, largest, require_close, require_settings
 from prim.dtypes import float16, float32, float64
 from prim.errors import NotConcreteError
 
@@ -42,6 +42,7 @@ def check_jvp(
     require_settings("check_jvp", order, atol, rtol, eps)
     call, rng = Call(func, args, kwargs), np.random.default_rng(0)
     variables = call.variables("check_jvp", argnums)
+    check_declared_axes(call)
     touched = _touched(call, variables)
     dtype = min((call.arrays[leaf].dtype for leaf in variables), key=lambda dtype: dtype.itemsize)
     step, relative = eps or _DEFAULTS[dtype][0], _DEFAULTS[dtype][1]

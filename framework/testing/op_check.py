@@ -7,9 +7,9 @@ import numpy as np
 
 from framework import static
 from framework.core import tree
+from framework.testing.axis_map_check import check_declared_axes
 from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, require_close, require_tolerances
-from framework.testing.reference import largest
+from framework.testing.comparison import Side, Tolerance, largest, require_close, require_tolerances
 from prim.dtypes import float16, float32, float64
 
 _DEFAULTS = {float64: 1e-10, float32: 1e-5, float16: 2e-3}
@@ -38,6 +38,7 @@ def check_op(
         ]
     if not expected:
         raise ValueError("check_op: `reference` returns nothing, so there is nothing to compare.")
+    check_declared_axes(call)
 
     for decompose in (False, True):
         sides = _results(call, decompose)

@@ -12,6 +12,7 @@ from framework.core.replay import Replay
 from framework.core.symbol import GraphNode, Symbol
 from framework.parallel.on_threads import Body
 from framework.static.rewriting import in_primitives
+from framework.testing.comparison import largest
 from framework.testing.ladder import Orders, Traced
 from prim.dtypes import DType, float64
 from prim.op import Op
@@ -113,11 +114,6 @@ class Reference:
                     zip(node.outputs, arrays if after is None else map(after, arrays), strict=True)
                 )
         return values
-
-
-def largest(array: np.ndarray) -> float:
-    """The largest finite magnitude, or 0."""
-    return float(np.max(np.abs(array, dtype=float64), where=np.isfinite(array), initial=0))
 
 
 class _Deduplicated(Graph):

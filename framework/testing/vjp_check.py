@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from framework.testing.axis_map_check import check_declared_axes
 from framework.testing.calls import Call, isolated, setting
 from framework.testing.comparison import (
     Side,
     Tolerance,
     describe,
     element,
+    largest,
     require_close,
     require_settings,
 )
 from framework.testing.differences import Differences, directions
 from framework.testing.ladder import Ladder, Orders
-from framework.testing.reference import Reference, largest
+from framework.testing.reference import Reference
 from prim.dtypes import float16, float32, float64
 
 # `atol` as a fraction of the reference's largest magnitude, and `rtol`.
@@ -49,6 +51,7 @@ def check_vjp(
     require_settings("check_vjp", order, atol, rtol, eps)
     call = Call(func, args, kwargs)
     ladder = Ladder(call, call.variables("check_vjp", argnums), order)
+    check_declared_axes(call)
     traces = {decompose: ladder.trace(decompose) for decompose in (False, True)}
 
     with np.errstate(all="ignore"), isolated(decompose=False):
