@@ -4,10 +4,11 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
-from framework.core.program import current_program, guarded
+from framework.core.host_state import guarded
+from framework.core.program import current_program
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import clear_gradient
-from framework.optimizer.checks import non_negative, outside_traces
+from framework.optimizer.checks import non_negative, require_outside_trace
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.lr import LRScheduler
@@ -15,40 +16,44 @@ from prim.errors import user_line
 
 Group: TypeAlias = dict[str, Any]
 Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
-Rate: TypeAlias = float | LRScheduler
+LearningRate: TypeAlias = float | LRScheduler
 WeightDecay: TypeAlias = float | Decay | None
 
-SCALE = "learning_rate_scale"
+LR_SCALE = "learning_rate_scale"
 # Options under torch's names would otherwise sit in a group and do nothing.
 _TORCH_NAMES = {"lr": "learning_rate", "eps": "epsilon", "betas": "beta1 and beta2", "alpha": "rho"}
-_ORDER = "The rate comes first, as in Adam(learning_rate=0.01, parameters=net.parameters())."
+_ARGUMENT_ORDER_HINT = (
+    "The rate comes first, as in Adam(learning_rate=0.01, parameters=net.parameters())."
+)
 
 
 class _EditableGroup(dict[str, Any]):
-    """A group that refuses an edit which a compiled function would make only while it is traced."""
+    """A group that refuses edits during a trace: later calls would not repeat them."""
 
     def __setitem__(self, name: str, value: Any) -> None:
-        outside_traces("Editing a parameter group")
+        require_outside_trace("Editing a parameter group")
         super().__setitem__(name, value)
 
     def update(self, *args: Any, **kwargs: Any) -> None:
-        outside_traces("Editing a parameter group")
+        require_outside_trace("Editing a parameter group")
         super().update(*args, **kwargs)
 
 
 class Optimizer:
     """The base of every optimizer.
 
-    `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit applies
-    from the next step, also inside a compiled one. A group's `learning_rate` is the rate itself; its optional
-    `learning_rate_scale` multiplies that. Other keys are kept and ignored.
+    `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit
+    applies from the next step, also inside a compiled one. A group's `learning_rate` is the rate
+    itself; its optional `learning_rate_scale` multiplies that. Other keys are kept and ignored.
     """
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        # Python would only say that a keyword is unexpected, or that `learning_rate` was given twice.
+        # Python would only say that a keyword is unexpected, or that an argument was given twice.
         for name, ours in (_TORCH_NAMES | {"params": "parameters"}).items():
             if name in kwargs and cls.__init__.__module__.startswith("framework."):
-                raise TypeError(f"{cls.__name__} has no argument {name!r}; write {ours}. {_ORDER}")
+                raise TypeError(
+                    f"{cls.__name__} has no argument {name!r}; write {ours}. {_ARGUMENT_ORDER_HINT}"
+                )
         return super().__new__(cls)
 
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
@@ -60,26 +65,28 @@ class Optimizer:
                 raise ValueError(f"{type(self).__name__}: `parameters` is required in eager mode.")
             self.param_groups.append(_EditableGroup(params=[], **defaults))
             return
-        listed = _ordered("parameters", parameters)
+        listed = _as_ordered_list("parameters", parameters)
         if not listed:
             raise ValueError(f"{type(self).__name__}: `parameters` is empty.")
-        for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
+        groups = listed if isinstance(listed[0], Mapping) else [{"params": listed}]
+        for group in groups:
             self.add_param_group(group)
-            _warn_of_paddles_reading(group)
+            _warn_of_ambiguous_rate(group)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         """Add a dict of `params` and options. Options left out are the constructor's."""
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise TypeError("A parameter group must be a dict with the key 'params'.")
         given = param_group["params"]
-        params = [given] if isinstance(given, Tensor) else _ordered("params", given)
+        params = [given] if isinstance(given, Tensor) else _as_ordered_list("params", given)
         seen = set(self._parameters())
         for k, param in enumerate(params):
             if not isinstance(param, Tensor):
                 raise TypeError(f"Parameter {k} must be a tensor, not {type(param).__name__}.")
             if not param.is_leaf:
                 raise ValueError(
-                    f"Parameter {k} is not a leaf: it was computed from other tensors. Detach it first."
+                    f"Parameter {k} is not a leaf: it was computed from other tensors. "
+                    "Detach it first."
                 )
             if param in seen:
                 raise ValueError(f"Parameter {k} appears twice, in one group or in two.")
@@ -89,7 +96,7 @@ class Optimizer:
         self.param_groups.append(_EditableGroup(group))
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor | None:
-        """Update the parameters that have a gradient. A `closure` is run first, and its loss is returned."""
+        """Update the parameters that have a gradient. Run `closure` first, and return its loss."""
         raise NotImplementedError
 
     def minimize(
@@ -99,10 +106,13 @@ class Optimizer:
         parameters: Iterable[Tensor] | None = None,
         no_grad_set: Iterable[Tensor] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
-        """In a static Program, add the gradients of `loss` and the step, which every run then takes.
+        """Add the gradients of `loss` and a step to a static Program, so that every run trains.
 
-        In eager code it only applies the gradients that are already there. Returns the new ops and the
-        (parameter, gradient) pairs.
+        In eager code, only apply the gradients that are already there. `parameters` limits the step
+        to those, and `no_grad_set` is held constant. `startup_program`, by default the default one,
+        resets the optimizer's state when it initialises the parameters.
+
+        Returns the new ops and the (parameter, gradient) pairs.
         """
         raise NotImplementedError(f"{type(self).__name__} has no minimize(); call step(closure).")
 
@@ -115,12 +125,12 @@ class Optimizer:
     clear_gradients = clear_grad
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """`clear_grad`, as torch spells it."""
+        """Forget every gradient. This is torch's name for `clear_grad`."""
         self.clear_grad(set_to_zero=not set_to_none)
 
     def get_lr(self) -> float:
-        """The learning rate of the first group, before its `learning_rate_scale`."""
-        return guarded("the learning rate", lambda: _unscaled_rate(self.param_groups[0]))
+        """Return the learning rate of the first group, before its `learning_rate_scale`."""
+        return guarded("the learning rate", lambda: _unscaled_learning_rate(self.param_groups[0]))
 
     def set_lr(self, value: float) -> None:
         """Set the learning rate of every group."""
@@ -128,7 +138,7 @@ class Optimizer:
             raise RuntimeError(
                 "set_lr: a scheduler sets this optimizer's learning rate; call its step() instead."
             )
-        self._set_rate(non_negative("learning_rate", value))
+        self._set_learning_rate(non_negative("learning_rate", value))
 
     def set_lr_scheduler(self, scheduler: LRScheduler) -> None:
         """Have `scheduler` set the learning rate of every group."""
@@ -136,10 +146,10 @@ class Optimizer:
             raise TypeError(
                 f"set_lr_scheduler: expected an LRScheduler, not {type(scheduler).__name__}."
             )
-        self._set_rate(scheduler)
+        self._set_learning_rate(scheduler)
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the state and the options. Parameters are named by their position across the groups."""
+        """Copy the state and the options. Parameters are named by position across the groups."""
         raise NotImplementedError
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -147,14 +157,14 @@ class Optimizer:
         raise NotImplementedError
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """`set_state_dict`, as torch spells it."""
+        """Continue from a snapshot. This is torch's name for `set_state_dict`."""
         self.set_state_dict(state_dict)
 
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
-    def _set_rate(self, rate: Rate) -> None:
-        outside_traces("Setting the learning rate")
+    def _set_learning_rate(self, rate: LearningRate) -> None:
+        require_outside_trace("Setting the learning rate")
         for group in (self._defaults, *self.param_groups):
             group["learning_rate"] = rate
 
@@ -164,45 +174,51 @@ class Optimizer:
             raise ValueError(
                 f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}."
             )
-        if isinstance(rate := group["learning_rate"], list | tuple | Iterator):
+        rate = group["learning_rate"]
+        if isinstance(rate, list | tuple | Iterator):
             raise TypeError(
-                f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. {_ORDER}"
+                f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. "
+                f"{_ARGUMENT_ORDER_HINT}"
             )
-        rate_of(group)
+        learning_rate_of(group)
         if not isinstance(group["grad_clip"], ClipGradBase | None):
             raise TypeError(
-                f"grad_clip must be one of fw.nn.ClipGradBy*, not {type(group['grad_clip']).__name__}."
+                f"grad_clip must be one of fw.nn.ClipGradBy*, "
+                f"not {type(group['grad_clip']).__name__}."
             )
 
 
-def rate_of(group: Group) -> float:
-    """A group's learning rate as of now."""
-    rate = _unscaled_rate(group)
-    return rate * non_negative(SCALE, group[SCALE]) if SCALE in group else rate
+def learning_rate_of(group: Group) -> float:
+    """Return a group's current learning rate, with its scale applied."""
+    rate = _unscaled_learning_rate(group)
+    return rate * non_negative(LR_SCALE, group[LR_SCALE]) if LR_SCALE in group else rate
 
 
-def _unscaled_rate(group: Group) -> float:
+def _unscaled_learning_rate(group: Group) -> float:
     rate = group["learning_rate"]
     return non_negative("learning_rate", rate() if isinstance(rate, LRScheduler) else rate)
 
 
-def _warn_of_paddles_reading(group: Mapping[str, Any]) -> None:
-    """Paddle takes groups in the constructor alone, so only there can a number have been meant as a factor."""
-    own = group.get("learning_rate")
-    if own is None or isinstance(own, LRScheduler) or SCALE in group:
+def _warn_of_ambiguous_rate(group: Mapping[str, Any]) -> None:
+    """Warn of a group's own learning rate, which Paddle would read as a factor.
+
+    Paddle takes groups in the constructor alone, so `add_param_group` does not warn.
+    """
+    rate = group.get("learning_rate")
+    if rate is None or isinstance(rate, LRScheduler) or LR_SCALE in group:
         return
     warnings.warn(
-        f"A parameter group's learning_rate is the rate itself, so this group trains at {own} (at {user_line()}). "
-        f"In Paddle it would multiply the optimizer's rate: for that, write '{SCALE}': {own} in its place. "
-        f"If the rate itself is meant, add '{SCALE}': 1 to silence this.",
+        f"A parameter group's learning_rate is the rate itself, so this group trains at {rate} "
+        f"(at {user_line()}). In Paddle it would multiply the optimizer's rate: for that, write "
+        f"'{LR_SCALE}': {rate} in its place. If the rate itself is meant, add '{LR_SCALE}': 1 to "
+        "silence this.",
         stacklevel=2,
     )
 
 
-def _ordered(what: str, items: Any) -> list[Any]:
-    if isinstance(items, Tensor | Mapping | set | frozenset | str) or not isinstance(
-        items, Iterable
-    ):
+def _as_ordered_list(what: str, items: Any) -> list[Any]:
+    unordered = isinstance(items, Tensor | Mapping | set | frozenset | str)
+    if unordered or not isinstance(items, Iterable):
         raise TypeError(
             f"`{what}` must be an ordered collection, such as a list, not a {type(items).__name__}."
         )

@@ -13,7 +13,7 @@ from prim.errors import NotConcreteError
 
 
 def real(name: str, value: Any) -> float:
-    """`value` as a float that is not NaN."""
+    """Return `value` as a float that is not NaN."""
     if isinstance(value, Tensor | np.ndarray) and value.size == 1:
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
@@ -24,7 +24,7 @@ def real(name: str, value: Any) -> float:
 
 
 def non_negative(name: str, value: Any) -> float:
-    """`value` as a finite float that is at least 0."""
+    """Return `value` as a finite float that is at least 0."""
     number = real(name, value)
     if not 0 <= number < math.inf:
         raise ValueError(f"{name} must be finite and at least 0, but is {number}.")
@@ -32,7 +32,7 @@ def non_negative(name: str, value: Any) -> float:
 
 
 def positive(name: str, value: Any) -> float:
-    """`value` as a float above 0."""
+    """Return `value` as a float above 0."""
     number = real(name, value)
     if number <= 0:
         raise ValueError(f"{name} must be above 0, but is {number}.")
@@ -40,7 +40,7 @@ def positive(name: str, value: Any) -> float:
 
 
 def fraction(name: str, value: Any) -> float:
-    """`value` as a float in [0, 1)."""
+    """Return `value` as a float in [0, 1)."""
     number = real(name, value)
     if not 0 <= number < 1:
         raise ValueError(f"{name} must be at least 0 and below 1, but is {number}.")
@@ -48,7 +48,7 @@ def fraction(name: str, value: Any) -> float:
 
 
 def count(name: str, value: Any, least: int = 1) -> int:
-    """`value` as an int that is at least `least`."""
+    """Return `value` as an int that is at least `least`."""
     number = real(name, value)
     if number < least or not number.is_integer():
         raise ValueError(f"{name} must be a whole number that is at least {least}, but is {value}.")
@@ -56,13 +56,13 @@ def count(name: str, value: Any, least: int = 1) -> int:
 
 
 def flag(name: str, value: Any) -> bool:
-    """`value` as a bool."""
+    """Return `value` as a bool."""
     if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
         raise TypeError(f"{name} must be True or False, not {value!r}.")
     return bool(value)
 
 
-def outside_traces(what: str) -> None:
-    """Refuse a change or a reading made in Python, which a compiled function would make only on its first call."""
+def require_outside_trace(what: str) -> None:
+    """Refuse an action in Python, which a compiled function would take only on its first call."""
     if current_program() is not static_program():
         raise NotConcreteError(f"{what} acts in Python, so call it outside the compiled function")

@@ -12,9 +12,9 @@ from prim.value import Value
 
 
 class ClipGradBase:
-    """Called with (parameter, gradient) pairs, it gives the pairs with clipped gradients.
+    """A way to clip gradients. Call it with (parameter, gradient) pairs to get the clipped pairs.
 
-    A parameter whose `need_clip` is false is left out of the clipping.
+    A parameter whose `need_clip` is false keeps its gradient, and counts towards no norm.
     """
 
     def __call__(
@@ -26,17 +26,19 @@ class ClipGradBase:
             if gradient is not None and getattr(param, "need_clip", True)
         }
         values = list(chosen.values())
-        clipped = dict(zip(chosen, self._clip(values, values) if values else [], strict=True))
+        results = self._clip(values, values) if values else []
+        clipped = dict(zip(chosen, results, strict=True))
         return [
-            (param, wrap(clipped[k]) if k in clipped else g)
-            for k, (param, g) in enumerate(params_grads)
+            (param, wrap(clipped[k]) if k in clipped else gradient)
+            for k, (param, gradient) in enumerate(params_grads)
         ]
 
-    def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
-        """The clipped gradients.
+    def _clip(self, gradients: Sequence[Value], contributions: Sequence[Value]) -> list[Value]:
+        """Return the clipped gradients.
 
-        A row-sparse gradient repeats a row's total for each of its look-ups, and `shares` then has what each
-        look-up gave, so that `sum(gradient * share)` counts the row once. A dense gradient is its own share.
+        A row-sparse gradient repeats a row's total for each of its look-ups. Its contribution holds
+        what each look-up gave, so that `sum(gradient * contribution)` counts the row once. A dense
+        gradient is its own contribution.
         """
         raise NotImplementedError
 
@@ -55,7 +57,8 @@ class ClipGradByValue(ClipGradBase):
             raise ValueError(f"ClipGradByValue: min ({low}) is above max ({high}).")
         vars(self).update(max=high, min=low)
 
-    def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
+    def _clip(self, gradients: Sequence[Value], contributions: Sequence[Value]) -> list[Value]:
+        assert self.min is not None  # __post_init__ fills it in.
         return [prim.minimum(prim.maximum(gradient, self.min), self.max) for gradient in gradients]
 
 
@@ -66,11 +69,13 @@ class _ClipByNorm(ClipGradBase):
     def __post_init__(self) -> None:
         vars(self).update(clip_norm=positive("clip_norm", self.clip_norm))
 
-    def _scaled(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
+    def _scale_together(
+        self, gradients: Sequence[Value], contributions: Sequence[Value]
+    ) -> list[Value]:
         # In float64, because the squares of exploding float32 gradients overflow.
         squares = [
-            astype(g, float64) * astype(share, float64)
-            for g, share in zip(gradients, shares, strict=True)
+            astype(gradient, float64) * astype(contribution, float64)
+            for gradient, contribution in zip(gradients, contributions, strict=True)
         ]
         total = add_up([prim.reduce_sum(square, axis=None, keepdims=False) for square in squares])
         scale = prim.minimum(prim.divide(self.clip_norm, prim.sqrt(abs(total))), 1.0)
@@ -80,15 +85,15 @@ class _ClipByNorm(ClipGradBase):
 class ClipGradByNorm(_ClipByNorm):
     """Scales each gradient down so that its own L2 norm is at most `clip_norm`."""
 
-    def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
+    def _clip(self, gradients: Sequence[Value], contributions: Sequence[Value]) -> list[Value]:
         return [
-            self._scaled([gradient], [share])[0]
-            for gradient, share in zip(gradients, shares, strict=True)
+            self._scale_together([gradient], [contribution])[0]
+            for gradient, contribution in zip(gradients, contributions, strict=True)
         ]
 
 
 class ClipGradByGlobalNorm(_ClipByNorm):
     """Scales all gradients by one factor, so that their joint L2 norm is at most `clip_norm`."""
 
-    def _clip(self, gradients: Sequence[Value], shares: Sequence[Value]) -> list[Value]:
-        return self._scaled(gradients, shares)
+    def _clip(self, gradients: Sequence[Value], contributions: Sequence[Value]) -> list[Value]:
+        return self._scale_together(gradients, contributions)

@@ -19,12 +19,12 @@ class Decay:
 
     @property
     def _coeff(self) -> float:
-        """Paddle's name, which DeepXDE reads."""
+        """Give `coeff` under Paddle's private name, which DeepXDE reads."""
         return self.coeff
 
     @staticmethod
-    def _slope(param: Value) -> Value:
-        """The gradient of the norm."""
+    def _penalty_gradient(param: Value) -> Value:
+        """Return the gradient of the penalty, for a `coeff` of 1."""
         raise NotImplementedError
 
 
@@ -32,7 +32,7 @@ class L1Decay(Decay):
     """Adds `coeff * sign(p)` to the gradient of `p`."""
 
     @staticmethod
-    def _slope(param: Value) -> Value:
+    def _penalty_gradient(param: Value) -> Value:
         return prim.sign(param)
 
 
@@ -40,14 +40,12 @@ class L2Decay(Decay):
     """Adds `coeff * p` to the gradient of `p`. A plain number as `weight_decay` means this."""
 
     @staticmethod
-    def _slope(param: Value) -> Value:
+    def _penalty_gradient(param: Value) -> Value:
         return param
 
 
 def as_decay(weight_decay: Any) -> Decay:
-    """The penalty that None, a number or a penalty stands for."""
-    return (
-        weight_decay
-        if isinstance(weight_decay, Decay)
-        else L2Decay(0.0 if weight_decay is None else weight_decay)
-    )
+    """Convert a `weight_decay` option to a penalty: a number is L2, and None is zero."""
+    if isinstance(weight_decay, Decay):
+        return weight_decay
+    return L2Decay(0.0 if weight_decay is None else weight_decay)

@@ -1,6 +1,7 @@
-"""The first-order optimizers. Positional arguments are Paddle's; keywords after them add torch's options.
+"""The first-order optimizers.
 
-`name` is accepted and unused, and so are `multi_precision` and `use_multi_tensor`: float16 parameters always
+Positional arguments are Paddle's, and the keywords after them add torch's options.
+`name`, `multi_precision` and `use_multi_tensor` are accepted and unused: float16 parameters always
 have float32 state and arithmetic, and a step is always fused.
 """
 
@@ -10,29 +11,33 @@ from collections.abc import Callable
 from typing import Any
 
 from framework.core.tensor import Tensor
-from framework.optimizer.base import Group, Parameters, Rate, WeightDecay
+from framework.optimizer.base import Group, LearningRate, Parameters, WeightDecay
 from framework.optimizer.checks import flag, fraction, non_negative, real
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import L1Decay, as_decay
 from framework.optimizer.rules import (
-    AdaptiveGradient,
-    AdaptiveMoments,
-    Descent,
-    RootMeanSquare,
-    Rule,
+    AdagradRule,
+    AdamRule,
+    RMSPropRule,
+    SGDRule,
+    UpdateRule,
 )
 from framework.optimizer.stepping import RuleOptimizer
 from framework.optimizer.update import Recipe
 
 
-def _options(
-    rate: Rate, decay: WeightDecay, clip: ClipGradBase | None, maximize: bool, **own: Any
+def _defaults(
+    learning_rate: LearningRate,
+    weight_decay: WeightDecay,
+    grad_clip: ClipGradBase | None,
+    maximize: bool,
+    **options: Any,
 ) -> Group:
     return {
-        "learning_rate": rate,
-        **own,
-        "weight_decay": decay,
-        "grad_clip": clip,
+        "learning_rate": learning_rate,
+        **options,
+        "weight_decay": weight_decay,
+        "grad_clip": grad_clip,
         "maximize": maximize,
     }
 
@@ -42,7 +47,7 @@ class SGD(RuleOptimizer):
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: LearningRate = 0.001,
         parameters: Parameters = None,
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
@@ -54,28 +59,29 @@ class SGD(RuleOptimizer):
         nesterov: bool = False,
         maximize: bool = False,
     ) -> None:
-        own = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        options = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
-        momentum, dampening = (
-            non_negative("momentum", group["momentum"]),
-            real("dampening", group["dampening"]),
-        )
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
+        momentum = non_negative("momentum", group["momentum"])
+        dampening = real("dampening", group["dampening"])
         nesterov = flag("nesterov", group["nesterov"])
         if nesterov and (dampening or not momentum):
             raise ValueError("nesterov needs a momentum above 0 and no dampening.")
-        return Descent(momentum > 0, nesterov), {"momentum": momentum, "undampened": 1 - dampening}
+        hyper = {"momentum": momentum, "one_minus_dampening": 1 - dampening}
+        return SGDRule(has_momentum=momentum > 0, nesterov=nesterov), hyper
 
 
 class Momentum(RuleOptimizer):
-    """`v = momentum * v + g; p -= lr * v`, or with `use_nesterov`, `p -= lr * (g + momentum * v)`."""
+    """Gradient descent with momentum: `v = momentum * v + g; p -= lr * v`.
+
+    With `use_nesterov`, the second step is `p -= lr * (g + momentum * v)`.
+    """
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: LearningRate = 0.001,
         momentum: float = 0.9,
         parameters: Parameters = None,
         use_nesterov: bool = False,
@@ -87,22 +93,27 @@ class Momentum(RuleOptimizer):
         name: str | None = None,
         maximize: bool = False,
     ) -> None:
-        own = {"momentum": momentum, "use_nesterov": use_nesterov}
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        options = {"momentum": momentum, "use_nesterov": use_nesterov}
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
-        numbers = {"momentum": non_negative("momentum", group["momentum"]), "undampened": 1.0}
-        return Descent(True, flag("use_nesterov", group["use_nesterov"])), numbers
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
+        momentum = non_negative("momentum", group["momentum"])
+        rule = SGDRule(has_momentum=True, nesterov=flag("use_nesterov", group["use_nesterov"]))
+        return rule, {"momentum": momentum, "one_minus_dampening": 1.0}
 
 
 class Adam(RuleOptimizer):
-    """Adam with bias correction. With `lazy_mode`, a row-sparse gradient advances only the rows that it touches."""
+    """Adam with bias correction.
+
+    `beta1` and `beta2` are the decay rates of the averages of `g` and `g**2`. With `amsgrad`, the
+    step divides by the largest average of `g**2` so far. With `lazy_mode`, a row-sparse gradient
+    advances only the rows that it touches.
+    """
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: LearningRate = 0.001,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -117,30 +128,30 @@ class Adam(RuleOptimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        own = {
+        options = {
             "beta1": beta1,
             "beta2": beta2,
             "epsilon": epsilon,
             "lazy_mode": lazy_mode,
             "amsgrad": amsgrad,
         }
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
-        return _adam_rule(group, shrinks=False)
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
+        return _adam_rule(group, decoupled_decay=False)
 
 
 class AdamW(RuleOptimizer):
-    """Adam after `p *= 1 - lr * weight_decay`.
+    """Adam with decoupled weight decay: `p *= 1 - lr * weight_decay`, and then Adam's update.
 
-    `apply_decay_param_fun(param.name)` says whether a parameter decays, and `lr_ratio(param)` scales its rate.
+    `apply_decay_param_fun(param.name)` says whether a parameter decays, and `lr_ratio(param)`
+    scales its learning rate.
     """
 
     def __init__(
         self,
-        learning_rate: Rate = 0.001,
+        learning_rate: LearningRate = 0.001,
         beta1: float = 0.9,
         beta2: float = 0.999,
         epsilon: float = 1e-8,
@@ -156,61 +167,63 @@ class AdamW(RuleOptimizer):
         name: str | None = None,
         maximize: bool = False,
     ) -> None:
-        self._lr_ratio, self._decays = lr_ratio, apply_decay_param_fun
-        own = {
+        self._lr_ratio = lr_ratio
+        self._decays = apply_decay_param_fun
+        options = {
             "beta1": beta1,
             "beta2": beta2,
             "epsilon": epsilon,
             "lazy_mode": lazy_mode,
             "amsgrad": amsgrad,
         }
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         decay = as_decay(group["weight_decay"])
         if isinstance(decay, L1Decay):
             raise ValueError(
                 "AdamW: weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay."
             )
-        return _adam_rule(group, shrinks=True)
+        return _adam_rule(group, decoupled_decay=True)
 
     def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
         recipe = super()._recipe_for(param, recipe._replace(decay=None))
         if self._lr_ratio is not None:
-            recipe = recipe._replace(
-                rate_scale=recipe.rate_scale * non_negative("lr_ratio", self._lr_ratio(param))
-            )
+            ratio = non_negative("lr_ratio", self._lr_ratio(param))
+            recipe = recipe._replace(lr_scale=recipe.lr_scale * ratio)
         if self._decays is not None and not self._decays(param.name or ""):
-            assert isinstance(recipe.rule, AdaptiveMoments)
-            recipe = recipe._replace(rule=dataclasses.replace(recipe.rule, shrinks=False))
+            assert isinstance(recipe.rule, AdamRule)
+            recipe = recipe._replace(rule=dataclasses.replace(recipe.rule, decoupled_decay=False))
         return recipe
 
 
-def _adam_rule(group: Group, shrinks: bool) -> tuple[Rule, dict[str, float]]:
-    numbers = {"epsilon": non_negative("epsilon", group["epsilon"])}
+def _adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[str, float]]:
+    hyper = {"epsilon": non_negative("epsilon", group["epsilon"])}
     for k in "12":
         beta = fraction(f"beta{k}", group[f"beta{k}"])
-        numbers |= {
+        hyper |= {
             f"beta{k}": beta,
-            f"rest{k}": 1 - beta,
+            f"one_minus_beta{k}": 1 - beta,
             f"log_beta{k}": math.log(beta) if beta else -math.inf,
         }
-    return AdaptiveMoments(
-        flag("amsgrad", group["amsgrad"]), flag("lazy_mode", group["lazy_mode"]), shrinks
-    ), numbers
+    amsgrad = flag("amsgrad", group["amsgrad"])
+    lazy = flag("lazy_mode", group["lazy_mode"])
+    return AdamRule(amsgrad, lazy, decoupled_decay), hyper
 
 
 class RMSProp(RuleOptimizer):
-    """`s = rho * s + (1 - rho) * g**2; u = momentum * u + lr * g / sqrt(s + epsilon); p -= u`.
+    """RMSProp, which divides by a running root mean square of the gradient.
 
-    `epsilon_in_root=False` gives torch's rule: `u = momentum * u + g / (sqrt(s) + epsilon); p -= lr * u`.
+    The rule is `s = rho * s + (1 - rho) * g**2`, `u = momentum * u + lr * g / sqrt(s + epsilon)`,
+    `p -= u`. With `centered`, the square of the running mean of `g` is taken off `s` under the
+    root. `epsilon_in_root=False` gives torch's rule: `u = momentum * u + g / (sqrt(s) + epsilon)`,
+    `p -= lr * u`.
     """
 
     def __init__(
         self,
-        learning_rate: Rate,
+        learning_rate: LearningRate,
         rho: float = 0.95,
         epsilon: float = 1e-6,
         momentum: float = 0.0,
@@ -223,30 +236,36 @@ class RMSProp(RuleOptimizer):
         epsilon_in_root: bool = True,
         maximize: bool = False,
     ) -> None:
-        own = {"rho": rho, "epsilon": epsilon, "momentum": momentum, "centered": centered}
-        own["epsilon_in_root"] = epsilon_in_root
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        options = {
+            "rho": rho,
+            "epsilon": epsilon,
+            "momentum": momentum,
+            "centered": centered,
+            "epsilon_in_root": epsilon_in_root,
+        }
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         rho = fraction("rho", group["rho"])
-        numbers = {name: non_negative(name, group[name]) for name in ("epsilon", "momentum")}
-        rule = RootMeanSquare(
-            flag("centered", group["centered"]), flag("epsilon_in_root", group["epsilon_in_root"])
+        hyper = {name: non_negative(name, group[name]) for name in ("epsilon", "momentum")}
+        rule = RMSPropRule(
+            centered=flag("centered", group["centered"]),
+            paddle_form=flag("epsilon_in_root", group["epsilon_in_root"]),
         )
-        return rule, numbers | {"rho": rho, "rest": 1 - rho}
+        return rule, hyper | {"rho": rho, "one_minus_rho": 1 - rho}
 
 
 class Adagrad(RuleOptimizer):
-    """`s += g**2; p -= lr * g / (sqrt(s) + epsilon)`, with `lr` divided by `1 + (t - 1) * lr_decay` at step `t`.
+    """Adagrad: `s += g**2; p -= lr * g / (sqrt(s) + epsilon)`.
 
-    With `row_wise`, each row has one `s`, which sums the mean of the row's `g**2`.
+    At step `t`, `lr` is divided by `1 + (t - 1) * lr_decay`. With `row_wise`, each row has one
+    `s`, which sums the mean of the row's `g**2`.
     """
 
     def __init__(
         self,
-        learning_rate: Rate,
+        learning_rate: LearningRate,
         epsilon: float = 1e-6,
         parameters: Parameters = None,
         weight_decay: WeightDecay = None,
@@ -258,17 +277,16 @@ class Adagrad(RuleOptimizer):
         row_wise: bool = False,
         maximize: bool = False,
     ) -> None:
-        own = {
+        options = {
             "epsilon": epsilon,
             "initial_accumulator_value": initial_accumulator_value,
             "lr_decay": lr_decay,
+            "row_wise": row_wise,
         }
-        own["row_wise"] = row_wise
-        super().__init__(
-            parameters, _options(learning_rate, weight_decay, grad_clip, maximize, **own)
-        )
+        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        super().__init__(parameters, defaults)
 
-    def _rule(self, group: Group) -> tuple[Rule, dict[str, float]]:
+    def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         non_negative("initial_accumulator_value", group["initial_accumulator_value"])
-        numbers = {name: non_negative(name, group[name]) for name in ("epsilon", "lr_decay")}
-        return AdaptiveGradient(flag("row_wise", group["row_wise"])), numbers
+        hyper = {name: non_negative(name, group[name]) for name in ("epsilon", "lr_decay")}
+        return AdagradRule(flag("row_wise", group["row_wise"])), hyper

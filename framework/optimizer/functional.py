@@ -1,7 +1,8 @@
-"""Caffe2's Adagrad operators, in eager and static code. Each updates `param` and `moment` and returns them.
+"""Caffe2's Adagrad operators, in eager and static code.
 
-The update is added, so descent takes a negative `lr`: a number or a tensor with one element. `weight_decay`
-first adds that multiple of `param` to `grad`. For float16 tables the arithmetic is float32.
+Each updates `param` and `moment` and returns them. The update is added, so descent takes a negative
+`lr`: a number or a tensor with one element. `weight_decay` first adds that multiple of `param` to
+`grad`. For float16 tables the arithmetic is float32.
 """
 
 import numpy as np
@@ -56,11 +57,15 @@ def _adagrad(
     require_shape("lr", lr.shape, [1] * lr.ndim)
     if any(operand.dtype.kind != "f" for operand in (param, moment, grad, lr)):
         raise DTypeError("param, moment, grad and lr must be floating")
-    p, h, g, rate = (
-        astype(x, arithmetic_dtype(param.dtype)) for x in (param, moment, grad, reshaped(lr, ()))
-    )
-    p, h = adagrad_step(p, h * decay, g + weight_decay * p if weight_decay else g, rate, epsilon)
-    return astype(p, param.dtype), astype(h, moment.dtype)
+    dtype = arithmetic_dtype(param.dtype)
+    wide_param = astype(param, dtype)
+    wide_moment = astype(moment, dtype) * decay
+    grad = astype(grad, dtype)
+    lr = astype(reshaped(lr, ()), dtype)
+    if weight_decay:
+        grad = grad + weight_decay * wide_param
+    new_param, new_moment = adagrad_step(wide_param, wide_moment, grad, lr, epsilon)
+    return astype(new_param, param.dtype), astype(new_moment, moment.dtype)
 
 
 def adagrad(
@@ -72,9 +77,13 @@ def adagrad(
     decay: float = 1.0,
     weight_decay: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """`moment = decay * moment + grad**2`, then `param += lr * grad / (sqrt(moment) + epsilon)`."""
-    options = _options(epsilon=epsilon, decay=decay, weight_decay=weight_decay)
-    new = _adagrad(*_tables("adagrad", param, moment), _plain(grad), _rate(lr, param), **options)
+    """Apply one Adagrad update to all of `param`.
+
+    `moment = decay * moment + grad**2`, and then `param += lr * grad / (sqrt(moment) + epsilon)`.
+    """
+    options = _checked_options(epsilon=epsilon, decay=decay, weight_decay=weight_decay)
+    tables = _table_values("adagrad", param, moment)
+    new = _adagrad(*tables, _detached(grad), _learning_rate(lr, param), **options)
     for tensor, value in zip((param, moment), new, strict=True):
         tensor.overwrite(value)
     return param, moment
@@ -89,12 +98,12 @@ def sparse_adagrad(
     epsilon: float = 1e-5,
     weight_decay: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """`adagrad` on row `indices[k]` with `grad[k]`, for each `k` in turn, so a repeated index is updated again.
+    """Apply `adagrad` to row `indices[k]` with `grad[k]`, for each `k` in turn.
 
-    `grad` has shape `indices.shape + param.shape[1:]`. An index out of range, or negative, is an `IndexError`,
-    and nothing changes.
+    A repeated index is updated again. `grad` has shape `indices.shape + param.shape[1:]`. An index
+    that is negative or out of range is an `IndexError`, and nothing changes.
     """
-    options = _options(epsilon=epsilon, weight_decay=weight_decay)
+    options = _checked_options(epsilon=epsilon, weight_decay=weight_decay)
     return _update_rows(row_ops.sparse_adagrad, param, moment, indices, grad, lr, options)
 
 
@@ -107,8 +116,11 @@ def row_wise_sparse_adagrad(
     epsilon: float = 1e-5,
     weight_decay: float = 0.0,
 ) -> tuple[Tensor, Tensor]:
-    """`sparse_adagrad` where `moment` has one entry for each row, which gains the mean of the row's `grad**2`."""
-    options = _options(epsilon=epsilon, weight_decay=weight_decay)
+    """Apply `sparse_adagrad` with one accumulator for each row.
+
+    `moment` has shape `param.shape[:1]`, and gains the mean of the row's `grad**2`.
+    """
+    options = _checked_options(epsilon=epsilon, weight_decay=weight_decay)
     return _update_rows(row_ops.row_wise_sparse_adagrad, param, moment, indices, grad, lr, options)
 
 
@@ -121,39 +133,50 @@ def _update_rows(
     lr: TensorLike,
     options: dict[str, float],
 ) -> tuple[Tensor, Tensor]:
-    at = as_value(indices)
-    if isinstance(indices, list | tuple) and 0 in at.shape:
-        at = astype(at, int64)  # An empty list reads as floats.
-    rows = op(*_tables(op.name, param, moment), at, _plain(grad), _rate(lr, param), **options)
-    pairs = list(zip((param, moment), rows, strict=True))
-    if current_program() is None and all(type(new) is np.ndarray for new in rows):
-        call_atomically([call for table, new in pairs for call in put_rows.calls(table, at, new)])
+    row_indices = as_value(indices)
+    if isinstance(indices, list | tuple) and 0 in row_indices.shape:
+        row_indices = astype(row_indices, int64)  # An empty list reads as floats.
+    # No name holds the tables' values: a table that something refers to would be copied whole.
+    new_rows = op(
+        *_table_values(op.name, param, moment),
+        row_indices,
+        _detached(grad),
+        _learning_rate(lr, param),
+        **options,
+    )
+    writes = list(zip((param, moment), new_rows, strict=True))
+    if current_program() is None and all(type(rows) is np.ndarray for rows in new_rows):
+        calls = []
+        for table, rows in writes:
+            calls += put_rows.calls(table, np.asarray(row_indices), rows)
+        call_atomically(calls)
     else:
-        for table, new in pairs:
-            table.overwrite(put_rows(table.value, at, new))
+        for table, rows in writes:
+            table.overwrite(put_rows(table.value, row_indices, rows))
     return param, moment
 
 
-def _tables(caller: str, param: Tensor, moment: Tensor) -> list[Value]:
+def _table_values(caller: str, param: Tensor, moment: Tensor) -> list[Value]:
     for name, table in (("param", param), ("moment", moment)):
         if not isinstance(table, Tensor):
             raise TypeError(
-                f"{caller}: {name} is updated, so it must be a tensor, not a {type(table).__name__}."
+                f"{caller}: {name} is updated, so it must be a tensor, "
+                f"not a {type(table).__name__}."
             )
     if param is moment:
         raise ValueError(f"{caller}: param and moment must be two tensors.")
-    return [_plain(param), _plain(moment)]
+    return [_detached(param), _detached(moment)]
 
 
-def _plain(x: TensorLike) -> Value:
+def _detached(x: TensorLike) -> Value:
     return prim.stop_gradient(as_value(x))
 
 
-def _rate(lr: TensorLike, param: Tensor) -> Value:
+def _learning_rate(lr: TensorLike, param: Tensor) -> Value:
     if isinstance(lr, int | float):
         return constant(np.asarray(real("lr", lr), arithmetic_dtype(param.dtype)))
-    return _plain(lr)
+    return _detached(lr)
 
 
-def _options(**options: float) -> dict[str, float]:
+def _checked_options(**options: float) -> dict[str, float]:
     return {name: non_negative(name, value) for name, value in options.items()}

@@ -1,4 +1,4 @@
-"""Limited-memory BFGS. It branches on the loss, so it runs in Python; the closure may be compiled."""
+"""Limited-memory BFGS. It branches on the loss, so it runs in Python. Compile the closure."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +9,18 @@ import numpy as np
 
 from framework.core.atomic import set_atomically
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, staged_store, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import get_grad
 from framework.optimizer import snapshots
-from framework.optimizer.base import Group, Optimizer, Parameters, Rate, WeightDecay, rate_of
+from framework.optimizer.base import (
+    Group,
+    LearningRate,
+    Optimizer,
+    Parameters,
+    WeightDecay,
+    learning_rate_of,
+)
 from framework.optimizer.checks import count, non_negative
 from framework.optimizer.decay import L1Decay, as_decay
 from framework.optimizer.line_search import Trial, strong_wolfe
@@ -24,16 +31,19 @@ _LINE_SEARCH_TRIES = 25
 
 
 class LBFGS(Optimizer):
-    """Each `step(closure)` runs up to `max_iter` iterations, and begins none after `max_eval` evaluations.
+    """L-BFGS: a quasi-Newton method for smooth losses, which needs a closure.
 
-    `line_search_fn` is None, for steps of length `learning_rate`, or "strong_wolfe". `callback(n_iter, loss)`
-    is called after each iteration, and stops the step by returning True. `stop_reason` then says why the step
-    ended: "max_iter", "max_eval", "tolerance_grad", "tolerance_change", "line_search", "non_finite" or "callback".
+    Each `step(closure)` runs up to `max_iter` iterations, and begins none after `max_eval`
+    evaluations. `line_search_fn` is None, for steps of length `learning_rate`, or "strong_wolfe".
+    `callback(n_iter, loss)` is called after each iteration, and stops the step by returning True.
+
+    `stop_reason` then says why the step ended: "max_iter", "max_eval", "tolerance_grad",
+    "tolerance_change", "line_search", "non_finite" or "callback".
     """
 
     def __init__(
         self,
-        learning_rate: Rate = 1.0,
+        learning_rate: LearningRate = 1.0,
         max_iter: int = 20,
         max_eval: int | None = None,
         tolerance_grad: float = 1e-7,
@@ -50,30 +60,38 @@ class LBFGS(Optimizer):
         self.callback = callback
         self.stop_reason: str | None = None
         self._memory = _Memory()
-        self._n_iter = self._func_evals = 0
-        limits = {"max_iter": max_iter, "max_eval": max_eval, "history_size": history_size}
-        tolerances = {"tolerance_grad": tolerance_grad, "tolerance_change": tolerance_change}
-        rest = {
+        self._n_iter = 0
+        self._func_evals = 0
+        defaults = {
+            "learning_rate": learning_rate,
+            "max_iter": max_iter,
+            "max_eval": max_eval,
+            "history_size": history_size,
+            "tolerance_grad": tolerance_grad,
+            "tolerance_change": tolerance_change,
             "line_search_fn": line_search_fn,
             "weight_decay": weight_decay,
             "grad_clip": grad_clip,
         }
-        super().__init__(
-            parameters, {"learning_rate": learning_rate, **limits, **tolerances, **rest}
-        )
+        super().__init__(parameters, defaults)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         if self.param_groups:
             raise ValueError(
-                "LBFGS moves all its parameters along one line, so it takes only one parameter group."
+                "LBFGS moves all its parameters along one line, "
+                "so it takes only one parameter group."
             )
         super().add_param_group(param_group)
 
     def step(self, closure: Callable[[], Tensor] | None = None) -> Tensor:
-        """Minimise the loss that `closure` returns after calling `backward()` on it. Returns the first loss."""
+        """Minimise a loss, and return the value that it started from.
+
+        `closure` computes the loss, calls `backward()` on it and returns it.
+        """
         if not callable(closure):
             raise TypeError(
-                "LBFGS.step needs a closure that computes the loss, calls backward() and returns the loss."
+                "LBFGS.step needs a closure that computes the loss, "
+                "calls backward() and returns the loss."
             )
         if current_program() is not None:
             raise NotConcreteError(
@@ -84,12 +102,8 @@ class LBFGS(Optimizer):
         active = [k for k, param in enumerate(group["params"]) if not param.stop_gradient]
         if active != self._memory.active:
             self._memory = _Memory(active)
-        objective = _Objective(
-            self,
-            closure,
-            [group["params"][k] for k in active],
-            as_decay(group["weight_decay"]).coeff,
-        )
+        params = [group["params"][k] for k in active]
+        objective = _Objective(self, closure, params, as_decay(group["weight_decay"]).coeff)
         try:
             self.stop_reason = self._iterate(objective, group)
         finally:
@@ -100,13 +114,13 @@ class LBFGS(Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         memory = self._memory
-        state: dict[str, Any] = {
+        state = {
             "n_iter": self._n_iter,
             "func_evals": self._func_evals,
             "active": list(memory.active),
+            "history": [[wrap(s), wrap(y)] for s, y, _ in memory.history],
+            "last": [wrap(vector) for vector in memory.last or ()],
         }
-        state["history"] = [[wrap(move), wrap(change)] for move, change, _ in memory.history]
-        state["last"] = [wrap(vector) for vector in memory.last or ()]
         return {"state": state, "param_groups": snapshots.store_groups(self.param_groups)}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
@@ -117,60 +131,67 @@ class LBFGS(Optimizer):
         memory = _Memory(list(state["active"]))
         shape = (sum(group["params"][k].size for k in memory.active),)
 
-        def pair(name: str, saved: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
-            first, second = (
-                snapshots.read_array(f"state[{name!r}]", vector, shape, float64) for vector in saved
-            )
+        def read_pair(name: str, saved: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+            what = f"state[{name!r}]"
+            first, second = (snapshots.read_array(what, vector, shape, float64) for vector in saved)
             return first, second
 
         for saved in state["history"]:
-            move, change = pair("history", saved)
-            memory.history.append((move, change, float(move @ change)))
-        memory.last = pair("last", state["last"]) if state["last"] else None
-        counts = [count(name, state[name], least=0) for name in ("n_iter", "func_evals")]
+            s, y = read_pair("history", saved)
+            memory.history.append((s, y, float(s @ y)))
+        memory.last = read_pair("last", state["last"]) if state["last"] else None
+        n_iter = count("n_iter", state["n_iter"], least=0)
+        func_evals = count("func_evals", state["func_evals"], least=0)
         restore_groups()
-        self._memory, (self._n_iter, self._func_evals) = memory, counts
+        self._memory = memory
+        self._n_iter = n_iter
+        self._func_evals = func_evals
 
     def _iterate(self, objective: "_Objective", group: Group) -> str:
-        memory, tolerance = self._memory, group["tolerance_change"]
-        budget = group["max_eval"] or max(group["max_iter"] * 5 // 4, group["max_iter"] + 1)
+        """Iterate until a stopping rule holds, and return its name."""
+        memory = self._memory
+        tolerance = group["tolerance_change"]
+        max_eval = group["max_eval"] or max(group["max_iter"] * 5 // 4, group["max_iter"] + 1)
         loss, gradient = objective(objective.accepted)
         if not math.isfinite(loss) or not np.isfinite(gradient).all():
             return "non_finite"
-        if _largest(gradient) <= group["tolerance_grad"]:
+        if _max_abs(gradient) <= group["tolerance_grad"]:
             return "tolerance_grad"
         for remaining in reversed(range(int(group["max_iter"]))):
             self._n_iter += 1
-            memory.learn(gradient, int(group["history_size"]))
-            found = self._advance(objective, group, loss, gradient)
+            memory.update(gradient, int(group["history_size"]))
+            found = self._take_step(objective, group, loss, gradient)
             if found == "line_search" and memory.history:
                 # The curvature may be stale, so steepest descent gets one try.
                 memory.history.clear()
-                found = self._advance(objective, group, loss, gradient)
+                found = self._take_step(objective, group, loss, gradient)
             if isinstance(found, str):
                 return found
             move, trial = found
-            objective.accepted, memory.last = objective.accepted + move, (move, gradient)
-            gain, loss, gradient = abs(loss - trial.loss), trial.loss, trial.gradient
+            objective.accepted = objective.accepted + move
+            memory.last = (move, gradient)
+            loss_change = abs(loss - trial.loss)
+            loss = trial.loss
+            gradient = trial.gradient
             if self.callback is not None:
                 objective.load(objective.accepted)
                 if self.callback(self._n_iter, loss) is True:
                     return "callback"
-            if _largest(gradient) <= group["tolerance_grad"]:
+            if _max_abs(gradient) <= group["tolerance_grad"]:
                 return "tolerance_grad"
-            if _largest(move) <= tolerance or gain < tolerance:
+            if _max_abs(move) <= tolerance or loss_change < tolerance:
                 return "tolerance_change"
-            if remaining and objective.evaluations >= budget:
+            if remaining and objective.evaluations >= max_eval:
                 return "max_eval"
         return "max_iter"
 
-    def _advance(
+    def _take_step(
         self, objective: "_Objective", group: Group, loss: float, gradient: np.ndarray
     ) -> tuple[np.ndarray, Trial] | str:
-        """One move and what is found at its end, or the reason for making none."""
+        """Return the next move and the trial at its end, or the reason for making none."""
         direction = self._memory.direction(gradient)
         start = Trial(0.0, loss, float(gradient @ direction), gradient)
-        if start.slope >= -group["tolerance_change"]:
+        if start.derivative >= -group["tolerance_change"]:
             return "tolerance_change"
 
         def try_step(step: float) -> Trial:
@@ -178,29 +199,25 @@ class LBFGS(Optimizer):
             with np.errstate(all="ignore"):
                 return Trial(step, loss, float(gradient @ direction), gradient)
 
-        # With no curvature yet, nothing says how far a gradient should carry.
-        step = rate_of(group) * (
-            1.0 if self._memory.history else min(1.0, 1 / float(np.abs(gradient).sum()))
-        )
+        step = learning_rate_of(group)
+        if not self._memory.history:
+            # With no curvature yet, nothing says how far a gradient should carry.
+            step *= min(1.0, 1 / float(np.abs(gradient).sum()))
         if group["line_search_fn"] is None:
             trial = try_step(step)
-            return (
-                (step * direction, trial)
-                if math.isfinite(trial.loss + trial.slope)
-                else "non_finite"
-            )
-        resolution = group["tolerance_change"] / _largest(direction)
+            if not math.isfinite(trial.loss + trial.derivative):
+                return "non_finite"
+            return step * direction, trial
+        resolution = group["tolerance_change"] / _max_abs(direction)
         trial = strong_wolfe(try_step, start, step, resolution, _LINE_SEARCH_TRIES)
         return "line_search" if trial is start else (trial.step * direction, trial)
 
     def _check(self, group: Group) -> None:
         super()._check(group)
-        for name in (
-            "max_iter",
-            "history_size",
-            *(["max_eval"] if group["max_eval"] is not None else []),
-        ):
+        for name in ("max_iter", "history_size"):
             count(name, group[name])
+        if group["max_eval"] is not None:
+            count("max_eval", group["max_eval"])
         for name in ("tolerance_grad", "tolerance_change"):
             non_negative(name, group[name])
         if group["line_search_fn"] not in (None, "strong_wolfe"):
@@ -217,52 +234,57 @@ class LBFGS(Optimizer):
 
 @dataclass
 class _Memory:
-    """What is known of the curvature, for the parameters at the `active` positions. No vector is ever written to."""
+    """The curvature pairs of the parameters at the `active` positions.
+
+    `s` is a move of the parameters, and `y` the change of the gradient over it. No vector is ever
+    written to, so snapshots can share them.
+    """
 
     active: list[int] = field(default_factory=list)
-    # Each entry is a move, the change of the gradient over it, and their product.
+    # Each entry is (s, y, s @ y).
     history: list[tuple[np.ndarray, np.ndarray, float]] = field(default_factory=list)
     # The latest move and the gradient before it, which await the gradient after it.
     last: tuple[np.ndarray, np.ndarray] | None = None
 
-    def learn(self, gradient: np.ndarray, capacity: int) -> None:
-        """Complete the latest move's entry, if it shows the positive curvature that keeps directions downhill."""
+    def update(self, gradient: np.ndarray, capacity: int) -> None:
+        """Add the latest move's pair, unless its curvature would turn directions uphill."""
         if self.last is not None:
-            move, change = self.last[0], gradient - self.last[1]
-            curvature = float(move @ change)
-            if curvature > 1e-10 * np.linalg.norm(move) * np.linalg.norm(change):
-                self.history.append((move, change, curvature))
+            s, previous_gradient = self.last
+            y = gradient - previous_gradient
+            curvature = float(s @ y)
+            if curvature > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y):
+                self.history.append((s, y, curvature))
         self.last = None
         del self.history[:-capacity]
 
     def direction(self, gradient: np.ndarray) -> np.ndarray:
-        """Minus the inverse Hessian's estimate times the gradient, by the two-loop recursion."""
-        direction, weights = -gradient, []
-        for move, change, curvature in reversed(self.history):
-            weights.append(move.dot(direction) / curvature)
-            direction -= weights[-1] * change
+        """Compute `-H @ gradient` for the inverse Hessian's estimate, by the two-loop recursion."""
+        direction = -gradient
+        alphas = []
+        for s, y, curvature in reversed(self.history):
+            alphas.append(s.dot(direction) / curvature)
+            direction -= alphas[-1] * y
         if self.history:
-            _, change, curvature = self.history[-1]
-            direction *= curvature / change.dot(change)
-        for move, change, curvature in self.history:
-            direction += (weights.pop() - change.dot(direction) / curvature) * move
+            _, y, curvature = self.history[-1]
+            direction *= curvature / y.dot(y)
+        for s, y, curvature in self.history:
+            direction += (alphas.pop() - y.dot(direction) / curvature) * s
         return direction
 
 
 class _Objective:
-    """The closure as a function of one float64 vector."""
+    """The closure as a function from one float64 vector to the loss and its gradient."""
 
     def __init__(
         self, optimizer: LBFGS, closure: Callable[[], Tensor], params: list[Tensor], decay: float
     ) -> None:
-        self._optimizer, self._closure, self._params, self._decay = (
-            optimizer,
-            enable_grad()(closure),
-            params,
-            decay,
-        )
+        self._optimizer = optimizer
+        self._closure = enable_grad()(closure)
+        self._params = params
+        self._decay = decay
         self._ends = np.cumsum([param.size for param in params], dtype=int)
-        self.accepted = _joined([param.array() for param in params])
+        # The point that the last finished iteration reached.
+        self.accepted = _flatten([param.array() for param in params])
         self.evaluations = 0
         self.first_loss: Tensor
 
@@ -281,30 +303,28 @@ class _Objective:
             self.first_loss = loss
         self.evaluations += 1
         parts = [
-            np.zeros(p.size) if g is None else g.array()
-            for p, g in zip(self._params, gradients, strict=True)
+            np.zeros(param.size) if gradient is None else gradient.array()
+            for param, gradient in zip(self._params, gradients, strict=True)
         ]
         if not self._decay:
-            return float(loss), _joined(parts)
-        return float(loss) + self._decay / 2 * float(point @ point), _joined(
-            parts
-        ) + self._decay * point
+            return float(loss), _flatten(parts)
+        penalty = self._decay / 2 * float(point @ point)
+        return float(loss) + penalty, _flatten(parts) + self._decay * point
 
     def load(self, point: np.ndarray) -> None:
         """Give the parameters these values."""
+        writes = []
         with np.errstate(over="ignore"):
-            pieces = zip(self._params, np.split(point, self._ends), strict=False)
-            set_atomically(
-                [
-                    (p, "_held", p.successor(piece.astype(p.dtype).reshape(p.shape)))
-                    for p, piece in pieces
-                ]
-            )
+            for param, piece in zip(self._params, np.split(point, self._ends), strict=False):
+                value = piece.astype(param.dtype).reshape(param.shape)
+                writes.append(staged_store(param, param.successor(value)))
+        set_atomically(writes)
 
 
-def _joined(arrays: Sequence[np.ndarray]) -> np.ndarray:
+def _flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    # The empty array makes the result float64, and lets `arrays` be empty.
     return np.concatenate([np.zeros(0), *arrays], axis=None)
 
 
-def _largest(vector: np.ndarray) -> float:
+def _max_abs(vector: np.ndarray) -> float:
     return float(np.abs(vector).max(initial=0.0))

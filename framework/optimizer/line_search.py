@@ -1,4 +1,4 @@
-"""A search along a line for a point that meets the strong Wolfe conditions (Nocedal and Wright, section 3.5)."""
+"""A line search for the strong Wolfe conditions (Nocedal and Wright, section 3.5)."""
 
 import math
 from collections.abc import Callable
@@ -6,68 +6,73 @@ from typing import NamedTuple
 
 import numpy as np
 
-_DECREASE, _CURVATURE = 1e-4, 0.9
+# The constants c1 and c2 of the two conditions.
+_SUFFICIENT_DECREASE = 1e-4
+_CURVATURE = 0.9
 
 
 class Trial(NamedTuple):
-    """The loss at distance `step` along the line, with its gradient and its slope along the line."""
+    """The loss at distance `step` along the line, its derivative along it, and its gradient."""
 
     step: float
     loss: float
-    slope: float
+    derivative: float
     gradient: np.ndarray
 
 
 def strong_wolfe(
     try_step: Callable[[float], Trial], start: Trial, step: float, resolution: float, tries: int
 ) -> Trial:
-    """The first acceptable trial, or else the lowest one that decreased enough, which may be `start` itself.
+    """Search for a trial that meets both conditions, starting with `step`.
 
-    The search gives up after `tries` evaluations, or when the candidates are within `resolution` of each other.
+    The search gives up after `tries` evaluations, or when the candidates are within `resolution` of
+    each other. It then returns the lowest trial that decreased enough, which may be `start` itself.
     """
-    # `low` is the best point so far. Once there is a `high`, an acceptable step lies between the two.
-    low, high = start, None
+    # `low` is the best point so far. Once there is a `high`, an acceptable step lies between them.
+    low = start
+    high = None
     for _ in range(tries):
-        trial, previous = try_step(step), low
-        decreased = (
-            trial.loss <= start.loss + _DECREASE * trial.step * start.slope
-            and trial.loss <= low.loss
-        )
-        if not (decreased and math.isfinite(trial.loss + trial.slope)):
+        previous = low
+        trial = try_step(step)
+        armijo_bound = start.loss + _SUFFICIENT_DECREASE * trial.step * start.derivative
+        decreased = trial.loss <= armijo_bound and trial.loss <= low.loss
+        if not (decreased and math.isfinite(trial.loss + trial.derivative)):
             high = trial
-        elif abs(trial.slope) <= -_CURVATURE * start.slope:
+        elif abs(trial.derivative) <= -_CURVATURE * start.derivative:
             return trial
         else:
             low = trial
-            if trial.slope * (trial.step - previous.step) >= 0:
+            if trial.derivative * (trial.step - previous.step) >= 0:
                 high = previous
         if high is None:
-            step = _cubic_minimum(
-                previous, low, 1.1 * low.step, 10 * low.step, otherwise=10 * low.step
-            )
+            farthest = 10 * low.step
+            step = _cubic_minimum(previous, low, 1.1 * low.step, farthest, fallback=farthest)
         else:
             left, right = sorted((low.step, high.step))
             if right - left <= resolution:
                 break
             # Staying off the ends makes the bracket shrink by a tenth at least.
             margin = (right - left) / 10
-            step = _cubic_minimum(
-                low, high, left + margin, right - margin, otherwise=(left + right) / 2
-            )
+            middle = (left + right) / 2
+            step = _cubic_minimum(low, high, left + margin, right - margin, fallback=middle)
     return low
 
 
-def _cubic_minimum(a: Trial, b: Trial, least: float, most: float, otherwise: float) -> float:
-    """Where, within bounds, the cubic that matches two trials has its minimum."""
+def _cubic_minimum(a: Trial, b: Trial, lower: float, upper: float, fallback: float) -> float:
+    """Find the minimum of the cubic through two trials, clipped to [lower, upper].
+
+    Return `fallback` if the cubic has no minimum.
+    """
     width = b.step - a.step
-    bend = a.slope + b.slope - 3 * (b.loss - a.loss) / width if width else math.nan
-    discriminant = bend * bend - a.slope * b.slope
+    if not width:
+        return fallback
+    d1 = a.derivative + b.derivative - 3 * (b.loss - a.loss) / width
+    discriminant = d1 * d1 - a.derivative * b.derivative
     if not 0 <= discriminant < math.inf:
-        return otherwise
-    root = math.copysign(math.sqrt(discriminant), width)
-    denominator = b.slope - a.slope + 2 * root
-    return (
-        min(max(b.step - width * (b.slope + root - bend) / denominator, least), most)
-        if denominator
-        else otherwise
-    )
+        return fallback
+    d2 = math.copysign(math.sqrt(discriminant), width)
+    denominator = b.derivative - a.derivative + 2 * d2
+    if not denominator:
+        return fallback
+    step = b.step - width * (b.derivative + d2 - d1) / denominator
+    return min(max(step, lower), upper)

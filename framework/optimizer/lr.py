@@ -1,4 +1,7 @@
-"""Learning-rate schedules. Give one to an optimizer as `learning_rate`, and call its `step()` to advance it."""
+"""Learning-rate schedules.
+
+Give one to an optimizer as `learning_rate`, and call its `step()` to advance it.
+"""
 
 import bisect
 import copy
@@ -7,7 +10,14 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
-from framework.optimizer.checks import count, fraction, non_negative, outside_traces, positive, real
+from framework.optimizer.checks import (
+    count,
+    fraction,
+    non_negative,
+    positive,
+    real,
+    require_outside_trace,
+)
 
 __all__ = [
     "CosineAnnealingDecay",
@@ -28,7 +38,11 @@ __all__ = [
 
 
 class LRScheduler:
-    """A subclass defines `get_lr()`, the rate at `self.last_epoch`, which is 0 once it is constructed."""
+    """The base of every schedule. A subclass defines `get_lr()`. Calling one gives its rate.
+
+    A schedule starts at epoch `last_epoch + 1`, so by default `self.last_epoch` is 0 once it is
+    constructed. With `verbose` it prints each new rate.
+    """
 
     def __init__(
         self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False
@@ -41,20 +55,20 @@ class LRScheduler:
         return self.last_lr
 
     def get_lr(self) -> float:
-        """The rate at `self.last_epoch`."""
+        """Compute the rate at `self.last_epoch`."""
         raise NotImplementedError(f"{type(self).__name__} must define get_lr().")
 
     def step(self, epoch: int | None = None) -> None:
         """Advance by one, or go to `epoch`."""
-        outside_traces("A scheduler's step()")
+        require_outside_trace("A scheduler's step()")
         self._move_to(self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0))
 
     def state_keys(self) -> None:
-        """Set `self.keys` to the attributes that `state_dict` holds. A subclass with more state overrides this."""
+        """Set `self.keys` to the attributes that `state_dict` holds. Override it for more state."""
         self.keys = ["last_epoch", "last_lr"]
 
     def state_dict(self) -> dict[str, Any]:
-        """The position in the schedule. The schedule itself comes from the constructor."""
+        """Copy the position in the schedule. The schedule itself comes from the constructor."""
         self.state_keys()
         return {key: copy.deepcopy(getattr(self, key)) for key in self.keys}
 
@@ -71,18 +85,19 @@ class LRScheduler:
         vars(self).update(state)
 
     def _move_to(self, epoch: int) -> None:
-        before, self.last_epoch = getattr(self, "last_epoch", epoch), epoch
+        previous_epoch = getattr(self, "last_epoch", epoch)
+        self.last_epoch = epoch
         try:
             self.last_lr = float(self.get_lr())
         except BaseException:
-            self.last_epoch = before
+            self.last_epoch = previous_epoch
             raise
         if self.verbose:
             print(f"Epoch {epoch}: {type(self).__name__} set learning rate to {self.last_lr}.")
 
 
 class ExponentialDecay(LRScheduler):
-    """`learning_rate * gamma**epoch`."""
+    """Decays the rate as `learning_rate * gamma**epoch`."""
 
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
@@ -95,7 +110,7 @@ class ExponentialDecay(LRScheduler):
 
 
 class InverseTimeDecay(LRScheduler):
-    """`learning_rate / (1 + gamma * epoch)`."""
+    """Decays the rate as `learning_rate / (1 + gamma * epoch)`."""
 
     def __init__(
         self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
@@ -118,7 +133,8 @@ class StepDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.step_size, self.gamma = count("step_size", step_size), positive("gamma", gamma)
+        self.step_size = count("step_size", step_size)
+        self.gamma = positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -136,7 +152,8 @@ class MultiStepDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.milestones, self.gamma = _rising("milestones", milestones), positive("gamma", gamma)
+        self.milestones = _strictly_increasing("milestones", milestones)
+        self.gamma = positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -144,7 +161,7 @@ class MultiStepDecay(LRScheduler):
 
 
 class PiecewiseDecay(LRScheduler):
-    """`values[k]` before epoch `boundaries[k]`, and the last value from the last boundary on."""
+    """Gives `values[k]` before epoch `boundaries[k]`, and the last value from the last one on."""
 
     def __init__(
         self,
@@ -153,13 +170,12 @@ class PiecewiseDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.boundaries, self.values = (
-            _rising("boundaries", boundaries),
-            [non_negative("values", v) for v in values],
-        )
+        self.boundaries = _strictly_increasing("boundaries", boundaries)
+        self.values = [non_negative("values", v) for v in values]
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError(
-                f"values must have one entry more than boundaries ({len(boundaries)}), not {len(values)}."
+                f"values must have one entry more than boundaries ({len(boundaries)}), "
+                f"not {len(values)}."
             )
         super().__init__(self.values[0], last_epoch, verbose)
 
@@ -168,7 +184,10 @@ class PiecewiseDecay(LRScheduler):
 
 
 class PolynomialDecay(LRScheduler):
-    """Falls to `end_lr` as `(1 - epoch / decay_steps)**power`. With `cycle`, the span grows each time it is used up."""
+    """Falls to `end_lr` as `(1 - epoch / decay_steps)**power`.
+
+    With `cycle`, the span grows by `decay_steps` each time it is used up.
+    """
 
     def __init__(
         self,
@@ -180,24 +199,22 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.decay_steps, self.end_lr = (
-            count("decay_steps", decay_steps),
-            non_negative("end_lr", end_lr),
-        )
-        self.power, self.cycle = positive("power", power), cycle
+        self.decay_steps = count("decay_steps", decay_steps)
+        self.end_lr = non_negative("end_lr", end_lr)
+        self.power = positive("power", power)
+        self.cycle = cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        span = self.decay_steps * (
-            max(1, math.ceil(self.last_epoch / self.decay_steps)) if self.cycle else 1
-        )
-        return (self.base_lr - self.end_lr) * (
-            1 - min(self.last_epoch, span) / span
-        ) ** self.power + self.end_lr
+        span = self.decay_steps
+        if self.cycle:
+            span *= max(1, math.ceil(self.last_epoch / self.decay_steps))
+        remaining = 1 - min(self.last_epoch, span) / span
+        return (self.base_lr - self.end_lr) * remaining**self.power + self.end_lr
 
 
 class CosineAnnealingDecay(LRScheduler):
-    """Half a cosine from `learning_rate` down to `eta_min` over `T_max` epochs, and then up again."""
+    """Falls along half a cosine to `eta_min` over `T_max` epochs, and then rises again."""
 
     def __init__(
         self,
@@ -207,7 +224,8 @@ class CosineAnnealingDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.T_max, self.eta_min = count("T_max", T_max), non_negative("eta_min", eta_min)
+        self.T_max = count("T_max", T_max)
+        self.eta_min = non_negative("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -215,7 +233,10 @@ class CosineAnnealingDecay(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Half a cosine down to `eta_min` over `T_0` epochs, and then again from the top, each time `T_mult` as long."""
+    """Falls along half a cosine to `eta_min` over `T_0` epochs, and then restarts from the top.
+
+    Each fall is `T_mult` times as long as the one before.
+    """
 
     def __init__(
         self,
@@ -226,19 +247,25 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.T_0, self.T_mult = count("T_0", T_0), count("T_mult", T_mult)
+        self.T_0 = count("T_0", T_0)
+        self.T_mult = count("T_mult", T_mult)
         self.eta_min = non_negative("eta_min", eta_min)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        epoch, span = self.last_epoch, self.T_0
+        epoch = self.last_epoch
+        span = self.T_0
         while epoch >= span and self.T_mult > 1:
-            epoch, span = epoch - span, span * self.T_mult
+            epoch -= span
+            span *= self.T_mult
         return _cosine(self.base_lr, self.eta_min, epoch % span / span)
 
 
 class NoamDecay(LRScheduler):
-    """`learning_rate * d_model**-0.5 * min(epoch**-0.5, epoch * warmup_steps**-1.5)`."""
+    """Warms up along a line, and then decays as the inverse square root of the epoch.
+
+    The rate is `learning_rate * d_model**-0.5 * min(epoch**-0.5, epoch * warmup_steps**-1.5)`.
+    """
 
     def __init__(
         self,
@@ -248,24 +275,22 @@ class NoamDecay(LRScheduler):
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.d_model, self.warmup_steps = (
-            positive("d_model", d_model),
-            count("warmup_steps", warmup_steps),
-        )
+        self.d_model = positive("d_model", d_model)
+        self.warmup_steps = count("warmup_steps", warmup_steps)
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        risen = min(self.last_epoch / self.warmup_steps, 1.0)
-        return (
-            self.base_lr * risen / math.sqrt(self.d_model * max(self.last_epoch, self.warmup_steps))
-        )
+        warmup = min(self.last_epoch / self.warmup_steps, 1.0)
+        divisor = math.sqrt(self.d_model * max(self.last_epoch, self.warmup_steps))
+        return self.base_lr * warmup / divisor
 
 
 class ReduceOnPlateau(LRScheduler):
-    """Multiplies the rate by `factor` once the metric given to `step` has not improved for over `patience` epochs.
+    """Multiplies the rate by `factor` once a metric has not improved for over `patience` epochs.
 
-    To improve is to pass the best so far by `threshold`, a share of it ("rel") or an amount ("abs"). After a cut,
-    `cooldown` epochs are ignored. The rate stays at least `min_lr`, and no cut of `epsilon` or less is made.
+    `step` takes the metric. To improve is to pass the best so far by `threshold`, which is a
+    fraction of it ("rel") or an amount ("abs"). After a cut, `cooldown` epochs are ignored. The
+    rate stays at least `min_lr`, and no cut of `epsilon` or less is made.
     """
 
     def __init__(
@@ -285,19 +310,17 @@ class ReduceOnPlateau(LRScheduler):
             raise ValueError(f"mode must be 'min' or 'max', not {mode!r}.")
         if threshold_mode not in ("rel", "abs"):
             raise ValueError(f"threshold_mode must be 'rel' or 'abs', not {threshold_mode!r}.")
-        self.mode, self.threshold_mode, self.threshold = (
-            mode,
-            threshold_mode,
-            real("threshold", threshold),
-        )
-        self.patience, self.cooldown = (
-            count("patience", patience, least=0),
-            count("cooldown", cooldown, least=0),
-        )
-        self.factor, self.min_lr = fraction("factor", factor), non_negative("min_lr", min_lr)
+        self.mode = mode
+        self.threshold_mode = threshold_mode
+        self.threshold = real("threshold", threshold)
+        self.patience = count("patience", patience, least=0)
+        self.cooldown = count("cooldown", cooldown, least=0)
+        self.factor = fraction("factor", factor)
+        self.min_lr = non_negative("min_lr", min_lr)
         self.epsilon = non_negative("epsilon", epsilon)
         self.best: float | None = None
-        self.num_bad_epochs = self.cooldown_counter = 0
+        self.num_bad_epochs = 0
+        self.cooldown_counter = 0
         super().__init__(learning_rate, verbose=verbose)
 
     def state_keys(self) -> None:
@@ -307,23 +330,23 @@ class ReduceOnPlateau(LRScheduler):
         return self.last_lr
 
     def step(self, metrics: Any, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Advance by one epoch, which ended with this number or one-element tensor. NaN is no improvement."""
-        outside_traces("A scheduler's step()")
+        """Advance by one epoch. `metrics` is a number or one-element tensor. NaN never improves."""
+        require_outside_trace("A scheduler's step()")
         metric = float(metrics.item() if hasattr(metrics, "item") else metrics)
         epoch = self.last_epoch + 1 if epoch is None else count("epoch", epoch, least=0)
         if self.cooldown_counter:
             self.cooldown_counter -= 1
         elif self._improves(metric):
-            self.best, self.num_bad_epochs = metric, 0
+            self.best = metric
+            self.num_bad_epochs = 0
         elif self.num_bad_epochs < self.patience:
             self.num_bad_epochs += 1
         else:
-            self.num_bad_epochs, self.cooldown_counter = 0, self.cooldown
-            if (
-                self.last_lr - (lower := max(self.last_lr * self.factor, self.min_lr))
-                > self.epsilon
-            ):
-                self.last_lr = lower
+            self.num_bad_epochs = 0
+            self.cooldown_counter = self.cooldown
+            reduced = max(self.last_lr * self.factor, self.min_lr)
+            if self.last_lr - reduced > self.epsilon:
+                self.last_lr = reduced
         self._move_to(epoch)
 
     def _improves(self, metric: float) -> bool:
@@ -334,7 +357,7 @@ class ReduceOnPlateau(LRScheduler):
 
 
 class LambdaDecay(LRScheduler):
-    """`learning_rate * lr_lambda(epoch)`."""
+    """Sets the rate to `learning_rate * lr_lambda(epoch)`."""
 
     def __init__(
         self,
@@ -355,7 +378,10 @@ class LambdaDecay(LRScheduler):
 
 
 class LinearWarmup(LRScheduler):
-    """A line from `start_lr` to `end_lr` over `warmup_steps`, and then `learning_rate`: a number or a scheduler."""
+    """Goes along a line from `start_lr` to `end_lr` over `warmup_steps`.
+
+    It then follows `learning_rate`, which is a number or a scheduler.
+    """
 
     def __init__(
         self,
@@ -368,17 +394,16 @@ class LinearWarmup(LRScheduler):
     ) -> None:
         if isinstance(learning_rate, ReduceOnPlateau):
             raise TypeError(
-                "LinearWarmup cannot lead into ReduceOnPlateau: its step() has no metric to pass on."
+                "LinearWarmup cannot lead into ReduceOnPlateau: "
+                "its step() has no metric to pass on."
             )
         scheduled = isinstance(learning_rate, LRScheduler)
         self.learning_rate = (
             learning_rate if scheduled else non_negative("learning_rate", learning_rate)
         )
         self.warmup_steps = count("warmup_steps", warmup_steps)
-        self.start_lr, self.end_lr = (
-            non_negative("start_lr", start_lr),
-            non_negative("end_lr", end_lr),
-        )
+        self.start_lr = non_negative("start_lr", start_lr)
+        self.end_lr = non_negative("end_lr", end_lr)
         super().__init__(start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -391,9 +416,10 @@ class LinearWarmup(LRScheduler):
 
 
 class OneCycleLR(LRScheduler):
-    """Rises from `max_learning_rate / divide_factor` for `phase_pct` of the steps, then falls to `end_learning_rate`.
+    """Rises to `max_learning_rate` over `phase_pct` of the steps, and falls to `end_learning_rate`.
 
-    With `three_phase` it first returns to where it began, as fast as it rose.
+    It starts at `max_learning_rate / divide_factor`. With `three_phase` it first returns there, as
+    fast as it rose. `anneal_strategy` is the shape of each phase: "cos" or "linear".
     """
 
     def __init__(
@@ -414,20 +440,24 @@ class OneCycleLR(LRScheduler):
             raise ValueError(
                 f"phase_pct must be at most 1, and below 0.5 with three_phase, but is {phase_pct}."
             )
-        self.total_steps, self._anneal = (
-            count("total_steps", total_steps),
-            _cosine if anneal_strategy == "cos" else _line,
-        )
-        top = non_negative("max_learning_rate", max_learning_rate)
-        start, peak = top / positive("divide_factor", divide_factor), phase_pct * total_steps - 1
-        end = (total_steps - 1, non_negative("end_learning_rate", end_learning_rate))
-        self._knots = [(0, start), (peak, top), *([(2 * peak, start)] if three_phase else []), end]
-        super().__init__(start, last_epoch, verbose)
+        self.total_steps = count("total_steps", total_steps)
+        self._anneal = _cosine if anneal_strategy == "cos" else _line
+        peak_lr = non_negative("max_learning_rate", max_learning_rate)
+        start_lr = peak_lr / positive("divide_factor", divide_factor)
+        end_lr = non_negative("end_learning_rate", end_learning_rate)
+        peak_step = phase_pct * total_steps - 1
+        # Each knot is a step and the rate there.
+        self._knots = [(0, start_lr), (peak_step, peak_lr)]
+        if three_phase:
+            self._knots.append((2 * peak_step, start_lr))
+        self._knots.append((total_steps - 1, end_lr))
+        super().__init__(start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
         if self.last_epoch > self.total_steps:
             raise ValueError(
-                f"OneCycleLR was stepped {self.last_epoch} times, but total_steps is {self.total_steps}."
+                f"OneCycleLR was stepped {self.last_epoch} times, "
+                f"but total_steps is {self.total_steps}."
             )
         for (begin, first), (end, last) in pairwise(self._knots):
             if begin < end and self.last_epoch <= end:
@@ -443,7 +473,7 @@ def _cosine(first: float, last: float, progress: float) -> float:
     return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _rising(name: str, epochs: Sequence[int]) -> list[int]:
+def _strictly_increasing(name: str, epochs: Sequence[int]) -> list[int]:
     listed = [count(name, epoch, least=0) for epoch in epochs]
     if any(a >= b for a, b in pairwise(listed)):
         raise ValueError(f"{name} must rise strictly, but is {listed}.")

@@ -1,51 +1,59 @@
 """The update rules, each written once as ops for eager, static and compiled steps.
 
-A rule's fields decide which ops it emits. Its numbers, such as the rate, are operands, so they change freely.
+A rule's fields decide which ops it emits. Its hyperparameters, such as the learning rate, are
+operands, so they change without recompiling.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 import prim
 from prim.dtypes import DType, float64
 from prim.layout import astype, reshaped
-from prim.value import Value
+from prim.value import Scalar, Value
 
-# Slots by name. A rule replaces the entries with their new values. `step` is already advanced: it counts from 1.
+# One parameter's state, by slot name.
 State: TypeAlias = dict[str, Value]
-# The numbers of a parameter's group as attributes, each a 0-d value in the dtype of the arithmetic.
-Numbers: TypeAlias = Any
+# The slot that counts steps. It is advanced before a rule sees it, so it counts from 1.
 STEP = "step"
 
 
+class Hyperparameters(Protocol):
+    """A group's hyperparameters as attributes, each a 0-d value in the dtype of the arithmetic."""
+
+    def __getattr__(self, name: str) -> Value: ...
+
+
 @dataclass(frozen=True)
-class Rule:
-    """How one parameter moves, given a gradient that is already clipped and regularised."""
+class UpdateRule:
+    """How one parameter is updated, given a gradient that is already clipped and regularised."""
 
     def slots(self) -> tuple[str, ...]:
-        """The names of the state kept for each parameter."""
+        """Name the state that is kept for each parameter. The names are keys of `state_dict()`."""
         return ()
 
     def initial(
         self, slot: str, shape: tuple[int, ...], dtype: DType, group: Mapping[str, Any]
     ) -> np.ndarray:
-        """A slot's value before the first step."""
+        """Make a slot's value before the first step, for a parameter of this shape."""
         return np.zeros((), float64) if slot == STEP else np.zeros(shape, dtype)
 
-    def takes_rows(self, decays: bool) -> bool:
-        """Whether a row-sparse gradient is applied to its own rows alone, rather than written out in full."""
+    def supports_sparse(self, has_weight_decay: bool) -> bool:
+        """Say whether a row-sparse gradient updates only its own rows, or must be made dense."""
         return False
 
-    def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
-        """The parameter's new value."""
+    def update(
+        self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
+    ) -> Value:
+        """Return the parameter's new value, and replace the entries of `state` with theirs."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
-class Descent(Rule):
+class SGDRule(UpdateRule):
     """Gradient descent, with or without momentum."""
 
     has_momentum: bool
@@ -54,74 +62,93 @@ class Descent(Rule):
     def slots(self) -> tuple[str, ...]:
         return (STEP, "velocity") if self.has_momentum else ()
 
-    def takes_rows(self, decays: bool) -> bool:
-        return not (decays or self.has_momentum)
+    def supports_sparse(self, has_weight_decay: bool) -> bool:
+        return not (has_weight_decay or self.has_momentum)
 
-    def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
+    def update(
+        self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
+    ) -> Value:
         if self.has_momentum:
             # The first gradient enters undampened.
-            share = prim.select(state[STEP] > 1.0, n.undampened, 1.0)
-            velocity = state["velocity"] = n.momentum * state["velocity"] + share * grad
-            grad = grad + n.momentum * velocity if self.nesterov else velocity
-        return param - rate * grad
+            grad_weight = prim.select(state[STEP] > 1.0, hyper.one_minus_dampening, 1.0)
+            velocity = hyper.momentum * state["velocity"] + grad_weight * grad
+            state["velocity"] = velocity
+            grad = grad + hyper.momentum * velocity if self.nesterov else velocity
+        return param - lr * grad
 
 
 @dataclass(frozen=True)
-class AdaptiveMoments(Rule):
-    """Adam. If it `shrinks`, it first takes AdamW's decoupled decay off the parameter."""
+class AdamRule(UpdateRule):
+    """Adam. With `decoupled_decay` it first shrinks the parameter, as AdamW does."""
 
     amsgrad: bool
     lazy: bool
-    shrinks: bool = False
+    decoupled_decay: bool = False
 
     def slots(self) -> tuple[str, ...]:
-        return (STEP, "moment1", "moment2", *(["moment2_max"] if self.amsgrad else []))
+        moments = (STEP, "moment1", "moment2")
+        return (*moments, "moment2_max") if self.amsgrad else moments
 
-    def takes_rows(self, decays: bool) -> bool:
+    def supports_sparse(self, has_weight_decay: bool) -> bool:
         return self.lazy
 
-    def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
-        if self.shrinks:
-            param = param * (1.0 - rate * n.weight_decay)
-        mean = state["moment1"] = n.beta1 * state["moment1"] + n.rest1 * grad
-        square = state["moment2"] = n.beta2 * state["moment2"] + n.rest2 * grad * grad
+    def update(
+        self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
+    ) -> Value:
+        if self.decoupled_decay:
+            param = param * (1.0 - lr * hyper.weight_decay)
+        moment1 = hyper.beta1 * state["moment1"] + hyper.one_minus_beta1 * grad
+        moment2 = hyper.beta2 * state["moment2"] + hyper.one_minus_beta2 * grad * grad
+        state.update(moment1=moment1, moment2=moment2)
         if self.amsgrad:
-            square = state["moment2_max"] = prim.maximum(state["moment2_max"], square)
+            moment2 = prim.maximum(state["moment2_max"], moment2)
+            state["moment2_max"] = moment2
         # 1 - beta**step, in a form that keeps its digits when beta is near 1.
         step = astype(state[STEP], param.dtype)
-        seen1, seen2 = -prim.expm1(step * n.log_beta1), -prim.expm1(step * n.log_beta2)
-        root2 = prim.sqrt(seen2)
-        return param - (rate * root2 / seen1) * mean / (prim.sqrt(square) + n.epsilon * root2)
+        bias_correction1 = -prim.expm1(step * hyper.log_beta1)
+        bias_correction2 = -prim.expm1(step * hyper.log_beta2)
+        sqrt_correction2 = prim.sqrt(bias_correction2)
+        step_size = lr * sqrt_correction2 / bias_correction1
+        return param - step_size * moment1 / (prim.sqrt(moment2) + hyper.epsilon * sqrt_correction2)
 
 
 @dataclass(frozen=True)
-class RootMeanSquare(Rule):
-    """RMSProp. Paddle's form has epsilon under the root and the rate inside the momentum; torch's has neither."""
+class RMSPropRule(UpdateRule):
+    """RMSProp.
+
+    Paddle's form has epsilon under the root and the learning rate inside the momentum. torch's
+    has neither.
+    """
 
     centered: bool
     paddle_form: bool
 
     def slots(self) -> tuple[str, ...]:
-        return ("mean_square", "momentum", *(["mean_grad"] if self.centered else []))
+        averages = ("mean_square", "momentum")
+        return (*averages, "mean_grad") if self.centered else averages
 
-    def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
-        spread = state["mean_square"] = n.rho * state["mean_square"] + n.rest * grad * grad
+    def update(
+        self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
+    ) -> Value:
+        second_moment = hyper.rho * state["mean_square"] + hyper.one_minus_rho * grad * grad
+        state["mean_square"] = second_moment
         if self.centered:
-            mean = state["mean_grad"] = n.rho * state["mean_grad"] + n.rest * grad
+            mean = hyper.rho * state["mean_grad"] + hyper.one_minus_rho * grad
+            state["mean_grad"] = mean
             # Rounding can leave the variance of a steady gradient below zero.
-            spread = prim.maximum(spread - mean * mean, 0.0)
-        push = (
-            rate * grad / prim.sqrt(spread + n.epsilon)
-            if self.paddle_form
-            else grad / (prim.sqrt(spread) + n.epsilon)
-        )
-        move = state["momentum"] = n.momentum * state["momentum"] + push
-        return param - (move if self.paddle_form else rate * move)
+            second_moment = prim.maximum(second_moment - mean * mean, 0.0)
+        if self.paddle_form:
+            scaled_grad = lr * grad / prim.sqrt(second_moment + hyper.epsilon)
+        else:
+            scaled_grad = grad / (prim.sqrt(second_moment) + hyper.epsilon)
+        velocity = hyper.momentum * state["momentum"] + scaled_grad
+        state["momentum"] = velocity
+        return param - (velocity if self.paddle_form else lr * velocity)
 
 
 @dataclass(frozen=True)
-class AdaptiveGradient(Rule):
-    """Adagrad. With `row_wise`, a row shares one accumulator, which sums its mean squared gradient."""
+class AdagradRule(UpdateRule):
+    """Adagrad. With `row_wise`, a row has one accumulator, which sums its mean squared gradient."""
 
     row_wise: bool
 
@@ -133,18 +160,18 @@ class AdaptiveGradient(Rule):
     ) -> np.ndarray:
         if slot == STEP:
             return super().initial(slot, shape, dtype, group)
-        return np.full(
-            shape[:1] if self.row_wise else shape, group["initial_accumulator_value"], dtype
-        )
+        accumulator_shape = shape[:1] if self.row_wise else shape
+        return np.full(accumulator_shape, group["initial_accumulator_value"], dtype)
 
-    def takes_rows(self, decays: bool) -> bool:
-        return not decays
+    def supports_sparse(self, has_weight_decay: bool) -> bool:
+        return not has_weight_decay
 
-    def update(self, param: Value, grad: Value, state: State, rate: Value, n: Numbers) -> Value:
-        rate = rate / (1.0 + (astype(state[STEP], param.dtype) - 1.0) * n.lr_decay)
-        param, state[self._accumulator] = adagrad_step(
-            param, state[self._accumulator], grad, -rate, n.epsilon
-        )
+    def update(
+        self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
+    ) -> Value:
+        lr = lr / (1.0 + (astype(state[STEP], param.dtype) - 1.0) * hyper.lr_decay)
+        param, moment = adagrad_step(param, state[self._accumulator], grad, -lr, hyper.epsilon)
+        state[self._accumulator] = moment
         return param
 
     @property
@@ -153,10 +180,25 @@ class AdaptiveGradient(Rule):
 
 
 def adagrad_step(
-    param: Value, moment: Value, grad: Value, gain: Value, epsilon: Value
+    param: Value, moment: Value, grad: Value, lr: Value, epsilon: Value | Scalar
 ) -> tuple[Value, Value]:
-    """The new parameter and accumulator. The update is added. An accumulator with fewer axes is one for each row."""
-    square, shared = grad * grad, tuple(range(moment.ndim, grad.ndim))
-    moment = moment + (prim.mean(square, axis=shared, keepdims=False) if shared else square)
-    root = reshaped(prim.sqrt(moment) + epsilon, (*moment.shape, *(1 for _ in shared)))
-    return param + gain * grad / root, moment
+    """Return the parameter and its accumulator after one Adagrad update.
+
+    The update is added, so descent takes a negative `lr`. If `moment` has fewer axes than `grad`,
+    it accumulates the mean square over the trailing axes that it lacks.
+    """
+    square = grad * grad
+    averaged_axes = tuple(range(moment.ndim, grad.ndim))
+    if averaged_axes:
+        square = prim.mean(square, axis=averaged_axes, keepdims=False)
+    moment = moment + square
+    broadcast_shape = (*moment.shape, *(1 for _ in averaged_axes))
+    denominator = reshaped(prim.sqrt(moment) + epsilon, broadcast_shape)
+    return param + lr * grad / denominator, moment
+
+
+# Optimizers that the first release pickled refer to the rules by these names.
+Descent = SGDRule
+AdaptiveMoments = AdamRule
+RootMeanSquare = RMSPropRule
+AdaptiveGradient = AdagradRule

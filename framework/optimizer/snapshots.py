@@ -8,89 +8,110 @@ from typing import Any
 import numpy as np
 
 from framework.core.conversion import to_declared_array
-from framework.optimizer.base import SCALE, Group, Optimizer
-from framework.optimizer.checks import outside_traces
+from framework.optimizer.base import LR_SCALE, Group, Optimizer
+from framework.optimizer.checks import require_outside_trace
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from framework.optimizer.decay import L1Decay, L2Decay
 from framework.optimizer.lr import LRScheduler
 from prim.dtypes import DType
 
-_KINDS = {
+_OPTION_CLASSES = {
     kind.__name__: kind
     for kind in (L1Decay, L2Decay, ClipGradByValue, ClipGradByNorm, ClipGradByGlobalNorm)
 }
 
 
 def store_groups(groups: Sequence[Group]) -> list[dict[str, Any]]:
-    """The groups with positions in place of parameters. Functions are left out: the rebuilt optimizer has its own."""
-    outside_traces("state_dict()")
-    stored, first = [], 0
+    """Convert the groups to plain data, with positions in place of parameters.
+
+    Functions are left out: the optimizer that loads the snapshot has its own.
+    """
+    require_outside_trace("state_dict()")
+    stored = []
+    start = 0
     for group in groups:
         options = {
-            name: _store(value)
+            name: _encode_option(value)
             for name, value in group.items()
-            if name != "params" and not _is_code(value)
+            if name != "params" and not _is_function(value)
         }
-        stored.append({"params": list(range(first, first + len(group["params"]))), **options})
-        first += len(group["params"])
+        stop = start + len(group["params"])
+        stored.append({"params": list(range(start, stop)), **options})
+        start = stop
     return stored
 
 
 def read_groups(
     optimizer: Optimizer, snapshot: Mapping[str, Any]
 ) -> tuple[list[Group], Callable[[], None]]:
-    """The optimizer's groups as the snapshot has them, checked, and a function that puts them in force."""
-    outside_traces("set_state_dict()")
+    """Check a snapshot's groups against the optimizer, changing nothing.
+
+    Returns the groups as the snapshot has them, and a function that puts them in force.
+    """
+    require_outside_trace("set_state_dict()")
     if not isinstance(snapshot, Mapping) or not {"state", "param_groups"} <= snapshot.keys():
         raise ValueError(
-            "set_state_dict: expected an optimizer's state_dict(), which has 'state' and 'param_groups'."
+            "set_state_dict: expected an optimizer's state_dict(), "
+            "which has 'state' and 'param_groups'."
         )
-    stored, current = snapshot["param_groups"], optimizer.param_groups
-    sizes = [[len(group["params"]) for group in groups] for groups in (stored, current)]
-    if sizes[0] != sizes[1]:
+    current = optimizer.param_groups
+    saved_sizes = [len(group["params"]) for group in snapshot["param_groups"]]
+    sizes = [len(group["params"]) for group in current]
+    if saved_sizes != sizes:
         raise ValueError(
-            f"set_state_dict: the snapshot's groups have {sizes[0]} parameters, but these have {sizes[1]}."
+            f"set_state_dict: the snapshot's groups have {saved_sizes} parameters, "
+            f"but these have {sizes}."
         )
-    groups, schedulers = [], []
-    for saved, group in zip(stored, current, strict=True):
+    groups = []
+    scheduler_states = []
+    for saved, group in zip(snapshot["param_groups"], current, strict=True):
         missing = [name for name in optimizer._defaults if name not in saved]
         if missing:
             raise ValueError(
-                f"set_state_dict: the snapshot lacks {missing}, so it is not from this kind of optimizer."
+                f"set_state_dict: the snapshot lacks {missing}, "
+                "so it is not from this kind of optimizer."
             )
-        options = {name: _restore(name, value) for name, value in saved.items() if name != "params"}
-        if SCALE in group:
-            options.setdefault(SCALE, 1.0)
-        rate = options["learning_rate"]
-        if isinstance(rate, Mapping):
-            scheduler = options["learning_rate"] = group["learning_rate"]
-            if type(scheduler).__name__ != rate["kind"]:
-                raise ValueError(
-                    f"set_state_dict: the snapshot needs a {rate['kind']} scheduler as learning_rate."
-                )
-            copy.deepcopy(scheduler).set_state_dict(
-                rate["state"]
-            )  # A trial, so that a refusal changes nothing.
-            schedulers.append((scheduler, rate["state"]))
-        elif isinstance(group["learning_rate"], LRScheduler):
-            raise ValueError(
-                "set_state_dict: the snapshot has a fixed learning_rate, which would replace this optimizer's "
-                "scheduler. Load it into an optimizer without one, and then call set_lr_scheduler."
-            )
+        options = {
+            name: _decode_option(name, value) for name, value in saved.items() if name != "params"
+        }
+        if LR_SCALE in group:
+            options.setdefault(LR_SCALE, 1.0)
+        saved_rate = options["learning_rate"]
+        _check_learning_rate(saved_rate, group["learning_rate"])
+        if isinstance(saved_rate, Mapping):
+            options["learning_rate"] = group["learning_rate"]
+            scheduler_states.append((group["learning_rate"], saved_rate["state"]))
         groups.append(group | options)
         optimizer._check(groups[-1])
 
     def restore() -> None:
         for group, restored in zip(current, groups, strict=True):
             group.update(restored)
-        for scheduler, state in schedulers:
+        for scheduler, state in scheduler_states:
             scheduler.set_state_dict(state)
 
     return groups, restore
 
 
+def _check_learning_rate(saved: Any, current: Any) -> None:
+    """Refuse a saved learning rate, a number or a scheduler's state, that `current` cannot take."""
+    if isinstance(saved, Mapping):
+        if type(current).__name__ != saved["kind"]:
+            raise ValueError(
+                f"set_state_dict: the snapshot needs a {saved['kind']} scheduler as learning_rate."
+            )
+        # Tried on a copy, so that a refusal changes nothing.
+        copy.deepcopy(current).set_state_dict(saved["state"])
+    elif isinstance(current, LRScheduler):
+        raise ValueError(
+            "set_state_dict: the snapshot has a fixed learning_rate, which would replace this "
+            "optimizer's scheduler. Load it into an optimizer without one, and then call "
+            "set_lr_scheduler."
+        )
+
+
 def read_array(what: str, saved: Any, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-    """A copy of a saved tensor, which must have this shape."""
+    """Copy a saved tensor into an array of `dtype`, refusing any shape but `shape`."""
     array = np.array(to_declared_array(saved, dtype, what), order="C")
     if array.shape != shape:
         raise ValueError(
@@ -99,20 +120,20 @@ def read_array(what: str, saved: Any, shape: tuple[int, ...], dtype: DType) -> n
     return array
 
 
-def _is_code(value: Any) -> bool:
-    return callable(value) and not isinstance(value, (LRScheduler, *_KINDS.values()))
+def _is_function(value: Any) -> bool:
+    return callable(value) and not isinstance(value, (LRScheduler, *_OPTION_CLASSES.values()))
 
 
-def _store(value: Any) -> Any:
+def _encode_option(value: Any) -> Any:
     if isinstance(value, LRScheduler):
         return {"kind": type(value).__name__, "state": value.state_dict()}
-    if type(value) in _KINDS.values():
+    if type(value) in _OPTION_CLASSES.values():
         return {"kind": type(value).__name__, **dataclasses.asdict(value)}
     return value.item() if isinstance(value, np.generic) else copy.deepcopy(value)
 
 
-def _restore(name: str, value: Any) -> Any:
+def _decode_option(name: str, value: Any) -> Any:
     if name in ("weight_decay", "grad_clip") and isinstance(value, Mapping):
         fields = dict(value)
-        return _KINDS[fields.pop("kind")](**fields)
+        return _OPTION_CLASSES[fields.pop("kind")](**fields)
     return copy.deepcopy(value)

@@ -1,9 +1,9 @@
-"""One step of an optimizer as a pure function of values, and the two ways to carry it out."""
+"""One step of an optimizer as a pure function of values, which is either recorded or run."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -12,31 +12,32 @@ from framework.compiler import CompiledGraph
 from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.levels import innermost
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, staged_store, stored, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.row_ops import arithmetic_dtype, put_rows, row_totals
-from framework.optimizer.rules import STEP, Rule
+from framework.optimizer.rules import STEP, Hyperparameters, UpdateRule
 from prim.dtypes import DType
 from prim.layout import astype, reshaped
-from prim.shapes import Type
+from prim.shapes import Shape, Type
 from prim.value import Value
 
 
 class Recipe(NamedTuple):
     """All that decides the ops of one parameter's update, apart from types."""
 
-    rule: Rule
-    # The names of the entries in the group's vector of numbers.
-    numbers: tuple[str, ...]
+    rule: UpdateRule
+    # The names of the entries in the group's vector of hyperparameters.
+    hyper_names: tuple[str, ...]
     maximize: bool
     clip: ClipGradBase | None
-    # The kind of the group's weight decay, whose coefficient is among the numbers, or the parameter's own.
+    # The parameter's own weight decay, or the class of the group's, whose coefficient is then
+    # among the hyperparameters.
     decay: type[Decay] | Decay | None
-    rate_scale: float = 1.0
+    lr_scale: float = 1.0
 
 
-class Task(NamedTuple):
+class ParameterUpdate(NamedTuple):
     """One parameter's part in a step."""
 
     recipe: Recipe
@@ -47,149 +48,161 @@ class Task(NamedTuple):
     gradient: Sequence[Tensor]
 
 
-class _Part(NamedTuple):
-    """A task without its tensors."""
+class _UpdateKey(NamedTuple):
+    """A `ParameterUpdate` without its tensors. Compiled steps are cached by these."""
 
     recipe: Recipe
     group: int
     sparse: bool
 
 
-def record_step(tasks: Sequence[Task], vectors: Sequence[Value]) -> None:
-    """Add the step to the Program that is being recorded."""
-    values = [
-        prim.stop_gradient(tensor.value)
-        for task in tasks
-        for tensor in (*task.targets, *task.gradient)
-    ]
-    results = _step(_plan(tasks), vectors, iter(values))
-    for (target, indices), new in zip(_destinations(tasks), results, strict=True):
+def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
+    """Add the step to the Program that is being recorded. Each group has one of `hyper_vectors`."""
+    values = [prim.stop_gradient(tensor.value) for tensor in _operands(updates)]
+    results = _step(_keys(updates), hyper_vectors, iter(values))
+    for (target, indices), new in zip(_destinations(updates), results, strict=True):
         target.overwrite(new if indices is None else put_rows(target.value, indices.value, new))
 
 
-def run_step(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> None:
-    """Compute every new value in one call, and only then store them all."""
-    tasks = [_padded(task) if len(task.gradient) > 1 else task for task in tasks]
+def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
+    """Compute every new value in one compiled call, and only then store them all."""
+    updates = [_padded(update) if len(update.gradient) > 1 else update for update in updates]
+    results = _compute(updates, hyper_vectors)
     calls: list[NativeCall] = []
-    for (target, indices), new in zip(_destinations(tasks), _computed(tasks, vectors), strict=True):
+    for (target, indices), new in zip(_destinations(updates), results, strict=True):
         if indices is None:
-            calls.append((setattr, target, "_held", target.successor(new)))
+            calls.append((setattr, *staged_store(target, target.successor(new))))
         else:
             calls += put_rows.calls(target, indices.array(), new)
     call_atomically(calls)
 
 
-def _padded(task: Task) -> Task:
-    """The task with its look-ups rounded up to one of a few counts, since each count is compiled anew."""
-    indices, rows = (part.array() for part in task.gradient)
-    extra = -len(indices) % max(1 << len(indices).bit_length() >> 3, 32)
+def _compute(
+    updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]
+) -> Sequence[np.ndarray]:
+    # A function of its own, so that `arrays` is gone before rows are written: a table that
+    # something else refers to would be copied whole.
+    arrays = [np.asarray(vector) for vector in hyper_vectors]
+    arrays += [np.asarray(innermost(stored(tensor))) for tensor in _operands(updates)]
+    types = tuple([(array.shape, array.dtype) for array in arrays])
+    keys = cast(Hashable, _keys(updates))
+    return _compile_step(keys, len(hyper_vectors), types)(arrays)
+
+
+def _padded(update: ParameterUpdate) -> ParameterUpdate:
+    """Round a sparse gradient's look-ups up to one of a few counts, as each is compiled anew."""
+    indices, rows = (part.array() for part in update.gradient)
+    next_power_of_two = 1 << len(indices).bit_length()
+    extra = -len(indices) % max(next_power_of_two // 8, 32)
     if not extra:
-        return task
+        return update
     # More look-ups of a row that is already there, which add nothing to its gradient.
-    padding = np.full(extra, indices[0]), np.zeros((extra, *rows.shape[1:]), rows.dtype)
-    return task._replace(
-        gradient=[wrap(np.concatenate(pair)) for pair in zip((indices, rows), padding, strict=True)]
-    )
+    indices = np.concatenate([indices, np.full(extra, indices[0])])
+    rows = np.concatenate([rows, np.zeros((extra, *rows.shape[1:]), rows.dtype)])
+    return update._replace(gradient=[wrap(indices), wrap(rows)])
 
 
-def _plan(tasks: Sequence[Task]) -> tuple[_Part, ...]:
-    return tuple([_Part(task.recipe, task.group, len(task.gradient) > 1) for task in tasks])
+def _keys(updates: Sequence[ParameterUpdate]) -> tuple[_UpdateKey, ...]:
+    return tuple([_UpdateKey(u.recipe, u.group, len(u.gradient) > 1) for u in updates])
 
 
-def _destinations(tasks: Sequence[Task]) -> Iterator[tuple[Tensor, Tensor | None]]:
-    """For each result of the step, its tensor and, if it is only some rows of it, their indices."""
-    for task in tasks:
-        for target in task.targets:
-            yield target, task.gradient[0] if len(task.gradient) > 1 and target._held.ndim else None
+def _operands(updates: Sequence[ParameterUpdate]) -> list[Tensor]:
+    return [tensor for update in updates for tensor in (*update.targets, *update.gradient)]
 
 
-def _computed(tasks: Sequence[Task], vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
-    tensors = [tensor for task in tasks for tensor in (*task.targets, *task.gradient)]
-    arrays = [*vectors, *[np.asarray(innermost(tensor._held)) for tensor in tensors]]
-    plan: Any = _plan(tasks)
-    return _compiled(plan, len(vectors), tuple([(array.shape, array.dtype) for array in arrays]))(
-        arrays
-    )
+def _destinations(updates: Sequence[ParameterUpdate]) -> Iterator[tuple[Tensor, Tensor | None]]:
+    """Yield each result's tensor, with the indices of its rows if the result is only some rows."""
+    for update in updates:
+        sparse = len(update.gradient) > 1
+        for target in update.targets:
+            yield target, update.gradient[0] if sparse and stored(target).ndim else None
 
 
 @lru_cache(maxsize=64)
-def _compiled(plan: tuple[_Part, ...], groups: int, types: tuple[Any, ...]) -> CompiledGraph:
+def _compile_step(
+    keys: tuple[_UpdateKey, ...], group_count: int, types: tuple[tuple[Shape, DType], ...]
+) -> CompiledGraph:
     def step(*inputs: Value) -> list[Value]:
-        return _step(plan, inputs[:groups], iter(inputs[groups:]))
+        return _step(keys, inputs[:group_count], iter(inputs[group_count:]))
 
-    return CompiledGraph(trace(step, [Type(*known) for known in types]))
+    return CompiledGraph(trace(step, [Type(shape, dtype) for shape, dtype in types]))
 
 
-class _Numbers:
-    """The entries of a group's vector as attributes, each taken out when it is first used."""
+class _HyperVector:
+    """The entries of a group's vector as attributes, each sliced out when it is first used."""
 
     def __init__(self, names: Sequence[str], vector: Value, dtype: DType) -> None:
-        self._names, self._vector = names, astype(vector, dtype)
+        self._names = names
+        self._vector = astype(vector, dtype)
 
     def __getattr__(self, name: str) -> Value:
-        k = self._names.index(name)
-        number = vars(self)[name] = reshaped(
-            prim.slice_axis(self._vector, axis=0, start=k, size=1, step=1), ()
-        )
-        return number
+        entry = prim.slice_axis(self._vector, axis=0, start=self._names.index(name), size=1, step=1)
+        vars(self)[name] = reshaped(entry, ())
+        return vars(self)[name]
 
 
-class _Update:
-    """One parameter's values on their way through a step. With a row-sparse gradient, only those rows of them."""
+class _UpdateValues:
+    """One parameter's value, state and gradient. With a sparse gradient, only its rows of them."""
 
-    def __init__(self, part: _Part, values: Iterator[Value]) -> None:
-        self.recipe, self.param = part.recipe, next(values)
+    def __init__(self, key: _UpdateKey, values: Iterator[Value]) -> None:
+        self.recipe = key.recipe
+        self.param = next(values)
         self.dtype = arithmetic_dtype(self.param.dtype)
         # The state follows its parameter into another dtype, as when a model is refined in float64.
-        slots = self.recipe.rule.slots()
         self.state = {
             slot: next(values) if slot == STEP else astype(next(values), self.dtype)
-            for slot in slots
+            for slot in self.recipe.rule.slots()
         }
-        indices = next(values) if part.sparse else None
-        self.grad = self.share = astype(next(values), self.dtype)
+        indices = next(values) if key.sparse else None
+        # What each look-up adds to its row's gradient. A dense gradient is its own contribution.
+        self.contribution = astype(next(values), self.dtype)
+        self.grad = self.contribution
         if indices is not None:
-            self.grad = row_totals(indices, self.share, height=self.param.shape[0])
+            self.grad = row_totals(indices, self.contribution, height=self.param.shape[0])
             self.param = prim.gather(self.param, indices)
             self.state = {
                 slot: prim.gather(x, indices) if x.ndim else x for slot, x in self.state.items()
             }
 
-    def results(self, numbers: _Numbers) -> list[Value]:
-        recipe, state = self.recipe, self.state
-        param, grad = astype(self.param, self.dtype), -self.grad if recipe.maximize else self.grad
+    def apply_rule(self, hyper: Hyperparameters) -> list[Value]:
+        """Return the new parameter, and then its new state in the order of the rule's slots."""
+        recipe = self.recipe
+        param = astype(self.param, self.dtype)
+        grad = -self.grad if recipe.maximize else self.grad
         if recipe.decay is not None:
-            coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else numbers.weight_decay
-            grad = grad + coeff * recipe.decay._slope(param)
-        if STEP in state:
-            state[STEP] = state[STEP] + 1.0
-        rate = numbers.rate if recipe.rate_scale == 1 else numbers.rate * recipe.rate_scale
-        param = recipe.rule.update(param, grad, state, rate, numbers)
-        return [astype(param, self.param.dtype), *state.values()]
+            coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else hyper.weight_decay
+            grad = grad + coeff * recipe.decay._penalty_gradient(param)
+        if STEP in self.state:
+            self.state[STEP] = self.state[STEP] + 1.0
+        lr = hyper.lr if recipe.lr_scale == 1 else hyper.lr * recipe.lr_scale
+        param = recipe.rule.update(param, grad, self.state, lr, hyper)
+        return [astype(param, self.param.dtype), *self.state.values()]
 
 
-def _step(plan: Sequence[_Part], vectors: Sequence[Value], values: Iterator[Value]) -> list[Value]:
-    updates = [_Update(part, values) for part in plan]
+def _step(
+    keys: Sequence[_UpdateKey], hyper_vectors: Sequence[Value], values: Iterator[Value]
+) -> list[Value]:
+    """Compute the new value of every target. `values` are in the order of `_operands`."""
+    updates = [_UpdateValues(key, values) for key in keys]
     _clip(updates)
-    numbers: dict[tuple[int, DType], _Numbers] = {}
+    hypers: dict[tuple[int, DType], _HyperVector] = {}
     results = []
-    for update, part in zip(updates, plan, strict=True):
-        key = part.group, update.dtype
-        if key not in numbers:
-            numbers[key] = _Numbers(part.recipe.numbers, vectors[part.group], update.dtype)
-        results += update.results(numbers[key])
+    for update, (recipe, group, _) in zip(updates, keys, strict=True):
+        dtype = update.dtype
+        if (group, dtype) not in hypers:
+            hypers[group, dtype] = _HyperVector(recipe.hyper_names, hyper_vectors[group], dtype)
+        results += update.apply_rule(hypers[group, dtype])
     return results
 
 
-def _clip(updates: Sequence[_Update]) -> None:
-    """Groups with equal `grad_clip` are clipped together, so that a global norm spans them."""
-    together = defaultdict(list)
+def _clip(updates: Sequence[_UpdateValues]) -> None:
+    """Clip the gradients. A global norm spans all the groups that have an equal `grad_clip`."""
+    by_clip = defaultdict(list)
     for update in updates:
         if update.recipe.clip is not None:
-            together[update.recipe.clip].append(update)
-    for clip, members in together.items():
-        clipped = clip._clip(
-            [member.grad for member in members], [member.share for member in members]
-        )
-        for member, grad in zip(members, clipped, strict=True):
+            by_clip[update.recipe.clip].append(update)
+    for clip, members in by_clip.items():
+        gradients = [member.grad for member in members]
+        contributions = [member.contribution for member in members]
+        for member, grad in zip(members, clip._clip(gradients, contributions), strict=True):
             member.grad = grad

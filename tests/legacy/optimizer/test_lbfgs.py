@@ -77,8 +77,8 @@ def test_fixed_steps_follow_the_explicit_bfgs_matrix():
 def test_the_line_search_meets_both_conditions(line, first):
     start = Trial(0.0, *line(0.0), None)
     found = strong_wolfe(lambda t: Trial(t, *line(t), None), start, first, 1e-12, 25)
-    assert found.loss <= start.loss + 1e-4 * found.step * start.slope
-    assert abs(found.slope) <= 0.9 * abs(start.slope)
+    assert found.loss <= start.loss + 1e-4 * found.step * start.derivative
+    assert abs(found.derivative) <= 0.9 * abs(start.derivative)
 
 
 @pytest.mark.parametrize(
