@@ -16,7 +16,7 @@ from prim.value import Value
 
 
 class Primitive(Op):
-    """Rules, each with the attributes as keywords:
+    """A primitive that is given its rules as functions, each taking the attributes as keywords.
 
     - `infer(*types)` gives the result's `Type`;
     - `axis_map(*types)` gives the result's `AxisMap`;
@@ -40,9 +40,13 @@ class Primitive(Op):
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
-        self._infer, self._vjp, self._jvp, self._batch = infer, vjp, jvp, batch
+        self._infer = infer
+        self._vjp = vjp
+        self._jvp = jvp
+        self._batch = batch
         self._axis_map = axis_map
-        self.multiple, self.differentiable = multiple, vjp is not None or jvp is not None
+        self.multiple = multiple
+        self.differentiable = vjp is not None or jvp is not None
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
         return self._infer(*types, **attrs)
@@ -57,6 +61,9 @@ class Primitive(Op):
             return super().vjp(cotangent, operands, out, wanted, attrs)
         results = unwrap(self._vjp(cotangent, out, *operands, **attrs))
         return results if isinstance(results, tuple) else (results,)
+
+    def has_jvp(self, attrs: Attrs) -> bool:
+        return self._jvp is not None
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
@@ -111,11 +118,27 @@ def register_primitive(
 
     An elementwise op gives `derivative(*operands, out)`, written in ops (a tuple of them if it has
     several operands), and gets every order and every transform from that. Any other op gives
-    `infer` and the rules that `Primitive` describes.
+    `infer` and the rules that it needs. Each takes the op's attributes as keywords.
+
+    Args:
+        name: The name under which Programs store the op.
+        numpy: The kernel, from arrays to an array. It must not write to its operands.
+        derivative: The partial derivative along each operand of an elementwise op.
+        check_on: An interval on which an elementwise op is smooth, for its default sample.
+        infer: `infer(*types)` returns the result's `Type`.
+        vjp: `vjp(cotangent, out, *operands)` returns a cotangent for each operand.
+        jvp: `jvp(tangents, out, *operands)` returns the result's tangent. A zero tangent is None.
+        batch: `batch(batched, *operands)` applies the op to examples that lie along axis 0 of
+            the operands whose flag is true.
+        samples: Example calls, from which `python -m framework check` tests the op.
+        doc: What the op does.
+        axis_map: `axis_map(*types)` returns, for each axis of the result, the axis of each
+            operand that it follows slice by slice, or None. A row norm has `lambda x: (0,)`.
     """
     if (derivative is None) == (infer is None):
         raise ValueError(
-            f"register_primitive({name!r}): give `derivative` for an elementwise op, or else `infer`."
+            f"register_primitive({name!r}): give `derivative` for an elementwise op, "
+            "or else `infer`."
         )
     if infer is not None:
         return primitive(
@@ -131,10 +154,11 @@ def register_primitive(
         )
     if vjp or jvp or batch or axis_map:
         raise ValueError(
-            f"register_primitive({name!r}): `derivative` already supplies vjp, jvp, batch and axis_map."
+            f"register_primitive({name!r}): `derivative` already supplies vjp, jvp, batch "
+            "and axis_map."
         )
 
-    def kernel(*arrays: Value, **attrs: Any) -> np.ndarray:
+    def kernel(*arrays: np.ndarray, **attrs: Any) -> np.ndarray:
         # A user's NumPy code may widen float32, and compiled code relies on the inferred type.
         return np.asarray(numpy(*arrays, **attrs), np.result_type(*arrays))
 

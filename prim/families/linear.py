@@ -12,16 +12,21 @@ from prim.value import Value
 
 
 class Linear(Primitive):
-    """Linear in its first operand; any others are indices.
+    """An op that is linear in its first operand. Any others are indices.
 
     `transpose(cotangent, x, *indices, **attrs)` may read only the shape and dtype of `x`.
+    `fills_zeros` says that some elements of the result may come from no element of `x`.
     """
 
     linear = True
 
-    def __init__(self, name: str, *, transpose: Rule, **declaration: Any) -> None:
+    def __init__(
+        self, name: str, *, transpose: Rule, fills_zeros: bool = False, **declaration: Any
+    ) -> None:
         super().__init__(name, **declaration)
-        self.transpose, self.differentiable = transpose, True
+        self.transpose = transpose
+        self.fills_zeros = fills_zeros
+        self.differentiable = True
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (False, *(True,) * (len(wanted) - 1)), False
@@ -31,6 +36,9 @@ class Linear(Primitive):
     ) -> Any:
         return [self.transpose(cotangent, *operands, **attrs), *[None] * (len(operands) - 1)]
 
+    def has_jvp(self, attrs: Attrs) -> bool:
+        return True
+
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
@@ -38,14 +46,15 @@ class Linear(Primitive):
 
 
 class Bilinear(Primitive):
-    """Linear in each of two operands.
+    """An op that is linear in each of its two operands.
 
     `transposes[k](cotangent, x, y, **attrs)` may read only the shape and dtype of operand `k`.
     """
 
     def __init__(self, name: str, *, transposes: tuple[Rule, Rule], **declaration: Any) -> None:
         super().__init__(name, **declaration)
-        self.transposes, self.differentiable = transposes, True
+        self.transposes = transposes
+        self.differentiable = True
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return wanted[::-1], False
@@ -58,16 +67,17 @@ class Bilinear(Primitive):
             for transpose, is_wanted in zip(self.transposes, wanted, strict=True)
         ]
 
+    def has_jvp(self, attrs: Attrs) -> bool:
+        return True
+
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        (dx, dy), (x, y) = tangents, operands
-        return add_up(
-            [
-                None if dx is None else self(dx, y, **attrs),
-                None if dy is None else self(x, dy, **attrs),
-            ]
-        )
+        dx, dy = tangents
+        x, y = operands
+        through_x = None if dx is None else self(dx, y, **attrs)
+        through_y = None if dy is None else self(x, dy, **attrs)
+        return add_up([through_x, through_y])
 
 
 def linear(name: str, *, numpy: Rule, **declaration: Any) -> Linear:

@@ -98,6 +98,7 @@ scatter_add: Linear = linear(
     "scatter_add",
     doc="Zeros of a given shape, with the updates added at the indices: the transpose of `gather`.",
     numpy=_scatter_add,
+    fills_zeros=True,
     infer=_infer_scatter_add,
     axis_map=_scatter_add_axes,
     transpose=lambda g, updates, *indices, shape: unbroadcast(gather(g, *indices), updates.shape),

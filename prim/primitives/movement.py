@@ -168,6 +168,7 @@ unslice: Linear = linear(
     "unslice",
     doc="The operand laid into zeros along one axis of size `length`: the transpose of `slice_axis`.",
     numpy=_unslice,
+    fills_zeros=True,
     infer=_infer_unslice,
     axis_map=other_axes,
     transpose=lambda g, x, *, axis, start, length, step: slice_axis(

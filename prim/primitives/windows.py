@@ -86,6 +86,7 @@ extract_windows: Linear = linear(
     "extract_windows",
     doc="[..., *sizes, channels] as [..., *counts, *window, channels].",
     numpy=_extract_windows,
+    fills_zeros=True,
     infer=_infer_extract_windows,
     axis_map=lambda x, *, window, **_: _outer_axes(x, len(window), 2 * len(window)),
     transpose=lambda g, x, *, counts, window, **geometry: overlap_add(
@@ -138,6 +139,7 @@ overlap_add: Linear = linear(
     "overlap_add",
     doc="Windows added up where they lie in zeros of the given sizes: the transpose of `extract_windows`.",
     numpy=_overlap_add,
+    fills_zeros=True,
     infer=_infer_overlap_add,
     axis_map=lambda x, *, sizes, **_: _outer_axes(x, 2 * len(sizes), len(sizes)),
     transpose=_transpose_overlap_add,
