@@ -5,7 +5,7 @@ from typing import Any
 
 import prim
 from framework.autojac.aggregation.base import as_matrix, gram
-from framework.autojac.cotangents import Batch, Rows, gramian_of
+from framework.autojac.cotangents import LossBatch, RowBlocks, gramian_of
 from framework.autojac.functions import jac
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.masks import unmasked
@@ -90,10 +90,10 @@ def _calls_user_code(node: Node) -> bool:
 def _shares(y: Taped, parameters: Sequence[Taped], path: BackwardSlice) -> list[Value]:
     """Each parameter's share of the Gramian, from one sweep."""
     batch, sweep = (
-        Batch.of(element_count(y.shape)),
+        LossBatch.of(element_count(y.shape)),
         BackwardPass([y], path, y.level, create_graph=False),
     )
-    seed = reshaped(Rows(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
+    seed = reshaped(RowBlocks(reshaped(ones_like(y), (batch.size,)), 0, batch), y.shape)
     root, read = y.source, sweep.read
     if sweep.deferred:
         root, read = (

@@ -56,6 +56,16 @@ LOSSES = {
     "reversed rows": lambda net, x: (net.a(x) * net.b(x)[::-1]).sum(1),
     "regrouped": lambda net, x: fw.tanh(net.a(x)).reshape([2, 4, 2]).sum([0, 2]),
     "matrix": lambda net, x: fw.tanh(net.a(x))[:, :2],
+    "running sum": lambda net, x: fw.tanh(net.b(fw.cumsum(net.a(x), 1))).sum(1),
+    "running sum of rows": lambda net, x: fw.tanh(net.b(fw.cumsum(net.a(x), 0))).sum(1),
+    "windows": lambda net, x: fw.sin(
+        prim.avg_pool(
+            net.a(x).unsqueeze(2), window=(2,), stride=(1,), padding=((0, 0),), exclusive=False
+        )
+    ).sum([1, 2]),
+    "windows of rows": lambda net, x: fw.sin(
+        prim.avg_pool(net.a(x), window=(2,), stride=(1,), padding=((1, 0),), exclusive=False)
+    ).sum(1),
     "hooked": hooked,
     "attention": attention,
 }
@@ -79,7 +89,9 @@ def test_the_gramian_is_that_of_one_gradient_for_each_loss(name, compiled):
     assert_allclose(found.numpy(), np.array(rows) @ np.array(rows).T, rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", ["plain", "reused", "composites", "masked"])
+@pytest.mark.parametrize(
+    "name", ["plain", "reused", "composites", "masked", "running sum", "windows"]
+)
 def test_no_per_sample_gradient_of_a_weight_is_made(name):
     net, x = Net(200), fw.to_tensor(np.random.default_rng(1).normal(size=(50, 200)))
     losses, one_jacobian = LOSSES[name](net, x), 50 * 200 * 200 * 8
