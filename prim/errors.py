@@ -2,9 +2,13 @@
 
 import os
 import sys
+from contextvars import ContextVar
 
 _ROOT = os.path.dirname(os.path.dirname(__file__))
 _OWN_CODE = (os.path.join(_ROOT, "prim", ""), os.path.join(_ROOT, "framework", ""), "<frozen ")
+
+# While a graph's node is replayed or differentiated: the user's line that first recorded it.
+REPLAYED_LINE: ContextVar[str | None] = ContextVar("replayed_line", default=None)
 
 
 class ShapeError(ValueError):
@@ -24,7 +28,7 @@ class NotConcreteError(TypeError):
 
 
 def user_line() -> str:
-    """`file:line` of the innermost caller outside primgrad."""
+    """Return `file:line` of the innermost caller outside primgrad."""
     frame = sys._getframe(1)
     while frame.f_back is not None and (
         frame.f_code.co_filename.startswith(_OWN_CODE)
@@ -32,3 +36,8 @@ def user_line() -> str:
     ):
         frame = frame.f_back
     return f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def source_line() -> str:
+    """Return the user's line that an op applied now stems from, even if a graph is replaying it."""
+    return REPLAYED_LINE.get() or user_line()

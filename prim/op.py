@@ -153,6 +153,10 @@ class Op:
         """The tangent of the result, of the result's type."""
         raise NotImplementedError(f"{self.name} has no forward derivative.")
 
+    def has_jvp(self, attrs: Attrs) -> bool:
+        """Tell whether `jvp` can be applied with these attributes."""
+        return True
+
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         """The op over a batch. The `batched` operands and every result carry it as axis 0."""
         raise NotImplementedError(f"{self.name} has no batching rule.")

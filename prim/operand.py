@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
@@ -96,6 +96,8 @@ class Recorder(Protocol):
 
     # The user's line that new nodes are attributed to.
     line: str | None
+    # An ordered set of facts about how the recording was made.
+    notes: dict[Hashable, None]
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
 

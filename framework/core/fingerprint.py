@@ -31,8 +31,9 @@ def attribute_key(value: Any) -> Hashable:
     """Return a key that is equal only for attributes that no op could tell apart."""
     if isinstance(value, np.ndarray):
         return value.dtype, value.shape, hashlib.blake2b(value.tobytes()).digest()
-    if isinstance(value, float | np.floating):
-        return repr(value)  # 0.0 == -0.0, and 1.0 == 1.
+    if isinstance(value, float | np.floating | bool | np.bool_ | np.dtype):
+        # Not by `==`, under which 0.0 is -0.0, 1.0 and True are 1, and float64 is None.
+        return type(value).__name__, repr(value)
     if isinstance(value, tuple | list):
         return type(value), *map(attribute_key, value)
     if hasattr(value, "fingerprint"):
@@ -41,7 +42,7 @@ def attribute_key(value: Any) -> Hashable:
 
 
 class _Identity:
-    """Compares an unhashable object by identity, and keeps it alive so that no other gets its id."""
+    """Compares an unhashable object by identity, and keeps it alive so that its id is its own."""
 
     def __init__(self, value: Any) -> None:
         self._value = value

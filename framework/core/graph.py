@@ -12,6 +12,8 @@ from framework.core.fingerprint import fingerprint
 from framework.core.replay import evaluate
 from framework.core.symbol import GraphNode, Symbol
 from prim.dims import Size, substitute
+from prim.dtypes import is_inexact
+from prim.errors import source_line
 from prim.families import Composite
 from prim.op import Op
 from prim.operand import Attrs, Operand, recording
@@ -26,30 +28,32 @@ class Graph:
         self.inputs: list[Symbol] = []
         self.nodes: list[GraphNode] = []
         self.outputs: list[Symbol] = []
-        # The user's line that new nodes are attributed to. A pass sets it from the node it rewrites.
+        # The user's line that new nodes carry. A pass sets it from the node that it rewrites.
         self.line: str | None = None
+        # An ordered set of facts about how the graph was traced, for `explain`. Copies inherit it.
+        self.notes: dict[Hashable, None] = {}
 
     def add_input(self, known: Type) -> Symbol:
-        """A new last input."""
+        """Add an input of this type after the others."""
         (symbol,) = self._node(None, (), {}, [known]).outputs
         self.inputs.append(symbol)
         return symbol
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         """Apply `op` symbolically. Passes override this to rewrite as they build."""
+        inputs = [self.own(operand) for operand in op.typed(operands)]
         if isinstance(op, Composite) and prim.is_static_enabled():
-            return op.decompose([self.own(operand) for operand in op.typed(operands)], attrs)
-        return self.append(op, [self.own(operand) for operand in op.typed(operands)], attrs)
+            return op.decompose(inputs, attrs)
+        return self.append(op, inputs, attrs)
 
     def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
-        """Add exactly this node."""
-        known = op.result_type(inputs, attrs, self.line)
-        node = self._node(op, tuple(inputs), attrs, known if op.multiple else [known])
-        self.nodes.append(node)
+        """Add exactly this node, and return its result or, for an op with several, its results."""
+        inferred = op.result_type(inputs, attrs, self.line)
+        node = append_typed(self, op, inputs, attrs, inferred if op.multiple else [inferred])
         return node.outputs if op.multiple else node.outputs[0]
 
     def own(self, value: Value) -> Symbol:
-        """`value` as a symbol of this graph: an array becomes a constant."""
+        """Return `value` as a symbol of this graph. An array becomes a constant."""
         if isinstance(value, Symbol):
             if value.graph is not self:
                 raise value.foreign()
@@ -59,13 +63,14 @@ class Graph:
                 f"A Program cannot hold a {type(value).__name__}; pass it in as an argument."
             )
         array = np.asarray(value)
+        # A broadcast array is stored once, not element by element.
         distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if distinct.size < array.size:
             return self.record(prim.broadcast_to, [distinct], {"shape": array.shape})
         return self.record(prim.constant, [], {"value": array})
 
     def read(self, handle: Any, held: Value) -> Value:
-        """A tensor that an op's rule closes over is a constant, so it must not need a gradient."""
+        """Read a tensor that an op's rule closes over. It is a constant, so needs no gradient."""
         if isinstance(held, Operand) and not isinstance(held, Symbol):
             raise ValueError(
                 "An op's rule uses a tensor that needs a gradient; pass it as an operand instead."
@@ -73,15 +78,15 @@ class Graph:
         return held
 
     def elements(self, handle: Any) -> Value:
-        """What Python gets when it asks for a tensor's elements. A symbol means that it cannot have them."""
+        """Return what Python may read of a tensor: an array, or a symbol if there is nothing."""
         return handle.value
 
     def name_for(self, symbol: Symbol) -> str | None:
-        """The name by which a value can be fetched, in a graph that has such names."""
+        """Return the name by which a value can be fetched, in a graph that has such names."""
         return None
 
     def with_sizes(self, sizes: Mapping[str, Size]) -> Graph:
-        """This graph with symbolic dimensions replaced, for when it is an attribute of a node."""
+        """Copy this graph with symbolic sizes replaced, as when it is an attribute of a node."""
         types = [Type(substitute(symbol.shape, sizes), symbol.dtype) for symbol in self.inputs]
         return trace(lambda *inputs: evaluate(self, inputs, sizes=sizes), types)
 
@@ -92,11 +97,13 @@ class Graph:
     def _node(
         self, op: Op | None, inputs: tuple[Symbol, ...], attrs: Attrs, types: Iterable[Type]
     ) -> GraphNode:
-        flows = op is not None and op.differentiable
-        sources = tuple([x.source if flows and x.dtype.kind == "f" else None for x in inputs])
+        differentiable = op is not None and op.differentiable
+        sources = tuple(
+            [x.source if differentiable and is_inexact(x.dtype) else None for x in inputs]
+        )
         node = GraphNode(op, inputs, attrs, (), sources)
         node.outputs = tuple(
-            [Symbol(known, self, node, index) for index, known in enumerate(types)]
+            [Symbol(type_, self, node, index) for index, type_ in enumerate(types)]
         )
         node.line = self.line
         return node
@@ -116,7 +123,8 @@ def trace(
 ) -> Graph:
     """Record what `function` does to values of these types. It returns a sequence of values."""
     graph = Graph() if graph is None else graph
+    graph.line = graph.line or source_line()
     with recording(graph):
-        results = function(*[graph.add_input(known) for known in types])
+        results = function(*[graph.add_input(type_) for type_ in types])
         graph.outputs = [graph.own(result) for result in results]
     return graph

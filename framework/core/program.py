@@ -19,7 +19,7 @@ from framework.core.symbol import Symbol
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, stored, wrap
 from prim.dtypes import DType
-from prim.errors import user_line
+from prim.errors import source_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs
 from prim.shapes import Type, type_of
@@ -86,7 +86,7 @@ class BaseProgram(Graph):
         return self.entry_gradients
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
-        self.line = user_line()
+        self.line = source_line()
         return super().record(op, operands, attrs)
 
     def read(self, handle: Any, held: Value) -> Value:

@@ -24,6 +24,7 @@ def prune(
     `graph`, so it is for reading only.
     """
     part = Graph()
+    part.notes = dict(graph.notes)
     part.inputs = list(graph.inputs if inputs is None else inputs)
     part.outputs = list(graph.outputs if outputs is None else outputs)
     needed = {symbol.node for symbol in part.outputs}
@@ -40,17 +41,17 @@ def prune(
 
 
 def _decides_a_size_of(node: GraphNode, others: Iterable[GraphNode]) -> bool:
-    """Whether the data give a result of `node` a new size, as for `nonzero`, that the others mention."""
-    if node.attrs or all(type(size) is int for out in node.outputs for size in out.shape):
+    """Tell whether the data give `node` a new size, as for `nonzero`, that the others mention."""
+    if all(type(size) is int for out in node.outputs for size in out.shape):
         return False
-    new = set(size_variables(out.shape for out in node.outputs)) - set(
-        size_variables(x.shape for x in node.inputs)
-    )
+    new = set(size_variables(out.shape for out in node.outputs))
+    new.difference_update(size_variables(x.shape for x in node.inputs))
+    new.difference_update(size_variables([node]))
     return bool(new) and not new.isdisjoint(size_variables(others))
 
 
 def size_variables(items: Iterable[Any]) -> Iterator[str]:
-    """The variables in sizes, in tuples of them, and in the attributes of nodes and graphs."""
+    """Yield the variables in sizes, in tuples of them, and in attributes of nodes and graphs."""
     for item in items:
         if isinstance(item, Dim):
             for atom in (atom for monomial in item.terms for atom in monomial):
@@ -62,12 +63,12 @@ def size_variables(items: Iterable[Any]) -> Iterator[str]:
 
 
 def has_effects(node: GraphNode) -> bool:
-    """Whether the op, or one in a graph that it holds, does more than compute its results."""
+    """Tell whether the op, or one in a graph that it holds, does more than compute results."""
     if node.op is not None and node.op.effectful:
         return True
     return any(has_effects(inner) for graph in subgraphs(node) for inner in graph.nodes)
 
 
 def subgraphs(node: GraphNode) -> list[Graph]:
-    """The graphs among a node's attributes."""
+    """List the graphs among a node's attributes."""
     return [value for value in node.attrs.values() if isinstance(value, Graph)]

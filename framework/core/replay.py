@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import Token
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from framework.core.symbol import GraphNode, Symbol
 from prim.dims import Dim, Size, substitute
+from prim.errors import REPLAYED_LINE
 from prim.operand import RECORDER, Attrs
 from prim.value import Value
 
@@ -18,7 +20,7 @@ Visitor: TypeAlias = Callable[[GraphNode, "Replay"], Sequence[Any] | None]
 
 
 class Replay:
-    """Applies a graph's ops to other values: arrays to run it, symbols to copy it, or any engine's."""
+    """Applies a graph's ops to arrays to run it, to symbols to copy it, or to any other values."""
 
     def __init__(
         self, graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None
@@ -27,8 +29,10 @@ class Replay:
         self.values: dict[Symbol, Value] = {}
         self.sizes: dict[str, Size] = dict(sizes or {})
         self.bind(graph.inputs, inputs)
+        if (recorder := RECORDER.get()) is not None:
+            recorder.notes.update(graph.notes)
 
-    def bind(self, symbols: Sequence[Symbol], values: Sequence[Value]) -> None:
+    def bind(self, symbols: Sequence[Symbol], values: Sequence[Any]) -> None:
         """Give symbols their values, and learn symbolic dimensions from the values' shapes."""
         for symbol, value in zip(symbols, values, strict=True):
             self.values[symbol] = value
@@ -42,11 +46,10 @@ class Replay:
         return [self.values[symbol] for symbol in node.inputs]
 
     def attrs(self, node: GraphNode) -> Attrs:
-        return (
-            {name: substitute(value, self.sizes) for name, value in node.attrs.items()}
-            if self.sizes
-            else node.attrs
-        )
+        """Return a node's attributes, with the symbolic sizes known so far filled in."""
+        if not self.sizes:
+            return node.attrs
+        return {name: substitute(value, self.sizes) for name, value in node.attrs.items()}
 
     def apply(self, node: GraphNode) -> Sequence[Value]:
         """Apply one node's op to the values of its operands, and return the results."""
@@ -56,11 +59,12 @@ class Replay:
 
     def step(self, node: GraphNode, visit: Visitor | None = None) -> None:
         """Give one node's results their values. What this records keeps the node's line."""
-        recorder = RECORDER.get()
-        if recorder is not None and node.line:
-            recorder.line = node.line
-        results = None if visit is None else visit(node, self)
-        self.bind(node.outputs, self.apply(node) if results is None else results)
+        token = attribute_to(node)
+        try:
+            results = None if visit is None else visit(node, self)
+            self.bind(node.outputs, self.apply(node) if results is None else results)
+        finally:
+            REPLAYED_LINE.reset(token)
 
     def run(self, visit: Visitor | None = None) -> list[Value]:
         """Step through every node, keeping all values, and return the graph's outputs."""
@@ -69,10 +73,19 @@ class Replay:
         return [self.values[symbol] for symbol in self.graph.outputs]
 
 
+def attribute_to(node: GraphNode) -> Token[str | None]:
+    """Give the ops applied from now on the line of `node`. The token resets `REPLAYED_LINE`."""
+    line = node.line or REPLAYED_LINE.get()
+    recorder = RECORDER.get()
+    if recorder is not None and line:
+        recorder.line = line
+    return REPLAYED_LINE.set(line)
+
+
 def evaluate(
     graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None
 ) -> list[Value]:
-    """The graph's outputs for these inputs. Each value is let go after its last use.
+    """Compute the graph's outputs for these inputs, freeing each value after its last use.
 
     A `gradient` node can only be copied into another graph: expand it before running.
     """

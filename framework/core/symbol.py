@@ -25,9 +25,10 @@ class Symbol(Operand):
     __slots__ = ("dtype", "graph", "node", "shape", "source")
     level = 0
 
-    def __init__(self, known: Type, graph: Graph, node: GraphNode, index: int) -> None:
-        self.shape, self.dtype = known
-        self.graph, self.node = graph, node
+    def __init__(self, type_: Type, graph: Graph, node: GraphNode, index: int) -> None:
+        self.shape, self.dtype = type_
+        self.graph = graph
+        self.node = node
         self.source: Source = (node, index)
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
@@ -37,11 +38,11 @@ class Symbol(Operand):
         return recorder.record(op, operands, attrs)
 
     def foreign(self) -> ForeignValueError:
-        """The error for a use outside this symbol's graph."""
+        """Make the error for a use outside this symbol's graph."""
         made = f", made at {self.node.line}," if self.node.line else ""
         return ForeignValueError(
-            f"The symbolic {type_of(self)} value{made} belongs to another Program, or to a trace that has ended "
-            f"(used at {user_line()}). Fetch it or return it, and use the result."
+            f"The symbolic {type_of(self)} value{made} belongs to another Program, or to a trace "
+            f"that has ended (used at {user_line()}). Fetch it or return it, and use the result."
         )
 
     def __bool__(self) -> bool:

@@ -1,6 +1,6 @@
 """Ops that are defined by their decomposition into other ops."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -101,7 +101,9 @@ class _Typed(Operand):
 class _TypeChecker:
     """A recorder that keeps nothing."""
 
-    line: str | None = None
+    def __init__(self) -> None:
+        self.line: str | None = None
+        self.notes: dict[Hashable, None] = {}
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         result = op.result_type(op.typed(operands), attrs)
