@@ -7,6 +7,7 @@ import numpy as np
 import framework as fw
 import prim
 from framework.compiler import CompiledGraph, interpret
+from framework.compiler.tiles import Tiling
 from framework.core.graph import trace
 from framework.core.levels import innermost
 from framework.core.program import BaseProgram
@@ -114,10 +115,22 @@ def make(loss, widths, rows=53, dtype="float64", extra=(), points=None):
     )
 
 
-def check(step, *phrases):
+def check(step, *expected):
+    """Compare compiled with eager results, and find each expected `Reason` or `(Reason, facts)`."""
     assert_agree(step.compiled(), step.eager())
-    for phrase in phrases:
-        assert phrase in step.explain()
+    explanation = step.explain()
+    for wanted in expected:
+        if isinstance(wanted, str):
+            assert wanted in explanation
+            continue
+        reason, facts = wanted if isinstance(wanted, tuple) else (wanted, {})
+        found = [decision.facts for decision in explanation.of(reason)]
+        assert any(facts.items() <= each.items() for each in found), explanation
+
+
+def phases(step):
+    """Count the phases of the batch that has the most, or return 0 if none is tiled."""
+    return max((tiled.facts["phase"] for tiled in step.explain().of(Tiling.TILED)), default=0)
 
 
 def kuramoto(params, x, act=fw.tanh):

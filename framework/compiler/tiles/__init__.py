@@ -1,10 +1,12 @@
-"""Runs a tile of rows through a whole step, so that no intermediate is ever as long as the batch.
+"""Plans how tiles of rows go through a whole step, so that no intermediate is as long as the batch.
 
-`regions` finds the row-wise part of a graph, which `stacks`, `row_slices` and `late_factors` keep in one piece.
-`steps` restates it for one tile, `schedule` orders and
-fuses those steps, `memory` lays out their scratch, `emit` and `products` generate code, and `kernel` calls it.
+`tiling` decides whether to tile each batch. `classification` finds the nodes that a tile can
+carry, and `phases` splits them into passes over the rows; `stacks`, `row_slices` and `hoisting`
+rewrite a graph to need fewer. `outlining` replaces each phase by a `row_tiles` node, whose
+`region` is plain data for a backend to compile.
 """
 
-from framework.compiler.tiles.regions import cut_row_tiles
+from framework.compiler.tiles.reasons import Refusal, Tiling
+from framework.compiler.tiles.tiling import cut_row_tiles
 
-__all__ = ["cut_row_tiles"]
+__all__ = ["Refusal", "Tiling", "cut_row_tiles"]

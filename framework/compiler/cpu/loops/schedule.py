@@ -13,6 +13,8 @@ from framework.compiler.cpu.loops.kernels import Launch
 from framework.compiler.cpu.loops.matmul import lower_matmul
 from framework.compiler.cpu.loops.nest_kernel import FOLDS
 from framework.compiler.cpu.loops.views import Buffer, Sizes, View
+from framework.compiler.cpu.tiles.kernel import TileKernel
+from framework.compiler.tiles.region import row_tiles
 from framework.core.graph import Graph
 from framework.core.pruning import has_effects, prune
 from framework.core.symbol import GraphNode, Symbol
@@ -74,9 +76,13 @@ class Schedule:
         if has_effects(node):
             self._fuser.close_all()
         results = [_buffer(symbol) for symbol in node.outputs]
-        self.steps.append(
-            Fallback(node.op, node.attrs, [self._handed_over(x) for x in node.inputs], results)
-        )
+        op = node.op
+        attrs = node.attrs
+        if op is row_tiles:
+            op = Op(op.name, doc="", kernel=TileKernel(attrs["region"]))
+            op.multiple = True
+            attrs = {}
+        self.steps.append(Fallback(op, attrs, [self._handed_over(x) for x in node.inputs], results))
         return results
 
     def _native(self, node: GraphNode, operands: list[Located]) -> Located | None:

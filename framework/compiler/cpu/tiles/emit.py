@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
-from framework.compiler.cpu.llvm.lowering import lower
+from framework.compiler.cpu.llvm.lowering import cast, lower
+from framework.compiler.cpu.tiles.instructions import Instruction
 from framework.compiler.cpu.tiles.memory import Scratch, aligned
 from framework.compiler.cpu.tiles.products import VECTORS, Contraction, Tile, product
 from framework.compiler.cpu.tiles.schedule import Loop, Task
-from framework.compiler.tiles.steps import FOLDS, SUMS, Kind, Step
+from framework.compiler.tiles.region import SUMS, StepKind
 from prim.dtypes import float64, int64, uint8
 
 ENTRY = "run_tiles"
@@ -27,18 +28,18 @@ _CONTRACTION_BYTES = 256 * 1024
 class Emitter:
     """A thread's workspace holds the tile's scratch, then the running sums. Each share has its own totals."""
 
-    def __init__(self, steps: Sequence[Step], tasks: list[Task], tile: Tile) -> None:
+    def __init__(self, steps: Sequence[Instruction], tasks: list[Task], tile: Tile) -> None:
         self.tasks, self.tile, self.module = tasks, tile, Module()
         self.scratch = Scratch(tasks, tile.rows)
-        self.arrays = [step for step in steps if step.kind in (Kind.LOAD, Kind.STORE)]
-        self.uniforms: dict[Step, int] = {}
+        self.arrays = [step for step in steps if step.kind in (StepKind.LOAD, StepKind.STORE)]
+        self.uniforms: dict[Instruction, int] = {}
         self.uniform_bytes = 0
         for step in steps:
-            if step.kind is Kind.UNIFORM:
+            if step.kind is StepKind.UNIFORM:
                 self.uniforms[step] = self.uniform_bytes
                 self.uniform_bytes += aligned(step.width * step.dtype.itemsize)
         self._contractions: dict[tuple[int, int], Contraction] = {}
-        self.sums: dict[Step, int] = {}
+        self.sums: dict[Instruction, int] = {}
         # For each result that is a sum, which of its elements each running sum belongs to, or -1.
         self.positions = {step: self._positions(step) for step in steps if step.kind in SUMS}
         self.sum_count = 0
@@ -77,7 +78,7 @@ class Emitter:
                 for task in self.tasks:
                     if isinstance(task, Loop):
                         b.call(self._loop(task), *frame)
-                    elif task.kind in (Kind.LOAD, Kind.STORE):
+                    elif task.kind in (StepKind.LOAD, StepKind.STORE):
                         array = b.field(record, ARRAYS + self.arrays.index(task))
                         self._transfer(
                             b,
@@ -90,26 +91,31 @@ class Emitter:
                         self._step(b, task, *frame)
             self._flush(b, workspace, totals)
 
-    def _positions(self, step: Step) -> np.ndarray:
-        if step.kind is Kind.TOTAL:
+    def _positions(self, step: Instruction) -> np.ndarray:
+        if step.kind is StepKind.TOTAL:
             return np.arange(step.width).repeat(self.tile.lanes)
         return self._contraction(step).positions
 
-    def _contraction(self, step: Step) -> Contraction:
+    def _contraction(self, step: Instruction) -> Contraction:
         widths = step.operands[0].width, step.operands[1].width
         if widths not in self._contractions:
             self._contractions[widths] = Contraction(self.tile, *widths)
         return self._contractions[widths]
 
-    def _place(self, b: Builder, workspace: Register, step: Step) -> Register:
+    def _place(self, b: Builder, workspace: Register, step: Instruction) -> Register:
         if step.kind in SUMS:
             return b.offset(workspace, self.scratch.size + self.sums[step] * step.dtype.itemsize)
         return b.offset(workspace, self.scratch.offset[step])
 
     def _step(
-        self, b: Builder, step: Step, workspace: Register, uniforms: Register, valid: Register
+        self,
+        b: Builder,
+        step: Instruction,
+        workspace: Register,
+        uniforms: Register,
+        valid: Register,
     ) -> None:
-        if step.kind is Kind.PRODUCT:
+        if step.kind is StepKind.PRODUCT:
             x, weights = step.operands
             places = self._place(b, workspace, x), b.offset(uniforms, self.uniforms[weights])
             b.call(
@@ -117,20 +123,26 @@ class Emitter:
                 *places,
                 self._place(b, workspace, step),
             )
-        elif step.kind is Kind.CONTRACT:
+        elif step.kind is StepKind.CONTRACT:
             self._contract(b, step, workspace, valid)
-        elif step.kind is Kind.FOLD:
-            self._fold(b, step, workspace)
-        elif step.kind is Kind.PICK:
+        elif step.kind is StepKind.REDUCE:
+            self._reduce(b, step, workspace)
+        elif step.kind is StepKind.CUMSUM:
+            self._cumsum(b, step, workspace)
+        elif step.kind is StepKind.GATHER:
+            self._gather(b, step, workspace, uniforms)
+        elif step.kind is StepKind.SCATTER_ADD:
+            self._scatter_add(b, step, workspace, uniforms)
+        elif step.kind is StepKind.PICK:
             self._pick(b, step, workspace)
-        elif step.kind is Kind.JOIN:
+        elif step.kind is StepKind.JOIN:
             out, feature_bytes = (
                 self._place(b, workspace, step),
                 self.tile.rows * step.dtype.itemsize,
             )
             if sum(x.width for x in step.operands) < step.width:
                 self._zero(b, out, step.width * feature_bytes)
-            for x, at in zip(step.operands, step.attrs["at"], strict=True):
+            for x, at in zip(step.operands, step.attrs["starts"], strict=True):
                 b.call(
                     self._copier(),
                     self._place(b, workspace, x),
@@ -145,23 +157,23 @@ class Emitter:
         with b.loop(0, loop.width) as feature, b.loop(0, self.tile.rows, lanes) as row:
             element = feature.index * self.tile.rows + row.index
 
-            def place(step: Step) -> Register:
+            def place(step: Instruction) -> Register:
                 # The moving part first, so that every value of a dtype shares one address register.
                 moved = b.offset(
                     workspace, element if step.width == loop.width else row.index, step.dtype
                 )
                 return b.offset(moved, self.scratch.offset[step])
 
-            values: dict[Step, Register] = {}
+            values: dict[Instruction, Register] = {}
             for step in loop.body:
-                if step.kind is Kind.UNIFORM:
+                if step.kind is StepKind.UNIFORM:
                     at = b.offset(uniforms, feature.index if step.width > 1 else 0, step.dtype)
                     values[step] = b.splat(
                         b.load(b.offset(at, self.uniforms[step]), step.dtype), lanes
                     )
                 elif step in loop.reads:
                     values[step] = b.load(place(step), step.dtype, lanes)
-                elif step.kind is Kind.TOTAL:
+                elif step.kind is StepKind.TOTAL:
                     first, *rest = (values[x] for x in step.operands)
                     real = b.select(b.first_lanes(valid - row.index, lanes), sum(rest, first), 0)
                     at = b.offset(
@@ -176,10 +188,10 @@ class Emitter:
         return name
 
     def _transfer(
-        self, b: Builder, step: Step, array: Register, workspace: Register, valid: Register
+        self, b: Builder, step: Instruction, array: Register, workspace: Register, valid: Register
     ) -> None:
         """Transpose between a row-major array and the tile. Padding repeats the last real row."""
-        loading = step.kind is Kind.LOAD
+        loading = step.kind is StepKind.LOAD
         tile = self._place(b, workspace, step if loading else step.operands[0])
         with b.loop(0, self.tile.rows if loading else valid) as row:
             line = b.offset(array, b.minimum(row.index, valid - 1) * step.width, step.dtype)
@@ -189,7 +201,9 @@ class Emitter:
                 source, destination = (outside, inside) if loading else (inside, outside)
                 b.store(b.load(source, step.dtype), destination)
 
-    def _contract(self, b: Builder, step: Step, workspace: Register, valid: Register) -> None:
+    def _contract(
+        self, b: Builder, step: Instruction, workspace: Register, valid: Register
+    ) -> None:
         with b.when(valid < self.tile.rows, rare=True):
             for x in dict.fromkeys(step.operands):
                 b.call(self._padding_clearer(), self._place(b, workspace, x), x.width, valid)
@@ -205,9 +219,9 @@ class Emitter:
             function = self._contraction(step).function(self.module)
             b.call(function, workspace, offsets, stop - first, self._place(b, workspace, step))
 
-    def _pick(self, b: Builder, step: Step, workspace: Register) -> None:
+    def _pick(self, b: Builder, step: Instruction, workspace: Register) -> None:
         feature_bytes, picks = self.tile.rows * step.dtype.itemsize, step.attrs["picks"]
-        if (picks < 0).any():
+        if -1 in picks:
             self._zero(b, self._place(b, workspace, step), step.width * feature_bytes)
         sources = [
             self.scratch.offset[x] + k * feature_bytes
@@ -227,7 +241,7 @@ class Emitter:
             )
             self._store_feature(b, self._load_feature(b, source, step), out)
 
-    def _fold(self, b: Builder, step: Step, workspace: Register) -> None:
+    def _reduce(self, b: Builder, step: Instruction, workspace: Register) -> None:
         assert step.op is not None
         (x,), rows, stride = step.operands, self.tile.rows, step.attrs["stride"]
         count = x.width // step.width
@@ -239,13 +253,58 @@ class Emitter:
                     b, b.offset(source, term.index * (stride * rows), step.dtype), step
                 )
                 term.next = [
-                    lower(b, FOLDS[step.op], pair, {})
-                    for pair in zip(term.values, fresh, strict=True)
+                    lower(b, step.op, pair, {}) for pair in zip(term.values, fresh, strict=True)
                 ]
             out = b.offset(self._place(b, workspace, step), result.index * rows, step.dtype)
             self._store_feature(b, term.results, out)
 
-    def _load_feature(self, b: Builder, at: Register, step: Step) -> list[Register]:
+    def _cumsum(self, b: Builder, step: Instruction, workspace: Register) -> None:
+        """Keep the running sums in float64, as NumPy's kernel does, so that they overflow alike."""
+        (x,) = step.operands
+        length = step.attrs["length"]
+        stride = step.attrs["stride"]
+        # Adding to -0.0 changes nothing, not even the sign of a zero.
+        nothing = [b.constant(-0.0, float64, self.tile.lanes)] * VECTORS
+        with b.loop(0, step.width // length) as run:
+            first = run.index // stride * (length * stride) + run.index % stride
+            with b.loop(0, length, carried=nothing) as term:
+                along = length - 1 - term.index if step.attrs["reverse"] else term.index
+                feature = first + along * stride
+                terms = self._load_feature(b, self._feature(b, workspace, x, feature), x)
+                term.next = _add_in_float64(term.values, terms)
+                sums = [cast(total, dtype=step.dtype) for total in term.next]
+                self._store_feature(b, sums, self._feature(b, workspace, step, feature))
+
+    def _gather(
+        self, b: Builder, step: Instruction, workspace: Register, uniforms: Register
+    ) -> None:
+        x, positions = step.operands
+        table = b.offset(uniforms, self.uniforms[positions])
+        with b.loop(0, step.width) as feature:
+            position = b.load(b.offset(table, feature.index, int64), int64)
+            vectors = self._load_feature(b, self._feature(b, workspace, x, position), x)
+            self._store_feature(b, vectors, self._feature(b, workspace, step, feature.index))
+
+    def _scatter_add(
+        self, b: Builder, step: Instruction, workspace: Register, uniforms: Register
+    ) -> None:
+        x, positions = step.operands
+        table = b.offset(uniforms, self.uniforms[positions])
+        size = step.width * self.tile.rows * step.dtype.itemsize
+        self._zero(b, self._place(b, workspace, step), size)
+        with b.loop(0, x.width) as feature:
+            position = b.load(b.offset(table, feature.index, int64), int64)
+            terms = self._load_feature(b, self._feature(b, workspace, x, feature.index), x)
+            at = self._feature(b, workspace, step, position)
+            self._store_feature(b, _add_in_float64(self._load_feature(b, at, step), terms), at)
+
+    def _feature(
+        self, b: Builder, workspace: Register, step: Instruction, feature: Register
+    ) -> Register:
+        """Return the address of one feature of a value."""
+        return b.offset(self._place(b, workspace, step), feature * self.tile.rows, step.dtype)
+
+    def _load_feature(self, b: Builder, at: Register, step: Instruction) -> list[Register]:
         lanes = self.tile.lanes
         return [
             b.load(b.offset(at, v * lanes, step.dtype), step.dtype, lanes) for v in range(VECTORS)
@@ -298,3 +357,7 @@ class Emitter:
                     )
                     b.store(b.select(real, b.load(at, tile.dtype, tile.lanes), 0), at)
         return "clear_padding"
+
+
+def _add_in_float64(totals: Sequence[Register], terms: Sequence[Register]) -> list[Register]:
+    return [total + cast(term, dtype=float64) for total, term in zip(totals, terms, strict=True)]

@@ -1,7 +1,5 @@
 """Compiles a region, and calls it on arrays."""
 
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +8,12 @@ from framework.compiler.cpu.llvm.engine import compile_module
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.threads import get_num_threads, run_parallel
 from framework.compiler.cpu.tiles import emit
+from framework.compiler.cpu.tiles.instructions import link
 from framework.compiler.cpu.tiles.memory import CACHE_LINE, aligned
 from framework.compiler.cpu.tiles.products import Tile
 from framework.compiler.cpu.tiles.schedule import Loop, schedule
-from framework.compiler.tiles.steps import Kind, Region
-from prim.dtypes import DType, float64
-from prim.shapes import Type
+from framework.compiler.tiles.region import Region, StepKind
+from prim.dtypes import float64
 
 # Multiply-adds below which handing work to another thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
@@ -26,23 +24,16 @@ _TAPER = (0.6, 0.25, 0.1, 0.05)
 class TileKernel:
     """Calls may overlap: each borrows its own memory, which later calls use again."""
 
-    def __init__(self, region: Region, rows: int, dtype: DType) -> None:
-        self.rows, self.region = rows, region
-        self.layout = emit.Emitter(
-            region.steps, schedule(region.steps), Tile.on(current_target(), dtype)
-        )
+    def __init__(self, region: Region) -> None:
+        self.rows = region.rows
+        self.types = region.result_types
+        steps = link(region)
+        self.layout = emit.Emitter(steps, schedule(steps), Tile.on(current_target(), region.dtype))
         self._code = compile_module(self.layout.text())
         self._address = self._code.address(emit.ENTRY)
-        self.tiles = -(-rows // self.layout.tile.rows)
+        self.tiles = -(-self.rows // self.layout.tile.rows)
         self._idle: list[_Memory] = []
-        self.multiply_adds = sum(
-            step.width * step.operands[0].width
-            for step in region.steps
-            if step.kind is Kind.PRODUCT
-        )
-        self.multiply_adds += sum(
-            s.width * len(s.operands) // 2 for s in region.steps if s.kind is Kind.CONTRACT
-        )
+        self.multiply_adds = region.multiply_adds
 
         # The results that are sums share one flat array. Its last element collects the unused lanes.
         starts = np.cumsum([0, *(step.width for step in self.layout.sums)]).tolist()
@@ -56,9 +47,8 @@ class TileKernel:
             placed = np.where(positions < 0, starts[-1], positions + self._spans[step].start)
             self._destinations[first : first + len(positions)] = placed
 
-    def __call__(
-        self, arrays: Sequence[np.ndarray], types: Sequence[Type]
-    ) -> tuple[np.ndarray, ...]:
+    def __call__(self, *arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+        types = self.types
         layout = self.layout
         parts = max(
             1,
@@ -70,7 +60,7 @@ class TileKernel:
         results: list[Any] = [None] * len(types)
         with_rows = []
         for step in layout.arrays:
-            if step.kind is Kind.LOAD:
+            if step.kind is StepKind.LOAD:
                 with_rows.append(np.ascontiguousarray(arrays[step.slot], step.dtype))
                 assert with_rows[-1].size == self.rows * step.width
             else:
@@ -89,12 +79,10 @@ class TileKernel:
 
     def describe(self) -> str:
         tasks = self.layout.tasks
-        kinds = Counter(task.kind for task in tasks if not isinstance(task, Loop))
         loops = [task for task in tasks if isinstance(task, Loop)]
         fused = sum(len(loop.steps) for loop in loops)
         return (
-            f"tiles of {self.layout.tile.rows} rows; {kinds[Kind.PRODUCT]} products and {kinds[Kind.CONTRACT]} weight "
-            f"gradients ({self.multiply_adds} multiply-adds a row); {fused} elementwise "
+            f"tiles of {self.layout.tile.rows} rows; {fused} elementwise "
             f"ops fused into {len(loops)} loops; {self.layout.workspace_bytes} bytes of scratch a thread"
         )
 
@@ -131,7 +119,7 @@ class _Memory:
         self.uniforms = [
             (
                 step.slot,
-                np.ndarray(kernel.region.inputs[step.slot][1] or (), step.dtype, block, offset),
+                np.ndarray(step.attrs["shape"], step.dtype, block, offset),
             )
             for step, offset in layout.uniforms.items()
         ]

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 import prim
-from framework.compiler.tiles.steps import Kind, Step
+from framework.compiler.cpu.tiles.instructions import Instruction
+from framework.compiler.tiles.region import StepKind
 
 # Ops that are cheaper to compute again than to keep from the forward pass.
 _CHEAP = {
@@ -17,7 +18,7 @@ _CHEAP = {
     prim.select,
     prim.where,
 }
-_FUSED = (Kind.MAP, Kind.TOTAL)
+_FUSED = (StepKind.MAP, StepKind.TOTAL)
 
 
 @dataclass(eq=False)
@@ -25,23 +26,23 @@ class Loop:
     """One pass over `width` features. `body` lists, in order, each step that it computes or reads."""
 
     width: int
-    steps: list[Step] = field(default_factory=list)
-    recomputed: set[Step] = field(default_factory=set)
-    stored: set[Step] = field(default_factory=set)
-    body: list[Step] = field(default_factory=list)
-    reads: set[Step] = field(default_factory=set)
+    steps: list[Instruction] = field(default_factory=list)
+    recomputed: set[Instruction] = field(default_factory=set)
+    stored: set[Instruction] = field(default_factory=set)
+    body: list[Instruction] = field(default_factory=list)
+    reads: set[Instruction] = field(default_factory=set)
 
 
-Task: TypeAlias = Step | Loop
+Task: TypeAlias = Instruction | Loop
 
 
-def schedule(steps: list[Step]) -> list[Task]:
+def schedule(steps: list[Instruction]) -> list[Task]:
     """The loops and the remaining steps, in the order in which they run."""
-    steps = [step for step in steps if step.kind is not Kind.UNIFORM]
+    steps = [step for step in steps if step.kind is not StepKind.UNIFORM]
     level = _levels(steps)
     loops: dict[tuple[int, int], Loop] = {}
     tasks: list[Task] = []
-    for step in sorted(steps, key=lambda step: (level[step], step.kind is not Kind.CONTRACT)):
+    for step in sorted(steps, key=lambda step: (level[step], step.kind is not StepKind.CONTRACT)):
         if step.kind not in _FUSED:
             tasks.append(step)
             continue
@@ -54,23 +55,23 @@ def schedule(steps: list[Step]) -> list[Task]:
     return tasks
 
 
-def _gap(operand: Step, user: Step) -> int:
+def _gap(operand: Instruction, user: Instruction) -> int:
     """0 if the two can share a loop."""
     return int(
-        not (operand.kind is Kind.MAP and user.kind in _FUSED and operand.width == user.width)
+        not (operand.kind is StepKind.MAP and user.kind in _FUSED and operand.width == user.width)
     )
 
 
-def _levels(steps: list[Step]) -> dict[Step, int]:
+def _levels(steps: list[Instruction]) -> dict[Instruction, int]:
     """Results as early as they can be, and all else as late, which keeps a layer's streams in step."""
-    early: dict[Step, int] = {}
+    early: dict[Instruction, int] = {}
     users = defaultdict(list)
     for step in steps:
-        operands = [x for x in step.operands if x.kind is not Kind.UNIFORM]
+        operands = [x for x in step.operands if x.kind is not StepKind.UNIFORM]
         early[step] = max((early[x] + _gap(x, step) for x in operands), default=0)
         for x in operands:
             users[x].append(step)
-    late: dict[Step, int] = {}
+    late: dict[Instruction, int] = {}
     for step in reversed(steps):
         late[step] = min(
             (late[user] - _gap(step, user) for user in users[step]), default=early[step]
@@ -95,7 +96,9 @@ def _store_or_recompute(tasks: list[Task]) -> None:
                 by_home[home[x]].append(x)
         for earlier, values in by_home.items():
             again, leaves = _cheap_part(values, earlier)
-            fresh = {x for x in leaves if x.kind is not Kind.UNIFORM and x not in earlier.stored}
+            fresh = {
+                x for x in leaves if x.kind is not StepKind.UNIFORM and x not in earlier.stored
+            }
             fresh -= {x for x in fresh if x in operands and home.get(x) is not earlier}
             recompute = len(fresh) < len(values)
             loop.recomputed |= again if recompute else set()
@@ -104,7 +107,7 @@ def _store_or_recompute(tasks: list[Task]) -> None:
                     home[x].stored.add(x)
 
 
-def _cheap_part(values: list[Step], loop: Loop) -> tuple[set[Step], set[Step]]:
+def _cheap_part(values: list[Instruction], loop: Loop) -> tuple[set[Instruction], set[Instruction]]:
     """The cheap steps of `loop` behind `values`, and what those start from."""
     own, again, leaves, stack = set(loop.steps), set(), set(), list(values)
     while stack:
@@ -121,7 +124,7 @@ def _write_body(loop: Loop) -> None:
     """Depth first from each result, so that a value is read or computed only when it is needed."""
     computed, done = {*loop.steps, *loop.recomputed}, set()
     stack = [
-        step for step in reversed(loop.steps) if step in loop.stored or step.kind is Kind.TOTAL
+        step for step in reversed(loop.steps) if step in loop.stored or step.kind is StepKind.TOTAL
     ]
     while stack:
         step = stack[-1]

@@ -3,12 +3,13 @@
 import pytest
 
 import framework as fw
-from tests.pinn_cases import check, derivatives_of, gradient, make, mean_square, mlp
+from framework.compiler.tiles import Tiling
+from tests.pinn_cases import check, derivatives_of, gradient, make, mean_square, mlp, phases
 
 
-def check_one_phase(step, *phrases):
-    check(step, "phase 1: tiles", *phrases)
-    assert "phase 2" not in step.explain()
+def check_one_phase(step, *expected):
+    check(step, Tiling.TILED, *expected)
+    assert phases(step) == 1
 
 
 @pytest.mark.parametrize("grid", [(5, 9), (8, 8), (1, 20), (2, 3, 7)], ids=str)
@@ -51,5 +52,5 @@ def test_batches_that_are_joined_for_the_network():
     check(
         make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]),
         "2 derivatives travel as 1",
-        "30 rows, phase 1",
+        (Tiling.TILED, {"rows": 30}),
     )

@@ -5,6 +5,7 @@ import pytest
 
 import framework as fw
 import prim
+from framework.compiler.tiles import Tiling
 from tests.pinn_cases import (
     Step,
     assert_agree,
@@ -31,7 +32,7 @@ def test_columns_taken_by_integer_index():
         g = gradient(mlp(params, x).sum(), x)
         return mean_square(sum(gradient(g[:, i].sum(), x)[:, i] for i in range(3)) - x[:, 0])
 
-    check(make(loss, [3, 8, 8, 1]), "3 derivatives travel as 1", "phase 1: tiles")
+    check(make(loss, [3, 8, 8, 1]), "3 derivatives travel as 1", Tiling.TILED)
 
 
 def test_divergence_form_with_a_coefficient_that_depends_on_the_solution():
@@ -54,7 +55,7 @@ def test_rows_coupled_inside_the_network_stay_in_reverse():
 
 
 def test_a_batch_as_long_as_a_layer_is_wide():
-    check(make(kuramoto, [2, 16, 16, 1], rows=16), "phase 1: tiles")
+    check(make(kuramoto, [2, 16, 16, 1], rows=16), Tiling.TILED)
 
 
 def test_a_hook_keeps_its_gradient_in_reverse():
@@ -86,7 +87,7 @@ def test_columns_picked_by_list_and_summed_as_a_stack():
         g = gradient(mlp(params, x)[:, [-1]], x)
         return mean_square(fw.stack([gradient(g[:, [i]], x)[:, [i]] for i in range(3)], 1).sum(1))
 
-    check(make(loss, [3, 8, 8, 2]), "3 derivatives travel as 1", "phase 1: tiles")
+    check(make(loss, [3, 8, 8, 2]), "3 derivatives travel as 1", Tiling.TILED)
 
 
 def test_an_elementwise_derivative_through_a_change_of_dtype():
@@ -105,7 +106,7 @@ def test_coefficients_that_vary_from_point_to_point_collapse_too():
         d = derivatives_of(mlp(params, x), x)
         return mean_square(sum(x[:, i : i + 1] ** 2 * d(i, i) for i in range(5)) + d() * d(0, 1))
 
-    check(make(loss, [5, 8, 8, 1]), "5 derivatives travel as 1", "phase 1: tiles")
+    check(make(loss, [5, 8, 8, 1]), "5 derivatives travel as 1", Tiling.TILED)
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,13 @@ import pytest
 
 import framework as fw
 from framework.compiler.cpu.llvm.engine import compilation_count
-from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp
+from framework.compiler.tiles import Tiling
+from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp, phases
 
 
-def check_one_phase(step, *phrases):
-    check(step, "phase 1: tiles", *phrases)
-    assert "phase 2" not in step.explain()
+def check_one_phase(step, *expected):
+    check(step, Tiling.TILED, *expected)
+    assert phases(step) == 1
 
 
 def of_curvature(total):
@@ -47,7 +48,7 @@ def test_a_loss_needs_one_phase(name):
     ],
 )
 def test_a_loss_that_needs_two_phases_is_still_right(total):
-    check(make(of_curvature(total), [2, 8, 8, 1]), "phase 2: tiles")
+    check(make(of_curvature(total), [2, 8, 8, 1]), (Tiling.TILED, {"phase": 2}))
 
 
 @pytest.mark.parametrize(
@@ -67,7 +68,7 @@ def test_a_loss_that_needs_two_phases_is_still_right(total):
 )
 def test_an_extreme_late_factor_gives_what_eager_code_gives(total, is_finite):
     step = make(of_curvature(total), [2, 8, 8, 1])
-    assert "phase 2" not in step.explain()
+    assert phases(step) == 1
     expected = step.eager()
     assert all(np.isfinite(x).all() for x in expected) == is_finite
     for found, reference in zip(step.compiled(), expected, strict=True):
@@ -98,8 +99,11 @@ def test_derivatives_written_with_function_transforms(transform):
         return mean_square(fw.func.vmap(transform(lambda point: mlp(params, point)[0]))(x) + 1)
 
     step = make(loss, [3, 8, 8, 8, 1], rows=101)
-    check_one_phase(step, "101 rows")
-    assert "not tiled" not in step.explain()
+    check_one_phase(step, (Tiling.TILED, {"rows": 101}))
+    assert {decision.reason for decision in step.explain().of(Tiling)} <= {
+        Tiling.TILED,
+        Tiling.UNSTACKED,
+    }
 
 
 WITHIN_ROWS = {

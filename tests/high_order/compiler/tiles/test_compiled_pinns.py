@@ -6,6 +6,7 @@ import pytest
 import framework as fw
 from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import named_target, use_target
+from framework.compiler.tiles import Tiling
 from tests.pinn_cases import (
     ACTIVATIONS,
     Step,
@@ -18,13 +19,14 @@ from tests.pinn_cases import (
     make,
     mean_square,
     mlp,
+    phases,
 )
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_any_activation_goes_forward_and_is_tiled(name):
     step = make(lambda p, x: kuramoto(p, x, ACTIVATIONS[name]), [2, 7, 9, 1])
-    check(step, "forward, order 4", "carries 4 derivative streams", "phase 1: tiles")
+    check(step, "forward, order 4", "carries 4 derivative streams", Tiling.TILED)
 
 
 @pytest.mark.parametrize("rows", [1, 7, 8, 24, 25, 3301])
@@ -37,7 +39,7 @@ def test_any_batch_size(rows):
 def test_other_processors(target, dtype):
     step = make(kuramoto, [2, 11, 20, 1], dtype=dtype)
     with use_target(target):
-        assert "phase 1: tiles" in step.explain()
+        assert phases(step) == 1
         if named_target(target).runs_here():
             assert_agree(step.compiled(), step.eager(), 1e-9 if dtype == "float64" else 1e-4)
 
@@ -55,7 +57,7 @@ def test_navier_stokes_with_separate_coordinates_and_trainable_coefficients():
         return total
 
     step = make(loss, [3, 10, 10, 3], extra=[(), (1,)], points=[(41, 1)] * 3)
-    check(step, "carries 3 derivative streams", "phase 1: tiles")
+    check(step, "carries 3 derivative streams", Tiling.TILED)
 
 
 def test_gated_network_with_skips_fourier_features_and_a_hard_constraint():
@@ -69,7 +71,7 @@ def test_gated_network_with_skips_fourier_features_and_a_hard_constraint():
         return mean_square(d(0, 0) + 2 * d(1, 1))
 
     step = make(loss, [6, 9, 9, 9, 1], extra=[(6, 9), (6, 9), (2, 3)], points=[(60, 2)])
-    check(step, "2 derivatives travel as 1", "phase 1: tiles")
+    check(step, "2 derivatives travel as 1", Tiling.TILED)
 
 
 def test_boundary_terms_on_other_points_and_on_a_slice():
@@ -82,8 +84,8 @@ def test_boundary_terms_on_other_points_and_on_a_slice():
 
     check(
         make(loss, [2, 8, 8, 1], points=[(70, 2), (19, 2)]),
-        "70 rows, phase 1: tiles",
-        "19 rows, phase 1: tiles",
+        (Tiling.TILED, {"rows": 70}),
+        (Tiling.TILED, {"rows": 19}),
     )
 
 
@@ -94,7 +96,7 @@ def test_padding_rows_reach_no_result():
             fw.log(x * x).sum(1, keepdim=True) * derivatives_of(mlp(params, 1 / x), x)(0, 0)
         ).sum()
 
-    check(make(loss, [2, 8, 8, 1], rows=25), "phase 1: tiles")
+    check(make(loss, [2, 8, 8, 1], rows=25), Tiling.TILED)
 
 
 def test_a_new_batch_size_compiles_no_new_code():
@@ -116,7 +118,7 @@ def test_results_do_not_depend_on_which_thread_takes_a_share(threads):
     step, before = make(kuramoto, [2, 20, 20, 1], rows=4001), fw.get_num_threads()
     fw.set_num_threads(threads)
     try:
-        check(step, "phase 1: tiles")
+        check(step, Tiling.TILED)
         first, *repeats = (step.compiled() for _ in range(10))
     finally:
         fw.set_num_threads(before)
@@ -153,9 +155,9 @@ def test_totals_of_totals_cost_no_further_pass_through_the_network():
         return fw.sqrt(mean_square(r))
 
     step = make(loss, [2, 8, 8, 1])
-    check(step, "phase 2: tiles")
-    assert "phase 3" not in step.explain()
+    check(step, (Tiling.TILED, {"phase": 2}))
+    assert phases(step) == 2
 
 
 def test_wide_layers_go_forward_but_are_not_tiled():
-    check(make(kuramoto, [2, 200, 200, 1], rows=20), "forward, order 4", "not tiled")
+    check(make(kuramoto, [2, 200, 200, 1], rows=20), "forward, order 4", Tiling.WEIGHTS_TOO_LARGE)

@@ -1,0 +1,164 @@
+"""Splits the row-wise nodes of a batch into phases: passes over the rows, each one kernel.
+
+A value that needs a total over the rows, or any op outside the tiles, starts a new phase. A later
+phase computes again the rows that it needs from an earlier one, so that memory does not grow with
+the batch.
+"""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import prim
+from framework.compiler.tiles.classification import Batch, Role
+from framework.compiler.tiles.reasons import Refusal
+from framework.compiler.tiles.region import StepKind
+from framework.core.graph import Graph
+from framework.core.pruning import has_effects
+from framework.core.symbol import GraphNode, Symbol
+
+
+class Obstacle(NamedTuple):
+    """A node for which the rows must stop, and why."""
+
+    node: GraphNode
+    cause: Refusal
+
+
+class Partition:
+    """The nodes of a graph that run in the tiles of one batch, and the phase of every node.
+
+    Attributes:
+        linked: The nodes that a tile can carry and that are linked, row by row, to a product.
+        members: Those of them that do run in tiles.
+        phase: A member runs in its phase. Any other node runs before the phase of its number.
+        stored: The members whose rows are also needed as a whole array, in the graph's order.
+    """
+
+    def __init__(self, graph: Graph, batch: Batch) -> None:
+        self.graph = graph
+        self.batch = batch
+        self.verdicts = batch.classify_all(graph)
+        self.linked = _linked_to_products(self.verdicts)
+        self._assign(self.linked)
+        # A phase with no product is not worth a pass through the network: it works on stored rows.
+        busy = {self.phase[node] for node in self.members if node.op is prim.matmul}
+        # Transposed rows cannot be loaded, so they stay for as long as a member reads them.
+        kept = {
+            node: role
+            for node, role in self.members.items()
+            if self.phase[node] in busy or role.axis
+        }
+        if len(kept) < len(self.members):
+            self._assign(kept)
+        self.phase_count = 1 + max((self.phase[node] for node in self.members), default=-1)
+        needed_whole = {x for node in graph.nodes for x in self.whole_operands[node]}
+        needed_whole.update(graph.outputs)
+        self.stored = [
+            node
+            for node, role in self.members.items()
+            if role.axis is not None and node.outputs[0] in needed_whole
+        ]
+
+    def is_in_tile(self, x: Symbol, axis: int | None) -> bool:
+        """Check that a member computes `x` with its rows along `axis`."""
+        return axis is not None and x.node in self.members and self.members[x.node].axis == axis
+
+    def obstacle_before(self, phase: int) -> Obstacle:
+        """Find the node that keeps a phase, other than the first, from joining the one before."""
+        node = next(node for node in self.members if self.phase[node] == phase)
+        path = []
+        while node not in self.members or self.phase[node] == phase:
+            path.append(node)
+            awaited = [x.node for x in self.whole_operands[node] if self._ready(x) == phase]
+            # Otherwise the node has effects, and waits for earlier ones.
+            node = awaited[0] if awaited else self._first_effect(phase)
+        if self.members[node].axis is None:
+            return Obstacle(node, Refusal.SUMS_ROWS)
+        return self._first_obstacle(path[::-1])
+
+    def exits(self) -> list[Obstacle]:
+        """List the nodes, outside the tiles, for which rows are stored."""
+        escaped = {node.outputs[0] for node in self.stored}
+        obstacles = []
+        for node in self.graph.nodes:
+            if node in self.members or escaped.isdisjoint(node.inputs):
+                continue
+            verdict = self.verdicts[node]
+            if isinstance(verdict, Refusal):
+                obstacles.append(Obstacle(node, verdict))
+            else:
+                escaped.update(node.outputs)
+        return obstacles
+
+    def _first_effect(self, phase: int) -> GraphNode:
+        return next(n for n in self.graph.nodes if self.phase[n] == phase and has_effects(n))
+
+    def _first_obstacle(self, path: list[GraphNode]) -> Obstacle:
+        """Find the node to blame on a path from stored rows to the member that waits for them."""
+        for node in path:
+            verdict = self.verdicts[node]
+            if isinstance(verdict, Refusal):
+                return Obstacle(node, verdict)
+            if verdict.axis is None:
+                return Obstacle(node, Refusal.SUMS_ROWS)
+        # Every node keeps its own rows apart, so one of them reads all of another's for each row.
+        return Obstacle(path[-1], Refusal.MIXES_ROWS)
+
+    def _assign(self, candidates: dict[GraphNode, Role]) -> None:
+        """Make the candidates members, and give every node its earliest phase."""
+        self.members = _without_idle_transposes(candidates)
+        self.tile_operands: dict[GraphNode, list[Symbol]] = {}
+        self.whole_operands: dict[GraphNode, list[Symbol]] = {}
+        self.phase: dict[GraphNode, int] = {}
+        last_effect = 0
+        for node in self.graph.nodes:
+            inside = self.tile_operands[node] = []
+            whole = self.whole_operands[node] = []
+            if node in self.members:
+                for x, axis in zip(node.inputs, self.members[node].operand_axes, strict=True):
+                    (inside if self.is_in_tile(x, axis) else whole).append(x)
+            else:
+                whole += node.inputs
+            phase = max([0, *map(self._ready, whole), *(self.phase[x.node] for x in inside)])
+            if has_effects(node):
+                phase = last_effect = max(phase, last_effect)
+            self.phase[node] = phase
+
+    def _ready(self, x: Symbol) -> int:
+        """Return the first phase that can read the whole of `x`."""
+        return self.phase.get(x.node, 0) + (x.node in self.members)
+
+
+def _linked_to_products(verdicts: dict[GraphNode, Role | Refusal]) -> dict[GraphNode, Role]:
+    roles = {node: role for node, role in verdicts.items() if isinstance(role, Role)}
+    neighbours = defaultdict(list)
+    for node, role in roles.items():
+        for x, axis in role.row_operands(node):
+            if x.node in roles and roles[x.node].axis == axis:
+                neighbours[node].append(x.node)
+                neighbours[x.node].append(node)
+    stack = [
+        node
+        for node, role in roles.items()
+        if role.kind is StepKind.PRODUCT and node.inputs[0].shape[1] != 1
+    ]
+    reached = set(stack)
+    while stack:
+        fresh = set(neighbours[stack.pop()]) - reached
+        reached |= fresh
+        stack.extend(fresh)
+    return {node: role for node, role in roles.items() if node in reached}
+
+
+def _without_idle_transposes(members: dict[GraphNode, Role]) -> dict[GraphNode, Role]:
+    """Drop the values whose rows leave the first axis and never come back to it, nor are summed.
+
+    Outside the tiles a transpose is free, and what follows it runs as well there.
+    """
+    read: set[tuple[Symbol, int]] = set()
+    kept = []
+    for node, role in reversed(members.items()):
+        if not role.axis or (node.outputs[0], role.axis) in read:
+            kept.append((node, role))
+            read.update(role.row_operands(node))
+    return dict(reversed(kept))
