@@ -28,5 +28,5 @@ from framework.ops.shaping import *
 inverse = inv
 
 if not TYPE_CHECKING:
-    # The functions, without the modules that they come from. Type checkers follow the imports above.
+    # Leave out the submodules. Type checkers follow the imports above.
     __all__ = [name for name, item in list(globals().items()) if callable(item) and name != "inv"]

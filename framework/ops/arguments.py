@@ -1,4 +1,4 @@
-"""How public functions take their arguments: conversion, dtype promotion, shapes."""
+"""How public functions take their operands: conversion to values, and dtype promotion."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -9,99 +9,116 @@ import prim
 from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.shortcut import apply_binary
-from framework.core.tensor import Tensor, constant, wrap
-from framework.ops.size_tensors import listed_sizes
-from prim.dims import Dim, Size, as_size
-from prim.dtypes import DType, as_dtype, bool_, int64
-from prim.errors import ShapeError, user_line
+from framework.core.tensor import Tensor, constant, stored, wrap
+from framework.ops.sizes import as_shape as as_shape
+from prim.dims import Dim, as_size
+from prim.dtypes import DType, as_dtype, bool_, int64, is_inexact
+from prim.errors import user_line
 from prim.layout import astype, expand_dims, reshaped
 from prim.operand import LITERALS, Operand
-from prim.shapes import Type, check_rank, element_count, normalise_axis
-from prim.value import Value
+from prim.shapes import Type, element_count, normalise_axis
+from prim.value import HasType, Value
 
 # A tensor, an array, a number or a nested list of numbers.
 TensorLike: TypeAlias = Any
-Axis: TypeAlias = int | Sequence[int] | None
 
 
 def as_value(x: TensorLike) -> Value:
-    """The value that `x` holds or spells."""
+    """Convert a tensor, an array, a number or a nested list to a value."""
     if isinstance(x, Tensor):
         return x.value
     if isinstance(x, Operand):
         return x
     if isinstance(x, Dim):
         return prim.size_value(size=as_size(x), dtype=int64)
-    return stacked(x) if holds_tensors(x) else constant(to_array(x))
+    return stack_nested(x) if contains_tensors(x) else constant(to_array(x))
 
 
-def holds_tensors(data: Any) -> bool:
-    """Whether `data` is a tensor or a symbolic size, or a nested list with one in it."""
+def contains_tensors(data: Any) -> bool:
+    """Tell whether `data` is a tensor or a symbolic size, or a nested list that holds one."""
     leaves = tree.flatten(data)[0] if isinstance(data, list | tuple) else [data]
     return any(isinstance(leaf, Tensor | Operand | Dim) for leaf in leaves)
 
 
-def stacked(data: Any, dtype: Any = None) -> Value:
-    """The value that a nested list spells, with the history of the tensors in it."""
+def stack_nested(data: Any, dtype: Any = None) -> Value:
+    """Stack a nested list into one value. The tensors in it keep their history."""
     if not isinstance(data, list | tuple):
         return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
-    items = promote(
-        *(x if dtype is None and isinstance(x, int | float) else stacked(x, dtype) for x in data)
-    )
-    return prim.concat(*(expand_dims(x, 0) for x in prim.concat.typed(items)), axis=0)
+    # Without a dtype, numbers stay as they are so that promotion gives them their neighbours'.
+    items = [
+        x if dtype is None and isinstance(x, int | float) else stack_nested(x, dtype) for x in data
+    ]
+    values = prim.concat.typed(promote(*items))
+    return prim.concat(*(expand_dims(value, 0) for value in values), axis=0)
 
 
 def as_option(name: str, number: Any) -> float:
-    """A setting that no gradient reaches. A tensor that expects one is refused, or it would never train."""
+    """Convert a setting that no gradient reaches to a float.
+
+    A tensor that needs a gradient is refused, because it would silently never train.
+    """
     if isinstance(number, Tensor) and not number.stop_gradient:
         raise TypeError(
-            f"{name} takes a plain number, but was given a tensor that needs a gradient (at {user_line()}). "
+            f"{name} takes a plain number, "
+            f"but was given a tensor that needs a gradient (at {user_line()}). "
             "To train it, write the formula in tensor ops. Otherwise pass its detach()."
         )
     return float(number)
 
 
 def as_floating(x: TensorLike) -> Value:
-    """The value of `x`, in the default dtype if it is not floating already."""
+    """Convert `x` to a value, casting integers and bools to the default dtype."""
     value = as_value(x)
-    return value if value.dtype.kind == "f" else astype(value, dtype_or_default())
+    return value if is_inexact(value.dtype) else astype(value, dtype_or_default())
 
 
-def value_like(x: TensorLike, like: Value) -> Value:
-    """The value of `x` in the dtype of `like`. Python numbers do not pass through the default dtype."""
+def value_like(x: TensorLike, like: HasType) -> Value:
+    """Convert `x` to a value in the dtype of `like`.
+
+    Python numbers go straight to that dtype, so they lose no digits to the default one.
+    """
     if isinstance(x, int | float):
         with np.errstate(over="ignore"):
             return constant(np.asarray(x, like.dtype))
     if isinstance(x, Tensor | Operand | Dim):
         return astype(as_value(x), like.dtype)
-    return stacked(x, like.dtype) if holds_tensors(x) else constant(to_array(x, like.dtype))
+    return stack_nested(x, like.dtype) if contains_tensors(x) else constant(to_array(x, like.dtype))
 
 
-def accumulator(x: TensorLike, dtype: Any) -> Value:
-    """The value of `x` in `dtype`. With None, floats stay as they are and the rest become int64."""
+def as_accumulator(x: TensorLike, dtype: Any) -> Value:
+    """Convert `x` to the dtype in which it is summed or multiplied.
+
+    With `dtype=None`, floats stay as they are, and integers and bools become int64.
+    """
     value = as_value(x)
     if dtype is None:
-        return value if value.dtype.kind == "f" else astype(value, int64)
+        return value if is_inexact(value.dtype) else astype(value, int64)
     return astype(value, as_dtype(dtype))
 
 
-def along(x: Value, axis: int | None) -> tuple[Value, int]:
-    """`x` and an axis of it, counted from the front. For None, or a 0-d value, `x` is flattened first."""
+def resolve_axis(x: Value, axis: int | None) -> tuple[Value, int]:
+    """Return `x` and a non-negative axis of it. For None or a 0-d `x`, flatten `x` first."""
     if axis is None or not x.ndim:
         x = reshaped(x, [element_count(x.shape)])
     return x, normalise_axis(0 if axis is None else axis, x.ndim)
 
 
-def derived(result: Value, *operands: Value) -> Tensor:
-    """A tensor for a result that may be one of the operands, yet must count as a step of its own."""
-    return wrap(prim.identity(result) if any(result is operand for operand in operands) else result)
+def wrap_distinct(result: Value, *operands: Value) -> Tensor:
+    """Wrap a result that may be one of the operands themselves.
+
+    Such a result passes through `identity`, so that it is a separate node on the tape.
+    """
+    if any(result is operand for operand in operands):
+        result = prim.identity(result)
+    return wrap(result)
 
 
 def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
-    """Values of one dtype. Python numbers stay as they are, so long as one operand is not.
+    """Convert the operands to values of one dtype, which with `floating` is a floating one.
 
     Floats beat integers, which beat bools. Within the winning kind the widest dtype wins, among
-    tensors with dimensions if there are any, else among 0-d tensors; numbers never widen.
+    tensors with dimensions if there are any, else among 0-d tensors. Python numbers never widen
+    the dtype and are returned as they are, unless every operand is one.
     """
     values = [_value_or_number(x) for x in _with_lists_converted(operands)]
     if all(type(x) in LITERALS for x in values):
@@ -121,7 +138,7 @@ _NUMBER_DTYPES: dict[type, Callable[[], DType]] = {
 
 
 def _with_lists_converted(operands: Sequence[TensorLike]) -> Sequence[TensorLike]:
-    """A list of floats takes the dtype of the widest floating operand, without passing through the default one."""
+    """Convert each list straight to the dtype of the widest floating operand, if any."""
     if not any(isinstance(x, list | tuple) for x in operands):
         return operands
     floats = [
@@ -143,9 +160,10 @@ def _value_or_number(x: TensorLike) -> Value:
 
 def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) -> DType:
     for kinds, number in (("f", float), ("iu", int)):
-        rivals = [x for x in typed if x.dtype.kind in kinds]
-        if rivals:
-            return np.result_type(*(x.dtype for x in [x for x in rivals if x.ndim] or rivals))
+        candidates = [x for x in typed if x.dtype.kind in kinds]
+        if candidates:
+            with_dimensions = [x for x in candidates if x.ndim]
+            return np.result_type(*(x.dtype for x in with_dimensions or candidates))
         if number in numbers or floating:
             return _NUMBER_DTYPES[number]()
     return bool_
@@ -154,63 +172,9 @@ def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) ->
 def binary(
     op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False
 ) -> Tensor:
-    """`op` on two promoted operands."""
+    """Promote two operands and apply `op`. Floating arrays of one dtype take the fast path."""
     if isinstance(x, Tensor):
-        result = apply_binary(op, x._held, y._held if isinstance(y, Tensor) else y)
+        result = apply_binary(op, stored(x), stored(y) if isinstance(y, Tensor) else y)
         if result is not None:
             return wrap(result)
     return wrap(op(*promote(x, y, floating=floating)))
-
-
-def as_sizes(sizes: Any) -> tuple[Size, ...]:
-    """One size or a sequence of them, each an int, a tensor or a symbolic size."""
-    if isinstance(sizes, Tensor | np.ndarray):
-        sizes = listed_sizes(sizes) if isinstance(sizes, Tensor) else sizes.tolist()
-    return tuple(
-        [
-            s if type(s) is int else one_size(s)
-            for s in (sizes if isinstance(sizes, Sequence) else [sizes])
-        ]
-    )
-
-
-def is_listed(sizes: Any) -> bool:
-    """Whether `sizes` is a sequence, array or tensor of them, as opposed to one number."""
-    return isinstance(sizes, Sequence) or getattr(sizes, "ndim", 0) > 0
-
-
-def one_size(size: Any) -> Size:
-    """An int, a tensor of one element or a symbolic size."""
-    if not isinstance(size, Tensor):
-        return as_size(size)
-    if size.size != 1:
-        raise ShapeError(f"a size must be one number, not a tensor of shape {size.shape}")
-    return as_size(np.array(listed_sizes(size), object).item())
-
-
-def as_shape(shape: Any) -> tuple[Size, ...]:
-    """The shape of a tensor that is to be made."""
-    sizes = as_sizes(shape)
-    check_rank(len(sizes))
-    if any(isinstance(size, int) and size < 0 for size in sizes):
-        raise ShapeError(f"a shape cannot have negative sizes, but got {list(sizes)}")
-    return sizes
-
-
-def as_axes(axis: Axis) -> tuple[int, ...]:
-    """One axis or a sequence of them, each an int or a tensor."""
-    return tuple(map(int, as_sizes(axis)))
-
-
-def reduced_axes(axis: Axis, ndim: int) -> Axis:
-    """The axes of a reduction. An empty list means all of them, and a 0-d tensor accepts 0 and -1."""
-    if axis is None:
-        return None
-    if isinstance(axis, Tensor) and axis.dtype.kind == "f":
-        raise TypeError(
-            "The second argument is the axis. To compare two tensors, write maximum or minimum."
-        )
-    if isinstance(axis, bool):
-        raise TypeError(f"The second argument is the axis, not {axis}. Give flags by keyword.")
-    axes: Any = as_sizes(axis)
-    return None if not axes or (ndim == 0 and axes in ((0,), (-1,))) else axes

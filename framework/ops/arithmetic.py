@@ -5,7 +5,7 @@ from functools import reduce
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, derived, promote
+from framework.ops.arguments import TensorLike, as_value, binary, promote, wrap_distinct
 from framework.ops.checking import checked
 from prim.layout import astype
 from prim.op import Op
@@ -40,100 +40,102 @@ __all__ = [
 ]
 
 
-def _numeric(op: Op, operands: list[Value]) -> list[Value]:
-    """The operands, unless they are bools. A Program refuses those, but NumPy's kernel would not."""
+def _refuse_bools(op: Op, operands: list[Value]) -> list[Value]:
+    """Return the operands, or raise the op's own dtype error if they are bools.
+
+    A Program refuses bools by type inference, but NumPy's kernel would accept them.
+    """
     if any(type(x) not in LITERALS and x.dtype.kind == "b" for x in operands):
         op.result_type(op.typed(operands), {})
     return operands
 
 
-def _scaled_like(x: TensorLike, y: TensorLike, alpha: float) -> Value:
-    """alpha * y. A number stays one, and a list takes the precision of `x`."""
+def _scaled_like(x: TensorLike, y: TensorLike, alpha: float) -> TensorLike:
+    """Return `alpha * y`. A number stays a number, and a list takes the precision of `x`."""
     _, term = promote(x, y)
     return term * alpha if type(term) in LITERALS else multiply(term, alpha)
 
 
 def add(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
-    """x + alpha * y."""
+    """Compute `x + alpha * y` elementwise."""
     return binary(prim.add, x, y if alpha == 1 else _scaled_like(x, y, alpha))
 
 
 def subtract(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
-    """x - alpha * y."""
+    """Compute `x - alpha * y` elementwise."""
     return binary(prim.subtract, x, y if alpha == 1 else _scaled_like(x, y, alpha))
 
 
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x * y."""
+    """Compute `x * y` elementwise."""
     return binary(prim.multiply, x, y)
 
 
 def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x / y. Integers give the default floating dtype."""
+    """Compute `x / y` elementwise. Integers give the default floating dtype."""
     return binary(prim.divide, x, y, floating=True)
 
 
 def floor_divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x // y, rounded down as in Python."""
-    return wrap(prim.floor_divide(*_numeric(prim.floor_divide, promote(x, y))))
+    """Compute `x // y` elementwise, rounding down as Python does."""
+    return wrap(prim.floor_divide(*_refuse_bools(prim.floor_divide, promote(x, y))))
 
 
 def remainder(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x % y, with the sign of `y` as in Python."""
-    return wrap(prim.remainder(*_numeric(prim.remainder, promote(x, y))))
+    """Compute `x % y` elementwise. The result has the sign of `y`, as in Python."""
+    return wrap(prim.remainder(*_refuse_bools(prim.remainder, promote(x, y))))
 
 
 def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x ** y."""
-    base, exponent = _numeric(prim.pow, promote(x, y))
-    return wrap(
-        prim.power(base, exponent=exponent)
-        if type(exponent) in LITERALS
-        else prim.pow(base, exponent)
-    )
+    """Raise each element of `x` to the power `y`."""
+    base, exponent = _refuse_bools(prim.pow, promote(x, y))
+    if type(exponent) in LITERALS:
+        return wrap(prim.power(base, exponent=exponent))
+    return wrap(prim.pow(base, exponent))
 
 
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """The larger of each pair. A tie shares the gradient equally."""
+    """Take the larger of each pair of elements. A tie shares the gradient equally."""
     return binary(prim.maximum, x, y)
 
 
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """The smaller of each pair. A tie shares the gradient equally."""
+    """Take the smaller of each pair of elements. A tie shares the gradient equally."""
     return binary(prim.minimum, x, y)
 
 
 def neg(x: TensorLike, name: str | None = None) -> Tensor:
-    """-x."""
+    """Negate each element."""
     return wrap(prim.negative(as_value(x)))
 
 
 def abs(x: TensorLike, name: str | None = None) -> Tensor:
-    """Absolute value, with slope 0 at 0."""
-    return wrap(prim.abs(*_numeric(prim.abs, [as_value(x)])))
+    """Take the absolute value of each element. The derivative at 0 is 0."""
+    return wrap(prim.abs(*_refuse_bools(prim.abs, [as_value(x)])))
 
 
 def sign(x: TensorLike, name: str | None = None) -> Tensor:
-    """-1, 0 or 1, by the sign."""
+    """Return -1, 0 or 1 for each element, according to its sign."""
     return wrap(prim.sign(as_value(x)))
 
 
 def square(x: TensorLike, name: str | None = None) -> Tensor:
-    """x * x."""
+    """Square each element."""
     return pow(x, 2)
 
 
 def fmax(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """`maximum`, but a NaN gives way to the other operand."""
+    """Take the larger of each pair of elements, ignoring a NaN unless both are NaN."""
     return wrap(prim.maximum(*_without_nan(x, y)))
 
 
 def fmin(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """`minimum`, but a NaN gives way to the other operand."""
+    """Take the smaller of each pair of elements, ignoring a NaN unless both are NaN."""
     return wrap(prim.minimum(*_without_nan(x, y)))
 
 
 def _without_nan(x: TensorLike, y: TensorLike) -> tuple[Value, Value]:
+    """Replace each NaN in either operand with the other operand's element."""
     a, b = prim.maximum.typed(promote(x, y))
     return prim.where(prim.equal(a, a), a, b), prim.where(prim.equal(b, b), b, a)
 
@@ -142,17 +144,21 @@ def _without_nan(x: TensorLike, y: TensorLike) -> tuple[Value, Value]:
 def clip(
     x: TensorLike, min: TensorLike = None, max: TensorLike = None, name: str | None = None
 ) -> Tensor:
-    """`x` held between the bounds, with slope 1 on the bounds themselves."""
+    """Limit each element to the range from `min` to `max`.
+
+    A bound is a number, a tensor that broadcasts against `x`, or None for no limit. On a bound
+    itself the derivative with respect to `x` is 1.
+    """
     value, *bounds = promote(as_value(x), *(bound for bound in (min, max) if bound is not None))
     if len(bounds) == 2:
         if all(type(bound) in LITERALS for bound in bounds) and bounds[0] > bounds[1]:
             raise ValueError(f"clip: min ({min}) is above max ({max}).")
         return wrap(prim.clip(value, *bounds))
     if not bounds:
-        return derived(value, value)
-    return wrap(
-        prim.where(value < bounds[0] if max is None else value > bounds[0], bounds[0], value)
-    )
+        return wrap_distinct(value, value)
+    (bound,) = bounds
+    outside = value < bound if max is None else value > bound
+    return wrap(prim.where(outside, bound, value))
 
 
 def scale(
@@ -162,25 +168,28 @@ def scale(
     bias_after_scale: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """x * scale + bias, or (x + bias) * scale, in the dtype of `x`."""
+    """Compute `x * scale + bias`, in the dtype of `x`.
+
+    With `bias_after_scale=False`, compute `(x + bias) * scale`.
+    """
     result = add(multiply(x, scale), bias) if bias_after_scale else multiply(add(x, bias), scale)
     return wrap(astype(result.value, as_value(x).dtype))
 
 
 def add_n(inputs: TensorLike | Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """The sum of a list of tensors."""
+    """Add a list of tensors elementwise."""
     first, *rest = inputs if isinstance(inputs, list | tuple) else [inputs]
     return reduce(add, rest, wrap(prim.identity(as_value(first))))
 
 
 def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
+    """Return 0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
     a, b = prim.maximum.typed(promote(x, y))
     return wrap(prim.select(prim.equal(a, 0), b, prim.maximum(prim.sign(a), 0)))
 
 
 def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """The magnitude of `x` with the sign of `y`."""
+    """Combine the magnitude of `x` with the sign of `y`. The sign of -0.0 is negative."""
     a, b = prim.maximum.typed(promote(x, y, floating=True))
     # The reciprocal tells -0.0 from 0.0.
     negative_sign = (b < 0) | (prim.divide(1, prim.stop_gradient(b)) < 0)

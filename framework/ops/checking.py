@@ -1,4 +1,4 @@
-"""The decorator that gives public functions their keyword aliases and complete error messages."""
+"""Decorators that give public functions their keyword aliases and complete error messages."""
 
 import functools
 import inspect
@@ -15,6 +15,7 @@ from prim.errors import DTypeError, ShapeError, user_line
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Another library's keyword, and the parameter of ours that it stands for.
 _ALIASES = {
     "dim": "axis",
     "dims": "axis",
@@ -22,9 +23,16 @@ _ALIASES = {
     "keepdims": "keepdim",
     "input": "x",
     "other": "y",
+    "size": "shape",
+    "ord": "p",
+    "tensors": "x",
+    "target": "label",
+    "steps": "num",
+    "eps": "epsilon",
+    "epsilon": "eps",
+    "start_dim": "start_axis",
+    "end_dim": "stop_axis",
 }
-_ALIASES |= {"size": "shape", "ord": "p", "tensors": "x", "target": "label", "steps": "num"}
-_ALIASES |= {"eps": "epsilon", "epsilon": "eps", "start_dim": "start_axis", "end_dim": "stop_axis"}
 
 # With torch's `dim`, these would run and silently return something other than what torch does.
 _UNLIKE_TORCH = {
@@ -38,8 +46,12 @@ _UNLIKE_TORCH = {
 
 
 def checked(function: Callable[P, R]) -> Callable[P, R]:
-    """Accept torch's and NumPy's keywords, and make errors name the function, its operands and the user's line."""
-    name, parameters = function.__name__, inspect.signature(function).parameters
+    """Make `function` accept torch's and NumPy's keywords, and give its errors context.
+
+    A shape, dtype or index error then names the function, the operands' types and the user's line.
+    """
+    name = function.__name__
+    parameters = inspect.signature(function).parameters
     aliases = {
         alias: own
         for alias, own in _ALIASES.items()
@@ -64,7 +76,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
             for alias in aliases.keys() & kwargs.keys():
                 if alias == "dim" and name in _UNLIKE_TORCH:
                     raise TypeError(
-                        f"{name}: write axis= for dim=. Unlike torch's {name}, {_UNLIKE_TORCH[name]}."
+                        f"{name}: write axis= for dim=. "
+                        f"Unlike torch's {name}, {_UNLIKE_TORCH[name]}."
                     )
                 if aliases[alias] in kwargs:
                     raise TypeError(
@@ -74,25 +87,19 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
         try:
             result = function(*args, **kwargs)
         except (ShapeError, DTypeError, IndexError) as error:
-            cause = getattr(error, "cause", str(error)).removeprefix(f"{name}: ").removesuffix(".")
-            explained = type(error) if isinstance(error, ShapeError | DTypeError) else IndexError
-            failure = explained(
-                f"{name}({', '.join(_types([*args, *kwargs.values()]))}): {cause} (at {user_line()})"
-            )
-            vars(failure)["cause"] = cause
-            raise failure from None
-        # Or flip(x, 0, 1) would take the 1 for a name. Checked last, since a function may have better advice.
+            raise _with_context(error, name, [*args, *kwargs.values()]) from None
+        # Otherwise flip(x, 0, 1) would take the 1 for a name. This comes last because the function
+        # itself may have better advice.
         if len(args) > name_position and not isinstance(args[name_position], str | None):
-            raise TypeError(
-                f"{name} takes ({', '.join(positional[:name_position])}). Give several values as one list."
-            )
+            expected = ", ".join(positional[:name_position])
+            raise TypeError(f"{name} takes ({expected}). Give several values as one list.")
         return result
 
     return call
 
 
 def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
-    """`checked` for a function that makes a tensor, which also takes `device` and `requires_grad`."""
+    """Apply `checked` to a function that makes a tensor, and add `device` and `requires_grad`."""
     inner = checked(function)
     takes_shape = list(inspect.signature(function).parameters)[:2] == ["shape", "dtype"]
 
@@ -110,8 +117,19 @@ def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     return call
 
 
-def _types(arguments: Iterable[Any]) -> list[str]:
-    """The types of the tensors among `arguments`, and in lists among them."""
+def _with_context(error: Exception, name: str, arguments: Iterable[Any]) -> Exception:
+    """Restate `error` with the function's name, its operands' types and the user's line."""
+    cause = getattr(error, "cause", str(error)).removeprefix(f"{name}: ").removesuffix(".")
+    error_type = type(error) if isinstance(error, ShapeError | DTypeError) else IndexError
+    types = ", ".join(_operand_types(arguments))
+    restated = error_type(f"{name}({types}): {cause} (at {user_line()})")
+    # An enclosing public function restates the bare cause, not this whole message.
+    vars(restated)["cause"] = cause
+    return restated
+
+
+def _operand_types(arguments: Iterable[Any]) -> list[str]:
+    """Format the type of each tensor or array among `arguments`, or in a list among them."""
     items = [
         item
         for argument in arguments

@@ -1,141 +1,162 @@
 """Einstein summation, as transposes and matrix products."""
 
 import itertools
+import math
 import re
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import prim
 from framework.core.tensor import Tensor
-from framework.ops.arguments import TensorLike, as_value, derived, promote
+from framework.ops.arguments import TensorLike, as_value, promote, wrap_distinct
 from framework.ops.checking import checked
 from framework.ops.diagonals import diagonal
 from prim.dims import broadcast_size
 from prim.errors import ShapeError
 from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import broadcast, reshaped
-from prim.shapes import element_count, with_size
+from prim.shapes import element_count, type_of, with_size
 from prim.value import Value
 
 __all__ = ["einsum"]
 
 
-class _Term(NamedTuple):
-    """A value with a label for each axis. The axes of an ellipsis are labelled ".1", ".2", ... from its end."""
+# What the choice of a contraction order assumes of a size that is not known until run time.
+_UNKNOWN_SIZE = 1000
+
+
+class _Factor(NamedTuple):
+    """A value with a label for each axis.
+
+    The axes of an ellipsis are labelled ".1", ".2" and so on, counting from its end.
+    """
 
     value: Value
     labels: list[str]
 
-    def arranged(self, labels: Sequence[str]) -> Value:
+    def transposed(self, labels: Sequence[str]) -> Value:
+        """Return the value with its axes in the order of `labels`."""
         perm = tuple(map(self.labels.index, labels))
-        return (
-            self.value if perm == tuple(range(len(perm))) else prim.transpose(self.value, perm=perm)
-        )
+        if perm == tuple(range(len(perm))):
+            return self.value
+        return prim.transpose(self.value, perm=perm)
 
-    def keeping(self, needed: Collection[str]) -> "_Term":
+    def summed_to(self, needed: Collection[str]) -> "_Factor":
+        """Sum over every axis whose label is not needed."""
         axes = [axis for axis, label in enumerate(self.labels) if label not in needed]
         kept = [label for label in self.labels if label in needed]
-        return _Term(prim.reduce_sum(self.value, axes), kept) if axes else self
+        return _Factor(prim.reduce_sum(self.value, axes), kept) if axes else self
 
 
 @checked
 def einsum(equation: str, *operands: TensorLike) -> Tensor:
-    """The sum of products that an equation such as "bij,bjk->bik" spells, with NumPy's meaning."""
-    given = (
-        operands[0] if len(operands) == 1 and isinstance(operands[0], list | tuple) else operands
-    )
+    """Sum products of the operands as an equation such as `"bij,bjk->bik"` describes.
+
+    The equation has NumPy's meaning, with `...`, repeated labels and an implicit output. Operands
+    are contracted in pairs, always the pair with the smallest result first.
+    """
+    if len(operands) == 1 and isinstance(operands[0], list | tuple):
+        operands = tuple(operands[0])
     inputs, arrow, output = equation.replace(" ", "").partition("->")
-    if len(inputs.split(",")) != len(given):
+    subscripts = inputs.split(",")
+    if len(subscripts) != len(operands):
         raise ShapeError(
-            f"{equation!r} is for {len(inputs.split(','))} operands, but {len(given)} were given"
+            f"{equation!r} is for {len(subscripts)} operands, but {len(operands)} were given"
         )
-    values = promote(*map(as_value, given))
-    common_dtype(values, NUMBERS)
-    labelled = [
-        _labels(text, value.ndim) for text, value in zip(inputs.split(","), values, strict=True)
+    values = promote(*map(as_value, operands))
+    common_dtype([type_of(value) for value in values], NUMBERS)
+    factors = [
+        _Factor(value, _parse_labels(text, value.ndim))
+        for text, value in zip(subscripts, values, strict=True)
     ]
-    used = [label for labels in labelled for label in labels]
-    spread = sorted({label for label in used if label[0] == "."}, key=lambda label: -int(label[1:]))
-    if arrow:
-        wanted = _labels(output, len(output.replace("...", "")) + len(spread))
-    else:
-        wanted = spread + sorted(
-            label for label in used if used.count(label) == 1 and label not in spread
-        )
-    if len(set(wanted)) != len(wanted) or not set(wanted) <= set(used):
-        raise ShapeError(
-            f"each label in the output of {equation!r} must occur there once, and in an operand"
-        )
-    terms = [_without_repeats(_Term(*pair)) for pair in zip(values, labelled, strict=True)]
-    while len(terms) > 1:
-        pairs = list(itertools.combinations(range(len(terms)), 2))
-        i, j = min(pairs, key=lambda pair: _result_size(terms, pair, wanted))
-        rest = [term for k, term in enumerate(terms) if k not in (i, j)]
-        terms = [
-            _contracted(terms[i], terms[j], set(wanted).union(*(term.labels for term in rest))),
-            *rest,
-        ]
-    return derived(terms[0].keeping(wanted).arranged(wanted), *values)
+    result_labels = _output_labels(equation, output if arrow else None, factors)
+    factors = [_take_diagonals(factor) for factor in factors]
+    while len(factors) > 1:
+        pairs = list(itertools.combinations(range(len(factors)), 2))
+        i, j = min(pairs, key=lambda pair: _result_size(factors, pair, result_labels))
+        rest = [factor for k, factor in enumerate(factors) if k not in (i, j)]
+        needed = set(result_labels).union(*(factor.labels for factor in rest))
+        factors = [_contract(factors[i], factors[j], needed), *rest]
+    result = factors[0].summed_to(result_labels).transposed(result_labels)
+    return wrap_distinct(result, *values)
 
 
-def _labels(text: str, ndim: int) -> list[str]:
+def _parse_labels(text: str, ndim: int) -> list[str]:
     if not re.fullmatch(r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*", text):
         raise ShapeError(f"{text!r} must be letters, with at most one '...'")
     before, dots, after = text.partition("...")
-    spare = ndim - len(before) - len(after)
-    if spare < 0 or (spare and not dots):
+    ellipsis_ndim = ndim - len(before) - len(after)
+    if ellipsis_ndim < 0 or (ellipsis_ndim and not dots):
         raise ShapeError(f"{text!r} does not label {ndim} axes")
-    return [*before, *(f".{k}" for k in range(spare, 0, -1)), *after]
+    return [*before, *(f".{k}" for k in range(ellipsis_ndim, 0, -1)), *after]
 
 
-def _without_repeats(term: _Term) -> _Term:
-    for (i, label), (j, other) in itertools.combinations(enumerate(term.labels), 2):
+def _output_labels(equation: str, output: str | None, factors: list[_Factor]) -> list[str]:
+    """Parse the output's labels. Without any, take the ellipsis and the labels used once."""
+    used = [label for factor in factors for label in factor.labels]
+    ellipsis = sorted({label for label in used if label[0] == "."}, key=lambda k: -int(k[1:]))
+    if output is None:
+        single = [label for label in used if used.count(label) == 1 and label not in ellipsis]
+        labels = ellipsis + sorted(single)
+    else:
+        labels = _parse_labels(output, len(output.replace("...", "")) + len(ellipsis))
+    if len(set(labels)) != len(labels) or not set(labels) <= set(used):
+        raise ShapeError(
+            f"each label in the output of {equation!r} must occur there once, and in an operand"
+        )
+    return labels
+
+
+def _take_diagonals(factor: _Factor) -> _Factor:
+    """Replace each pair of axes that share a label with their diagonal."""
+    for (i, label), (j, other) in itertools.combinations(enumerate(factor.labels), 2):
         if label == other:
             # The reshape fails unless the two axes have one size.
-            square = reshaped(term.value, with_size(term.value.shape, j, term.value.shape[i]))
-            labels = [kept for k, kept in enumerate(term.labels) if k not in (i, j)]
-            return _without_repeats(_Term(diagonal(square, 0, i, j).value, [*labels, label]))
-    return term
+            square = reshaped(factor.value, with_size(factor.value.shape, j, factor.value.shape[i]))
+            labels = [kept for k, kept in enumerate(factor.labels) if k not in (i, j)]
+            return _take_diagonals(_Factor(diagonal(square, 0, i, j).value, [*labels, label]))
+    return factor
 
 
-def _result_size(terms: list[_Term], pair: tuple[int, int], wanted: list[str]) -> int:
-    """How large the product of a pair would be, taking a size that is not known yet to be large."""
-    needed = set(wanted).union(*(term.labels for k, term in enumerate(terms) if k not in pair))
+def _result_size(factors: list[_Factor], pair: tuple[int, int], result_labels: list[str]) -> int:
+    """Estimate the number of elements that contracting a pair of factors would give."""
+    needed = set(result_labels).union(
+        *(factor.labels for k, factor in enumerate(factors) if k not in pair)
+    )
     sizes = {
         label: size
         for k in pair
-        for label, size in zip(terms[k].labels, terms[k].value.shape, strict=True)
+        for label, size in zip(factors[k].labels, factors[k].value.shape, strict=True)
     }
-    return int(
-        element_count(
-            size if isinstance(size, int) else 1000 for key, size in sizes.items() if key in needed
-        )
-    )
+    kept = [size for label, size in sizes.items() if label in needed]
+    return math.prod(size if isinstance(size, int) else _UNKNOWN_SIZE for size in kept)
 
 
-def _contracted(a: _Term, b: _Term, needed: set[str]) -> _Term:
-    a, b = a.keeping(needed.union(b.labels)), b.keeping(needed.union(a.labels))
+def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
+    """Multiply two factors as batches of matrices, summing over the labels not needed later."""
+    a_needed = needed.union(b.labels)
+    b_needed = needed.union(a.labels)
+    a = a.summed_to(a_needed)
+    b = b.summed_to(b_needed)
     sizes = dict(zip(a.labels, a.value.shape, strict=True))
     for label, size in zip(b.labels, b.value.shape, strict=True):
         sizes[label] = broadcast_size(sizes.get(label, 1), size)
     shared = [label for label in a.labels if label in b.labels]
-    batch, summed = [k for k in shared if k in needed], [k for k in shared if k not in needed]
-    rows, columns = (
-        [k for k in a.labels if k not in shared],
-        [k for k in b.labels if k not in shared],
-    )
+    batch = [k for k in shared if k in needed]
+    summed = [k for k in shared if k not in needed]
+    rows = [k for k in a.labels if k not in shared]
+    columns = [k for k in b.labels if k not in shared]
 
-    def matrices(term: _Term, first: list[str], second: list[str]) -> Value:
-        value = term.arranged(batch + first + second)
-        lead, sides = (
-            value.shape[: len(batch)],
-            [[sizes[k] for k in side] for side in (first, second)],
-        )
-        return reshaped(
-            broadcast(value, (*lead, *sides[0], *sides[1])), (*lead, *map(element_count, sides))
-        )
+    def matrices(factor: _Factor, first: list[str], second: list[str]) -> Value:
+        value = factor.transposed(batch + first + second)
+        batch_shape = value.shape[: len(batch)]
+        height = [sizes[k] for k in first]
+        width = [sizes[k] for k in second]
+        value = broadcast(value, (*batch_shape, *height, *width))
+        return reshaped(value, (*batch_shape, element_count(height), element_count(width)))
 
-    left, right = matrices(a, rows, summed), matrices(b, summed, columns)
+    left = matrices(a, rows, summed)
+    right = matrices(b, summed, columns)
     product = prim.matmul(left, right) if summed else prim.multiply(left, right)
     labels = batch + rows + columns
-    return _Term(reshaped(product, [sizes[k] for k in labels]), labels)
+    return _Factor(reshaped(product, [sizes[k] for k in labels]), labels)

@@ -9,19 +9,12 @@ import prim
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
-from framework.ops.arguments import (
-    TensorLike,
-    as_shape,
-    as_value,
-    holds_tensors,
-    one_size,
-    stacked,
-    value_like,
-)
+from framework.ops.arguments import TensorLike, as_value, contains_tensors, stack_nested, value_like
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
+from framework.ops.sizes import as_shape, as_single_size
 from prim import layout
-from prim.dims import Dim, as_size, max_size
+from prim.dims import Dim, Size, as_size, max_size
 from prim.dtypes import int64
 from prim.shapes import Type, element_count
 from prim.value import Value
@@ -59,55 +52,63 @@ def to_tensor(
     *,
     requires_grad: bool = False,
 ) -> Tensor:
-    """A new leaf with a copy of `data`. Arrays keep their dtype; Python floats take the default one."""
+    """Make a leaf tensor from a copy of `data`: a number, a nested list, an array or a tensor.
+
+    Without `dtype`, arrays and tensors keep theirs and Python floats take the default one. Pass
+    `stop_gradient=False` or `requires_grad=True` for a tensor that needs a gradient. `place` must
+    be the CPU.
+    """
     as_place(place)
-    value = (
-        _cut("to_tensor", stacked(data, dtype))
-        if holds_tensors(data)
-        else constant(to_array(data, dtype))
-    )
+    if contains_tensors(data):
+        value = _detach("to_tensor", stack_nested(data, dtype))
+    else:
+        value = constant(to_array(data, dtype))
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
     return tensor
 
 
-def _cut(caller: str, value: Value) -> Value:
+def _detach(caller: str, value: Value) -> Value:
     refuse_detaching(value, f"giving a tensor to {caller}")
     return prim.stop_gradient(value)
 
 
 def from_dlpack(dlpack: Any) -> Tensor:
-    """A tensor with a copy of any object that offers `__dlpack__`."""
+    """Make a tensor from a copy of any object that has a `__dlpack__` method."""
     return to_tensor(np.from_dlpack(dlpack))
 
 
 def is_tensor(x: Any) -> bool:
-    """Whether `x` is a tensor."""
+    """Tell whether `x` is a `Tensor`."""
     return isinstance(x, Tensor)
 
 
 @factory
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
-    """One value repeated, in the default dtype unless it is a bool."""
-    dtype = dtype_or_default(
-        "bool" if dtype is None and isinstance(fill_value, bool | np.bool_) else dtype
-    )
+    """Make a tensor of `shape` with `fill_value` in every element.
+
+    Without `dtype`, a bool gives bool and anything else the default floating dtype. No gradient
+    flows to a tensor that is given as `fill_value`.
+    """
+    if dtype is None and isinstance(fill_value, bool | np.bool_):
+        dtype = "bool"
+    dtype = dtype_or_default(dtype)
     if isinstance(fill_value, Tensor | Dim):
-        fill = layout.reshaped(_cut("full", value_like(fill_value, Type((), dtype))), ())
-        return wrap(prim.broadcast_to(fill, shape=as_shape(shape)))
+        fill = _detach("full", value_like(fill_value, Type((), dtype)))
+        return wrap(prim.broadcast_to(layout.reshaped(fill, ()), shape=as_shape(shape)))
     return wrap(layout.full(as_shape(shape), fill_value, dtype))
 
 
 @factory
 def zeros(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """A tensor of zeros."""
+    """Make a tensor of zeros, in the default floating dtype unless `dtype` is given."""
     return full(shape, 0, dtype)
 
 
 @factory
 def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """A tensor of ones."""
+    """Make a tensor of ones, in the default floating dtype unless `dtype` is given."""
     return full(shape, 1, dtype)
 
 
@@ -115,20 +116,20 @@ def ones(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
 def full_like(
     x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """One value repeated, in the shape and dtype of `x`."""
+    """Make a tensor of `fill_value` with the shape of `x` and, by default, its dtype."""
     value = as_value(x)
     return full(value.shape, fill_value, value.dtype if dtype is None else dtype)
 
 
 @factory
 def zeros_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Zeros in the shape and dtype of `x`."""
+    """Make a tensor of zeros with the shape of `x` and, by default, its dtype."""
     return full_like(x, 0, dtype)
 
 
 @factory
 def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Ones in the shape and dtype of `x`."""
+    """Make a tensor of ones with the shape of `x` and, by default, its dtype."""
     return full_like(x, 1, dtype)
 
 
@@ -136,32 +137,42 @@ def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tens
 def arange(
     start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """Evenly spaced values from `start` up to, but without, `end`."""
+    """Make a vector of values `step` apart, from `start` up to but not including `end`.
+
+    A single bound is the end, and the start is then 0. Without `dtype`, integer arguments give
+    int64 and others the default floating dtype.
+    """
     if end is None:
-        start, end = 0, start
+        end = start
+        start = 0
     start, end = (
-        one_size(x) if isinstance(x, Tensor) and is_integer(x) else x for x in (start, end)
+        as_single_size(x) if isinstance(x, Tensor) and is_integer(x) else x for x in (start, end)
     )
     if isinstance(start, Dim) or isinstance(end, Dim):
-        start, end, step = as_size(start), as_size(end), operator.index(step)
-        span = end - start if step > 0 else start - end
-        count = ((span if start == 0 < step else max_size(span, 0)) + abs(step) - 1) // abs(step)
-        steps = wrap(prim.iota(size=count, dtype=int64))
-        return (steps if start == 0 and step == 1 else steps * step + start).astype(
-            int64 if dtype is None else dtype
-        )
+        values = _symbolic_range(as_size(start), as_size(end), operator.index(step))
+        return values.astype(int64 if dtype is None else dtype)
     bounds = [x.item() if isinstance(x, Tensor | np.generic) else x for x in (start, end, step)]
     if bounds[2] == 0:
         raise ValueError("arange: step must not be 0.")
-    whole = all(isinstance(bound, int) for bound in bounds)
-    return to_tensor(
-        np.arange(*bounds), int64 if whole and dtype is None else dtype_or_default(dtype)
-    )
+    if dtype is None and all(isinstance(bound, int) for bound in bounds):
+        dtype = int64
+    return to_tensor(np.arange(*bounds), dtype_or_default(dtype))
+
+
+def _symbolic_range(start: Size, end: Size, step: int) -> Tensor:
+    """Compute `arange` for bounds that are not known until run time."""
+    span = end - start if step > 0 else start - end
+    # Counting up from 0 needs no clamp, so the length stays the symbolic size that was given.
+    if not (start == 0 and step > 0):
+        span = max_size(span, 0)
+    count = (span + abs(step) - 1) // abs(step)
+    steps = wrap(prim.iota(size=count, dtype=int64))
+    return steps if start == 0 and step == 1 else steps * step + start
 
 
 @factory
 def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """`num` evenly spaced values from `start` to `stop`, both included."""
+    """Make a vector of `num` evenly spaced values from `start` to `stop`, both included."""
     return to_tensor(np.linspace(float(start), float(stop), int(num)), dtype_or_default(dtype))
 
 
@@ -169,28 +180,27 @@ def linspace(start: Any, stop: Any, num: Any, dtype: Any = None, name: str | Non
 def eye(
     num_rows: int, num_columns: int | None = None, dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """Ones on the diagonal and zeros elsewhere."""
-    rows, columns = (
-        prim.iota(size=size, dtype=int64)
-        for size in as_shape([num_rows, num_rows if num_columns is None else num_columns])
-    )
-    return wrap(
-        layout.astype(prim.equal(layout.expand_dims(rows, 1), columns), dtype_or_default(dtype))
-    )
+    """Make a matrix with ones on the main diagonal and zeros elsewhere, square by default."""
+    shape = as_shape([num_rows, num_rows if num_columns is None else num_columns])
+    rows, columns = (prim.iota(size=size, dtype=int64) for size in shape)
+    on_diagonal = prim.equal(layout.expand_dims(rows, 1), columns)
+    return wrap(layout.astype(on_diagonal, dtype_or_default(dtype)))
 
 
 @factory
 def logspace(
     start: Any, stop: Any, num: Any, base: Any = 10.0, dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """`base` raised to `linspace(start, stop, num)`."""
-    return to_tensor(
-        np.logspace(float(start), float(stop), int(num), base=float(base)), dtype_or_default(dtype)
-    )
+    """Make a vector of `base` raised to each value of `linspace(start, stop, num)`."""
+    values = np.logspace(float(start), float(stop), int(num), base=float(base))
+    return to_tensor(values, dtype_or_default(dtype))
 
 
 def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
-    """A copy of `x` through which gradients flow. Given `output`, that tensor takes the copy."""
+    """Return a copy of `x` through which gradients flow, or write that copy to `output`.
+
+    An `output` that is a leaf and needs a gradient stays one, and takes only the elements.
+    """
     copy = wrap(prim.identity(as_value(x)))
     if output is None:
         return copy
@@ -202,27 +212,27 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
 
 
 def numel(x: TensorLike, name: str | None = None) -> Tensor:
-    """The number of elements, as a 0-d tensor."""
+    """Count the elements of `x`. The result is a 0-d int64 tensor."""
     return wrap(prim.size_value(size=element_count(as_value(x).shape), dtype=int64))
 
 
 def shape(input: TensorLike) -> Tensor:
-    """The sizes, as a tensor. In a Program they are those of each run."""
+    """Return the sizes of `input` as an int64 vector. In a Program they are those of each run."""
     return to_tensor(list(as_value(input).shape), int64)
 
 
 def rank(input: TensorLike) -> Tensor:
-    """The number of dimensions, as a 0-d tensor."""
+    """Return the number of dimensions of `input`, as a 0-d int32 tensor."""
     return to_tensor(as_value(input).ndim, "int32")
 
 
 def is_floating_point(x: TensorLike) -> bool:
-    """Whether the dtype is a floating one."""
+    """Tell whether `x` has a floating dtype."""
     return bool(as_value(x).dtype.kind == "f")
 
 
 def is_integer(x: TensorLike) -> bool:
-    """Whether the dtype is an integer one."""
+    """Tell whether `x` has an integer dtype. Bool is not one."""
     return as_value(x).dtype.kind in "iu"
 
 

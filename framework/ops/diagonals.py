@@ -1,4 +1,4 @@
-"""Triangles and diagonals."""
+"""Triangles and diagonals. Offset 0 is the main diagonal, and positive ones lie above it."""
 
 import itertools
 from collections.abc import Sequence
@@ -32,105 +32,127 @@ __all__ = [
 ]
 
 
-def _kept(x: Value, keep: Value, fill: float = 0) -> Tensor:
+def _keep_where(x: Value, keep: Value, fill: float = 0) -> Tensor:
     return wrap(prim.where(keep, x, value_like(fill, x)))
 
 
 @checked
 def tril(x: TensorLike, diagonal: int = 0, name: str | None = None) -> Tensor:
-    """`x` with zeros above the given diagonal of its last two axes."""
+    """Keep the lower triangle of the last two axes, and set the rest to zero.
+
+    `diagonal` is the last diagonal that is kept: 0 is the main one, and positive ones lie above it.
+    """
     value = as_value(x)
-    return _kept(value, diagonal_offsets(value.shape) <= int(diagonal))
+    return _keep_where(value, diagonal_offsets(value.shape) <= int(diagonal))
 
 
 @checked
 def triu(x: TensorLike, diagonal: int = 0, name: str | None = None) -> Tensor:
-    """`x` with zeros below the given diagonal of its last two axes."""
+    """Keep the upper triangle of the last two axes, and set the rest to zero.
+
+    `diagonal` is the first diagonal that is kept: 0 is the main one, and positive ones lie above
+    it.
+    """
     value = as_value(x)
-    return _kept(value, diagonal_offsets(value.shape) >= int(diagonal))
+    return _keep_where(value, diagonal_offsets(value.shape) >= int(diagonal))
 
 
 @checked
 def diagonal(
     x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """A diagonal of two axes, as a new last axis."""
+    """Take a diagonal of the matrices over `axis1` and `axis2`, as a new last axis.
+
+    A positive `offset` is above the main diagonal, and a negative one below it.
+    """
     matrices = moveaxis(x, [axis1, axis2], [-2, -1])
     rows, columns = matrices.value.shape[-2:]
-    down, across = max(-offset, 0), max(offset, 0)
-    count = min_size(rows - down, columns - across)
+    first_row = max(-offset, 0)
+    first_column = max(offset, 0)
+    count = min_size(rows - first_row, columns - first_column)
     steps = wrap(prim.iota(size=max_size(count, 0) if offset else count, dtype=int64))
-    return matrices[..., steps + down, steps + across]
+    return matrices[..., steps + first_row, steps + first_column]
 
 
 @checked
 def trace(
     x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
 ) -> Tensor:
-    """The sum of a diagonal of two axes."""
+    """Sum the elements that `diagonal` takes with the same arguments."""
     return diagonal(x, offset, axis1, axis2).sum(-1)
 
 
-def _embedded(x: Value, offset: int, fill: float) -> Tensor:
+def _embed_diagonal(x: Value, offset: int, fill: float) -> Tensor:
+    """Make matrices with the last axis of `x` on a diagonal, and `fill` elsewhere."""
     if not x.ndim:
         raise ShapeError("at least 1 dimension is needed")
     size = x.shape[-1] + abs(offset)
-    row = (
-        prim.unslice(x, axis=x.ndim - 1, start=max(offset, 0), length=size, step=1) if offset else x
-    )
-    return _kept(
-        expand_dims(row, -2), prim.equal(diagonal_offsets((size, size)), int(offset)), fill
-    )
+    if offset:
+        x = prim.unslice(x, axis=x.ndim - 1, start=max(offset, 0), length=size, step=1)
+    rows = expand_dims(x, -2)
+    on_diagonal = prim.equal(diagonal_offsets((size, size)), int(offset))
+    return _keep_where(rows, on_diagonal, fill)
 
 
 @checked
 def diag_embed(input: TensorLike, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
-    """Matrices over two new axes, with the last axis of `input` on a diagonal."""
-    return moveaxis(_embedded(as_value(input), offset, 0), [-2, -1], [dim1, dim2])
+    """Make square matrices with the last axis of `input` on diagonal `offset`.
+
+    Their rows and columns become axes `dim1` and `dim2` of the result.
+    """
+    return moveaxis(_embed_diagonal(as_value(input), offset, 0), [-2, -1], [dim1, dim2])
 
 
 @checked
 def diag(
     x: TensorLike, offset: int = 0, padding_value: float = 0, name: str | None = None
 ) -> Tensor:
-    """A matrix with a vector on a diagonal, or that diagonal of a matrix."""
+    """Make a matrix with a vector on diagonal `offset`, or take that diagonal of a matrix.
+
+    `padding_value` fills the rest of a matrix that is made.
+    """
     value = as_value(x)
     if value.ndim not in (1, 2):
         raise ShapeError("1 or 2 dimensions are needed; for more, use diagonal or diag_embed")
-    return (
-        _embedded(value, offset, as_option("padding_value", padding_value))
-        if value.ndim == 1
-        else diagonal(value, offset)
-    )
+    if value.ndim == 2:
+        return diagonal(value, offset)
+    return _embed_diagonal(value, offset, as_option("padding_value", padding_value))
 
 
 @checked
 def diagflat(x: TensorLike, offset: int = 0, name: str | None = None) -> Tensor:
-    """A matrix with the flattened `x` on a diagonal."""
+    """Make a square matrix with the flattened `x` on diagonal `offset`."""
     return diag(flatten(x), offset)
 
 
 def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
-    """The rows, and under them the columns, of the places that `tril` keeps."""
+    """Return the positions that `tril` keeps in a matrix of `row` by `col`.
+
+    The result has shape `[2, n]`: the row indices, then the column indices. `col` defaults to
+    `row`.
+    """
     return wrap(as_value(np.array(np.tril_indices(row, offset, col), as_dtype(dtype))))
 
 
 def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
-    """The rows, and under them the columns, of the places that `triu` keeps."""
+    """Return the positions that `triu` keeps in a matrix of `row` by `col`.
+
+    The result has shape `[2, n]`: the row indices, then the column indices. `col` defaults to
+    `row`.
+    """
     return wrap(as_value(np.array(np.triu_indices(row, offset, col), as_dtype(dtype))))
 
 
 @checked
 def block_diag(inputs: Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """A matrix with the given matrices along its diagonal, a vector counting as a row."""
-    blocks = [
-        expand_dims(block, range(2 - block.ndim)) for block in promote(*map(as_value, inputs))
-    ]
+    """Make a block-diagonal matrix from the given matrices. A vector counts as a row."""
+    values = promote(*map(as_value, inputs))
+    blocks = [expand_dims(value, range(2 - value.ndim)) for value in values]
     if any(block.ndim > 2 for block in blocks):
         raise ShapeError("at most 2 dimensions are allowed")
     *starts, width = itertools.accumulate((block.shape[1] for block in blocks), initial=0)
     bands = (
-        prim.unslice(b, axis=1, start=start, length=width, step=1)
-        for b, start in zip(blocks, starts, strict=True)
+        prim.unslice(block, axis=1, start=start, length=width, step=1)
+        for block, start in zip(blocks, starts, strict=True)
     )
     return wrap(prim.concat(*bands, axis=0))

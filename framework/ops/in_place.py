@@ -14,10 +14,11 @@ from framework.core.tensor import Tensor, constant, wrap
 from framework.ops.arguments import TensorLike, value_like
 from framework.ops.checking import checked
 from framework.ops.indexing import with_items
-from framework.ops.parts import refreshed, store
 from framework.ops.random import normal, uniform
+from framework.ops.write_back import refresh, write_back
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import may_equal
+from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, broadcast, reshaped
 from prim.operand import recording
@@ -25,35 +26,43 @@ from prim.value import Value
 
 __all__: list[str] = []
 
+# Bool, unsigned, signed, floating. A tensor can take a result of its own kind or an earlier one.
+_KINDS = "buif"
+
 
 def detach(x: Tensor) -> Tensor:
-    """A tensor with the same elements and no history."""
+    """Return a tensor with the same elements and no history, so that no gradient flows back."""
     return wrap(prim.stop_gradient(x.value))
 
 
 def set_value(x: Tensor, value: TensorLike) -> None:
-    """Replace the elements with those of `value`, which has the same shape. A leaf stays a leaf."""
-    if (program := current_program()) is not None and program.sets_at_once(x, value):
+    """Replace the elements with those of `value`, which must have the same shape.
+
+    The tensor keeps its dtype and takes no history from `value`. A leaf stays the same leaf.
+    """
+    program = current_program()
+    if program is not None and program.sets_at_once(x, value):
         elements = np.asarray(value)
         with recording(None):
             return set_value(x, elements)
     if isinstance(value, Tensor):
-        if value.dtype.kind == "f" != x.dtype.kind:
+        if is_inexact(value.dtype) and not is_inexact(x.dtype):
             raise DTypeError(
-                f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; cast them first."
+                f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; "
+                "cast them first."
             )
         new = astype(value.value, x.dtype)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())
-    if new.shape != refreshed(x).shape:
+    if new.shape != refresh(x).shape:
         raise ShapeError(
             f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}."
         )
-    store(x, new, Tensor.overwrite)
+    write_back(x, new, Tensor.overwrite)
 
 
 def _update(what: str, x: Tensor, new: Value) -> None:
-    """Give `x` a value that was computed from it. Outside `no_grad` the value keeps its history."""
+    """Give `x` a value that was computed from it, which outside `no_grad` keeps its history."""
     taped = tape_of(x.value)
     if taped is None or taped.source[0].op is not None:
         x.rebind(new)
@@ -61,30 +70,32 @@ def _update(what: str, x: Tensor, new: Value) -> None:
         x.overwrite(new)
     else:
         raise ValueError(
-            f"{what} would change a leaf that needs a gradient. Do it under fw.no_grad(), or on a clone() of the leaf."
+            f"{what} would change a leaf that needs a gradient. "
+            "Do it under fw.no_grad(), or on a clone() of the leaf."
         )
 
 
 @checked
 def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
-    """`x[key] = value`. Where an index repeats, the last value wins."""
-    old = refreshed(x)
-    store(
-        x,
-        with_items(old, key, value_like(value, old)),
-        functools.partial(_update, "Item assignment"),
-    )
+    """Carry out `x[key] = value`. Where an index repeats, the last value wins."""
+    old = refresh(x)
+    new = with_items(old, key, value_like(value, old))
+    write_back(x, new, functools.partial(_update, "Item assignment"))
 
 
 def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callable[..., Tensor]:
-    """The method that gives a tensor the result of `function`, in its own dtype and, unless it `reshapes`, shape."""
+    """Make the method that gives a tensor the result of `function` applied to it.
+
+    The result must fit the tensor's dtype and, unless the function `reshapes`, have its shape.
+    """
     name = f"{function.__name__}_"
     update = functools.partial(_update, name)
 
     @functools.wraps(function)
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        old, new = refreshed(x), function(x, *args, **kwargs).value
-        if "buif".index(new.dtype.kind) > "buif".index(old.dtype.kind):
+        old = refresh(x)
+        new = function(x, *args, **kwargs).value
+        if _KINDS.index(new.dtype.kind) > _KINDS.index(old.dtype.kind):
             raise DTypeError(
                 f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold."
             )
@@ -95,65 +106,67 @@ def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callabl
             raise ShapeError(
                 f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}."
             )
-        store(x, astype(reshaped(new, old.shape), old.dtype), update)
+        write_back(x, astype(reshaped(new, old.shape), old.dtype), update)
         return x
 
     method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"`{function.__name__}`, in place."
+    method.__doc__ = f"Apply `{function.__name__}` in place, and return this tensor."
     return method
 
 
 def copy_(x: Tensor, src: TensorLike, blocking: bool = True) -> Tensor:
-    """Take the elements of `src`, repeated to this shape. A leaf that needs a gradient stays one."""
-    old = refreshed(x)
-    store(x, prim.identity(broadcast(value_like(src, old), old.shape)), _replace)
+    """Replace the elements with those of `src`, broadcast to this shape, and return this tensor.
+
+    A leaf that needs a gradient stays one. Any other tensor takes the history of `src`. `blocking`
+    has no effect.
+    """
+    old = refresh(x)
+    write_back(x, prim.identity(broadcast(value_like(src, old), old.shape)), _replace)
     return x
 
 
 def _replace(x: Tensor, new: Value) -> None:
-    if x.is_leaf and not x.stop_gradient:
+    if x.stop_gradient:
+        x.rebind(new)
+    elif x.is_leaf:
         x.overwrite(new)
     else:
-        # A `where`, so that the old elements count as having taken part, with a gradient of zero.
-        x.rebind(new if x.stop_gradient else prim.where(True, new, x.value))
+        # Through `where`, so that the old elements stay in the graph, with a gradient of zero.
+        x.rebind(prim.where(True, new, x.value))
 
 
 def fill_(x: Tensor, value: TensorLike) -> Tensor:
-    """Set every element to `value`."""
+    """Set every element to `value`, and return this tensor."""
     return copy_(x, value)
 
 
 def zero_(x: Tensor) -> Tensor:
-    """Set every element to 0."""
+    """Set every element to 0, and return this tensor."""
     return copy_(x, 0)
 
 
 def fill_diagonal_(x: Tensor, value: float, offset: int = 0, *, name: str | None = None) -> Tensor:
-    """Set a diagonal of a matrix to `value`."""
-    old = refreshed(x)
+    """Set diagonal `offset` of a matrix to `value`, and return this tensor."""
+    old = refresh(x)
     if old.ndim != 2:
         raise ShapeError(f"fill_diagonal_: the tensor must be a matrix, but has shape {x.shape}.")
-    return copy_(
-        x,
-        prim.where(
-            prim.equal(diagonal_offsets(old.shape), int(offset)), value_like(value, old), old
-        ),
-    )
+    on_diagonal = prim.equal(diagonal_offsets(old.shape), int(offset))
+    return copy_(x, prim.where(on_diagonal, value_like(value, old), old))
 
 
 def uniform_(
     x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
-    """Fill with uniform draws between `min` and `max`."""
+    """Fill this tensor with samples from `[min, max)`, as `fw.uniform` does, and return it."""
     return copy_(x, uniform(x.shape, x.dtype, min, max, seed))
 
 
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Fill with normal draws."""
+    """Fill this tensor with samples from a normal distribution, and return it."""
     return copy_(x, normal(wrap(value_like(mean, x.value)), std, x.shape))
 
 
 def detach_(x: Tensor) -> Tensor:
-    """Forget this tensor's history."""
+    """Drop this tensor's history, so that it stops gradients, and return it."""
     x.stop_gradient = True
     return x

@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, derived, one_size
+from framework.core.tensor import Tensor, link_to_base, wrap
+from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
+from framework.ops.sizes import as_single_size
 from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
-from prim.dtypes import bool_, int64
+from prim.dtypes import bool_, int64, is_inexact
 from prim.layout import broadcast, drop_axes, expand_dims, full, reshaped
 from prim.shapes import Shape, check_rank, element_count
 from prim.value import Value
@@ -22,63 +23,75 @@ _SYMBOLIC = (Dim, Tensor)
 
 @checked
 def getitem(x: TensorLike, key: Any) -> Tensor:
-    """Index by ints, slices, None, an ellipsis, integer arrays and boolean masks."""
-    value, items = as_value(x), _items(key)
+    """Return `x[key]`, with NumPy's meaning.
+
+    A key is made of ints, slices, None, an ellipsis, integer arrays and boolean masks.
+    """
+    value = as_value(x)
+    items = _key_items(key)
     if _is_leading_mask(items, value):
-        # So that an element left out adds exactly zero to a gradient, as with any `where`.
-        chosen = prim.where(
-            expand_dims(items[0], range(items[0].ndim, value.ndim)),
-            value,
-            np.zeros((), value.dtype),
-        )
-        return wrap(_indexed(chosen, items))
-    part = derived(_indexed(value, items), value)
+        # Through `where`, so that an element left out adds exactly zero to a gradient.
+        mask = expand_dims(items[0], range(items[0].ndim, value.ndim))
+        masked = prim.where(mask, value, np.zeros((), value.dtype))
+        return wrap(_read(masked, items))
+    part = wrap_distinct(_read(value, items), value)
     if isinstance(x, Tensor):
         for item in items:
             if type(item) is not slice and _is_array(item) and (item.ndim or _is_mask(item)):
                 return part
-        part._origin = x, tuple(items), value.shape, part._held
+        # After basic indexing, `write_back` carries in-place changes of the part to `x`.
+        link_to_base(part, x, tuple(items), value.shape)
     return part
 
 
 def with_items(x: Value, key: Any, new: Value) -> Value:
-    """`x` with `new` at `key`. Where an index repeats, the last value wins."""
-    items = _items(key)
+    """Return `x` with `new` written at `key`. Where an index repeats, the last value wins."""
+    items = _key_items(key)
     if _is_leading_mask(items, x) and new.ndim <= x.ndim - items[0].ndim:
-        return prim.where(
-            expand_dims(items[0], range(items[0].ndim, x.ndim)), broadcast(new, x.shape), x
-        )
+        mask = expand_dims(items[0], range(items[0].ndim, x.ndim))
+        return prim.where(mask, broadcast(new, x.shape), x)
     if any(map(_is_array, items)):
-        count = element_count(x.shape)
-        positions = _indexed(reshaped(prim.iota(size=count, dtype=int64), x.shape), items)
-        flat = [element_count(positions.shape)]
-        updates = reshaped(_fitted(new, positions.shape), flat)
-        return reshaped(
-            prim.scatter_set(reshaped(x, [count]), reshaped(positions, flat), updates), x.shape
-        )
+        return _write_advanced(x, items, new)
+    return _write_basic(x, items, new)
+
+
+def _write_advanced(x: Value, items: list[Any], new: Value) -> Value:
+    """Scatter `new` to the flat positions that a key with arrays selects."""
+    count = element_count(x.shape)
+    positions = _read(reshaped(prim.iota(size=count, dtype=int64), x.shape), items)
+    flat_shape = [element_count(positions.shape)]
+    updates = reshaped(_broadcast_update(new, positions.shape), flat_shape)
+    result = prim.scatter_set(reshaped(x, [count]), reshaped(positions, flat_shape), updates)
+    return reshaped(result, x.shape)
+
+
+def _write_basic(x: Value, items: list[Any], new: Value) -> Value:
+    """Pad `new` to the shape of `x`, and select it where a key without arrays points."""
     windows, shape = _windows(x.shape, items)
-    box = list(x.shape)
+    region = list(x.shape)
     for axis, window in windows.items():
-        box[axis] = window["size"]
-    placed = reshaped(_fitted(new, shape), box)
-    written = full([size if axis in windows else 1 for axis, size in enumerate(box)], True, bool_)
+        region[axis] = window["size"]
+    updates = reshaped(_broadcast_update(new, shape), region)
+    mask = full([size if axis in windows else 1 for axis, size in enumerate(region)], True, bool_)
     for axis, window in windows.items():
-        place = {
+        attrs = {
             "axis": axis,
             "start": window["start"],
             "step": window["step"],
             "length": x.shape[axis],
         }
-        placed, written = prim.unslice(placed, **place), prim.unslice(written, **place)
-    return prim.where(written, placed, x)
+        updates = prim.unslice(updates, **attrs)
+        mask = prim.unslice(mask, **attrs)
+    return prim.where(mask, updates, x)
 
 
-def _fitted(new: Value, shape: Shape) -> Value:
-    spare = [axis for axis in range(new.ndim - len(shape)) if new.shape[axis] == 1]
-    return broadcast(drop_axes(new, spare), shape)
+def _broadcast_update(new: Value, shape: Shape) -> Value:
+    """Broadcast `new` to `shape`, dropping extra leading axes of size 1 as NumPy does."""
+    extra = [axis for axis in range(new.ndim - len(shape)) if new.shape[axis] == 1]
+    return broadcast(drop_axes(new, extra), shape)
 
 
-def _items(key: Any) -> list[Any]:
+def _key_items(key: Any) -> list[Any]:
     return [_index_item(item) for item in (key if isinstance(key, tuple) else (key,))]
 
 
@@ -89,10 +102,10 @@ def _index_item(item: Any) -> Any:
         return as_size(item)
     if isinstance(item, str):
         raise IndexError(f"{item!r} is not an index")
-    index = as_value(
-        np.asarray(item, np.int64) if isinstance(item, list | tuple | range) and not item else item
-    )
-    if index.dtype.kind == "f":
+    if isinstance(item, list | tuple | range) and not item:
+        item = np.asarray(item, np.int64)
+    index = as_value(item)
+    if is_inexact(index.dtype):
         raise IndexError(f"an index must hold integers or bools, not {index.dtype}")
     return index
 
@@ -106,6 +119,7 @@ def _is_mask(item: Any) -> bool:
 
 
 def _is_leading_mask(items: list[Any], x: Value) -> bool:
+    """Tell whether the key is a single boolean mask. Raise if its shape does not fit `x`."""
     if len(items) != 1 or not _is_mask(items[0]):
         return False
     _check_mask(items[0], x.shape[: items[0].ndim])
@@ -119,30 +133,36 @@ def _check_mask(mask: Value, shape: Shape) -> None:
         )
 
 
-def _indexed(x: Value, items: list[Any]) -> Value:
-    if not any(map(_is_array, items)):
-        windows, shape = _windows(x.shape, items)
-        for axis, window in windows.items():
-            x = prim.slice_axis(x, axis=axis, **window)
-        return reshaped(x, shape)
-    axis, arrays = 0, {}
+def _read(x: Value, items: list[Any]) -> Value:
+    if any(map(_is_array, items)):
+        return _read_advanced(x, items)
+    windows, shape = _windows(x.shape, items)
+    for axis, window in windows.items():
+        x = prim.slice_axis(x, axis=axis, **window)
+    return reshaped(x, shape)
+
+
+def _read_advanced(x: Value, items: list[Any]) -> Value:
+    """Apply the slices and new axes of a key with arrays, then gather at all its indices."""
+    axis = 0
+    indices = {}
     for item in _without_ellipsis(items, x.ndim):
         if _is_mask(item):
             if not item.ndim:
-                x, item = expand_dims(x, axis), expand_dims(item, 0)
+                x = expand_dims(x, axis)
+                item = expand_dims(item, 0)
             covered = x.shape[axis : axis + item.ndim]
             _check_mask(item, covered)
             # The reshape checks, at run time, sizes that are not known yet.
-            found = prim.nonzero(reshaped(item, covered))
-            for column in range(item.ndim):
-                arrays[axis + column] = drop_axes(
-                    prim.slice_axis(found, axis=1, start=column, size=1, step=1), 1
-                )
+            coordinates = prim.nonzero(reshaped(item, covered))
+            for k in range(item.ndim):
+                column = prim.slice_axis(coordinates, axis=1, start=k, size=1, step=1)
+                indices[axis + k] = drop_axes(column, 1)
             axis += item.ndim - 1
         elif item is None:
             x = expand_dims(x, axis)
         elif not isinstance(item, slice):
-            arrays[axis] = as_value(item)
+            indices[axis] = as_value(item)
         elif item != slice(None):
             x = prim.slice_axis(x, axis=axis, **_window(x.shape[axis], item))
         axis += 1
@@ -151,12 +171,14 @@ def _indexed(x: Value, items: list[Any]) -> Value:
         for k, item in enumerate(items)
         if not (item is None or item is ... or isinstance(item, slice))
     ]
-    return _gathered(x, arrays, adjacent=positions[-1] - positions[0] < len(positions))
+    adjacent = positions[-1] - positions[0] < len(positions)
+    return _gather(x, indices, adjacent)
 
 
 def _windows(shape: Shape, items: list[Any]) -> tuple[dict[int, dict[str, Any]], Shape]:
-    """For a key without arrays: how `slice_axis` cuts each axis that is cut, and the result's shape."""
-    axis, windows = 0, {}
+    """Resolve a key without arrays to `slice_axis` attributes by axis, and the result's shape."""
+    axis = 0
+    windows = {}
     sizes: list[Size] = []
     for item in _without_ellipsis(items, len(shape)):
         if item is None:
@@ -176,16 +198,15 @@ def _windows(shape: Shape, items: list[Any]) -> tuple[dict[int, dict[str, Any]],
 
 def _without_ellipsis(items: list[Any], ndim: int) -> list[Any]:
     ellipses = [k for k, item in enumerate(items) if item is ...]
-    spare = ndim - sum(
+    indexed_axes = sum(
         item.ndim if _is_mask(item) else item is not None and item is not ... for item in items
     )
-    if spare < 0 or len(ellipses) > 1:
+    if indexed_axes > ndim or len(ellipses) > 1:
         raise IndexError(f"too many indices for {ndim} dimensions")
-    return (
-        [*items[: ellipses[0]], *[slice(None)] * spare, *items[ellipses[0] + 1 :]]
-        if ellipses
-        else items
-    )
+    if not ellipses:
+        return items
+    (position,) = ellipses
+    return items[:position] + [slice(None)] * (ndim - indexed_axes) + items[position + 1 :]
 
 
 def _position(index: Size, length: Size, axis: int) -> Size:
@@ -195,6 +216,7 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 
 
 def _window(length: Size, window: slice) -> dict[str, Any]:
+    """Resolve a slice of an axis to the `start`, `size` and `step` of `slice_axis`."""
     if isinstance(length, int) and not (
         isinstance(window.start, _SYMBOLIC) or isinstance(window.stop, _SYMBOLIC)
     ):
@@ -203,41 +225,46 @@ def _window(length: Size, window: slice) -> dict[str, Any]:
     step = 1 if window.step is None else operator.index(window.step)
     if step == 0:
         raise ValueError("A slice's step must not be 0.")
-    low, high = (0, length) if step > 0 else (-1, length - 1)
+    low = 0 if step > 0 else -1
+    high = length if step > 0 else length - 1
 
     def clamped(bound: Any, default: Size) -> Size:
         if bound is None:
             return default
-        bound = one_size(bound)
+        bound = as_single_size(bound)
         if isinstance(bound, Dim):
-            return min_size(max_size(bound + length * max_size(0, min_size(1, -bound)), low), high)
-        return (
-            max_size(bound + length, low)
-            if bound < 0
-            else 0
-            if bound == 0 < step
-            else min_size(bound, high)
-        )
+            is_negative = max_size(0, min_size(1, -bound))  # 1 or 0, once the size is known.
+            return min_size(max_size(bound + length * is_negative, low), high)
+        if bound < 0:
+            return max_size(bound + length, low)
+        if bound == 0 and step > 0:
+            return 0
+        return min_size(bound, high)
 
-    start, stop = (
-        clamped(window.start, low if step > 0 else high),
-        clamped(window.stop, high if step > 0 else low),
-    )
+    start = clamped(window.start, low if step > 0 else high)
+    stop = clamped(window.stop, high if step > 0 else low)
     span = stop - start if step > 0 else start - stop
-    size = (span if span == length else max_size(span, 0)) + abs(step) - 1
-    return {"start": start, "size": size // abs(step), "step": step}
+    if span != length:
+        span = max_size(span, 0)
+    size = (span + abs(step) - 1) // abs(step)
+    return {"start": start, "size": size, "step": step}
 
 
-def _gathered(x: Value, arrays: dict[int, Value], adjacent: bool) -> Value:
-    """The indexed axes give way to the indices' shape: in place if adjacent, else at the front."""
-    axes = list(arrays)
-    perm = (*axes, *(axis for axis in range(x.ndim) if axis not in arrays))
-    result = prim.gather(
-        x if perm == tuple(range(x.ndim)) else prim.transpose(x, perm=perm), *arrays.values()
-    )
+def _gather(x: Value, indices: dict[int, Value], adjacent: bool) -> Value:
+    """Gather from `x` with an array of indices for each of some axes.
+
+    As in NumPy, the indices' shape replaces those axes if they were `adjacent` in the key, and
+    otherwise comes first.
+    """
+    axes = list(indices)
+    perm = (*axes, *(axis for axis in range(x.ndim) if axis not in indices))
+    if perm != tuple(range(x.ndim)):
+        x = prim.transpose(x, perm=perm)
+    result = prim.gather(x, *indices.values())
     check_rank(result.ndim)
     if adjacent and axes[0]:
-        new = result.ndim - (x.ndim - len(axes))
-        order = (*range(new, new + axes[0]), *range(new), *range(new + axes[0], result.ndim))
+        index_ndim = result.ndim - (x.ndim - len(axes))
+        split = index_ndim + axes[0]
+        order = (*range(index_ndim, split), *range(index_ndim), *range(split, result.ndim))
         result = prim.transpose(result, perm=order)
     return result

@@ -6,12 +6,13 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_sizes, as_value, is_listed
+from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
+from framework.ops.sizes import as_sizes, is_sequence
 from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
 from prim.layout import drop_axes, expand_dims
-from prim.shapes import normalise_axis
+from prim.shapes import normalise_axis, with_size
 
 __all__ = [
     "cat",
@@ -30,7 +31,7 @@ __all__ = [
 
 @checked
 def concat(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Tensor:
-    """The tensors joined along an existing axis."""
+    """Join tensors of one dtype along an existing axis. Their other sizes must agree."""
     values = [as_value(item) for item in x]
     if not values:
         raise ValueError("concat: there is nothing to join.")
@@ -39,47 +40,46 @@ def concat(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> T
 
 @checked
 def stack(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Tensor:
-    """The tensors joined along a new axis."""
-    return concat([expand_dims(as_value(item), axis) for item in x], axis) if len(x) else concat(x)
+    """Join tensors of one shape and dtype along a new axis."""
+    if not len(x):
+        return concat(x)  # For its error.
+    return concat([expand_dims(as_value(item), axis) for item in x], axis)
 
 
 @checked
 def split(
     x: TensorLike, num_or_sections: Any, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
-    """`x` cut into that many equal pieces, or into pieces of the listed sizes, of which one may be -1."""
+    """Cut `x` into pieces along `axis`.
+
+    `num_or_sections` is a number of equal pieces, which must divide the axis, or a list of their
+    sizes, of which one may be -1.
+    """
     value = as_value(x)
     axis = normalise_axis(axis, value.ndim)
     length = value.shape[axis]
-    if is_listed(num_or_sections):
+    if is_sequence(num_or_sections):
         sizes = list(as_sizes(num_or_sections))
         if sizes.count(-1) == 1:
             sizes[sizes.index(-1)] = length - sum(size for size in sizes if size != -1)
     else:
-        sizes = (
-            [length // int(num_or_sections)] * int(num_or_sections)
-            if int(num_or_sections) > 0
-            else [-1]
-        )
-    if not may_equal(sum(sizes), length) or any(
-        isinstance(size, int) and size < 0 for size in sizes
-    ):
+        count = int(num_or_sections)
+        sizes = [length // count] * count if count > 0 else [-1]
+    total = sum(sizes)
+    if not may_equal(total, length) or any(isinstance(size, int) and size < 0 for size in sizes):
         raise ShapeError(f"an axis of size {length} cannot be cut into {num_or_sections}")
-    # A length known only at run time is checked then, by a reshape that fails if it does not add up.
-    whole = (
-        value
-        if sum(sizes) == length
-        else prim.reshape(value, shape=(*value.shape[:axis], sum(sizes), *value.shape[axis + 1 :]))
-    )
+    if total != length:
+        # The length is known only at run time. This reshape fails then if the sizes do not add up.
+        value = prim.reshape(value, shape=with_size(value.shape, axis, total))
     return [
-        wrap(prim.slice_axis(whole, axis=axis, start=sum(sizes[:k]), size=size, step=1))
+        wrap(prim.slice_axis(value, axis=axis, start=sum(sizes[:k]), size=size, step=1))
         for k, size in enumerate(sizes)
     ]
 
 
 @checked
 def chunk(x: TensorLike, chunks: int, axis: int = 0, name: str | None = None) -> list[Tensor]:
-    """`x` cut into that many equal pieces."""
+    """Cut `x` into `chunks` equal pieces along `axis`, whose size `chunks` must divide."""
     return split(x, int(chunks), axis)
 
 
@@ -87,15 +87,20 @@ def chunk(x: TensorLike, chunks: int, axis: int = 0, name: str | None = None) ->
 def tensor_split(
     x: TensorLike, num_or_indices: Any, axis: int = 0, name: str | None = None
 ) -> list[Tensor]:
-    """`x` cut at the given positions, or into that many pieces, the earlier ones longer if they cannot be equal."""
+    """Cut `x` along `axis` into pieces that need not be equal.
+
+    `num_or_indices` is a list of the positions at which to cut, or a number of pieces. If that does
+    not divide the axis, the earlier pieces are longer by one.
+    """
     tensor = wrap(as_value(x))
     axis = normalise_axis(axis, tensor.ndim)
-    if is_listed(num_or_indices):
+    if is_sequence(num_or_indices):
         cuts = as_sizes(num_or_indices)
     elif num_or_indices < 1:
         raise ShapeError(f"an axis cannot be cut into {num_or_indices} pieces")
     else:
-        length, count = tensor.value.shape[axis], int(num_or_indices)
+        length = tensor.value.shape[axis]
+        count = int(num_or_indices)
         cuts = tuple(k * (length // count) + min_size(k, length % count) for k in range(1, count))
     return [
         tensor[*[slice(None)] * axis, start:stop]
@@ -105,7 +110,7 @@ def tensor_split(
 
 @checked
 def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
-    """The slices of `input` along an axis, each without that axis."""
+    """Return the slices of `input` along `axis` as a list, each without that axis."""
     value = as_value(input)
     axis = normalise_axis(axis, value.ndim)
     slices = (
@@ -116,30 +121,32 @@ def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
 
 @checked
 def unstack(x: TensorLike, axis: int = 0, num: int | None = None) -> list[Tensor]:
-    """`unbind`, for which `num` may give a size that is not known until run time."""
-    return (
-        unbind(x, axis)
-        if num is None
-        else [piece for part in split(x, [1] * num, axis) for piece in unbind(part, axis)]
-    )
+    """Return the slices of `x` along `axis` as a list, each without that axis.
+
+    Give their number as `num` if the size of the axis is not known until run time.
+    """
+    if num is None:
+        return unbind(x, axis)
+    return [piece for part in split(x, [1] * num, axis) for piece in unbind(part, axis)]
 
 
 @checked
 def hstack(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """The tensors joined along axis 1, or end to end if they are vectors."""
+    """Join tensors along axis 1, or end to end if they are vectors."""
     values = [expand_dims(value, range(1 - value.ndim)) for value in map(as_value, x)]
-    return concat(values, int(any(value.ndim > 1 for value in values)))
+    axis = 1 if any(value.ndim > 1 for value in values) else 0
+    return concat(values, axis)
 
 
 @checked
 def vstack(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """The tensors joined along axis 0, a vector counting as a row."""
+    """Join tensors along axis 0. A vector counts as a row."""
     return concat([expand_dims(value, range(2 - value.ndim)) for value in map(as_value, x)])
 
 
 @checked
 def column_stack(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """The tensors joined along axis 1, a vector counting as a column."""
+    """Join tensors along axis 1. A vector counts as a column."""
     return concat([expand_dims(value, range(value.ndim, 2)) for value in map(as_value, x)], 1)
 
 

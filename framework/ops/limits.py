@@ -10,10 +10,10 @@ __all__ = ["finfo", "iinfo"]
 
 
 def finfo(dtype: Any) -> Any:
-    """`eps`, `max`, `min`, `tiny` and `bits` of a floating dtype."""
+    """Return the limits of a floating dtype: its `eps`, `max`, `min`, `tiny` and `bits`."""
     return np.finfo(as_dtype(dtype))
 
 
 def iinfo(dtype: Any) -> Any:
-    """`max`, `min` and `bits` of an integer dtype."""
+    """Return the limits of an integer dtype: its `max`, `min` and `bits`."""
     return np.iinfo(as_dtype(dtype))

@@ -1,4 +1,7 @@
-"""`fw.linalg`: norms, linear systems and factorisations. Axes before the last two are a batch."""
+"""`fw.linalg`: norms, linear systems and factorisations.
+
+Matrices lie in the last two axes, and any axes before those are a batch.
+"""
 
 import math
 from collections.abc import Sequence
@@ -9,19 +12,12 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import (
-    Axis,
-    TensorLike,
-    as_axes,
-    as_floating,
-    as_option,
-    promote,
-    reduced_axes,
-)
+from framework.ops.arguments import TensorLike, as_floating, as_option, promote
 from framework.ops.checking import checked
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
 from framework.ops.shaping import moveaxis
+from framework.ops.sizes import Axis, as_axes, reduced_axes
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import Dim, max_size
 from prim.errors import ShapeError
@@ -60,21 +56,25 @@ __all__ = [
     "vector_norm",
 ]
 
-# At a 1-norm of 1, the series of exp reaches float64's precision by degree 18. Its derivatives take the rest.
-_EXP_DEGREE, _MOST_SQUARINGS = 22, 32
+# At a 1-norm of 1, the series of exp reaches float64's precision by degree 18. The further terms
+# are for its derivatives.
+_EXP_DEGREE = 22
+_MAX_SQUARINGS = 32
 
 
 @checked
 def vector_norm(
     x: TensorLike, p: float = 2.0, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """The p-norm of the elements over axes, with slope 0 at 0."""
+    """Compute the `p`-norm of the elements over `axis`, or over all axes by default.
+
+    `p` may be infinite or negative, and 0 counts the non-zero elements. The derivative at the zero
+    vector is 0.
+    """
     value = as_floating(x)
-    return wrap(
-        prim.vector_norm(
-            value, p=as_option("p", p), axis=reduced_axes(axis, value.ndim), keepdims=keepdim
-        )
-    )
+    p = as_option("p", p)
+    axes = reduced_axes(axis, value.ndim)
+    return wrap(prim.vector_norm(value, p=p, axis=axes, keepdims=keepdim))
 
 
 @checked
@@ -85,7 +85,12 @@ def matrix_norm(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The "fro", "nuc", ±1, ±2 or ±inf norm of the matrices over two axes."""
+    """Compute a norm of the matrices over the two axes in `axis`.
+
+    `p` is "fro" (Frobenius), "nuc" (the sum of the singular values), 2 (the largest singular
+    value), 1 (the largest absolute column sum) or inf (the largest absolute row sum). The negatives
+    of the last three take the smallest instead.
+    """
     matrices = moveaxis(as_floating(x), axis, [-2, -1])
     if p == "fro":
         result = vector_norm(matrices, 2, [-2, -1])
@@ -94,11 +99,12 @@ def matrix_norm(
     elif isinstance(p, str) or abs(p) not in (1, 2, math.inf):
         raise ValueError(f"matrix_norm: p must be 'fro', 'nuc', ±1, ±2 or ±inf, not {p!r}.")
     else:
-        sizes = svdvals(matrices) if abs(p) == 2 else matrices.abs().sum(-2 if abs(p) == 1 else -1)
-        result = sizes.max(-1) if p > 0 else sizes.min(-1)
-    return (
-        wrap(expand_dims(result.value, normalise_axes(axis, matrices.ndim))) if keepdim else result
-    )
+        summed_axis = -2 if abs(p) == 1 else -1
+        candidates = svdvals(matrices) if abs(p) == 2 else matrices.abs().sum(summed_axis)
+        result = candidates.max(-1) if p > 0 else candidates.min(-1)
+    if keepdim:
+        return wrap(expand_dims(result.value, normalise_axes(axis, matrices.ndim)))
+    return result
 
 
 @checked
@@ -109,7 +115,10 @@ def norm(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`matrix_norm` if `axis` names two axes, else `vector_norm`. The default is the root of the sum of squares."""
+    """Compute a vector or matrix norm, by default the root of the sum of squares over `axis`.
+
+    This is `matrix_norm` if `p` is "nuc" or `axis` names two axes, and `vector_norm` otherwise.
+    """
     if p is None or p == "fro":
         return vector_norm(x, 2, axis, keepdim)
     if isinstance(p, str) or (axis is not None and len(as_axes(axis)) == 2):
@@ -117,20 +126,20 @@ def norm(
     return vector_norm(x, p, axis, keepdim)
 
 
-def _matrices(x: TensorLike) -> Value:
+def _as_square(x: TensorLike) -> Value:
     value = as_floating(x)
-    square(value)
+    square(value)  # Raises unless these are square matrices.
     return value
 
 
-def _solved(a: Value, y: TensorLike, **attrs: Any) -> Tensor:
+def _solve(a: Value, y: TensorLike, **attrs: Any) -> Tensor:
     a, b = promote(a, as_floating(y))
     if b.ndim == 1:
         return wrap(drop_axes(prim.solve(a, expand_dims(b, -1), **attrs), -1))
     return wrap(prim.solve(a, b, **attrs))
 
 
-def _is_vector_for_each(a: Value, b: Value) -> bool:
+def _is_batch_of_vectors(a: Value, b: Value) -> bool:
     if a.ndim < 3 or b.ndim != a.ndim - 1:
         return False
     # Two sizes that are both unknown are taken for one batch.
@@ -142,20 +151,19 @@ def _is_vector_for_each(a: Value, b: Value) -> bool:
 
 @checked
 def solve(x: TensorLike, y: TensorLike, left: bool = True, name: str | None = None) -> Tensor:
-    """The solution of x @ out = y, or of out @ x = y if not `left`.
+    """Solve `x @ out = y` for `out`, or `out @ x = y` if `left` is false.
 
-    `y` is one vector, a vector for each matrix if its shape is `x.shape[:-1]`, or else matrices.
+    `y` is one vector, or a vector for each matrix if its shape is `x.shape[:-1]`, or else matrices.
     """
-    a, b = _matrices(x), as_floating(y)
-    if _is_vector_for_each(a, b):
-        return _solved(a if left else matrix_transpose(a), expand_dims(b, -1)).squeeze(-1)
+    a = _as_square(x)
+    b = as_floating(y)
+    if _is_batch_of_vectors(a, b):
+        return _solve(a if left else matrix_transpose(a), expand_dims(b, -1)).squeeze(-1)
     if left:
-        return _solved(a, b)
-    return (
-        _solved(matrix_transpose(a), b)
-        if b.ndim < 2
-        else _solved(matrix_transpose(a), matrix_transpose(b)).mT
-    )
+        return _solve(a, b)
+    if b.ndim < 2:
+        return _solve(matrix_transpose(a), b)
+    return _solve(matrix_transpose(a), matrix_transpose(b)).mT
 
 
 @checked
@@ -167,62 +175,84 @@ def triangular_solve(
     unitriangular: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`solve` with one triangle of `x`, perhaps transposed, perhaps with ones for its diagonal."""
-    a = matrix_transpose(_matrices(x)) if transpose else _matrices(x)
+    """Solve `x @ out = y`, reading only the upper triangle of `x`, or the lower if not `upper`.
+
+    `transpose` solves with the transpose of that triangle. `unitriangular` takes its diagonal to be
+    ones.
+    """
+    a = _as_square(x)
+    if transpose:
+        a = matrix_transpose(a)
     if unitriangular:
         a = prim.where(prim.equal(diagonal_offsets(a.shape), 0), 1, a)
-    return _solved(a, y, triangle="upper" if bool(upper) != bool(transpose) else "lower")
+    return _solve(a, y, triangle="upper" if bool(upper) != bool(transpose) else "lower")
 
 
 @checked
 def cholesky_solve(
     x: TensorLike, y: TensorLike, upper: bool = False, name: str | None = None
 ) -> Tensor:
-    """The solution of A @ out = x, where `y` is the Cholesky factor of A."""
-    return triangular_solve(
-        y, triangular_solve(y, x, upper, transpose=upper), upper, transpose=not upper
-    )
+    """Solve `A @ out = x`, given the Cholesky factor `y` of `A`, which is lower unless `upper`."""
+    intermediate = triangular_solve(y, x, upper, transpose=upper)
+    return triangular_solve(y, intermediate, upper, transpose=not upper)
 
 
 @checked
 def inv(x: TensorLike, name: str | None = None) -> Tensor:
-    """The inverse. A singular matrix raises `numpy.linalg.LinAlgError`."""
-    a = _matrices(x)
+    """Invert a square matrix. A singular one raises `numpy.linalg.LinAlgError`."""
+    a = _as_square(x)
     return wrap(prim.solve(a, identity_like(a)))
 
 
 @checked
 def det(x: TensorLike, name: str | None = None) -> Tensor:
-    """The determinant."""
-    return wrap(prim.det(_matrices(x)))
+    """Compute the determinant of a square matrix."""
+    return wrap(prim.det(_as_square(x)))
 
 
 @checked
 def slogdet(x: TensorLike, name: str | None = None) -> Tensor:
-    """The determinant's sign and the logarithm of its absolute value, stacked along a new first axis."""
-    return stack(prim.slogdet(_matrices(x)))
+    """Compute the sign of the determinant and the logarithm of its absolute value.
+
+    The two are stacked along a new first axis.
+    """
+    return stack(prim.slogdet(_as_square(x)))
 
 
 def _as_symmetric(x: TensorLike, upper: bool) -> Value:
-    """A matrix that is symmetric to 1 part in 10,000 stays, so its gradient is symmetric. Others mirror a triangle."""
-    a = _matrices(x)
-    fixed, above = prim.stop_gradient(a), diagonal_offsets(a.shape)
-    skew, size = (largest(abs(m), (-2, -1)) for m in (fixed - matrix_transpose(fixed), fixed))
-    return prim.select(
-        (skew < 1e-4 * size) | (above >= 0 if upper else above <= 0), a, matrix_transpose(a)
-    )
+    """Make a symmetric matrix by mirroring the upper or the lower triangle of `x`.
+
+    A matrix that is already symmetric to 1 part in 10,000 is left as it is, so that its gradient is
+    symmetric too.
+    """
+    a = _as_square(x)
+    detached = prim.stop_gradient(a)
+    offsets = diagonal_offsets(a.shape)
+    asymmetry = largest(abs(detached - matrix_transpose(detached)), (-2, -1))
+    magnitude = largest(abs(detached), (-2, -1))
+    is_symmetric = asymmetry < 1e-4 * magnitude
+    in_triangle = offsets >= 0 if upper else offsets <= 0
+    return prim.select(is_symmetric | in_triangle, a, matrix_transpose(a))
 
 
 @checked
 def cholesky(x: TensorLike, upper: bool = False, name: str | None = None) -> Tensor:
-    """The lower triangular L with L @ L.T = x, or its transpose. `x` must be positive definite."""
+    """Factor a symmetric positive definite matrix as `L @ L.T`, with `L` lower triangular.
+
+    Return `L`, or its transpose if `upper`. If `x` is not symmetric, only that triangle is read.
+    """
     factor = prim.cholesky(_as_symmetric(x, upper))
     return wrap(matrix_transpose(factor) if upper else factor)
 
 
 @checked
 def eigh(x: TensorLike, UPLO: str = "L", name: str | None = None) -> tuple[Tensor, Tensor]:
-    """Rising eigenvalues of a symmetric matrix, and eigenvectors as columns, each with its largest element positive."""
+    """Compute the eigenvalues, in ascending order, and the eigenvectors of a symmetric matrix.
+
+    The eigenvectors are columns, signed so that the element of largest magnitude is positive. If
+    `x` is not symmetric, only the triangle that `UPLO` names is read: "L" for lower or "U" for
+    upper.
+    """
     if UPLO not in ("L", "U"):
         raise ValueError(f"eigh: UPLO must be 'L' or 'U', not {UPLO!r}.")
     values, vectors = prim.eigh(_as_symmetric(x, UPLO == "U"))
@@ -231,42 +261,46 @@ def eigh(x: TensorLike, UPLO: str = "L", name: str | None = None) -> tuple[Tenso
 
 @checked
 def eigvalsh(x: TensorLike, UPLO: str = "L", name: str | None = None) -> Tensor:
-    """The eigenvalues of `eigh`."""
+    """Compute the eigenvalues of a symmetric matrix, in ascending order, as `eigh` does."""
     return eigh(x, UPLO)[0]
 
 
-def _completed(basis: Tensor) -> Tensor:
-    """Orthonormal columns, with more of them to make a square."""
+def _complete_basis(basis: Tensor) -> Tensor:
+    """Extend orthonormal columns to a square orthogonal matrix."""
     rows, columns = basis.value.shape[-2:]
     if rows == columns:
         return basis
-    # Q begins with the given columns, up to sign. Those that follow must be independent of them to have a
-    # derivative, which columns of the identity often are not.
+    # Q begins with the given columns, up to sign. QR has a derivative only if the filler is
+    # independent of them, which columns of the identity often are not.
     steps = prim.iota(size=rows, dtype=basis.dtype) + 1
     filler = broadcast(prim.sin(expand_dims(steps, 1) * steps), (*basis.value.shape[:-1], rows))
     spanning = concat([basis, wrap(filler)[..., columns:]], -1)
-    return concat([basis, wrap(prim.qr(spanning.value)[0])[..., columns:]], -1)
+    q, _ = prim.qr(spanning.value)
+    return concat([basis, wrap(q)[..., columns:]], -1)
 
 
 @checked
 def qr(x: TensorLike, mode: str = "reduced", name: str | None = None) -> Any:
-    """Orthonormal Q and upper triangular R with Q @ R = x: "reduced", "complete" (Q is square), or "r" for R alone."""
+    """Factor `x` as `Q @ R`, where `Q` has orthonormal columns and `R` is upper triangular.
+
+    `mode` is "reduced" for the smallest such factors, "complete" for a square `Q`, or "r" to return
+    `R` alone.
+    """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}.")
     a = wrap(as_floating(x))
     if a.ndim < 2:
         raise ShapeError("at least 2 dimensions are needed")
     rows, columns = a.value.shape[-2:]
-    if isinstance(spare := columns - rows, int) and spare > 0:
+    extra_columns = columns - rows
+    if isinstance(extra_columns, int) and extra_columns > 0:
         q, r = map(wrap, prim.qr(a[..., :rows].value))
         r = concat([r, q.mT @ a[..., rows:]], -1)
     else:
         q, r = map(wrap, prim.qr(a.value))
         if mode == "complete":
-            q, r = (
-                _completed(q),
-                wrap(prim.unslice(r.value, axis=a.ndim - 2, start=0, length=rows, step=1)),
-            )
+            q = _complete_basis(q)
+            r = wrap(prim.unslice(r.value, axis=a.ndim - 2, start=0, length=rows, step=1))
     return r if mode == "r" else (q, r)
 
 
@@ -274,14 +308,21 @@ def qr(x: TensorLike, mode: str = "reduced", name: str | None = None) -> Any:
 def svd(
     x: TensorLike, full_matrices: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """U, S and Vh with U @ diag(S) @ Vh = x. S falls, and each column of U has its largest element positive."""
+    """Factor `x` as `U @ diag(S) @ Vh`, and return `U`, `S` and `Vh`.
+
+    `S` is in descending order, and the singular vectors in `U` are signed as `eigh` signs its own.
+    With `full_matrices`, `U` and `Vh` are square.
+    """
     u, values, vh = map(wrap, prim.svd(as_floating(x)))
-    return (_completed(u), values, _completed(vh.mT).mT) if full_matrices else (u, values, vh)
+    if full_matrices:
+        u = _complete_basis(u)
+        vh = _complete_basis(vh.mT).mT
+    return u, values, vh
 
 
 @checked
 def svdvals(x: TensorLike, name: str | None = None) -> Tensor:
-    """The singular values, falling."""
+    """Compute the singular values, in descending order."""
     return svd(x)[1]
 
 
@@ -289,7 +330,10 @@ def svdvals(x: TensorLike, name: str | None = None) -> Tensor:
 def pinv(
     x: TensorLike, rcond: float = 1e-15, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
-    """The pseudo-inverse. Singular values up to `rcond` times the largest count as zero."""
+    """Compute the Moore-Penrose pseudo-inverse.
+
+    Singular values up to `rcond` times the largest count as zero. `hermitian` has no effect.
+    """
     return wrap(prim.pinv(as_floating(x), rcond=as_option("rcond", rcond)))
 
 
@@ -301,28 +345,33 @@ def lstsq(
     driver: str | None = None,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The shortest least-squares solution of x @ out = y, its squared residuals, and the rank and singular values."""
+    """Find the least-squares solution of `x @ out = y` that has the smallest norm.
+
+    Return the solution, the sum of squared residuals for each column of `y`, the rank of `x` and
+    its singular values. `rcond` is as for `pinv`, and defaults to the dtype's epsilon times the
+    larger side of `x`. `driver` has no effect.
+    """
     a, b = map(wrap, promote(as_floating(x), as_floating(y)))
     values = svdvals(a)
     if rcond is None:
-        rcond = float(np.finfo(a.dtype).eps) * max(
-            (size for size in a.value.shape[-2:] if type(size) is int), default=1
-        )
+        static_sizes = [size for size in a.value.shape[-2:] if type(size) is int]
+        rcond = float(np.finfo(a.dtype).eps) * max(static_sizes, default=1)
     solution = pinv(a, rcond) @ b
     fitted = a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]
-    return (
-        solution,
-        (fitted - b).square().sum(-2 if b.ndim > 1 else -1),
-        (values > rcond * values[..., :1]).sum(-1),
-        values,
-    )
+    residuals = (fitted - b).square().sum(-2 if b.ndim > 1 else -1)
+    rank = (values > rcond * values[..., :1]).sum(-1)
+    return solution, residuals, rank, values
 
 
 @checked
 def matrix_rank(
     x: TensorLike, tol: float | None = None, hermitian: bool = False, name: str | None = None
 ) -> Tensor:
-    """How many singular values exceed `tol`, which defaults to the rounding error of the largest."""
+    """Count the singular values above `tol`.
+
+    `tol` defaults to the largest of them times the dtype's epsilon times the larger side of `x`.
+    `hermitian` has no effect.
+    """
     a = prim.stop_gradient(as_floating(x))
     values = svdvals(a)
     rounding = values[..., :1] * float(np.finfo(a.dtype).eps) * max_size(*a.shape[-2:])
@@ -331,7 +380,7 @@ def matrix_rank(
 
 @checked
 def cond(x: TensorLike, p: float | str | None = None, name: str | None = None) -> Tensor:
-    """The condition number in a `matrix_norm`, the 2-norm by default."""
+    """Compute the condition number in the `matrix_norm` that `p` names, by default the 2-norm."""
     if p not in (None, 2, -2):
         return matrix_norm(x, p) * matrix_norm(inv(x), p)
     values = svdvals(x)
@@ -340,25 +389,30 @@ def cond(x: TensorLike, p: float | str | None = None, name: str | None = None) -
 
 @checked
 def matrix_power(x: TensorLike, n: int, name: str | None = None) -> Tensor:
-    """`x` multiplied by itself `n` times; a negative `n` takes the inverse."""
-    a = _matrices(x)
+    """Raise a square matrix to the integer power `n`. A negative `n` inverts it first."""
+    a = _as_square(x)
     if n == 0:
         return wrap(broadcast(identity_like(a), a.shape))
     result = base = inv(a) if n < 0 else wrap(prim.identity(a))
     for bit in f"{abs(n):b}"[1:]:
-        result = result @ result @ base if bit == "1" else result @ result
+        result = result @ result
+        if bit == "1":
+            result = result @ base
     return result
 
 
 @checked
 def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
-    """The matrix exponential, by scaling and squaring. A matrix whose 1-norm is above 2**32 gives NaN."""
-    given = _matrices(x)
+    """Compute the matrix exponential, by scaling and squaring in float64.
+
+    A matrix whose 1-norm is above `2**32` gives NaN.
+    """
+    given = _as_square(x)
     if given.shape[-1] == 0:
         return wrap(prim.identity(given))
     a = wrap(given).astype("float64")
     squarings = matrix_norm(a.detach(), 1, keepdim=True).log2().ceil().clip(min=0)
-    usable = squarings <= _MOST_SQUARINGS
+    usable = squarings <= _MAX_SQUARINGS
     squarings = usable.where(squarings, 0)
     a = a * usable.where(0.5**squarings, math.nan)
     result = identity = wrap(identity_like(a.value))
@@ -366,16 +420,15 @@ def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
         result = identity + a @ result / degree
     # A Program cannot know how many are needed, so it holds them all and keeps or drops each.
     counts = squarings.value
-    for done in range(
-        int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MOST_SQUARINGS
-    ):
+    rounds = int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MAX_SQUARINGS
+    for done in range(rounds):
         result = wrap(prim.select(counts > done, (result @ result).value, result.value))
     return result.astype(given.dtype)
 
 
 @checked
 def multi_dot(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
-    """The product of a list of matrices, from left to right."""
+    """Multiply a list of matrices, from left to right."""
     return reduce(matmul, x)
 
 
@@ -383,7 +436,11 @@ def multi_dot(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
 def cov(
     x: TensorLike, rowvar: bool = True, ddof: bool = True, *, name: str | None = None
 ) -> Tensor:
-    """The covariances of the rows, or of the columns if not `rowvar`."""
+    """Compute the covariance matrix of variables that are the rows of `x`.
+
+    With `rowvar=False` they are the columns. The divisor is the number of observations, less 1 if
+    `ddof` is true.
+    """
     samples = wrap(as_floating(x))
     if samples.ndim not in (1, 2):
         raise ShapeError("1 or 2 dimensions are needed")
@@ -394,9 +451,9 @@ def cov(
 
 @checked
 def corrcoef(x: TensorLike, rowvar: bool = True, name: str | None = None) -> Tensor:
-    """The correlations of the rows, or of the columns if not `rowvar`."""
+    """Compute the correlation matrix of the rows of `x`, or of its columns if not `rowvar`."""
     covariance = cov(x, rowvar)
     if not covariance.ndim:
         return covariance / covariance
-    spread = covariance.diagonal().sqrt()
-    return covariance / spread / spread[:, None]
+    deviation = covariance.diagonal().sqrt()
+    return covariance / deviation / deviation[:, None]

@@ -1,4 +1,4 @@
-"""Comparisons, logic and choice."""
+"""Comparisons, logical functions and selection by a condition."""
 
 import math
 from typing import Any
@@ -12,14 +12,14 @@ from framework.ops.arguments import (
     as_option,
     as_value,
     binary,
-    derived,
     promote,
     value_like,
+    wrap_distinct,
 )
 from framework.ops.checking import checked
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
-from prim.dtypes import bool_, float32, int64
+from prim.dtypes import bool_, float32, int64, is_inexact
 from prim.layout import astype, full
 from prim.op import Op
 from prim.value import Value
@@ -53,90 +53,91 @@ __all__ = [
 
 
 def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x == y."""
+    """Test `x == y` elementwise."""
     return _compare(prim.equal, x, y)
 
 
 def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x != y."""
+    """Test `x != y` elementwise."""
     return _compare(prim.not_equal, x, y)
 
 
 def less_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x < y."""
+    """Test `x < y` elementwise."""
     return _compare(prim.less_than, x, y)
 
 
 def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x <= y."""
+    """Test `x <= y` elementwise."""
     return _compare(prim.less_equal, x, y)
 
 
 def greater_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x > y."""
+    """Test `x > y` elementwise."""
     return _compare(prim.less_than, y, x)
 
 
 def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x >= y."""
+    """Test `x >= y` elementwise."""
     return _compare(prim.less_equal, y, x)
 
 
 def bitwise_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x & y."""
+    """Compute `x & y` elementwise, for integers or bools."""
     return binary(prim.bitwise_and, x, y)
 
 
 def bitwise_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x | y."""
+    """Compute `x | y` elementwise, for integers or bools."""
     return binary(prim.bitwise_or, x, y)
 
 
 def bitwise_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x ^ y."""
+    """Compute `x ^ y` elementwise, for integers or bools."""
     return binary(prim.bitwise_xor, x, y)
 
 
 def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Whether both are non-zero."""
-    return wrap(prim.bitwise_and(_truth(x), _truth(y)))
+    """Test elementwise whether both `x` and `y` are non-zero."""
+    return wrap(prim.bitwise_and(_as_bool(x), _as_bool(y)))
 
 
 def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Whether either is non-zero."""
-    return wrap(prim.bitwise_or(_truth(x), _truth(y)))
+    """Test elementwise whether at least one of `x` and `y` is non-zero."""
+    return wrap(prim.bitwise_or(_as_bool(x), _as_bool(y)))
 
 
 def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Whether exactly one is non-zero."""
-    return wrap(prim.bitwise_xor(_truth(x), _truth(y)))
+    """Test elementwise whether exactly one of `x` and `y` is non-zero."""
+    return wrap(prim.bitwise_xor(_as_bool(x), _as_bool(y)))
 
 
 def bitwise_not(x: TensorLike, name: str | None = None) -> Tensor:
-    """~x."""
+    """Compute `~x` elementwise, for integers or bools."""
     return wrap(prim.bitwise_not(as_value(x)))
 
 
 def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
-    """Whether each element is zero."""
-    return wrap(prim.bitwise_not(_truth(x)))
+    """Test whether each element is zero."""
+    return wrap(prim.bitwise_not(_as_bool(x)))
 
 
 def where(
     condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
 ) -> Any:
-    """`x` where the condition holds, else `y`. The branch not taken adds exactly zero to every derivative.
+    """Select from `x` where `condition` holds, and from `y` elsewhere.
 
-    With the condition alone, it is `nonzero(condition, as_tuple=True)`.
+    The branch not taken adds exactly zero to every derivative. Given the condition alone, return
+    `nonzero(condition, as_tuple=True)`.
     """
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)
     if x is None or y is None:
         raise ValueError("where: give both x and y, or neither.")
-    return wrap(prim.where(_truth(condition), *promote(x, y)))
+    return wrap(prim.where(_as_bool(condition), *promote(x, y)))
 
 
-def _truth(x: TensorLike) -> Value:
+def _as_bool(x: TensorLike) -> Value:
     return astype(as_value(x), bool_)
 
 
@@ -144,31 +145,32 @@ def _truth(x: TensorLike) -> Value:
 def masked_fill(
     x: TensorLike, mask: TensorLike, value: TensorLike, name: str | None = None
 ) -> Tensor:
-    """`x` with `value` where the mask holds."""
+    """Return `x` with `value`, cast to its dtype, wherever `mask` holds."""
     kept = as_value(x)
-    return wrap(prim.where(_truth(mask), value_like(value, kept), kept))
+    return wrap(prim.where(_as_bool(mask), value_like(value, kept), kept))
 
 
 def isnan(x: TensorLike, name: str | None = None) -> Tensor:
-    """Whether each element is NaN."""
+    """Test whether each element is NaN."""
     return not_equal(x, x)
 
 
 def isinf(x: TensorLike, name: str | None = None) -> Tensor:
-    """Whether each element is infinite."""
+    """Test whether each element is infinite, of either sign."""
     return wrap(prim.equal(_magnitude(x), math.inf))
 
 
 def isfinite(x: TensorLike, name: str | None = None) -> Tensor:
-    """Whether each element is neither infinite nor NaN."""
+    """Test whether each element is neither infinite nor NaN."""
     return wrap(prim.less_than(_magnitude(x), math.inf))
 
 
 def _magnitude(x: TensorLike) -> Value:
+    """Return `abs(x)` with no history, in a dtype that can be compared with infinity."""
     value = as_value(x)
-    return prim.abs(
-        prim.stop_gradient(value) if value.dtype.kind == "f" else astype(value, float32)
-    )
+    if is_inexact(value.dtype):
+        return prim.abs(prim.stop_gradient(value))
+    return prim.abs(astype(value, float32))
 
 
 def nan_to_num(
@@ -178,22 +180,20 @@ def nan_to_num(
     neginf: float | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """`x` with NaN and the infinities replaced; those default to the dtype's extremes."""
+    """Replace NaN with `nan`, infinity with `posinf` and minus infinity with `neginf`.
+
+    The last two default to the largest and the lowest finite number of the dtype.
+    """
     result = value = as_value(x)
     if value.dtype.kind == "f":
         largest = float(np.finfo(value.dtype).max)
-        result = prim.where(prim.not_equal(value, value), as_option("nan", nan), result)
-        result = prim.where(
-            prim.equal(value, math.inf),
-            largest if posinf is None else as_option("posinf", posinf),
-            result,
-        )
-        result = prim.where(
-            prim.equal(value, -math.inf),
-            -largest if neginf is None else as_option("neginf", neginf),
-            result,
-        )
-    return derived(result, value)
+        nan = as_option("nan", nan)
+        posinf = largest if posinf is None else as_option("posinf", posinf)
+        neginf = -largest if neginf is None else as_option("neginf", neginf)
+        result = prim.where(prim.not_equal(value, value), nan, result)
+        result = prim.where(prim.equal(value, math.inf), posinf, result)
+        result = prim.where(prim.equal(value, -math.inf), neginf, result)
+    return wrap_distinct(result, value)
 
 
 @checked
@@ -205,10 +205,12 @@ def isclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Whether |x - y| <= atol + rtol * |y|."""
-    a, b = (
-        wrap(prim.stop_gradient(value)) for value in prim.equal.typed(promote(x, y, floating=True))
-    )
+    """Test `abs(x - y) <= atol + rtol * abs(y)` elementwise.
+
+    An infinity is close only to itself. Two NaNs are close only if `equal_nan` is true.
+    """
+    values = prim.equal.typed(promote(x, y, floating=True))
+    a, b = (wrap(prim.stop_gradient(value)) for value in values)
     close = equal(a, b) | (isfinite(b) & (abs(a - b) <= abs(b) * rtol + atol))
     return close | (isnan(a) & isnan(b)) if equal_nan else close
 
@@ -222,13 +224,14 @@ def allclose(
     equal_nan: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Whether `isclose` holds for every element."""
+    """Test whether `isclose` holds for every element. The result is a 0-d tensor."""
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
 def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Whether the two have the same shape and the same elements."""
-    a, b = as_value(x), as_value(y)
+    """Test whether `x` and `y` have the same shape and elements. The result is a 0-d tensor."""
+    a = as_value(x)
+    b = as_value(y)
     if a.ndim != b.ndim or not all(map(may_equal, a.shape, b.shape)):
         return wrap(full((), False, bool_))
     return equal(a, b).all()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import prim
 from framework.core.shortcut import apply_unary
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, stored, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_option, binary, promote
 from framework.ops.checking import checked
 from prim.op import Op
@@ -57,10 +57,10 @@ __all__ = [
 
 
 def real_function(op: Op) -> Callable[..., Tensor]:
-    """The public function for a floating op of one operand."""
+    """Make the public function for a floating op of one operand."""
 
     def function(x: TensorLike, name: str | None = None) -> Tensor:
-        result = apply_unary(op, x._held) if isinstance(x, Tensor) else None
+        result = apply_unary(op, stored(x)) if isinstance(x, Tensor) else None
         return wrap(op(as_floating(x)) if result is None else result)
 
     function.__name__ = function.__qualname__ = op.name
@@ -94,27 +94,30 @@ tanh = real_function(prim.tanh)
 
 
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
-    """1 / sqrt(x)."""
+    """Compute `1 / sqrt(x)` elementwise."""
     return wrap(prim.divide(1, prim.sqrt(as_floating(x))))
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
-    """1 / x."""
+    """Compute `1 / x` elementwise."""
     return wrap(prim.divide(1, as_floating(x)))
 
 
 def log2(x: TensorLike, name: str | None = None) -> Tensor:
-    """Logarithm to base 2."""
+    """Compute the base-2 logarithm of each element."""
     return wrap(prim.logarithm(as_floating(x), base=2))
 
 
 def log10(x: TensorLike, name: str | None = None) -> Tensor:
-    """Logarithm to base 10."""
+    """Compute the base-10 logarithm of each element."""
     return wrap(prim.logarithm(as_floating(x), base=10))
 
 
 def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> Tensor:
-    """log(x / (1 - x)), after `x` is clipped to [eps, 1 - eps] if `eps` is given."""
+    """Compute `log(x / (1 - x))`, the inverse of `sigmoid`.
+
+    If `eps` is given, `x` is first clipped to `[eps, 1 - eps]`.
+    """
     value = as_floating(x)
     if eps is not None:
         value = prim.clip(value, as_option("eps", eps), 1 - float(eps))
@@ -122,69 +125,69 @@ def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> T
 
 
 def digamma(x: TensorLike, name: str | None = None) -> Tensor:
-    """Derivative of `lgamma`."""
+    """Compute the digamma function, the derivative of `lgamma`."""
     return polygamma(x, 0)
 
 
 def polygamma(x: TensorLike, n: int, name: str | None = None) -> Tensor:
-    """Derivative number `n` of `digamma`."""
+    """Compute the `n`-th derivative of `digamma`, for `n >= 0`."""
     if operator.index(n) < 0:
         raise ValueError(f"polygamma: n must be at least 0, not {n}.")
     return wrap(prim.polygamma(as_floating(x), order=int(n)))
 
 
 def i0(x: TensorLike, name: str | None = None) -> Tensor:
-    """Modified Bessel function of the first kind, of order 0."""
+    """Compute the modified Bessel function of the first kind, of order 0."""
     return wrap(prim.bessel_i(as_floating(x), order=0))
 
 
 def i1(x: TensorLike, name: str | None = None) -> Tensor:
-    """Modified Bessel function of the first kind, of order 1."""
+    """Compute the modified Bessel function of the first kind, of order 1."""
     return wrap(prim.bessel_i(as_floating(x), order=1))
 
 
 def deg2rad(x: TensorLike, name: str | None = None) -> Tensor:
-    """Degrees as radians."""
+    """Convert angles from degrees to radians."""
     return wrap(prim.multiply(as_floating(x), math.pi / 180))
 
 
 def rad2deg(x: TensorLike, name: str | None = None) -> Tensor:
-    """Radians as degrees."""
+    """Convert angles from radians to degrees."""
     return wrap(prim.multiply(as_floating(x), 180 / math.pi))
 
 
 def atan2(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """The angle whose tangent is x / y, in the quadrant that the two signs give."""
+    """Compute the angle whose tangent is `x / y`, in the quadrant that the two signs give."""
     return binary(prim.atan2, x, y, floating=True)
 
 
 @checked
 def hypot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """sqrt(x**2 + y**2), without overflow."""
+    """Compute `sqrt(x**2 + y**2)` without overflow in the squares."""
     return binary(prim.hypot, x, y, floating=True)
 
 
 @checked
 def logaddexp(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """log(exp(x) + exp(y)), without overflow."""
+    """Compute `log(exp(x) + exp(y))` without overflow."""
     return binary(prim.logaddexp, x, y, floating=True)
 
 
 def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """x * log(y), and 0 where `x` is 0."""
+    """Compute `x * log(y)`, which is taken to be 0 where `x` is 0."""
     return binary(prim.xlogy, x, y, floating=True)
 
 
 @checked
 def lerp(x: TensorLike, y: TensorLike, weight: TensorLike, name: str | None = None) -> Tensor:
-    """x + weight * (y - x)."""
+    """Interpolate linearly from `x` to `y`: `x + weight * (y - x)`."""
     return wrap(prim.lerp(*promote(x, y, weight, floating=True)))
 
 
 def stanh(
     x: TensorLike, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Tensor:
-    """scale_b * tanh(scale_a * x)."""
+    """Compute the scaled hyperbolic tangent `scale_b * tanh(scale_a * x)`."""
     return tanh(wrap(as_floating(x)) * scale_a) * scale_b
 
 

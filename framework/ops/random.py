@@ -1,4 +1,4 @@
-"""Random tensors, from the stream that `seed` restarts."""
+"""Random tensors, from the global stream that `fw.seed` restarts."""
 
 from typing import Any
 
@@ -8,8 +8,9 @@ import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_shape, as_sizes, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_value
 from framework.ops.checking import checked, factory
+from framework.ops.sizes import as_shape, as_sizes
 from prim.dtypes import as_dtype, float64, int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
@@ -32,8 +33,9 @@ __all__ = [
 ]
 
 
-def _draw(op: Op, shape: Any, dtype: Any) -> Tensor:
-    shape, dtype = as_shape(shape), dtype_or_default(dtype)
+def _sample(op: Op, shape: Any, dtype: Any) -> Tensor:
+    shape = as_shape(shape)
+    dtype = dtype_or_default(dtype)
     if dtype.kind != "f":
         raise DTypeError(f"{op.name}: the dtype must be floating, not {dtype}.")
     return wrap(op(next_key(), shape=shape, dtype=dtype))
@@ -41,14 +43,14 @@ def _draw(op: Op, shape: Any, dtype: Any) -> Tensor:
 
 @factory
 def rand(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Uniform draws from [0, 1)."""
-    return _draw(prim.random_uniform, shape, dtype)
+    """Sample uniformly from `[0, 1)`."""
+    return _sample(prim.random_uniform, shape, dtype)
 
 
 @factory
 def randn(shape: Any, dtype: Any = None, name: str | None = None) -> Tensor:
-    """Standard normal draws."""
-    return _draw(prim.random_normal, shape, dtype)
+    """Sample from the standard normal distribution."""
+    return _sample(prim.random_normal, shape, dtype)
 
 
 @factory
@@ -60,22 +62,29 @@ def uniform(
     seed: int = 0,
     name: str | None = None,
 ) -> Tensor:
-    """Uniform draws from [min, max). A `seed` other than 0 fixes the draws, apart from the global stream."""
+    """Sample uniformly from `[min, max)`.
+
+    A `seed` other than 0 fixes the result, and leaves the global stream as it is.
+    """
     if seed:
         key = np.array([seed, 0], int64)
         unit = wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype_or_default(dtype)))
     else:
         unit = rand(shape, dtype)
-    draws = unit * (max - min) + min
-    # A draw that rounds up to `max` goes to `min`, which rounding leaves short by as much.
-    return draws.masked_fill((draws >= max) & (min < max), min)
+    samples = unit * (max - min) + min
+    # A sample that rounds up to `max` goes to `min`, which rounding makes too rare by as much.
+    return samples.masked_fill((samples >= max) & (min < max), min)
 
 
 @factory
 def normal(
     mean: TensorLike = 0.0, std: TensorLike = 1.0, shape: Any = None, name: str | None = None
 ) -> Tensor:
-    """Normal draws, of the given shape or else of that of `mean` and `std`."""
+    """Sample from the normal distribution with the given `mean` and `std`.
+
+    Either may be a tensor, and gradients then flow to it. `shape` defaults to the shape that the
+    two broadcast to.
+    """
     tensors = [as_floating(x) for x in (mean, std) if isinstance(x, Tensor | np.ndarray)]
     shape = broadcast_shapes(*(x.shape for x in tensors)) if shape is None else shape
     return randn(shape, tensors[0].dtype if tensors else None) * std + mean
@@ -83,14 +92,14 @@ def normal(
 
 @factory
 def rand_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
-    """`rand` in the shape and dtype of `x`."""
+    """Sample uniformly from `[0, 1)`, with the shape of `x` and, by default, its dtype."""
     value = as_value(x)
     return rand(value.shape, value.dtype if dtype is None else dtype)
 
 
 @factory
 def randn_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
-    """`randn` in the shape and dtype of `x`."""
+    """Sample standard normal values with the shape of `x` and, by default, its dtype."""
     value = as_value(x)
     return randn(value.shape, value.dtype if dtype is None else dtype)
 
@@ -99,48 +108,52 @@ def randn_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Ten
 def randint(
     low: Any = 0, high: Any = None, shape: Any = (1,), dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """Whole numbers from `low` up to, but without, `high`; with one bound, from 0 up to it."""
+    """Sample integers uniformly from `low` up to but not including `high`.
+
+    A single bound is `high`, and `low` is then 0. The default dtype is int64.
+    """
     if isinstance(high, list | tuple):
         raise TypeError(
             "randint: the second argument is `high`; write randint(low, high, shape) or shape=."
         )
     low, high = as_sizes([0, low] if high is None else [low, high])
-    span, dtype = high - low, int64 if dtype is None else as_dtype(dtype)
+    span = high - low
+    dtype = int64 if dtype is None else as_dtype(dtype)
     if isinstance(span, int) and span <= 0:
         raise ValueError(f"randint: there is no whole number from {low} up to {high}.")
-    for bound in (low, high - 1):
-        if (
-            isinstance(bound, int)
-            and dtype.kind in "iu"
-            and not np.iinfo(dtype).min <= bound <= np.iinfo(dtype).max
-        ):
-            raise ValueError(f"randint: {dtype} cannot hold {bound}.")
-    draws = (rand(shape, float64) * span).astype(int64)
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        for bound in (low, high - 1):
+            if isinstance(bound, int) and not limits.min <= bound <= limits.max:
+                raise ValueError(f"randint: {dtype} cannot hold {bound}.")
+    samples = (rand(shape, float64) * span).astype(int64)
     if isinstance(span, int) and span > 2**40:
         # One float has too few digits for so wide a range.
-        draws = (randint(0, 2**31, shape) * 2**32 + randint(0, 2**32, shape)) % span
-    return (draws + low).astype(dtype)
+        samples = (randint(0, 2**31, shape) * 2**32 + randint(0, 2**32, shape)) % span
+    return (samples + low).astype(dtype)
 
 
 @factory
 def randint_like(
     x: TensorLike, low: int = 0, high: Any = None, dtype: Any = None, name: str | None = None
 ) -> Tensor:
-    """`randint` in the shape and dtype of `x`."""
+    """Sample integers as `randint` does, with the shape of `x` and, by default, its dtype."""
     value = as_value(x)
     return randint(low, high, value.shape, value.dtype if dtype is None else dtype)
 
 
 @factory
 def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
-    """0 to n - 1 in a random order."""
-    return wrap(
-        astype(prim.argsort(rand([n], float64).value, axis=0, descending=False), as_dtype(dtype))
-    )
+    """Return the integers from 0 to `n - 1` in a random order."""
+    order = prim.argsort(rand([n], float64).value, axis=0, descending=False)
+    return wrap(astype(order, as_dtype(dtype)))
 
 
 def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) -> Tensor:
-    """1 with the probability that `x` holds, or `p` if given, and else 0."""
+    """Sample 1 with the probability that each element of `x` gives, and otherwise 0.
+
+    If `p` is given it is the probability, and `x` gives only the shape and dtype.
+    """
     value = as_floating(x)
     return (rand(value.shape, float64) < (value if p is None else p)).astype(value.dtype)
 
@@ -149,7 +162,11 @@ def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) ->
 def multinomial(
     x: TensorLike, num_samples: int = 1, replacement: bool = False, name: str | None = None
 ) -> Tensor:
-    """Positions along the last axis, drawn in proportion to the weights in `x`."""
+    """Sample `num_samples` indices in proportion to a vector of weights, or to each row of them.
+
+    The weights must not be negative, and need not sum to 1. Without `replacement` no index repeats,
+    so each row needs `num_samples` positive weights.
+    """
     weights = astype(prim.stop_gradient(as_value(x)), float64)
     if weights.ndim not in (1, 2):
         raise ShapeError("the weights must have 1 or 2 dimensions")
@@ -163,11 +180,10 @@ def multinomial(
     last = weights.ndim - 1
     if replacement:
         edges = prim.cumsum(weights, axis=last)
-        draws = rand((*weights.shape[:-1], num_samples), float64) * prim.reduce_max(
-            edges, last, keepdims=True
-        )
-        return wrap(prim.searchsorted(edges, draws.value, right=True))
-    # Exponential clocks with these rates ring in the order of draws without replacement.
+        unit = rand((*weights.shape[:-1], num_samples), float64)
+        samples = unit * prim.reduce_max(edges, last, keepdims=True)
+        return wrap(prim.searchsorted(edges, samples.value, right=True))
+    # Sorting exponential waiting times with these rates samples without replacement.
     times = prim.divide(-prim.log1p(-rand(weights.shape, float64).value), weights)
     order = prim.argsort(times, axis=last, descending=False)
     return wrap(prim.slice_axis(order, axis=last, start=0, size=num_samples, step=1))

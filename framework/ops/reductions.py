@@ -1,19 +1,16 @@
-"""Reductions over axes. `axis=None` or `[]` reduces everything."""
+"""Reductions over one axis or several.
+
+`axis=None` or `[]` reduces over all axes. With `keepdim`, each reduced axis stays, with size 1.
+"""
 
 import operator
 from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import (
-    Axis,
-    TensorLike,
-    accumulator,
-    as_floating,
-    as_value,
-    reduced_axes,
-)
+from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value
 from framework.ops.checking import checked
+from framework.ops.sizes import Axis, reduced_axes
 from prim.composites.maths import root_of_sum
 from prim.dtypes import bool_
 from prim.layout import astype
@@ -45,10 +42,14 @@ def sum(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Sum over axes. Integers and bools sum as int64."""
+    """Sum the elements over `axis`, or over all axes by default.
+
+    `x` is first cast to `dtype`. Without one, integers and bools are summed as int64.
+    """
     if isinstance(dtype, bool):  # torch's order, sum(x, axis, keepdim), which Paddle takes too.
-        dtype, keepdim = None, dtype
-    value = accumulator(x, dtype)
+        keepdim = dtype
+        dtype = None
+    value = as_accumulator(x, dtype)
     return wrap(prim.reduce_sum(value, reduced_axes(axis, value.ndim), keepdim))
 
 
@@ -61,21 +62,24 @@ def mean(
     *,
     dtype: Any = None,
 ) -> Tensor:
-    """Arithmetic mean over axes."""
-    value = as_floating(x if dtype is None else accumulator(x, dtype))
+    """Average the elements over `axis`, or over all axes by default.
+
+    `x` is first cast to `dtype`, if that is given. Integers give the default floating dtype.
+    """
+    value = as_floating(x if dtype is None else as_accumulator(x, dtype))
     return wrap(prim.mean(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
 
 @checked
 def max(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """Largest element over axes. Ties share the gradient equally."""
+    """Return the largest element over `axis`. Ties share the gradient equally."""
     value = as_value(x)
     return wrap(prim.reduce_max(value, reduced_axes(axis, value.ndim), keepdim))
 
 
 @checked
 def min(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """Smallest element over axes. Ties share the gradient equally."""
+    """Return the smallest element over `axis`. Ties share the gradient equally."""
     value = as_value(x)
     return wrap(prim.reduce_min(value, reduced_axes(axis, value.ndim), keepdim))
 
@@ -88,8 +92,11 @@ def prod(
     dtype: Any = None,
     name: str | None = None,
 ) -> Tensor:
-    """Product over axes. Integers and bools multiply as int64."""
-    value = accumulator(x, dtype)
+    """Multiply the elements over `axis`, or over all axes by default.
+
+    `x` is first cast to `dtype`. Without one, integers and bools are multiplied as int64.
+    """
+    value = as_accumulator(x, dtype)
     return wrap(prim.prod(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
 
@@ -97,7 +104,7 @@ def prod(
 def logsumexp(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """log(sum(exp(x))) over axes, without overflow."""
+    """Compute `log(sum(exp(x)))` over `axis`, without overflow."""
     value = as_floating(x)
     return wrap(prim.logsumexp(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
 
@@ -112,14 +119,15 @@ def var(
     *,
     correction: int | None = None,
 ) -> Tensor:
-    """Variance over axes, divided by the count less `correction`, which defaults to 1 if `unbiased`, else 0."""
-    value, lost = (
-        as_floating(x),
-        int(unbiased) if correction is None else operator.index(correction),
-    )
-    return wrap(
-        prim.variance(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim, correction=lost)
-    )
+    """Compute the variance over `axis`.
+
+    The squared deviations are divided by their count less `correction`, which defaults to 1 if
+    `unbiased` and to 0 otherwise.
+    """
+    value = as_floating(x)
+    correction = int(unbiased) if correction is None else operator.index(correction)
+    axes = reduced_axes(axis, value.ndim)
+    return wrap(prim.variance(value, axis=axes, keepdims=keepdim, correction=correction))
 
 
 @checked
@@ -132,7 +140,10 @@ def std(
     *,
     correction: int | None = None,
 ) -> Tensor:
-    """Square root of `var`, with slope 0 where that is 0."""
+    """Compute the standard deviation over `axis`: the square root of `var`.
+
+    Where the variance is 0, the derivative is 0.
+    """
     return wrap(root_of_sum(var(x, axis, unbiased, keepdim, correction=correction).value))
 
 
@@ -140,19 +151,19 @@ def std(
 def count_nonzero(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """The number of elements that are not zero, over axes."""
+    """Count the elements that are not zero, over `axis`."""
     return sum(astype(as_value(x), bool_), axis, None, keepdim)
 
 
 @checked
 def any(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """Whether some element is not zero, over axes."""
+    """Test whether at least one element over `axis` is non-zero."""
     return count_nonzero(x, axis, keepdim) > 0
 
 
 @checked
 def all(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None) -> Tensor:
-    """Whether no element is zero, over axes."""
+    """Test whether every element over `axis` is non-zero."""
     return count_nonzero(prim.bitwise_not(astype(as_value(x), bool_)), axis, keepdim) <= 0
 
 
@@ -164,8 +175,8 @@ def nansum(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`sum` of the elements that are not NaN."""
-    value = accumulator(x, dtype)
+    """Sum the elements over `axis` as `sum` does, counting each NaN as 0."""
+    value = as_accumulator(x, dtype)
     return sum(prim.where(prim.equal(value, value), value, 0), axis, dtype, keepdim)
 
 
@@ -173,19 +184,19 @@ def nansum(
 def nanmean(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """`mean` of the elements that are not NaN."""
+    """Average the elements over `axis` that are not NaN. If there are none, the result is NaN."""
     value = as_floating(x)
-    known = prim.equal(value, value)
-    return mean(prim.where(known, value, 0), axis, keepdim) / mean(
-        astype(known, value.dtype), axis, keepdim
-    )
+    is_number = prim.equal(value, value)
+    mean_with_zeros = mean(prim.where(is_number, value, 0), axis, keepdim)
+    fraction_of_numbers = mean(astype(is_number, value.dtype), axis, keepdim)
+    return mean_with_zeros / fraction_of_numbers
 
 
 @checked
 def amax(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """`max`."""
+    """Return the largest element over `axis`, exactly as `max` does."""
     return max(x, axis, keepdim)
 
 
@@ -193,5 +204,5 @@ def amax(
 def amin(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
-    """`min`."""
+    """Return the smallest element over `axis`, exactly as `min` does."""
     return min(x, axis, keepdim)

@@ -1,10 +1,10 @@
-"""Rounding. Every slope is 0, and integers stay as they are."""
+"""Rounding. Its derivative is 0 everywhere, and integers keep their dtype."""
 
 from collections.abc import Callable
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, derived
+from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from prim.value import Value
 
 __all__ = ["ceil", "floor", "frac", "round", "trunc"]
@@ -12,35 +12,38 @@ __all__ = ["ceil", "floor", "frac", "round", "trunc"]
 
 def _rounded(x: TensorLike, rule: Callable[[Value], Value]) -> Tensor:
     value = as_value(x)
-    return derived(rule(value) if value.dtype.kind == "f" else value, value)
+    return wrap_distinct(rule(value) if value.dtype.kind == "f" else value, value)
 
 
 def floor(x: TensorLike, name: str | None = None) -> Tensor:
-    """The largest whole number not above each element."""
+    """Round each element down to a whole number."""
     return _rounded(x, prim.floor)
 
 
 def ceil(x: TensorLike, name: str | None = None) -> Tensor:
-    """The smallest whole number not below each element."""
+    """Round each element up to a whole number."""
     return _rounded(x, lambda value: -prim.floor(-value))
 
 
 def trunc(x: TensorLike, name: str | None = None) -> Tensor:
-    """The nearest whole number towards 0."""
+    """Round each element towards 0, to a whole number."""
     return _rounded(x, lambda value: prim.select(value < 0, -prim.floor(-value), prim.floor(value)))
 
 
 def round(x: TensorLike, decimals: int = 0, name: str | None = None) -> Tensor:
-    """The nearest number with that many decimals, ties to even."""
+    """Round each element to `decimals` decimal places, with ties going to the even digit.
+
+    A negative `decimals` rounds to tens, hundreds and so on.
+    """
     if not decimals:
         return _rounded(x, prim.round)
-    tensor, factor = wrap(as_value(x)), 10.0 ** abs(decimals)
+    tensor = wrap(as_value(x))
     wide = tensor.astype("float64")
-    return (
-        round(wide * factor) / factor if decimals > 0 else round(wide / factor) * factor
-    ).astype(tensor.dtype)
+    factor = 10.0 ** abs(decimals)
+    rounded = round(wide * factor) / factor if decimals > 0 else round(wide / factor) * factor
+    return rounded.astype(tensor.dtype)
 
 
 def frac(x: TensorLike, name: str | None = None) -> Tensor:
-    """x - trunc(x), whose slope is 1."""
+    """Return the fractional part `x - trunc(x)`, whose derivative is 1."""
     return wrap(as_value(x)) - trunc(x)

@@ -1,4 +1,7 @@
-"""Sorting, and finding positions. A NaN counts as the largest element, and ties keep their order."""
+"""Sorting, and finding positions.
+
+A NaN sorts as the largest element, and equal elements keep their order.
+"""
 
 from typing import Any
 
@@ -6,17 +9,10 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import (
-    Axis,
-    TensorLike,
-    along,
-    as_floating,
-    as_value,
-    promote,
-    reduced_axes,
-)
+from framework.ops.arguments import TensorLike, as_floating, as_value, promote, resolve_axis
 from framework.ops.checking import checked
-from prim.dims import as_size
+from framework.ops.sizes import Axis, reduced_axes
+from prim.dims import Size, as_size
 from prim.dtypes import as_dtype, float64, int32, int64
 from prim.errors import ShapeError
 from prim.layout import astype, drop_axes, expand_dims, reshaped
@@ -49,13 +45,16 @@ def argmax(
     dtype: Any = "int64",
     name: str | None = None,
 ) -> Tensor:
-    """Position of the first largest element along an axis, or in the flattened tensor."""
+    """Find the position of the first largest element along `axis`, or of the first NaN.
+
+    Without `axis`, the position is in the flattened tensor.
+    """
     value = as_value(x)
-    line, position = along(value, axis)
-    found = prim.argmax(line, axis=position)
+    operand, resolved_axis = resolve_axis(value, axis)
+    indices = prim.argmax(operand, axis=resolved_axis)
     if keepdim and value.ndim:
-        found = expand_dims(found, range(value.ndim) if axis is None else position)
-    return wrap(astype(found, as_dtype(dtype)))
+        indices = expand_dims(indices, range(value.ndim) if axis is None else resolved_axis)
+    return wrap(astype(indices, as_dtype(dtype)))
 
 
 @checked
@@ -66,7 +65,10 @@ def argmin(
     dtype: Any = "int64",
     name: str | None = None,
 ) -> Tensor:
-    """Position of the first smallest element along an axis, or in the flattened tensor."""
+    """Find the position of the first smallest element along `axis`, or of the first NaN.
+
+    Without `axis`, the position is in the flattened tensor.
+    """
     return argmax(_reversed_order(as_value(x)), axis, keepdim, dtype)
 
 
@@ -83,12 +85,14 @@ def argsort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Positions that sort an axis. The sort is always stable."""
+    """Return the positions that sort `x` along `axis`.
+
+    Equal elements keep their order whatever `stable` is, and a NaN counts as the largest.
+    """
     value = as_value(x)
-    line, position = along(value, axis)
-    return wrap(
-        reshaped(prim.argsort(line, axis=position, descending=bool(descending)), value.shape)
-    )
+    operand, axis = resolve_axis(value, axis)
+    order = prim.argsort(operand, axis=axis, descending=bool(descending))
+    return wrap(reshaped(order, value.shape))
 
 
 @checked
@@ -99,29 +103,27 @@ def sort(
     stable: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The elements in order along an axis."""
+    """Sort the elements along `axis`, in the order that `argsort` gives."""
     value = as_value(x)
-    line, position = along(value, axis)
-    return wrap(
-        reshaped(
-            prim.take_along_axis(line, argsort(line, axis, descending).value, axis=position),
-            value.shape,
-        )
-    )
+    operand, axis = resolve_axis(value, axis)
+    order = argsort(operand, axis, descending).value
+    return wrap(reshaped(prim.take_along_axis(operand, order, axis=axis), value.shape))
 
 
-def _ranked(
-    x: TensorLike, axis: int | None, start: Any, count: Any, descending: bool, keep: bool
-) -> Any:
-    """The values and positions of `count` elements from rank `start` on."""
+def _take_ranks(
+    x: TensorLike, axis: int | None, start: Size, count: Size, descending: bool, keepdim: bool
+) -> tuple[Tensor, Tensor]:
+    """Return the `count` elements from rank `start` on, in sorted order, and their positions."""
     value = as_value(x)
-    line, position = along(value, -1 if axis is None else axis)
+    operand, axis = resolve_axis(value, -1 if axis is None else axis)
     if isinstance(count, int) and count < 0:
         raise ShapeError(f"k must be at least 0, not {count}")
-    order = prim.argsort(line, axis=position, descending=descending)
-    indices = prim.slice_axis(order, axis=position, start=start, size=count, step=1)
-    pair = prim.take_along_axis(line, indices, axis=position), indices
-    return tuple(wrap(part if keep and value.ndim else drop_axes(part, position)) for part in pair)
+    order = prim.argsort(operand, axis=axis, descending=descending)
+    indices = prim.slice_axis(order, axis=axis, start=start, size=count, step=1)
+    elements = prim.take_along_axis(operand, indices, axis=axis)
+    if keepdim and value.ndim:
+        return wrap(elements), wrap(indices)
+    return wrap(drop_axes(elements, axis)), wrap(drop_axes(indices, axis))
 
 
 @checked
@@ -133,16 +135,22 @@ def topk(
     sorted: bool = True,
     name: str | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The `k` largest or smallest elements along an axis, the last by default, and their positions."""
-    return _ranked(x, axis, 0, as_size(k), bool(largest), keep=True)
+    """Return the `k` largest elements along `axis`, the last by default, and their positions.
+
+    With `largest=False`, return the smallest. The most extreme comes first, whatever `sorted` is.
+    """
+    return _take_ranks(x, axis, start=0, count=as_size(k), descending=bool(largest), keepdim=True)
 
 
 @checked
 def kthvalue(
     x: TensorLike, k: int, axis: int | None = None, keepdim: bool = False, name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The k-th smallest element along an axis, the last by default, and its position. `k` starts at 1."""
-    return _ranked(x, axis, as_size(k) - 1, 1, False, keepdim)
+    """Return the `k`-th smallest element along `axis`, the last by default, and its position.
+
+    `k` counts from 1.
+    """
+    return _take_ranks(x, axis, start=as_size(k) - 1, count=1, descending=False, keepdim=keepdim)
 
 
 @checked
@@ -154,37 +162,56 @@ def quantile(
     interpolation: str = "linear",
     name: str | None = None,
 ) -> Tensor:
-    """The value below which a share `q` of the elements lie. A list of shares adds a leading axis."""
-    value, shares = as_floating(x), np.asarray(q, float64)
-    if not ((shares >= 0) & (shares <= 1)).all():
+    """Compute the value below which a fraction `q` of the elements over `axis` lie.
+
+    A list of fractions adds a leading axis. `interpolation` chooses a value between two elements:
+    "linear", "lower", "higher", "nearest" or "midpoint". A NaN among the elements gives NaN.
+    """
+    value = as_floating(x)
+    fractions = np.asarray(q, float64)
+    if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"quantile: q must be between 0 and 1, not {q}.")
     axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)
     others = [a for a in range(value.ndim) if a not in axes]
     count = element_count(value.shape[a] for a in axes)
-    rest = [
+    result_shape = [
         1 if a in axes else size for a, size in enumerate(value.shape) if keepdim or a in others
     ]
-    ordered = sort(reshaped(prim.transpose(value, perm=(*axes, *others)), [count, *rest]), 0)
-    place = wrap(as_value(shares)) * (count - 1)
-    below, above = place.floor(), place.ceil()
-    places = {"linear": place, "lower": below, "higher": above, "nearest": place.round()}
-    places["midpoint"] = (below + above) / 2
-    if interpolation not in places:
+    reduced_first = prim.transpose(value, perm=(*axes, *others))
+    ordered = sort(reshaped(reduced_first, [count, *result_shape]), 0)
+    rank = _quantile_rank(wrap(as_value(fractions)) * (count - 1), interpolation)
+    low = ordered[rank.floor().astype(int64)]
+    high = ordered[rank.ceil().astype(int64)]
+    weight = rank.frac().astype(value.dtype)[..., *[None] * len(result_shape)]
+    # Interpolating with a weight of 0 would turn an infinite element into NaN.
+    result = prim.where((weight == 0).value, low.value, low.lerp(high, weight).value)
+    # A NaN sorts last.
+    return wrap(prim.select(ordered[-1].isnan().value, ordered[-1].value, result))
+
+
+def _quantile_rank(rank: Tensor, interpolation: str) -> Tensor:
+    """Move a fractional rank to where `interpolation` reads the sorted elements."""
+    below = rank.floor()
+    above = rank.ceil()
+    choices = {
+        "linear": rank,
+        "lower": below,
+        "higher": above,
+        "nearest": rank.round(),
+        "midpoint": (below + above) / 2,
+    }
+    if interpolation not in choices:
         raise ValueError(
-            f"quantile: interpolation must be one of {', '.join(places)}, not {interpolation!r}."
+            f"quantile: interpolation must be one of {', '.join(choices)}, not {interpolation!r}."
         )
-    place = places[interpolation]
-    low, high = ordered[place.floor().astype(int64)], ordered[place.ceil().astype(int64)]
-    weight = place.frac().astype(value.dtype)[..., *[None] * len(rest)]
-    between = prim.where((weight == 0).value, low.value, low.lerp(high, weight).value)
-    return wrap(prim.select(ordered[-1].isnan().value, ordered[-1].value, between))
+    return choices[interpolation]
 
 
 @checked
 def median(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, *, name: str | None = None
 ) -> Tensor:
-    """The middle element over axes, or the mean of the middle two."""
+    """Compute the median over `axis`: the middle element, or the mean of the middle two."""
     return quantile(x, 0.5, axis, keepdim)
 
 
@@ -196,11 +223,15 @@ def searchsorted(
     right: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Where each value would go in a sorted vector, or in the matching row of a sorted tensor."""
-    edges, wanted = prim.searchsorted.typed(promote(as_value(sorted_sequence), values))
-    rows = reshaped(wanted, [element_count(wanted.shape)]) if edges.ndim == 1 else wanted
-    found = prim.searchsorted(edges, rows, right=bool(right))
-    return wrap(astype(reshaped(found, wanted.shape), int32 if out_int32 else int64))
+    """Find where each of `values` would be inserted to keep `sorted_sequence` in order.
+
+    A sequence with several dimensions is searched row by row. A value goes before the elements that
+    equal it, or after them if `right`. The result is int64 unless `out_int32`.
+    """
+    edges, queries = prim.searchsorted.typed(promote(as_value(sorted_sequence), values))
+    rows = reshaped(queries, [element_count(queries.shape)]) if edges.ndim == 1 else queries
+    indices = prim.searchsorted(edges, rows, right=bool(right))
+    return wrap(astype(reshaped(indices, queries.shape), int32 if out_int32 else int64))
 
 
 @checked
@@ -211,7 +242,7 @@ def bucketize(
     right: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """`searchsorted`, with the values first."""
+    """Find the bucket of each element of `x`: `searchsorted` with its operands swapped."""
     return searchsorted(sorted_sequence, x, out_int32, right)
 
 
@@ -223,43 +254,59 @@ def isin(
     invert: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """Whether each element is among those of `test_x`."""
-    wanted, known = promote(as_value(x), as_value(test_x))
-    edges = sort(along(known, None)[0])
-    found = (searchsorted(edges, wanted, right=True) > searchsorted(edges, wanted)) & prim.equal(
-        wanted, wanted
-    )
+    """Test whether each element of `x` occurs in `test_x`. A NaN never does.
+
+    `invert` negates the result, and `assume_unique` has no effect.
+    """
+    elements, candidates = promote(as_value(x), as_value(test_x))
+    flat, _ = resolve_axis(candidates, None)
+    ordered = sort(flat)
+    found = searchsorted(ordered, elements, right=True) > searchsorted(ordered, elements)
+    # The search matches a NaN with a NaN.
+    found = found & prim.equal(elements, elements)
     return ~found if invert else found
 
 
-def _running_best(
+def _cumulative_extreme(
     x: TensorLike, axis: int | None, dtype: Any, largest: bool
 ) -> tuple[Tensor, Tensor]:
     value = as_value(x)
-    line, position = along(value, axis)
-    found = prim.running_argmax(line if largest else _reversed_order(line), axis=position)
-    shape = line.shape if axis is None else value.shape
-    best = prim.take_along_axis(line, found, axis=position)
-    return wrap(reshaped(best, shape)), wrap(astype(reshaped(found, shape), as_dtype(dtype)))
+    operand, resolved_axis = resolve_axis(value, axis)
+    keys = operand if largest else _reversed_order(operand)
+    indices = prim.running_argmax(keys, axis=resolved_axis)
+    extremes = prim.take_along_axis(operand, indices, axis=resolved_axis)
+    shape = operand.shape if axis is None else value.shape
+    return wrap(reshaped(extremes, shape)), wrap(astype(reshaped(indices, shape), as_dtype(dtype)))
 
 
 @checked
 def cummax(
     x: TensorLike, axis: int | None = None, dtype: Any = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The largest element so far along an axis, and its position, the latest of any tie."""
-    return _running_best(x, axis, dtype, largest=True)
+    """Return the largest element so far along `axis`, and its position in `dtype`.
+
+    A tie gives the latest position. Without `axis`, `x` is flattened.
+    """
+    return _cumulative_extreme(x, axis, dtype, largest=True)
 
 
 @checked
 def cummin(
     x: TensorLike, axis: int | None = None, dtype: Any = "int64", name: str | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The smallest element so far along an axis, and its position, the latest of any tie."""
-    return _running_best(x, axis, dtype, largest=False)
+    """Return the smallest element so far along `axis`, and its position in `dtype`.
+
+    A tie gives the latest position. Without `axis`, `x` is flattened.
+    """
+    return _cumulative_extreme(x, axis, dtype, largest=False)
 
 
 def nonzero(x: TensorLike, as_tuple: bool = False) -> Any:
-    """A row of coordinates for each element that is not zero, or a vector of them for each axis."""
-    found = wrap(prim.nonzero(as_value(x)))
-    return tuple(found[:, axis] for axis in range(found.shape[1])) if as_tuple else found
+    """Return the coordinates of the elements that are not zero, one row for each.
+
+    With `as_tuple`, return a vector of coordinates for each axis instead.
+    """
+    coordinates = wrap(prim.nonzero(as_value(x)))
+    if as_tuple:
+        return tuple(coordinates[:, axis] for axis in range(coordinates.shape[1]))
+    return coordinates

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.ops.arguments import TensorLike, as_floating, as_sizes
+from framework.ops.arguments import TensorLike, as_floating
+from framework.ops.sizes import as_sizes
 from prim.composites.convolution import Ints, Padding
 from prim.dims import may_equal
 from prim.errors import ShapeError

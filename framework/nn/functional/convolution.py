@@ -5,8 +5,9 @@ from typing import Any
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, as_padding, channels_last, per_axis
-from framework.ops.arguments import TensorLike, as_sizes, as_value
+from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
+from framework.ops.sizes import as_sizes
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import move_axis

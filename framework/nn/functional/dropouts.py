@@ -4,8 +4,9 @@ import prim
 from framework.core.random import next_key
 from framework.core.tensor import Tensor
 from framework.nn.functional.arguments import channels_last, check_choice
-from framework.ops.arguments import Axis, TensorLike, as_floating, as_option, derived
+from framework.ops.arguments import TensorLike, as_floating, as_option, wrap_distinct
 from framework.ops.checking import checked
+from framework.ops.sizes import Axis
 from framework.static import training_flag
 from prim.dtypes import float32
 from prim.shapes import normalise_axes
@@ -41,7 +42,7 @@ def dropout(
         result = (
             dropped if (flag := training_flag()) is True else prim.select(flag, dropped, result)
         )
-    return derived(result, value)
+    return wrap_distinct(result, value)
 
 
 @checked

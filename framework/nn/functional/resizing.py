@@ -7,8 +7,9 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import channels_last, check_choice
 from framework.ops import gather
-from framework.ops.arguments import TensorLike, as_shape, as_value, derived, is_listed
+from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
+from framework.ops.sizes import as_shape, is_sequence
 from prim.dims import Size
 from prim.dtypes import float64, int64
 from prim.errors import ShapeError
@@ -65,7 +66,7 @@ def interpolate(
             value = _blended(
                 value, axis, steps * old / new if align_mode else (steps + 0.5) * old / new - 0.5
             )
-    return derived(move_axis(value, -1, channels), given)
+    return wrap_distinct(move_axis(value, -1, channels), given)
 
 
 def _targets(
@@ -73,7 +74,7 @@ def _targets(
 ) -> list[tuple[Size, float | None]]:
     """For each axis its new length, and the factor if one was given."""
     setting = scale_factor if size is None else size
-    each = list(setting) if is_listed(setting) else [setting] * len(lengths)
+    each = list(setting) if is_sequence(setting) else [setting] * len(lengths)
     if len(each) != len(lengths):
         raise ShapeError(f"{setting!r} must be one number or {len(lengths)}")
     factors = [float(item) if size is None else None for item in each]

@@ -9,7 +9,7 @@ from framework.nn import functional as F
 from framework.nn.initializer import Constant
 from framework.nn.layer import Layer
 from framework.nn.parameters import ParamAttr
-from framework.ops.arguments import as_shape
+from framework.ops.sizes import as_shape
 from prim.errors import ShapeError
 
 __all__ = [
