@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 
 import prim
-from framework.compiler.tiles.classification import row_shape
+from framework.compiler.tiles.classification import Batch, row_shape
 from framework.compiler.tiles.phases import Partition
-from framework.compiler.tiles.region import Region, StepKind, row_tiles
+from framework.compiler.tiles.region import StepKind, row_tiles
 from framework.compiler.tiles.region_builder import RegionBuilder
 from framework.core.graph import Graph
 from framework.core.replay import Replay
@@ -21,11 +21,11 @@ def outline_phases(partition: Partition) -> tuple[Graph, list[GraphNode]]:
     """Return the graph with its phases outlined, and their `row_tiles` nodes in order."""
     graph = map_nodes(_in_phase_order(partition), _Outliner(partition).visit)
     kernels = [node for node in graph.nodes if node.op is row_tiles]
-    return graph, [node for node in kernels if _is_for(node.attrs["region"], partition)]
+    return graph, [node for node in kernels if _is_for(node, partition.batch)]
 
 
-def _is_for(region: Region, partition: Partition) -> bool:
-    return (region.rows, region.dtype) == (partition.batch.rows, partition.batch.dtype)
+def _is_for(kernel: GraphNode, batch: Batch) -> bool:
+    return bool(kernel.attrs["rows"] == batch.rows and kernel.attrs["region"].dtype == batch.dtype)
 
 
 def _in_phase_order(partition: Partition) -> Graph:
@@ -85,7 +85,7 @@ class _Outliner:
         for node in ends:
             groups[self._merge_key(node)].append(node)
         slots = {group[0]: self._add_result(builder, group) for group in groups.values()}
-        results = row_tiles(*builder.operands, region=builder.region())
+        results = builder.record()
         for node, slot in slots.items():
             self._results[node] = self._finish(node, results[slot])
 

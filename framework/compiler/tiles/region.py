@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, NoReturn
 from prim.dtypes import DType
 from prim.families import Primitive
 from prim.op import Op
-from prim.shapes import Type
 
 
 class StepKind(Enum):
@@ -73,12 +72,10 @@ class TileStep(NamedTuple):
 
 @dataclass(frozen=True)
 class Region:
-    """The steps of one pass over `rows` rows. Its products and its sums are in `dtype`."""
+    """The steps of one pass over any number of rows. Its products and its sums are in `dtype`."""
 
-    rows: int
     dtype: DType
     steps: tuple[TileStep, ...]
-    result_types: tuple[Type, ...]
 
     def count(self, kind: StepKind) -> int:
         """Count the steps of one kind."""
@@ -96,14 +93,14 @@ class Region:
         return total
 
 
-def _refuse_to_interpret(*_: Any, region: Region) -> NoReturn:
+def _refuse_to_interpret(*_operands: Any, **_attrs: Any) -> NoReturn:
     raise NotImplementedError("row_tiles has no NumPy kernel: compile its graph with a backend.")
 
 
 row_tiles = Primitive(
     "row_tiles",
-    doc="A row-wise region, which a backend runs tile by tile.",
+    doc="A `region` that a backend runs, tile by tile, over `rows` rows. The results have `types`.",
     kernel=_refuse_to_interpret,
-    infer=lambda *_, region: region.result_types,
+    infer=lambda *_, region, rows, types: types,
     multiple=True,
 )

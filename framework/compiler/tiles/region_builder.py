@@ -9,7 +9,7 @@ import numpy as np
 
 import prim
 from framework.compiler.tiles.classification import REDUCTIONS, Batch, Role, row_shape, width_of
-from framework.compiler.tiles.region import Region, StepKind, TileStep
+from framework.compiler.tiles.region import Region, StepKind, TileStep, row_tiles
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType, float64, int64
 from prim.layout import broadcast
@@ -20,14 +20,14 @@ from prim.value import Value
 
 
 class RegionBuilder:
-    """Collects the steps of one region, and the `operands` of its node.
+    """Collects the steps of one region, and the operands of its node.
 
     `values` maps the symbols around the region to those of the graph that is being recorded. A
     step is referred to by its position.
     """
 
     def __init__(self, batch: Batch, values: Mapping[Symbol, Value]) -> None:
-        self.operands: list[Value] = []
+        self._operands: list[Value] = []
         self._batch = batch
         self._values = values
         self._steps: list[TileStep] = []
@@ -36,10 +36,11 @@ class RegionBuilder:
         self._shared: dict[Hashable, int] = {}
         self._stores: dict[tuple[int, Type], int] = {}
 
-    def region(self) -> Region:
-        """Return the finished region."""
-        batch = self._batch
-        return Region(batch.rows, batch.dtype, tuple(self._steps), tuple(self._result_types))
+    def record(self) -> Sequence[Value]:
+        """Record the finished region's node, and return its results by slot."""
+        region = Region(self._batch.dtype, tuple(self._steps))
+        types = tuple(self._result_types)
+        return row_tiles(*self._operands, region=region, rows=self._batch.rows, types=types)
 
     def add(self, node: GraphNode, role: Role) -> None:
         """Add the steps for a node whose result has rows."""
@@ -129,8 +130,8 @@ class RegionBuilder:
         """Find the step that holds the rows of `x`, loading them if none does."""
         if (x, axis) not in self._with_rows:
             assert axis == 0
-            load = TileStep(StepKind.LOAD, width_of(x, 0), x.dtype, slot=len(self.operands))
-            self.operands.append(self._values[x])
+            load = TileStep(StepKind.LOAD, width_of(x, 0), x.dtype, slot=len(self._operands))
+            self._operands.append(self._values[x])
             self._with_rows[x, axis] = self._append(load)
         return self._with_rows[x, axis]
 
@@ -173,8 +174,8 @@ class RegionBuilder:
     def _add_uniform(self, value: Value) -> int:
         width = int(element_count(value.shape))
         attrs = (("shape", _as_ints(value.shape)),)
-        step = TileStep(StepKind.UNIFORM, width, value.dtype, attrs=attrs, slot=len(self.operands))
-        self.operands.append(value)
+        step = TileStep(StepKind.UNIFORM, width, value.dtype, attrs=attrs, slot=len(self._operands))
+        self._operands.append(value)
         return self._append(step)
 
     def _step(

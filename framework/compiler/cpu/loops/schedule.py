@@ -79,7 +79,7 @@ class Schedule:
         op = node.op
         attrs = node.attrs
         if op is row_tiles:
-            op = Op(op.name, doc="", kernel=TileKernel(attrs["region"]))
+            op = Op(op.name, doc="", kernel=TileKernel(**attrs))
             op.multiple = True
             attrs = {}
         self.steps.append(Fallback(op, attrs, [self._handed_over(x) for x in node.inputs], results))

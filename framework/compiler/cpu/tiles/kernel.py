@@ -14,6 +14,7 @@ from framework.compiler.cpu.tiles.products import Tile
 from framework.compiler.cpu.tiles.schedule import Loop, schedule
 from framework.compiler.tiles.region import Region, StepKind
 from prim.dtypes import float64
+from prim.shapes import Type
 
 # Multiply-adds below which handing work to another thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
@@ -24,9 +25,9 @@ _TAPER = (0.6, 0.25, 0.1, 0.05)
 class TileKernel:
     """Calls may overlap: each borrows its own memory, which later calls use again."""
 
-    def __init__(self, region: Region) -> None:
-        self.rows = region.rows
-        self.types = region.result_types
+    def __init__(self, region: Region, rows: int, types: tuple[Type, ...]) -> None:
+        self.rows = rows
+        self.types = types
         steps = link(region)
         self.layout = emit.Emitter(steps, schedule(steps), Tile.on(current_target(), region.dtype))
         self._code = compile_module(self.layout.text())
