@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from prim.dtypes import DType, float64
+from prim.dtypes import DType, float64, is_inexact
 
 
 class Interval(NamedTuple):
@@ -31,19 +31,25 @@ OperandSpec: TypeAlias = (
 
 
 class Sample:
-    """One call of an op. An operand is a shape, a `Draw`, a function of a generator, or an array."""
+    """One call of an op.
+
+    An operand is a shape, a `Draw`, a function of a generator, or an array. Keywords are the op's
+    attributes.
+    """
 
     def __init__(self, *operands: OperandSpec, **attrs: Any) -> None:
-        self.operands, self.attrs = operands, attrs
+        self.operands = operands
+        self.attrs = attrs
 
     def draw(self, rng: np.random.Generator, dtype: DType = float64) -> list[np.ndarray]:
-        """Arrays for the operands, the floating ones in `dtype`."""
+        """Make an array for each operand, the floating ones in `dtype`."""
         specs = [
             Draw(x) if isinstance(x, tuple) and not isinstance(x, Draw) else x
             for x in self.operands
         ]
         arrays = [np.asarray(spec(rng) if callable(spec) else spec) for spec in specs]
-        return [array.astype(dtype) if array.dtype.kind == "f" else array for array in arrays]
+        return [array.astype(dtype) if is_inexact(array.dtype) else array for array in arrays]
 
     def __repr__(self) -> str:
-        return f"Sample({', '.join([*map(str, self.operands), *(f'{k}={v}' for k, v in self.attrs.items())])})"
+        keywords = [f"{name}={value}" for name, value in self.attrs.items()]
+        return f"Sample({', '.join([*map(str, self.operands), *keywords])})"

@@ -29,7 +29,7 @@ def render():
     """The page, with its hand-written part as it stands."""
     lines = ["", "## Functions", "", "A † marks those that are also methods of `Tensor`."]
     for topic, modules in TOPICS.items():
-        lines += ["", f"### {topic}", "", "| Function | Gives |", "|---|---|"]
+        lines += ["", f"### {topic}", "", "| Function | What it does |", "|---|---|"]
         for module in (getattr(fw.ops, name) for name in modules):
             lines += [_function_row(name, getattr(module, name)) for name in module.__all__]
     lines += [
@@ -39,7 +39,7 @@ def render():
         "`prim.ops()` holds these. A composite is a function of other ops.",
     ]
     for title, primitive in (("Primitives", True), ("Composites", False)):
-        lines += ["", f"### {title}", "", "| Op | Gives |", "|---|---|"]
+        lines += ["", f"### {title}", "", "| Op | What it does |", "|---|---|"]
         lines += [
             f"| `{name}` | {_summary(op)} |"
             for name, op in sorted(prim.ops().items())

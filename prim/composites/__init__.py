@@ -2,9 +2,8 @@
 
 from prim.composites.activations import *
 from prim.composites.convolution import *
-from prim.composites.folds import *
 from prim.composites.labels import *
 from prim.composites.lookups import *
 from prim.composites.maths import *
 from prim.composites.normalisation import *
-from prim.composites.statistics import *
+from prim.composites.reductions import *

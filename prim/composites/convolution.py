@@ -1,4 +1,7 @@
-"""Convolution and pooling, with the channels last. `padding` holds a (before, after) pair for each axis."""
+"""Convolution and pooling, with the channels last.
+
+`padding` holds a (before, after) pair for each axis.
+"""
 
 import math
 from typing import Any
@@ -24,8 +27,9 @@ Padding = tuple[tuple[Size, Size], ...]
 def windows_of(
     x: Value, window: Ints, stride: Ints, padding: Padding, dilation: Ints | None = None
 ) -> Value:
-    """All the windows that fit in `x` once it is padded."""
-    dilation, sizes = dilation or (1,) * len(window), x.shape[-len(window) - 1 : -1]
+    """Extract all the windows that fit in `x` once it is padded."""
+    dilation = dilation or (1,) * len(window)
+    sizes = x.shape[-len(window) - 1 : -1]
     geometry = zip(sizes, window, stride, dilation, padding, strict=True)
     counts = tuple(
         (size + before + after - (k - 1) * d - 1) // s + 1
@@ -33,7 +37,8 @@ def windows_of(
     )
     if any(isinstance(count, int) and count < 1 for count in counts):
         raise ShapeError(
-            f"a window of {list(window)} with dilation {list(dilation)} does not fit in {list(sizes)}"
+            f"a window of {list(window)} with dilation {list(dilation)} does not fit in "
+            f"{list(sizes)}"
         )
     starts = tuple(before for before, _ in padding)
     return extract_windows(
@@ -42,7 +47,7 @@ def windows_of(
 
 
 def _kernel_matrix(weight: Value, groups: int) -> Value:
-    """[filters, channels, *window] as [groups, filters in a group, window and channels]."""
+    """Lay [filters, channels, *window] out as [groups, filters in a group, window * channels]."""
     shape = (weight.shape[0] // groups, element_count(weight.shape[1:]))
     return reshaped(move_axis(weight, 1, -1), shape if groups == 1 else (groups, *shape))
 
@@ -50,7 +55,10 @@ def _kernel_matrix(weight: Value, groups: int) -> Value:
 def _product_by_groups(
     x: Value, rows: Size, places: Size, matrix: Value, new_places: Size
 ) -> Value:
-    """Rows of [places, groups, channels], each group times its own matrix, as rows of [new_places, groups, ...]."""
+    """Multiply each group of channels by its own matrix.
+
+    Rows of [places, groups, channels] become rows of [new_places, groups, new channels].
+    """
     if matrix.ndim == 2:
         return matmul(reshaped(x, (rows, matrix.shape[0])), matrix)
     groups, inner, outer = matrix.shape
@@ -75,7 +83,7 @@ def _product_by_groups(
 def convolution(
     x: Value, weight: Value, *, stride: Ints, padding: Padding, dilation: Ints, groups: int
 ) -> Value:
-    """Cross-correlation with a weight of [out channels, in channels / groups, *window], as one matrix product."""
+    """Cross-correlate with a weight of [out channels, in channels / groups, *window]."""
     window = weight.shape[2:]
     windows = windows_of(x, window, stride, padding, dilation)
     places = windows.shape[: x.ndim - 1]
@@ -101,11 +109,11 @@ def convolution(
 def convolution_transpose(
     x: Value, weight: Value, *, sizes: Shape, stride: Ints, start: Ints, dilation: Ints, groups: int
 ) -> Value:
-    """The transpose of `convolution` in its input: `sizes` elements along each axis, from `start`."""
-    window, places = weight.shape[2:], x.shape[:-1]
-    product = _product_by_groups(
-        x, element_count(places), 1, _kernel_matrix(weight, groups), element_count(window)
-    )
+    """Apply the transpose of `convolution`, giving `sizes` elements from `start` on each axis."""
+    window = weight.shape[2:]
+    places = x.shape[:-1]
+    matrix = _kernel_matrix(weight, groups)
+    product = _product_by_groups(x, element_count(places), 1, matrix, element_count(window))
     windows = reshaped(product, (*places, *window, weight.shape[1] * groups))
     return overlap_add(windows, sizes=sizes, stride=stride, dilation=dilation, padding=start)
 
@@ -115,10 +123,9 @@ def _window_axes(x: Value, window: Ints) -> range:
 
 
 def _inside(x: Value, window: Ints, stride: Ints, padding: Padding) -> Value:
-    """Which elements of each window are not padding."""
-    return windows_of(
-        full((*x.shape[-len(window) - 1 : -1], 1), True, bool_), window, stride, padding
-    )
+    """Mark the elements of each window that are not padding."""
+    sizes = x.shape[-len(window) - 1 : -1]
+    return windows_of(full((*sizes, 1), True, bool_), window, stride, padding)
 
 
 def _is_padded(padding: Padding) -> bool:
@@ -136,7 +143,7 @@ def _pool_samples(**more: Any) -> list[Sample]:
 
 @composite(samples=_pool_samples())
 def max_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding) -> Value:
-    """The largest element of each window. Ties share the gradient equally."""
+    """Take the largest element of each window. Ties share the gradient equally."""
     windows = windows_of(x, window, stride, padding)
     if _is_padded(padding):
         windows = select(_inside(x, window, stride, padding), windows, -math.inf)
@@ -145,14 +152,11 @@ def max_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding) -> Value
 
 @composite(samples=_pool_samples(exclusive=True))
 def avg_pool(x: Value, *, window: Ints, stride: Ints, padding: Padding, exclusive: bool) -> Value:
-    """The mean of each window. Padding counts as zeros unless `exclusive`."""
+    """Average each window. Padding counts as zeros unless `exclusive`."""
     wide = widened(x)
-    total, count = (
-        reduce_sum(windows_of(wide, window, stride, padding), _window_axes(x, window)),
-        math.prod(window),
-    )
+    total = reduce_sum(windows_of(wide, window, stride, padding), _window_axes(x, window))
+    count: Value | int = math.prod(window)
     if exclusive and _is_padded(padding):
-        count = reduce_sum(
-            astype(_inside(x, window, stride, padding), wide.dtype), range(-len(window) - 1, -1)
-        )
+        inside = astype(_inside(x, window, stride, padding), wide.dtype)
+        count = reduce_sum(inside, range(-len(window) - 1, -1))
     return astype(total / count, x.dtype)

@@ -26,7 +26,7 @@ def _label_index(labels: np.ndarray, *, count: int) -> np.ndarray:
 
 @composite(samples=[Sample(np.array([[2, 0], [1, 2]]), count=3)], kernel=_label_index)
 def label_index(labels: Value, *, count: int) -> Value:
-    """Labels as indices for `gather`, which then refuses a negative one instead of counting it from the end."""
+    """Turn labels into indices for `gather`, which then refuses a negative one."""
     if labels.dtype.kind not in "iu":
         raise DTypeError("labels must be integers")
     labels = astype(labels, int64)

@@ -15,34 +15,34 @@ __all__ = ["scatter_set", "take_along_axis"]
 
 
 def coordinates(shape: Shape, axis: int) -> Value:
-    """The position along `axis`, shaped to broadcast against `shape`."""
-    return expand_dims(
-        iota(size=shape[axis], dtype=int64), [a for a in range(len(shape)) if a != axis]
-    )
+    """Number the positions along `axis`, in a shape that broadcasts against `shape`."""
+    others = [a for a in range(len(shape)) if a != axis]
+    return expand_dims(iota(size=shape[axis], dtype=int64), others)
 
 
 def indices_along(shape: Shape, index: Value, axis: int) -> list[Value]:
-    """An index for every axis of `shape`: `index` for `axis`, and each other axis in its place."""
+    """Make an index for every axis of `shape`: `index` for `axis`, and coordinates elsewhere."""
     return [index if a == axis else coordinates(shape, a) for a in range(len(shape))]
 
 
 @composite(samples=[Sample((2, 3), np.array([[2, 2], [0, 1]]), axis=1)])
 def take_along_axis(x: Value, index: Value, *, axis: int) -> Value:
-    """For each place in `index`, the element of `x` at that position along `axis`."""
+    """Look up, for each place in `index`, the element of `x` at that position along `axis`."""
     return gather(x, *indices_along(x.shape, index, normalise_axis(axis, x.ndim)))
 
 
 @composite(samples=[Sample((4, 2), np.array([2, 0, 2]), (3, 2))])
 def scatter_set(x: Value, index: Value, updates: Value) -> Value:
-    """`x` with the rows at `index` replaced by those of `updates`. Of duplicates, the last wins."""
+    """Replace the rows of `x` at `index` by those of `updates`. Of duplicates, the last wins."""
     source = last_write(index, size=x.shape[0])
     # A row that is not written looks up position -1, which must exist even with no updates.
-    rows = gather(concat(updates, full((1, *updates.shape[1:]), 0, updates.dtype), axis=0), source)
+    spare = full((1, *updates.shape[1:]), 0, updates.dtype)
+    rows = gather(concat(updates, spare, axis=0), source)
     return where(expand_dims(source >= 0, range(1, x.ndim)), rows, x)
 
 
 def diagonal_offsets(shape: Shape) -> Value:
-    """Column less row, for each place in the last two axes of `shape`."""
+    """Compute column less row, for each place in the last two axes of `shape`."""
     if len(shape) < 2:
         raise ShapeError("at least 2 dimensions are needed")
     return subtract(coordinates(shape[-2:], 1), coordinates(shape[-2:], 0))

@@ -16,12 +16,13 @@ _SINC_SERIES = [(-1) ** k * 4**k / math.factorial(2 * k + 1) for k in range(14)]
 
 @composite(samples=[Sample((2, 3)), Sample(Draw((3,), Interval(-0.1, 0.1)))])
 def sinc(x: Value) -> Value:
-    """sin(pi x) / (pi x), and 1 at 0."""
-    # The quotient's derivatives cancel all their digits near 0, so a series in (angle / 2)**2 serves there.
+    """Compute sin(pi x) / (pi x), and 1 at 0."""
+    # The quotient's derivatives cancel all their digits near 0, so a series in (angle / 2)**2
+    # serves there.
     angle = math.pi * x
     near = abs(angle) < 2
     square = power(0.5 * select(near, angle, 0), exponent=2)
-    series: Value = _SINC_SERIES[-1]
+    series: Value | float = _SINC_SERIES[-1]
     for coefficient in reversed(_SINC_SERIES[:-1]):
         series = series * square + coefficient
     # Whole numbers come off exactly, before the product with pi can round the fraction away.
@@ -32,18 +33,20 @@ def sinc(x: Value) -> Value:
 
 @composite(samples=[Sample((2, 3), (3,))], kernel=np.logaddexp)
 def logaddexp(x: Value, y: Value) -> Value:
-    """log(exp(x) + exp(y)). An operand of -inf gets no gradient."""
+    """Compute log(exp(x) + exp(y)). An operand of -inf gets no gradient."""
     x, y = maximum.typed((x, y))
     # Either arrangement is the whole smooth function, so choosing one adds no kink at a tie.
     ordered = x >= y
-    high, low = select(ordered, x, y), select(ordered, y, x)
+    high = select(ordered, x, y)
+    low = select(ordered, y, x)
     gap = select(equal(x, y) & equal(abs(x), math.inf), -math.inf, low - high)
     return select(equal(x, y) & equal(x, -math.inf), -math.inf, high + log1p(exp(gap)))
 
 
 def root_of_sum(total: Value, p: float = 2) -> Value:
-    """The p-th root of a sum of p-th powers. At 0 it has a norm's conventional slope, 0."""
-    # A norm has no second derivative at 0. The power 1.5 has slope 0 there, and then gives NaN rather than a number.
+    """Take the p-th root of a sum of p-th powers, with a norm's conventional derivative 0 at 0."""
+    # A norm has no second derivative at 0. The power 1.5 has derivative 0 there, and then gives NaN
+    # rather than a number.
     zero = equal(total, 0)
     safe = select(zero, 1, total)
     root = sqrt(safe) if p == 2 else power(safe, exponent=1 / p)
@@ -52,11 +55,12 @@ def root_of_sum(total: Value, p: float = 2) -> Value:
 
 @composite(samples=[Sample(Draw((2, 3), Interval(0.5, 2.0)), (3,))])
 def hypot(x: Value, y: Value) -> Value:
-    """sqrt(x**2 + y**2), without overflow."""
+    """Compute sqrt(x**2 + y**2), without overflow."""
     x, y = maximum.typed((x, y))
     # As the longer side plus a rest, no derivative along it is a difference of nearly equal terms.
     ordered = abs(x) >= abs(y)
-    long, short = select(ordered, x, y), select(ordered, y, x)
+    long = select(ordered, x, y)
+    short = select(ordered, y, x)
     origin = equal(x, 0) & equal(y, 0)
     scale = abs(select(origin, 1, long))
     ratio = short / scale
@@ -70,7 +74,7 @@ def hypot(x: Value, y: Value) -> Value:
 
 @composite(samples=[Sample((2, 3), Draw((3,), Interval(-1.0, -0.5)), Draw((), Interval(0.5, 1.0)))])
 def clip(x: Value, low: Value, high: Value) -> Value:
-    """`x` held between two bounds, with slope 1 on the bounds themselves."""
+    """Clamp `x` between two bounds. The derivative on the bounds themselves is 1."""
     # `where`, since what is clipped has often overflowed, as in exp(x).clip(max=5).
     raised = where(x < low, low, x)
     return where(raised > high, high, raised)
@@ -78,6 +82,6 @@ def clip(x: Value, low: Value, high: Value) -> Value:
 
 @composite(samples=[Sample((2, 3), (3,), (2, 1))])
 def lerp(x: Value, y: Value, weight: Value) -> Value:
-    """x + weight * (y - x), exact at both ends."""
+    """Compute x + weight * (y - x), exactly at both ends."""
     x, y, weight = maximum.typed((x, y, weight))
     return select(weight < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))

@@ -1,6 +1,6 @@
 """Normalisation layers, without their scale and shift."""
 
-from prim.composites.statistics import mean
+from prim.composites.reductions import mean
 from prim.families import composite
 from prim.layout import astype, widened
 from prim.primitives import sqrt
@@ -14,15 +14,15 @@ _SAMPLES = [Sample((2, 4), axis=(1,)), Sample((2, 2, 3), axis=(1, 2))]
 
 @composite(samples=_SAMPLES)
 def rms_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) -> Value:
-    """`x` with mean square 1 over the given axes."""
+    """Scale `x` to mean square 1 over the given axes."""
     wide = widened(x)
-    return astype(wide * (1 / sqrt(mean(wide * wide, axis=axis, keepdims=True) + epsilon)), x.dtype)
+    mean_square = mean(wide * wide, axis=axis, keepdims=True)
+    return astype(wide * (1 / sqrt(mean_square + epsilon)), x.dtype)
 
 
 @composite(samples=_SAMPLES)
 def layer_norm(x: Value, *, axis: tuple[int, ...] = (-1,), epsilon: float = 1e-5) -> Value:
-    """`x` with mean 0 and variance 1 over the given axes."""
+    """Shift and scale `x` to mean 0 and variance 1 over the given axes."""
     wide = widened(x)
-    return astype(
-        rms_norm(wide - mean(wide, axis=axis, keepdims=True), axis=axis, epsilon=epsilon), x.dtype
-    )
+    centred = wide - mean(wide, axis=axis, keepdims=True)
+    return astype(rms_norm(centred, axis=axis, epsilon=epsilon), x.dtype)

@@ -1,4 +1,4 @@
-"""Ops that fold axes away. They state the slope of the result along each element."""
+"""Ops that reduce over axes. They state the partial derivative along each element."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -18,30 +18,33 @@ _reduce_sum = late("reduce_sum")
 
 
 class Reduction(Op):
-    """`slope(x, out, axis)` gets `out` with its axes kept. Without a slope the op is a plain sum."""
+    """An op that reduces over the axes in `axis`.
+
+    `partial(x, out, axis)` is the derivative along each element, and gets `out` with its axes kept.
+    With no `partial` the op is a plain sum.
+    """
 
     def __init__(
         self,
         name: str,
         *,
-        slope: Rule | None,
+        partial: Rule | None,
         accepts: str = ANY,
         allows_empty: bool = True,
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
-        self.slope, self.accepts, self.allows_empty, self.linear = (
-            slope,
-            accepts,
-            allows_empty,
-            slope is None,
-        )
+        self.partial = partial
+        self.accepts = accepts
+        self.allows_empty = allows_empty
+        self.linear = partial is None
 
     def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Any:  # type: ignore[override]
         return super().__call__(x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims))
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
-        shape, axes = types[0].shape, attrs["axis"]
+        shape = types[0].shape
+        axes = attrs["axis"]
         if not self.allows_empty and any(shape[axis] == 0 for axis in axes):
             raise ShapeError("an axis of size 0 has no extreme element")
         kept = [
@@ -61,17 +64,18 @@ class Reduction(Op):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        (x,), cotangent = operands, with_axes_kept(cotangent, attrs)
-        if self.slope is None:
+        (x,) = operands
+        cotangent = with_axes_kept(cotangent, attrs)
+        if self.partial is None:
             return [broadcast(cotangent, x.shape)]
-        return [cotangent * self.slope(x, with_axes_kept(out, attrs), attrs["axis"])]
+        return [cotangent * self.partial(x, with_axes_kept(out, attrs), attrs["axis"])]
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
         (tangent,) = tangents
-        if self.slope is not None:
-            tangent = tangent * self.slope(operands[0], with_axes_kept(out, attrs), attrs["axis"])
+        if self.partial is not None:
+            tangent = tangent * self.partial(operands[0], with_axes_kept(out, attrs), attrs["axis"])
         return _reduce_sum(tangent, **attrs)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
@@ -79,7 +83,7 @@ class Reduction(Op):
 
 
 def with_axes_kept(result: Value, attrs: Attrs) -> Value:
-    """A reduction's result, or its cotangent, shaped so that it broadcasts against the operand."""
+    """Reshape a reduction's result, or its cotangent, to broadcast against the operand."""
     return result if attrs["keepdims"] or not result.ndim else expand_dims(result, attrs["axis"])
 
 

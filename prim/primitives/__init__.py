@@ -4,13 +4,13 @@ from prim.primitives import weighting as weighting
 from prim.primitives.arithmetic import *
 from prim.primitives.circular import *
 from prim.primitives.creation import *
-from prim.primitives.factoring import *
+from prim.primitives.cumulative import *
+from prim.primitives.factorisations import *
 from prim.primitives.indexing import *
 from prim.primitives.logic import *
+from prim.primitives.matrix_product import *
 from prim.primitives.movement import *
-from prim.primitives.products import *
 from prim.primitives.reductions import *
-from prim.primitives.running import *
 from prim.primitives.searching import *
 from prim.primitives.selection import *
 from prim.primitives.solving import *

@@ -37,11 +37,12 @@ __all__ = [
     "subtract",
 ]
 
-_POSITIVE, _ANYWHERE = Interval(0.5, 2.0), Interval(-2.0, 2.0)
+_POSITIVE = Interval(0.5, 2.0)
+_ANYWHERE = Interval(-2.0, 2.0)
 
 add = elementwise(
     "add",
-    doc="Sum of two operands.",
+    doc="Add two operands.",
     numpy=np.add,
     derivative=(1, 1),
     linear_in=[(0, 1)],
@@ -50,7 +51,7 @@ add = elementwise(
 
 subtract = elementwise(
     "subtract",
-    doc="Difference of two operands.",
+    doc="Subtract the second operand from the first.",
     numpy=np.subtract,
     derivative=(1, -1),
     linear_in=[(0, 1)],
@@ -59,7 +60,7 @@ subtract = elementwise(
 
 negative = elementwise(
     "negative",
-    doc="Each element negated.",
+    doc="Negate each element.",
     numpy=np.negative,
     derivative=-1,
     linear_in=[(0,)],
@@ -68,7 +69,7 @@ negative = elementwise(
 
 multiply = elementwise(
     "multiply",
-    doc="Product of two operands.",
+    doc="Multiply two operands.",
     numpy=np.multiply,
     derivative=(lambda _x, y, _out: y, lambda x, _y, _out: x),
     linear_in=[(0,), (1,)],
@@ -77,7 +78,7 @@ multiply = elementwise(
 
 divide = elementwise(
     "divide",
-    doc="Quotient of two operands.",
+    doc="Divide the first operand by the second.",
     numpy=np.divide,
     derivative=(lambda _x, y, _out: _reciprocal(y), lambda _x, y, out: -(out / y)),
     linear_in=[(0,)],
@@ -85,20 +86,20 @@ divide = elementwise(
 )
 
 
-def _reciprocal(y: Value) -> Value:
+def _reciprocal(y: Value | float) -> Value | float:
     return float("inf") if type(y) in (int, float) and y == 0 else 1 / y
 
 
 sqrt = elementwise(
     "sqrt",
-    doc="Square root.",
+    doc="Compute the square root.",
     numpy=np.sqrt,
     derivative=lambda _x, out: 0.5 / out,
     check_on=_POSITIVE,
 )
 
 
-def _power_slope(x: Value, _out: Value, *, exponent: float) -> Value:
+def _power_derivative(x: Value, _out: Value, *, exponent: float) -> Value | float | None:
     # Stopping at exponent 0 keeps every derivative of a polynomial finite at x = 0.
     if exponent in (0, 1):
         return exponent or None
@@ -114,92 +115,96 @@ class _Power(Elementwise):
 
 
 def _power(x: np.ndarray, *, exponent: float) -> np.ndarray:
-    return (
-        np.square(x)
-        if exponent == 2 and x.dtype.kind == "f"
-        else np.power(x, exponent, dtype=x.dtype)
-    )
+    if exponent == 2 and x.dtype.kind == "f":
+        return np.square(x)
+    return np.power(x, exponent, dtype=x.dtype)
 
 
 power = register(
     _Power(
         "power",
-        doc="Each element raised to a constant exponent.",
+        doc="Raise each element to a constant exponent.",
         kernel=_power,
-        partials=[_power_slope],
+        partials=[_power_derivative],
         samples=[Sample((2, 3), exponent=3), Sample(Draw((2, 3), _POSITIVE), exponent=-1.5)],
         accepts=NUMBERS,
     )
 )
 
 
-def _pow_slope_in_base(x: Value, y: Value, _out: Value) -> Value:
+def _pow_partial_base(x: Value, y: Value, _out: Value) -> Value:
     x, y = pow.typed((x, y))
-    # At 0 ** 0 the slope is 0 * inf as written. Any finite second factor gives the right 0.
+    # At 0 ** 0 the derivative is 0 * inf as written. Any finite second factor gives the right 0.
     return y * pow(x, select(equal(x, 0) & equal(y, 0), 1, y) - 1)
 
 
-def _pow_slope_in_exponent(x: Value, y: Value, out: Value) -> Value:
-    if type(x) in (int, float) and x > 0:
+def _pow_partial_exponent(x: Value | float, y: Value, out: Value) -> Value:
+    if (type(x) is int or type(x) is float) and x > 0:
         return out * math.log(x)
     x, y = pow.typed((x, y))
-    # At x = 0, the derivatives of x**y * log(x) along x are 0 below order y and infinite from there on.
-    # So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
+    # At x = 0, the derivatives of x**y * log(x) along x are 0 below order y and infinite from there
+    # on. So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
     zero = equal(x, 0) & (y > 0)
     fixed = stop_gradient(y)
-    stand_in = pow(
-        select(zero, x, 1), select(zero, select(equal(fixed, floor(fixed)), fixed - 0.5, fixed), 1)
-    )
-    # Each further log(x) only flips the sign. A stand-in that moved with y would double the work at every order.
+    base = select(zero, x, 1)
+    fractional = select(equal(fixed, floor(fixed)), fixed - 0.5, fixed)
+    stand_in = pow(base, select(zero, fractional, 1))
+    # Each further log(x) only flips the sign. A stand-in that moved with y would double the work at
+    # every order.
     flips = exp(select(zero & (y < math.inf), fixed - y, 0))
     return select(zero, 0 - stand_in * flips, out * log(select(zero, 1, x)))
 
 
 pow = elementwise(
     "pow",
-    doc="The first operand raised to the second.",
+    doc="Raise the first operand to the second.",
     numpy=np.power,
-    derivative=(_pow_slope_in_base, _pow_slope_in_exponent),
+    derivative=(_pow_partial_base, _pow_partial_exponent),
     check_on=(_POSITIVE, _ANYWHERE),
     accepts=NUMBERS,
 )
 
 sign = elementwise(
-    "sign", doc="-1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS
+    "sign", doc="Return -1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS
 )
 
 abs = elementwise(
     "abs",
-    doc="Absolute value, with slope 0 at 0.",
+    doc="Compute the absolute value. Its derivative at 0 is 0.",
     numpy=np.abs,
     derivative=lambda x, _out: sign(x),
     accepts=NUMBERS,
 )
 
 
-def _share_of_larger(x: Value, y: Value) -> Value:
+def _maximum_partial(x: Value, y: Value) -> Value:
     x, y = maximum.typed((x, y))
     return select(equal(x, y), 0.5, cast(x > y, dtype=x.dtype))
 
 
 class _Extreme(Elementwise):
-    """The operand not chosen gets exactly zero, even from an infinite gradient, as in `sqrt(maximum(x, 0))`."""
+    """The larger or the smaller of two operands.
+
+    The one not chosen gets exactly zero, even from an infinite gradient, as in `sqrt(maximum(x,
+    0))`.
+    """
 
     def takes_part(self, k: int, operands: Sequence[Value]) -> Value:
         x, y = self.typed(operands)
-        # A NaN operand leaves both shares 0, and must not hide a NaN in the gradient.
-        return ~(equal(self.partial(k, operands, None, {}), 0) & ((x < y) | (x > y)))
+        # A NaN operand leaves both partials 0, and must not hide a NaN in the gradient.
+        # The partials do not read the result.
+        is_flat = equal(self.partial(k, operands, x, {}), 0)
+        return ~(is_flat & ((x < y) | (x > y)))
 
     def scale(
-        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+        self, k: int, tangent: Value, operands: Sequence[Value], out: Value, attrs: Attrs
     ) -> Value:
-        return select(self.takes_part(k, operands), change, 0) * self.partial(
-            k, operands, out, attrs
-        )
+        chosen = select(self.takes_part(k, operands), tangent, 0)
+        return chosen * self.partial(k, operands, out, attrs)
 
 
 def _extreme(name: str, which: str, kernel: Rule, partials: Sequence[Rule]) -> Elementwise:
-    doc = f"The {which} of two operands. A tie shares the gradient equally."
+    doc = f"Take the {which} of two operands. A tie shares the gradient equally."
     samples = [Sample(Draw((2, 3), _ANYWHERE), Draw((3,), _ANYWHERE))]
     return register(
         _Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ANY)
@@ -210,27 +215,25 @@ maximum = _extreme(
     "maximum",
     "larger",
     np.maximum,
-    (lambda x, y, _out: _share_of_larger(x, y), lambda x, y, _out: _share_of_larger(y, x)),
+    (lambda x, y, _out: _maximum_partial(x, y), lambda x, y, _out: _maximum_partial(y, x)),
 )
 
 minimum = _extreme(
     "minimum",
     "smaller",
     np.minimum,
-    (lambda x, y, _out: _share_of_larger(y, x), lambda x, y, _out: _share_of_larger(x, y)),
+    (lambda x, y, _out: _maximum_partial(y, x), lambda x, y, _out: _maximum_partial(x, y)),
 )
 
-floor = elementwise(
-    "floor", doc="The largest whole number not above each element.", numpy=np.floor, derivative=None
-)
+floor = elementwise("floor", doc="Round down to a whole number.", numpy=np.floor, derivative=None)
 
 round = elementwise(
-    "round", doc="The nearest whole number, ties to even.", numpy=np.rint, derivative=None
+    "round", doc="Round to the nearest whole number, ties to even.", numpy=np.rint, derivative=None
 )
 
 floor_divide = elementwise(
     "floor_divide",
-    doc="Quotient rounded down, as in Python.",
+    doc="Divide and round down, as in Python.",
     numpy=np.floor_divide,
     derivative=(None, None),
     check_on=(_ANYWHERE, _POSITIVE),
@@ -239,7 +242,7 @@ floor_divide = elementwise(
 
 remainder = elementwise(
     "remainder",
-    doc="Remainder with the sign of the divisor, as in Python.",
+    doc="Compute the remainder with the sign of the divisor, as in Python.",
     numpy=np.remainder,
     derivative=(1, lambda x, y, _out: -floor_divide(x, y)),
     check_on=(_ANYWHERE, _POSITIVE),

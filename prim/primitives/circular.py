@@ -19,53 +19,54 @@ def _inverse_root(x: Value) -> Value:
 
 
 def _one_minus_square(x: Value) -> Value:
-    # The product keeps the value's digits near 1, and the difference keeps the slope's near 0.
+    # The product keeps the value's digits near 1, and the difference keeps the derivative's near 0.
     return select(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
 
 
-def _folded(x: Value) -> tuple[Value, Value]:
-    """Whether `x` is outside [-1, 1], and `x` or its reciprocal, whichever can be squared safely."""
+def _inside_unit(x: Value) -> tuple[Value, Value]:
+    """Return where `x` is outside [-1, 1], and `x` with its reciprocal there, safe to square."""
     large = abs(x) > 1
     return large, select(large, 1 / select(large, x, 1), x)
 
 
-def _atan_slope(x: Value, _out: Value) -> Value:
-    large, folded = _folded(x)
-    return select(large, folded * folded, 1) / (1 + folded * folded)
+def _atan_derivative(x: Value, _out: Value) -> Value:
+    large, small = _inside_unit(x)
+    return select(large, small * small, 1) / (1 + small * small)
 
 
-def _asinh_slope(x: Value, _out: Value) -> Value:
-    large, folded = _folded(x)
-    return select(large, abs(folded), 1) * _inverse_root(1 + folded * folded)
+def _asinh_derivative(x: Value, _out: Value) -> Value:
+    large, small = _inside_unit(x)
+    return select(large, abs(small), 1) * _inverse_root(1 + small * small)
 
 
 def _over_squared_radius(x: Value, y: Value) -> Value:
-    """x / (x**2 + y**2), scaled so that the squares stay in range."""
+    """Compute x / (x**2 + y**2), scaled so that the squares stay in range."""
     x, y = maximum.typed((x, y))
     scale = maximum(abs(stop_gradient(x)), abs(stop_gradient(y)))
-    x, y = x / scale, y / scale
+    x = x / scale
+    y = y / scale
     return x / (x * x + y * y) / scale
 
 
 tan = elementwise(
     "tan",
-    doc="Tangent.",
+    doc="Compute the tangent.",
     numpy=np.tan,
     derivative=lambda _x, out: 1 + out * out,
     check_on=Interval(-1.0, 1.0),
 )
 
 sinh = elementwise(
-    "sinh", doc="Hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x)
+    "sinh", doc="Compute the hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x)
 )
 
 cosh: Op = elementwise(
-    "cosh", doc="Hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x)
+    "cosh", doc="Compute the hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x)
 )
 
 asin = elementwise(
     "asin",
-    doc="Inverse sine.",
+    doc="Compute the inverse sine.",
     numpy=np.arcsin,
     derivative=lambda x, _out: _inverse_root(_one_minus_square(x)),
     check_on=_INSIDE_UNIT,
@@ -73,17 +74,19 @@ asin = elementwise(
 
 acos = elementwise(
     "acos",
-    doc="Inverse cosine.",
+    doc="Compute the inverse cosine.",
     numpy=np.arccos,
     derivative=lambda x, _out: -_inverse_root(_one_minus_square(x)),
     check_on=_INSIDE_UNIT,
 )
 
-atan = elementwise("atan", doc="Inverse tangent.", numpy=np.arctan, derivative=_atan_slope)
+atan = elementwise(
+    "atan", doc="Compute the inverse tangent.", numpy=np.arctan, derivative=_atan_derivative
+)
 
 atan2 = elementwise(
     "atan2",
-    doc="The angle of the point whose ordinate is the first operand and whose abscissa is the second.",
+    doc="Compute the angle of the point (x, y), given y first and x second.",
     numpy=np.arctan2,
     derivative=(
         lambda y, x, _out: _over_squared_radius(x, y),
@@ -93,12 +96,15 @@ atan2 = elementwise(
 )
 
 asinh = elementwise(
-    "asinh", doc="Inverse hyperbolic sine.", numpy=np.arcsinh, derivative=_asinh_slope
+    "asinh",
+    doc="Compute the inverse hyperbolic sine.",
+    numpy=np.arcsinh,
+    derivative=_asinh_derivative,
 )
 
 acosh = elementwise(
     "acosh",
-    doc="Inverse hyperbolic cosine.",
+    doc="Compute the inverse hyperbolic cosine.",
     numpy=np.arccosh,
     derivative=lambda x, _out: _inverse_root(x - 1) * _inverse_root(x + 1),
     check_on=Interval(1.5, 3.0),
@@ -106,7 +112,7 @@ acosh = elementwise(
 
 atanh = elementwise(
     "atanh",
-    doc="Inverse hyperbolic tangent.",
+    doc="Compute the inverse hyperbolic tangent.",
     numpy=np.arctanh,
     derivative=lambda x, _out: 1 / _one_minus_square(x),
     check_on=_INSIDE_UNIT,

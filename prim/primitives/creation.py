@@ -16,7 +16,7 @@ __all__ = ["constant", "iota", "random_normal", "random_uniform", "size_value"]
 
 constant = primitive(
     "constant",
-    doc="An array held by the Program.",
+    doc="Return an array that the Program holds.",
     numpy=lambda *, value: value,
     infer=lambda *, value: Type(value.shape, value.dtype),
     samples=[Sample(value=np.array([1.0, 2.0]))],
@@ -24,7 +24,7 @@ constant = primitive(
 
 iota = primitive(
     "iota",
-    doc="0, 1, ..., size - 1.",
+    doc="Count 0, 1, ..., size - 1.",
     numpy=lambda *, size, dtype: np.arange(size).astype(dtype, copy=False),
     infer=lambda *, size, dtype: Type((size,), dtype),
     samples=[Sample(size=3, dtype=int64)],
@@ -37,15 +37,15 @@ def _infer_size_value(*, size: Size, dtype: DType) -> Type:
 
 size_value = primitive(
     "size_value",
-    doc="A dimension, which may be known only at run time, as a number.",
+    doc="Turn a dimension, which may be known only at run time, into a number.",
     numpy=lambda *, size, dtype: np.asarray(size, dtype),
     infer=_infer_size_value,
     samples=[Sample(size=3, dtype=float64)],
 )
 
 
-def _unit_draws(key: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarray:
-    """Whole numbers below 2**bits. Philox is counter-based: element i depends on the key and i alone."""
+def _random_bits(key: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarray:
+    """Draw whole numbers below 2**bits. Element i depends on the key and on i alone."""
     words = np.random.Philox(key=np.ascontiguousarray(key).view(np.uint64)).random_raw(shape)
     return np.asarray(words >> np.uint64(64 - bits), float64)
 
@@ -53,12 +53,12 @@ def _unit_draws(key: np.ndarray, shape: tuple[int, ...], bits: int) -> np.ndarra
 def _uniform(key: np.ndarray, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     # No more bits than the dtype holds, so that rounding cannot reach 1.
     bits = np.finfo(dtype).nmant + 1
-    return np.asarray(_unit_draws(key, shape, bits) * 2.0**-bits, dtype)
+    return np.asarray(_random_bits(key, shape, bits) * 2.0**-bits, dtype)
 
 
 def _normal(key: np.ndarray, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     # Box-Muller, because rejection sampling would tie an element to those before it.
-    pairs = _unit_draws(key, (*shape, 2), 53) * 2.0**-53
+    pairs = _random_bits(key, (*shape, 2), 53) * 2.0**-53
     angle = (2 * np.pi * pairs[..., 1]).astype(np.promote_types(dtype, float32))
     return np.asarray(np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(angle), dtype)
 
@@ -87,8 +87,10 @@ def _random(name: str, doc: str, draw: Rule) -> Primitive:
 
 
 random_uniform = _random(
-    "random_uniform", "Draws from [0, 1), decided by a key of two int64.", _uniform
+    "random_uniform", "Draw uniformly from [0, 1), as decided by a key of two int64.", _uniform
 )
 random_normal = _random(
-    "random_normal", "Standard normal draws, decided by a key of two int64.", _normal
+    "random_normal",
+    "Draw from the standard normal distribution, as decided by a key of two int64.",
+    _normal,
 )

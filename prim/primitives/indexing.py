@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from prim.axis_maps import AxisMap, broadcast_axes
+from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.families import Linear, linear
@@ -28,22 +29,20 @@ def _gathered_shape(shape: Shape, indices: Sequence[Type]) -> Shape:
 
 
 def _gather_axes(x: Type, *indices: Type) -> AxisMap:
-    looked_up = [
-        (None, *followed) for followed in broadcast_axes([index.shape for index in indices])
-    ]
-    return (*looked_up, *((axis, *[None] * len(indices)) for axis in range(len(indices), x.ndim)))
+    index_axes = broadcast_axes([index.shape for index in indices])
+    looked_up = [(None, *followed) for followed in index_axes]
+    within_slices = [(axis, *[None] * len(indices)) for axis in range(len(indices), x.ndim)]
+    return (*looked_up, *within_slices)
 
 
 def _scatter_add_axes(updates: Type, *indices: Type, shape: Shape) -> AxisMap:
+    indexed: AxisMap = ((None,),) * len(indices)
     within_slices = broadcast_axes([updates.shape], shape[len(indices) :])
-    return tuple(
-        (*followed, *[None] * len(indices))
-        for followed in [*[(None,)] * len(indices), *within_slices]
-    )
+    return tuple((*followed, *[None] * len(indices)) for followed in indexed + within_slices)
 
 
-def _with_example_index(indices: Sequence[Value], batched: Flags, size: Value) -> list[Value]:
-    """The indices of a batch, behind one that picks each example's own slice."""
+def _with_example_index(indices: Sequence[Value], batched: Flags, size: Size) -> list[Value]:
+    """Put an index that picks each example's own slice before the indices of a batch."""
     return align_batch([iota(size=size, dtype=int64), *indices], (True, *batched))
 
 
@@ -61,7 +60,8 @@ def _batch_gather(batched: Flags, x: Value, *indices: Value) -> Value:
 
 gather = linear(
     "gather",
-    doc="`x[i, j, ...]` for integer arrays that broadcast together and index the leading axes.",
+    doc="Look up `x[i, j, ...]`, for integer arrays that broadcast together and index the "
+    "leading axes.",
     numpy=_gather,
     infer=lambda x, *indices: Type(_gathered_shape(x.shape, indices), x.dtype),
     axis_map=_gather_axes,
@@ -75,7 +75,8 @@ gather = linear(
 
 
 def _scatter_add(updates: np.ndarray, *indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    # Many updates to one element would drift in a narrow float. A wide table costs little beside them.
+    # Many updates to one element would drift in a narrow float. A wide table costs little beside
+    # them.
     is_crowded = updates.dtype.kind == "f" and updates.size > max(256, math.prod(shape) // 4)
     out = np.zeros(shape, np.float64 if is_crowded else updates.dtype)
     np.add.at(out, indices, updates.astype(out.dtype, copy=False))
@@ -89,6 +90,10 @@ def _infer_scatter_add(updates: Type, *indices: Type, shape: Shape) -> Type:
 
 def _batch_scatter_add(batched: Flags, *operands: Value, shape: Shape) -> Value:
     size = batch_size(operands, batched)
+    if not any(batched[1:]):
+        # With the batch as part of each slice, the axis map shows that the examples stay apart.
+        updates = move_axis(operands[0], 0, -1)
+        return move_axis(scatter_add(updates, *operands[1:], shape=(*shape, size)), -1, 0)
     indices = _with_example_index(operands[1:], batched[1:], size)
     updates = batch_all(operands, batched)[0]
     return scatter_add(updates, *indices, shape=(size, *shape))
@@ -96,7 +101,7 @@ def _batch_scatter_add(batched: Flags, *operands: Value, shape: Shape) -> Value:
 
 scatter_add: Linear = linear(
     "scatter_add",
-    doc="Zeros of a given shape, with the updates added at the indices: the transpose of `gather`.",
+    doc="Add the updates into zeros of a given shape, at the indices: the transpose of `gather`.",
     numpy=_scatter_add,
     fills_zeros=True,
     infer=_infer_scatter_add,

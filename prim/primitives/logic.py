@@ -20,7 +20,7 @@ __all__ = [
 
 
 def _comparison(name: str, relation: str, ufunc: np.ufunc) -> Elementwise:
-    doc = f"Whether the first operand is {relation} the second."
+    doc = f"Tell whether the first operand is {relation} the second."
     return elementwise(
         name, doc=doc, numpy=ufunc, derivative=(None, None), accepts=ANY, returns=bool_
     )
@@ -29,7 +29,7 @@ def _comparison(name: str, relation: str, ufunc: np.ufunc) -> Elementwise:
 def _bitwise(name: str, ufunc: np.ufunc) -> Elementwise:
     return elementwise(
         f"bitwise_{name}",
-        doc=f"Bitwise {name}; on bools, the logical one.",
+        doc=f"Compute the bitwise {name}; on bools, the logical one.",
         numpy=ufunc,
         derivative=(None,) * ufunc.nin,
         accepts=BITS,

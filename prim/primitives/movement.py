@@ -29,7 +29,7 @@ def _infer_reshape(x: Type, *, shape: Shape) -> Type:
 
 reshape: Linear = linear(
     "reshape",
-    doc="The same elements, in row-major order, in another shape.",
+    doc="Give the same elements, in row-major order, another shape.",
     numpy=lambda x, *, shape: x.reshape(shape),
     infer=_infer_reshape,
     axis_map=reshaped_axes,
@@ -47,7 +47,7 @@ def _infer_transpose(x: Type, *, perm: tuple[int, ...]) -> Type:
 
 transpose: Linear = linear(
     "transpose",
-    doc="The operand with its axes permuted.",
+    doc="Permute the axes.",
     numpy=lambda x, *, perm: x.transpose(perm),
     infer=_infer_transpose,
     axis_map=lambda _x, *, perm: tuple((axis,) for axis in perm),
@@ -70,7 +70,7 @@ def _infer_broadcast_to(x: Type, *, shape: Shape) -> Type:
 
 broadcast_to = linear(
     "broadcast_to",
-    doc="The operand repeated to fill a shape.",
+    doc="Repeat the operand to fill a shape.",
     numpy=lambda x, *, shape: np.broadcast_to(x, shape),
     infer=_infer_broadcast_to,
     axis_map=lambda x, *, shape: broadcast_axes([x.shape], shape),
@@ -99,7 +99,7 @@ def _batch_sum_to(_: Flags, x: Value, *, shape: Shape) -> Value:
 
 sum_to = linear(
     "sum_to",
-    doc="The operand summed down to a shape that broadcasts to its own, decided at run time.",
+    doc="Sum the operand down to a shape that broadcasts to its own, decided at run time.",
     numpy=lambda x, *, shape: unbroadcast(x, shape),
     infer=_infer_sum_to,
     axis_map=_sum_to_axes,
@@ -109,43 +109,41 @@ sum_to = linear(
 )
 
 
-def _window(axis: int, start: int, size: int, step: int) -> tuple[Any, ...]:
+def _slice_key(axis: int, start: int, size: int, step: int) -> tuple[Any, ...]:
     stop = start + size * step
-    return (
-        *[slice(None)] * axis,
-        slice(start, stop if stop >= 0 else None, step) if size else slice(0),
-    )
+    part = slice(start, stop if stop >= 0 else None, step) if size else slice(0)
+    return (*[slice(None)] * axis, part)
 
 
-def _check_window(length: Size, start: Size, size: Size, step: int) -> None:
+def _check_slice(length: Size, start: Size, size: Size, step: int) -> None:
     last = start + (size - 1) * step
-    known = isinstance(length, int) and isinstance(start, int) and isinstance(last, int)
-    if known and size != 0 and not (0 <= start < length and 0 <= last < length):
+    is_concrete = isinstance(length, int) and isinstance(start, int) and isinstance(last, int)
+    if is_concrete and size != 0 and not (0 <= start < length and 0 <= last < length):
         raise ShapeError(
             f"{size} elements from position {start} do not fit in an axis of size {length}"
         )
 
 
 def _slice_axis(x: np.ndarray, *, axis: int, start: int, size: int, step: int) -> np.ndarray:
-    _check_window(x.shape[axis], start, size, step)
-    return x[_window(axis, start, size, step)]
+    _check_slice(x.shape[axis], start, size, step)
+    return x[_slice_key(axis, start, size, step)]
 
 
 def _infer_slice_axis(x: Type, *, axis: int, start: Size, size: Size, step: int) -> Type:
-    _check_window(x.shape[axis], start, size, step)
+    _check_slice(x.shape[axis], start, size, step)
     return Type(with_size(x.shape, axis, size), x.dtype)
 
 
 slice_axis: Linear = linear(
     "slice_axis",
-    doc="`size` elements along one axis, `step` apart, from `start`.",
+    doc="Take `size` elements along one axis, `step` apart, from `start`.",
     numpy=_slice_axis,
     infer=_infer_slice_axis,
     axis_map=other_axes,
     transpose=lambda g, x, *, axis, start, size, step: unslice(
         g, axis=axis, start=start, length=x.shape[axis], step=step
     ),
-    batch=lambda _, x, *, axis, **window: slice_axis(x, axis=axis + 1, **window),
+    batch=lambda _, x, *, axis, **attrs: slice_axis(x, axis=axis + 1, **attrs),
     samples=[
         Sample((2, 5), axis=1, start=1, size=2, step=2),
         Sample((4, 2), axis=0, start=2, size=3, step=-1),
@@ -155,18 +153,19 @@ slice_axis: Linear = linear(
 
 def _unslice(x: np.ndarray, *, axis: int, start: int, length: int, step: int) -> np.ndarray:
     out = np.zeros((*x.shape[:axis], length, *x.shape[axis + 1 :]), x.dtype)
-    out[_window(axis, start, x.shape[axis], step)] = x
+    out[_slice_key(axis, start, x.shape[axis], step)] = x
     return out
 
 
 def _infer_unslice(x: Type, *, axis: int, start: Size, length: Size, step: int) -> Type:
-    _check_window(length, start, x.shape[axis], step)
+    _check_slice(length, start, x.shape[axis], step)
     return Type(with_size(x.shape, axis, length), x.dtype)
 
 
 unslice: Linear = linear(
     "unslice",
-    doc="The operand laid into zeros along one axis of size `length`: the transpose of `slice_axis`.",
+    doc="Lay the operand into zeros along one axis of size `length`: the transpose of "
+    "`slice_axis`.",
     numpy=_unslice,
     fills_zeros=True,
     infer=_infer_unslice,
@@ -174,25 +173,25 @@ unslice: Linear = linear(
     transpose=lambda g, x, *, axis, start, length, step: slice_axis(
         g, axis=axis, start=start, size=x.shape[axis], step=step
     ),
-    batch=lambda _, x, *, axis, **window: unslice(x, axis=axis + 1, **window),
+    batch=lambda _, x, *, axis, **attrs: unslice(x, axis=axis + 1, **attrs),
     samples=[Sample((2, 2), axis=1, start=1, length=5, step=2)],
 )
 
 
 class Concat(Op):
-    """Linear in all its operands together."""
+    """The join along an axis, which is linear in all its operands together."""
 
     linear = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
-        axis, first = attrs["axis"], types[0]
+        axis = attrs["axis"]
+        first = types[0]
         for other in types:
             sizes = with_size(first.shape, axis, 0), with_size(other.shape, axis, 0)
             if other.ndim != first.ndim or not all(map(may_equal, *sizes)):
                 raise ShapeError(f"the shapes must agree except along axis {axis}")
-        return Type(
-            with_size(first.shape, axis, sum(t.shape[axis] for t in types)), common_dtype(types)
-        )
+        length = sum(t.shape[axis] for t in types)
+        return Type(with_size(first.shape, axis, length), common_dtype(types))
 
     def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
         return other_axes(*types, **attrs)
@@ -203,7 +202,9 @@ class Concat(Op):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        axis, start, pieces = attrs["axis"], 0, []
+        axis = attrs["axis"]
+        start = 0
+        pieces: list[Value | None] = []
         for operand, is_wanted in zip(operands, wanted, strict=True):
             size = operand.shape[axis]
             pieces.append(
@@ -217,10 +218,8 @@ class Concat(Op):
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        return self(
-            *(zeros_like(x) if t is None else t for t, x in zip(tangents, operands, strict=True)),
-            **attrs,
-        )
+        pairs = zip(tangents, operands, strict=True)
+        return self(*(zeros_like(x) if t is None else t for t, x in pairs), **attrs)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(*batch_all(operands, batched), axis=attrs["axis"] + 1)
@@ -229,7 +228,7 @@ class Concat(Op):
 concat = register(
     Concat(
         "concat",
-        doc="The operands joined along one axis.",
+        doc="Join the operands along one axis.",
         kernel=lambda *arrays, axis: np.concatenate(arrays, axis, casting="no"),
         samples=[Sample((2, 1), (2, 3), (2, 0), axis=1), Sample((2,), (1,), axis=0)],
     )

@@ -25,22 +25,19 @@ def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
         # A running float16 total stops growing at 2048.
         return _sum(x.astype(float32), axis=axis, keepdims=keepdims).astype(float16)
     if x.size > _LONGEST_RUN and x.dtype.kind == "f":
-        total = (
-            _sum_as_product(x, axis) if x.flags.c_contiguous and 0 < len(axis) < x.ndim else None
-        )
+        may_be_product = x.flags.c_contiguous and 0 < len(axis) < x.ndim
+        total = _sum_as_product(x, axis) if may_be_product else None
         if total is not None:
-            return total.reshape(
-                [1 if k in axis else n for k, n in enumerate(x.shape) if keepdims or k not in axis]
-            )
+            kept = [k for k in range(x.ndim) if keepdims or k not in axis]
+            return total.reshape([1 if k in axis else x.shape[k] for k in kept])
         if _terms_in_turn(x, axis) > _LONGEST_RUN:
-            return np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims).astype(
-                x.dtype, copy=False
-            )
+            wide_total = np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims)
+            return wide_total.astype(x.dtype, copy=False)
     return np.add.reduce(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
 
 
 def _terms_in_turn(x: np.ndarray, axis: tuple[int, ...]) -> int:
-    """How many terms NumPy adds one after another. It sums pairwise only along the last, contiguous axes."""
+    """Count the terms that NumPy adds in turn. Only the last, contiguous axes go pairwise."""
     end = x.ndim
     while x.flags.c_contiguous and end - 1 in axis:
         end -= 1
@@ -57,7 +54,7 @@ def _sum_of_rows(rows: np.ndarray) -> np.ndarray:
 
 
 def _sum_as_product(x: np.ndarray, axis: tuple[int, ...]) -> np.ndarray | None:
-    """The sum as a product with ones, where NumPy would run one short loop for each row."""
+    """Sum by a product with ones, if NumPy would run one short loop for each row."""
     count = math.prod(x.shape[k] for k in axis)
     if axis[-1] == len(axis) - 1 and count < x.size:
         return _sum_of_rows(x.reshape(count, -1))
@@ -67,40 +64,42 @@ def _sum_as_product(x: np.ndarray, axis: tuple[int, ...]) -> np.ndarray | None:
     return None
 
 
-reduce_sum = reduction("reduce_sum", doc="Sum over axes.", numpy=_sum, slope=None, accepts=NUMBERS)
+reduce_sum = reduction(
+    "reduce_sum", doc="Sum over axes.", numpy=_sum, partial=None, accepts=NUMBERS
+)
 
 
-def _share_of_extreme(x: Value, out: Value, axis: tuple[int, ...]) -> Value:
+def _extreme_partial(x: Value, out: Value, axis: tuple[int, ...]) -> Value:
     hits = cast(equal(x, out), dtype=x.dtype)
     return hits / reduce_sum(hits, axis, keepdims=True)
 
 
 reduce_max = reduction(
     "reduce_max",
-    doc="Largest element over axes. Ties share the gradient equally.",
+    doc="Take the largest element over axes. Ties share the gradient equally.",
     numpy=np.maximum.reduce,
-    slope=_share_of_extreme,
+    partial=_extreme_partial,
     allows_empty=False,
 )
 
 reduce_min = reduction(
     "reduce_min",
-    doc="Smallest element over axes. Ties share the gradient equally.",
+    doc="Take the smallest element over axes. Ties share the gradient equally.",
     numpy=np.minimum.reduce,
-    slope=_share_of_extreme,
+    partial=_extreme_partial,
     allows_empty=False,
 )
 
 supremum = reduction(
     "supremum",
-    doc="`reduce_max` that gives -inf where there are no elements.",
+    doc="Take the largest element over axes, or -inf where there are no elements.",
     numpy=partial(np.maximum.reduce, initial=-np.inf),
-    slope=_share_of_extreme,
+    partial=_extreme_partial,
     accepts=FLOATS,
 )
 
 
 def largest(x: Value, axis: Axes, keepdims: bool = True) -> Value:
-    """The largest element over axes that may be empty, also if only a later feed shows it."""
+    """Take the largest element over axes that may be empty, now or in a later feed."""
     sizes = [x.shape[k] for k in normalise_axes(axis, x.ndim)]
     return (reduce_max if is_concrete(sizes) and 0 not in sizes else supremum)(x, axis, keepdims)

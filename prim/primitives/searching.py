@@ -28,7 +28,7 @@ def _infer_argmax(x: Type, *, axis: int) -> Type:
 
 argmax: Op = primitive(
     "argmax",
-    doc="Position of the first largest element along an axis. A NaN counts as the largest.",
+    doc="Find the first largest element along an axis. A NaN counts as the largest.",
     numpy=lambda x, *, axis: np.asarray(x.argmax(axis), int64),
     infer=_infer_argmax,
     axis_map=lambda x, *, axis: tuple((k,) for k in range(x.ndim) if k != axis % x.ndim),
@@ -39,12 +39,13 @@ argmax: Op = primitive(
 
 def _running_argmax(x: np.ndarray, *, axis: int) -> np.ndarray:
     is_record = (x == np.maximum.accumulate(x, axis)) | (x != x)
-    return np.maximum.accumulate(is_record * np.indices(x.shape, int64, sparse=True)[axis], axis)
+    positions: np.ndarray = np.indices(x.shape, int64, sparse=True)[axis]
+    return np.maximum.accumulate(is_record * positions, axis)
 
 
 running_argmax: Op = primitive(
     "running_argmax",
-    doc="Position of the last largest element so far along an axis. A NaN counts as the largest.",
+    doc="Find the last largest element so far along an axis. A NaN counts as the largest.",
     numpy=_running_argmax,
     infer=lambda x, *, axis: Type(x.shape, int64),
     axis_map=other_axes,
@@ -56,12 +57,15 @@ running_argmax: Op = primitive(
 def _argsort(x: np.ndarray, *, axis: int, descending: bool) -> np.ndarray:
     if not descending:
         return np.argsort(x, axis, kind="stable")
-    return x.shape[axis] - 1 - np.flip(np.argsort(np.flip(x, axis), axis, kind="stable"), axis)
+    # Sorted from the far end, so that ties keep their order once the result is reversed.
+    from_end = np.argsort(np.flip(x, axis), axis, kind="stable")
+    return x.shape[axis] - 1 - np.flip(from_end, axis)
 
 
 argsort: Op = primitive(
     "argsort",
-    doc="Positions that sort an axis. Ties keep their order, and a NaN counts as the largest.",
+    doc="Find the positions that sort an axis. Ties keep their order, and a NaN counts as the "
+    "largest.",
     numpy=_argsort,
     infer=lambda x, *, axis, descending: Type(x.shape, int64),
     axis_map=other_axes,
@@ -72,10 +76,8 @@ argsort: Op = primitive(
 
 def _searchsorted(edges: np.ndarray, values: np.ndarray, *, right: bool) -> np.ndarray:
     out = np.empty(_infer_searchsorted(edges, values, right=right).shape, int64)
-    edges, values = (
-        np.broadcast_to(edges, (*out.shape[:-1], edges.shape[-1])),
-        np.broadcast_to(values, out.shape),
-    )
+    edges = np.broadcast_to(edges, (*out.shape[:-1], edges.shape[-1]))
+    values = np.broadcast_to(values, out.shape)
     for row in np.ndindex(out.shape[:-1]):
         out[row] = np.searchsorted(edges[row], values[row], "right" if right else "left")
     return out
@@ -94,7 +96,7 @@ def _searchsorted_axes(edges: Type, values: Type, *, right: bool) -> AxisMap:
 
 searchsorted: Op = primitive(
     "searchsorted",
-    doc="Where each value of a row would go in the matching sorted row of the first operand.",
+    doc="Find where each value of a row would go in the matching sorted row of the first operand.",
     numpy=_searchsorted,
     infer=_infer_searchsorted,
     axis_map=_searchsorted_axes,
@@ -120,7 +122,8 @@ def _infer_last_write(positions: Type, *, size: Size) -> Type:
 
 last_write: Op = primitive(
     "last_write",
-    doc="For each of `size` places, the last position in a row of indices that names it, or -1.",
+    doc="Find, for each of `size` places, the last position in a row of indices that names it, "
+    "or -1.",
     numpy=_last_write,
     infer=_infer_last_write,
     axis_map=lambda positions, *, size: leading_axes(positions.ndim - 1, positions.ndim),
@@ -138,7 +141,8 @@ def _batch_nonzero(_: Flags, x: Value) -> Value:
 
 nonzero = primitive(
     "nonzero",
-    doc="A row of coordinates for each element that is not zero. The data decide how many rows there are.",
+    doc="List a row of coordinates for each element that is not zero. The data decide how many "
+    "rows there are.",
     numpy=lambda x: np.argwhere(x).astype(int64, copy=False),
     infer=lambda x: Type((Dim.fresh(), x.ndim), int64),
     batch=_batch_nonzero,

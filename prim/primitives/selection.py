@@ -15,13 +15,13 @@ from prim.operand import LITERALS, Attrs
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes
-from prim.value import Value
+from prim.value import Scalar, Value
 
 __all__ = ["cast", "identity", "select", "stop_gradient", "where"]
 
 identity = elementwise(
     "identity",
-    doc="The operand, as a value of its own.",
+    doc="Return the operand as a value of its own.",
     numpy=lambda x: x,
     derivative=1,
     linear_in=[(0,)],
@@ -30,7 +30,7 @@ identity = elementwise(
 
 stop_gradient = elementwise(
     "stop_gradient",
-    doc="The operand, as a constant for every derivative.",
+    doc="Return the operand as a constant for every derivative.",
     numpy=lambda x: x,
     derivative=None,
     accepts=ANY,
@@ -39,6 +39,8 @@ stop_gradient.differentiable = False
 
 
 class Cast(Elementwise):
+    """The conversion to another dtype, whose derivatives convert too."""
+
     linear = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
@@ -58,7 +60,7 @@ class Cast(Elementwise):
 cast = register(
     Cast(
         "cast",
-        doc="The operand converted to another dtype.",
+        doc="Convert the operand to another dtype.",
         kernel=lambda x, *, dtype: x.astype(dtype, copy=False),
         partials=[1],
         samples=[Sample((2, 3), dtype=np.dtype("float64"))],
@@ -66,8 +68,11 @@ cast = register(
 )
 
 
-class Select(Elementwise):
-    """Derivatives select too. Multiplying by 0 and 1 would let a NaN in from the other branch."""
+class Selection(Elementwise):
+    """An op that chooses between two branches.
+
+    Its derivatives select too. Multiplying by 0 and 1 would let a NaN in from the other branch.
+    """
 
     linear = True
 
@@ -87,34 +92,35 @@ class Select(Elementwise):
         return (True, False, False), False
 
     def scale(
-        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+        self, k: int, tangent: Value, operands: Sequence[Value], out: Value, attrs: Attrs
     ) -> Value:
-        return self(operands[0], change, 0) if k == 1 else self(operands[0], 0, change)
+        return self(operands[0], tangent, 0) if k == 1 else self(operands[0], 0, tangent)
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        return broadcast(
-            self(operands[0], *(0 if t is None else t for t in tangents[1:])), out.shape
-        )
+        branches = [0 if tangent is None else tangent for tangent in tangents[1:]]
+        return broadcast(self(operands[0], *branches), out.shape)
 
 
-def _selector(name: str, doc: str) -> Select:
-    def kernel(*operands: Value) -> Value:
-        return np.where(*op.typed(operands))
+def _selector(name: str, doc: str) -> Selection:
+    def kernel(*operands: np.ndarray | Scalar) -> Any:
+        arrays: list[Any] = op.typed(operands)
+        return np.where(*arrays)
 
     sample = Sample(np.array([[True, False, True], [False, False, True]]), (2, 3), (3,))
-    op = Select(name, doc=doc, kernel=kernel, partials=[None, 1, 1], samples=[sample])
+    op = Selection(name, doc=doc, kernel=kernel, partials=[None, 1, 1], samples=[sample])
     return register(op)
 
 
 where = _selector(
     "where",
-    "The second operand where the first is true, else the third. The branch not taken adds exactly zero to "
-    "every derivative, even where it is NaN or infinite.",
+    "Take the second operand where the first is true, else the third. The branch not taken adds "
+    "exactly zero to every derivative, even where it is NaN or infinite.",
 )
 
 select = _selector(
     "select",
-    "`where` for branches whose derivatives are finite everywhere, so that no mask need follow them.",
+    "Choose as `where` does, between branches whose derivatives are finite everywhere, so that "
+    "no mask need follow them.",
 )

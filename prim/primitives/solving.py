@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from prim.dims import Dim, may_equal
-from prim.dtypes import float32, float64
+from prim.dims import Dim, Size, may_equal
+from prim.dtypes import float32, float64, int64
 from prim.errors import ShapeError, user_line
 from prim.families import per_matrix
 from prim.families.elementwise import FLOATS, common_dtype
@@ -16,10 +16,10 @@ from prim.op import Op
 from prim.primitives.arithmetic import multiply, negative
 from prim.primitives.creation import iota
 from prim.primitives.logic import equal
-from prim.primitives.products import matmul
+from prim.primitives.matrix_product import matmul
 from prim.primitives.reductions import reduce_sum
 from prim.primitives.selection import cast, select
-from prim.samples import Sample
+from prim.samples import OperandSpec, Sample
 from prim.shapes import Type, broadcast_shapes
 from prim.value import Value
 
@@ -27,30 +27,33 @@ __all__ = ["cofactors", "det", "slogdet", "solve"]
 
 
 def square(*types: Any) -> Type:
-    """The type of square floating matrices, which all the operands must be."""
+    """Require square floating matrices of one dtype, and return the first operand's type."""
     if any(t.ndim < 2 or not may_equal(*t.shape[-2:]) for t in types):
         raise ShapeError("the last two axes must form square matrices")
     return Type(types[0].shape, common_dtype(types, FLOATS))
 
 
 def for_lapack(x: np.ndarray) -> np.ndarray:
-    """`x` in a dtype that LAPACK has."""
+    """Convert `x` to a dtype that LAPACK has."""
     return x.astype(np.promote_types(x.dtype, float32), copy=False)
 
 
-def column_less_row(size: Any) -> Value:
-    """For each place in a square matrix, how far it is above the diagonal."""
-    steps = iota(size=size, dtype=np.dtype("int64"))
+def column_less_row(size: Size) -> Value:
+    """Compute how far each place of a square matrix is above the diagonal."""
+    steps = iota(size=size, dtype=int64)
     return steps - expand_dims(steps, 1)
 
 
 def identity_like(a: Value) -> Value:
-    """One identity matrix, of the size and dtype of the matrices in `a`."""
+    """Make one identity matrix, of the size and dtype of the matrices in `a`."""
     return cast(equal(column_less_row(a.shape[-1]), 0), dtype=a.dtype)
 
 
-def well_conditioned(*shape: int) -> Any:
-    """A sample operand whose singular values, and the eigenvalues of its symmetric part, are well apart."""
+def well_conditioned(*shape: int) -> OperandSpec:
+    """Make a sample operand at which every factorisation is smooth.
+
+    Its singular values are well apart, and so are the eigenvalues of its symmetric part.
+    """
     diagonal = np.eye(shape[-2], shape[-1]) * (2 + 2 * np.arange(shape[-1]))
     return lambda rng: diagonal + rng.uniform(-0.3, 0.3, shape)
 
@@ -59,9 +62,8 @@ def _infer_solve(a: Any, b: Any, **_: Any) -> Any:
     square(a)
     if b.ndim < 2 or not may_equal(a.shape[-1], b.shape[-2]):
         raise ShapeError(f"the right-hand side must have {a.shape[-1]} rows")
-    return Type(
-        (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]), common_dtype((a, b))
-    )
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    return Type((*batch, *b.shape[-2:]), common_dtype((a, b)))
 
 
 def _solve(
@@ -70,13 +72,15 @@ def _solve(
     from scipy.linalg import solve_triangular
 
     shape, dtype = _infer_solve(a, b)
-    a, b = for_lapack(a), for_lapack(b)
+    a = for_lapack(a)
+    b = for_lapack(b)
     if triangle is None:
         try:
             return np.linalg.solve(a, b).astype(dtype, copy=False)
         except np.linalg.LinAlgError:
             pass  # The loop finds which matrices are singular.
-    a, b = np.broadcast_to(a, (*shape[:-2], *a.shape[-2:])), np.broadcast_to(b, shape)
+    a = np.broadcast_to(a, (*shape[:-2], *a.shape[-2:]))
+    b = np.broadcast_to(b, shape)
     out = np.full(shape, np.nan, dtype)
     for k in np.ndindex(shape[:-2]):
         try:
@@ -109,7 +113,9 @@ def _solve_vjp(
     return unbroadcast(along_a, a.shape), unbroadcast(pulled, b.shape)
 
 
-def _solve_jvp(tangents: Sequence[Value], out: Value, a: Value, _b: Value, **attrs: Any) -> Value:
+def _solve_jvp(
+    tangents: Sequence[Value | None], out: Value, a: Value, _b: Value, **attrs: Any
+) -> Value:
     da, db = tangents
     through_a = None if da is None else negative(matmul(_part_read(da, attrs.get("triangle")), out))
     return solve(a, add_up([through_a, db]), **attrs)
@@ -117,8 +123,8 @@ def _solve_jvp(tangents: Sequence[Value], out: Value, a: Value, _b: Value, **att
 
 solve: Op = per_matrix(
     "solve",
-    doc='X with A @ X = B. Of A only a "lower" or "upper" `triangle` may be read. A singular A raises an error, or '
-    "gives NaN if not `strict`.",
+    doc="Solve A @ X = B for X, reading only the `lower` or `upper` `triangle` of A if one is "
+    "named. A singular A raises an error, or gives NaN if not `strict`.",
     numpy=_solve,
     infer=_infer_solve,
     vjp=_solve_vjp,
@@ -143,7 +149,7 @@ def _infer_det(a: Type) -> Type:
 
 det: Op = per_matrix(
     "det",
-    doc="Determinant. Singular matrices are ordinary points at every order.",
+    doc="Compute the determinant. Singular matrices are ordinary points at every order.",
     numpy=lambda a: np.asarray(np.linalg.det(for_lapack(a)), a.dtype),
     infer=_infer_det,
     vjp=lambda g, _out, a: multiply(_as_matrices(g), cofactors(a)),
@@ -153,34 +159,37 @@ det: Op = per_matrix(
 
 
 def _adjugate_derivative(diagonal: np.ndarray, directions: Sequence[np.ndarray]) -> np.ndarray:
-    """The mixed derivative of the adjugate at an invertible diagonal matrix, from A @ adj(A) = det(A) I."""
+    """Differentiate the adjugate along each direction, at an invertible diagonal matrix.
+
+    The recursion comes from differentiating A @ adj(A) = det(A) I.
+    """
     identity = np.eye(diagonal.shape[-1])
     found: dict[tuple[int, ...], np.ndarray] = {}
     for count in range(len(directions) + 1):
         for used in itertools.combinations(range(len(directions)), count):
             terms = [directions[k] @ found[tuple(j for j in used if j != k)] for k in used]
             determinant = np.trace(terms[0], axis1=-2, axis2=-1) if terms else diagonal.prod(-1)
-            found[used] = (determinant[..., None, None] * identity - sum(terms)) / diagonal[
-                ..., None
-            ]
+            remainder = determinant[..., None, None] * identity - sum(terms)
+            found[used] = remainder / diagonal[..., None]
     return found[tuple(range(len(directions)))]
 
 
 def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
-    size, degree = a.shape[-1], len(directions) + 1
+    size = a.shape[-1]
+    degree = len(directions) + 1
     if degree > size:
         return np.zeros_like(a)
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, values, vh = np.linalg.svd(np.where(finite, a, 0).astype(float64))
-    turned = [u.mT @ direction @ vh.mT for direction in directions]
-    # Adding t to the `degree` smallest singular values gives a polynomial of that degree in t. Its mean over
-    # a circle is its value at 0, and on a circle as wide as the next singular value no division cancels digits.
+    rotated = [u.mT @ direction @ vh.mT for direction in directions]
+    # Adding t to the `degree` smallest singular values gives a polynomial of that degree in t. Its
+    # mean over a circle is its value at 0, and on a circle as wide as the next singular value no
+    # division cancels digits.
     radius = 2 * values[..., -degree - 1, None] if degree < size else 1 + 2 * values[..., :1]
     shifted = np.arange(size) >= size - degree
     circle = np.exp(2j * np.pi * np.arange(degree + 1) / (degree + 1))
-    adjugate = np.mean(
-        [_adjugate_derivative(values + t * radius * shifted, turned).real for t in circle], axis=0
-    )
+    on_circle = [_adjugate_derivative(values + t * radius * shifted, rotated).real for t in circle]
+    adjugate = np.mean(on_circle, axis=0)
     sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
     result = np.where(radius[..., None] == 0, 0, sign * (u @ adjugate.mT @ vh))
     return np.where(finite, result, np.nan).astype(a.dtype)
@@ -192,28 +201,30 @@ def _replaced(items: Sequence[Value], k: int, new: Value) -> list[Value]:
 
 def _cofactors_vjp(g: Value, _out: Value, a: Value, *directions: Value) -> tuple[Value, ...]:
     # A derivative of det is symmetric in its directions, and the cotangent is one more of them.
-    return cofactors(a, *directions, g), *(
-        cofactors(a, *_replaced(directions, k, g)) for k in range(len(directions))
-    )
+    along_a = cofactors(a, *directions, g)
+    along_directions = [cofactors(a, *_replaced(directions, k, g)) for k in range(len(directions))]
+    return along_a, *along_directions
 
 
-def _cofactors_jvp(tangents: Sequence[Value], _out: Value, a: Value, *directions: Value) -> Value:
+def _cofactors_jvp(
+    tangents: Sequence[Value | None], _out: Value, a: Value, *directions: Value
+) -> Value:
     terms = [
         cofactors(a, *_replaced(directions, k, t))
         for k, t in enumerate(tangents[1:])
         if t is not None
     ]
-    # det is a polynomial whose degree is the size, so forward mode need not carry the zeros beyond it.
-    if tangents[0] is not None and (
-        isinstance(a.shape[-1], Dim) or len(directions) + 2 <= a.shape[-1]
-    ):
+    # det is a polynomial whose degree is the size, so forward mode need not carry the zeros beyond
+    # it.
+    size = a.shape[-1]
+    if tangents[0] is not None and (isinstance(size, Dim) or len(directions) + 2 <= size):
         terms.append(cofactors(a, *directions, tangents[0]))
     return add_up(terms)
 
 
 cofactors: Op = per_matrix(
     "cofactors",
-    doc="The gradient of `det`, differentiated once more along each further operand.",
+    doc="Compute the gradient of `det`, differentiated once more along each further operand.",
     numpy=_cofactors,
     infer=square,
     vjp=_cofactors_vjp,
@@ -228,7 +239,7 @@ def _log_det_gradient(a: Value) -> Value:
 
 slogdet: Op = per_matrix(
     "slogdet",
-    doc="The sign of the determinant, and the logarithm of its absolute value.",
+    doc="Compute the sign of the determinant, and the logarithm of its absolute value.",
     numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),
     infer=lambda a: (_infer_det(a),) * 2,
     vjp=lambda g, _out, a: (

@@ -11,11 +11,13 @@ from prim.value import Value
 
 __all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "sech_squared", "sigmoid", "sin", "tanh"]
 
-exp = elementwise("exp", doc="Exponential.", numpy=np.exp, derivative=lambda _x, out: out)
+exp = elementwise(
+    "exp", doc="Compute the exponential.", numpy=np.exp, derivative=lambda _x, out: out
+)
 
 expm1 = elementwise(
     "expm1",
-    doc="exp(x) - 1, accurate near 0.",
+    doc="Compute exp(x) - 1, accurately near 0.",
     numpy=np.expm1,
     # Not out + 1, which rounds to zero in the left tail.
     derivative=lambda x, _out: exp(x),
@@ -23,7 +25,7 @@ expm1 = elementwise(
 
 log = elementwise(
     "log",
-    doc="Natural logarithm.",
+    doc="Compute the natural logarithm.",
     numpy=np.log,
     derivative=lambda x, _out: 1 / x,
     check_on=Interval(0.5, 3.0),
@@ -31,29 +33,29 @@ log = elementwise(
 
 log1p = elementwise(
     "log1p",
-    doc="log(1 + x), accurate near 0.",
+    doc="Compute log(1 + x), accurately near 0.",
     numpy=np.log1p,
     derivative=lambda x, _out: 1 / (1 + x),
     check_on=Interval(-0.5, 2.0),
 )
 
-sin = elementwise("sin", doc="Sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
+sin = elementwise("sin", doc="Compute the sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
 
 cos: Elementwise = elementwise(
-    "cos", doc="Cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x)
+    "cos", doc="Compute the cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x)
 )
 
 tanh = elementwise(
     "tanh",
-    doc="Hyperbolic tangent.",
+    doc="Compute the hyperbolic tangent.",
     numpy=np.tanh,
-    # Not 1 - out**2, which rounds to zero in the tails while the slope is still representable.
+    # Not 1 - out**2, which rounds to zero in the tails while the derivative is still representable.
     derivative=lambda x, _out: sech_squared(x),
 )
 
 sech_squared: Elementwise = elementwise(
     "sech_squared",
-    doc="1 / cosh(x)**2, the slope of tanh.",
+    doc="Compute 1 / cosh(x)**2, the derivative of tanh.",
     numpy=lambda x: np.square(np.reciprocal(np.cosh(x))),
     derivative=lambda x, out: -2 * (tanh(x) * out),
 )
@@ -66,7 +68,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 sigmoid = elementwise(
     "sigmoid",
-    doc="The logistic function 1 / (1 + exp(-x)).",
+    doc="Compute the logistic function 1 / (1 + exp(-x)).",
     numpy=_sigmoid,
     # Not out * (1 - out), which rounds to zero in the right tail.
     derivative=lambda x, _out: 0.25 * sech_squared(0.5 * x),
@@ -79,10 +81,16 @@ def _erf(x: np.ndarray) -> np.ndarray:
     return np.asarray(erf(x), x.dtype)
 
 
-def erf_slope(x: Value, _out: Value) -> Value:
-    """The slope of `erf`. It is 0 long before 40, and beyond that the powers of `x` in its derivatives overflow."""
-    held = select(abs(x) > 40, 40, x)
-    return 2 / math.sqrt(math.pi) * exp(-(held * held))
+def erf_derivative(x: Value) -> Value:
+    """Compute the derivative of `erf`."""
+    # It is 0 long before 40, and beyond that the powers of x in its own derivatives overflow.
+    clamped = select(abs(x) > 40, 40, x)
+    return 2 / math.sqrt(math.pi) * exp(-(clamped * clamped))
 
 
-erf = elementwise("erf", doc="The error function.", numpy=_erf, derivative=erf_slope)
+erf = elementwise(
+    "erf",
+    doc="Compute the error function.",
+    numpy=_erf,
+    derivative=lambda x, _out: erf_derivative(x),
+)

@@ -1,7 +1,7 @@
 """Sliding windows and their transpose, on which convolution and pooling stand.
 
-Both act on the axes just before the last, which holds the channels. Along each of them, element
-`k` of window `i` is at position `i * stride + k * dilation - padding`. Outside the operand are zeros.
+Both act on the axes just before the last, which holds the channels. Along each of them, element `k`
+of window `i` is at position `i * stride + k * dilation - padding`. Outside the operand are zeros.
 """
 
 from collections.abc import Sequence
@@ -15,6 +15,7 @@ from prim.errors import ShapeError
 from prim.families import Linear, linear
 from prim.samples import Sample
 from prim.shapes import Shape, Type
+from prim.value import HasType, Value
 
 __all__ = ["extract_windows", "overlap_add"]
 
@@ -25,9 +26,11 @@ def _padded_sizes(
     sizes: Ints, counts: Ints, window: Ints, stride: Ints, dilation: Ints, padding: Ints
 ) -> Ints:
     geometry = zip(sizes, counts, window, stride, dilation, padding, strict=True)
-    return tuple(
-        max(p + size, (count - 1) * s + (k - 1) * d + 1) for size, count, k, s, d, p in geometry
-    )
+    padded = []
+    for size, count, width, step, spacing, before in geometry:
+        reach = (count - 1) * step + (width - 1) * spacing + 1
+        padded.append(max(before + size, reach))
+    return tuple(padded)
 
 
 def _interior(sizes: Sequence[int], padding: Ints) -> tuple[Any, ...]:
@@ -50,7 +53,7 @@ def _window_view(
     )
 
 
-def _check_geometry(x: Any, axes: int, stride: Ints, dilation: Ints, padding: Ints) -> None:
+def _check_geometry(x: HasType, axes: int, stride: Ints, dilation: Ints, padding: Ints) -> None:
     # The kernels address memory by strides, so they rely on this too.
     if x.ndim <= axes or min(*stride, *dilation) < 1 or min(padding) < 0:
         raise ShapeError(
@@ -64,7 +67,8 @@ def _extract_windows(
     _check_geometry(x, len(window), stride, dilation, padding)
     lead = x.ndim - len(window) - 1
     sizes = x.shape[lead:-1]
-    if (padded_sizes := _padded_sizes(sizes, counts, window, stride, dilation, padding)) != sizes:
+    padded_sizes = _padded_sizes(sizes, counts, window, stride, dilation, padding)
+    if padded_sizes != sizes:
         padded = np.zeros((*x.shape[:lead], *padded_sizes, x.shape[-1]), x.dtype)
         padded[_interior(sizes, padding)] = x
         x = padded
@@ -84,7 +88,7 @@ def _outer_axes(x: Type, spatial: int, result_spatial: int) -> AxisMap:
 
 extract_windows: Linear = linear(
     "extract_windows",
-    doc="[..., *sizes, channels] as [..., *counts, *window, channels].",
+    doc="Cut [..., *sizes, channels] into windows, as [..., *counts, *window, channels].",
     numpy=_extract_windows,
     fills_zeros=True,
     infer=_infer_extract_windows,
@@ -103,7 +107,7 @@ extract_windows: Linear = linear(
 
 
 def _split(shape: Shape, axes: int) -> tuple[Any, Any, Any]:
-    """The leading sizes, the counts and the window of an array of windows."""
+    """Split the shape of an array of windows into the leading sizes, the counts and the window."""
     lead = len(shape) - 2 * axes - 1
     return shape[:lead], shape[lead : lead + axes], shape[lead + axes : -1]
 
@@ -113,10 +117,8 @@ def _overlap_add(
 ) -> np.ndarray:
     _check_geometry(x, 2 * len(sizes), stride, dilation, padding)
     lead, counts, window = _split(x.shape, len(sizes))
-    padded = np.zeros(
-        (*lead, *_padded_sizes(sizes, counts, window, stride, dilation, padding), x.shape[-1]),
-        x.dtype,
-    )
+    padded_sizes = _padded_sizes(sizes, counts, window, stride, dilation, padding)
+    padded = np.zeros((*lead, *padded_sizes, x.shape[-1]), x.dtype)
     view = _window_view(padded, counts, window, stride, dilation)
     # One offset of every window at a time, because those never overlap.
     for offset in np.ndindex(*window):
@@ -130,14 +132,14 @@ def _infer_overlap_add(x: Type, *, sizes: Shape, **geometry: Ints) -> Type:
     return Type((*_split(x.shape, len(sizes))[0], *sizes, x.shape[-1]), x.dtype)
 
 
-def _transpose_overlap_add(g: Any, x: Type, *, sizes: Shape, **geometry: Ints) -> Any:
+def _transpose_overlap_add(g: Value, x: Type, *, sizes: Shape, **geometry: Ints) -> Value:
     _, counts, window = _split(x.shape, len(sizes))
     return extract_windows(g, counts=counts, window=window, **geometry)
 
 
 overlap_add: Linear = linear(
     "overlap_add",
-    doc="Windows added up where they lie in zeros of the given sizes: the transpose of `extract_windows`.",
+    doc="Add windows into zeros of the given sizes: the transpose of `extract_windows`.",
     numpy=_overlap_add,
     fills_zeros=True,
     infer=_infer_overlap_add,

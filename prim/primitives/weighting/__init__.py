@@ -1,5 +1,6 @@
-"""The op through which eager code and compiled steps alike call a solver."""
+"""The op that finds the weights for Jacobian descent, in eager code and compiled steps alike."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,15 +34,16 @@ def _solve(
         on_diagonal = matrix.shape[0] == matrix.shape[1] and bad.diagonal().any()
         rows = np.flatnonzero(bad.diagonal() if on_diagonal else bad.any(axis=1)).tolist()
         raise ValueError(
-            f"The Jacobian cannot be aggregated: rows {rows} hold NaN or infinity, or overflow if squared."
+            f"The Jacobian cannot be aggregated: rows {rows} hold NaN or infinity, or overflow if "
+            "squared."
         )
     solver = getattr(solvers, method)
-    result = solver(
-        solvers.Gramian.of(matrix), *(np.array(extra, np.float64) for extra in extras), **options
-    )
-    return (
-        (result[0].astype(matrix.dtype), result[1]) if stateful else (result.astype(matrix.dtype),)
-    )
+    wide_extras = [np.array(extra, np.float64) for extra in extras]
+    result = solver(solvers.Gramian.of(matrix), *wide_extras, **options)
+    if not stateful:
+        return (result.astype(matrix.dtype),)
+    weights, state = result
+    return weights.astype(matrix.dtype), state
 
 
 def _infer(matrix: Type, *extras: Type, stateful: bool, stacked: int, **_: Any) -> tuple[Type, ...]:
@@ -54,13 +56,14 @@ def _axis_maps(*types: Type, stacked: int, **attrs: Any) -> tuple[AxisMap, ...]:
     return tuple(leading_axes(stacked, result.ndim, len(types)) for result in results)
 
 
-def _batch(batched: Flags, *operands: Value, stacked: int, **attrs: Any) -> Value:
+def _batch(batched: Flags, *operands: Value, stacked: int, **attrs: Any) -> Sequence[Value]:
     return solve_weights(*batch_all(operands, batched), stacked=stacked + 1, **attrs)
 
 
 solve_weights = primitive(
     "solve_weights",
-    doc="A weight for each row of a Gramian, from the named solver, and its new state if it is the last operand.",
+    doc="Find a weight for each row of a Gramian with the named solver, and its new state if "
+    "that is the last operand.",
     numpy=_solve,
     infer=_infer,
     axis_map=_axis_maps,

@@ -4,19 +4,22 @@ import numpy as np
 
 # Below this many problems, solving each exactly is faster than iterating on all.
 _FEW = 8
-_ROUNDS, _STEPS_IN_ROUND = 20, 8
+_ROUNDS = 20
+_STEPS_IN_ROUND = 8
 
 
 def minimise_above(matrix: np.ndarray, bounds: np.ndarray, tolerance: float) -> np.ndarray:
-    """For each column `u` of `bounds`, the `v >= u` that minimises `v @ matrix @ v`, as a column."""
+    """Find, for each column `u` of `bounds`, the `v >= u` that minimises `v @ matrix @ v`."""
     norms = np.sqrt(np.maximum(matrix.diagonal(), 0))
     norms[norms == 0] = 1
-    unit, floors = matrix / np.outer(norms, norms), bounds * norms[:, None]
+    unit = matrix / np.outer(norms, norms)
+    floors = bounds * norms[:, None]
     # A solution scales with its bounds, so all the problems can be given one size.
     sizes = np.abs(floors).max(axis=0)
     sizes[sizes == 0] = 1
     floors /= sizes
-    excess, unsolved = np.zeros_like(floors), np.ones(floors.shape[1], bool)
+    excess = np.zeros_like(floors)
+    unsolved = np.ones(floors.shape[1], bool)
     if floors.shape[1] > _FEW:
         excess, unsolved = _iterate(unit, floors, tolerance)
     if unsolved.any():
@@ -29,10 +32,10 @@ def minimise_above(matrix: np.ndarray, bounds: np.ndarray, tolerance: float) -> 
 def _iterate(
     matrix: np.ndarray, floors: np.ndarray, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The modulus method, at one matrix product a step. Returns `v - u`, and where it has not converged.
+    """Run the modulus method, and return `v - u` and the columns that have not converged.
 
-    The excess `|z| + z` and the gradient `shift * (|z| - z)` are non-negative and complementary for any
-    `z`. Only the equation between them is left, and solved for `z` it is a contraction.
+    The excess `|z| + z` and the gradient `shift * (|z| - z)` are non-negative and complementary for
+    any `z`. Only the equation between them is left, and solved for `z` it is a contraction.
     """
     try:
         pivots = np.linalg.cholesky(matrix).diagonal()
@@ -42,10 +45,12 @@ def _iterate(
     identity = np.eye(len(matrix))
     contraction = 2 * shift * np.linalg.inv(matrix + shift * identity) - identity
     offset = 0.5 * (contraction @ floors - floors)
-    z, size = offset, np.empty_like(offset)
+    z = offset
+    size = np.empty_like(offset)
     for _ in range(_ROUNDS):
         for _ in range(_STEPS_IN_ROUND):
-            previous, z = z, contraction @ np.abs(z, out=size)
+            previous = z
+            z = contraction @ np.abs(z, out=size)
             z += offset
         unsolved = np.abs(z - previous).max(axis=0) > tolerance
         if not unsolved.any():
@@ -54,13 +59,13 @@ def _iterate(
 
 
 def square_root(matrix: np.ndarray) -> np.ndarray:
-    """A matrix whose columns have these inner products. Eigenvalues that rounding made negative count as 0."""
+    """Find a matrix whose columns have these inner products. Negative eigenvalues count as 0."""
     values, vectors = np.linalg.eigh(matrix)
     return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T
 
 
 def non_negative_fit(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The combination of the columns, with no negative coefficient, that is nearest to `target`."""
+    """Find the non-negative combination of the columns that is nearest to `target`."""
     from scipy.optimize import nnls
 
     return nnls(columns, target, maxiter=100 * columns.shape[1])[0]

@@ -1,4 +1,8 @@
-"""How each weighting finds its weights, in float64. One with state takes it last and returns it second."""
+"""Finds each weighting's weights, in float64.
+
+The names of the solvers and of their options are attributes of `solve_weights`, and so part of the
+file format. A solver with state takes it last and returns it second.
+"""
 
 from __future__ import annotations
 
@@ -31,7 +35,7 @@ class Gramian(NamedTuple):
 
     @property
     def inverse_norms(self) -> Array:
-        """Zero for a zero row."""
+        """The reciprocals of the rows' norms, with zero for a zero row."""
         return np.divide(1, self.norms, out=np.zeros(self.rows), where=self.norms > 0)
 
     @property
@@ -48,7 +52,7 @@ class Gramian(NamedTuple):
         return np.full(self.rows, 1 / self.rows)
 
     def spectrum(self, matrix: Array) -> tuple[Array, Array]:
-        """The eigenvalues of `matrix` that are more than rounding, rising, and their eigenvectors."""
+        """Return the rising eigenvalues that are more than rounding, and their eigenvectors."""
         values, vectors = np.linalg.eigh(matrix)
         kept = values > max(values[-1], 0) * self.rows * self.eps
         return values[kept], vectors[:, kept]
@@ -59,33 +63,36 @@ class Gramian(NamedTuple):
 
 
 def given(g: Gramian, weights: Array | None = None) -> Array:
-    """For weights that do not depend on the matrix, so that it is still checked for NaN."""
+    """Return weights that do not depend on the matrix, which the op still checks for NaN."""
     return g.uniform() if weights is None else weights
 
 
 def dual_cone(
     g: Gramian, preference: Array | None = None, *, each: bool, norm_eps: float, reg_eps: float
 ) -> Array:
+    """Project the weighted rows onto their dual cone: `each` alone, or their sum."""
     u = given(g, preference)
     regularised = g.normalised(norm_eps) + reg_eps * np.eye(g.rows)
-    return minimise_above(
-        regularised, np.diag(u) if each else u[:, None], max(g.eps / 4, 1e-13)
-    ).sum(axis=1)
+    bounds = np.diag(u) if each else u[:, None]
+    tolerance = max(g.eps / 4, 1e-13)
+    return minimise_above(regularised, bounds, tolerance).sum(axis=1)
 
 
 def mgda(g: Gramian, *, epsilon: float, max_iters: int) -> Array:
+    """Find the shortest vector in the rows' convex hull, by Frank-Wolfe steps."""
     weights = g.uniform()
     for _ in range(max_iters):
         products = g.matrix @ weights
         corner = products.argmin()
-        mixed, here, there = products[corner], weights @ products, g.matrix[corner, corner]
-        step = (
-            1.0
-            if there <= mixed
-            else 0.0
-            if here <= mixed
-            else (here - mixed) / (here + there - 2 * mixed)
-        )
+        mixed = products[corner]
+        here = weights @ products
+        there = g.matrix[corner, corner]
+        if there <= mixed:
+            step = 1.0
+        elif here <= mixed:
+            step = 0.0
+        else:
+            step = (here - mixed) / (here + there - 2 * mixed)
         weights *= 1 - step
         weights[corner] += step
         if step < epsilon:
@@ -93,23 +100,30 @@ def mgda(g: Gramian, *, epsilon: float, max_iters: int) -> Array:
     return weights
 
 
-def pcgrad(g: Gramian, draws: Array) -> Array:
-    rows, weights = np.arange(g.rows), np.eye(g.rows)
-    for other in draws.argsort(axis=1).T:
+def pcgrad(g: Gramian, shuffle: Array) -> Array:
+    """Remove from each row its conflicts with the others, in the order that sorts `shuffle`."""
+    rows = np.arange(g.rows)
+    weights = np.eye(g.rows)
+    for other in shuffle.argsort(axis=1).T:
         conflict = np.minimum((weights * g.matrix[other]).sum(axis=1), 0) * (other != rows)
         weights[rows, other] -= conflict * g.inverse_norms[other] ** 2
     return weights.sum(axis=0)
 
 
 def gradvac(
-    g: Gramian, draws: Array, targets: Array, *, beta: float, eps: float
+    g: Gramian, shuffle: Array, targets: Array, *, beta: float, eps: float
 ) -> tuple[Array, Array]:
-    rows, weights = np.arange(g.rows), np.eye(g.rows)
-    for other in draws.argsort(axis=1).T:
-        products, norms, target = weights @ g.matrix, g.norms[other], targets[rows, other]
+    """Turn each row towards its target cosine with the others, and update the targets."""
+    rows = np.arange(g.rows)
+    weights = np.eye(g.rows)
+    for other in shuffle.argsort(axis=1).T:
+        products = weights @ g.matrix
+        norms = g.norms[other]
+        target = targets[rows, other]
         lengths = np.sqrt(np.maximum((products * weights).sum(axis=1), 0))
         cosine = np.clip(products[rows, other] / (lengths * norms + eps), -1, 1)
-        sine, target_sine = np.sqrt(1 - cosine**2), np.sqrt(1 - target**2)
+        sine = np.sqrt(1 - cosine**2)
+        target_sine = np.sqrt(1 - target**2)
         step = lengths * (target * sine - cosine * target_sine) / (norms * target_sine + eps)
         weights[rows, other] += np.where((cosine < target) & (other != rows) & (norms > 0), step, 0)
         targets[rows, other] = (1 - beta) * target + beta * cosine
@@ -117,15 +131,18 @@ def gradvac(
 
 
 def cagrad(g: Gramian, *, c: float, norm_eps: float) -> Array:
+    """Find the update near the mean that is best for the worst objective."""
     from scipy.optimize import brentq
 
-    rows, u = square_root(g.normalised(norm_eps)), g.uniform()
+    rows = square_root(g.normalised(norm_eps))
+    u = g.uniform()
     mean = rows @ u
     radius = c * np.linalg.norm(mean)
     if radius == 0:
         return u if rows.any() else 0 * u
 
-    # A norm s is the least of (s**2 / t + t) / 2 over t. For one t, the best point is the nearest of a hull.
+    # A norm s is the least of (s**2 / t + t) / 2 over t. For one t, the best point is the nearest
+    # of a hull.
     def best(t: float) -> Array:
         corners = rows + t / radius * mean[:, None]
         fit = non_negative_fit(np.vstack([corners, np.ones(g.rows)]), np.eye(g.rows + 1)[-1])
@@ -142,6 +159,7 @@ def cagrad(g: Gramian, *, c: float, norm_eps: float) -> Array:
 
 
 def imtlg(g: Gramian) -> Array:
+    """Find weights that sum to 1 and give an update at the same angle to every row."""
     if len(g.spectrum(g.cosines)[0]) == np.count_nonzero(g.norms):
         # The same solution, but a short row is not mistaken for rounding.
         weights = g.least_squares(g.cosines, np.sign(g.norms)) * g.inverse_norms
@@ -152,16 +170,18 @@ def imtlg(g: Gramian) -> Array:
 
 
 def aligned(g: Gramian, preference: Array | None = None, *, scale_mode: str) -> Array:
-    u, (values, vectors) = given(g, preference), g.spectrum(g.matrix)
+    """Combine the rows after making their singular values equal."""
+    u = given(g, preference)
+    values, vectors = g.spectrum(g.matrix)
     if not len(values):
         return u
-    scale = {"min": values[0], "median": values[(len(values) - 1) // 2], "rmse": values.mean()}[
-        scale_mode
-    ]
+    scales = {"min": values[0], "median": values[(len(values) - 1) // 2], "rmse": values.mean()}
+    scale = scales[scale_mode]
     return vectors @ (u @ vectors * np.sqrt(scale / values))
 
 
 def conflict_free(g: Gramian, preference: Array | None = None) -> Array:
+    """Find the update whose cosines with the rows are in the preferred ratios."""
     u = given(g, preference)
     direction = g.least_squares(g.cosines, u)
     cosines = g.cosines @ direction
@@ -172,59 +192,68 @@ def conflict_free(g: Gramian, preference: Array | None = None) -> Array:
 
 
 def _bargain(g: Gramian, alpha: float, iterations: int) -> tuple[Array, bool]:
-    """The `w > 0` with `G @ w == w ** (-1 / alpha)`, by damped Newton steps, and whether it was found."""
+    """Solve `G @ w == w ** (-1 / alpha)` for `w > 0` by damped Newton steps.
+
+    Returns `w`, and whether it is a solution.
+    """
     live = g.norms > 0
-    matrix, norms, weights = g.matrix[np.ix_(live, live)], g.norms[live], g.uniform()
+    matrix = g.matrix[np.ix_(live, live)]
+    norms = g.norms[live]
+    weights = g.uniform()
     w = norms ** (-2 * alpha / (1 + alpha))  # Exact for orthogonal rows.
 
-    def miss(w: Array) -> Array:
+    def residual(w: Array) -> Array:
         return matrix @ w - w ** (-1 / alpha)
 
-    def size(w: Array) -> Array:
+    def magnitude(w: Array) -> Array:
         return np.abs(matrix) @ w + w ** (-1 / alpha)
 
     for _ in range(iterations):
-        now = miss(w)
-        # Rows that cancel have no solution: their weights grow until only rounding is left of the sum.
-        if np.abs(now / size(w)).max() < 1e-14 or w @ matrix @ w < g.eps**0.75 * (norms @ w) ** 2:
+        gradient = residual(w)
+        # Rows that cancel have no solution: their weights grow until the sum is only rounding.
+        rows_cancel = w @ matrix @ w < g.eps**0.75 * (norms @ w) ** 2
+        if rows_cancel or np.abs(gradient / magnitude(w)).max() < 1e-14:
             break
         hessian = matrix + np.diag(w ** (-1 / alpha - 1) / alpha)
         scale = np.sqrt(hessian.diagonal())
-        step = np.linalg.lstsq(hessian / np.outer(scale, scale), now / scale)[0] / scale
-        # `miss` is the gradient of a convex function, which falls for as long as its slope keeps its sign.
+        step = np.linalg.lstsq(hessian / np.outer(scale, scale), gradient / scale)[0] / scale
+        # `residual` is the gradient of a convex function, which falls for as long as its derivative
+        # along the step keeps its sign.
         trials = (w - step * 0.7**k for k in range(200))
-        better = next(
-            (t for t in trials if (t > 0).all() and miss(t) @ step >= -1e-3 * (now @ step)), None
-        )
+        allowance = -1e-3 * (gradient @ step)
+        positive = (trial for trial in trials if (trial > 0).all())
+        better = next((trial for trial in positive if residual(trial) @ step >= allowance), None)
         if better is None:
             break
         w = better
     weights[live] = w
-    return weights, bool(live.all() and np.abs(miss(w) * w ** (1 / alpha)).max() < 1e-4)
+    return weights, bool(live.all() and np.abs(residual(w) * w ** (1 / alpha)).max() < 1e-4)
 
 
 def fairgrad(g: Gramian, *, alpha: float, max_iters: int) -> Array:
+    """Find the alpha-fair weights."""
     return _bargain(g, alpha, max_iters)[0] if alpha and g.norms.any() else g.uniform()
 
 
 def nash(
     g: Gramian, state: Array, *, max_norm: float, every: int, iterations: int
 ) -> tuple[Array, Array]:
-    calls, weights = state[0], state[1:] if state[0] else np.ones(g.rows)
+    """Find the Nash bargaining weights. The state is the number of calls and the last weights."""
+    calls = state[0]
+    weights = state[1:] if state[0] else np.ones(g.rows)
     if calls % every == 0 and g.norms.all():
         solution, found = _bargain(g, 1.0, iterations)
         weights = solution if found else weights
     length = np.sqrt(max(weights @ g.matrix @ weights, 0))
-    return weights * (max_norm / length if 0 < max_norm < length else 1), np.append(
-        calls + 1, weights
-    )
+    clipping = max_norm / length if 0 < max_norm < length else 1
+    return weights * clipping, np.append(calls + 1, weights)
 
 
 def krum(g: Gramian, *, n_byzantine: int, n_selected: int) -> Array:
-    if g.rows < max(n_byzantine + 3, n_selected):
-        raise ValueError(
-            f"Krum needs at least {max(n_byzantine + 3, n_selected)} objectives, but got {g.rows}."
-        )
+    """Average the rows that lie closest to their neighbours."""
+    needed = max(n_byzantine + 3, n_selected)
+    if g.rows < needed:
+        raise ValueError(f"Krum needs at least {needed} objectives, but got {g.rows}.")
     squares = g.matrix.diagonal()
     distances = np.sqrt(np.maximum(squares + squares[:, None] - 2 * g.matrix, 0))
     scores = np.sort(distances, axis=1)[:, 1 : g.rows - n_byzantine - 1].sum(axis=1)
@@ -232,20 +261,23 @@ def krum(g: Gramian, *, n_byzantine: int, n_selected: int) -> Array:
 
 
 def pcd(g: Gramian, tau: Array, state: Array, *, beta: float, eps: float) -> tuple[Array, Array]:
-    calls, averages = state[0] + 1, beta * state[1:] + (1 - beta) * g.matrix.diagonal()
+    """Find the update nearest to row 0 that gives each other row a fraction `tau` of progress."""
+    calls = state[0] + 1
+    averages = beta * state[1:] + (1 - beta) * g.matrix.diagonal()
     # Rescaled rows, as multiples of unit ones.
     lengths = g.norms / np.sqrt(averages / (1 - beta**calls) + eps)
     d = np.eye(g.rows)[0] * lengths[0]
     if g.rows > 1:
-        # The shortest step that meets linear bounds is a non-negative fit (Lawson and Hanson, chapter 23).
+        # The shortest step that meets linear bounds is a non-negative fit (Lawson and Hanson,
+        # chapter 23).
         shortfall = tau * lengths[1:] - g.cosines[1:] @ d
         values, vectors = g.spectrum(g.cosines)
-        # A zero row's column is only rounding, which the fit would make use of with a huge coefficient.
-        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall]) * (
-            g.norms[1:] > 0
-        )
+        # A zero row's column is only rounding, which the fit would use with a huge coefficient.
+        columns = np.vstack([np.sqrt(values)[:, None] * vectors.T[:, 1:], shortfall])
+        columns = columns * (g.norms[1:] > 0)
         fit = non_negative_fit(columns, np.eye(len(columns))[-1])
-        if (feasibility := 1 - shortfall @ fit) > 100 * np.finfo(float).eps:
+        feasibility = 1 - shortfall @ fit
+        if feasibility > 100 * np.finfo(float).eps:
             d[1:] = fit / feasibility
     squared_length = d @ g.cosines @ d
     scale = g.norms[0] / np.sqrt(squared_length) if squared_length > g.rows * g.eps * (d @ d) else 0
@@ -253,12 +285,15 @@ def pcd(g: Gramian, tau: Array, state: Array, *, beta: float, eps: float) -> tup
 
 
 def excess(g: Gramian, state: Array, *, step: float, warm_up: int) -> tuple[Array, Array]:
-    """`g` has a single column, of each objective's excess risk."""
-    risks, calls, (baseline, logits) = g.matrix[:, 0], state[0], state[1:].reshape(2, -1)
+    """Shift weight to the objectives of most excess risk, which is the one column of `g`."""
+    risks = g.matrix[:, 0]
+    calls = state[0]
+    baseline, logits = state[1:].reshape(2, -1)
     if calls < warm_up:
         baseline = baseline + risks / warm_up
     elif calls == 0:
-        baseline, logits = risks, step * risks
+        baseline = risks
+        logits = step * risks
     else:
         logits = logits + step * risks / (baseline + 1e-7)
     logits = logits - logits.max()

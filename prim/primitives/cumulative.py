@@ -1,7 +1,7 @@
-"""Running folds along one axis.
+"""Cumulative sums and products along one axis.
 
-The derivative of any running fold is a linear recurrence, and so is that of a linear recurrence.
-No rule divides, so zeros in a running product are ordinary points at every order.
+The derivative of any accumulation is a linear recurrence, and so is that of a linear recurrence.
+No rule divides, so zeros in a cumulative product are ordinary points at every order.
 """
 
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ __all__ = ["cumprod", "cumsum", "logcumsumexp", "recurrence"]
 
 
 def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
-    """For each element the one before it in the direction of travel, and `fill` for the first."""
+    """Shift `x` one step in the direction of travel, and put `fill` first."""
     edge = full(with_size(x.shape, axis, 1), fill, x.dtype)
     padded = concat(x, edge, axis=axis) if reverse else concat(edge, x, axis=axis)
     return slice_axis(padded, axis=axis, start=int(reverse), size=x.shape[axis], step=1)
@@ -36,22 +36,19 @@ def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
 
 def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     # A float32 total would drift by 1% over a million terms.
-    return ufunc.accumulate(x, axis, float64 if x.dtype.kind == "f" else x.dtype).astype(
-        x.dtype, copy=False
-    )
+    dtype = float64 if x.dtype.kind == "f" else x.dtype
+    return ufunc.accumulate(x, axis, dtype).astype(x.dtype, copy=False)
 
 
 def _cumsum(x: np.ndarray, *, axis: int, reverse: bool = False) -> np.ndarray:
-    return (
-        np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis)
-        if reverse
-        else _accumulate(np.add, x, axis)
-    )
+    if reverse:
+        return np.flip(_accumulate(np.add, np.flip(x, axis), axis), axis)
+    return _accumulate(np.add, x, axis)
 
 
 cumsum: Op = linear(
     "cumsum",
-    doc="Running sum along an axis, from its start or, with `reverse`, from its end.",
+    doc="Sum cumulatively along an axis, from its start or, with `reverse`, from its end.",
     numpy=_cumsum,
     axis_map=other_axes,
     infer=infer_cumulative(NUMBERS),
@@ -64,9 +61,8 @@ cumsum: Op = linear(
 def _recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int, reverse: bool) -> np.ndarray:
     order = slice(None, None, -1 if reverse else 1)
     links = np.moveaxis(factors, axis, 0)[order]
-    totals = np.array(
-        np.moveaxis(terms, axis, 0)[order], np.promote_types(terms.dtype, float32), order="C"
-    )
+    dtype = np.promote_types(terms.dtype, float32)
+    totals = np.array(np.moveaxis(terms, axis, 0)[order], dtype, order="C")
     length = len(totals)
     # Python loops over whichever is fewer, the steps or the sequences.
     if length * length <= max(totals.size, 256) or not totals.size:
@@ -75,33 +71,29 @@ def _recurrence(factors: np.ndarray, terms: np.ndarray, *, axis: int, reverse: b
     else:
         from scipy.linalg import get_blas_funcs
 
-        solve_band, band = (
-            get_blas_funcs("tbsv", dtype=totals.dtype),
-            np.ones((2, length), totals.dtype, order="F"),
-        )
-        for sequence, link in zip(
-            totals.reshape(length, -1).T, links.reshape(length, -1).T, strict=True
-        ):
+        solve_band = get_blas_funcs("tbsv", dtype=totals.dtype)
+        band = np.ones((2, length), totals.dtype, order="F")
+        sequences = totals.reshape(length, -1).T
+        for sequence, link in zip(sequences, links.reshape(length, -1).T, strict=True):
             band[1, :-1] = -link[1:]
             sequence[:] = solve_band(1, band, sequence, lower=1, diag=1)
     return np.moveaxis(totals[order], 0, axis).astype(terms.dtype, copy=False)
 
 
-def _transposed(factors: Value, cotangent: Value, axis: int, reverse: bool) -> Value:
-    return recurrence(
-        _previous(factors, 0, axis, not reverse), cotangent, axis=axis, reverse=not reverse
-    )
+def _pull_back(factors: Value, cotangent: Value, axis: int, reverse: bool) -> Value:
+    following = _previous(factors, 0, axis, not reverse)
+    return recurrence(following, cotangent, axis=axis, reverse=not reverse)
 
 
 def _recurrence_vjp(
     g: Value, out: Value, factors: Value, _terms: Value, *, axis: int, reverse: bool
 ) -> Any:
-    pulled = _transposed(factors, g, axis, reverse)
+    pulled = _pull_back(factors, g, axis, reverse)
     return pulled * _previous(out, 0, axis, reverse), pulled
 
 
 def _recurrence_jvp(
-    tangents: Sequence[Value],
+    tangents: Sequence[Value | None],
     out: Value,
     factors: Value,
     _terms: Value,
@@ -109,15 +101,14 @@ def _recurrence_jvp(
     axis: int,
     reverse: bool,
 ) -> Value:
-    through_factors = (
-        None if tangents[0] is None else tangents[0] * _previous(out, 0, axis, reverse)
-    )
-    return recurrence(factors, add_up([through_factors, tangents[1]]), axis=axis, reverse=reverse)
+    d_factors, d_terms = tangents
+    through_factors = None if d_factors is None else d_factors * _previous(out, 0, axis, reverse)
+    return recurrence(factors, add_up([through_factors, d_terms]), axis=axis, reverse=reverse)
 
 
 recurrence: Op = cumulative(
     "recurrence",
-    doc="y[i] = a[i] * y[i - 1] + b[i] along an axis, starting from y[0] = b[0].",
+    doc="Solve y[i] = a[i] * y[i - 1] + b[i] along an axis, starting from y[0] = b[0].",
     numpy=_recurrence,
     vjp=_recurrence_vjp,
     jvp=_recurrence_jvp,
@@ -128,19 +119,22 @@ recurrence: Op = cumulative(
 )
 
 
-def _running(name: str, doc: str, ufunc: np.ufunc, partials: Rule, accepts: str) -> Op:
-    """`partials(total so far, element)` gives the slopes of one step along each of the two."""
+def _accumulation(name: str, doc: str, ufunc: np.ufunc, partials: Rule, accepts: str) -> Op:
+    """Register the accumulation of `ufunc`.
 
-    def slopes(out: Value, x: Value, axis: int) -> Any:
+    `partials(total so far, element)` returns the derivatives of one step along each of the two.
+    """
+
+    def step_partials(out: Value, x: Value, axis: int) -> Any:
         return partials(_previous(out, ufunc.identity, axis), x)
 
     def vjp(g: Value, out: Value, x: Value, *, axis: int) -> Value:
-        carried, fresh = slopes(out, x, axis)
-        return fresh * _transposed(carried, g, axis, reverse=False)
+        along_total, along_element = step_partials(out, x, axis)
+        return along_element * _pull_back(along_total, g, axis, reverse=False)
 
     def jvp(tangents: Sequence[Value], out: Value, x: Value, *, axis: int) -> Value:
-        carried, fresh = slopes(out, x, axis)
-        return recurrence(carried, fresh * tangents[0], axis=axis, reverse=False)
+        along_total, along_element = step_partials(out, x, axis)
+        return recurrence(along_total, along_element * tangents[0], axis=axis, reverse=False)
 
     return cumulative(
         name,
@@ -153,20 +147,24 @@ def _running(name: str, doc: str, ufunc: np.ufunc, partials: Rule, accepts: str)
     )
 
 
-def _softmax_of_two(total: Value, x: Value) -> tuple[Value, Value]:
-    # A masked element has no share, even before the first that is not masked.
+def _logaddexp_partials(total: Value, x: Value) -> tuple[Value, Value]:
+    # A masked element has no weight, even before the first that is not masked.
     gap = select(equal(x, -np.inf), -np.inf, x - total)
     return sigmoid(-gap), sigmoid(gap)
 
 
-cumprod = _running(
-    "cumprod", "Running product along an axis.", np.multiply, lambda total, x: (x, total), NUMBERS
+cumprod = _accumulation(
+    "cumprod",
+    "Multiply cumulatively along an axis.",
+    np.multiply,
+    lambda total, x: (x, total),
+    NUMBERS,
 )
 
-logcumsumexp = _running(
+logcumsumexp = _accumulation(
     "logcumsumexp",
-    "Logarithm of the running sum of exponentials along an axis.",
+    "Compute the logarithm of the cumulative sum of exponentials along an axis.",
     np.logaddexp,
-    _softmax_of_two,
+    _logaddexp_partials,
     FLOATS,
 )

@@ -1,4 +1,4 @@
-"""Products, log-sums, variances and norms over axes."""
+"""Means, products, log-sums, variances and norms over axes."""
 
 import math
 from functools import reduce
@@ -6,7 +6,6 @@ from functools import reduce
 import numpy as np
 
 from prim.composites.maths import root_of_sum
-from prim.composites.statistics import mean
 from prim.dims import max_size
 from prim.families import composite
 from prim.layout import astype, drop_axes, full, reshaped, widened
@@ -31,11 +30,20 @@ from prim.samples import Draw, Interval, Sample
 from prim.shapes import Axes, element_count, normalise_axes, with_size
 from prim.value import Value
 
-__all__ = ["logsumexp", "prod", "variance", "vector_norm"]
+__all__ = ["logsumexp", "mean", "prod", "variance", "vector_norm"]
 
 _SAMPLES = [Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 2, 2), axis=(0, 2))]
-# So few, as the coordinates of a point are, are written out: plain products fuse, and take Taylor mode.
+# Up to this many factors are multiplied one by one, because plain products fuse.
 _FEW_FACTORS = 16
+
+
+@composite(samples=[Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 3))])
+def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
+    """Average over axes."""
+    wide = widened(x)
+    count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
+    total = reduce_sum(wide, axis, keepdims)
+    return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
 
 
 @composite(
@@ -45,14 +53,13 @@ _FEW_FACTORS = 16
     ),
 )
 def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Product over axes. Zeros are ordinary points at every order."""
+    """Multiply over axes. Zeros are ordinary points at every order."""
     axes = normalise_axes(axis, x.ndim)
     for a in axes:
         if x.shape[a] in range(1, _FEW_FACTORS + 1):
-            x = reduce(
-                multiply,
-                [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(int(x.shape[a]))],
-            )
+            count = int(x.shape[a])
+            factors = [slice_axis(x, axis=a, start=k, size=1, step=1) for k in range(count)]
+            x = reduce(multiply, factors)
             continue
         running = concat(full(with_size(x.shape, a, 1), 1, x.dtype), cumprod(x, axis=a), axis=a)
         x = slice_axis(running, axis=a, start=x.shape[a], size=1, step=1)
@@ -61,32 +68,30 @@ def prod(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
 
 @composite(samples=_SAMPLES)
 def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
-    """Logarithm of the sum of exponentials. Elements of -inf get no gradient, even if all are."""
-    axes, wide = normalise_axes(axis, x.ndim), widened(x)
+    """Compute log(sum(exp(x))) over axes. Elements of -inf get no gradient, even if all are."""
+    axes = normalise_axes(axis, x.ndim)
+    wide = widened(x)
     top = largest(wide, axes)
-    hits, infinite = equal(wide, top), equal(abs(top), math.inf)
+    hits = equal(wide, top)
+    infinite = equal(abs(top), math.inf)
     # A sole largest element is the 1 in log1p, so that it does not swamp the digits of the others.
     sole = equal(reduce_sum(astype(hits, wide.dtype), axes, keepdims=True), 1)
-    total = reduce_sum(
-        exp(select((hits & sole) | infinite, -math.inf, wide - top)), axes, keepdims=True
-    )
-    result = select(
-        equal(top, -math.inf), -math.inf, top + log1p(select(sole | infinite, total, total - 1))
-    )
+    terms = exp(select((hits & sole) | infinite, -math.inf, wide - top))
+    total = reduce_sum(terms, axes, keepdims=True)
+    is_void = equal(top, -math.inf)
+    result = select(is_void, -math.inf, top + log1p(select(sole | infinite, total, total - 1)))
     return astype(result if keepdims else drop_axes(result, axes), x.dtype)
 
 
 @composite(samples=[*_SAMPLES, Sample((4,), correction=0)])
 def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Value:
-    """Sum of squared distances from the mean, over the count less `correction`."""
+    """Sum the squared distances from the mean, and divide by the count less `correction`."""
     wide = widened(x)
-    count = max_size(
-        element_count(x.shape[a] for a in normalise_axes(axis, x.ndim)) - correction, 0
-    )
-    total = reduce_sum(
-        power(wide - mean(wide, axis=axis, keepdims=True), exponent=2), axis, keepdims
-    )
-    return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
+    count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
+    degrees_of_freedom = max_size(count - correction, 0)
+    deviations = wide - mean(wide, axis=axis, keepdims=True)
+    total = reduce_sum(power(deviations, exponent=2), axis, keepdims)
+    return astype(total / size_value(size=degrees_of_freedom, dtype=wide.dtype), x.dtype)
 
 
 @composite(
@@ -97,8 +102,9 @@ def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction:
     ]
 )
 def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
-    """The p-norm over axes, without overflow, and with slope 0 at 0."""
-    axes, wide = normalise_axes(axis, x.ndim), widened(x)
+    """Compute the p-norm over axes, without overflow. The derivative at 0 is 0."""
+    axes = normalise_axes(axis, x.ndim)
+    wide = widened(x)
     if p == 1 or any(x.shape[a] == 0 for a in axes):
         return reduce_sum(abs(x), axes, keepdims)
     if p == 0:
@@ -110,7 +116,6 @@ def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = F
     scale = extreme(abs(stop_gradient(wide)), axes, keepdims=True)
     scale = select((scale > 0) & (scale < math.inf), scale, 1)
     # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.
-    total = reduce_sum(
-        power((wide if p % 2 == 0 else abs(wide)) / scale, exponent=p), axes, keepdims
-    )
+    scaled = (wide if p % 2 == 0 else abs(wide)) / scale
+    total = reduce_sum(power(scaled, exponent=p), axes, keepdims)
     return astype(reshaped(scale, total.shape) * root_of_sum(total, p), x.dtype)

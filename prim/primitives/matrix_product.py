@@ -39,7 +39,7 @@ def _matmul_axes(x: Type, y: Type) -> AxisMap:
 
 
 def matmul_rows(x: Value, matrix: Value) -> Value:
-    """Every row of `x`, of any rank, times one matrix, as a single 2-D product.
+    """Multiply every row of `x`, of any rank, by one matrix, in a single 2-D product.
 
     The matrix's gradient is then one product too, not one for each batch entry and a sum.
     """
@@ -55,7 +55,7 @@ def _batch_matmul(batched: Flags, x: Value, y: Value) -> Value:
 
 matmul: Bilinear = bilinear(
     "matmul",
-    doc="Matrix product over the last two axes; the others broadcast.",
+    doc="Multiply matrices over the last two axes; the others broadcast.",
     numpy=_matmul,
     infer=_infer_matmul,
     axis_map=_matmul_axes,

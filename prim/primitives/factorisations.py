@@ -27,18 +27,18 @@ from prim.primitives.solving import (
     well_conditioned,
 )
 from prim.samples import Sample
-from prim.shapes import Type
+from prim.shapes import Type, type_of
 from prim.value import Value
 
 __all__ = ["cholesky", "eigh", "pinv", "qr", "svd"]
 
 
-def _symmetric(a: Value) -> Value:
+def _symmetric(a: Value) -> Any:
     return 0.5 * a + 0.5 * mT(a)
 
 
 def _lower(a: Value, diagonal: float) -> Value:
-    """What is below the diagonal, and that share of the diagonal itself."""
+    """Keep what is below the diagonal, and that fraction of the diagonal itself."""
     above = column_less_row(a.shape[-1])
     return select(above < 0, a, select(equal(above, 0), diagonal * a, 0))
 
@@ -54,9 +54,10 @@ def _as_row(vector: Value) -> Value:
 def _factors(
     factorise: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """LAPACK's factors in the dtype of `a`. A matrix that is not finite gets NaN, where LAPACK would give up."""
+    """Factorise in the dtype of `a`. A matrix that is not finite gets NaN, and no LAPACK error."""
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    parts = factorise(for_lapack(np.where(finite, a, np.eye(*a.shape[-2:], dtype=a.dtype))))
+    stand_in = np.eye(*a.shape[-2:], dtype=a.dtype)
+    parts = factorise(for_lapack(np.where(finite, a, stand_in)))
     return tuple(
         np.where(finite if p.ndim == a.ndim else finite[..., 0], p, np.nan).astype(a.dtype)
         for p in parts
@@ -73,35 +74,42 @@ def _cholesky(a: np.ndarray) -> np.ndarray:
 
 
 def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
-    """inv(t) @ middle @ inv(t).T, for a symmetric middle."""
-    return solve(
-        t, mT(solve(t, middle, triangle=triangle, strict=False)), triangle=triangle, strict=False
-    )
+    """Compute inv(t) @ middle @ inv(t).T, for a symmetric middle."""
+    half = solve(t, middle, triangle=triangle, strict=False)
+    return solve(t, mT(half), triangle=triangle, strict=False)
+
+
+def _cholesky_vjp(g: Value, out: Value, _a: Value) -> Value:
+    upper = mT(out)
+    middle = _symmetric(_lower(upper @ _lower(g, 1), 0.5))
+    return _between_inverses(upper, middle, "upper")
+
+
+def _cholesky_jvp(tangents: Sequence[Value], out: Value, _a: Value) -> Value:
+    whitened = _between_inverses(out, _symmetric(tangents[0]), "lower")
+    return out @ _lower(whitened, 0.5)
 
 
 cholesky: Op = per_matrix(
     "cholesky",
-    doc="The lower triangular L for which L @ L.T is the symmetric part of the operand.",
+    doc="Find the lower triangular L for which L @ L.T is the symmetric part of the operand.",
     numpy=_cholesky,
     infer=square,
-    vjp=lambda g, out, _a: _between_inverses(
-        mT(out), _symmetric(_lower(mT(out) @ _lower(g, 1), 0.5)), "upper"
-    ),
-    jvp=lambda tangents, out, _a: (
-        out @ _lower(_between_inverses(out, _symmetric(tangents[0]), "lower"), 0.5)
-    ),
+    vjp=_cholesky_vjp,
+    jvp=_cholesky_jvp,
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
 )
 
 
 def _is_rounding(x: Value, scales: Value, axis: int) -> Value:
-    """Whether `x` is lost in the rounding error of the largest of `scales` along an axis."""
+    """Tell whether `x` is lost in the rounding error of the largest of `scales` along an axis."""
     return abs(x) <= 8 * float(np.finfo(x.dtype).eps) * largest(abs(scales), axis)
 
 
 def _quotient(a: Value, divisor: Value, values: Value) -> Value:
-    """a / divisor, but NaN in place of the noise that a divisor lost in the rounding of `values` would give."""
-    return a / select(_is_rounding(divisor, _as_row(values), -1) & ~equal(a, 0), np.nan, divisor)
+    """Divide, giving NaN and not noise where the divisor is lost in the rounding of `values`."""
+    is_noise = _is_rounding(divisor, _as_row(values), -1) & ~equal(a, 0)
+    return a / select(is_noise, np.nan, divisor)
 
 
 def _off_diagonal(a: Value, diagonal: float) -> Value:
@@ -109,34 +117,34 @@ def _off_diagonal(a: Value, diagonal: float) -> Value:
 
 
 def _over_gaps(a: Value, values: Value) -> Value:
-    """Each element over the difference of its column's and its row's value, and 0 on the diagonal."""
-    return _quotient(
-        _off_diagonal(a, 0), _off_diagonal(_as_row(values) - expand_dims(values, -1), 1), values
-    )
+    """Divide each element by its column's value less its row's, with 0 on the diagonal."""
+    numerators = _off_diagonal(a, 0)
+    gaps = _off_diagonal(_as_row(values) - expand_dims(values, -1), 1)
+    return _quotient(numerators, gaps, values)
 
 
 def _over_gaps_of_squares(a: Value, values: Value) -> Value:
     return _over_gaps(a, values) / _off_diagonal(_as_row(values) + expand_dims(values, -1), 1)
 
 
-def _eigh_vjp(g: Sequence[Value], out: Sequence[Value], a: Value) -> Value:
+def _eigh_vjp(g: Sequence[Value | None], out: Sequence[Value], a: Value) -> Value:
     values, vectors = out
-    stretch = None if g[0] is None else _as_row(g[0]) * identity_like(a)
-    turn = None if g[1] is None else _over_gaps(mT(vectors) @ g[1], values)
-    return _symmetric(vectors @ add_up([stretch, turn]) @ mT(vectors))
+    scaling = None if g[0] is None else _as_row(g[0]) * identity_like(a)
+    rotation = None if g[1] is None else _over_gaps(mT(vectors) @ g[1], values)
+    return _symmetric(vectors @ add_up([scaling, rotation]) @ mT(vectors))
 
 
 def _eigh_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     values, vectors = out
-    change = mT(vectors) @ _symmetric(tangents[0]) @ vectors
-    return _diagonal(change), vectors @ _over_gaps(change, values)
+    tangent = mT(vectors) @ _symmetric(tangents[0]) @ vectors
+    return _diagonal(tangent), vectors @ _over_gaps(tangent, values)
 
 
 def _signs(columns: np.ndarray) -> np.ndarray:
-    """For each column, the sign of its largest element. LAPACK's own choice jumps between nearby matrices."""
+    """Take the sign of each column's largest element. LAPACK's own jumps between near matrices."""
     if not columns.size:
         return np.ones((*columns.shape[:-2], 1, columns.shape[-1]), columns.dtype)
-    # The slight slope settles exact ties, such as (1, -1), for the earlier element.
+    # The slight tilt settles exact ties, such as (1, -1), for the earlier element.
     weights = np.abs(columns) * np.linspace(1.001, 1, columns.shape[-2])[:, None]
     return np.sign(np.take_along_axis(columns, weights.argmax(-2, keepdims=True), -2))
 
@@ -148,7 +156,8 @@ def _eigh(a: np.ndarray) -> Sequence[np.ndarray]:
 
 eigh: Op = per_matrix(
     "eigh",
-    doc="Rising eigenvalues, and eigenvectors as columns, of the symmetric part of the operand.",
+    doc="Find the rising eigenvalues, and the eigenvectors as columns, of the symmetric part of "
+    "the operand.",
     numpy=lambda a: _factors(_eigh, a),
     infer=lambda a: (Type(square(a).shape[:-1], a.dtype), a),
     vjp=_eigh_vjp,
@@ -162,7 +171,8 @@ def _thin_types(a: Type) -> tuple[Type, Type, Type]:
     if a.ndim < 2:
         raise ShapeError("at least 2 dimensions are needed")
     *batch, rows, columns = a.shape
-    rank, dtype = min_size(rows, columns), common_dtype([a], FLOATS)
+    rank = min_size(rows, columns)
+    dtype = common_dtype([a], FLOATS)
     return (
         Type((*batch, rows, rank), dtype),
         Type((*batch, rank), dtype),
@@ -176,21 +186,25 @@ def _svd(a: np.ndarray) -> Sequence[np.ndarray]:
     return u * signs, values, vh * signs.mT
 
 
-def _outside(basis: Value, columns: Value, values: Value) -> Value:
-    """The part of `columns` that `basis` does not span, over the singular values. None if it spans everything."""
+def _outside(basis: Value, columns: Value, values: Value) -> Value | None:
+    """Divide the part of `columns` outside the span of `basis` by the singular values.
+
+    Returns None if `basis` spans everything.
+    """
     if basis.shape[-1] == basis.shape[-2]:
         return None
     return _quotient(columns - basis @ (mT(basis) @ columns), _as_row(values), values)
 
 
-def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
-    (u, values, vh), (along_u, along_values, along_vh) = out, g
+def _svd_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value:
+    u, values, vh = out
+    along_u, along_values, along_vh = g
     terms = [None if along_values is None else (u * _as_row(along_values)) @ vh]
 
     def one_side(left: Value, cotangent: Value, right: Value) -> Value:
         overlap = mT(left) @ cotangent
-        turn = _over_gaps_of_squares(overlap - mT(overlap), values) * _as_row(values)
-        return add_up([left @ turn, _outside(left, cotangent, values)]) @ mT(right)
+        rotation = _over_gaps_of_squares(overlap - mT(overlap), values) * _as_row(values)
+        return add_up([left @ rotation, _outside(left, cotangent, values)]) @ mT(right)
 
     if along_u is not None:
         terms.append(one_side(u, along_u, mT(vh)))
@@ -200,20 +214,24 @@ def _svd_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
 
 
 def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
-    (u, values, vh), (change,) = out, tangents
+    u, values, vh = out
+    (tangent,) = tangents
 
-    def one_side(left: Value, moved: Value) -> Value:
-        scaled = (mT(left) @ moved) * _as_row(values)
-        turn = _over_gaps_of_squares(scaled + mT(scaled), values)
-        return add_up([left @ turn, _outside(left, moved, values)])
+    def one_side(left: Value, projected: Value) -> Value:
+        scaled = (mT(left) @ projected) * _as_row(values)
+        rotation = _over_gaps_of_squares(scaled + mT(scaled), values)
+        return add_up([left @ rotation, _outside(left, projected, values)])
 
-    moved = change @ mT(vh)
-    return one_side(u, moved), reduce_sum(u * moved, -2), mT(one_side(mT(vh), mT(change) @ u))
+    projected = tangent @ mT(vh)
+    d_u = one_side(u, projected)
+    d_values = reduce_sum(u * projected, -2)
+    d_v = one_side(mT(vh), mT(tangent) @ u)
+    return d_u, d_values, mT(d_v)
 
 
 svd: Op = per_matrix(
     "svd",
-    doc="The thin singular value decomposition U, S, Vh, with S falling.",
+    doc="Compute the thin singular value decomposition U, S, Vh, with S falling.",
     numpy=lambda a: _factors(_svd, a),
     infer=_thin_types,
     vjp=_svd_vjp,
@@ -229,19 +247,22 @@ def _infer_pinv(a: Type, *, rcond: float) -> Type:
 
 
 def _pinv_jvp(tangents: Sequence[Value], out: Value, a: Value, *, rcond: float) -> Value:
-    (change,) = tangents
-    left, right = out @ (mT(out) @ mT(change)), mT(change) @ mT(out) @ out
-    return (left - left @ a @ out) + (right - out @ (a @ right)) - out @ change @ out
+    (tangent,) = tangents
+    left = out @ (mT(out) @ mT(tangent))
+    right = mT(tangent) @ mT(out) @ out
+    return (left - left @ a @ out) + (right - out @ (a @ right)) - out @ tangent @ out
 
 
 def _pinv_vjp(g: Value, out: Value, a: Value, *, rcond: float) -> Value:
-    left, right = mT(g) @ (out @ mT(out)), mT(out) @ (out @ mT(g))
+    left = mT(g) @ (out @ mT(out))
+    right = mT(out) @ (out @ mT(g))
     return (left - a @ (out @ left)) + (right - right @ (out @ a)) - mT(out) @ g @ mT(out)
 
 
 pinv: Op = per_matrix(
     "pinv",
-    doc="The pseudo-inverse, differentiated at constant rank. It drops singular values up to `rcond` of the largest.",
+    doc="Compute the pseudo-inverse, dropping singular values up to `rcond` of the largest. It "
+    "is differentiated at constant rank.",
     numpy=lambda a, *, rcond: _factors(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
     infer=_infer_pinv,
     vjp=_pinv_vjp,
@@ -256,29 +277,28 @@ pinv: Op = per_matrix(
 def _infer_qr(a: Type) -> tuple[Type, Type]:
     _thin_types(a)
     *batch, rows, columns = a.shape
-    if isinstance(spare := rows - columns, int) and spare < 0:
+    spare = rows - columns
+    if isinstance(spare, int) and spare < 0:
         raise ShapeError("the matrices must have at least as many rows as columns")
     return a, Type((*batch, columns, columns), a.dtype)
 
 
 def _qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
-    _infer_qr(a)  # type: ignore[arg-type]
+    _infer_qr(type_of(a))
     return _factors(np.linalg.qr, a)
 
 
 def _as_divisor(r: Value) -> Value:
-    """`r`, with NaN on the diagonal for a column that depends on those before it."""
+    """Put NaN on the diagonal of `r` for a column that depends on those before it."""
     return select(equal(column_less_row(r.shape[-1]), 0) & _is_rounding(r, r, -2), np.nan, r)
 
 
-def _qr_vjp(g: Sequence[Value], out: Sequence[Value], _a: Value) -> Value:
-    (q, r), (along_q, along_r) = out, g
-    mixed = add_up(
-        [
-            None if along_r is None else r @ mT(along_r),
-            None if along_q is None else -(mT(along_q) @ q),
-        ]
-    )
+def _qr_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value:
+    q, r = out
+    along_q, along_r = g
+    through_r = None if along_r is None else r @ mT(along_r)
+    through_q = None if along_q is None else -(mT(along_q) @ q)
+    mixed = add_up([through_r, through_q])
     pulled = add_up([along_q, q @ (_lower(mixed, 1) + mT(_lower(mixed, 0)))])
     return mT(solve(_as_divisor(r), mT(pulled), triangle="upper", strict=False))
 
@@ -293,7 +313,8 @@ def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
 
 qr: Op = per_matrix(
     "qr",
-    doc="Orthonormal Q and upper triangular R with Q @ R the operand, which is not wider than it is tall.",
+    doc="Factor a matrix that is not wider than it is tall into an orthonormal Q and an upper "
+    "triangular R.",
     numpy=_qr,
     infer=_infer_qr,
     vjp=_qr_vjp,
