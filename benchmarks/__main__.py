@@ -53,7 +53,8 @@ def main(arguments: list[str] | None = None) -> int:
             stored = Results.load(options.results)
             if names and stored.machine != results.machine:
                 sys.exit(
-                    f"{options.results} is from another machine or other versions; run all, or pass --results."
+                    f"{options.results} is from another machine or other versions; "
+                    "run all, or pass --results."
                 )
             results = stored
     faulty = False

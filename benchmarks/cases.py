@@ -1,4 +1,4 @@
-"""What is run. A case holds every process that its ratios compare, so a ratio never mixes two runs."""
+"""What is run. A case holds every process that its ratios compare, so no ratio mixes two runs."""
 
 from typing import NamedTuple
 

@@ -2,7 +2,8 @@
 
     python deepxde_training.py fw|paddle [burgers|beam|deeponet]  ->  one JSON line
 
-Both engines start from the same weights and points, so `losses` (after 0, 1 and 2 steps) must agree.
+Both engines start from the same weights and points, so `losses` (after 0, 1 and 2 steps) must
+agree.
 """
 
 import argparse

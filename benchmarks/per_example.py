@@ -1,8 +1,8 @@
-"""Compiled per-example gradients, `vmap(grad(loss))`: 64 examples through a 256-256-256-1 tanh network.
+"""Compiled per-example gradients, `vmap(grad(loss))`: 64 examples, a 256-256-256-1 tanh network.
 
     python per_example.py fw-jit|jax
 
-Prints one JSON line. `losses` holds the squared norm of each weight's gradients, to compare engines by.
+Prints one JSON line. To compare engines, `losses` has the squared norm of each weight's gradients.
 """
 
 import json

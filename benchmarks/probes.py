@@ -31,8 +31,11 @@ def matmul_rate() -> dict[str, float]:
 
 
 def import_time() -> dict[str, float]:
-    """The median of five imports, NumPy's included, after one that leaves the bytecode that an install has."""
-    code = "import time; began = time.perf_counter(); import framework; print(time.perf_counter() - began)"
+    """Take the median of five imports, NumPy's included, after one that caches the bytecode."""
+    code = (
+        "import time; began = time.perf_counter(); "
+        "import framework; print(time.perf_counter() - began)"
+    )
     environment = {
         name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"
     }
@@ -76,7 +79,10 @@ def new_batch_size() -> dict[str, int]:
 
 
 def derivative_error() -> dict[str, Any]:
-    """Relative L2 errors at orders 4 to 8 in float32, compiled and nested, against nested reverse mode in float64."""
+    """Measure relative L2 errors in float32 at orders 4 to 8, compiled and nested.
+
+    The reference is nested reverse mode in float64.
+    """
     import numpy as np
     import pinn
 

@@ -47,12 +47,13 @@ def tables(results: Results) -> str:
         for problem in PINNS
     ]
     parts = [
-        f"Measured on {machine['cores']} cores of an {machine['cpu']} ({machine['vectors']}), where a large float32 "
-        f"matmul runs at {_number(rate)} GFLOP/s. {versions}.",
+        f"Measured on {machine['cores']} cores of an {machine['cpu']} ({machine['vectors']}), "
+        f"where a large float32 matmul runs at {_number(rate)} GFLOP/s. {versions}.",
         _table(["Work", "Our ms", "Peer's ms", "Speed ratio", "Target", "Result"], speed_rows),
         _table(["Figure", "Measured", "Target", "Result"], bound_rows),
-        "Each peer's float32 step in ms, and first calls in seconds. The last column is the matmul work that "
-        "Taylor mode needs, over our whole compiled step's time, as a share of the rate above.",
+        "Each peer's float32 step in ms, and first calls in seconds. The last column is the "
+        "matmul work that Taylor mode needs, over our whole compiled step's time, "
+        "as a share of the rate above.",
         _table(
             ["Problem", *engines, "Our first call", "JAX's quickest", "Share of matmul rate"],
             pinn_rows,
@@ -85,7 +86,7 @@ def write_page(results: Results, page: Path) -> None:
 
 
 def draw_chart(results: Results, path: Path) -> None:
-    """A bar for each speed ratio, from 1x on a logarithmic axis, so that losses point the other way."""
+    """Draw each speed ratio as a bar from 1x on a log axis, so that losses point the other way."""
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 

@@ -15,12 +15,12 @@ from benchmarks.cases import Case, Run
 from benchmarks.results import Measured
 
 FOLDER = Path(__file__).parent
-# After the first round, a peer's form that is this many times slower than the fastest is not run again.
+# After the first round, a peer's form that is this many times slower than the fastest is dropped.
 _OUT_OF_THE_RACE = 2
 
 
 def run_case(name: str, case: Case, rounds: int, timeout: float) -> Measured:
-    """Each round runs every engine once, so that a slow spell of the machine falls on all of them."""
+    """Run every engine once in each round, so that a slow spell of the machine falls on all."""
     measured = Measured(
         {label: [] for label in case}, [label for label, run in case.items() if run.peer]
     )

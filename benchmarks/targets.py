@@ -9,7 +9,8 @@ from benchmarks import pinn
 from benchmarks.cases import JAX, PINNS
 from benchmarks.results import Results
 
-# Derivatives that Taylor mode must carry through a layer, the value included, with top-order sums as one.
+# Derivatives that Taylor mode must carry through a layer. The value counts, and a sum of top-order
+# derivatives counts once.
 _STREAMS = {"burgers": 3, "ks": 5, "plate": 11, "poisson10": 12}
 
 
@@ -133,7 +134,10 @@ def pinn_row(results: Results, problem: str) -> PinnRow:
 
 
 def needed_flops(problem: str) -> int:
-    """Three products for each stream and layer. The first layer's derivatives are constants: it needs two in all."""
+    """Count three products for each stream and layer.
+
+    The first layer's derivatives are constants, so it needs two in all.
+    """
     _, widths, points, _ = pinn.PROBLEMS[problem]
     first, *others = (2 * points * a * b for a, b in pairwise(widths))
     return 2 * first + 3 * _STREAMS[problem] * sum(others)

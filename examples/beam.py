@@ -1,4 +1,4 @@
-"""The Euler-Bernoulli beam. Its source is `framework/demo.py`, which ships so that any install can run it."""
+"""The Euler-Bernoulli beam. Its source is `framework/demo.py`, so that any install can run it."""
 
 import sys
 

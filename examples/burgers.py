@@ -27,7 +27,7 @@ def exact(x: np.ndarray, t: np.ndarray) -> np.ndarray:
 
 
 class Solution(fw.nn.Layer):
-    """Meets the initial and boundary conditions by construction, so the equation is the whole loss."""
+    """Meets the initial and boundary conditions by construction, so the loss is the equation's."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -133,9 +133,8 @@ def main() -> None:
             .reshape(x.shape)
         )
     truth = exact(x, t)
-    print(
-        f"Relative L2 error against the exact solution: {np.linalg.norm(learned - truth) / np.linalg.norm(truth):.2e}"
-    )
+    relative_error = np.linalg.norm(learned - truth) / np.linalg.norm(truth)
+    print(f"Relative L2 error against the exact solution: {relative_error:.2e}")
     plot(x, t, learned, truth, options.out / "burgers.png")
 
 

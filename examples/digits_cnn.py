@@ -1,4 +1,4 @@
-"""A convolutional network on scikit-learn's 8x8 digits, trained once eagerly and once as a static Program."""
+"""A convolutional network on scikit-learn's 8x8 digits, trained eagerly and as a static Program."""
 
 import argparse
 from pathlib import Path

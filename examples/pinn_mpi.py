@@ -104,9 +104,8 @@ def main() -> None:
         )
         with fw.no_grad():
             truth, error = exact(grid).numpy(), (model(grid) - exact(grid)).numpy()
-        print(
-            f"Relative L2 error against the exact solution: {np.linalg.norm(error) / np.linalg.norm(truth):.2e}"
-        )
+        relative_error = np.linalg.norm(error) / np.linalg.norm(truth)
+        print(f"Relative L2 error against the exact solution: {relative_error:.2e}")
         plot(error.reshape(101, 101), options.out / "pinn_mpi.png")
 
 

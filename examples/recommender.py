@@ -1,7 +1,7 @@
-"""Matrix factorisation with sparse embeddings: a step costs the rows in its batch, not the size of the tables.
+"""Matrix factorisation with sparse embeddings: a step costs only the rows in its batch.
 
-The ratings are synthetic. Users and items have hidden tastes, a few are far more active than the rest, and
-each rating is the product of two tastes plus noise.
+The ratings are synthetic. Users and items have hidden tastes, a few are far more active than the
+rest, and each rating is the product of two tastes plus noise.
 """
 
 import argparse
@@ -89,7 +89,8 @@ def main() -> None:
         if done % (steps // 20) == 0:
             history[done] = error()
     print(
-        f"RMS error on fresh ratings: {history[0]:.3f} before, {history[steps]:.3f} after; the noise is {NOISE}"
+        f"RMS error on fresh ratings: {history[0]:.3f} before, {history[steps]:.3f} after; "
+        f"the noise is {NOISE}"
     )
     plot(history, options.out / "recommender.png")
 

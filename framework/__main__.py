@@ -11,6 +11,19 @@ import prim
 from framework import demo
 from framework.testing.registry_check import check_registered
 
+_REPORTED_PACKAGES = (
+    "numpy",
+    "llvmlite",
+    "scipy",
+    "networkx",
+    "safetensors",
+    "tqdm",
+    "onnx",
+    "mpi4py",
+    "matplotlib",
+)
+_VECTOR_FEATURES = ("sse", "avx", "fma", "f16c", "neon", "sve")
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return the exit status."""
@@ -43,16 +56,17 @@ def check(names: Sequence[str], order: int) -> int:
     """Print a row for each op, and then each failure."""
     from tqdm import tqdm
 
-    rows, failures = [("op", "kind", "samples", "checked", "result")], []
-    for name in (progress := tqdm(names, unit="op", leave=False)):
+    rows = [("op", "kind", "samples", "checked", "result")]
+    failures = []
+    progress = tqdm(names, unit="op", leave=False)
+    for name in progress:
         progress.set_description(name)
         try:
-            checked, result = (
-                f"orders 0-{order}" if check_registered(name, order) else "values",
-                "ok",
-            )
+            checked = f"orders 0-{order}" if check_registered(name, order) else "values"
+            result = "ok"
         except Exception as error:  # One broken op must not hide the others' results.
-            checked, result = "-", "FAILED"
+            checked = "-"
+            result = "FAILED"
             failures.append(
                 str(error) if isinstance(error, AssertionError) else f"{name}: {error!r}"
             )
@@ -68,17 +82,7 @@ def info() -> int:
     import llvmlite.binding as llvm
 
     rows = [("primgrad", framework.__version__), ("python", platform.python_version())]
-    for package in (
-        "numpy",
-        "llvmlite",
-        "scipy",
-        "networkx",
-        "safetensors",
-        "tqdm",
-        "onnx",
-        "mpi4py",
-        "matplotlib",
-    ):
+    for package in _REPORTED_PACKAGES:
         try:
             rows.append((package, importlib.metadata.version(package)))
         except importlib.metadata.PackageNotFoundError:
@@ -87,9 +91,7 @@ def info() -> int:
         present = [name for name, has in llvm.get_host_cpu_features().items() if has]
     except RuntimeError:
         present = []
-    vector = [
-        name for name in present if name.startswith(("sse", "avx", "fma", "f16c", "neon", "sve"))
-    ]
+    vector = [name for name in present if name.startswith(_VECTOR_FEATURES)]
     rows += [
         ("LLVM", ".".join(map(str, llvm.llvm_version_info))),
         ("platform", platform.platform()),
@@ -105,9 +107,8 @@ def info() -> int:
 def _print_table(rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
-        print(
-            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
-        )
+        cells = [cell.ljust(width) for cell, width in zip(row, widths, strict=True)]
+        print("  ".join(cells).rstrip())
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """A network learns the deflection of an Euler-Bernoulli beam from its equation alone.
 
-The beam has unit length and stiffness, is clamped at x = 0, free at x = 1, and carries a uniform load:
+The beam has unit length and stiffness, is clamped at x = 0, is free at x = 1, and carries a uniform
+load:
 
     u'''' = 1,    u(0) = u'(0) = 0,    u''(1) = u'''(1) = 0.
 """
@@ -19,30 +20,33 @@ LOAD = 1.0
 POINTS = 32
 STEPS = 3000
 QUICK_STEPS = 300
-RATE = 5e-3
+LEARNING_RATE = 5e-3
 TOLERANCE = 0.01
 
 
 def exact_deflection(x: np.ndarray) -> np.ndarray:
-    """The solution in closed form."""
+    """Evaluate the solution in closed form."""
     return LOAD * x**2 * (x**2 - 4 * x + 6) / 24
 
 
 def beam_loss(net: fw.nn.Layer, x: fw.Tensor) -> fw.Tensor:
-    """How far the network is from the equation at `x`, whose first and last points are the beam's ends."""
-    u = [net(x)]
+    """Measure the equation's residual at `x`, whose first and last points are the beam's ends."""
+    u = [net(x)]  # u[k] is the kth derivative.
     for _ in range(4):
         u.append(fw.grad(u[-1], x, create_graph=True)[0])
-    ends = u[0][0] ** 2 + u[1][0] ** 2 + u[2][-1] ** 2 + u[3][-1] ** 2
-    return ((u[4] - LOAD) ** 2).mean() + ends.sum()
+    boundary = u[0][0] ** 2 + u[1][0] ** 2 + u[2][-1] ** 2 + u[3][-1] ** 2
+    return ((u[4] - LOAD) ** 2).mean() + boundary.sum()
 
 
 def train(net: fw.nn.Layer, steps: int) -> list[float]:
-    """Adam, at a rate that is held for half of the steps and then falls a hundredfold. Returns each step's loss."""
+    """Train with Adam, and return each step's loss.
+
+    The learning rate is held for half of the steps, and then falls a hundredfold.
+    """
     from tqdm import trange
 
     schedule = fw.optimizer.lr.LambdaDecay(
-        RATE, lambda step: 0.01 ** max(0.0, 2 * step / steps - 1)
+        LEARNING_RATE, lambda step: 0.01 ** max(0.0, 2 * step / steps - 1)
     )
     optimizer = fw.optimizer.Adam(schedule, parameters=net.parameters())
 
@@ -56,7 +60,8 @@ def train(net: fw.nn.Layer, steps: int) -> list[float]:
         optimizer.clear_grad()
         return loss.detach()
 
-    points, losses = fw.linspace(0, 1, POINTS).reshape([POINTS, 1]), []
+    points = fw.linspace(0, 1, POINTS).reshape([POINTS, 1])
+    losses = []
     with trange(steps, desc="Training", unit="step") as progress:
         for _ in progress:
             losses.append(float(step(points)))
@@ -83,7 +88,7 @@ def plot(x: np.ndarray, learned: np.ndarray, losses: Sequence[float], path: Path
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Check the derivatives, train and report. The exit status is 1 if a full run misses the solution."""
+    """Check the derivatives, train and report. Return 1 if a full run misses the solution."""
     parser = argparse.ArgumentParser(
         description="Train a network on the beam equation u'''' = load."
     )
@@ -99,11 +104,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     net = fw.nn.Sequential(
         fw.nn.Linear(1, 20), fw.nn.Tanh(), fw.nn.Linear(20, 20), fw.nn.Tanh(), fw.nn.Linear(20, 1)
     )
-    began = time.perf_counter()
+    start = time.perf_counter()
     fw.testing.check_vjp(net, [fw.to_tensor([[0.2], [0.5], [0.9]])], order=4)
-    print(
-        f"Derivatives to order 4: eager, compiled and finite differences agree ({time.perf_counter() - began:.1f} s)"
-    )
+    seconds = time.perf_counter() - start
+    print(f"Derivatives to order 4: eager, compiled and finite differences agree ({seconds:.1f} s)")
 
     losses = train(net, QUICK_STEPS if options.quick else STEPS)
 

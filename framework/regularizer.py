@@ -1,4 +1,4 @@
-"""Penalties on parameters, given to an optimizer as `weight_decay` or to `ParamAttr` as `regularizer`."""
+"""Penalties on parameters: an optimizer's `weight_decay`, or a `ParamAttr`'s `regularizer`."""
 
 from framework.optimizer.decay import L1Decay, L2Decay
 

@@ -15,7 +15,7 @@ from framework.nn.layer import Layer
 from framework.nn.parameters import ParamAttr, create_parameter
 from prim.operand import recording
 
-# The release whose names and defaults are followed. Libraries compare against it when they are imported.
+# The release whose names and defaults are followed. Libraries check it when they are imported.
 PADDLE_VERSION = "3.3.1"
 
 
@@ -37,18 +37,20 @@ def disable_prim() -> None:
     prim_switches._set_prim_all_enabled(False)
 
 
-def _from(module: Any, *names: str) -> dict[str, Any]:
+def _pick(module: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names}
 
 
 def legacy_paths() -> dict[str, dict[str, Any]]:
-    """What each of Paddle's modules holds, beyond the names of our module of the same path."""
-    devices = _from(places, "CPUPlace", "CUDAPlace", "is_compiled_with_cuda")
-    programs = _from(
+    """Map each of Paddle's modules to the names that our module of the same path lacks."""
+    devices = _pick(places, "CPUPlace", "CUDAPlace", "is_compiled_with_cuda")
+    programs = _pick(
         static, "Program", "default_main_program", "default_startup_program", "program_guard"
     )
     modes = {"in_dynamic_mode": static.in_dynamic_mode, "in_dygraph_mode": static.in_dynamic_mode}
-    dtypes = _from(conversion, "get_default_dtype", "set_default_dtype")
+    dtypes = _pick(conversion, "get_default_dtype", "set_default_dtype")
+    execution = _pick(static, "Executor", "gradients")
+    parameters = {"Parameter": Parameter, "EagerParamBase": Parameter}
     major, minor, patch = PADDLE_VERSION.split(".")
     return {
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
@@ -58,33 +60,28 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
             "minor": minor,
             "patch": patch,
         },
-        "paddle.device": devices | _from(places, "get_device", "set_device"),
+        "paddle.device": devices | _pick(places, "get_device", "set_device"),
         "paddle.nn.layer": {"Layer": Layer},
         "paddle.nn.layer.layers": {"Layer": Layer},
         "paddle.autograd": {
             f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)
         },
         "paddle.static": {"create_parameter": create_parameter},
-        "paddle.base": devices
-        | programs
-        | modes
-        | _from(static, "Executor", "gradients")
-        | {"ParamAttr": ParamAttr},
-        "paddle.base.backward": _from(static, "append_backward", "gradients"),
-        "paddle.base.core": devices | _from(prim_switches, *prim_switches.__all__),
+        "paddle.base": devices | programs | modes | execution | {"ParamAttr": ParamAttr},
+        "paddle.base.backward": _pick(static, "append_backward", "gradients"),
+        "paddle.base.core": devices | _pick(prim_switches, *prim_switches.__all__),
         "paddle.base.dygraph": {
             "guard": guard,
             "to_variable": ops.to_tensor,
             "grad": grad,
             "no_grad": no_grad,
         },
-        "paddle.base.framework": programs
-        | modes
-        | {"Parameter": Parameter, "EagerParamBase": Parameter},
+        "paddle.base.framework": programs | modes | parameters,
         "paddle.framework": devices | modes | dtypes | {"ParamAttr": ParamAttr},
         "paddle.incubate": {},
-        "paddle.incubate.autograd": _from(autograd, "jvp", "vjp")
-        | {
+        "paddle.incubate.autograd": {
+            "jvp": autograd.jvp,
+            "vjp": autograd.vjp,
             "enable_prim": enable_prim,
             "disable_prim": disable_prim,
             "prim_enabled": prim_switches._is_all_prim_enabled,

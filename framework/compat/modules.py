@@ -30,7 +30,7 @@ _SAME_PATH = (
 
 
 class PaddleModule(ModuleType):
-    """Offers the names that it is given, and says so when asked for one of Paddle's that we lack."""
+    """A module of the given names. Its `AttributeError` says that primgrad stands in for Paddle."""
 
     def __init__(self, name: str, names: Mapping[str, Any]) -> None:
         super().__init__(name)
@@ -50,14 +50,11 @@ class PaddleModule(ModuleType):
 
 
 def _public_names(module: Any) -> dict[str, Any]:
-    names = getattr(module, "__all__", None) or [
-        name for name in dir(module) if not name.startswith("_")
-    ]
-    return {
-        name: getattr(module, name)
-        for name in names
-        if not isinstance(getattr(module, name), ModuleType)
-    }
+    names = getattr(module, "__all__", None)
+    if not names:
+        names = [name for name in dir(module) if not name.startswith("_")]
+    members = {name: getattr(module, name) for name in names}
+    return {name: member for name, member in members.items() if not isinstance(member, ModuleType)}
 
 
 def install_as_paddle() -> None:
@@ -65,11 +62,13 @@ def install_as_paddle() -> None:
 
     Call it before anything imports `paddle`. A second call does nothing.
     """
-    if isinstance(present := sys.modules.get("paddle"), PaddleModule):
+    present = sys.modules.get("paddle")
+    if isinstance(present, PaddleModule):
         return
     if present is not None:
         raise RuntimeError(
-            "install_as_paddle: Paddle itself is already imported. Call this before `import paddle`."
+            "install_as_paddle: Paddle itself is already imported. "
+            "Call this before `import paddle`."
         )
     top = importlib.import_module("framework")
     contents = {"paddle": _public_names(top), "paddle.tensor": _public_names(top.ops)}

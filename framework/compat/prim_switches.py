@@ -28,9 +28,10 @@ _is_eager_prim_enabled = prim.is_eager_enabled
 
 def _set_directions(forward: bool, backward: bool) -> None:
     prim.set_static_enabled(forward or backward)
-    _direction_off.set(
-        None if bool(forward) == bool(backward) else "backward" if forward else "forward"
-    )
+    if bool(forward) == bool(backward):
+        _direction_off.set(None)
+    else:
+        _direction_off.set("backward" if forward else "forward")
 
 
 def _set_prim_all_enabled(value: bool) -> None:

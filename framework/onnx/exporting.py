@@ -1,11 +1,11 @@
-"""`export`."""
+"""`export`, which loads the onnx package only when it is called."""
 
 import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from framework.static.inference import traced
-from framework.storage.files import File, is_path, with_suffix, write_atomically
+from framework.storage.files import File, with_suffix, write_atomically
 
 _OPSETS = range(18, 22)
 
@@ -18,16 +18,17 @@ def export(
 ) -> None:
     """Write a function, or a layer as after `eval()`, as an ONNX model. It may take derivatives.
 
-    `input_spec` has an `InputSpec` or an example for each argument, and a size of None stays dynamic.
-    ".onnx" is added to a path that lacks it.
+    `input_spec` has an `InputSpec` or an example for each argument, and a size of None stays
+    dynamic. `path` is a path, to which ".onnx" is added if it lacks it, or a binary file.
     """
     if importlib.util.find_spec("onnx") is None:
         raise ImportError("fw.onnx.export needs the onnx package: pip install 'primgrad[onnx]'.")
     if opset_version not in _OPSETS:
         raise ValueError(
-            f"onnx.export: opset_version must be {_OPSETS[0]} to {_OPSETS[-1]}, not {opset_version!r}."
+            f"onnx.export: opset_version must be {_OPSETS[0]} to {_OPSETS[-1]}, "
+            f"not {opset_version!r}."
         )
-    from framework.onnx.model import to_onnx
+    from framework.onnx.model_proto import to_onnx
 
-    content = to_onnx(traced("onnx.export", layer, input_spec), opset_version).SerializeToString()
-    write_atomically(with_suffix(path, ".onnx") if is_path(path) else path, content)  # type: ignore[arg-type]
+    proto = to_onnx(traced("onnx.export", layer, input_spec), opset_version)
+    write_atomically(with_suffix(path, ".onnx"), proto.SerializeToString())

@@ -7,11 +7,11 @@ import numpy as np
 
 import prim
 from framework.control.loops import apply_scan
-from framework.core.graph import Graph, trace
-from framework.core.pruning import prune
+from framework.core.graph import Graph
 from framework.core.replay import evaluate
+from framework.core.rewriting import rebuild
 from framework.core.symbol import Symbol
-from framework.onnx.formulas import FOR_EVERY_DTYPE, FOR_FLOAT64
+from framework.onnx.elementary import FOR_EVERY_DTYPE, FOR_FLOAT64
 from framework.static.rewriting import in_primitives
 from prim.dims import Size, max_size
 from prim.dtypes import bool_, float16, float32, float64, int8, int16, int32, int64, uint8
@@ -38,116 +38,134 @@ _ANY_DTYPE = {
 _WRAPPERS = {"checkpoint": "body", "pylayer": "forward"}
 
 
-def substituted(graph: Graph) -> Graph:
-    """An equivalent graph, with its gradients expanded."""
-    plain = in_primitives(graph)
+def substitute_ops(graph: Graph) -> Graph:
+    """Return an equivalent graph of translatable ops, with its gradients expanded."""
+    primitives = in_primitives(graph)
+    types = map(type_of, graph.inputs)
     with prim.prim_guard():
-        result = trace(
-            lambda *inputs: evaluate(plain, inputs), map(type_of, graph.inputs), _Substituting()
-        )
-    return prune(result)
+        return rebuild(lambda *inputs: evaluate(primitives, inputs), types, _SubstitutingGraph())
 
 
-class _Substituting(Graph):
+class _SubstitutingGraph(Graph):
+    """A graph that substitutes each op as it is recorded, and so the ops of a substitute too."""
+
     def append(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
         if op.name in _WRAPPERS:
             return tuple(evaluate(attrs[_WRAPPERS[op.name]], inputs))
-        if op.name in _ARITHMETIC or (
-            isinstance(op, Elementwise | Reduction) and op.name not in _ANY_DTYPE
-        ):
-            kept = int(op in (prim.where, prim.select))
-            if any(x.dtype in _WIDER for x in inputs[kept:]):
-                result = op(
-                    *inputs[:kept],
-                    *(astype(x, _WIDER.get(x.dtype, x.dtype)) for x in inputs[kept:]),
-                    **attrs,
-                )
-                return astype(result, op.result_type(inputs, attrs).dtype)
-        substitute = FOR_EVERY_DTYPE.get(op.name) or _STRUCTURAL.get(op.name)
-        if op.name in FOR_FLOAT64 and inputs[0].dtype == float64:
-            substitute = FOR_FLOAT64[op.name]
-        if substitute is not None and (result := substitute(*inputs, **attrs)) is not None:
+        result = _apply_widened(op, inputs, attrs)
+        if result is None:
+            result = _apply_substitute(op, inputs, attrs)
+        if result is not None:
             return result
-        return super().append(
-            op, inputs, {k: substituted(x) if isinstance(x, Graph) else x for k, x in attrs.items()}
-        )
+        attrs = {key: substitute_ops(x) if isinstance(x, Graph) else x for key, x in attrs.items()}
+        return super().append(op, inputs, attrs)
 
 
-def _strided_unslice(x: Value, *, axis: int, start: Size, length: Size, step: int) -> Value:
+def _apply_widened(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Do arithmetic on a narrow dtype in a wider one. Return None if there is no need."""
+    computes = isinstance(op, Elementwise | Reduction) and op.name not in _ANY_DTYPE
+    if not (computes or op.name in _ARITHMETIC):
+        return None
+    conditions = inputs[:1] if op in (prim.where, prim.select) else []
+    numbers = inputs[len(conditions) :]
+    if not any(x.dtype in _WIDER for x in numbers):
+        return None
+    widened = [astype(x, _WIDER.get(x.dtype, x.dtype)) for x in numbers]
+    result = op(*conditions, *widened, **attrs)
+    return astype(result, op.result_type(inputs, attrs).dtype)
+
+
+def _apply_substitute(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Compute an op from others. Return None if it is to stay."""
+    if op.name in FOR_FLOAT64 and inputs[0].dtype == float64:
+        return FOR_FLOAT64[op.name](*inputs, **attrs)
+    substitute = FOR_EVERY_DTYPE.get(op.name) or _STRUCTURAL.get(op.name)
+    return None if substitute is None else substitute(*inputs, **attrs)
+
+
+def _strided_unslice(x: Value, *, axis: int, start: Size, length: Size, step: int) -> Value | None:
     if step == 1:
         return None
     rows = move_axis(x, axis, 0)
-    positions = prim.iota(size=x.shape[axis], dtype=int64) * step + prim.size_value(
-        size=start, dtype=int64
-    )
-    return move_axis(
-        prim.scatter_add(rows, positions, shape=with_size(rows.shape, 0, length)), 0, axis
-    )
+    offsets = prim.iota(size=x.shape[axis], dtype=int64) * step
+    positions = offsets + prim.size_value(size=start, dtype=int64)
+    scattered = prim.scatter_add(rows, positions, shape=with_size(rows.shape, 0, length))
+    return move_axis(scattered, 0, axis)
+
+
+def _positions_along(axis: int, size: Size, rank: int) -> Value:
+    """Count from 0 to `size - 1` along one of `rank` axes. The others have size 1."""
+    return reshaped(prim.iota(size=size, dtype=int64), with_size((1,) * rank, axis, size))
 
 
 def _window_positions(
     sizes: Sequence[Size],
     counts: Sequence[Size],
-    window: Any,
+    window: Sequence[Size],
     *,
-    stride: Any,
-    dilation: Any,
-    padding: Any,
+    stride: Sequence[int],
+    dilation: Sequence[int],
+    padding: Sequence[Size],
 ) -> tuple[list[Value], list[Size]]:
-    """For each axis, where the elements of [*counts, *window] lie in the padded operand, and its size."""
-    positions, padded, rank = [], [], len(sizes)
+    """Locate the windows in the padded operand.
+
+    Returns, for each axis, the positions of the elements of `[*counts, *window]`, and the padded
+    size.
+    """
+    positions = []
+    padded = []
+    rank = len(sizes)
     for axis in range(rank):
-        first, offset = (
-            reshaped(prim.iota(size=count, dtype=int64), with_size((1,) * 2 * rank, place, count))
-            for count, place in ((counts[axis], axis), (window[axis], rank + axis))
-        )
+        first = _positions_along(axis, counts[axis], 2 * rank)
+        offset = _positions_along(rank + axis, window[axis], 2 * rank)
         positions.append(first * stride[axis] + offset * dilation[axis])
         reach = (counts[axis] - 1) * stride[axis] + (window[axis] - 1) * dilation[axis] + 1
         padded.append(max_size(padding[axis] + sizes[axis], reach))
     return positions, padded
 
 
-def _rotated(x: Value, count: int) -> Value:
-    """`x` with its first `count` axes moved to just before the last."""
+def _rotate_axes(x: Value, count: int) -> Value:
+    """Move the first `count` axes to just before the last."""
     return prim.transpose(x, perm=(*range(count, x.ndim - 1), *range(count), x.ndim - 1))
 
 
-def _extract_windows(x: Value, *, counts: Any, window: Any, **geometry: Any) -> Value:
-    lead = x.ndim - len(window) - 1
-    positions, padded = _window_positions(x.shape[lead:-1], counts, window, **geometry)
-    x = _rotated(x, lead)
+def _extract_windows(
+    x: Value, *, counts: Sequence[Size], window: Sequence[int], **geometry: Any
+) -> Value:
+    batch_rank = x.ndim - len(window) - 1
+    positions, padded = _window_positions(x.shape[batch_rank:-1], counts, window, **geometry)
+    x = _rotate_axes(x, batch_rank)
     for axis, length in enumerate(padded):
         if length != x.shape[axis]:
             x = prim.unslice(x, axis=axis, start=geometry["padding"][axis], length=length, step=1)
-    return _rotated(prim.gather(x, *positions), 2 * len(window))
+    return _rotate_axes(prim.gather(x, *positions), 2 * len(window))
 
 
-def _overlap_add(x: Value, *, sizes: Any, **geometry: Any) -> Value:
+def _overlap_add(x: Value, *, sizes: Sequence[Size], **geometry: Any) -> Value:
     rank = len(sizes)
-    windows = _rotated(x, x.ndim - 2 * rank - 1)
-    positions, padded = _window_positions(
-        sizes, windows.shape[:rank], windows.shape[rank : 2 * rank], **geometry
-    )
+    windows = _rotate_axes(x, x.ndim - 2 * rank - 1)
+    counts = windows.shape[:rank]
+    window = windows.shape[rank : 2 * rank]
+    positions, padded = _window_positions(sizes, counts, window, **geometry)
     total = prim.scatter_add(windows, *positions, shape=(*padded, *windows.shape[2 * rank :]))
     for axis, size in enumerate(sizes):
-        total = prim.slice_axis(
-            total, axis=axis, start=geometry["padding"][axis], size=size, step=1
-        )
-    return _rotated(total, rank)
+        start = geometry["padding"][axis]
+        total = prim.slice_axis(total, axis=axis, start=start, size=size, step=1)
+    return _rotate_axes(total, rank)
 
 
-def _running(combine: Callable[..., Value], start: float) -> Callable[..., Value]:
-    """A running fold, as a scan. `combine` takes the total so far and a slice of each operand."""
+def _cumulative(combine: Callable[..., Value], start: float) -> Callable[..., Value]:
+    """Write a cumulative op as a scan. `combine` takes the total and a slice of each operand."""
 
-    def fold(*operands: Value, axis: int, reverse: bool = False) -> Value:
+    def accumulate(*operands: Value, axis: int, reverse: bool = False) -> Value:
         stacks = [move_axis(x, axis, 0) for x in operands]
         first = full(stacks[0].shape[1:], start, stacks[0].dtype)
-        _, totals = apply_scan(
-            lambda *xs: [combine(*xs)] * 2, [first], stacks, [], stacks[0].shape[0], reverse
-        )
+        length = stacks[0].shape[0]
+        # Each total is both carried and stacked.
+        _, totals = apply_scan(lambda *xs: [combine(*xs)] * 2, [first], stacks, [], length, reverse)
         return move_axis(totals, 0, axis)
 
-    return fold
+    return accumulate
 
 
 def _log_add_exp(a: Value, b: Value) -> Value:
@@ -158,27 +176,25 @@ def _log_add_exp(a: Value, b: Value) -> Value:
 def _running_argmax(x: Value, *, axis: int) -> Value:
     def running_max(values: Value) -> Value:
         lowest = -np.inf if values.dtype.kind == "f" else np.iinfo(values.dtype).min
-        return _running(prim.maximum, lowest)(values, axis=axis)
+        return _cumulative(prim.maximum, lowest)(values, axis=axis)
 
-    positions = reshaped(
-        prim.iota(size=x.shape[axis], dtype=int64), with_size((1,) * x.ndim, axis, x.shape[axis])
-    )
-    return running_max(
-        prim.select(prim.equal(x, running_max(x)) | prim.not_equal(x, x), positions, 0)
-    )
+    positions = _positions_along(axis, x.shape[axis], x.ndim)
+    is_record = prim.equal(x, running_max(x)) | prim.not_equal(x, x)
+    return running_max(prim.select(is_record, positions, 0))
 
 
 def _searchsorted(edges: Value, values: Value, *, right: bool) -> Value:
-    edges, values = expand_dims(edges, -2), expand_dims(values, -1)
+    edges = expand_dims(edges, -2)
+    values = expand_dims(values, -1)
     return prim.reduce_sum(astype(edges <= values if right else edges < values, int64), -1)
 
 
-_STRUCTURAL: dict[str, Callable[..., Value]] = {
-    "cumprod": _running(prim.multiply, 1),
+_STRUCTURAL: dict[str, Callable[..., Value | None]] = {
+    "cumprod": _cumulative(prim.multiply, 1),
     "extract_windows": _extract_windows,
-    "logcumsumexp": _running(_log_add_exp, -np.inf),
+    "logcumsumexp": _cumulative(_log_add_exp, -np.inf),
     "overlap_add": _overlap_add,
-    "recurrence": _running(lambda total, factor, term: factor * total + term, 0),
+    "recurrence": _cumulative(lambda total, factor, term: factor * total + term, 0),
     "running_argmax": _running_argmax,
     "searchsorted": _searchsorted,
     "unslice": _strided_unslice,

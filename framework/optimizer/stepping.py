@@ -1,7 +1,7 @@
 """Optimizers whose step is an update rule applied to each parameter."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias
 
@@ -50,14 +50,13 @@ class RuleOptimizer(Optimizer):
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
         # A slot's tensor is never replaced, because Programs recorded earlier read and write it.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
-        self._parsed_groups: dict[int, _ParsedGroup] = {}
         self._finds_parameters = parameters is None
         super().__init__(parameters, defaults)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        # Another release may have written the pickle, so its groups are parsed anew.
-        vars(self).update(state, _parsed_groups={})
-        vars(self).pop("_readings", None)
+    @cached_property
+    def _parsed_groups(self) -> dict[int, _ParsedGroup]:
+        # Not set in __init__, because an optimizer that the first release pickled lacks it.
+        return {}
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         """Return the rule and the hyperparameters that it reads, refusing invalid options."""

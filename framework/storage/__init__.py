@@ -1,4 +1,4 @@
-"""The file formats. Every file is safetensors with a JSON manifest, and reading one never runs code."""
+"""The file formats. Each is safetensors with a JSON manifest, and reading never runs code."""
 
 from framework.storage.errors import (
     CorruptFileError,

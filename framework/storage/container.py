@@ -1,4 +1,4 @@
-"""What every stored file is: safetensors, whose metadata holds a version, a manifest and a checksum."""
+"""The container of every stored file: safetensors, with a version, a manifest and a checksum."""
 
 import hashlib
 import json
@@ -22,10 +22,12 @@ VERSION = 1
 # The safetensors format allows no more.
 MAX_HEADER_BYTES = 100_000_000
 
-# Several keys carry the mark, so that one damaged byte cannot pass a file off as another library's.
-_KEYS = _VERSION, _KIND, _MANIFEST, _CHECKSUM = [
-    f"primgrad.{key}" for key in ("version", "kind", "manifest", "sha256")
-]
+_VERSION_KEY = "primgrad.version"
+_KIND_KEY = "primgrad.kind"
+_MANIFEST_KEY = "primgrad.manifest"
+_CHECKSUM_KEY = "primgrad.sha256"
+# Any of them marks a file as ours, so one damaged byte cannot pass it off as another library's.
+_KEYS = (_VERSION_KEY, _KIND_KEY, _MANIFEST_KEY, _CHECKSUM_KEY)
 _READERS = {"state": "fw.load", "model": "fw.jit.load or fw.static.load_inference_model"}
 _DTYPES = {
     f"{kind.upper()}{8 * size}": np.dtype(f"<{kind}{size}")
@@ -64,20 +66,21 @@ def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]
         for name, array in arrays.items()
     }
     metadata = {
-        _VERSION: str(VERSION),
-        _KIND: kind,
-        _MANIFEST: text,
-        _CHECKSUM: _checksum(kind, text, packed),
+        _VERSION_KEY: str(VERSION),
+        _KIND_KEY: kind,
+        _MANIFEST_KEY: text,
+        _CHECKSUM_KEY: _checksum(kind, text, packed),
     }
-    if _header_bound(metadata, packed) > MAX_HEADER_BYTES:
+    if _header_size_bound(metadata, packed) > MAX_HEADER_BYTES:
         raise ValueError(
-            f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. Store long lists as arrays."
+            f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. "
+            "Store long lists as arrays."
         )
     write_atomically(file, safetensors.numpy.save(packed, metadata))
 
 
-def _header_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> int:
-    """At least the header's length, which counts each array's entry as well as the manifest."""
+def _header_size_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> int:
+    """Bound the header's length from above. It counts each array's entry beside the manifest."""
     end = sum(array.nbytes for array in arrays.values())
     entries = {
         name: {"dtype": "BOOL", "shape": x.shape, "data_offsets": [end, end]}
@@ -88,40 +91,42 @@ def _header_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray])
 
 
 def read(file: File, kind: str) -> Contents:
-    """The checked contents. A stream is left just past them, where another object may begin."""
+    """Read and check a file of this `kind`. A stream is left where another object may begin."""
     name = describe(file)
-    with opened(file) as stream, refusing_nonsense(name):
+    with opened(file) as stream, errors_as_corruption(name):
         head = _read_header(stream, name)
         header = json.loads(head[8:])
         metadata = header.pop("__metadata__", None) or {}
         ours = any(key in metadata for key in _KEYS)
         if ours:
-            _check_version(int(metadata[_VERSION]), name)
+            _check_version(int(metadata[_VERSION_KEY]), name)
         length = max((entry["data_offsets"][1] for entry in header.values()), default=0)
-        content = _read_on(stream, head, length, name)
+        content = _read_more(stream, head, length, name)
         if is_path(file) and stream.read(1):
             raise CorruptFileError(f"{name} is corrupt: it goes on after its last tensor.")
-        arrays = _arrays(content, list(header), name, ours)
+        arrays = _decode_arrays(content, list(header), name, ours)
         if not ours:
             return Contents(arrays, None)
-        if _checksum(metadata[_KIND], metadata[_MANIFEST], arrays) != metadata[_CHECKSUM]:
+        stored_kind = metadata[_KIND_KEY]
+        manifest = metadata[_MANIFEST_KEY]
+        if _checksum(stored_kind, manifest, arrays) != metadata[_CHECKSUM_KEY]:
             raise CorruptFileError(f"{name} is corrupt: its contents do not match its checksum.")
-        if metadata[_KIND] != kind:
+        if stored_kind != kind:
             raise ForeignFileError(
-                f"{name} holds a {metadata[_KIND]}; open it with {_READERS[metadata[_KIND]]}."
+                f"{name} holds a {stored_kind}; open it with {_READERS[stored_kind]}."
             )
-        return Contents(arrays, metadata[_MANIFEST])
+        return Contents(arrays, manifest)
 
 
-def describe(file: Any) -> str:
-    """How a message refers to a file."""
+def describe(file: File) -> str:
+    """Name a file for an error message."""
     path = file if is_path(file) else getattr(file, "name", None)
-    return repr(os.fsdecode(path)) if path is not None and is_path(path) else "The file"
+    return repr(os.fsdecode(path)) if is_path(path) else "The file"
 
 
 @contextmanager
-def refusing_nonsense(name: str) -> Iterator[None]:
-    """Whatever goes wrong in making sense of a file's contents is reported as the file's fault."""
+def errors_as_corruption(name: str) -> Iterator[None]:
+    """Report any error in decoding a file's contents as a `CorruptFileError`."""
     try:
         yield
     except (StorageError, OSError, MemoryError):
@@ -134,7 +139,7 @@ def _read_header(stream: IO[bytes], name: str) -> bytes:
     start = _read_up_to(stream, 9)
     length = int.from_bytes(start[:8], "little")
     if start[8:] == b"{" and 2 <= length <= MAX_HEADER_BYTES:
-        return _read_on(stream, start, length - 1, name)
+        return _read_more(stream, start, length - 1, name)
     if len(start) < 9 and not any(start[4:]):
         raise TruncatedFileError(f"{name} is truncated: it has only {len(start)} bytes.")
     for signatures, what in _OTHER_FORMATS.items():
@@ -145,16 +150,19 @@ def _read_header(stream: IO[bytes], name: str) -> bytes:
     # Text has no zero bytes, and a length that is merely damaged still has some.
     if start[8:] == b"{" and not all(start):
         raise CorruptFileError(
-            f"{name} is corrupt: its header claims {length:,} bytes; the limit is {MAX_HEADER_BYTES:,}."
+            f"{name} is corrupt: its header claims {length:,} bytes; "
+            f"the limit is {MAX_HEADER_BYTES:,}."
         )
     raise ForeignFileError(f"{name} is not a primgrad or safetensors file.")
 
 
-def _read_on(stream: IO[bytes], so_far: bytes, count: int, name: str) -> bytes:
+def _read_more(stream: IO[bytes], so_far: bytes, count: int, name: str) -> bytes:
+    """Return `so_far` and the next `count` bytes, which the file must have."""
     content = so_far + _read_up_to(stream, count)
-    if len(content) < len(so_far) + count:
+    needed = len(so_far) + count
+    if len(content) < needed:
         raise TruncatedFileError(
-            f"{name} is truncated: it has {len(content):,} of at least {len(so_far) + count:,} bytes."
+            f"{name} is truncated: it has {len(content):,} of at least {needed:,} bytes."
         )
     return content
 
@@ -171,18 +179,21 @@ def _read_up_to(stream: IO[bytes], count: int) -> bytes:
 def _check_version(version: int, name: str) -> None:
     if version > VERSION:
         raise NewerFormatError(
-            f"{name} has format version {version}, newer than this release reads ({VERSION}). Upgrade primgrad."
+            f"{name} has format version {version}, newer than this release reads ({VERSION}). "
+            "Upgrade primgrad."
         )
     if version < 1:
         raise CorruptFileError(f"{name} is corrupt: there is no format version {version}.")
 
 
-def _arrays(content: bytes, keys: list[str], name: str, ours: bool) -> dict[str, np.ndarray]:
+def _decode_arrays(content: bytes, keys: list[str], name: str, ours: bool) -> dict[str, np.ndarray]:
     import safetensors
 
-    entries, arrays = dict(safetensors.deserialize(content)), {}
+    entries = dict(safetensors.deserialize(content))
+    arrays = {}
     for key in keys:
-        dtype, data = entries[key]["dtype"], entries[key]["data"]
+        dtype = entries[key]["dtype"]
+        data = entries[key]["data"]
         if dtype == "BF16":
             # bfloat16 is the upper half of float32, so nothing is lost.
             flat = (np.frombuffer(data, "<u2").astype(np.uint32) << 16).view(np.float32)

@@ -7,65 +7,67 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, TypeGuard
 
 PathLike: TypeAlias = str | os.PathLike[str]
 File: TypeAlias = PathLike | IO[bytes]
 
 
-def is_path(file: Any) -> bool:
+def is_path(file: object) -> TypeGuard[PathLike]:
     return isinstance(file, str | bytes | os.PathLike)
 
 
-def with_suffix(prefix: PathLike, suffix: str) -> str:
-    """The prefix with the suffix added, unless it ends in it already."""
-    path = os.fsdecode(prefix)
+def with_suffix(file: File, suffix: str) -> File:
+    """Add the suffix to a path that lacks it. A stream is returned as it is."""
+    if not is_path(file):
+        return file
+    path = os.fsdecode(file)
     if not os.path.basename(path):
         raise ValueError(f"{path!r} names no file; add a name after the directory.")
     return path if path.endswith(suffix) else path + suffix
 
 
 @contextmanager
-def opened(file: Any) -> Iterator[IO[bytes]]:
-    """A binary stream to read. One that the caller opened is left open."""
+def opened(file: File) -> Iterator[IO[bytes]]:
+    """Open a path for reading. A stream is used as it is, and left open."""
     if is_path(file):
         with open(file, "rb") as stream:
             yield stream
     else:
-        yield _binary(file, "read")
+        yield _require_binary(file, "read")
 
 
-def write_atomically(file: Any, content: bytes) -> None:
-    """Whenever this stops, a path holds either all of its old content or all of the new."""
+def write_atomically(file: File, content: bytes) -> None:
+    """Write `content`. If this is interrupted, a path holds all of the old or all of the new."""
     if not is_path(file):
-        stream, left = _binary(file, "write"), memoryview(content)
+        stream = _require_binary(file, "write")
+        remaining = memoryview(content)
         # A raw stream may take only part of what it is given.
-        while left and (taken := stream.write(left)) is not None:
-            left = left[taken:]
+        while remaining and (written := stream.write(remaining)) is not None:
+            remaining = remaining[written:]
         return
     if not os.path.basename(os.fsdecode(file)):
         raise ValueError(f"{file!r} names no file; add a name after the directory.")
     path = Path(os.path.realpath(os.fsdecode(file)))
     if path.exists() and not path.is_file():
-        path.write_bytes(
-            content
-        )  # A pipe or a device must not be replaced, and a directory is an error.
+        # A pipe or a device must not be replaced, and a directory is an error.
+        path.write_bytes(content)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
+    temporary = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
-        with open(draft, "xb") as stream:
+        with open(temporary, "xb") as stream:
             if path.exists():
-                shutil.copymode(path, draft)
+                shutil.copymode(path, temporary)
             stream.write(content)
             stream.flush()
             os.fsync(stream.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
-def _binary(file: Any, method: str) -> IO[bytes]:
+def _require_binary(file: Any, method: str) -> IO[bytes]:
     if isinstance(file, io.TextIOBase) or not hasattr(file, method):
         raise TypeError(
             f"Expected a path or a file opened in binary mode, but got a {type(file).__name__}."

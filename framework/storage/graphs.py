@@ -16,10 +16,11 @@ from prim.dtypes import as_dtype
 from prim.op import Op
 from prim.operand import Attrs, recording
 from prim.shapes import MAX_RANK, Type, type_of
+from prim.value import HasType
 
 
 class GraphEncoder(Encoder):
-    """Adds graphs, types and symbolic sizes. Values are numbered in order, inputs first."""
+    """An encoder that also takes graphs, types and symbolic sizes."""
 
     def __init__(self, ops: Mapping[str, Op]) -> None:
         super().__init__()
@@ -28,27 +29,29 @@ class GraphEncoder(Encoder):
 
     def encode(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
         if isinstance(value, Graph):
-            symbols = [*value.inputs, *(out for node in value.nodes for out in node.outputs)]
-            numbers = {symbol: k for k, symbol in enumerate(symbols)}
-            inputs = [self._type(symbol) for symbol in value.inputs]
-            nodes = [self._node(node, numbers, (*path, k)) for k, node in enumerate(value.nodes)]
-            return {
-                "graph": {
-                    "inputs": inputs,
-                    "nodes": nodes,
-                    "outputs": [numbers[out] for out in value.outputs],
-                }
-            }
+            return {"graph": self._graph(value, path)}
         if isinstance(value, Type):
             return {"type": self._type(value)}
         if isinstance(value, Dim):
-            return {
-                "size": [[factor, *map(self._atom, atoms)] for atoms, factor in value.terms.items()]
-            }
+            terms = [[factor, *map(self._atom, atoms)] for atoms, factor in value.terms.items()]
+            return {"size": terms}
         return super().encode(value, path)
 
+    def _graph(self, graph: Graph, path: tuple[Any, ...]) -> dict[str, Any]:
+        """Encode a graph. Its values are numbered in order, inputs first."""
+        symbols = [*graph.inputs, *(out for node in graph.nodes for out in node.outputs)]
+        numbers = {symbol: k for k, symbol in enumerate(symbols)}
+        return {
+            "inputs": [self._type(symbol) for symbol in graph.inputs],
+            "nodes": [self._node(node, numbers, (*path, k)) for k, node in enumerate(graph.nodes)],
+            "outputs": [numbers[out] for out in graph.outputs],
+        }
+
     def _node(self, node: GraphNode, numbers: Mapping[Symbol, int], path: tuple[Any, ...]) -> Any:
-        refusal = f"The op {node.type!r}, from {node.line}, cannot be stored: it depends on this process's Python code."
+        refusal = (
+            f"The op {node.type!r}, from {node.line}, cannot be stored: "
+            "it depends on this process's Python code."
+        )
         if node.op is not self._ops.get(node.type):
             raise TypeError(refusal)
         try:
@@ -62,7 +65,7 @@ class GraphEncoder(Encoder):
             [self._type(out) for out in node.outputs],
         ]
 
-    def _type(self, value: Any) -> list[Any]:
+    def _type(self, value: HasType) -> list[Any]:
         return [value.dtype.name, *(self.encode(size) for size in value.shape)]
 
     def _atom(self, atom: Atom) -> Any:
@@ -72,7 +75,10 @@ class GraphEncoder(Encoder):
 
 
 class GraphDecoder(Decoder):
-    """The inverse. Symbolic sizes become new variables, so that they cannot be mistaken for this process's."""
+    """The inverse of `GraphEncoder`.
+
+    Symbolic sizes become new variables, so that they cannot be mistaken for this process's.
+    """
 
     def __init__(self, arrays: Mapping[str, np.ndarray], ops: Mapping[str, Op]) -> None:
         super().__init__(arrays)
@@ -98,14 +104,14 @@ class GraphDecoder(Decoder):
     def _graph(self, depth: int, inputs: list[Any], nodes: list[Any], outputs: list[int]) -> Graph:
         graph = Graph()
         for stored in inputs:
-            self._bind(stored, [Dim.fresh() for _ in stored[1:]])
+            self._bind_variables(stored, [Dim.fresh() for _ in stored[1:]])
             graph.add_input(self._type(stored, depth))
         values = dict(enumerate(graph.inputs))
         for name, operands, stored_attrs, types in nodes:
             attrs = {key: self.decode(value, depth) for key, value in stored_attrs.items()}
             results = self._apply(graph, name, [values[k] for k in operands], attrs)
             for result, stored in zip(results, types, strict=True):
-                self._bind(stored, result.shape)
+                self._bind_variables(stored, result.shape)
                 require(
                     same_type(type_of(result), self._type(stored, depth)),
                     f"{name} does not give the type recorded",
@@ -120,7 +126,8 @@ class GraphDecoder(Decoder):
         if name not in self._ops:
             raise NewerFormatError(
                 f"The model uses an op named {name!r}, which is not registered. "
-                "Import the module that registers it, or upgrade primgrad if a newer release wrote the file."
+                "Import the module that registers it, "
+                "or upgrade primgrad if a newer release wrote the file."
             )
         op = self._ops[name]
         check_application(op, operands, attrs)
@@ -128,8 +135,8 @@ class GraphDecoder(Decoder):
             result = op(*operands, **attrs)
         return result if op.multiple else [result]
 
-    def _bind(self, stored: list[Any], shape: Sequence[Size]) -> None:
-        """A variable is defined where it first stands alone as a size."""
+    def _bind_variables(self, stored: list[Any], shape: Sequence[Size]) -> None:
+        """Define the size variables that first stand alone in this stored type."""
         for item, size in zip(stored[1:], shape, strict=True):
             match item:
                 case {"size": [[1, int(number)]]}:
@@ -143,6 +150,8 @@ class GraphDecoder(Decoder):
 
     def _atom(self, atom: Any, depth: int) -> Size:
         if isinstance(atom, list):
-            return Dim({(Atom(atom[0], tuple(self.decode(atom[1:], depth))),): 1}).evaluate({})
+            call = Atom(atom[0], tuple(self.decode(atom[1:], depth)))
+            # Evaluating simplifies the call, and refuses an unknown function.
+            return Dim({(call,): 1}).evaluate({})
         require(atom in self._variables, "a size depends on a variable that no input defines")
         return self._variables[atom]

@@ -14,9 +14,9 @@ from prim.shapes import MAX_RANK
 
 
 def save(obj: Any, path: File) -> None:
-    """Store tensors, arrays and plain values, nested in dicts, lists and tuples, at a path or in a binary file.
+    """Store tensors, arrays and plain values, nested in dicts, lists and tuples.
 
-    A path keeps its old content until the new one is complete.
+    `path` is a path or a binary file. A path keeps its old content until the new one is complete.
     """
     encoder = Encoder()
     with recording(None):
@@ -25,21 +25,23 @@ def save(obj: Any, path: File) -> None:
 
 
 def load(path: File, return_numpy: bool = False) -> Any:
-    """What `save` stored, or another library's safetensors file as a dict. It never runs code.
+    """Load what `save` stored, or another library's safetensors file as a dict.
 
-    With `return_numpy`, tensors come back as arrays. A file that is refused raises a `StorageError`.
+    Loading never runs code. With `return_numpy`, tensors come back as arrays. A file that is
+    refused raises a `StorageError`.
     """
-    (arrays, manifest), name = container.read(path, "state"), container.describe(path)
+    (arrays, manifest) = container.read(path, "state")
+    name = container.describe(path)
     if manifest is not None:
-        with container.refusing_nonsense(name), recording(None):
+        with container.errors_as_corruption(name), recording(None):
             return Decoder(arrays, return_numpy).decode(json.loads(manifest))
     if return_numpy:
         return arrays
     for key, array in arrays.items():
         if array.dtype not in SUPPORTED or array.ndim > MAX_RANK:
             raise ForeignFileError(
-                f"{name} holds {key!r} as {array.dtype} in {array.ndim} dimensions, which no tensor can. "
-                "Pass return_numpy=True."
+                f"{name} holds {key!r} as {array.dtype} in {array.ndim} dimensions, "
+                "which no tensor can. Pass return_numpy=True."
             )
     return {
         key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()

@@ -21,17 +21,21 @@ MAX_NESTING = 64
 
 
 class Encoder:
-    """Collects in `arrays` what the encoded values refer to."""
+    """Turns values into JSON, and collects in `arrays` what that refers to."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
         self._tensors: dict[Tensor, Any] = {}
 
     def encode(self, value: Any, path: tuple[Any, ...] = ()) -> Any:
-        """`path` is the keys that lead to the value. Arrays are named after it, for other libraries' sake."""
+        """Encode the value to which the keys in `path` lead.
+
+        Arrays are named after their paths, so that other libraries can read a state dict.
+        """
         if len(path) > MAX_NESTING:
             raise ValueError(
-                f"{_place(path[:4])}... is nested deeper than the limit of {MAX_NESTING}, or holds itself."
+                f"{_describe_path(path[:4])}... is nested deeper than the limit of {MAX_NESTING}, "
+                "or holds itself."
             )
         if value is None or type(value) in (bool, int, str):
             return value
@@ -39,12 +43,10 @@ class Encoder:
             return value if math.isfinite(value) else {"float": str(value)}
         if isinstance(value, Tensor):
             return self._tensor(value, path)
-        if type(value) in (np.ndarray, np.memmap) or isinstance(value, np.generic):
-            return {
-                "scalar" if isinstance(value, np.generic) else "array": self._array(
-                    np.asarray(value), path
-                )
-            }
+        if type(value) in (np.ndarray, np.memmap):
+            return {"array": self._array(np.asarray(value), path)}
+        if isinstance(value, np.generic):
+            return {"scalar": self._array(np.asarray(value), path)}
         if isinstance(value, Mapping):
             pairs = [
                 [self.encode(key, (*path, key)), self.encode(item, (*path, key))]
@@ -64,7 +66,7 @@ class Encoder:
             else "Convert it to tensors or plain values."
         )
         raise TypeError(
-            f"{_place(path)} is a {type(value).__name__}, which cannot be stored. {advice}"
+            f"{_describe_path(path)} is a {type(value).__name__}, which cannot be stored. {advice}"
         )
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
@@ -74,14 +76,15 @@ class Encoder:
                 "name": tensor.name,
                 "stop_gradient": tensor.stop_gradient,
             }
-            self._tensors[tensor] = {
-                "parameter" if isinstance(tensor, Parameter) else "tensor": fields
-            }
+            tag = "parameter" if isinstance(tensor, Parameter) else "tensor"
+            self._tensors[tensor] = {tag: fields}
         return self._tensors[tensor]
 
     def _array(self, array: np.ndarray, path: tuple[Any, ...]) -> str:
         if not is_storable(array.dtype):
-            raise TypeError(f"{_place(path)} holds {array.dtype} items, which cannot be stored.")
+            raise TypeError(
+                f"{_describe_path(path)} holds {array.dtype} items, which cannot be stored."
+            )
         name = ".".join(map(str, path)).encode(errors="replace").decode() or "value"
         while name in self.arrays or name == "__metadata__":
             name += f"#{len(self.arrays)}"
@@ -90,10 +93,11 @@ class Encoder:
 
 
 class Decoder:
-    """The inverse. A tensor that was stored in two places comes back as one."""
+    """The inverse of `Encoder`. A tensor that was stored in two places comes back as one."""
 
     def __init__(self, arrays: Mapping[str, np.ndarray], as_numpy: bool = False) -> None:
-        self._arrays, self._as_numpy = arrays, as_numpy
+        self._arrays = arrays
+        self._as_numpy = as_numpy
         self._tensors: dict[str, Tensor] = {}
 
     def decode(self, item: Any, depth: int = 0) -> Any:
@@ -113,9 +117,8 @@ class Decoder:
             case "tuple":
                 return tuple(self.decode(content, depth))
             case "dict" | "ordered":
-                return (dict if tag == "dict" else OrderedDict)(
-                    self.decode(pair, depth) for pair in content
-                )
+                pairs = [self.decode(pair, depth) for pair in content]
+                return dict(pairs) if tag == "dict" else OrderedDict(pairs)
             case "array":
                 return self._arrays[content]
             case "scalar":
@@ -125,11 +128,9 @@ class Decoder:
             case "dtype":
                 return as_dtype(content)
             case "tensor" | "parameter":
-                return (
-                    self._arrays[content["data"]]
-                    if self._as_numpy
-                    else self._tensor(tag, **content)
-                )
+                if self._as_numpy:
+                    return self._arrays[content["data"]]
+                return self._tensor(tag, **content)
         raise ValueError(f"nothing is stored under the tag {tag!r}")
 
     def _tensor(self, tag: str, data: str, name: str | None, stop_gradient: bool) -> Tensor:
@@ -137,12 +138,12 @@ class Decoder:
             array = self._arrays[data].astype(as_dtype(self._arrays[data].dtype), copy=False)
             if array.ndim > MAX_RANK:
                 raise ValueError(f"a tensor has more than the limit of {MAX_RANK} dimensions")
-            tensor = self._tensors[data] = (
-                Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
-            )
-            tensor.name, tensor.stop_gradient = name, stop_gradient
+            tensor = Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
+            tensor.name = name
+            tensor.stop_gradient = stop_gradient
+            self._tensors[data] = tensor
         return self._tensors[data]
 
 
-def _place(path: tuple[Any, ...]) -> str:
+def _describe_path(path: tuple[Any, ...]) -> str:
     return "obj" + "".join(f"[{key!r}]" for key in path)

@@ -1,4 +1,4 @@
-"""What type inference takes for granted, and generated code relies on, but a file need not honour."""
+"""Checks of a stored graph: what type inference and generated code take for granted."""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -14,6 +14,7 @@ from prim.dtypes import bool_
 from prim.op import Op
 from prim.operand import Attrs
 from prim.shapes import Type, type_of
+from prim.value import HasType
 
 _CONDITION = Type((), bool_)
 
@@ -32,36 +33,35 @@ def check_application(op: Op, operands: Sequence[Symbol], attrs: Attrs) -> None:
     if getattr(prim, op.name, None) is not op:
         return  # What a user's op means by its attributes is not known here.
     rank = operands[0].ndim if operands else 0
-
-    def is_axis(axis: Any) -> bool:
-        return type(axis) is int and 0 <= axis < rank
-
     for key, value in attrs.items():
-        match key:
-            case "axis" | "perm":
-                valid = all(map(is_axis, value)) if type(value) is tuple else is_axis(value)
-            case "shape":
-                valid = type(value) is tuple and all(map(is_size, value))
-            case "size" | "length":
-                valid = is_size(value)
-            case "start":
-                valid = type(value) in (int, Dim)
-            case "step":
-                valid = type(value) is int and value != 0
-            case "exponent":
-                valid = type(value) in (int, float, bool)
-            case "dtype":
-                valid = isinstance(value, np.dtype)
-            case _:
-                valid = True
-        require(valid, f"{op.name} cannot have {key}={value!r}")
+        require(_is_valid_attribute(key, value, rank), f"{op.name} cannot have {key}={value!r}")
+
+
+def _is_valid_attribute(key: str, value: Any, rank: int) -> bool:
+    match key:
+        case "axis" | "perm":
+            axes = value if type(value) is tuple else (value,)
+            return all(type(axis) is int and 0 <= axis < rank for axis in axes)
+        case "shape":
+            return type(value) is tuple and all(map(is_size, value))
+        case "size" | "length":
+            return is_size(value)
+        case "start":
+            return type(value) in (int, Dim)
+        case "step":
+            return type(value) is int and value != 0
+        case "exponent":
+            return type(value) in (int, float, bool)
+        case "dtype":
+            return isinstance(value, np.dtype)
+    return True
 
 
 def is_size(size: Any) -> bool:
     return isinstance(size, Dim) or (type(size) is int and 0 <= size < 2**63)
 
 
-def same_type(inferred: Type, stored: Type) -> bool:
+def same_type(inferred: HasType, stored: HasType) -> bool:
     # Symbolic sizes may be spelled otherwise by a later release's inference.
     sizes = zip(inferred.shape, stored.shape, strict=True)
     return inferred.dtype == stored.dtype and all(
@@ -74,7 +74,7 @@ def require(holds: bool, problem: str) -> None:
         raise ValueError(problem)
 
 
-def _match(symbols: Sequence[Any], types: Sequence[Any]) -> None:
+def _require_types(symbols: Sequence[HasType], types: Sequence[HasType]) -> None:
     require(
         len(symbols) == len(types) and all(map(same_type, symbols, types)),
         "a body does not fit its operands",
@@ -82,8 +82,8 @@ def _match(symbols: Sequence[Any], types: Sequence[Any]) -> None:
 
 
 def _check_cond(types: list[Type], if_true: Graph, if_false: Graph) -> None:
-    _match([_CONDITION, *if_true.inputs], types)
-    _match([*if_false.inputs, *if_false.outputs], [*if_true.inputs, *if_true.outputs])
+    _require_types([_CONDITION, *if_true.inputs], types)
+    _require_types([*if_false.inputs, *if_false.outputs], [*if_true.inputs, *if_true.outputs])
 
 
 def _check_scan(
@@ -98,28 +98,23 @@ def _check_scan(
         all(may_equal(stack.shape[0], length) for stack in stacks),
         "a scan's sequences differ in length",
     )
-    _match(
-        body.inputs,
-        [
-            *types[:carried],
-            *(Type(x.shape[1:], x.dtype) for x in stacks),
-            *types[carried + stacked :],
-        ],
-    )
-    _match(body.outputs[:carried], types[:carried])
+    slices = [Type(stack.shape[1:], stack.dtype) for stack in stacks]
+    _require_types(body.inputs, [*types[:carried], *slices, *types[carried + stacked :]])
+    _require_types(body.outputs[:carried], types[:carried])
 
 
 def _check_while(types: list[Type], body: Graph, carried: int, limit: int | None) -> None:
     require(is_size(carried) and (limit is None or is_size(limit)), "a loop is miscounted")
-    _match(body.inputs, types)
-    _match(body.outputs, types[:carried])
-    _match(body.outputs[:1], [_CONDITION])
+    _require_types(body.inputs, types)
+    _require_types(body.outputs, types[:carried])
+    _require_types(body.outputs[:1], [_CONDITION])
 
 
+# For each op that holds graphs, a check that they fit its operands' types.
 OPS_WITH_BODIES: dict[str, Callable[..., None]] = {
-    "checkpoint": lambda types, body: _match(body.inputs, types),
+    "checkpoint": lambda types, body: _require_types(body.inputs, types),
     "cond": _check_cond,
-    "pylayer": lambda types, forward, **_: _match(forward.inputs, types),
+    "pylayer": lambda types, forward, **_: _require_types(forward.inputs, types),
     "scan": _check_scan,
     "while_loop": _check_while,
 }

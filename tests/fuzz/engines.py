@@ -18,11 +18,12 @@ def _floating(tensors):
 def as_function(program, disturb=lambda value: value, sizes=None):
     """A function of the program's inputs.
 
-    `disturb` may change each value, anew for each use. `sizes` says what each None dimension will be fed.
+    `disturb` may change each value, anew for each use. `sizes` says what each None dimension will
+    be fed.
     """
 
     def weights(tensor, salt=None):
-        """Fixed numbers of no pattern. With ones, a derivative of softmax would compare 0 with 0."""
+        """Draw fixed weights. With ones, a derivative of softmax would compare 0 with 0."""
         shape = substitute(tuple(tensor.value.shape), sizes or {})
         drawn = np.random.default_rng(math.prod(shape) if salt is None else salt).uniform(
             0.5, 1.5, shape
@@ -116,6 +117,6 @@ def interpreted(program):
 
 
 def dynamic(program):
-    """With about half of the inputs' dimensions declared as None. One program in three is compiled."""
+    """Run with about half of the inputs' dimensions as None. One program in three is compiled."""
     with compiler_options(verify=True):
         return _as_program(program, 0.5, compile=program.seed % 3 == 0)

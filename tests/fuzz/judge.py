@@ -11,20 +11,24 @@ import prim
 from prim.families import Elementwise
 from tests.fuzz import engines
 
-# Relative to the larger of 1 and a result's largest finite element, by the narrowest float in the program.
+# By the narrowest float in the program. Relative to a result's largest finite element, or to 1.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 3e-2}
 AGREED, UNSTABLE, REFUSED, FAILED = "agreed", "unstable", "refused", "failed"
 
 
 class Verdict(NamedTuple):
-    """UNSTABLE: the engines differ only where rounding alone changes eager's answer. REFUSED: eager code raises."""
+    """How a program fared.
+
+    UNSTABLE: the engines differ only where rounding alone changes eager's answer.
+    REFUSED: eager code raises.
+    """
 
     outcome: str
     detail: str = ""
 
 
 def judge(program):
-    """Eager code without prim is the reference for eager code with it, and for the static engines."""
+    """Compare eager code with prim, and the static engines, against eager code without prim."""
     dtypes = set()
     try:
         expected = engines.eager(program, lambda value: dtypes.add(value.dtype.name) or value)
@@ -53,7 +57,7 @@ def judge(program):
                     FAILED,
                     f"{name}: {level}.{k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}",
                 )
-            # Another way of taking a derivative may avoid eager's inf - inf, but must not make one of its own.
+            # Another way of taking a derivative may avoid eager's inf - inf, but must not add one.
             wrong = _differs(want, got, tolerance) & (np.isfinite(want) if level else True)
             if wrong.any():
                 verdict = Verdict(UNSTABLE)
@@ -67,7 +71,7 @@ def judge(program):
 
 
 def shrink(program):
-    """The failing program with the fewest steps and the lowest order among its parts, and its verdict."""
+    """Return the shortest failing part of a program, at its lowest order, and its verdict."""
     parts = [
         program._replace(outputs=[k], order=order, transform=transform)
         for k in program.used()
@@ -101,7 +105,7 @@ def _differs(want, got, tolerance):
     return ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-_scale_slope = Elementwise(
+_scale_derivative = Elementwise(
     "scale_slope",
     doc="The first operand as it is, with the second as its slope.",
     kernel=lambda x, _slope: x,
@@ -110,7 +114,7 @@ _scale_slope = Elementwise(
 
 
 def unstable_elements(program, level, k, want, tolerance):
-    """The elements of one result that move when every value, or only every slope, is off by a few roundings."""
+    """Mark the elements of a result that move when values or derivatives are a few ulps off."""
     rng, moved = np.random.default_rng(0), np.zeros(want.shape, bool)
 
     def disturb(scale, value):
@@ -119,8 +123,8 @@ def unstable_elements(program, level, k, want, tolerance):
         noise = 1 + np.finfo(value.dtype).eps * rng.integers(-4, 5, value.shape)
         return scale(value, fw.to_tensor(np.asarray(noise, value.dtype)))
 
-    # Moving the values breaks ties, and so hides the cancellation in a gradient that a tie shares out.
-    for scale in [fw.multiply] * 12 + [_scale_slope] * 4:
+    # Moving the values breaks ties, which hides the cancellation in a gradient that a tie splits.
+    for scale in [fw.multiply] * 12 + [_scale_derivative] * 4:
         found = engines.eager(program, partial(disturb, scale))[level][k]
         moved |= _differs(want, found.reshape(want.shape), tolerance / 4)
     return moved

@@ -25,7 +25,10 @@ class Step(NamedTuple):
 
 
 class Program(NamedTuple):
-    """Value `k` is the result of step `k`. The outputs are transformed, then differentiated `order` times."""
+    """Steps, where step `k` gives value `k`.
+
+    The outputs are transformed, and then differentiated `order` times.
+    """
 
     seed: int
     steps: list[Step]
@@ -45,20 +48,21 @@ class Program(NamedTuple):
 
     def __str__(self):
         lines = [
-            f"seed {self.seed}, order {self.order}, transform {self.transform}, outputs {self.outputs}"
+            f"seed {self.seed}, order {self.order}, "
+            f"transform {self.transform}, outputs {self.outputs}"
         ]
         for k in self.used():
             step = self.steps[k]
-            lines.append(f"  v{k} = {step.text}({', '.join(f'v{j}' for j in step.operands)})")
             if step.function is None:
-                lines[-1] = (
-                    f"  v{k} = {step.text} {np.array2string(step.array.ravel(), threshold=12, precision=4)}"
-                )
+                elements = np.array2string(step.array.ravel(), threshold=12, precision=4)
+                lines.append(f"  v{k} = {step.text} {elements}")
+            else:
+                lines.append(f"  v{k} = {step.text}({', '.join(f'v{j}' for j in step.operands)})")
         return "\n".join(lines)
 
 
 class Builder:
-    """Runs each step as it is added, so that it knows the values' types and can drop a step that is invalid."""
+    """Runs each step as it is added, to learn the values' types and to drop an invalid step."""
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -165,7 +169,7 @@ class Builder:
 
 
 def registered_op(b):
-    """Any op with a sample's attributes: on earlier values, or on its sample moved a little by one."""
+    """Add any op with a sample's attributes, on earlier values or on its sample moved by one."""
     op = b.pick([op for op in prim.ops().values() if op.samples])
     sample = b.pick(op.samples)
     arrays = sample.draw(b.rng, np.dtype(b.dtype))

@@ -1,4 +1,4 @@
-"""DeepXDE programs. Run as a script with problem names, it trains each and prints one JSON line of results."""
+"""DeepXDE programs. Run with problem names, it trains each and prints one JSON line of results."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""DeepXDE, unedited, on its Paddle backend. It runs in a process of its own, where `paddle` is primgrad."""
+"""DeepXDE, unedited, on its Paddle backend, in a process where `paddle` is primgrad."""
 
 import json
 import os

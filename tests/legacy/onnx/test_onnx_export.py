@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import framework as fw
 import prim
-from framework.onnx.formulas import FOR_EVERY_DTYPE, FOR_FLOAT64
+from framework.onnx.elementary import FOR_EVERY_DTYPE, FOR_FLOAT64
 from framework.static import InputSpec
 
 RNG = np.random.default_rng(0)

@@ -1,4 +1,4 @@
-"""Every rule against torch's recorded steps or Paddle's formulas, in eager, static and compiled steps."""
+"""Every rule against torch's recorded steps or Paddle's formulas: eager, static and compiled."""
 
 import json
 from operator import setitem

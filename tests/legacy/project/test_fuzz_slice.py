@@ -1,4 +1,4 @@
-"""A seeded slice of the differential fuzzer, and proof that it can fail. `make fuzz` runs many more."""
+"""A seeded slice of the differential fuzzer, and proof that it can fail. `make fuzz` runs more."""
 
 import numpy as np
 import pytest

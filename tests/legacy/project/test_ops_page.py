@@ -10,7 +10,10 @@ from tests.ops_page import PAGE
 
 def test_the_page_is_current(pytestconfig):
     # A fresh interpreter, because other tests register ops of their own.
-    script = "from tests.ops_page import PAGE, render; assert render() == PAGE.read_text(encoding='utf-8')"
+    script = (
+        "from tests.ops_page import PAGE, render; "
+        "assert render() == PAGE.read_text(encoding='utf-8')"
+    )
     run = subprocess.run(
         [sys.executable, "-c", script], cwd=pytestconfig.rootpath, capture_output=True, text=True
     )

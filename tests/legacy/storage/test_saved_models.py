@@ -210,7 +210,7 @@ def test_every_op_is_stored(name):
 
 
 def with_manifest(content, edit):
-    """The file with its manifest edited and its checksum made good, so that only verification can object."""
+    """Edit a file's manifest and mend its checksum, so that only verification can object."""
     arrays, text = container.read(io.BytesIO(content), "model")
     manifest = json.loads(text)
     edit(manifest)

@@ -1,4 +1,4 @@
-"""Files that released versions wrote. They are never written again: a new format version adds new ones."""
+"""Files that released versions wrote. They never change: a new format version adds new ones."""
 
 from collections import OrderedDict
 from pathlib import Path
@@ -43,7 +43,10 @@ def test_state_of_version_1():
 
 
 def test_inference_model_of_version_1():
-    """u = tanh(x @ w) with w = [[1], [-2]], its gradient, and the mean of its second derivative along x[:, 0]."""
+    """The model gives u = tanh(x @ w), its gradient, and its mean second derivative along x[:, 0].
+
+    Here w = [[1], [-2]].
+    """
     program, feeds, fetches = fw.static.load_inference_model(FIXTURES / "inference-v1")
     x = np.array([[0.5, 0.1], [-1, 0.2], [0, 0.3]])
     u, slope, curvature = fw.static.Executor().run(program, {"x": x}, fetches)
@@ -56,7 +59,10 @@ def test_inference_model_of_version_1():
 
 @pytest.mark.parametrize("x", [np.array([1.5, 2.0, 0.25]), np.array([-1.5, 0.5])])
 def test_layer_of_version_1(x):
-    """A branch, a scan, a while loop, a recomputed sine, a floor whose slope is declared 3, and a random draw."""
+    """The model has a branch, a scan, a while loop, a recomputed sine and a random draw.
+
+    It also has a floor whose derivative is declared to be 3.
+    """
     layer, tensor = fw.jit.load(FIXTURES / "layer-v1"), fw.to_tensor(x, stop_gradient=False)
     fw.seed(5)
     results = layer(tensor)

@@ -1,4 +1,4 @@
-"""Elementary functions in terms of others, without losing digits, for where ONNX or its runtime lacks them."""
+"""Elementary functions that ONNX or its runtime lacks, written in others without losing digits."""
 
 import math
 from collections.abc import Callable
@@ -70,7 +70,8 @@ def _erfc_tail(x: Value) -> Value:
 
 
 def _erf(x: Value) -> Value:
-    square, series = x * x, ones_like(x)
+    square = x * x
+    series = ones_like(x)
     for k in range(32, 0, -1):
         series = 1 + series * square * (2 / (2 * k + 1))
     central = 2 / math.sqrt(math.pi) * x * exp(-square) * series
@@ -78,7 +79,7 @@ def _erf(x: Value) -> Value:
 
 
 def _atan(x: Value) -> Value:
-    # From the float32 answer, one step is exact: it adds the tangent of what is missing.
+    # One step refines the float32 answer: it adds tan(error), which rounds to the error itself.
     x = minimum(maximum(x, -1e30), 1e30)
     rough = astype(atan(astype(x, float32)), float64)
     return rough + (x * cos(rough) - sin(rough)) / (cos(rough) + x * sin(rough))
@@ -86,9 +87,13 @@ def _atan(x: Value) -> Value:
 
 def _asinh(x: Value) -> Value:
     a = abs(x)
-    return sign(x) * select(
-        a > _LARGE, log(a) + math.log(2), log1p(a + a * a / (1 + sqrt(1 + a * a)))
-    )
+    large = log(a) + math.log(2)
+    moderate = log1p(a + a * a / (1 + sqrt(1 + a * a)))
+    return sign(x) * select(a > _LARGE, large, moderate)
+
+
+def _acosh(x: Value) -> Value:
+    return select(x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)))
 
 
 FOR_EVERY_DTYPE: dict[str, Callable[..., Value]] = {
@@ -107,9 +112,7 @@ FOR_EVERY_DTYPE: dict[str, Callable[..., Value]] = {
 # onnxruntime has these in float32 alone.
 FOR_FLOAT64: dict[str, Callable[..., Value]] = {
     "acos": lambda x: atan2(sqrt((1 - x) * (1 + x)), x),
-    "acosh": lambda x: select(
-        x > _LARGE, log(x) + math.log(2), log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1))
-    ),
+    "acosh": _acosh,
     "asin": lambda x: atan(x / sqrt((1 - x) * (1 + x))),
     "asinh": _asinh,
     "atan": _atan,

@@ -1,11 +1,13 @@
 """A whole ONNX model: its interface and its weights around the translated graph."""
 
+from typing import Any
+
 import onnx
 from onnx import helper
 
-from framework.onnx.builder import Builder, value_info
+from framework.onnx.node_builder import OnnxBuilder, value_info
 from framework.onnx.operators import translate
-from framework.onnx.substitutes import substituted
+from framework.onnx.substitutes import substitute_ops
 from framework.static.inference import unused_name
 from framework.storage.model import Model
 
@@ -14,27 +16,23 @@ _MAX_BYTES = 2**31 - 1
 
 
 def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
-    """The checked model. Outputs are named after a dict's keys, or else `output_0` and so on."""
+    """Translate a model, and have ONNX check the result."""
     if model.draws:
         raise NotImplementedError(
-            "onnx.export: the function draws random numbers, which ONNX would draw differently. Pass them in."
+            "onnx.export: the function draws random numbers, "
+            "which ONNX would draw differently. Pass them in."
         )
     weights = {name: tensor.array() for name, tensor in model.state.items()}
     if sum(array.nbytes for array in weights.values()) > _MAX_BYTES:
         raise ValueError("onnx.export: the weights are over the limit of 2 GB for one ONNX file.")
-    graph = substituted(model.graph)
-    keyed = isinstance(model.results, dict) and all(
-        type(item) is int for item in model.results.values()
-    )
-    taken = list(model.inputs)
-    for name in [
-        *weights,
-        *(model.results if keyed else (f"output_{k}" for k in range(len(graph.outputs)))),
-    ]:
-        taken.append(unused_name(str(name), taken))
-    operands, outputs = taken[: len(graph.inputs)], taken[len(graph.inputs) :]
+    graph = substitute_ops(model.graph)
+    names = list(model.inputs)
+    for name in [*weights, *_output_names(model.results, len(graph.outputs))]:
+        names.append(unused_name(name, names))
+    operands = names[: len(graph.inputs)]
+    outputs = names[len(graph.inputs) :]
 
-    builder = Builder(reserved=taken)
+    builder = OnnxBuilder(reserved=names)
     # A derivative may not depend on a weight that the function does.
     needed = {symbol for node in graph.nodes for symbol in node.inputs}.union(graph.outputs)
     for k, array in enumerate(weights.values(), len(model.inputs)):
@@ -58,3 +56,10 @@ def to_onnx(model: Model, opset: int) -> onnx.ModelProto:
     )
     onnx.checker.check_model(proto)
     return proto
+
+
+def _output_names(results: Any, count: int) -> list[str]:
+    """Name outputs after the keys of a flat dict, or else `output_0` and so on."""
+    if isinstance(results, dict) and all(type(item) is int for item in results.values()):
+        return [str(key) for key in results]
+    return [f"output_{k}" for k in range(count)]
