@@ -12,8 +12,8 @@ from framework.nn.layer import Layer
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 
 
-class _Identities(list[Any]):
-    """Equal only to a list of the very same objects. Parameters themselves compare by element."""
+class _IdentityList(list[Any]):
+    """A list that equals only a list of the same objects. Parameters compare by element."""
 
     def __eq__(self, other: Any) -> bool:
         return list(map(id, self)) == list(map(id, other))
@@ -22,13 +22,13 @@ class _Identities(list[Any]):
         return not self == other
 
 
-class _Listing(Layer):
-    """Members of one kind, named by their positions."""
+class _ListContainer(Layer):
+    """A layer that holds members of one kind, named by their positions."""
 
     _kind: type = Layer
 
     def _listed(self) -> list[Any]:
-        return self._watched("members", lambda: _Identities(self._members(self._kind).values()))
+        return self._watched("members", lambda: _IdentityList(self._members(self._kind).values()))
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self._listed())
@@ -38,14 +38,15 @@ class _Listing(Layer):
 
     def __getitem__(self, index: int | slice) -> Any:
         chosen = self._listed()[index]
-        return self._part(chosen) if isinstance(index, slice) else chosen
+        return self._from_slice(chosen) if isinstance(index, slice) else chosen
 
-    def _part(self, members: Any) -> _Listing:
-        """A slice. It is never of a user's subclass, whose constructor may take anything."""
+    def _from_slice(self, members: Any) -> _ListContainer:
+        """Hold a slice. It is never of a user's subclass, whose constructor may take anything."""
         return LayerList(members) if self._kind is Layer else ParameterList(members)
 
     def __setitem__(self, index: int, member: Any) -> None:
-        self._add(list(self._members(self._kind))[index], self._checked(member), self._kind)
+        name = list(self._members(self._kind))[index]
+        self._add(name, self._checked(member), self._kind)
 
     def __delitem__(self, index: int | slice) -> None:
         members = list(self)
@@ -53,17 +54,16 @@ class _Listing(Layer):
         self._renumber(members)
 
     def append(self, member: Any) -> Self:
-        """Add a member at the end."""
+        """Add a member at the end, and return this container."""
         return self.extend([member])
 
     def extend(self, members: Iterable[Any]) -> Self:
-        """Add members at the end."""
-        names = itertools.filterfalse(
-            vars(self).__contains__, map(str, itertools.count(len(self._members(self._kind))))
-        )
-        vars(self).update(
-            {name: self._checked(member) for member, name in zip(members, names, strict=False)}
-        )
+        """Add members at the end, and return this container."""
+        positions = itertools.count(len(self._members(self._kind)))
+        names = (name for name in map(str, positions) if name not in vars(self))
+        # Check them all first, so that a bad member leaves the list as it was.
+        added = {name: self._checked(member) for member, name in zip(members, names, strict=False)}
+        vars(self).update(added)
         return self
 
     def insert(self, index: int, member: Any) -> None:
@@ -85,16 +85,16 @@ class _Listing(Layer):
         return member
 
 
-class LayerList(_Listing):
-    """A list whose layers count as sublayers."""
+class LayerList(_ListContainer):
+    """Hold layers in a list, so that they count as sublayers."""
 
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
 
 
-class ParameterList(_Listing):
-    """A list whose parameters count as the layer's own."""
+class ParameterList(_ListContainer):
+    """Hold parameters in a list, so that they count as the enclosing layer's."""
 
     _kind = Parameter
 
@@ -103,8 +103,11 @@ class ParameterList(_Listing):
         self.extend(() if parameters is None else parameters)
 
 
-class Sequential(_Listing):
-    """Layers applied one after another. Give them bare, as (name, layer) pairs, or as one dict."""
+class Sequential(_ListContainer):
+    """Apply layers one after another.
+
+    Give the layers one by one or as a list, each alone or as a (name, layer) pair, or as one dict.
+    """
 
     def __init__(self, *layers: Any) -> None:
         super().__init__()
@@ -120,7 +123,7 @@ class Sequential(_Listing):
     def _position(self, name: str) -> int:
         return {key: position for position, key in enumerate(self._sub_layers)}[name]
 
-    def _part(self, members: Any) -> _Listing:
+    def _from_slice(self, members: Any) -> _ListContainer:
         return Sequential(*members)
 
     def forward(self, input: Any) -> Any:
@@ -130,9 +133,10 @@ class Sequential(_Listing):
 
 
 class LayerDict(Layer, MutableMapping[str, Layer]):
-    """A dict whose layers count as sublayers."""
+    """Hold layers in a dict, so that they count as sublayers."""
 
-    __eq__, __hash__ = object.__eq__, object.__hash__
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
 
     def __init__(
         self, sublayers: Mapping[str, Layer] | Iterable[tuple[str, Layer]] | None = None

@@ -1,4 +1,7 @@
-"""Rules for a parameter's first value. An instance can be reused, and `init(param)` overwrites in place."""
+"""Rules for a parameter's first value.
+
+An initializer can be reused, and calling it on a parameter overwrites that in place.
+"""
 
 import math
 from collections.abc import Sequence
@@ -30,10 +33,10 @@ __all__ = [
 
 
 class Initializer:
-    """A subclass implements `sample`."""
+    """Give a parameter its first value. A subclass implements `sample`."""
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        """A first value of this shape and dtype."""
+        """Return a first value of this shape and dtype."""
         raise NotImplementedError(f"{type(self).__name__} must implement sample(shape, dtype).")
 
     def __call__(self, param: Tensor, block: Any = None) -> None:
@@ -43,7 +46,7 @@ class Initializer:
 
 
 class Constant(Initializer):
-    """One value everywhere."""
+    """Fill a parameter with one value."""
 
     def __init__(self, value: float = 0.0) -> None:
         self.value = value
@@ -53,44 +56,49 @@ class Constant(Initializer):
 
 
 class Assign(Initializer):
-    """A copy of an array, a list or a tensor."""
+    """Copy an array, a list or a tensor, which has the parameter's shape or is flat."""
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         with recording(None):
             self.value = np.array(value)
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        if self.value.shape != tuple(shape) and (
-            self.value.ndim > 1 or self.value.size != math.prod(shape)
-        ):
+        fits_flat = self.value.ndim <= 1 and self.value.size == math.prod(shape)
+        if self.value.shape != tuple(shape) and not fits_flat:
             raise ShapeError(
-                f"Assign: the value has shape {list(self.value.shape)}, the parameter {list(shape)}."
+                f"Assign: the value has shape {list(self.value.shape)}, "
+                f"the parameter {list(shape)}."
             )
         return ops.to_tensor(self.value.reshape(shape), dtype)
 
 
 class Uniform(Initializer):
-    """Uniform draws between `low` and `high`."""
+    """Sample uniformly from `[low, high)`."""
 
     def __init__(self, low: float = -1.0, high: float = 1.0, name: str | None = None) -> None:
-        self.low, self.high = low, high
+        self.low = low
+        self.high = high
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         return ops.uniform(shape, dtype, self.low, self.high)
 
 
 class Normal(Initializer):
-    """Normal draws."""
+    """Sample from the normal distribution with the given `mean` and `std`."""
 
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> None:
-        self.mean, self.std = mean, std
+        self.mean = mean
+        self.std = std
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         return ops.randn(shape, dtype) * self.std + self.mean
 
 
 class TruncatedNormal(Initializer):
-    """Normal draws that lie between `a` and `b`."""
+    """Sample from a normal distribution that is cut off below `a` and above `b`.
+
+    The bounds are values, not multiples of `std`.
+    """
 
     def __init__(
         self,
@@ -104,7 +112,10 @@ class TruncatedNormal(Initializer):
             raise ValueError(
                 f"TruncatedNormal needs a < b and std > 0, but got a={a}, b={b}, std={std}."
             )
-        self.mean, self.std, self.a, self.b = mean, std, a, b
+        self.mean = mean
+        self.std = std
+        self.a = a
+        self.b = b
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         from scipy.special import ndtr, ndtri
@@ -112,13 +123,15 @@ class TruncatedNormal(Initializer):
         low, high = (ndtr((bound - self.mean) / self.std) for bound in (self.a, self.b))
         with recording(None):
             quantiles = ops.uniform(shape, "float64", low, high).numpy()
-        return ops.to_tensor(
-            np.clip(self.mean + self.std * ndtri(quantiles), self.a, self.b), dtype
-        )
+        samples = self.mean + self.std * ndtri(quantiles)
+        return ops.to_tensor(np.clip(samples, self.a, self.b), dtype)
 
 
 class Orthogonal(Initializer):
-    """A random matrix with orthonormal rows or columns; the axes after the first count as one."""
+    """Sample a matrix with orthonormal rows or columns, and multiply it by `gain`.
+
+    The axes after the first count as one.
+    """
 
     def __init__(self, gain: float = 1.0, name: str | None = None) -> None:
         self.gain = gain
@@ -126,41 +139,49 @@ class Orthogonal(Initializer):
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         if len(shape) < 2:
             raise ShapeError(
-                f"Orthogonal needs at least 2 dimensions, but the parameter has shape {list(shape)}."
+                "Orthogonal needs at least 2 dimensions, "
+                f"but the parameter has shape {list(shape)}."
             )
-        rows, columns = shape[0], math.prod(shape[1:])
+        rows = shape[0]
+        columns = math.prod(shape[1:])
         with recording(None):
-            q, r = np.linalg.qr(
-                ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy()
-            )
+            tall = ops.randn([max(rows, columns), min(rows, columns)], "float64").numpy()
+        q, r = np.linalg.qr(tall)
         q = q * np.sign(np.diag(r))  # Without this the distribution is not uniform.
         return ops.to_tensor(self.gain * (q if rows >= columns else q.T).reshape(shape), dtype)
 
 
 def _fans(shape: Sequence[int]) -> tuple[int, int]:
-    """A matrix is [in, out]; a convolution's kernel is [out, in, *window]."""
+    """Return fan-in and fan-out. A matrix is [in, out], and a kernel is [out, in, *window]."""
     if len(shape) <= 2:
         return (shape[0], shape[-1]) if shape else (1, 1)
     window = math.prod(shape[2:])
     return shape[1] * window, shape[0] * window
 
 
-class _Scaled(Initializer):
-    """Draws with mean 0 and a deviation that follows from the shape."""
+class _VarianceScaling(Initializer):
+    """Sample with mean 0 and a standard deviation that follows from the shape."""
 
     uniform = False
 
     def deviation(self, fan_in: float, fan_out: float) -> float:
+        """Return the standard deviation for a parameter with these fans."""
         raise NotImplementedError
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        std = self.deviation(*(max(fan, 1) for fan in _fans(shape)))
-        bound = math.sqrt(3) * std
-        return (Uniform(-bound, bound) if self.uniform else Normal(0.0, std)).sample(shape, dtype)
+        fan_in, fan_out = _fans(shape)
+        std = self.deviation(max(fan_in, 1), max(fan_out, 1))
+        if self.uniform:
+            bound = math.sqrt(3) * std
+            return Uniform(-bound, bound).sample(shape, dtype)
+        return Normal(0.0, std).sample(shape, dtype)
 
 
-class XavierNormal(_Scaled):
-    """Normal draws with deviation gain * sqrt(2 / (fan_in + fan_out))."""
+class XavierNormal(_VarianceScaling):
+    """Sample normally, with standard deviation `gain * sqrt(2 / (fan_in + fan_out))`.
+
+    A fan that is not given follows from the parameter's shape.
+    """
 
     def __init__(
         self,
@@ -169,20 +190,29 @@ class XavierNormal(_Scaled):
         gain: float = 1.0,
         name: str | None = None,
     ) -> None:
-        self.fan_in, self.fan_out, self.gain = fan_in, fan_out, gain
+        self.fan_in = fan_in
+        self.fan_out = fan_out
+        self.gain = gain
 
     def deviation(self, fan_in: float, fan_out: float) -> float:
         return self.gain * math.sqrt(2 / ((self.fan_in or fan_in) + (self.fan_out or fan_out)))
 
 
 class XavierUniform(XavierNormal):
-    """Uniform draws within gain * sqrt(6 / (fan_in + fan_out))."""
+    """Sample uniformly within `gain * sqrt(6 / (fan_in + fan_out))` of 0.
+
+    A fan that is not given follows from the parameter's shape.
+    """
 
     uniform = True
 
 
-class KaimingNormal(_Scaled):
-    """Normal draws with deviation gain / sqrt(fan), where the gain is that of `nonlinearity`."""
+class KaimingNormal(_VarianceScaling):
+    """Sample normally, with standard deviation `gain / sqrt(fan)`.
+
+    The gain is `calculate_gain(nonlinearity, negative_slope)`. The fan is `fan_in` if that is
+    given, and otherwise the parameter's "fan_in" or "fan_out", as `mode` says.
+    """
 
     def __init__(
         self,
@@ -195,24 +225,25 @@ class KaimingNormal(_Scaled):
             raise ValueError(
                 f"{type(self).__name__}: mode must be 'fan_in' or 'fan_out', not {mode!r}."
             )
-        self.fan_in, self.mode, self.gain = (
-            fan_in,
-            mode,
-            calculate_gain(nonlinearity, negative_slope),
-        )
+        self.fan_in = fan_in
+        self.mode = mode
+        self.gain = calculate_gain(nonlinearity, negative_slope)
 
     def deviation(self, fan_in: float, fan_out: float) -> float:
         return self.gain / math.sqrt(self.fan_in or (fan_in if self.mode == "fan_in" else fan_out))
 
 
 class KaimingUniform(KaimingNormal):
-    """Uniform draws within gain * sqrt(3 / fan)."""
+    """Sample uniformly within `gain * sqrt(3 / fan)` of 0. The arguments are `KaimingNormal`'s."""
 
     uniform = True
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on a weight's deviation that makes up for an activation. `param` is leaky_relu's slope."""
+    """Return the factor on a weight's standard deviation that makes up for an activation.
+
+    `param` is the negative slope for "leaky_relu", by default 0.01.
+    """
     slope = 0.01 if param is None else param
     gains = {
         "tanh": 5 / 3,
@@ -225,6 +256,7 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
     )
     if nonlinearity not in gains:
         raise ValueError(
-            f"calculate_gain: no gain is known for {nonlinearity!r}; choose from {', '.join(gains)}."
+            f"calculate_gain: no gain is known for {nonlinearity!r}; "
+            f"choose from {', '.join(gains)}."
         )
     return gains[nonlinearity]

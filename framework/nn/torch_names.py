@@ -14,9 +14,8 @@ _EQUIVALENTS = {
 
 
 def missing(name: str, offered: Sequence[str]) -> AttributeError:
-    """The error for a name that `nn` lacks."""
-    by_letters = {ours.lower(): f"nn.{ours}" for ours in offered}
-    equivalent = _EQUIVALENTS.get(name) or by_letters.get(name.lower())
-    return AttributeError(
-        f"framework.nn has no {name!r}" + (f"; write {equivalent}." if equivalent else ".")
-    )
+    """Make the error for a name that `nn` lacks, with our spelling of it if there is one."""
+    by_lower_case = {ours.lower(): f"nn.{ours}" for ours in offered}
+    equivalent = _EQUIVALENTS.get(name) or by_lower_case.get(name.lower())
+    advice = f"; write {equivalent}." if equivalent else "."
+    return AttributeError(f"framework.nn has no {name!r}{advice}")

@@ -1,4 +1,4 @@
-"""Arguments that several network functions share."""
+"""Checks and conversions of the arguments that several network functions share."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,20 +6,18 @@ from typing import Any
 from framework.ops.arguments import TensorLike, as_floating
 from framework.ops.sizes import as_sizes
 from prim.composites.convolution import Ints, Padding
-from prim.dims import may_equal
+from prim.dims import Size, may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, move_axis, reshaped
 from prim.shapes import Shape
 from prim.value import Value
 
-_CHANNELS_FIRST, _CHANNELS_LAST = (
-    ("NC", "NCL", "NCW", "NCHW", "NCDHW"),
-    ("NLC", "NWC", "NHWC", "NDHWC"),
-)
+_CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")
+_CHANNELS_LAST = ("NLC", "NWC", "NHWC", "NDHWC")
 
 
 def channel_axis(data_format: str, ndim: int) -> int:
-    """The axis that holds the channels."""
+    """Return the axis that holds the channels under `data_format`."""
     if data_format not in (*_CHANNELS_FIRST, *_CHANNELS_LAST):
         raise ValueError(
             f"data_format must be one of {_CHANNELS_FIRST + _CHANNELS_LAST}, not {data_format!r}."
@@ -32,7 +30,7 @@ def channel_axis(data_format: str, ndim: int) -> int:
 
 
 def along_channels(what: str, vector: Value, x: Value, axis: int) -> Value:
-    """A vector with one entry for each channel of `x`, in its dtype and shaped to broadcast against it."""
+    """Cast and reshape a vector of per-channel values so that it broadcasts against `x`."""
     if vector.ndim != 1 or not may_equal(vector.shape[0], x.shape[axis]):
         raise ShapeError(
             f"{what} has shape {list(vector.shape)}, but the input, of shape {list(x.shape)}, "
@@ -42,50 +40,54 @@ def along_channels(what: str, vector: Value, x: Value, axis: int) -> Value:
 
 
 def check_choice(what: str, choice: Any, allowed: Sequence[str]) -> None:
-    """Refuse a misspelt option."""
+    """Raise a `ValueError` unless `choice` is one of `allowed`."""
     if choice not in allowed:
         raise ValueError(f"{what} must be one of {', '.join(map(repr, allowed))}, not {choice!r}.")
 
 
 def channels_last(what: str, x: TensorLike, axes: int, data_format: str) -> tuple[Value, int]:
-    """A batch with `axes` spatial axes as [batch, *sizes, channels], and where its channels were."""
+    """Rearrange `x` as [batch, *sizes, channels]. Also return where its channels were.
+
+    `axes` is the number of spatial axes that `x` must have.
+    """
     value = as_floating(x)
     if value.ndim != axes + 2:
         raise ShapeError(
-            f"{what}: the input must have {axes + 2} dimensions ({data_format}), but has shape {list(value.shape)}."
+            f"{what}: the input must have {axes + 2} dimensions ({data_format}), "
+            f"but has shape {list(value.shape)}."
         )
     axis = channel_axis(data_format, value.ndim)
     return move_axis(value, axis, -1), axis
 
 
-def per_axis(what: str, setting: Any, axes: int, least: int = 1) -> Ints:
-    """One whole number for each spatial axis, from one for all or a sequence."""
+def per_axis(what: str, setting: Any, axes: int, minimum: int = 1) -> Ints:
+    """Convert one int, or a sequence of them, to an int for each spatial axis."""
     numbers = tuple(map(int, as_sizes(setting)))
-    if len(numbers) not in (1, axes) or min(numbers) < least:
+    if len(numbers) not in (1, axes) or min(numbers) < minimum:
         raise ValueError(
-            f"{what} must be one number or {axes}, each at least {least}, but is {setting!r}."
+            f"{what} must be one number or {axes}, each at least {minimum}, but is {setting!r}."
         )
     return numbers * axes if len(numbers) == 1 else numbers
 
 
-def as_padding(
-    what: str, padding: Any, sizes: Shape, reach: Sequence[int], stride: Ints, axis: int
-) -> Padding:
-    """A (before, after) pair for each spatial axis, from any of Paddle's spellings.
+def window_spans(window: Sequence[int], dilation: Ints) -> list[int]:
+    """Return how many input elements a dilated window spans along each axis."""
+    return [(size - 1) * gap + 1 for size, gap in zip(window, dilation, strict=True)]
 
-    `reach` is how many elements a window spans, and `axis` is where the caller's channels are.
+
+def as_padding(
+    what: str, padding: Any, sizes: Shape, spans: Sequence[int], stride: Ints, axis: int
+) -> Padding:
+    """Convert any of Paddle's spellings to a (before, after) pair for each spatial axis.
+
+    `spans` is how many elements a window spans, and `axis` is where the caller's channels are.
     """
     axes = len(sizes)
     if isinstance(padding, str):
         check_choice(f"{what}: padding", padding.upper(), ("SAME", "VALID"))
         if padding.upper() == "VALID":
             return ((0, 0),) * axes
-        geometry = zip(sizes, reach, stride, strict=True)
-        totals = [
-            max(span - (0 if step == 1 else (int(size) - 1) % step) - 1, 0)
-            for size, span, step in geometry
-        ]
-        return tuple((total // 2, total - total // 2) for total in totals)
+        return tuple(_same_padding(*each) for each in zip(sizes, spans, stride, strict=True))
     if isinstance(padding, Sequence) and all(isinstance(pair, Sequence) for pair in padding):
         pairs = list(padding)
         if len(pairs) == axes + 2 and (any(pairs.pop(axis)) or any(pairs.pop(0))):
@@ -94,6 +96,14 @@ def as_padding(
             )
         padding = [size for pair in pairs for size in pair]
     if isinstance(padding, Sequence) and len(padding) == 2 * axes:
-        flat = per_axis(f"{what}: padding", padding, 2 * axes, least=0)
+        flat = per_axis(f"{what}: padding", padding, 2 * axes, minimum=0)
         return tuple(zip(flat[::2], flat[1::2], strict=True))
-    return tuple((size, size) for size in per_axis(f"{what}: padding", padding, axes, least=0))
+    return tuple((size, size) for size in per_axis(f"{what}: padding", padding, axes, minimum=0))
+
+
+def _same_padding(size: Size, span: int, step: int) -> tuple[int, int]:
+    """Pad one axis so that it has ceil(size / step) windows. An odd element goes at the end."""
+    # A step of 1 leaves nothing over, so the size need not be known.
+    left_over = 0 if step == 1 else (int(size) - 1) % step
+    total = max(span - left_over - 1, 0)
+    return total // 2, total - total // 2

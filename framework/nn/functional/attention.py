@@ -18,30 +18,31 @@ __all__ = ["scaled_dot_product_attention"]
 def attention_weights(
     query: Value, key: Value, mask: TensorLike, is_causal: bool, scale: float | None
 ) -> Value:
-    """Weights of [batch, heads, queries, keys], from operands of [batch, heads, length, width]."""
+    """Compute weights of [batch, heads, queries, keys] from [batch, heads, length, width]."""
     factor = int(query.shape[-1]) ** -0.5 if scale is None else as_option("scale", scale)
     scores = prim.matmul(query * factor, matrix_transpose(key))
     allowed = None
     if mask is not None:
-        # Shaped now, so that a mask larger than the scores is refused rather than broadcast into them.
         mask = as_value(mask)
+        # Raises if the mask is larger than the scores, which would otherwise broadcast to it.
         prim.broadcast_to.result_type([mask], {"shape": scores.shape})
         if mask.dtype.kind == "f":
-            scores, allowed = scores + astype(mask, scores.dtype), prim.not_equal(mask, -math.inf)
+            scores = scores + astype(mask, scores.dtype)
+            allowed = prim.not_equal(mask, -math.inf)
         else:
             allowed = astype(mask, bool_)
     if is_causal:
         queries, keys = (prim.iota(size=size, dtype=int64) for size in scores.shape[-2:])
-        earlier = keys <= expand_dims(queries, 1)
-        allowed = earlier if allowed is None else allowed & earlier
+        causal = keys <= expand_dims(queries, 1)
+        allowed = causal if allowed is None else allowed & causal
     if allowed is None:
         return prim.softmax(scores, axis=-1)
-    # A query with no key to see gets zeros, which must not pass through a softmax of nothing but -inf.
-    sees_any = prim.reduce_max(
-        broadcast(allowed, (*allowed.shape[:-1], scores.shape[-1])), -1, keepdims=True
-    )
-    hidden = prim.select(sees_any, -math.inf, prim.size_value(size=0, dtype=scores.dtype))
-    return prim.select(sees_any, prim.softmax(prim.select(allowed, scores, hidden), axis=-1), 0)
+    # A query that sees no key gets zeros. Its scores become 0, since a softmax of all -inf is NaN.
+    allowed_by_key = broadcast(allowed, (*allowed.shape[:-1], scores.shape[-1]))
+    sees_any = prim.reduce_max(allowed_by_key, -1, keepdims=True)
+    masked_score = prim.select(sees_any, -math.inf, prim.size_value(size=0, dtype=scores.dtype))
+    weights = prim.softmax(prim.select(allowed, scores, masked_score), axis=-1)
+    return prim.select(sees_any, weights, 0)
 
 
 @checked
@@ -57,10 +58,17 @@ def scaled_dot_product_attention(
     scale: float | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """softmax(query @ key.T * scale + mask) @ value, on operands of [batch, length, heads, width].
+    """Compute `softmax(query @ key.T * scale + mask) @ value` for each head.
 
-    The mask broadcasts to [batch, heads, queries, keys]. A floating one is added; any other is true
-    where attention is allowed. A query that may see no key gets zeros.
+    The operands are [batch, length, heads, width], or the same without the batch. A query that may
+    see no key gets zeros.
+
+    Args:
+        attn_mask: Broadcasts to [batch, heads, queries, keys]. A floating mask is added to the
+            scores; any other is true where attention is allowed.
+        dropout_p: The probability of dropping each attention weight, if `training`.
+        is_causal: Whether query `i` sees only the keys up to `i`. It combines with `attn_mask`.
+        scale: The factor on the scores, by default `1 / sqrt(width)`.
     """
     operands = [as_floating(operand) for operand in (query, key, value)]
     if any(operand.ndim not in (3, 4) for operand in operands):
@@ -69,7 +77,6 @@ def scaled_dot_product_attention(
             f"scaled_dot_product_attention takes [batch, length, heads, width], but got {shapes}."
         )
     queries, keys, values = (move_axis(operand, -2, -3) for operand in operands)
-    weights = dropout(
-        attention_weights(queries, keys, attn_mask, is_causal, scale), dropout_p, training=training
-    )
-    return wrap(move_axis(prim.matmul(weights.value, values), -3, -2))
+    weights = attention_weights(queries, keys, attn_mask, is_causal, scale)
+    weights = dropout(weights, dropout_p, training=training).value
+    return wrap(move_axis(prim.matmul(weights, values), -3, -2))

@@ -6,7 +6,7 @@ import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels
-from framework.nn.functional.losses import reduced
+from framework.nn.functional.losses import apply_reduction
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from prim.dims import Size, as_size, may_equal
@@ -21,9 +21,10 @@ __all__ = ["cross_entropy", "label_smooth", "nll_loss", "one_hot"]
 
 @checked
 def one_hot(x: TensorLike, num_classes: Size = -1, name: str | None = None) -> Tensor:
-    """A new last axis that is 1 at each label and 0 elsewhere, in the default dtype.
+    """Encode integer labels along a new last axis, with 1 at the label and 0 elsewhere.
 
-    With `num_classes=-1` the largest label decides its size, which only eager code can do.
+    The result has the default floating dtype. With `num_classes=-1` the largest label decides the
+    number of classes, which only eager code can do.
     """
     if as_size(num_classes) == -1:
         num_classes = int(wrap(as_value(x)).max()) + 1
@@ -37,7 +38,10 @@ def one_hot(x: TensorLike, num_classes: Size = -1, name: str | None = None) -> T
 def label_smooth(
     label: TensorLike, prior_dist: TensorLike = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
-    """(1 - epsilon) * label + epsilon * prior_dist. The prior defaults to uniform over the last axis."""
+    """Compute `(1 - epsilon) * label + epsilon * prior_dist`.
+
+    The prior defaults to the uniform distribution over the last axis.
+    """
     value = as_floating(label)
     uniform = 1 / prim.size_value(size=value.shape[-1], dtype=value.dtype)
     prior = uniform if prior_dist is None else astype(as_value(prior_dist), value.dtype)
@@ -57,7 +61,7 @@ def _class_weights(what: str, weight: TensorLike, log_p: Value) -> Value:
 
 
 def _weighted_mean(losses: Value, weights: Value) -> Tensor:
-    """The total loss over the total weight, and 0 if nothing has any."""
+    """Divide the total loss by the total weight, or by 1 if that is 0."""
     total = prim.reduce_sum(weights)
     return wrap(prim.reduce_sum(losses) / prim.select(prim.equal(total, 0), 1, total))
 
@@ -71,31 +75,33 @@ def _hard_label_loss(
     reduction: str,
     smoothing: float = 0.0,
 ) -> Tensor:
-    """`log_p` has its classes last, and `labels` has the shape of the other axes."""
+    """Compute the loss for integer labels. `log_p` has the labels' shape and then the classes."""
     if labels.dtype.kind not in "iu":
         raise DTypeError(
-            f"{what}: class labels must be integers, not {labels.dtype}; see soft_label for probabilities."
+            f"{what}: class labels must be integers, not {labels.dtype}; "
+            "see soft_label for probabilities."
         )
     _check_label_shape(what, labels, log_p.shape[:-1])
-    shape, rows, count = log_p.shape[:-1], element_count(log_p.shape[:-1]), log_p.shape[-1]
-    log_p, labels = reshaped(log_p, (rows, count)), reshaped(astype(labels, int64), (rows,))
+    shape = log_p.shape[:-1]
+    rows = element_count(log_p.shape[:-1])
+    count = log_p.shape[-1]
+    log_p = reshaped(log_p, (rows, count))
+    labels = reshaped(astype(labels, int64), (rows,))
     counted = prim.not_equal(labels, int(ignore_index))
     labels = prim.label_index(prim.select(counted, labels, 0), count=count)
     picked = prim.gather(log_p, prim.iota(size=rows, dtype=int64), labels)
     if smoothing:
         picked = picked * (1 - smoothing) + prim.mean(log_p, axis=(1,)) * smoothing
-    losses, weights = prim.select(counted, -picked, 0), astype(counted, log_p.dtype)
+    losses = prim.select(counted, -picked, 0)
+    weights = astype(counted, log_p.dtype)
     if weight is not None:
         by_class = _class_weights(what, weight, log_p)
-        weights = weights * (
-            prim.gather(by_class, labels) * (1 - smoothing) + prim.mean(by_class) * smoothing
-        )
+        by_row = prim.gather(by_class, labels) * (1 - smoothing) + prim.mean(by_class) * smoothing
+        weights = weights * by_row
         losses = losses * weights
-    return (
-        _weighted_mean(losses, weights)
-        if reduction == "mean"
-        else reduced(reshaped(losses, shape), reduction)
-    )
+    if reduction == "mean":
+        return _weighted_mean(losses, weights)
+    return apply_reduction(reshaped(losses, shape), reduction)
 
 
 def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction: str) -> Tensor:
@@ -104,13 +110,11 @@ def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction:
     masked = prim.equal(labels, 0) & prim.equal(log_p, -math.inf)
     losses = -prim.reduce_sum(labels * prim.select(masked, 0, log_p), -1)
     if weight is None:
-        return reduced(losses, reduction)
+        return apply_reduction(losses, reduction)
     weights = prim.reduce_sum(labels * _class_weights("cross_entropy", weight, log_p), -1)
-    return (
-        _weighted_mean(losses * weights, weights)
-        if reduction == "mean"
-        else reduced(losses * weights, reduction)
-    )
+    if reduction == "mean":
+        return _weighted_mean(losses * weights, weights)
+    return apply_reduction(losses * weights, reduction)
 
 
 @checked
@@ -126,29 +130,37 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     name: str | None = None,
 ) -> Tensor:
-    """The negative log-likelihood of the labels under softmax(input), with the classes along `axis`.
+    """Compute the negative log-likelihood of the labels under `softmax(input)`.
 
-    Labels are integers, with or without an axis of size 1 for the classes, or else probabilities
-    if `soft_label`. The mean is weighted by `weight`, and leaves out labels equal to `ignore_index`.
+    Args:
+        input: Logits with the classes along `axis`, or probabilities if `use_softmax` is false.
+        label: Integer classes, with or without an axis of size 1 in place of the class axis. With
+            `soft_label`, probabilities of the shape of `input`.
+        weight: A weight for each class. The mean then divides by the total weight of the labels.
+        ignore_index: An integer label that adds nothing to the loss and does not count in the mean.
+        reduction: "mean", "sum" or "none".
+        label_smoothing: The fraction of each label that is spread evenly over all classes.
     """
     if not 0 <= label_smoothing <= 1:
         raise ValueError(
             f"cross_entropy: label_smoothing must be between 0 and 1, but is {label_smoothing}."
         )
-    x, labels, smoothing = (
-        as_floating(input),
-        as_value(label),
-        as_option("label_smoothing", label_smoothing),
-    )
+    x = as_floating(input)
+    labels = as_value(label)
+    smoothing = as_option("label_smoothing", label_smoothing)
     axis = normalise_axis(axis, x.ndim)
     keeps_axis = labels.ndim == x.ndim
-    x, labels = move_axis(x, axis, -1), move_axis(labels, axis, -1) if keeps_axis else labels
+    x = move_axis(x, axis, -1)
+    if keeps_axis:
+        labels = move_axis(labels, axis, -1)
     if soft_label or (smoothing and keeps_axis and labels.dtype.kind == "f"):
         labels = astype(labels, x.dtype)
-        labels = label_smooth(labels, epsilon=smoothing).value if smoothing else labels
+        if smoothing:
+            labels = label_smooth(labels, epsilon=smoothing).value
         result = _soft_label_loss(_log_probabilities(x, use_softmax), labels, weight, reduction)
     else:
-        labels = drop_axes(labels, -1) if keeps_axis and labels.shape[-1] == 1 else labels
+        if keeps_axis and labels.shape[-1] == 1:
+            labels = drop_axes(labels, -1)
         log_p = _log_probabilities(x, use_softmax)
         result = _hard_label_loss(
             "cross_entropy", log_p, labels, weight, ignore_index, reduction, smoothing
@@ -173,7 +185,12 @@ def nll_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """`cross_entropy` for log-probabilities of [batch, classes, ...]."""
-    log_p, labels = move_axis(as_floating(input), 1, -1), as_value(label)
-    labels = drop_axes(labels, 1) if labels.ndim == log_p.ndim and labels.shape[1] == 1 else labels
+    """Compute the negative log-likelihood from log-probabilities of [batch, classes, ...].
+
+    The labels are integers, and the other arguments are those of `cross_entropy`.
+    """
+    log_p = move_axis(as_floating(input), 1, -1)
+    labels = as_value(label)
+    if labels.ndim == log_p.ndim and labels.shape[1] == 1:
+        labels = drop_axes(labels, 1)
     return _hard_label_loss("nll_loss", log_p, labels, weight, ignore_index, reduction)

@@ -1,14 +1,22 @@
 """Convolution and its transpose. Each is one matrix product over the input's windows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels, as_padding, channels_last, per_axis
+from framework.nn.functional.arguments import (
+    along_channels,
+    as_padding,
+    channels_last,
+    per_axis,
+    window_spans,
+)
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import as_sizes
-from prim.dims import may_equal
+from prim.composites.convolution import Ints
+from prim.dims import Size, may_equal
 from prim.errors import ShapeError
 from prim.layout import move_axis
 from prim.value import Value
@@ -32,13 +40,15 @@ def _checked_weight(
         or not may_equal(kernel.shape[0] if transposed else kernel.shape[1] * groups, x.shape[-1])
     ):
         raise ShapeError(
-            f"{what}: the weight must be {layout}, but has shape {list(kernel.shape)} for an input of "
+            f"{what}: the weight must be {layout}, "
+            f"but has shape {list(kernel.shape)} for an input of "
             f"{x.shape[-1]} channels and groups={groups}."
         )
     return kernel
 
 
-def _finished(what: str, result: Value, bias: TensorLike, axis: int) -> Tensor:
+def _finish(what: str, result: Value, bias: TensorLike, axis: int) -> Tensor:
+    """Add the bias to a channels-last result, and move the channels back to `axis`."""
     if bias is not None:
         result = result + along_channels(f"{what}: bias", as_value(bias), result, result.ndim - 1)
     return wrap(move_axis(result, -1, axis))
@@ -55,20 +65,18 @@ def convolve(
     groups: int,
     data_format: str,
 ) -> Tensor:
-    """`conv1d` or `conv2d`, by the number of spatial axes."""
+    """Compute `conv1d` or `conv2d`, according to the number of spatial `axes`."""
     what = f"conv{axes}d"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=False)
-    stride, dilation = (
-        per_axis(f"{what}: stride", stride, axes),
-        per_axis(f"{what}: dilation", dilation, axes),
-    )
-    reach = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape[2:], dilation, strict=True)]
-    padding = as_padding(what, padding, value.shape[1:-1], reach, stride, axis)
+    stride = per_axis(f"{what}: stride", stride, axes)
+    dilation = per_axis(f"{what}: dilation", dilation, axes)
+    spans = window_spans(kernel.shape[2:], dilation)
+    padding = as_padding(what, padding, value.shape[1:-1], spans, stride, axis)
     result = prim.convolution(
         value, kernel, stride=stride, padding=padding, dilation=dilation, groups=groups
     )
-    return _finished(what, result, bias, axis)
+    return _finish(what, result, bias, axis)
 
 
 def convolve_transposed(
@@ -84,44 +92,54 @@ def convolve_transposed(
     output_size: Any,
     data_format: str,
 ) -> Tensor:
-    """`conv1d_transpose` or `conv2d_transpose`, by the number of spatial axes."""
+    """Compute `conv1d_transpose` or `conv2d_transpose`, according to the spatial `axes`."""
     what = f"conv{axes}d_transpose"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=True)
-    stride, dilation = (
-        per_axis(f"{what}: stride", stride, axes),
-        per_axis(f"{what}: dilation", dilation, axes),
-    )
-    reach = [(size - 1) * gap + 1 for size, gap in zip(kernel.shape[2:], dilation, strict=True)]
-    padding = as_padding(what, padding, value.shape[1:-1], reach, stride, axis)
-    geometry = zip(value.shape[1:-1], stride, reach, padding, strict=True)
-    least = [
+    stride = per_axis(f"{what}: stride", stride, axes)
+    dilation = per_axis(f"{what}: dilation", dilation, axes)
+    spans = window_spans(kernel.shape[2:], dilation)
+    padding = as_padding(what, padding, value.shape[1:-1], spans, stride, axis)
+    geometry = zip(value.shape[1:-1], stride, spans, padding, strict=True)
+    smallest = [
         (size - 1) * step + span - before - after for size, step, span, (before, after) in geometry
     ]
-
-    extra: Any = per_axis(f"{what}: output_padding", output_padding, axes, least=0)
-    if output_size is not None:
-        if any(extra):
-            raise ValueError(f"{what}: give output_padding or output_size, not both.")
-        wanted = as_sizes(output_size)
-        extra = [
-            size - low
-            for size, low in zip(wanted * axes if len(wanted) == 1 else wanted, least, strict=True)
-        ]
-    sizes = tuple(low + more for low, more in zip(least, extra, strict=True))
-    for size, more, step, gap in zip(sizes, extra, stride, dilation, strict=True):
-        if (isinstance(size, int) and size < 1) or (
-            isinstance(more, int) and not 0 <= more < max(step, gap)
-        ):
-            raise ShapeError(
-                f"{what}: an output of {list(sizes)} is impossible. It must be positive, and exceed {least} by less "
-                "than the stride."
-            )
+    sizes = _output_sizes(what, smallest, output_padding, output_size, stride, dilation)
     start = tuple(before for before, _ in padding)
     result = prim.convolution_transpose(
         value, kernel, sizes=sizes, stride=stride, start=start, dilation=dilation, groups=groups
     )
-    return _finished(what, result, bias, axis)
+    return _finish(what, result, bias, axis)
+
+
+def _output_sizes(
+    what: str,
+    smallest: list[Size],
+    output_padding: Any,
+    output_size: Any,
+    stride: Ints,
+    dilation: Ints,
+) -> tuple[Size, ...]:
+    """Choose a transposed convolution's output sizes, which a stride above 1 leaves open."""
+    axes = len(smallest)
+    extra: Sequence[Size] = per_axis(f"{what}: output_padding", output_padding, axes, minimum=0)
+    if output_size is not None:
+        if any(extra):
+            raise ValueError(f"{what}: give output_padding or output_size, not both.")
+        requested = as_sizes(output_size)
+        if len(requested) == 1:
+            requested *= axes
+        extra = [size - low for size, low in zip(requested, smallest, strict=True)]
+    sizes = tuple(low + more for low, more in zip(smallest, extra, strict=True))
+    for size, more, step, gap in zip(sizes, extra, stride, dilation, strict=True):
+        is_empty = isinstance(size, int) and size < 1
+        out_of_range = isinstance(more, int) and not 0 <= more < max(step, gap)
+        if is_empty or out_of_range:
+            raise ShapeError(
+                f"{what}: an output of {list(sizes)} is impossible. "
+                f"It must be positive, and exceed {smallest} by less than the stride."
+            )
+    return sizes
 
 
 @checked
@@ -136,7 +154,11 @@ def conv1d(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """Cross-correlation of sequences with a weight of [out channels, in channels / groups, length]."""
+    """Cross-correlate a batch of sequences with `weight`.
+
+    `weight` is [out channels, in channels / groups, length], and `data_format` is "NCL" or "NLC".
+    The other arguments are those of `conv2d`.
+    """
     return convolve(1, x, weight, bias, stride, padding, dilation, groups, data_format)
 
 
@@ -152,9 +174,17 @@ def conv2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Cross-correlation of images with a weight of [out channels, in channels / groups, height, width].
+    """Cross-correlate a batch of images with `weight`.
 
-    `padding` is a number, one for each axis, [top, bottom, left, right], "SAME" or "VALID".
+    Args:
+        weight: The kernels, as [out channels, in channels / groups, height, width].
+        bias: A value to add to each output channel.
+        stride: The step between windows: one number, or one for each axis.
+        padding: The zeros around each image: one number, one for each axis, [top, bottom, left,
+            right], "SAME" or "VALID".
+        dilation: The step between the elements of a window: one number, or one for each axis.
+        groups: The number of groups of channels. An output channel reads only its own group.
+        data_format: "NCHW", or "NHWC" for channels last.
     """
     return convolve(2, x, weight, bias, stride, padding, dilation, groups, data_format)
 
@@ -173,7 +203,11 @@ def conv1d_transpose(
     data_format: str = "NCL",
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv1d`, with a weight of [in channels, out channels / groups, length]."""
+    """Apply the transpose of `conv1d`, which is its gradient with respect to the input.
+
+    `weight` is [in channels, out channels / groups, length]. The other arguments are those of
+    `conv2d_transpose`, but `groups` comes before `dilation`.
+    """
     return convolve_transposed(
         1,
         x,
@@ -203,7 +237,12 @@ def conv2d_transpose(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """The transpose of `conv2d`, with a weight of [in channels, out channels / groups, height, width]."""
+    """Apply the transpose of `conv2d`, which is its gradient with respect to the input.
+
+    `weight` is [in channels, out channels / groups, height, width]. With a stride above 1, several
+    output sizes fit: `output_padding` adds to the smallest, or `output_size` names one. The other
+    arguments are those of `conv2d`.
+    """
     return convolve_transposed(
         2,
         x,

@@ -12,13 +12,11 @@ __all__ = ["bilinear", "linear"]
 def linear(
     x: TensorLike, weight: TensorLike, bias: TensorLike = None, name: str | None = None
 ) -> Tensor:
-    """x @ weight + bias, where `weight` is [in_features, out_features]."""
-    rows, matrix = as_value(x), as_value(weight)
-    product = (
-        wrap(prim.matmul(rows, matrix))
-        if rows.ndim == 2 == matrix.ndim
-        else ops.matmul(rows, matrix)
-    )
+    """Compute `x @ weight + bias`, where `weight` is [in_features, out_features]."""
+    rows = as_value(x)
+    matrix = as_value(weight)
+    both_matrices = rows.ndim == matrix.ndim == 2
+    product = wrap(prim.matmul(rows, matrix)) if both_matrices else ops.matmul(rows, matrix)
     return product if bias is None else ops.add(product, bias)
 
 
@@ -30,6 +28,9 @@ def bilinear(
     bias: TensorLike = None,
     name: str | None = None,
 ) -> Tensor:
-    """out[n, o] = x1[n] @ weight[o] @ x2[n] + bias[o]."""
+    """Compute `out[n, o] = x1[n] @ weight[o] @ x2[n] + bias[o]`.
+
+    `weight` is [out_features, in1_features, in2_features].
+    """
     product = ops.transpose(ops.sum(ops.matmul(x1, weight) * x2, -1), [1, 0])
     return product if bias is None else ops.add(product, bias)

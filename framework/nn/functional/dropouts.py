@@ -23,25 +23,29 @@ def dropout(
     mode: str = "upscale_in_train",
     name: str | None = None,
 ) -> Tensor:
-    """In training, each element zeroed with probability `p`; given `axis`, each slice along those axes.
+    """Set each element to 0 with probability `p`, if `training`.
 
-    The mean is kept by scaling up in training or, with `mode="downscale_in_infer"`, down outside it.
+    Given `axis`, one choice is made for each position along those axes, and the other axes share
+    it. The mean is kept by scaling up in training or, with `mode="downscale_in_infer"`, by scaling
+    down outside it.
     """
     check_choice("dropout: mode", mode, ("upscale_in_train", "downscale_in_infer"))
     if isinstance(axis, bool):
         raise TypeError(f"dropout: the third argument is the axis. Write training={axis}.")
     if not 0 <= p <= 1:
         raise ValueError(f"dropout: p must be between 0 and 1, but is {p}.")
-    value, p, upscale = as_floating(x), as_option("p", p), mode == "upscale_in_train"
+    value = as_floating(x)
+    p = as_option("p", p)
+    upscale = mode == "upscale_in_train"
     result = value if upscale else value * (1 - p)
     if training and p > 0:
         varying = normalise_axes(axis, value.ndim)
-        shape = tuple(size if along in varying else 1 for along, size in enumerate(value.shape))
+        shape = tuple(size if k in varying else 1 for k, size in enumerate(value.shape))
         kept = prim.random_uniform(next_key(), shape=shape, dtype=float32) >= p
-        dropped = prim.select(kept, value * (1 / (1 - p)) if upscale and p < 1 else value, 0)
-        result = (
-            dropped if (flag := training_flag()) is True else prim.select(flag, dropped, result)
-        )
+        scaled = value * (1 / (1 - p)) if upscale and p < 1 else value
+        dropped = prim.select(kept, scaled, 0)
+        flag = training_flag()
+        result = dropped if flag is True else prim.select(flag, dropped, result)
     return wrap_distinct(result, value)
 
 
@@ -53,6 +57,6 @@ def dropout2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Dropout of whole channels of images."""
+    """Apply `dropout` to whole channels: each channel of each image is kept or set to 0."""
     _, axis = channels_last("dropout2d", x, 2, data_format)
     return dropout(x, p, (0, axis), training)

@@ -12,7 +12,7 @@ __all__ = ["embedding"]
 
 
 def padding_row(padding_idx: int, rows: int) -> int:
-    """`padding_idx` counted from the front."""
+    """Check `padding_idx` against a table of `rows` rows, and count it from the front."""
     if not -rows <= padding_idx < rows:
         raise ValueError(
             f"embedding: padding_idx {padding_idx} is out of range for a table of {rows} rows."
@@ -29,9 +29,10 @@ def embedding(
     sparse: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The rows of `weight` that the ids in `x` name. The id `padding_idx` gives zeros, and trains nothing.
+    """Look up the row of `weight` for each integer id in `x`, along a new last axis.
 
-    With `sparse`, the table's gradient holds only the rows that were looked up.
+    The id `padding_idx` gives zeros, and its row gets no gradient. With `sparse`, the gradient of
+    `weight` holds only the rows that were looked up.
     """
     table = as_value(weight)
     if table.ndim != 2:
@@ -39,13 +40,9 @@ def embedding(
             f"embedding: the weight must be [rows, width], but has shape {list(table.shape)}."
         )
     ids = prim.label_index(as_value(x), count=table.shape[0])
-    rows = (
-        sparse_lookup(weight, ids)
-        if sparse and isinstance(weight, Tensor)
-        else prim.gather(table, ids)
-    )
+    sparse = sparse and isinstance(weight, Tensor)
+    rows = sparse_lookup(weight, ids) if sparse else prim.gather(table, ids)
     if padding_idx is not None:
-        rows = prim.select(
-            expand_dims(prim.equal(ids, padding_row(padding_idx, table.shape[0])), -1), 0, rows
-        )
+        is_padding = prim.equal(ids, padding_row(padding_idx, table.shape[0]))
+        rows = prim.select(expand_dims(is_padding, -1), 0, rows)
     return wrap(rows)

@@ -1,4 +1,7 @@
-"""Losses that compare two tensors element by element."""
+"""Losses that compare two tensors element by element.
+
+`reduction` is "mean" or "sum" for one number, or "none" for the loss of each element.
+"""
 
 import math
 
@@ -26,55 +29,53 @@ __all__ = [
 ]
 
 
-def reduced(losses: Value, reduction: str) -> Tensor:
-    """The mean or the sum of the losses, or each of them."""
+def apply_reduction(losses: Value, reduction: str) -> Tensor:
+    """Return the mean or the sum of the losses or, for "none", the losses themselves."""
     check_choice("reduction", reduction, ("mean", "sum", "none"))
-    return wrap(
-        losses
-        if reduction == "none"
-        else prim.mean(losses)
-        if reduction == "mean"
-        else prim.reduce_sum(losses)
-    )
+    if reduction == "mean":
+        return wrap(prim.mean(losses))
+    if reduction == "sum":
+        return wrap(prim.reduce_sum(losses))
+    return wrap(losses)
 
 
-def _pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
+def _as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
+    """Promote a prediction and its label, and refuse shapes that broadcast by accident."""
     x, y = prim.subtract.typed(promote(input, label, floating=True))
     if x.shape != y.shape:
-        broadcast_shapes(
-            x.shape, y.shape
-        )  # On plain arrays the operators are NumPy's, whose error names no line.
-    # [n, 1] against [n] would compare every prediction with every label, and train on without a word.
+        # Raise our own error: on plain arrays the operators are NumPy's, whose error names no line.
+        broadcast_shapes(x.shape, y.shape)
+    # [n, 1] against [n] would silently compare every prediction with every label.
     if x.ndim != y.ndim:
-        wide, narrow = sorted((x.shape, y.shape), key=len, reverse=True)
-        if any(size == 1 != other for size, other in zip(wide[::-1], narrow[::-1], strict=False)):
+        longer, shorter = sorted((x.shape, y.shape), key=len, reverse=True)
+        aligned = zip(longer[::-1], shorter[::-1], strict=False)
+        if any(size == 1 and other != 1 for size, other in aligned):
             raise ShapeError(
-                f"{what}: the input has shape {list(x.shape)} and the label {list(y.shape)}, which would broadcast "
-                "to more elements than either has. Reshape the label to the input's shape."
+                f"{what}: the input has shape {list(x.shape)} and the label {list(y.shape)}, "
+                "which would broadcast to more elements than either has. "
+                "Reshape the label to the input's shape."
             )
     return [x, y]
 
 
 def _weighted(losses: Value, weight: TensorLike) -> Value:
-    return (
-        losses
-        if weight is None
-        else losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
-    )
+    if weight is None:
+        return losses
+    return losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
 
 
 @checked
 def mse_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """(input - label) ** 2."""
-    x, y = _pair("mse_loss", input, label)
-    return reduced(prim.power(x - y, exponent=2), reduction)
+    """Compute the squared error `(input - label) ** 2`, reduced by "mean", "sum" or "none"."""
+    x, y = _as_pair("mse_loss", input, label)
+    return apply_reduction(prim.power(x - y, exponent=2), reduction)
 
 
 @checked
 def square_error_cost(input: TensorLike, label: TensorLike) -> Tensor:
-    """`mse_loss` with no reduction."""
+    """Compute the squared error of each element: `mse_loss` with no reduction."""
     return mse_loss(input, label, "none")
 
 
@@ -82,9 +83,9 @@ def square_error_cost(input: TensorLike, label: TensorLike) -> Tensor:
 def l1_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
-    """|input - label|."""
-    x, y = _pair("l1_loss", input, label)
-    return reduced(abs(x - y), reduction)
+    """Compute the absolute error `abs(input - label)`, reduced by "mean", "sum" or "none"."""
+    x, y = _as_pair("l1_loss", input, label)
+    return apply_reduction(abs(x - y), reduction)
 
 
 @checked
@@ -96,18 +97,20 @@ def smooth_l1_loss(
     is_huber: bool = True,
     name: str | None = None,
 ) -> Tensor:
-    """Huber's loss: half the squared error up to `delta`, and linear beyond. Unless `is_huber`, divided by `delta`."""
+    """Compute Huber's loss: half the squared error up to an error of `delta`, and linear beyond.
+
+    If `is_huber` is false, the loss is divided by `delta`, so that its linear part has slope 1.
+    """
     if not delta > 0:
         raise ValueError(f"smooth_l1_loss: delta must be positive, but is {delta}.")
-    x, y = _pair("smooth_l1_loss", input, label)
-    error, delta = x - y, as_option("delta", delta)
+    x, y = _as_pair("smooth_l1_loss", input, label)
+    error = x - y
+    delta = as_option("delta", delta)
     far = abs(error) > delta
-    losses = prim.select(
-        far,
-        delta * (abs(error) - delta / 2),
-        0.5 * prim.power(prim.select(far, 0, error), exponent=2),
-    )
-    return reduced(losses if is_huber else losses / delta, reduction)
+    linear = delta * (abs(error) - delta / 2)
+    quadratic = 0.5 * prim.power(prim.select(far, 0, error), exponent=2)
+    losses = prim.select(far, linear, quadratic)
+    return apply_reduction(losses if is_huber else losses / delta, reduction)
 
 
 @checked
@@ -118,12 +121,17 @@ def binary_cross_entropy(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """-label * log(input) - (1 - label) * log(1 - input), with each logarithm held above -100."""
-    x, y = _pair("binary_cross_entropy", input, label)
-    never, always = (x >= 0) & (x <= math.exp(-100)), prim.equal(x, 1)
+    """Compute `-label * log(input) - (1 - label) * log(1 - input)` from probabilities.
+
+    Each logarithm is at least -100, so an input of 0 or 1 gives a finite loss. `weight` multiplies
+    the loss of each element.
+    """
+    x, y = _as_pair("binary_cross_entropy", input, label)
+    never = (x >= 0) & (x <= math.exp(-100))
+    always = prim.equal(x, 1)
     log_yes = prim.select(never, -100, prim.log(prim.select(never, 1, x)))
     log_no = prim.select(always, -100, prim.log1p(-prim.select(always, 0, x)))
-    return reduced(_weighted(-(y * log_yes + (1 - y) * log_no), weight), reduction)
+    return apply_reduction(_weighted(-(y * log_yes + (1 - y) * log_no), weight), reduction)
 
 
 @checked
@@ -135,10 +143,14 @@ def binary_cross_entropy_with_logits(
     pos_weight: TensorLike = None,
     name: str | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of sigmoid(logit), with nothing lost in the tails. `pos_weight` scales the first term."""
-    x, y = _pair("binary_cross_entropy_with_logits", logit, label)
+    """Compute `binary_cross_entropy` of `sigmoid(logit)`, without losing digits in the tails.
+
+    `weight` multiplies the loss of each element, and `pos_weight` only its term for a positive
+    label.
+    """
+    x, y = _as_pair("binary_cross_entropy_with_logits", logit, label)
     losses = _weighted(y * prim.softplus(-x), pos_weight) + (1 - y) * prim.softplus(x)
-    return reduced(_weighted(losses, weight), reduction)
+    return apply_reduction(_weighted(losses, weight), reduction)
 
 
 @checked
@@ -149,14 +161,19 @@ def kl_div(
     log_target: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """label * (log(label) - input), and 0 where the label is 0. `reduction="batchmean"` gives the divergence."""
-    x, y = _pair("kl_div", input, label)
+    """Compute `label * (log(label) - input)`, where `input` holds log-probabilities.
+
+    A label of 0 adds 0. With `log_target`, `label` holds log-probabilities too.
+    `reduction="batchmean"` gives the Kullback-Leibler divergence, averaged over the first axis;
+    "mean" averages over all elements.
+    """
+    x, y = _as_pair("kl_div", input, label)
     absent = prim.equal(y, -math.inf if log_target else 0)
     log_y = prim.select(absent, 0, y) if log_target else prim.log(prim.select(absent, 1, y))
     losses = (prim.exp(y) if log_target else y) * prim.select(absent, 0, log_y - x)
     if reduction == "batchmean":
-        return reduced(prim.reduce_sum(losses, range(1, losses.ndim)), "mean")
-    return reduced(losses, reduction)
+        return apply_reduction(prim.reduce_sum(losses, range(1, losses.ndim)), "mean")
+    return apply_reduction(losses, reduction)
 
 
 @checked
@@ -168,19 +185,26 @@ def margin_ranking_loss(
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """max(0, margin - label * (input - other)), for labels of 1 and -1."""
-    x, y = _pair("margin_ranking_loss", input, other)
-    difference, sign = _pair("margin_ranking_loss", wrap(x - y), label)
-    return reduced(prim.relu(as_option("margin", margin) - sign * difference), reduction)
+    """Compute `max(0, margin - label * (input - other))`.
+
+    A label is 1 where `input` should rank higher than `other`, and -1 where it should rank lower.
+    """
+    x, y = _as_pair("margin_ranking_loss", input, other)
+    difference, sign = _as_pair("margin_ranking_loss", wrap(x - y), label)
+    return apply_reduction(prim.relu(as_option("margin", margin) - sign * difference), reduction)
 
 
 @checked
 def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """The cosine of the angle between vectors along `axis`. Each length is held above `eps`."""
+    """Compute the cosine of the angle between the vectors along `axis`.
+
+    The operands broadcast. A length below `eps` counts as `eps`.
+    """
     x, y = promote(x1, x2, floating=True)
     shape = broadcast_shapes(x.shape, y.shape)
-    x, y = (
-        v / floored_norm(v, 2.0, axis, as_option("eps", eps))
-        for v in (broadcast(x, shape), broadcast(y, shape))
-    )
+    x = broadcast(x, shape)
+    y = broadcast(y, shape)
+    eps = as_option("eps", eps)
+    x = x / floored_norm(x, 2.0, axis, eps)
+    y = y / floored_norm(y, 2.0, axis, eps)
     return wrap(prim.reduce_sum(x * y, axis))

@@ -28,7 +28,8 @@ def _over_last_axes(
     bias: TensorLike,
     epsilon: float,
 ) -> Tensor:
-    value, shape = as_floating(x), as_sizes(normalized_shape)
+    value = as_floating(x)
+    shape = as_sizes(normalized_shape)
     first = value.ndim - len(shape)
     if first < 0 or not all(map(may_equal, value.shape[first:], shape)):
         raise ShapeError(
@@ -37,9 +38,9 @@ def _over_last_axes(
     result = op(value, axis=tuple(range(first, value.ndim)), epsilon=as_option("epsilon", epsilon))
     if weight is not None:
         result = result * reshaped(astype(as_value(weight), value.dtype), shape)
-    return wrap(
-        result if bias is None else result + reshaped(astype(as_value(bias), value.dtype), shape)
-    )
+    if bias is not None:
+        result = result + reshaped(astype(as_value(bias), value.dtype), shape)
+    return wrap(result)
 
 
 @checked
@@ -51,7 +52,11 @@ def layer_norm(
     epsilon: float = 1e-5,
     name: str | None = None,
 ) -> Tensor:
-    """`x` with mean 0 and variance 1 over its last axes, then scaled and shifted."""
+    """Normalise `x` to mean 0 and variance 1 over its last axes, then scale and shift it.
+
+    `normalized_shape` gives the sizes of those axes. `weight` and `bias` have a value for each of
+    their elements, and `epsilon` is added to the variance.
+    """
     return _over_last_axes(prim.layer_norm, x, normalized_shape, weight, bias, epsilon)
 
 
@@ -63,16 +68,21 @@ def rms_norm(
     eps: float = 1e-5,
     name: str | None = None,
 ) -> Tensor:
-    """`input` with mean square 1 over its last axes, then scaled."""
+    """Normalise `input` to a mean square of 1 over its last axes, then scale it by `weight`.
+
+    `normalized_shape` gives the sizes of those axes, and `eps` is added to the mean square.
+    """
     return _over_last_axes(prim.rms_norm, input, normalized_shape, weight, None, eps)
 
 
-def _scaled_by_channel(
+def _scale_and_shift(
     what: str, x: Value, axis: int, weight: TensorLike, bias: TensorLike
 ) -> Tensor:
     if weight is not None:
         x = x * along_channels(f"{what}: weight", as_value(weight), x, axis)
-    return wrap(x if bias is None else x + along_channels(f"{what}: bias", as_value(bias), x, axis))
+    if bias is not None:
+        x = x + along_channels(f"{what}: bias", as_value(bias), x, axis)
+    return wrap(x)
 
 
 @checked
@@ -85,27 +95,23 @@ def group_norm(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Each example normalised within each group of channels, then scaled and shifted by channel."""
+    """Normalise each example to mean 0 and variance 1 within each group of channels.
+
+    `num_groups` must divide the channels. `weight` and `bias` then scale and shift each channel.
+    """
     value = as_floating(x)
     axis = channel_axis(data_format, value.ndim)
     if num_groups < 1 or value.shape[axis] % num_groups:
         raise ShapeError(
             f"group_norm: {value.shape[axis]} channels do not divide into {num_groups} groups."
         )
-    grouped = reshaped(
-        value,
-        (
-            *value.shape[:axis],
-            num_groups,
-            value.shape[axis] // num_groups,
-            *value.shape[axis + 1 :],
-        ),
-    )
+    group_size = value.shape[axis] // num_groups
+    shape = (*value.shape[:axis], num_groups, group_size, *value.shape[axis + 1 :])
+    grouped = reshaped(value, shape)
     within = tuple(other for other in range(1, grouped.ndim) if other != axis)
-    result = reshaped(
-        prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon)), value.shape
-    )
-    return _scaled_by_channel("group_norm", result, axis, weight, bias)
+    normalised = prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon))
+    result = reshaped(normalised, value.shape)
+    return _scale_and_shift("group_norm", result, axis, weight, bias)
 
 
 @checked
@@ -118,11 +124,13 @@ def instance_norm(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """Each channel of each example normalised by itself, then scaled and shifted."""
+    """Normalise each channel of each example to mean 0 and variance 1.
+
+    `weight` and `bias` then scale and shift each channel.
+    """
     value = as_floating(x)
-    return group_norm(
-        value, value.shape[channel_axis(data_format, value.ndim)], eps, weight, bias, data_format
-    )
+    channels = value.shape[channel_axis(data_format, value.ndim)]
+    return group_norm(value, channels, eps, weight, bias, data_format)
 
 
 @checked
@@ -139,68 +147,67 @@ def batch_norm(
     use_global_stats: bool | None = None,
     name: str | None = None,
 ) -> Tensor:
-    """Each channel normalised by the batch's statistics in training, else by the running ones.
+    """Normalise each channel by the batch's statistics in training, else by the running ones.
 
-    Training moves each running statistic to `momentum * running + (1 - momentum) * batch`. The
-    variance is the biased one throughout.
+    Training moves `running_mean` and `running_var`, in place, to
+    `momentum * running + (1 - momentum) * batch`. The variance is the biased one throughout. If
+    `use_global_stats` is not None, it decides instead of `training` which statistics normalise;
+    when it is true, the running ones do and are not moved.
     """
     value = as_floating(x)
-    wide, axis = widened(value), channel_axis(data_format, value.ndim)
+    wide = widened(value)
+    axis = channel_axis(data_format, value.ndim)
     running = [
         along_channels(f"batch_norm: {what}", prim.stop_gradient(as_value(statistic)), wide, axis)
         for what, statistic in (("running_mean", running_mean), ("running_var", running_var))
     ]
     batch: list[Value] = []
     mean, variance = running
-    if training if use_global_stats is None else not use_global_stats:
+    use_batch_stats = training if use_global_stats is None else not use_global_stats
+    if use_batch_stats:
         others = tuple(other for other in range(value.ndim) if other != axis)
-        centred = wide - (mean := prim.mean(wide, axis=others, keepdims=True))
-        batch = [mean, variance := prim.mean(centred * centred, axis=others, keepdims=True)]
-        if (flag := training_flag()) is not True:
+        mean = prim.mean(wide, axis=others, keepdims=True)
+        centred = wide - mean
+        variance = prim.mean(centred * centred, axis=others, keepdims=True)
+        batch = [mean, variance]
+        flag = training_flag()
+        if flag is not True:
             mean, variance = (
                 prim.select(flag, *choices) for choices in zip(batch, running, strict=True)
             )
-    normalised = astype(
-        (wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon))), value.dtype
-    )
-    result = _scaled_by_channel("batch_norm", normalised, axis, weight, bias)
-    if batch and training and element_count(value.shape) != 0:
+    normalised = (wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon)))
+    result = _scale_and_shift("batch_norm", astype(normalised, value.dtype), axis, weight, bias)
+    if use_batch_stats and training and element_count(value.shape) != 0:
+        momentum = as_option("momentum", momentum)
         for tensor, old, new in zip((running_mean, running_var), running, batch, strict=True):
-            blend = old * as_option("momentum", momentum) + prim.stop_gradient(new) * (
-                1 - float(momentum)
-            )
-            tensor.overwrite(astype(reshaped(blend, (value.shape[axis],)), tensor.dtype))
+            average = old * momentum + prim.stop_gradient(new) * (1 - momentum)
+            tensor.overwrite(astype(reshaped(average, (value.shape[axis],)), tensor.dtype))
     return result
 
 
 def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
-    """max(p-norm, floor), with the axis kept. Every derivative is finite at x = 0."""
+    """Compute `max(p-norm, floor)` along `axis`, keeping it. Every derivative is finite at 0."""
     if not p > 0:
         raise ValueError(f"p must be positive, but is {p}.")
-    top = largest(abs(x), axis)
+    peak = largest(abs(x), axis)
     if p == float("inf"):
-        return prim.maximum(top, floor)
+        return prim.maximum(peak, floor)
     # The norm is homogeneous, so a constant scale changes nothing but keeps the powers in range.
-    zero = top <= 0
-    scale = prim.select(zero, 1, prim.stop_gradient(top))
+    is_zero = peak <= 0
+    scale = prim.select(is_zero, 1, prim.stop_gradient(peak))
     scaled = x / scale if p % 2 == 0 else abs(x / scale)
-    total = prim.select(
-        zero, 1, prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True)
-    )
+    total = prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True)
+    total = prim.select(is_zero, 1, total)
     norm = scale * (prim.sqrt(total) if p == 2 else prim.power(total, exponent=1 / p))
-    return prim.select(zero | (norm < floor), floor, norm)
+    return prim.select(is_zero | (norm < floor), floor, norm)
 
 
 @checked
 def normalize(
     x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
 ) -> Tensor:
-    """x / max(p-norm of x along `axis`, epsilon)."""
+    """Divide `x` by its `p`-norm along `axis`, or by `epsilon` where the norm is smaller."""
     value = as_floating(x)
     wide = widened(value)
-    return wrap(
-        astype(
-            wide / floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon)),
-            value.dtype,
-        )
-    )
+    norm = floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon))
+    return wrap(astype(wide / norm, value.dtype))

@@ -1,4 +1,4 @@
-"""The mean or the largest element of each window."""
+"""Pooling: the mean or the largest element of each window."""
 
 import math
 from typing import Any
@@ -31,22 +31,23 @@ __all__ = [
 def _geometry(
     what: str, x: Value, axis: int, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool
 ) -> tuple[dict[str, Any], Padding]:
-    """The pooling op's attributes, and the padding as asked for, before `ceil_mode` adds to it."""
+    """Return the pooling op's attributes, and the padding before `ceil_mode` adds to it."""
     sizes = x.shape[1:-1]
     window = per_axis(f"{what}: kernel_size", kernel_size, len(sizes))
     stride = window if stride is None else per_axis(f"{what}: stride", stride, len(sizes))
-    asked = padding = as_padding(what, padding, sizes, window, stride, axis)
-    if any(max(pair) >= span for pair, span in zip(asked, window, strict=True)):
+    requested = padding = as_padding(what, padding, sizes, window, stride, axis)
+    if any(max(pair) >= span for pair, span in zip(requested, window, strict=True)):
         raise ValueError(
-            f"{what}: padding {asked} would leave a window of {list(window)} with nothing but padding."
+            f"{what}: padding {requested} would leave a window of {list(window)} with nothing but "
+            "padding."
         )
     if ceil_mode:
         # One more window covers what is left over, so long as it starts before the padding does.
-        geometry = zip(sizes, window, stride, asked, strict=True)
+        geometry = zip(sizes, window, stride, requested, strict=True)
         padding = tuple(
             (before, min(after + step - 1, span - 1)) for _, span, step, (before, after) in geometry
         )
-    return {"window": window, "stride": stride, "padding": padding}, asked
+    return {"window": window, "stride": stride, "padding": padding}, requested
 
 
 def _max_pool(
@@ -66,17 +67,21 @@ def _max_pool(
     result = wrap(move_axis(largest, -1, axis))
     if not return_mask:
         return result
-    sizes, window_axes = value.shape[1:-1], range(axes + 1, 2 * axes + 1)
+    return result, wrap(move_axis(_max_positions(value, largest, geometry), -1, axis))
+
+
+def _max_positions(x: Value, largest: Value, geometry: dict[str, Any]) -> Value:
+    """Find the flat position in `x` of each window's first largest element, or first NaN."""
+    sizes = x.shape[1:-1]
+    window_axes = range(len(sizes) + 1, 2 * len(sizes) + 1)
     # Counted from 1, so that 0 marks the padding.
-    positions = windows_of(
-        reshaped(prim.iota(size=element_count(sizes), dtype=int64) + 1, (*sizes, 1)), **geometry
-    )
-    windows = windows_of(prim.stop_gradient(value), **geometry)
-    hits = (
-        prim.equal(windows, expand_dims(largest, window_axes)) | prim.not_equal(windows, windows)
-    ) & (positions > 0)
-    first = prim.reduce_min(prim.select(hits, positions - 1, np.iinfo(np.int64).max), window_axes)
-    return result, wrap(move_axis(first, -1, axis))
+    numbers = prim.iota(size=element_count(sizes), dtype=int64) + 1
+    positions = windows_of(reshaped(numbers, (*sizes, 1)), **geometry)
+    windows = windows_of(prim.stop_gradient(x), **geometry)
+    is_largest = prim.equal(windows, expand_dims(largest, window_axes))
+    is_nan = prim.not_equal(windows, windows)
+    hits = (is_largest | is_nan) & (positions > 0)
+    return prim.reduce_min(prim.select(hits, positions - 1, np.iinfo(np.int64).max), window_axes)
 
 
 def _avg_pool(
@@ -92,23 +97,21 @@ def _avg_pool(
 ) -> Tensor:
     what = f"avg_pool{axes}d"
     value, axis = channels_last(what, x, axes, data_format)
-    geometry, asked = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
+    geometry, requested = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
     if divisor is not None:
         divisor = as_option("divisor_override", divisor)
         if divisor <= 0:
             raise ValueError(f"{what}: divisor_override must be positive, but is {divisor}.")
-        result = prim.avg_pool(value, **geometry, exclusive=False) * (
-            math.prod(geometry["window"]) / divisor
-        )
+        scale = math.prod(geometry["window"]) / divisor
+        result = prim.avg_pool(value, **geometry, exclusive=False) * scale
     elif ceil_mode and not exclusive:
-        # The padding that was asked for counts, but not what ceil_mode adds.
-        for along, (before, after) in enumerate(asked, 1):
-            value = prim.unslice(
-                value, axis=along, start=before, length=before + value.shape[along] + after, step=1
-            )
+        # The padding that was requested counts, but not what ceil_mode adds.
+        for spatial_axis, (before, after) in enumerate(requested, 1):
+            length = before + value.shape[spatial_axis] + after
+            value = prim.unslice(value, axis=spatial_axis, start=before, length=length, step=1)
         geometry["padding"] = tuple(
             (0, more - after)
-            for (_, more), (_, after) in zip(geometry["padding"], asked, strict=True)
+            for (_, more), (_, after) in zip(geometry["padding"], requested, strict=True)
         )
         result = prim.avg_pool(value, **geometry, exclusive=True)
     else:
@@ -126,7 +129,10 @@ def max_pool1d(
     ceil_mode: bool = False,
     name: str | None = None,
 ) -> Any:
-    """The largest element of each window and, with `return_mask`, its position."""
+    """Take the largest element of each window of [batch, channels, length].
+
+    The arguments are those of `max_pool2d`.
+    """
     return _max_pool(1, x, kernel_size, stride, padding, return_mask, ceil_mode, "NCL")
 
 
@@ -141,7 +147,15 @@ def max_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Any:
-    """The largest element of each window and, with `return_mask`, its position in the flattened image."""
+    """Take the largest element of each window of a batch of images.
+
+    Args:
+        kernel_size: The size of a window: one number, or one for each axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: Spelt as for `conv2d`. Padding is never the largest element.
+        return_mask: Whether to return also each element's position in the flattened image.
+        ceil_mode: Whether a last, partial window covers the elements that are left over.
+    """
     return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
@@ -155,7 +169,10 @@ def avg_pool1d(
     ceil_mode: bool = False,
     name: str | None = None,
 ) -> Tensor:
-    """The mean of each window. Padding counts as zeros unless `exclusive`."""
+    """Average each window of [batch, channels, length].
+
+    The arguments are those of `avg_pool2d`, but `exclusive` comes before `ceil_mode`.
+    """
     return _avg_pool(1, x, kernel_size, stride, padding, ceil_mode, exclusive, None, "NCL")
 
 
@@ -171,47 +188,58 @@ def avg_pool2d(
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
-    """The mean of each window. Padding counts as zeros unless `exclusive`."""
+    """Average each window of a batch of images.
+
+    Args:
+        kernel_size: The size of a window: one number, or one for each axis.
+        stride: The step between windows, by default `kernel_size`.
+        padding: Spelt as for `conv2d`.
+        ceil_mode: Whether a last, partial window covers the elements that are left over.
+        exclusive: Whether padding is left out of the mean. Otherwise it counts as zeros.
+        divisor_override: What to divide each window's sum by, in place of its count.
+    """
     return _avg_pool(
         2, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
     )
 
 
 def _pool_axis(x: Value, axis: int, count: int, largest: bool) -> Value:
-    """`count` bins along one axis: bin `i` runs from floor(i * size / count) to ceil((i + 1) * size / count)."""
+    """Pool one axis into `count` bins.
+
+    Bin `i` runs from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`.
+    """
     size = x.shape[axis]
     if count == 1 or size % count == 0:
         bins = reshaped(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
         return prim.reduce_max(bins, axis + 1) if largest else prim.mean(bins, axis=(axis + 1,))
-    starts, ends = (
-        np.arange(count) * int(size) // count,
-        -(-np.arange(1, count + 1) * int(size) // count),
-    )
+    starts = np.arange(count) * int(size) // count
+    ends = -(-np.arange(1, count + 1) * int(size) // count)
     positions = starts[:, None] + np.arange((ends - starts).max())
-    inside = (positions < ends[:, None]).reshape(*positions.shape, *[1] * (x.ndim - 1))
+    inside: np.ndarray = positions < ends[:, None]
+    inside = inside.reshape(*positions.shape, *[1] * (x.ndim - 1))
     bins = prim.gather(move_axis(x, axis, 0), np.minimum(positions, size - 1))
     if largest:
-        return move_axis(prim.reduce_max(prim.select(inside, bins, -math.inf), 1), 0, axis)
-    return move_axis(
-        prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype), 0, axis
-    )
+        pooled = prim.reduce_max(prim.select(inside, bins, -math.inf), 1)
+    else:
+        pooled = prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype)
+    return move_axis(pooled, 0, axis)
 
 
 def _adaptive_pool(
     what: str, axes: int, x: TensorLike, output_size: Any, data_format: str, largest: bool
 ) -> Tensor:
     value, axis = channels_last(what, x, axes, data_format)
-    wanted = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * axes
-    per_axis(f"{what}: output_size", [1 if count is None else count for count in wanted], axes)
-    for along, count in enumerate(wanted * (axes // len(wanted)), 1):
+    counts = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * axes
+    per_axis(f"{what}: output_size", [1 if count is None else count for count in counts], axes)
+    for spatial_axis, count in enumerate(counts * (axes // len(counts)), 1):
         if count is not None:
-            value = _pool_axis(value, along, int(count), largest)
+            value = _pool_axis(value, spatial_axis, int(count), largest)
     return wrap(move_axis(value, -1, axis))
 
 
 @checked
 def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None) -> Tensor:
-    """Means over as many bins as `output_size`."""
+    """Average [batch, channels, length] over `output_size` bins that cover the length."""
     return _adaptive_pool("adaptive_avg_pool1d", 1, x, output_size, "NCL", largest=False)
 
 
@@ -219,17 +247,23 @@ def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None
 def adaptive_avg_pool2d(
     x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None
 ) -> Tensor:
-    """Means over a grid of bins. An `output_size` of None keeps that axis as it is."""
+    """Average each image over a grid of bins that covers it.
+
+    `output_size` is the number of bins for both axes or for each. None keeps an axis as it is.
+    """
     return _adaptive_pool("adaptive_avg_pool2d", 2, x, output_size, data_format, largest=False)
 
 
 @checked
 def adaptive_max_pool1d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
-    """Largest elements over as many bins as `output_size`."""
+    """Take the largest element of each of `output_size` bins that cover the length."""
     return _adaptive_pool("adaptive_max_pool1d", 1, x, output_size, "NCL", largest=True)
 
 
 @checked
 def adaptive_max_pool2d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
-    """Largest elements over a grid of bins. An `output_size` of None keeps that axis as it is."""
+    """Take the largest element of each bin, in a grid of bins that covers each image.
+
+    `output_size` is the number of bins for both axes or for each. None keeps an axis as it is.
+    """
     return _adaptive_pool("adaptive_max_pool2d", 2, x, output_size, "NCHW", largest=True)

@@ -40,110 +40,113 @@ __all__ = [
 
 
 class CELU(FunctionLayer, function=F.celu):
-    """`functional.celu` as a layer."""
+    """Apply `functional.celu` with the constructor's settings."""
 
 
 class ELU(FunctionLayer, function=F.elu):
-    """`functional.elu` as a layer."""
+    """Apply `functional.elu` with the constructor's settings."""
 
 
 class GELU(FunctionLayer, function=F.gelu):
-    """`functional.gelu` as a layer."""
+    """Apply `functional.gelu` with the constructor's settings."""
 
 
 class GLU(FunctionLayer, function=F.glu):
-    """`functional.glu` as a layer."""
+    """Apply `functional.glu` with the constructor's settings."""
 
 
 class Hardshrink(FunctionLayer, function=F.hardshrink):
-    """`functional.hardshrink` as a layer."""
+    """Apply `functional.hardshrink` with the constructor's settings."""
 
 
 class Hardsigmoid(FunctionLayer, function=F.hardsigmoid):
-    """`functional.hardsigmoid` as a layer."""
+    """Apply `functional.hardsigmoid` with the constructor's settings."""
 
 
 class Hardswish(FunctionLayer, function=F.hardswish):
-    """`functional.hardswish` as a layer."""
+    """Apply `functional.hardswish` with the constructor's settings."""
 
 
 class Hardtanh(FunctionLayer, function=F.hardtanh):
-    """`functional.hardtanh` as a layer."""
+    """Apply `functional.hardtanh` with the constructor's settings."""
 
 
 class LeakyReLU(FunctionLayer, function=F.leaky_relu):
-    """`functional.leaky_relu` as a layer."""
+    """Apply `functional.leaky_relu` with the constructor's settings."""
 
 
 class LogSigmoid(FunctionLayer, function=F.log_sigmoid):
-    """`functional.log_sigmoid` as a layer."""
+    """Apply `functional.log_sigmoid` with the constructor's settings."""
 
 
 class LogSoftmax(FunctionLayer, function=F.log_softmax):
-    """`functional.log_softmax` as a layer."""
+    """Apply `functional.log_softmax` with the constructor's settings."""
 
 
 class Mish(FunctionLayer, function=F.mish):
-    """`functional.mish` as a layer."""
+    """Apply `functional.mish` with the constructor's settings."""
 
 
 class ReLU(FunctionLayer, function=F.relu):
-    """`functional.relu` as a layer."""
+    """Apply `functional.relu` with the constructor's settings."""
 
 
 class ReLU6(FunctionLayer, function=F.relu6):
-    """`functional.relu6` as a layer."""
+    """Apply `functional.relu6` with the constructor's settings."""
 
 
 class SELU(FunctionLayer, function=F.selu):
-    """`functional.selu` as a layer."""
+    """Apply `functional.selu` with the constructor's settings."""
 
 
 class Sigmoid(FunctionLayer, function=F.sigmoid):
-    """`functional.sigmoid` as a layer."""
+    """Apply `functional.sigmoid` with the constructor's settings."""
 
 
 class Silu(FunctionLayer, function=F.silu):
-    """`functional.silu` as a layer."""
+    """Apply `functional.silu` with the constructor's settings."""
 
 
 class Softmax(FunctionLayer, function=F.softmax):
-    """`functional.softmax` as a layer."""
+    """Apply `functional.softmax` with the constructor's settings."""
 
 
 class Softplus(FunctionLayer, function=F.softplus):
-    """`functional.softplus` as a layer."""
+    """Apply `functional.softplus` with the constructor's settings."""
 
 
 class Softshrink(FunctionLayer, function=F.softshrink):
-    """`functional.softshrink` as a layer."""
+    """Apply `functional.softshrink` with the constructor's settings."""
 
 
 class Softsign(FunctionLayer, function=F.softsign):
-    """`functional.softsign` as a layer."""
+    """Apply `functional.softsign` with the constructor's settings."""
 
 
 class Swish(FunctionLayer, function=F.swish):
-    """`functional.swish` as a layer."""
+    """Apply `functional.swish` with the constructor's settings."""
 
 
 class Tanh(FunctionLayer, function=F.tanh):
-    """`functional.tanh` as a layer."""
+    """Apply `functional.tanh` with the constructor's settings."""
 
 
 class Tanhshrink(FunctionLayer, function=F.tanhshrink):
-    """`functional.tanhshrink` as a layer."""
+    """Apply `functional.tanhshrink` with the constructor's settings."""
 
 
 class ThresholdedReLU(FunctionLayer, function=F.thresholded_relu):
-    """`functional.thresholded_relu` as a layer."""
+    """Apply `functional.thresholded_relu` with the constructor's settings."""
 
 
 SiLU = Silu
 
 
 class PReLU(Layer):
-    """`LeakyReLU` with a trainable slope: one, or one for each channel."""
+    """Apply `leaky_relu` with a trainable slope, which starts at `init`.
+
+    `num_parameters` is 1 for a single slope, or the number of channels for one slope each.
+    """
 
     def __init__(
         self,

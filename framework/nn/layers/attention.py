@@ -16,10 +16,14 @@ __all__ = ["MultiHeadAttention"]
 
 
 class MultiHeadAttention(Layer):
-    """Attention over [batch, length, features], with a projection before and after.
+    """Apply attention to [batch, length, features], with a projection before and after.
 
-    The mask broadcasts to [batch, heads, queries, keys]. A floating one is added to the scores; any
-    other is true where attention is allowed. With `need_weights`, the weights are returned too.
+    Args:
+        embed_dim: The features of a query and of the result. `num_heads` must divide it.
+        dropout: The probability of dropping each attention weight in training.
+        kdim: The features of a key, by default `embed_dim`.
+        vdim: The features of a value, by default `embed_dim`.
+        need_weights: Whether a call also returns the attention weights.
     """
 
     def __init__(
@@ -38,16 +42,14 @@ class MultiHeadAttention(Layer):
             raise ValueError(
                 f"MultiHeadAttention: embed_dim {embed_dim} does not divide into {num_heads} heads."
             )
-        self.embed_dim, self.num_heads, self.dropout, self.need_weights = (
-            embed_dim,
-            num_heads,
-            dropout,
-            need_weights,
-        )
-        self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
-            Linear(width or embed_dim, embed_dim, weight_attr, bias_attr)
-            for width in (None, kdim, vdim, None)
-        )
+        self.embed_dim = embed_dim
+        self.num_heads = num_heads
+        self.dropout = dropout
+        self.need_weights = need_weights
+        self.q_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
+        self.k_proj = Linear(kdim or embed_dim, embed_dim, weight_attr, bias_attr)
+        self.v_proj = Linear(vdim or embed_dim, embed_dim, weight_attr, bias_attr)
+        self.out_proj = Linear(embed_dim, embed_dim, weight_attr, bias_attr)
 
     def forward(
         self,
@@ -56,28 +58,25 @@ class MultiHeadAttention(Layer):
         value: Tensor | None = None,
         attn_mask: Any = None,
     ) -> Any:
-        """`key` and `value` each default to `query`."""
-        queries = self._by_head(self.q_proj(query))
-        keys = self._by_head(self.k_proj(query if key is None else key))
-        values = self._by_head(self.v_proj(query if value is None else value))
-        weights = F.dropout(
-            attention_weights(queries, keys, attn_mask, False, None),
-            self.dropout,
-            training=self.training,
-        )
-        mixed = move_axis(prim.matmul(weights.value, values), 1, 2)
-        out = self.out_proj(wrap(reshaped(mixed, (*mixed.shape[:2], self.embed_dim))))
+        """Attend from `query` to `key` and `value`, each of which defaults to `query`.
+
+        `attn_mask` broadcasts to [batch, heads, queries, keys]. A floating mask is added to the
+        scores; any other is true where attention is allowed.
+        """
+        queries = self._split_heads(self.q_proj(query))
+        keys = self._split_heads(self.k_proj(query if key is None else key))
+        values = self._split_heads(self.v_proj(query if value is None else value))
+        undropped = attention_weights(queries, keys, attn_mask, is_causal=False, scale=None)
+        weights = F.dropout(undropped, self.dropout, training=self.training)
+        attended = move_axis(prim.matmul(weights.value, values), 1, 2)
+        out = self.out_proj(wrap(reshaped(attended, (*attended.shape[:2], self.embed_dim))))
         return (out, weights) if self.need_weights else out
 
-    def _by_head(self, x: Tensor) -> Value:
+    def _split_heads(self, x: Tensor) -> Value:
         if x.ndim != 3:
             raise ShapeError(
                 f"MultiHeadAttention takes [batch, length, features], but got {x.ndim} dimensions."
             )
-        return move_axis(
-            reshaped(
-                x.value, (*x.value.shape[:2], self.num_heads, self.embed_dim // self.num_heads)
-            ),
-            2,
-            1,
-        )
+        value = x.value
+        head_dim = self.embed_dim // self.num_heads
+        return move_axis(reshaped(value, (*value.shape[:2], self.num_heads, head_dim)), 2, 1)

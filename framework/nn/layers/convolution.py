@@ -11,6 +11,7 @@ from framework.nn.functional.arguments import (
     channels_last,
     check_choice,
     per_axis,
+    window_spans,
 )
 from framework.nn.functional.convolution import convolve, convolve_transposed
 from framework.nn.initializer import Normal
@@ -19,8 +20,8 @@ from framework.nn.layer import Layer
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose"]
 
 
-class _Windowed(Layer):
-    """What a convolution and its transpose share."""
+class _ConvBase(Layer):
+    """The settings that a convolution and its transpose share."""
 
     _axes: int
 
@@ -39,18 +40,21 @@ class _Windowed(Layer):
         what = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
-                f"{what}: groups={groups} must divide both {in_channels} and {out_channels} channels."
+                f"{what}: groups={groups} must divide both {in_channels} and {out_channels} "
+                "channels."
             )
-        self.in_channels, self.out_channels = in_channels, out_channels
+        self.in_channels = in_channels
+        self.out_channels = out_channels
         self.kernel_size = per_axis(f"{what}: kernel_size", kernel_size, self._axes)
         self.stride = per_axis(f"{what}: stride", stride, self._axes)
         self.dilation = per_axis(f"{what}: dilation", dilation, self._axes)
-        self.padding, self.groups = padding, groups
+        self.padding = padding
+        self.groups = groups
         self.data_format = data_format or ("NCL", "NCHW")[self._axes - 1]
         channel_axis(self.data_format, self._axes + 2)
 
 
-class _Conv(_Windowed):
+class _Conv(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -87,7 +91,10 @@ class _Conv(_Windowed):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        x, padding = (x, self.padding) if self.padding_mode == "zeros" else (self._padded(x), 0)
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            x = self._padded(x)
+            padding = 0
         return convolve(
             self._axes,
             x,
@@ -101,34 +108,35 @@ class _Conv(_Windowed):
         )
 
     def _padded(self, x: Tensor) -> Tensor:
-        value, axis = channels_last(type(self).__name__, x, self._axes, self.data_format)
-        reach = [
-            (size - 1) * gap + 1 for size, gap in zip(self.kernel_size, self.dilation, strict=True)
-        ]
-        pairs = as_padding(
-            type(self).__name__, self.padding, value.shape[1:-1], reach, self.stride, axis
-        )
-        return ops.pad(
-            x,
-            [size for pair in pairs[::-1] for size in pair],
-            self.padding_mode,
-            data_format=self.data_format,
-        )
+        what = type(self).__name__
+        value, axis = channels_last(what, x, self._axes, self.data_format)
+        spans = window_spans(self.kernel_size, self.dilation)
+        pairs = as_padding(what, self.padding, value.shape[1:-1], spans, self.stride, axis)
+        # `pad` takes the last spatial axis first.
+        amounts = [size for pair in pairs[::-1] for size in pair]
+        return ops.pad(x, amounts, self.padding_mode, data_format=self.data_format)
 
 
 class Conv1D(_Conv):
-    """Convolution over [batch, channels, length]. The weight is [out channels, in channels / groups, size]."""
+    """Apply `functional.conv1d` to [batch, channels, length], with a trained kernel.
+
+    The weight is [out channels, in channels / groups, size]. `padding_mode` is as for `Conv2D`.
+    """
 
     _axes = 1
 
 
 class Conv2D(_Conv):
-    """Convolution over [batch, channels, height, width], or with the channels last under `data_format="NHWC"`."""
+    """Apply `functional.conv2d` to [batch, channels, height, width], with a trained kernel.
+
+    The weight is [out channels, in channels / groups, height, width]. `padding_mode` is "zeros",
+    "reflect", "replicate" or "circular". `data_format="NHWC"` takes the channels last.
+    """
 
     _axes = 2
 
 
-class _ConvTranspose(_Windowed):
+class _ConvTranspose(_ConvBase):
     def __init__(
         self,
         in_channels: int,
@@ -153,7 +161,7 @@ class _ConvTranspose(_Windowed):
         self.bias = self.create_parameter([out_channels], bias_attr, is_bias=True)
 
     def forward(self, x: Tensor, output_size: Any = None) -> Tensor:
-        extra = self.output_padding if output_size is None else 0
+        output_padding = self.output_padding if output_size is None else 0
         return convolve_transposed(
             self._axes,
             x,
@@ -161,7 +169,7 @@ class _ConvTranspose(_Windowed):
             self.bias,
             self.stride,
             self.padding,
-            extra,
+            output_padding,
             self.dilation,
             self.groups,
             output_size,
@@ -170,7 +178,10 @@ class _ConvTranspose(_Windowed):
 
 
 class Conv1DTranspose(_ConvTranspose):
-    """The transpose of `Conv1D`. As in Paddle, `groups` comes before `dilation` here alone."""
+    """Apply `functional.conv1d_transpose`, with a trained kernel.
+
+    As in Paddle, `groups` comes before `dilation` in this layer alone.
+    """
 
     _axes = 1
 
@@ -193,6 +204,10 @@ class Conv1DTranspose(_ConvTranspose):
 
 
 class Conv2DTranspose(_ConvTranspose):
-    """The transpose of `Conv2D`. The weight is [in channels, out channels / groups, height, width]."""
+    """Apply `functional.conv2d_transpose`, with a trained kernel.
+
+    The weight is [in channels, out channels / groups, height, width]. An `output_size` given to a
+    call takes the place of `output_padding`.
+    """
 
     _axes = 2

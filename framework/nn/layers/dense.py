@@ -17,7 +17,11 @@ __all__ = ["Bilinear", "Embedding", "Flatten", "Identity", "Linear"]
 
 
 class Linear(Layer):
-    """x @ weight + bias, where `weight` is [in_features, out_features]. `bias_attr=False` leaves out the bias."""
+    """Compute `x @ weight + bias`, where `weight` is [in_features, out_features].
+
+    `weight_attr` and `bias_attr` each take a `ParamAttr` or an initializer. `bias_attr=False` or
+    `bias=False` leaves out the bias.
+    """
 
     def __init__(
         self,
@@ -30,7 +34,8 @@ class Linear(Layer):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.in_features, self.out_features = in_features, out_features
+        self.in_features = in_features
+        self.out_features = out_features
         self.weight = self.create_parameter([in_features, out_features], as_param_attr(weight_attr))
         self.bias = self.create_parameter(
             [out_features], bias_attr if bias else False, is_bias=True
@@ -41,7 +46,7 @@ class Linear(Layer):
 
 
 class Bilinear(Layer):
-    """out[n, o] = x1[n] @ weight[o] @ x2[n] + bias[o]."""
+    """Compute `out[n, o] = x1[n] @ weight[o] @ x2[n] + bias[o]`."""
 
     def __init__(
         self,
@@ -62,16 +67,21 @@ class Bilinear(Layer):
 
 class _WithZeroRow(Initializer):
     def __init__(self, initializer: Initializer, row: int) -> None:
-        self.initializer, self.row = initializer, row
+        self.initializer = initializer
+        self.row = row
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
-        return self.initializer.sample(shape, dtype) * ops.unsqueeze(
-            ops.arange(shape[0]) != self.row, 1
-        )
+        table = self.initializer.sample(shape, dtype)
+        is_other_row = ops.arange(shape[0]) != self.row
+        return table * ops.unsqueeze(is_other_row, 1)
 
 
 class Embedding(Layer):
-    """A table of vectors, looked up by id. With `sparse`, a step costs only the rows that were looked up."""
+    """Look up integer ids in a trained table of [num_embeddings, embedding_dim].
+
+    The id `padding_idx` gives zeros, and its row gets no gradient. With `sparse`, the gradient
+    holds only the rows that were looked up.
+    """
 
     def __init__(
         self,
@@ -84,13 +94,14 @@ class Embedding(Layer):
         name: str | None = None,
     ) -> None:
         super().__init__()
-        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
-        self.padding_idx, self.sparse = padding_idx, sparse
+        self.num_embeddings = num_embeddings
+        self.embedding_dim = embedding_dim
+        self.padding_idx = padding_idx
+        self.sparse = sparse
         attr = as_param_attr(weight_attr)
         if padding_idx is not None:
-            initializer = _WithZeroRow(
-                attr.initializer or XavierUniform(), padding_row(padding_idx, num_embeddings)
-            )
+            row = padding_row(padding_idx, num_embeddings)
+            initializer = _WithZeroRow(attr.initializer or XavierUniform(), row)
             attr = dataclasses.replace(attr, initializer=initializer)
         self.weight = self.create_parameter([num_embeddings, embedding_dim], attr)
 
@@ -99,7 +110,7 @@ class Embedding(Layer):
 
 
 class Identity(Layer):
-    """Returns its input. It accepts any arguments, so that it can stand in for another layer."""
+    """Return the input. The constructor ignores its arguments, so this can replace any layer."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -109,11 +120,12 @@ class Identity(Layer):
 
 
 class Flatten(Layer):
-    """Merges a range of axes; by default, all but the batch."""
+    """Merge the axes from `start_axis` to `stop_axis`: by default, all but the batch axis."""
 
     def __init__(self, start_axis: int = 1, stop_axis: int = -1) -> None:
         super().__init__()
-        self.start_axis, self.stop_axis = start_axis, stop_axis
+        self.start_axis = start_axis
+        self.stop_axis = stop_axis
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.flatten(input, self.start_axis, self.stop_axis)

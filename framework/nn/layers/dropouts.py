@@ -8,7 +8,7 @@ from framework.nn.layers.function_layer import FunctionLayer
 __all__ = ["Dropout", "Dropout2D"]
 
 
-class _InTraining(FunctionLayer):
+class _DropoutBase(FunctionLayer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         # A flag after `p` is `inplace`, and must not be read as an axis.
         if len(args) > 1 and isinstance(args[1], bool):
@@ -19,9 +19,9 @@ class _InTraining(FunctionLayer):
         return super().forward(*inputs, training=self.training, **more)
 
 
-class Dropout(_InTraining, function=F.dropout):
-    """`functional.dropout` as a layer."""
+class Dropout(_DropoutBase, function=F.dropout):
+    """Apply `functional.dropout` with the constructor's settings."""
 
 
-class Dropout2D(_InTraining, function=F.dropout2d):
-    """`functional.dropout2d` as a layer."""
+class Dropout2D(_DropoutBase, function=F.dropout2d):
+    """Apply `functional.dropout2d` with the constructor's settings."""

@@ -8,9 +8,10 @@ from framework.nn.layer import Layer
 
 
 class FunctionLayer(Layer):
-    """`class ELU(FunctionLayer, function=F.elu)` takes the function's arguments after its inputs.
+    """A layer that calls one function with the settings that it was constructed with.
 
-    Each setting becomes an attribute, so names and defaults are stated once, on the function.
+    `class ELU(FunctionLayer, function=F.elu)` takes the arguments that follow the function's first
+    `inputs`. Each becomes an attribute, so names and defaults are stated once, on the function.
     """
 
     _function: ClassVar[Callable[..., Any]]

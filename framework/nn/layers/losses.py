@@ -18,40 +18,40 @@ __all__ = [
 
 
 class BCELoss(FunctionLayer, function=F.binary_cross_entropy, inputs=2):
-    """`functional.binary_cross_entropy` as a layer."""
+    """Apply `functional.binary_cross_entropy` with the constructor's settings."""
 
 
 class BCEWithLogitsLoss(FunctionLayer, function=F.binary_cross_entropy_with_logits, inputs=2):
-    """`functional.binary_cross_entropy_with_logits` as a layer."""
+    """Apply `functional.binary_cross_entropy_with_logits` with the constructor's settings."""
 
 
 class CosineSimilarity(FunctionLayer, function=F.cosine_similarity, inputs=2):
-    """`functional.cosine_similarity` as a layer."""
+    """Apply `functional.cosine_similarity` with the constructor's settings."""
 
 
 class CrossEntropyLoss(FunctionLayer, function=F.cross_entropy, inputs=2):
-    """`functional.cross_entropy` as a layer."""
+    """Apply `functional.cross_entropy` with the constructor's settings."""
 
 
 class KLDivLoss(FunctionLayer, function=F.kl_div, inputs=2):
-    """`functional.kl_div` as a layer."""
+    """Apply `functional.kl_div` with the constructor's settings."""
 
 
 class L1Loss(FunctionLayer, function=F.l1_loss, inputs=2):
-    """`functional.l1_loss` as a layer."""
+    """Apply `functional.l1_loss` with the constructor's settings."""
 
 
 class MarginRankingLoss(FunctionLayer, function=F.margin_ranking_loss, inputs=3):
-    """`functional.margin_ranking_loss` as a layer."""
+    """Apply `functional.margin_ranking_loss` with the constructor's settings."""
 
 
 class MSELoss(FunctionLayer, function=F.mse_loss, inputs=2):
-    """`functional.mse_loss` as a layer."""
+    """Apply `functional.mse_loss` with the constructor's settings."""
 
 
 class NLLLoss(FunctionLayer, function=F.nll_loss, inputs=2):
-    """`functional.nll_loss` as a layer."""
+    """Apply `functional.nll_loss` with the constructor's settings."""
 
 
 class SmoothL1Loss(FunctionLayer, function=F.smooth_l1_loss, inputs=2):
-    """`functional.smooth_l1_loss` as a layer."""
+    """Apply `functional.smooth_l1_loss` with the constructor's settings."""

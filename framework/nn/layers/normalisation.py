@@ -1,4 +1,7 @@
-"""Normalisation layers. `weight_attr=False` or `bias_attr=False` leaves out the scale or the shift."""
+"""Normalisation layers.
+
+`weight_attr=False` leaves out the scale, and `bias_attr=False` leaves out the shift.
+"""
 
 import math
 from collections.abc import Sequence
@@ -35,21 +38,24 @@ class _Norm(Layer):
     ) -> None:
         super().__init__()
         self.epsilon = epsilon
-        self.add_parameter(
-            weight_name,
-            self.create_parameter([size], weight_attr, default_initializer=Constant(1.0)),
-        )
+        weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
+        self.add_parameter(weight_name, weight)
         self.bias = self.create_parameter([size], bias_attr, is_bias=True)
 
     def _check_rank(self, x: Tensor, ranks: Sequence[int]) -> None:
         if x.ndim not in ranks:
+            allowed = " or ".join(map(str, ranks))
             raise ShapeError(
-                f"{type(self).__name__} takes {' or '.join(map(str, ranks))} dimensions, but got shape {x.shape}."
+                f"{type(self).__name__} takes {allowed} dimensions, but got shape {x.shape}."
             )
 
 
 class LayerNorm(_Norm):
-    """Mean 0 and variance 1 over the last axes, then a scale and a shift for each element."""
+    """Normalise to mean 0 and variance 1 over the last axes, then scale and shift each element.
+
+    `normalized_shape` gives the sizes of those axes. `bias=False` leaves out the shift, and
+    `elementwise_affine=False` the scale as well.
+    """
 
     weight: Tensor
 
@@ -65,9 +71,9 @@ class LayerNorm(_Norm):
         bias: bool = True,
     ) -> None:
         shape = tuple(map(int, as_shape(normalized_shape)))
-        weight_attr, bias_attr = (
-            (weight_attr, bias and bias_attr) if elementwise_affine else (False, False)
-        )
+        if not elementwise_affine:
+            weight_attr = bias_attr = False
+        bias_attr = bias and bias_attr
         super().__init__(math.prod(shape), epsilon, weight_attr, bias_attr)
         self.normalized_shape = shape
 
@@ -76,7 +82,7 @@ class LayerNorm(_Norm):
 
 
 class RMSNorm(LayerNorm):
-    """Mean square 1 over the last axes, then a scale for each element."""
+    """Normalise to a mean square of 1 over the last axes, then scale each element."""
 
     def __init__(
         self,
@@ -92,7 +98,10 @@ class RMSNorm(LayerNorm):
 
 
 class GroupNorm(_Norm):
-    """Each example normalised within each group of channels."""
+    """Normalise each example within each group of channels, then scale and shift each channel.
+
+    `affine=False` leaves out the scale and the shift.
+    """
 
     weight: Tensor
 
@@ -113,7 +122,9 @@ class GroupNorm(_Norm):
                 f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups."
             )
         super().__init__(num_channels, epsilon, affine and weight_attr, affine and bias_attr)
-        self.num_groups, self.num_channels, self.data_format = num_groups, num_channels, data_format
+        self.num_groups = num_groups
+        self.num_channels = num_channels
+        self.data_format = data_format
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(
@@ -136,7 +147,8 @@ class _InstanceNorm(_Norm):
         name: str | None = None,
     ) -> None:
         super().__init__(num_features, epsilon, weight_attr, bias_attr, weight_name="scale")
-        self.num_features, self.data_format = num_features, data_format
+        self.num_features = num_features
+        self.data_format = data_format
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input, self._ranks)
@@ -146,13 +158,13 @@ class _InstanceNorm(_Norm):
 
 
 class InstanceNorm1D(_InstanceNorm):
-    """Each channel of each sequence normalised by itself."""
+    """Normalise each channel of each sequence, then scale and shift it."""
 
     _ranks = (3,)
 
 
 class InstanceNorm2D(_InstanceNorm):
-    """Each channel of each image normalised by itself."""
+    """Normalise each channel of each image, then scale and shift it."""
 
     _ranks = (4,)
 
@@ -173,21 +185,23 @@ class _BatchNorm(_Norm):
         name: str | None = None,
     ) -> None:
         super().__init__(num_features, epsilon, weight_attr, bias_attr)
-        self.num_features, self.momentum, self.data_format = num_features, momentum, data_format
+        self.num_features = num_features
+        self.momentum = momentum
+        self.data_format = data_format
         self.use_global_stats = use_global_stats
-        self._mean, self._variance = (
-            self.create_parameter(
-                [num_features], ParamAttr(initializer=Constant(start), trainable=False)
-            )
-            for start in (0.0, 1.0)
-        )
+        zeros = ParamAttr(initializer=Constant(0.0), trainable=False)
+        ones = ParamAttr(initializer=Constant(1.0), trainable=False)
+        self._mean = self.create_parameter([num_features], zeros)
+        self._variance = self.create_parameter([num_features], ones)
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_rank(input, self._ranks)
-        state = self._mean, self._variance, self.weight, self.bias
         return F.batch_norm(
             input,
-            *state,
+            self._mean,
+            self._variance,
+            self.weight,
+            self.bias,
             self.training,
             self.momentum,
             self.epsilon,
@@ -197,18 +211,27 @@ class _BatchNorm(_Norm):
 
 
 class BatchNorm1D(_BatchNorm):
-    """`functional.batch_norm` over [batch, channels] or [batch, channels, length], with its running statistics."""
+    """Apply `functional.batch_norm` to [batch, channels] or [batch, channels, length].
+
+    The layer keeps the running statistics, as `_mean` and `_variance`.
+    """
 
     _ranks = (2, 3)
 
 
 class BatchNorm2D(_BatchNorm):
-    """`functional.batch_norm` over images, with its running statistics."""
+    """Apply `functional.batch_norm` to [batch, channels, height, width].
+
+    The layer keeps the running statistics, as `_mean` and `_variance`.
+    """
 
     _ranks = (4,)
 
 
 class BatchNorm3D(_BatchNorm):
-    """`functional.batch_norm` over volumes, with its running statistics."""
+    """Apply `functional.batch_norm` to [batch, channels, depth, height, width].
+
+    The layer keeps the running statistics, as `_mean` and `_variance`.
+    """
 
     _ranks = (5,)

@@ -16,32 +16,32 @@ __all__ = [
 
 
 class AvgPool1D(FunctionLayer, function=F.avg_pool1d):
-    """`functional.avg_pool1d` as a layer."""
+    """Apply `functional.avg_pool1d` with the constructor's settings."""
 
 
 class AvgPool2D(FunctionLayer, function=F.avg_pool2d):
-    """`functional.avg_pool2d` as a layer."""
+    """Apply `functional.avg_pool2d` with the constructor's settings."""
 
 
 class MaxPool1D(FunctionLayer, function=F.max_pool1d):
-    """`functional.max_pool1d` as a layer."""
+    """Apply `functional.max_pool1d` with the constructor's settings."""
 
 
 class MaxPool2D(FunctionLayer, function=F.max_pool2d):
-    """`functional.max_pool2d` as a layer."""
+    """Apply `functional.max_pool2d` with the constructor's settings."""
 
 
 class AdaptiveAvgPool1D(FunctionLayer, function=F.adaptive_avg_pool1d):
-    """`functional.adaptive_avg_pool1d` as a layer."""
+    """Apply `functional.adaptive_avg_pool1d` with the constructor's settings."""
 
 
 class AdaptiveAvgPool2D(FunctionLayer, function=F.adaptive_avg_pool2d):
-    """`functional.adaptive_avg_pool2d` as a layer."""
+    """Apply `functional.adaptive_avg_pool2d` with the constructor's settings."""
 
 
 class AdaptiveMaxPool1D(FunctionLayer, function=F.adaptive_max_pool1d):
-    """`functional.adaptive_max_pool1d` as a layer."""
+    """Apply `functional.adaptive_max_pool1d` with the constructor's settings."""
 
 
 class AdaptiveMaxPool2D(FunctionLayer, function=F.adaptive_max_pool2d):
-    """`functional.adaptive_max_pool2d` as a layer."""
+    """Apply `functional.adaptive_max_pool2d` with the constructor's settings."""

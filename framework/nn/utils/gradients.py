@@ -1,4 +1,7 @@
-"""Clipping the gradients that `backward()` left. A row-sparse gradient stays so, and a cleared one stays cleared."""
+"""Clip the gradients that `backward()` left.
+
+A row-sparse gradient stays row-sparse, and a cleared one stays cleared.
+"""
 
 import math
 from collections.abc import Iterable
@@ -26,63 +29,61 @@ def clip_grad_norm_(
     norm_type: float = 2.0,
     error_if_nonfinite: bool = False,
 ) -> Tensor:
-    """Scale all gradients by one factor, so that their joint norm is at most `max_norm`. Returns the norm before."""
-    limit, order, held = (
-        non_negative("max_norm", max_norm),
-        positive("norm_type", norm_type),
-        _gradients(parameters),
-    )
-    if not held:
+    """Scale all gradients by one factor, so that their total norm is at most `max_norm`.
+
+    Return the norm from before the clipping. `norm_type` is the order of the norm, and may be
+    infinite. With `error_if_nonfinite`, a norm that is NaN or infinite raises an error and no
+    gradient changes.
+    """
+    limit = non_negative("max_norm", max_norm)
+    order = positive("norm_type", norm_type)
+    gradients = _gradients(parameters)
+    if not gradients:
         return wrap(constant(np.zeros((), float32)))
-    # In float64, because the powers of exploding float32 gradients overflow.
-    sizes = [abs(astype(gradient.totals(), float64)) for gradient in held]
-    if order == math.inf:
-        norm = reduce(prim.maximum, [largest(size, None, keepdims=False) for size in sizes], 0)
-    else:
-        powers = [
-            gradient.shared_out(size**order) for gradient, size in zip(held, sizes, strict=True)
-        ]
-        norm = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers]) ** (
-            1 / order
-        )
+    norm = _total_norm(gradients, order)
     if error_if_nonfinite and not math.isfinite(wrap(norm).item()):
         raise RuntimeError(
-            f"clip_grad_norm_: the gradients' norm is {wrap(norm).item()}, so they cannot be clipped."
+            f"clip_grad_norm_: the gradients' norm is {wrap(norm).item()}, "
+            "so they cannot be clipped."
         )
     scale = prim.minimum(prim.divide(limit, norm + _EPSILON), 1.0)
-    for gradient in held:
-        gradient.replace(astype(astype(gradient.value, float64) * scale, gradient.value.dtype))
-    return wrap(astype(norm, np.result_type(float32, *(gradient.value.dtype for gradient in held))))
+    for gradient in gradients:
+        scaled = astype(gradient.value, float64) * scale
+        gradient.replace(astype(scaled, gradient.value.dtype))
+    dtype = np.result_type(float32, *(gradient.value.dtype for gradient in gradients))
+    return wrap(astype(norm, dtype))
 
 
 def clip_grad_value_(parameters: Tensor | Iterable[Tensor], clip_value: float) -> None:
-    """Limit each element of each gradient to [-clip_value, clip_value]."""
+    """Clip each element of each gradient to `[-clip_value, clip_value]`."""
     limit = non_negative("clip_value", clip_value)
     for gradient in _gradients(parameters):
-        gradient.replace(
-            gradient.shared_out(prim.minimum(prim.maximum(gradient.totals(), -limit), limit))
-        )
+        clipped = prim.minimum(prim.maximum(gradient.totals(), -limit), limit)
+        gradient.replace(gradient.per_lookup(clipped))
 
 
 class _Gradient:
-    """A parameter's gradient. `value` has every element or, if there are `indices`, a row for each look-up."""
+    """A parameter's gradient, dense or row-sparse.
 
-    def __init__(self, param: Tensor, held: Tensor | RowGradient) -> None:
+    A row-sparse `value` has a row for each look-up, so a row of the table may appear in it twice.
+    """
+
+    def __init__(self, param: Tensor, gradient: Tensor | RowGradient) -> None:
         self._param = param
-        self._indices = held.indices if isinstance(held, RowGradient) else None
-        self.value = prim.stop_gradient(gradient_parts(held)[-1].value)
+        self._indices = gradient.indices if isinstance(gradient, RowGradient) else None
+        self.value = prim.stop_gradient(gradient_parts(gradient)[-1].value)
 
     def totals(self) -> Value:
-        """`value`, with the whole of its row's gradient for each look-up."""
-        return self._by_row(self.value)
+        """Return `value`, with each look-up's row replaced by the total for its table row."""
+        return self._sum_by_row(self.value)
 
-    def shared_out(self, totals: Value) -> Value:
-        """What each look-up must give for its row to come to `totals`."""
+    def per_lookup(self, totals: Value) -> Value:
+        """Divide each row's total evenly among its look-ups, which undoes `totals`."""
         if self._indices is None:
             return totals
-        return astype(
-            astype(totals, float64) / self._by_row(ones_like(astype(totals, float64))), totals.dtype
-        )
+        wide = astype(totals, float64)
+        counts = self._sum_by_row(ones_like(wide))
+        return astype(wide / counts, totals.dtype)
 
     def replace(self, value: Value) -> None:
         new = wrap(value)
@@ -90,19 +91,34 @@ class _Gradient:
             new if self._indices is None else RowGradient(self._indices, new)
         )
 
-    def _by_row(self, rows: Value) -> Value:
-        return (
-            rows
-            if self._indices is None
-            else row_totals(self._indices.value, rows, height=self._param.shape[0])
-        )
+    def _sum_by_row(self, rows: Value) -> Value:
+        if self._indices is None:
+            return rows
+        return row_totals(self._indices.value, rows, height=self._param.shape[0])
 
 
 def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:
-    listed = [parameters] if isinstance(parameters, Tensor) else parameters
-    held = {param: param.gradient_slot().gradient for param in listed}
+    if isinstance(parameters, Tensor):
+        parameters = [parameters]
+    # A dict, so that a parameter that is listed twice counts once.
+    by_parameter = {param: param.gradient_slot().gradient for param in parameters}
     return [
-        _Gradient(param, found)
-        for param, found in held.items()
-        if found is not None and found is not CLEARED
+        _Gradient(param, gradient)
+        for param, gradient in by_parameter.items()
+        if gradient is not None and gradient is not CLEARED
     ]
+
+
+def _total_norm(gradients: list[_Gradient], order: float) -> Value:
+    # In float64, because the powers of exploding float32 gradients overflow.
+    magnitudes = [abs(astype(gradient.totals(), float64)) for gradient in gradients]
+    if order == math.inf:
+        peaks = [largest(magnitude, None, keepdims=False) for magnitude in magnitudes]
+        # From 0, because the largest element of an empty gradient is -inf.
+        return reduce(prim.maximum, peaks[1:], prim.maximum(0, peaks[0]))
+    powers = [
+        gradient.per_lookup(magnitude**order)
+        for gradient, magnitude in zip(gradients, magnitudes, strict=True)
+    ]
+    total = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers])
+    return total ** (1 / order)
