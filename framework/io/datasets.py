@@ -15,7 +15,7 @@ from prim.operand import recording
 
 
 class Dataset:
-    """Examples by index. A subclass defines `__getitem__` and `__len__`."""
+    """Give access to examples by index. A subclass defines `__getitem__` and `__len__`."""
 
     def __getitem__(self, index: int) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define __getitem__.")
@@ -25,14 +25,17 @@ class Dataset:
 
 
 class IterableDataset:
-    """A stream of examples. A subclass defines `__iter__`."""
+    """Yield examples as a stream. A subclass defines `__iter__`."""
 
     def __iter__(self) -> Iterator[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define __iter__.")
 
 
 class TensorDataset(Dataset):
-    """Example `i` is the tuple of row `i` of each tensor or array."""
+    """Serve the rows of some tensors or arrays: example `i` is the tuple of row `i` of each.
+
+    Give the tensors as a list or one by one. They must have the same number of rows.
+    """
 
     def __init__(self, tensors: Sequence[Any], *more: Any) -> None:
         columns = [tensors, *more] if more or isinstance(tensors, Tensor | np.ndarray) else tensors
@@ -57,10 +60,11 @@ class TensorDataset(Dataset):
 
 
 class Subset(Dataset):
-    """The examples of `dataset` at the given indices."""
+    """Serve the examples of `dataset` that lie at `indices`, in that order."""
 
     def __init__(self, dataset: Dataset, indices: Sequence[int]) -> None:
-        self.dataset, self.indices = dataset, indices
+        self.dataset = dataset
+        self.indices = indices
 
     def __getitem__(self, index: int) -> Any:
         return self.dataset[self.indices[index]]
@@ -72,13 +76,19 @@ class Subset(Dataset):
 def random_split(
     dataset: Dataset, lengths: Sequence[float], *, seed: int | None = None
 ) -> list[Subset]:
-    """Disjoint random parts. `lengths` are counts that sum to the dataset's length, or fractions that sum to 1."""
-    size, ends = len(dataset), list(itertools.accumulate(lengths, initial=0))
+    """Split a dataset at random into disjoint subsets.
+
+    `lengths` are counts that sum to the dataset's length, or fractions that sum to 1. The split
+    follows `seed` if one is given, and otherwise `fw.seed`.
+    """
+    size = len(dataset)
+    ends = list(itertools.accumulate(lengths, initial=0))
     if math.isclose(ends[-1], 1):
         ends = [round(end * size) for end in ends]
     if ends[-1] != size or min(lengths) < 0 or any(end % 1 for end in ends):
         raise ValueError(
-            f"random_split: lengths {list(lengths)} must sum to {size}, or be fractions that sum to 1."
+            f"random_split: lengths {list(lengths)} must sum to {size}, "
+            "or be fractions that sum to 1."
         )
     order = shuffled_range(size, seed)
     return [

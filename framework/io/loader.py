@@ -14,28 +14,34 @@ from prim.operand import recording
 
 
 def default_collate_fn(batch: Sequence[Any]) -> Any:
-    """Examples stacked field by field into tensors. Strings stay a list, and tuples become lists."""
+    """Stack a list of examples into tensors, field by field.
+
+    Dicts keep their keys, tuples become lists, and strings stay a list of strings.
+    """
     first = batch[0]
     if isinstance(first, str | bytes):
         return list(batch)
     if isinstance(first, Mapping):
         return {key: default_collate_fn([example[key] for example in batch]) for key in first}
     if isinstance(first, Sequence):
-        if len(lengths := {len(example) for example in batch}) > 1:
+        lengths = {len(example) for example in batch}
+        if len(lengths) > 1:
             raise ShapeError(
-                f"Examples with {sorted(lengths)} fields cannot be stacked; pad them in a collate_fn."
+                f"Examples with {sorted(lengths)} fields cannot be stacked; "
+                "pad them in a collate_fn."
             )
         return [default_collate_fn(field) for field in zip(*batch, strict=True)]
     with recording(None):
-        if len(shapes := {tuple(np.shape(example)) for example in batch}) > 1:
+        shapes = {tuple(np.shape(example)) for example in batch}
+        if len(shapes) > 1:
             raise ShapeError(
                 f"Examples of shapes {sorted(shapes)} cannot be stacked; pad them in a collate_fn."
             )
         if isinstance(first, Tensor):
             return ops.stack(batch)
-        return ops.to_tensor(
-            np.stack(batch) if isinstance(first, np.ndarray | np.generic) else list(batch)
-        )
+        if isinstance(first, np.ndarray | np.generic):
+            return ops.to_tensor(np.stack(batch))
+        return ops.to_tensor(list(batch))
 
 
 def _as_tensors(batch: Any) -> Any:
@@ -47,10 +53,18 @@ def _as_tensors(batch: Any) -> Any:
 
 
 class DataLoader:
-    """Iterates over a dataset in batches, which are concrete tensors in every mode.
+    """Iterate over a dataset in batches, which are concrete tensors in every mode.
 
-    Shuffling follows `fw.seed`, or `seed` if one is given. Examples are read in the calling
-    process, so `num_workers` and the options after it change nothing.
+    Examples are read in the calling process, so `num_workers` and the options after it change
+    nothing, except that `return_list` must be true.
+
+    Args:
+        shuffle: Whether each pass takes a new random order. It follows `seed` if one is given, and
+            otherwise `fw.seed`.
+        drop_last: Whether to leave out a last batch that is smaller than `batch_size`.
+        batch_sampler: Yields the indices of each batch, in place of `batch_size`, `shuffle`,
+            `drop_last` and `seed`.
+        collate_fn: Makes a batch from a list of examples. The default is `default_collate_fn`.
     """
 
     def __init__(
@@ -74,13 +88,14 @@ class DataLoader:
         check_batch_size(batch_size)
         if not return_list:
             raise ValueError(
-                "DataLoader: return_list must be True. To feed a Program, name a batch's tensors in a dict."
+                "DataLoader: return_list must be True. "
+                "To feed a Program, name a batch's tensors in a dict."
             )
-        if batch_sampler is not None and (
-            batch_size != 1 or shuffle or drop_last or seed is not None
-        ):
+        has_sampling_options = batch_size != 1 or shuffle or drop_last or seed is not None
+        if batch_sampler is not None and has_sampling_options:
             raise ValueError(
-                "DataLoader: a batch_sampler decides batch_size, shuffle, drop_last and seed itself."
+                "DataLoader: a batch_sampler decides batch_size, shuffle, "
+                "drop_last and seed itself."
             )
         if isinstance(dataset, IterableDataset):
             if shuffle or batch_sampler is not None:
@@ -89,8 +104,11 @@ class DataLoader:
                 )
         elif batch_sampler is None:
             batch_sampler = BatchSampler(dataset, None, shuffle, batch_size, drop_last, seed=seed)
-        self.dataset, self.batch_sampler, self.collate_fn = dataset, batch_sampler, collate_fn
-        self.batch_size, self.drop_last = batch_size, drop_last
+        self.dataset = dataset
+        self.batch_sampler = batch_sampler
+        self.collate_fn = collate_fn
+        self.batch_size = batch_size
+        self.drop_last = drop_last
 
     def __iter__(self) -> Iterator[Any]:
         if self.batch_sampler is None:
@@ -111,5 +129,6 @@ class DataLoader:
             return self._collate([self.dataset[index] for index in indices])
 
     def _collate(self, examples: list[Any]) -> Any:
+        collate = self.collate_fn or default_collate_fn
         with recording(None):
-            return _as_tensors((self.collate_fn or default_collate_fn)(examples))
+            return _as_tensors(collate(examples))

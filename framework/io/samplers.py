@@ -11,18 +11,17 @@ from prim.operand import recording
 
 
 def shuffled_range(size: int, seed: int | None = None, epoch: int = 0) -> list[int]:
-    """0 to `size` - 1 in an order that the seed and the epoch decide or, with no seed, `fw.seed` does."""
+    """Shuffle `range(size)`, by `seed` and `epoch` or, with no seed, by the global stream."""
     with recording(None):
-        entropy = next_key().view(np.uint64) if seed is None else [seed, epoch]
+        entropy = np.asarray(next_key()).view(np.uint64) if seed is None else [seed, epoch]
     return np.random.default_rng(entropy).permutation(size).tolist()
 
 
 def in_batches(items: Iterable[Any], batch_size: int, drop_last: bool) -> Iterator[list[Any]]:
-    """Consecutive lists of `batch_size` items."""
+    """Yield consecutive lists of `batch_size` items, and a shorter last one unless `drop_last`."""
     remaining = iter(items)
-    while len(batch := list(itertools.islice(remaining, batch_size))) >= (
-        batch_size if drop_last else 1
-    ):
+    shortest = batch_size if drop_last else 1
+    while len(batch := list(itertools.islice(remaining, batch_size))) >= shortest:
         yield batch
 
 
@@ -33,10 +32,10 @@ def check_batch_size(batch_size: Any) -> None:
 
 
 class BatchSampler:
-    """Lists of indices into `dataset`, or of those that `sampler` yields.
+    """Yield batches of indices: those of `dataset`, or those that `sampler` yields.
 
-    Each pass is shuffled anew. With a `seed`, the order depends only on it and on `epoch`, which
-    counts the passes begun; set `epoch` to resume a run.
+    With `shuffle`, each pass takes a new order. Given a `seed`, that order depends only on it and
+    on `epoch`, which counts the passes begun; set `epoch` to resume a run.
     """
 
     def __init__(
@@ -55,13 +54,12 @@ class BatchSampler:
             )
         check_batch_size(batch_size)
         self._source: Any = sampler if dataset is None else dataset
-        self.sampler, self.shuffle, self.batch_size, self.drop_last = (
-            sampler,
-            shuffle,
-            batch_size,
-            drop_last,
-        )
-        self.seed, self.epoch = seed, 0
+        self.sampler = sampler
+        self.shuffle = shuffle
+        self.batch_size = batch_size
+        self.drop_last = drop_last
+        self.seed = seed
+        self.epoch = 0
 
     def __iter__(self) -> Iterator[list[int]]:
         order = self.sampler
@@ -72,5 +70,5 @@ class BatchSampler:
         return in_batches(order, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        whole, rest = divmod(len(self._source), self.batch_size)
-        return whole + bool(rest and not self.drop_last)
+        full_batches, rest = divmod(len(self._source), self.batch_size)
+        return full_batches + bool(rest and not self.drop_last)
