@@ -1,4 +1,4 @@
-"""The methods and operators of `Tensor`, declared here so that editors and type checkers see them."""
+"""The methods and operators of `Tensor`, spelt out so that editors and type checkers see them."""
 
 from __future__ import annotations
 
@@ -18,47 +18,59 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
 
 
 def _as_one(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    """Positional arguments, several of which stand for one list."""
+    """Gather several positional arguments into one sequence. Leave one, or none, as it is."""
     return (values,) if len(values) > 1 else values
 
 
 class TensorMethods(TorchHabits):
-    """`bind` copies every attribute to `Tensor`."""
+    """The methods of `Tensor`, which `bind` copies to it."""
 
     __slots__ = ()
 
-    __add__, __radd__ = ops.add, _reflected(ops.add)
-    __sub__, __rsub__ = ops.subtract, _reflected(ops.subtract)
-    __mul__, __rmul__ = ops.multiply, _reflected(ops.multiply)
-    __truediv__, __rtruediv__ = ops.divide, _reflected(ops.divide)
-    __floordiv__, __rfloordiv__ = ops.floor_divide, _reflected(ops.floor_divide)
-    __mod__, __rmod__ = ops.remainder, _reflected(ops.remainder)
-    __pow__, __rpow__ = ops.pow, _reflected(ops.pow)
-    __matmul__, __rmatmul__ = ops.matmul, _reflected(ops.matmul)
-    __and__, __rand__ = ops.bitwise_and, _reflected(ops.bitwise_and)
-    __or__, __ror__ = ops.bitwise_or, _reflected(ops.bitwise_or)
-    __xor__, __rxor__ = ops.bitwise_xor, _reflected(ops.bitwise_xor)
-    __lt__, __le__, __gt__, __ge__ = (
-        ops.less_than,
-        ops.less_equal,
-        ops.greater_than,
-        ops.greater_equal,
-    )
-    __neg__, __abs__, __invert__ = ops.neg, ops.abs, ops.bitwise_not
+    __add__ = ops.add
+    __radd__ = _reflected(ops.add)
+    __sub__ = ops.subtract
+    __rsub__ = _reflected(ops.subtract)
+    __mul__ = ops.multiply
+    __rmul__ = _reflected(ops.multiply)
+    __truediv__ = ops.divide
+    __rtruediv__ = _reflected(ops.divide)
+    __floordiv__ = ops.floor_divide
+    __rfloordiv__ = _reflected(ops.floor_divide)
+    __mod__ = ops.remainder
+    __rmod__ = _reflected(ops.remainder)
+    __pow__ = ops.pow
+    __rpow__ = _reflected(ops.pow)
+    __matmul__ = ops.matmul
+    __rmatmul__ = _reflected(ops.matmul)
+    __and__ = ops.bitwise_and
+    __rand__ = _reflected(ops.bitwise_and)
+    __or__ = ops.bitwise_or
+    __ror__ = _reflected(ops.bitwise_or)
+    __xor__ = ops.bitwise_xor
+    __rxor__ = _reflected(ops.bitwise_xor)
+    __lt__ = ops.less_than
+    __le__ = ops.less_equal
+    __gt__ = ops.greater_than
+    __ge__ = ops.greater_equal
+    __neg__ = ops.neg
+    __abs__ = ops.abs
+    __invert__ = ops.bitwise_not
     __pos__ = ops.clone
-    __getitem__, __setitem__ = indexing.getitem, in_place.setitem
+    __getitem__ = indexing.getitem
+    __setitem__ = in_place.setitem
     __hash__ = object.__hash__
     __pandas_priority__ = 5000  # `frame * tensor` must reach our reflected operator.
 
     def __eq__(self, other: Any) -> Any:
-        return NotImplemented if other is None or isinstance(other, str) else ops.equal(self, other)
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return ops.equal(self, other)
 
     def __ne__(self, other: Any) -> Any:
-        return (
-            NotImplemented
-            if other is None or isinstance(other, str)
-            else ops.not_equal(self, other)
-        )
+        if other is None or isinstance(other, str):
+            return NotImplemented
+        return ops.not_equal(self, other)
 
     def __iter__(self: Any) -> Iterator[Tensor]:
         return (self[k] for k in range(len(self)))
@@ -75,64 +87,66 @@ class TensorMethods(TorchHabits):
     set_value = in_place.set_value
 
     def backward(self: Any, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add this tensor's gradient to `.grad` of every leaf under it. The seed defaults to ones."""
+        """Add the gradient of this tensor to `.grad` of every leaf that it depends on.
+
+        `grad_tensor` is the gradient with respect to this tensor, by default ones. Pass
+        `retain_graph=True` to go backward through the same graph again later.
+        """
         accumulation.backward(self, grad_tensor, retain_graph)
 
     def element_size(self: Any) -> builtins.int:
-        """The bytes that one element takes."""
+        """Return the number of bytes that one element takes."""
         return self.dtype.itemsize
 
     def cpu(self: Any) -> Tensor:
-        """This tensor, which is on the CPU already."""
+        """Return this tensor, which is on the CPU already."""
         return self
 
     def reshape(self, *shape: Any, **named: Any) -> Tensor:
-        """`fw.reshape`, with the sizes as one list or one by one."""
+        """Apply `fw.reshape`, with the sizes as one list or one by one."""
         return ops.reshape(self, *_as_one(shape), **named)
 
     def transpose(self: Any, *perm: Any, **named: Any) -> Tensor:
-        """`fw.transpose`, or, given two axes, this tensor with those two swapped."""
+        """Permute the axes as `fw.transpose` does or, given two separate axes, swap those two."""
         if len(perm) != 2:
             return ops.transpose(self, *_as_one(perm), **named)
         return ops.swapaxes(self, *perm)
 
     @property
     def T(self: Any) -> Tensor:
-        """This tensor with its axes reversed."""
+        """Return this tensor with its axes in reverse order."""
         return ops.transpose(self, range(self.ndim)[::-1])
 
     @property
     def mT(self) -> Tensor:
-        """This tensor with its last two axes swapped."""
+        """Return this tensor with its last two axes swapped."""
         return ops.swapaxes(self, -2, -1)
 
     def expand(self, *shape: Any, **named: Any) -> Tensor:
-        """`fw.expand`, with the sizes as one list or one by one."""
+        """Apply `fw.expand`, with the sizes as one list or one by one."""
         return ops.expand(self, *_as_one(shape), **named)
 
     def tile(self, *counts: Any, **named: Any) -> Tensor:
-        """`fw.tile`, with the counts as one list or one by one."""
+        """Apply `fw.tile`, with the counts as one list or one by one."""
         return ops.tile(self, *_as_one(counts), **named)
 
     def flip(self, *axes: Any, **named: Any) -> Tensor:
-        """`fw.flip`, with the axes as one list or one by one."""
+        """Apply `fw.flip`, with the axes as one list or one by one."""
         return ops.flip(self, *_as_one(axes), **named)
 
     astype = ops.cast
-    det, slogdet, matrix_power = linalg.det, linalg.slogdet, linalg.matrix_power
-    solve, cholesky_solve, lstsq, pinv = (
-        linalg.solve,
-        linalg.cholesky_solve,
-        linalg.lstsq,
-        linalg.pinv,
-    )
-    qr, eigvalsh, cond, cov, corrcoef = (
-        linalg.qr,
-        linalg.eigvalsh,
-        linalg.cond,
-        linalg.cov,
-        linalg.corrcoef,
-    )
+    det = linalg.det
+    slogdet = linalg.slogdet
+    matrix_power = linalg.matrix_power
+    solve = linalg.solve
+    cholesky_solve = linalg.cholesky_solve
+    lstsq = linalg.lstsq
+    pinv = linalg.pinv
+    qr = linalg.qr
+    eigvalsh = linalg.eigvalsh
+    cond = linalg.cond
+    cov = linalg.cov
+    corrcoef = linalg.corrcoef
     abs = ops.abs
     acos = ops.acos
     acosh = ops.acosh

@@ -1,4 +1,4 @@
-"""What users who come from torch type on a tensor. Each either works or says what to write."""
+"""The tensor methods that users of torch expect. Each either works or says what to write."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 from framework import ops
 from framework.core.places import as_place
 from framework.core.reported_shape import UnknownSize
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, store
 from framework.dygraph import accumulation
 from framework.ops import in_place
 from prim.dims import Dim
@@ -19,11 +19,12 @@ from prim.value import Value
 
 
 class _Count(int):
-    """`Tensor.size`: the number of elements, as in Paddle."""
+    """The `int` that `Tensor.size` returns. Calling it, as torch's is called, gives advice."""
 
     def __call__(self, *_: Any, **__: Any) -> NoReturn:
         raise TypeError(
-            "Tensor.size is the number of elements. For torch's size(), write x.shape or x.shape[axis]."
+            "Tensor.size is the number of elements. "
+            "For torch's size(), write x.shape or x.shape[axis]."
         )
 
 
@@ -33,10 +34,11 @@ class _UnknownCount(UnknownSize):
 
 
 class _Data(Tensor):
-    """A tensor without history, whose in-place changes reach its owner, as those of `x.data` are expected to."""
+    """The result of `x.data`: a tensor without history, whose in-place changes reach `x`."""
 
     def __init__(self, owner: Tensor) -> None:
-        self._held, self._owner = owner.detach().value, owner
+        store(self, owner.detach().value)
+        self._owner = owner
 
     def rebind(self, value: Value) -> None:
         super().rebind(value)
@@ -49,13 +51,13 @@ def _sizes(given: tuple[Any, ...]) -> Any:
 
 def _activation(name: str) -> Callable[..., Tensor]:
     def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        from framework.nn import (
-            functional,  # Not at the top: `import framework` leaves `nn` unloaded.
-        )
+        # Not at the top, so that `import framework` leaves `nn` unloaded.
+        from framework.nn import functional
 
         return getattr(functional, name)(x, *args, **kwargs)
 
-    method.__name__, method.__doc__ = name, f"`fw.nn.functional.{name}`."
+    method.__name__ = name
+    method.__doc__ = f"Apply `fw.nn.functional.{name}` to this tensor."
     return method
 
 
@@ -64,13 +66,13 @@ class TorchHabits:
 
     @property
     def size(self: Any) -> Any:
-        """The number of elements."""
+        """Return the number of elements, as in Paddle. For torch's `size()`, write `shape`."""
         count = element_count(self.shape)
         return _UnknownCount(count.terms) if isinstance(count, Dim) else _Count(count)
 
     @property
     def requires_grad(self: Any) -> builtins.bool:
-        """The opposite of `stop_gradient`."""
+        """Tell whether this tensor needs a gradient: the opposite of `stop_gradient`."""
         return not self.stop_gradient
 
     @requires_grad.setter
@@ -84,7 +86,10 @@ class TorchHabits:
 
     @property
     def data(self: Any) -> Tensor:
-        """This tensor without its history. Assigning to it, or changing it in place, changes this tensor."""
+        """Return this tensor without its history.
+
+        Assigning to `data`, or changing it in place, changes this tensor's elements.
+        """
         return _Data(self)
 
     @data.setter
@@ -93,13 +98,16 @@ class TorchHabits:
 
     @property
     def device(self: Any) -> Any:
-        """`place`."""
+        """Return `place`, under torch's name for it."""
         return self.place
 
     def to(
         self: Any, *targets: Any, dtype: Any = None, device: Any = None, blocking: Any = None
     ) -> Tensor:
-        """This tensor in another dtype, or in that of another tensor. The only device is the CPU."""
+        """Cast to a dtype, or to that of another tensor. A device must be the CPU.
+
+        If the dtype is the same, return this tensor itself. `blocking` has no effect.
+        """
         for target in targets:
             if isinstance(target, Tensor):
                 dtype = target.dtype
@@ -111,90 +119,90 @@ class TorchHabits:
         return self if dtype is None or self.dtype == dtype else ops.cast(self, dtype)
 
     def cuda(self: Any, *_: Any, **__: Any) -> Tensor:
-        """Raises: there is no GPU place."""
+        """Raise an error, because there is no GPU place."""
         return self.to("gpu")
 
     def contiguous(self: Any) -> Tensor:
-        """This tensor. Its layout in memory never shows."""
+        """Return this tensor, since its layout in memory never shows."""
         return self
 
     def dim(self: Any) -> builtins.int:
-        """`ndim`."""
+        """Return the number of dimensions, `ndim`."""
         return self.ndim
 
     def view(self, *shape: Any) -> Tensor:
-        """`reshape`. The result shares no later change with this tensor."""
+        """Reshape this tensor. Unlike torch's view, the result shares no later change with it."""
         return ops.reshape(self, _sizes(shape))
 
     def view_as(self, other: Tensor) -> Tensor:
-        """`reshape` to the shape of another tensor."""
+        """Reshape this tensor to the shape of `other`."""
         return ops.reshape(self, other.shape)
 
     def permute(self, *perm: Any) -> Tensor:
-        """`transpose`."""
-        return ops.transpose(
-            self, perm[0] if len(perm) == 1 and not isinstance(perm[0], builtins.int) else perm
-        )
+        """Permute the axes as `fw.transpose` does, given as one list or one by one."""
+        if len(perm) == 1 and not isinstance(perm[0], builtins.int):
+            perm = perm[0]
+        return ops.transpose(self, perm)
 
     def repeat(self, *counts: Any) -> Tensor:
-        """`tile`."""
+        """Repeat this tensor as `fw.tile` does, with the counts as one list or one by one."""
         return ops.tile(self, _sizes(counts))
 
     def new_zeros(self: Any, *shape: Any, dtype: Any = None) -> Tensor:
-        """Zeros in this tensor's dtype."""
+        """Make a tensor of zeros, by default in this tensor's dtype."""
         return ops.zeros(_sizes(shape), self.dtype if dtype is None else dtype)
 
     def new_ones(self: Any, *shape: Any, dtype: Any = None) -> Tensor:
-        """Ones in this tensor's dtype."""
+        """Make a tensor of ones, by default in this tensor's dtype."""
         return ops.ones(_sizes(shape), self.dtype if dtype is None else dtype)
 
     def type_as(self, other: Tensor) -> Tensor:
-        """This tensor in the dtype of another."""
+        """Cast to the dtype of `other`."""
         return self.to(other)
 
     def half(self) -> Tensor:
-        """This tensor as float16."""
+        """Cast to float16."""
         return self.to("float16")
 
     def float(self) -> Tensor:
-        """This tensor as float32."""
+        """Cast to float32."""
         return self.to("float32")
 
     def double(self) -> Tensor:
-        """This tensor as float64."""
+        """Cast to float64."""
         return self.to("float64")
 
     def int(self) -> Tensor:
-        """This tensor as int32."""
+        """Cast to int32."""
         return self.to("int32")
 
     def long(self) -> Tensor:
-        """This tensor as int64."""
+        """Cast to int64."""
         return self.to("int64")
 
     def bool(self) -> Tensor:
-        """This tensor as bool."""
+        """Cast to bool."""
         return self.to("bool")
 
     is_cuda = False
-    relu, softmax, log_softmax = (
-        _activation("relu"),
-        _activation("softmax"),
-        _activation("log_softmax"),
-    )
+    relu = _activation("relu")
+    softmax = _activation("softmax")
+    log_softmax = _activation("log_softmax")
     ndimension = dim
     reshape_as = view_as
     retain_grad = accumulation.retain_grads
     zero_grad = accumulation.clear_gradient
-    clamp, clamp_ = ops.clip, in_place.in_place(ops.clip)
-    sub, sub_ = ops.subtract, in_place.in_place(ops.subtract)
-    mul, mul_ = ops.multiply, in_place.in_place(ops.multiply)
-    div, div_ = ops.divide, in_place.in_place(ops.divide)
-    eq, ne, lt, le, gt, ge = (
-        ops.equal,
-        ops.not_equal,
-        ops.less_than,
-        ops.less_equal,
-        ops.greater_than,
-        ops.greater_equal,
-    )
+    clamp = ops.clip
+    clamp_ = in_place.in_place(ops.clip)
+    sub = ops.subtract
+    sub_ = in_place.in_place(ops.subtract)
+    mul = ops.multiply
+    mul_ = in_place.in_place(ops.multiply)
+    div = ops.divide
+    div_ = in_place.in_place(ops.divide)
+    eq = ops.equal
+    ne = ops.not_equal
+    lt = ops.less_than
+    le = ops.less_equal
+    gt = ops.greater_than
+    ge = ops.greater_equal

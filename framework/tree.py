@@ -1,6 +1,7 @@
-"""Nested lists, tuples, named tuples and dicts. None is an empty container; anything else is a leaf.
+"""Functions on trees: nested lists, tuples, named tuples and dicts.
 
-A dict's leaves come in its own order. Where two trees meet, dicts are matched by key.
+None is an empty container, and anything else is a leaf. So is a node for which `is_leaf` returns
+true. A dict's leaves come in its own order. Where two trees meet, dicts are matched by key.
 """
 
 import builtins
@@ -29,8 +30,9 @@ IsLeaf: TypeAlias = Callable[[Any], bool] | None
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    """The container of that structure around these leaves."""
-    listed, needed = list(leaves), _leaf_count(structure)
+    """Build the tree that has this structure and these leaves. It undoes `flatten`."""
+    listed = list(leaves)
+    needed = _leaf_count(structure)
     if len(listed) != needed:
         raise ValueError(
             f"tree.unflatten: the structure has {needed} leaves, but {len(listed)} were given."
@@ -39,17 +41,17 @@ def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
 
 
 def leaves(tree: Any, is_leaf: IsLeaf = None) -> list[Any]:
-    """The leaves, in order."""
+    """List the leaves of `tree`, in order."""
     return flatten(tree, is_leaf)[0]
 
 
 def structure(tree: Any, is_leaf: IsLeaf = None) -> Structure:
-    """The tree without its leaves."""
+    """Return the structure of `tree`: its containers, without the leaves."""
     return flatten(tree, is_leaf)[1]
 
 
 def paths(structure: Structure) -> list[str]:
-    """How Python would reach each leaf, such as `['layers'][0].weight`."""
+    """List the path to each leaf as Python would write it, such as `['layers'][0].weight`."""
     if structure.kind is None:
         return [""]
     steps = zip(_steps(structure), structure.children, strict=True)
@@ -57,42 +59,54 @@ def paths(structure: Structure) -> list[str]:
 
 
 def leaves_with_path(tree: Any, is_leaf: IsLeaf = None) -> list[tuple[str, Any]]:
-    """Each leaf behind its path."""
-    found, shape = flatten(tree, is_leaf)
-    return list(zip(paths(shape), found, strict=True))
+    """List a (path, leaf) pair for each leaf of `tree`."""
+    values, treedef = flatten(tree, is_leaf)
+    return list(zip(paths(treedef), values, strict=True))
 
 
 def flatten_up_to(structure: Structure, tree: Any, name: str = "tree") -> list[Any]:
-    """What `tree` holds at each leaf of `structure`. If it does not fit, the error calls it `name`."""
+    """List the subtree that `tree` has at each leaf of `structure`.
+
+    If `tree` does not fit the structure, the error calls it `name`.
+    """
     return list(_subtrees(structure, tree, name))
 
 
 def map(f: Callable[..., Any], tree: Any, *rest: Any, is_leaf: IsLeaf = None) -> Any:
-    """The tree of `f` applied to each leaf, and to what the other trees hold in the same place."""
-    first, shape = flatten(tree, is_leaf)
-    others = [flatten_up_to(shape, other, f"tree.map: tree {k}") for k, other in enumerate(rest, 1)]
-    return unflatten(shape, builtins.map(f, first, *others))
+    """Apply `f` to each leaf of `tree`, and return a tree of the results.
+
+    `f` also receives what each tree in `rest` has at the same position.
+    """
+    first, treedef = flatten(tree, is_leaf)
+    others = [
+        flatten_up_to(treedef, other, f"tree.map: tree {k}") for k, other in enumerate(rest, 1)
+    ]
+    return unflatten(treedef, builtins.map(f, first, *others))
 
 
 def reduce(
     function: Callable[[Any, Any], Any], tree: Any, *initializer: Any, is_leaf: IsLeaf = None
 ) -> Any:
-    """`functools.reduce` over the leaves."""
+    """Combine the leaves from left to right, as `functools.reduce` does."""
     return functools.reduce(function, leaves(tree, is_leaf), *initializer)
 
 
 def broadcast(prefix: Any, tree: Any, is_leaf: IsLeaf = None, name: str = "tree") -> Any:
-    """`tree` with each leaf replaced by the leaf of `prefix` that it lies under."""
-    values, shape = flatten(prefix, is_leaf)
-    parts = zip(values, flatten_up_to(shape, tree, name), strict=True)
-    filled = unflatten(
-        shape, [map(lambda _, value=value: _Boxed(value), part) for value, part in parts]
-    )
+    """Replace each leaf of `tree` with the leaf of `prefix` that it lies under.
+
+    `prefix` has the structure of the top of `tree`. If it does not, the error calls the tree
+    `name`.
+    """
+    values, treedef = flatten(prefix, is_leaf)
+    pairs = zip(values, flatten_up_to(treedef, tree, name), strict=True)
+    subtrees = [map(lambda _, value=value: _Boxed(value), subtree) for value, subtree in pairs]
+    filled = unflatten(treedef, subtrees)
+    # Mapping over `tree` keeps its own containers, and the order of its dicts.
     return map(lambda _, boxed: boxed.value, tree, filled)
 
 
 class _Boxed:
-    """Keeps a leaf that looks like a container, such as None, in one piece."""
+    """A wrapper that keeps a leaf that looks like a container, such as None, in one piece."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -112,21 +126,21 @@ def _subtrees(structure: Structure, tree: Any, path: str) -> Iterator[Any]:
     if structure.kind is None:
         yield tree
         return
-    children, found = flatten(tree, lambda node: node is not tree)
+    children, actual = flatten(tree, lambda node: node is not tree)
     if issubclass(structure.kind, dict):
         fits = isinstance(tree, dict) and set(tree) == set(structure.keys)
         children = [tree[key] for key in structure.keys] if fits else children
     else:
-        fits = found.kind is structure.kind and len(children) == len(structure.children)
+        fits = actual.kind is structure.kind and len(children) == len(structure.children)
     if not fits:
         raise ValueError(
-            f"{path} is {_described(found)}, where {_described(structure)} is expected."
+            f"{path} is {_describe(actual)}, where {_describe(structure)} is expected."
         )
     for step, inner, child in zip(_steps(structure), structure.children, children, strict=True):
         yield from _subtrees(inner, child, path + step)
 
 
-def _described(structure: Structure) -> str:
+def _describe(structure: Structure) -> str:
     if structure.kind is None:
         return "a leaf"
     if structure.kind is type(None):
