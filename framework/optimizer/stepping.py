@@ -228,10 +228,12 @@ class RuleOptimizer(Optimizer):
     def _slots(self, param: Tensor, rule: UpdateRule, group: Group) -> Sequence[Tensor]:
         """Return a parameter's state. New slots are arrays, which a recording then captures."""
         state = self._state.setdefault(param, {})
+        tensors = []
         for slot in rule.slots():
             if slot not in state:
                 state[slot] = wrap(_initial_state(param, slot, rule, group))
-        return [state[slot] for slot in rule.slots()]
+            tensors.append(state[slot])
+        return tensors
 
 
 def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> np.ndarray:

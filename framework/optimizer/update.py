@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -48,12 +48,9 @@ class ParameterUpdate(NamedTuple):
     gradient: Sequence[Tensor]
 
 
-class _UpdateKey(NamedTuple):
-    """A `ParameterUpdate` without its tensors. Compiled steps are cached by these."""
-
-    recipe: Recipe
-    group: int
-    sparse: bool
+# A `ParameterUpdate` without its tensors: its recipe, its group and whether its gradient is sparse.
+# Compiled steps are cached by these. Each step makes them anew, so they are plain tuples.
+_UpdateKey: TypeAlias = tuple[Recipe, int, bool]
 
 
 def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
@@ -71,7 +68,8 @@ def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value])
     calls: list[NativeCall] = []
     for (target, indices), new in zip(_destinations(updates), results, strict=True):
         if indices is None:
-            calls.append((setattr, *staged_store(target, target.successor(new))))
+            tensor, attribute, value = staged_store(target, target.successor(new))
+            calls.append((setattr, tensor, attribute, value))
         else:
             calls += put_rows.calls(target, indices.array(), new)
     call_atomically(calls)
@@ -103,7 +101,7 @@ def _padded(update: ParameterUpdate) -> ParameterUpdate:
 
 
 def _keys(updates: Sequence[ParameterUpdate]) -> tuple[_UpdateKey, ...]:
-    return tuple([_UpdateKey(u.recipe, u.group, len(u.gradient) > 1) for u in updates])
+    return tuple([(u.recipe, u.group, len(u.gradient) > 1) for u in updates])
 
 
 def _operands(updates: Sequence[ParameterUpdate]) -> list[Tensor]:
@@ -145,7 +143,7 @@ class _UpdateValues:
     """One parameter's value, state and gradient. With a sparse gradient, only its rows of them."""
 
     def __init__(self, key: _UpdateKey, values: Iterator[Value]) -> None:
-        self.recipe = key.recipe
+        self.recipe, _, sparse = key
         self.param = next(values)
         self.dtype = arithmetic_dtype(self.param.dtype)
         # The state follows its parameter into another dtype, as when a model is refined in float64.
@@ -153,7 +151,7 @@ class _UpdateValues:
             slot: next(values) if slot == STEP else astype(next(values), self.dtype)
             for slot in self.recipe.rule.slots()
         }
-        indices = next(values) if key.sparse else None
+        indices = next(values) if sparse else None
         # What each look-up adds to its row's gradient. A dense gradient is its own contribution.
         self.contribution = astype(next(values), self.dtype)
         self.grad = self.contribution
