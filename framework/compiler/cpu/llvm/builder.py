@@ -1,4 +1,4 @@
-"""Writes LLVM functions as text.
+"""Write LLVM functions as text.
 
 module = Module()
 b = module.function("double", [POINTER, int64])
@@ -25,15 +25,26 @@ from prim.dtypes import DType, bool_, int32, int64, uint8
 # No tensor has this dtype, so it is free to stand for an address.
 POINTER: DType = np.dtype("uint64")
 
-_ELEMENTS = {"b1": "i1", "f4": "float", "f8": "double", "u8": "ptr", "u1": "i8"}
-_ELEMENTS |= {f"i{size}": f"i{8 * size}" for size in (1, 2, 4, 8)}
+# LLVM's element types, by NumPy's code for the dtype: its kind and its size in bytes.
+_ELEMENTS = {
+    "b1": "i1",
+    "u1": "i8",
+    "i1": "i8",
+    "i2": "i16",
+    "i4": "i32",
+    "i8": "i64",
+    "f4": "float",
+    "f8": "double",
+    "u8": "ptr",
+}
 _INTEGER_PREDICATES = {"==": "eq", "!=": "ne", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}
 _FLOAT_PREDICATES = {"==": "oeq", "!=": "une", "<": "olt", "<=": "ole", ">": "ogt", ">=": "oge"}
 _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
+_UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 9999}'
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    """LLVM's name for a register. One lane is a plain scalar."""
+    """Return LLVM's name for the type of a register. One lane is a plain scalar."""
     element = _ELEMENTS[dtype.str[1:]]
     return element if lanes == 1 else f"<{lanes} x {element}>"
 
@@ -49,16 +60,20 @@ def _comparison(relation: str) -> Any:
 
 
 class Register:
-    """A value in a function. Operators emit instructions, and take numbers for constants.
+    """A value in a function. Its operators emit instructions, and take numbers for constants.
 
-    A bool is one bit here and one byte in memory. `==` is identity; `Builder.compare` compares lanes.
+    A bool is one bit in a register and one byte in memory. `==` tests identity; `Builder.compare`
+    compares lanes.
     """
 
     __slots__ = ("builder", "dtype", "lanes", "name", "type")
     __array_ufunc__ = None
 
     def __init__(self, builder: Builder, name: str, dtype: DType, lanes: int) -> None:
-        self.builder, self.name, self.dtype, self.lanes = builder, name, dtype, lanes
+        self.builder = builder
+        self.name = name
+        self.dtype = dtype
+        self.lanes = lanes
         self.type = type_name(dtype, lanes)
 
     def __str__(self) -> str:
@@ -66,43 +81,51 @@ class Register:
 
     @property
     def suffix(self) -> str:
-        """This type as the names of intrinsics spell it."""
+        """Return this register's type as the names of intrinsics spell it, such as `v8f32`."""
         element = f"f{8 * self.dtype.itemsize}" if self.dtype.kind == "f" else type_name(self.dtype)
         return element if self.lanes == 1 else f"v{self.lanes}{element}"
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", reflected=True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", reflected=True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", reflected=True)
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("sub")
+    __rsub__ = _operator("sub", reflected=True)
+    __mul__ = _operator("mul")
+    __rmul__ = _operator("mul", reflected=True)
+    __truediv__ = _operator("div")
+    __rtruediv__ = _operator("div", reflected=True)
     # On integers these two truncate, as the processor does, and the divisor must not be 0.
-    __floordiv__, __mod__ = _operator("div"), _operator("rem")
-    __and__, __or__, __xor__ = _operator("and"), _operator("or"), _operator("xor")
-    __lshift__, __rshift__ = _operator("shl"), _operator("ashr")
-    __lt__, __le__, __gt__, __ge__ = (
-        _comparison("<"),
-        _comparison("<="),
-        _comparison(">"),
-        _comparison(">="),
-    )
+    __floordiv__ = _operator("div")
+    __mod__ = _operator("rem")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("ashr")
+    __lt__ = _comparison("<")
+    __le__ = _comparison("<=")
+    __gt__ = _comparison(">")
+    __ge__ = _comparison(">=")
 
     def __neg__(self) -> Register:
-        return (
-            self.builder.pure(f"fneg {self}", self.dtype, self.lanes)
-            if self.dtype.kind == "f"
-            else 0 - self
-        )
+        if self.dtype.kind == "f":
+            return self.builder.pure(f"fneg {self}", self.dtype, self.lanes)
+        return 0 - self
 
     def __invert__(self) -> Register:
         return self ^ (255 if self.dtype == uint8 else -1)
 
 
-Operand: TypeAlias = Register | float
+RegisterOrNumber: TypeAlias = Register | float
 Index: TypeAlias = Register | int
 
 
 @dataclass
-class Loop:
-    """`values` are the carried values in this turn. Set `next` in the body; read `results` after it."""
+class LoopHandle:
+    """What the body of a `Builder.loop` reads and writes.
+
+    `values` holds the carried values of this iteration, and the body sets `next` to those of the
+    following one. After the loop, `results` holds the final ones.
+    """
 
     index: Register
     values: list[Register]
@@ -128,30 +151,30 @@ class Module:
 
 
 class Builder:
-    """Appends instructions to one function.
+    """The instructions of one function, with methods that append to them.
 
-    An instruction without effects is emitted once: asking again, wherever the first is in scope,
-    gives the same register. So tanh and its slope share their exponential with no further help.
+    An instruction without effects is emitted once: asking for it again, wherever the first is in
+    scope, gives the same register. So a function and its derivative share their common terms.
     """
 
     def __init__(
         self, module: Module, name: str, parameters: Sequence[DType], attributes: str = ""
     ) -> None:
-        self.module, self.name, self.attributes, self.target = (
-            module,
-            name,
-            attributes,
-            current_target(),
-        )
+        self.module = module
+        self.name = name
+        self.attributes = attributes
+        self.target = current_target()
         self.arguments = [Register(self, f"%a{k}", dtype, 1) for k, dtype in enumerate(parameters)]
         self._lines: list[str] = []
-        self._stack: list[str] = []
-        self._memo: dict[str, Register] = {}
-        self._block, self._count = "entry", 0
+        self._allocas: list[str] = []
+        self._pure_results: dict[str, Register] = {}
+        self._block = "entry"
+        self._count = 0
 
     def __str__(self) -> str:
-        head = f"define void @{self.name}({', '.join(map(str, self.arguments))}) nounwind {self.attributes} {{"
-        return "\n".join([head, "entry:", *self._stack, *self._lines, "ret void", "}"])
+        parameters = ", ".join(map(str, self.arguments))
+        head = f"define void @{self.name}({parameters}) nounwind {self.attributes} {{"
+        return "\n".join([head, "entry:", *self._allocas, *self._lines, "ret void", "}"])
 
     def emit(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:
         """Append an instruction that has a result."""
@@ -160,47 +183,48 @@ class Builder:
         return result
 
     def pure(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:
-        """`emit`, for an instruction whose result depends on its text alone."""
-        if (known := self._memo.get(instruction)) is None:
-            known = self._memo[instruction] = self.emit(instruction, dtype, lanes)
-        return known
+        """Emit an instruction whose result depends on its text alone, or reuse that result."""
+        result = self._pure_results.get(instruction)
+        if result is None:
+            result = self._pure_results[instruction] = self.emit(instruction, dtype, lanes)
+        return result
 
     def statement(self, instruction: str) -> None:
         """Append an instruction that has no result."""
         self._lines.append(instruction)
 
     def constant(self, number: Any, dtype: DType, lanes: int = 1) -> Register:
-        """The same number in every lane."""
+        """Make a constant with the same number in every lane."""
         text = _literal(number, dtype)
-        return Register(
-            self, text if lanes == 1 else f"splat ({type_name(dtype)} {text})", dtype, lanes
-        )
+        if lanes != 1:
+            text = f"splat ({type_name(dtype)} {text})"
+        return Register(self, text, dtype, lanes)
 
     def vector(self, numbers: Sequence[Any], dtype: DType) -> Register:
-        """A constant with a number for each lane."""
+        """Make a constant with one of `numbers` in each lane."""
         elements = [self.constant(number, dtype) for number in numbers]
-        return (
-            Register(self, f"<{', '.join(map(str, elements))}>", dtype, len(numbers))
-            if elements[1:]
-            else elements[0]
-        )
+        if len(elements) == 1:
+            return elements[0]
+        return Register(self, f"<{', '.join(map(str, elements))}>", dtype, len(numbers))
 
     def index(self, value: Index) -> Register:
-        """A register for a 64-bit integer that may be known already."""
+        """Make an int64 constant of a Python int. A register is returned as it is."""
         return value if isinstance(value, Register) else self.constant(value, int64)
 
-    def alike(self, *operands: Operand) -> list[Register]:
-        """The operands with numbers made constants, and scalars repeated, to match the widest."""
+    def alike(self, *operands: RegisterOrNumber) -> list[Register]:
+        """Give the operands the lanes of the widest, and make numbers constants of its dtype."""
         widest = max((x for x in operands if isinstance(x, Register)), key=lambda x: x.lanes)
-        dtype, lanes = widest.dtype, widest.lanes
+        dtype = widest.dtype
+        lanes = widest.lanes
         return [
             self.splat(x, lanes) if isinstance(x, Register) else self.constant(x, dtype, lanes)
             for x in operands
         ]
 
-    def binary(self, name: str, left: Operand, right: Operand) -> Register:
-        """An arithmetic or bitwise instruction. A float product may fuse with the sum that follows."""
+    def binary(self, name: str, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
+        """Emit an arithmetic or bitwise instruction. A float product may fuse with a sum."""
         x, y = self.alike(left, right)
+        # One order of the operands lets `pure` see that `a + b` is `b + a`.
         if name in _COMMUTATIVE and x.name > y.name:
             x, y = y, x
         if x.dtype.kind == "f":
@@ -209,46 +233,47 @@ class Builder:
             name = ("s" if x.dtype.kind == "i" else "u") + name
         return self.pure(f"{name} {x}, {y.name}", x.dtype, x.lanes)
 
-    def compare(self, relation: str, left: Operand, right: Operand) -> Register:
-        """One of Python's six comparisons, with its meaning for NaN."""
+    def compare(self, relation: str, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
+        """Emit one of Python's six comparisons, with Python's meaning for NaN."""
         x, y = self.alike(left, right)
         if x.dtype.kind == "f":
             return self.pure(f"fcmp {_FLOAT_PREDICATES[relation]} {x}, {y.name}", bool_, x.lanes)
-        sign = "" if relation in ("==", "!=") else "s" if x.dtype.kind == "i" else "u"
-        return self.pure(
-            f"icmp {sign}{_INTEGER_PREDICATES[relation]} {x}, {y.name}", bool_, x.lanes
-        )
+        predicate = _INTEGER_PREDICATES[relation]
+        if relation not in ("==", "!="):
+            predicate = ("s" if x.dtype.kind == "i" else "u") + predicate
+        return self.pure(f"icmp {predicate} {x}, {y.name}", bool_, x.lanes)
 
-    def select(self, condition: Register, chosen: Operand, otherwise: Operand) -> Register:
+    def select(
+        self, condition: Register, chosen: RegisterOrNumber, otherwise: RegisterOrNumber
+    ) -> Register:
+        """Take `chosen` in the lanes where `condition` holds, and `otherwise` in the rest."""
         x, y = self.alike(chosen, otherwise)
-        x, y = (
-            self.splat(x, max(x.lanes, condition.lanes)),
-            self.splat(y, max(x.lanes, condition.lanes)),
-        )
-        return self.pure(f"select {condition}, {x}, {y}", x.dtype, x.lanes)
+        lanes = max(x.lanes, condition.lanes)
+        x = self.splat(x, lanes)
+        y = self.splat(y, lanes)
+        return self.pure(f"select {condition}, {x}, {y}", x.dtype, lanes)
 
-    def minimum(self, left: Operand, right: Operand) -> Register:
-        """The smaller operand, or the second if either is NaN."""
+    def minimum(self, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
+        """Take the smaller operand, or the second if either is NaN."""
         return self.select(self.compare("<", left, right), left, right)
 
-    def maximum(self, left: Operand, right: Operand) -> Register:
-        """The larger operand, or the second if either is NaN."""
+    def maximum(self, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
+        """Take the larger operand, or the second if either is NaN."""
         return self.select(self.compare(">", left, right), left, right)
 
-    def fma(self, x: Operand, y: Operand, z: Operand) -> Register:
-        """x * y + z, rounded once if the target has the instruction."""
+    def fma(self, x: RegisterOrNumber, y: RegisterOrNumber, z: RegisterOrNumber) -> Register:
+        """Compute `x * y + z`, rounded once if the target has the instruction."""
         return self.intrinsic("fmuladd", x, y, z)
 
     def convert(self, instruction: str, x: Register, dtype: DType) -> Register:
-        """A conversion instruction, such as "bitcast" or "fpext"."""
+        """Emit a conversion instruction, such as "bitcast" or "fpext"."""
         return self.pure(f"{instruction} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes)
 
-    def intrinsic(self, name: str, *operands: Operand) -> Register:
+    def intrinsic(self, name: str, *operands: RegisterOrNumber) -> Register:
         """Call `llvm.<name>`, whose operands and result have one type."""
-        x = self.alike(*operands)
-        return self.pure(
-            self._call(f"llvm.{name}.{x[0].suffix}", x[0].type, x), x[0].dtype, x[0].lanes
-        )
+        arguments = self.alike(*operands)
+        first = arguments[0]
+        return self.pure_call(f"llvm.{name}.{first.suffix}", arguments, first.dtype, first.lanes)
 
     def pure_call(
         self, name: str, operands: Sequence[Register], dtype: DType, lanes: int = 1
@@ -266,77 +291,77 @@ class Builder:
             self.statement(self._call(function, "void", arguments))
 
     def splat(self, x: Register, lanes: int) -> Register:
-        """A scalar in every lane."""
+        """Repeat a scalar in every lane."""
         if x.lanes == lanes:
             return x
         assert x.lanes == 1
         vector = type_name(x.dtype, lanes)
         first = self.pure(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes)
-        return self.pure(
-            f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer",
-            x.dtype,
-            lanes,
-        )
+        shuffle = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
+        return self.pure(shuffle, x.dtype, lanes)
 
     def shuffle(self, x: Register, y: Register, picks: Sequence[int]) -> Register:
-        """Lanes picked from those of `x` followed by those of `y`."""
+        """Pick lanes by number, counting through those of `x` and then those of `y`."""
         if len(picks) == 1:
-            return self.pure(
-                f"extractelement {(x, y)[picks[0] // x.lanes]}, i32 {picks[0] % x.lanes}", x.dtype
-            )
-        return self.pure(
-            f"shufflevector {x}, {y}, {self.vector(picks, int32)}", x.dtype, len(picks)
-        )
+            source = x if picks[0] < x.lanes else y
+            return self.pure(f"extractelement {source}, i32 {picks[0] % x.lanes}", x.dtype)
+        mask = self.vector(picks, int32)
+        return self.pure(f"shufflevector {x}, {y}, {mask}", x.dtype, len(picks))
 
     def halves(self, x: Register) -> tuple[Register, Register]:
-        return self.shuffle(x, x, range(x.lanes // 2)), self.shuffle(
-            x, x, range(x.lanes // 2, x.lanes)
-        )
+        """Split a vector into its lower and its upper lanes."""
+        lower = self.shuffle(x, x, range(x.lanes // 2))
+        upper = self.shuffle(x, x, range(x.lanes // 2, x.lanes))
+        return lower, upper
 
     def transposed(self, square: list[Register]) -> list[Register]:
         """Transpose n registers of n lanes, by interleaving the two halves log2(n) times."""
-        lanes, half = len(square), len(square) // 2
-        zips = [
+        lanes = len(square)
+        half = len(square) // 2
+        interleavings = [
             [start + lane // 2 + lane % 2 * lanes for lane in range(lanes)] for start in (0, half)
         ]
         for _ in range(lanes.bit_length() - 1):
             square = [
                 self.shuffle(square[k], square[k + half], picks)
                 for k in range(half)
-                for picks in zips
+                for picks in interleavings
             ]
         return square
 
     def sum_lanes(self, x: Register) -> Register:
-        """The total of a power-of-two number of lanes, added pairwise."""
+        """Sum a power-of-two number of lanes pairwise, to a scalar."""
         while x.lanes > 1:
             x = self.binary("add", *self.halves(x))
         return x
 
     def any_lane(self, mask: Register) -> Register:
-        return (
-            mask
-            if mask.lanes == 1
-            else self.pure_call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], bool_)
-        )
+        """Test whether any lane of a mask is set. The result is a scalar."""
+        if mask.lanes == 1:
+            return mask
+        return self.pure_call(f"llvm.vector.reduce.or.{mask.suffix}", [mask], bool_)
 
     def first_lanes(self, count: Index, lanes: int) -> Register:
-        """A mask of the first `count` lanes. The count must fit in 32 bits."""
+        """Make a mask of the first `count` lanes. The count must fit in 32 bits."""
         if isinstance(count, int):
             return self.vector([lane < count for lane in range(lanes)], bool_)
         return self.vector(range(lanes), int32) < self.convert("trunc", count, int32)
 
     def offset(self, pointer: Register, elements: Index, dtype: DType = uint8) -> Register:
-        """The address so many elements on. A vector of counts gives a vector of addresses."""
+        """Advance an address by `elements` of `dtype`. A vector gives a vector of addresses."""
         if isinstance(elements, int) and elements == 0:
             return pointer
-        count, element = self.index(elements), type_name(_in_memory(dtype))
+        count = self.index(elements)
+        element = type_name(_in_memory(dtype))
         return self.pure(f"getelementptr {element}, {pointer}, {count}", POINTER, count.lanes)
 
     def load(
         self, pointer: Register, dtype: DType, lanes: int = 1, mask: Register | None = None
     ) -> Register:
-        """Consecutive elements, or one from each of a vector of addresses. Masked-off lanes are 0 and not read."""
+        """Load consecutive elements, or one from each of a vector of addresses.
+
+        Lanes outside `mask` are not read, and give 0. The address need not be aligned.
+        """
         zero = self.constant(0, _in_memory(dtype), lanes)
         if mask is None and pointer.lanes == 1:
             value = self.emit(f"load {zero.type}, {pointer}, align 1", zero.dtype, lanes)
@@ -346,7 +371,7 @@ class Builder:
         return self.compare("!=", value, 0) if dtype == bool_ else value
 
     def store(self, value: Register, pointer: Register, mask: Register | None = None) -> None:
-        """The reverse of `load`. Neither needs an aligned address."""
+        """Store the lanes of `value` where `load` would read them."""
         if value.dtype == bool_:
             value = self.convert("zext", value, uint8)
         if mask is None and pointer.lanes == 1:
@@ -356,77 +381,81 @@ class Builder:
             self.statement(self._call(name, "void", [value, *operands]))
 
     def take_number(self, counter: Register) -> Register:
-        """Read an int64 that threads share and add one to it, so that no two of them get the same number."""
+        """Add 1 atomically to an int64 that threads share, and return its old value."""
         return self.emit(f"atomicrmw add {counter}, i64 1 monotonic", int64)
 
     def prefetch(self, pointer: Register) -> None:
         """Start bringing a line into cache. Any address is safe."""
-        self.call(
-            "llvm.prefetch.p0", pointer, *(self.constant(number, int32) for number in (0, 3, 1))
-        )
+        # For reading (0), to keep in every level of cache (3), as data (1).
+        flags = [self.constant(flag, int32) for flag in (0, 3, 1)]
+        self.call("llvm.prefetch.p0", pointer, *flags)
 
     def field(self, record: Register, slot: int, dtype: DType = POINTER) -> Register:
-        """An entry of an array of 8-byte slots, which is how kernels take their arguments."""
+        """Load an entry of an array of 8-byte slots, which is how kernels take their arguments."""
         return self.load(self.offset(record, 8 * slot), dtype)
 
     def table(self, integers: Sequence[int]) -> Register:
-        """The address of a constant array of 64-bit integers."""
-        name, entries = (
-            f"@table{len(self.module.declarations)}",
-            ", ".join(f"i64 {k}" for k in integers),
-        )
-        self.module.declarations[name] = (
-            f"{name} = private constant [{len(integers)} x i64] [{entries}]"
-        )
+        """Declare a constant array of 64-bit integers, and return its address."""
+        name = f"@table{len(self.module.declarations)}"
+        entries = ", ".join(f"i64 {k}" for k in integers)
+        declaration = f"{name} = private constant [{len(integers)} x i64] [{entries}]"
+        self.module.declarations[name] = declaration
         return Register(self, name, POINTER, 1)
 
     def stack(self, size: int) -> Register:
-        """A few bytes of the function's own, aligned to a cache line."""
+        """Allocate `size` bytes on the stack, aligned to a cache line, and return their address."""
         pointer = self._fresh(POINTER, 1)
-        self._stack.append(f"{pointer.name} = alloca [{size} x i8], align 64")
+        self._allocas.append(f"{pointer.name} = alloca [{size} x i8], align 64")
         return pointer
 
     @contextmanager
     def loop(
         self, start: Index, stop: Index, step: Index = 1, carried: Sequence[Register] = ()
-    ) -> Iterator[Loop]:
-        """`for index in range(start, stop, step)`, with a positive step."""
-        first, limit = self.index(start), self.index(stop)
-        body, done, before = self._label(), self._label(), self._block
+    ) -> Iterator[LoopHandle]:
+        """Emit the block as the body of `for index in range(start, stop, step)`.
+
+        The step must be positive. `carried` holds the first values of the variables that the loop
+        carries from one iteration to the next.
+        """
+        first = self.index(start)
+        limit = self.index(stop)
+        body = self._label()
+        done = self._label()
+        before = self._block
         self._branch(first < limit, body, done)
-        loop = Loop(self._fresh(int64, 1), [self._fresh(x.dtype, x.lanes) for x in carried])
+        loop = LoopHandle(self._fresh(int64, 1), [self._fresh(x.dtype, x.lanes) for x in carried])
         self._begin(body)
-        phis = len(self._lines)
+        # The phi nodes open the body, but name values that it has yet to compute.
+        phi_line = len(self._lines)
         self._lines.append("")
         with self._scope():
             yield loop
-            following = loop.index + step
-            self._branch(following < limit, body, done)
+            next_index = loop.index + step
+            self._branch(next_index < limit, body, done)
         last = self._block
-        triples = zip(
-            [loop.index, *loop.values], [first, *carried], [following, *loop.next], strict=True
+        variables = zip(
+            [loop.index, *loop.values], [first, *carried], [next_index, *loop.next], strict=True
         )
-        self._lines[phis] = "\n".join(
-            f"{x.name} = {_phi(initial, before, new, last)}" for x, initial, new in triples
+        self._lines[phi_line] = "\n".join(
+            f"{x.name} = {_phi(initial, before, new, last)}" for x, initial, new in variables
         )
         self._begin(done)
-        pairs = zip(carried, loop.next, strict=True)
-        loop.results = [self.emit(_phi(x, before, new, last), x.dtype, x.lanes) for x, new in pairs]
+        loop.results = self._merge(carried, before, loop.next, last)
 
     @contextmanager
     def when(
         self, condition: Register, values: list[Register] | None = None, rare: bool = False
     ) -> Iterator[None]:
-        """Run a block only if a scalar is true. Entries of `values` that it replaces are merged afterwards."""
-        body, done, before, unchanged = (
-            self._label(),
-            self._label(),
-            self._block,
-            list(values or ()),
-        )
-        self._branch(
-            condition, body, done, ', !prof !{!"branch_weights", i32 1, i32 9999}' if rare else ""
-        )
+        """Emit a block that runs only if the scalar `condition` is true.
+
+        The block may replace entries of `values`. Afterwards each entry is the new value if the
+        block ran, and the old one if not. `rare` marks the block as unlikely to run.
+        """
+        body = self._label()
+        done = self._label()
+        before = self._block
+        old_values = list(values or ())
+        self._branch(condition, body, done, _UNLIKELY if rare else "")
         self._begin(body)
         with self._scope():
             yield
@@ -434,34 +463,41 @@ class Builder:
         last = self._block
         self._begin(done)
         if values:
-            pairs = zip(unchanged, values, strict=True)
-            values[:] = [
-                self.emit(_phi(old, before, new, last), old.dtype, old.lanes) for old, new in pairs
-            ]
+            values[:] = self._merge(old_values, before, values, last)
 
     @contextmanager
     def _scope(self) -> Iterator[None]:
-        """Forget afterwards what a block computed: it may not have run."""
-        known = len(self._memo)
+        """Forget afterwards what a block computed, because it may not have run."""
+        count = len(self._pure_results)
         yield
-        while len(self._memo) > known:
-            self._memo.popitem()
+        while len(self._pure_results) > count:
+            self._pure_results.popitem()
+
+    def _merge(
+        self, old: Sequence[Register], old_block: str, new: Sequence[Register], new_block: str
+    ) -> list[Register]:
+        """Emit a phi node for each pair of values that arrive from two blocks."""
+        return [
+            self.emit(_phi(x, old_block, y, new_block), x.dtype, x.lanes)
+            for x, y in zip(old, new, strict=True)
+        ]
 
     def _masked(
         self, names: tuple[str, str], value: Register, pointer: Register, mask: Register | None
     ) -> tuple[str, list[Register]]:
-        name = f"llvm.masked.{names[pointer.lanes > 1]}.{value.suffix}.{pointer.suffix.replace('ptr', 'p0')}"
-        return name, [
-            pointer,
-            self.constant(1, int32),
-            mask or self.constant(True, bool_, value.lanes),
-        ]
+        """Return the name of a masked memory intrinsic, and its address, alignment and mask."""
+        contiguous, scattered = names
+        access = contiguous if pointer.lanes == 1 else scattered
+        pointer_suffix = pointer.suffix.replace("ptr", "p0")
+        alignment = self.constant(1, int32)
+        mask = mask or self.constant(True, bool_, value.lanes)
+        return f"llvm.masked.{access}.{value.suffix}.{pointer_suffix}", [pointer, alignment, mask]
 
     def _call(self, name: str, result: str, operands: Sequence[Register]) -> str:
+        """Return the text of a call, and declare the function if it is new."""
         if name not in self.module.declarations:
-            self.module.declarations[name] = (
-                f"declare {result} @{name}({', '.join(x.type for x in operands)})"
-            )
+            types = ", ".join(x.type for x in operands)
+            self.module.declarations[name] = f"declare {result} @{name}({types})"
         return f"call {result} @{name}({', '.join(map(str, operands))})"
 
     def _fresh(self, dtype: DType, lanes: int) -> Register:

@@ -25,11 +25,11 @@ class Target:
         return self.triple.startswith("x86_64")
 
     def lanes(self, dtype: DType) -> int:
-        """How many elements fill a vector register."""
+        """Return how many elements of `dtype` fill a vector register."""
         return self.vector_bytes // dtype.itemsize
 
     def runs_here(self) -> bool:
-        """Whether this process can execute the code."""
+        """Tell whether this process can execute code for this target."""
         host = host_target()
         return self.triple == host.triple and self._enabled() <= host._enabled()
 
@@ -39,26 +39,28 @@ class Target:
 
 @functools.cache
 def host_target() -> Target:
-    """The processor that this process runs on."""
+    """Describe the processor that this process runs on."""
     import llvmlite.binding as llvm
 
-    triple, cpu = llvm.get_process_triple(), llvm.get_host_cpu_name()
+    triple = llvm.get_process_triple()
+    cpu = llvm.get_host_cpu_name()
     try:
-        found = llvm.get_host_cpu_features()
-        features = found.flatten()
+        flags = llvm.get_host_cpu_features()
+        features = flags.flatten()
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name then implies them.
-        found, features = {}, ""
+        flags = {}
+        features = ""
     if not triple.startswith("x86_64"):
-        return Target(triple, cpu, features, 16, 32, has_fma=True)
-    if all(found.get(f"avx512{part}") for part in ("f", "dq", "bw", "vl")):
-        return Target(triple, cpu, features, 64, 32, has_fma=True)
-    return Target(
-        triple, cpu, features, 32 if found.get("avx2") else 16, 16, bool(found.get("fma"))
-    )
+        return Target(triple, cpu, features, vector_bytes=16, vector_registers=32, has_fma=True)
+    if all(flags.get(f"avx512{part}") for part in ("f", "dq", "bw", "vl")):
+        return Target(triple, cpu, features, vector_bytes=64, vector_registers=32, has_fma=True)
+    vector_bytes = 32 if flags.get("avx2") else 16
+    has_fma = bool(flags.get("fma"))
+    return Target(triple, cpu, features, vector_bytes, vector_registers=16, has_fma=has_fma)
 
 
 def named_target(name: str) -> Target:
-    """One of "host", "sse2", "avx2", "avx512" and "aarch64". It need not run here."""
+    """Return the target "host", "sse2", "avx2", "avx512" or "aarch64". It need not run here."""
     host = host_target()
     x86 = host.triple if host.is_x86 else "x86_64-unknown-linux-gnu"
     targets = {
@@ -79,7 +81,7 @@ _CHOSEN: ContextVar[Target | None] = ContextVar("target", default=None)
 
 
 def current_target() -> Target:
-    """The target of code generated now, in this thread."""
+    """Return the target that this thread is generating code for."""
     return _CHOSEN.get() or host_target()
 
 
