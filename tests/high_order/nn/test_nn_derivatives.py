@@ -1,4 +1,4 @@
-"""Activations against mpmath where they are delicate, and the functions that are not one op against differences."""
+"""Delicate activations against mpmath, and functions of several ops against differences."""
 
 import mpmath as mp
 import numpy as np

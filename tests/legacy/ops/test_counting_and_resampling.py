@@ -1,4 +1,4 @@
-"""mode, histogram, matrix_exp and interpolate against SciPy and NumPy, also with every size unknown."""
+"""mode, histogram, matrix_exp and interpolate against SciPy and NumPy, also with sizes unknown."""
 
 import numpy as np
 import pytest

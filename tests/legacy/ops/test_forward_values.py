@@ -1,4 +1,4 @@
-"""Each public function against NumPy or SciPy: eagerly, and in a Program whose first dimensions are None."""
+"""Each public function against NumPy or SciPy: eagerly, and in a Program with unknown sizes."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""Ordinary input is accepted, torch's spellings work or say what to write, and errors lead to the user's line."""
+"""Ordinary input is accepted, torch's spellings work or give advice, and errors name the line."""
 
 import inspect
 
