@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
@@ -21,6 +22,8 @@ from prim.dtypes import DType
 from prim.layout import astype, reshaped
 from prim.shapes import Shape, Type
 from prim.value import Value
+
+_shape_and_dtype = attrgetter("shape", "dtype")
 
 
 class Recipe(NamedTuple):
@@ -80,9 +83,9 @@ def _compute(
 ) -> Sequence[np.ndarray]:
     # A function of its own, so that `arrays` is gone before rows are written: a table that
     # something else refers to would be copied whole.
-    arrays = [np.asarray(vector) for vector in hyper_vectors]
-    arrays += [np.asarray(innermost(stored(tensor))) for tensor in _operands(updates)]
-    types = tuple([(array.shape, array.dtype) for array in arrays])
+    values = map(innermost, map(stored, _operands(updates)))
+    arrays = list(map(np.asarray, [*hyper_vectors, *values]))
+    types = tuple(map(_shape_and_dtype, arrays))
     keys = cast(Hashable, _keys(updates))
     return _compile_step(keys, len(hyper_vectors), types)(arrays)
 
@@ -105,7 +108,11 @@ def _keys(updates: Sequence[ParameterUpdate]) -> tuple[_UpdateKey, ...]:
 
 
 def _operands(updates: Sequence[ParameterUpdate]) -> list[Tensor]:
-    return [tensor for update in updates for tensor in (*update.targets, *update.gradient)]
+    tensors: list[Tensor] = []
+    for update in updates:
+        tensors += update.targets
+        tensors += update.gradient
+    return tensors
 
 
 def _destinations(updates: Sequence[ParameterUpdate]) -> Iterator[tuple[Tensor, Tensor | None]]:
