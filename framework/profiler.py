@@ -3,21 +3,25 @@
 import json
 import os
 import threading
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator
+from operator import attrgetter
 from pathlib import Path
+from time import perf_counter_ns
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 from framework.compiler import timeline
-from prim.op import Op
-from prim.operand import Attrs
-from prim.value import Value
+from prim.observers import OBSERVERS, Activity, Observer
 
 __all__ = ["Event", "Profiler", "RecordEvent", "Total"]
 
+T = TypeVar("T")
+
 _SORT_KEYS = ("self_ms", "total_ms", "calls")
 _NAME_WIDTH = 72
+_HEADER = "   self ms  share   total ms   calls    us/call  kind    name"
+_SWITCH = threading.Lock()
 
 
 class Event(NamedTuple):
@@ -40,38 +44,48 @@ class Total(NamedTuple):
     total_ms: float
 
 
-_untimed_run = Op.run
-_switch = threading.Lock()
+class _Timer(Observer):
+    """Times the kernels of every thread, and hands each event to `record`."""
 
+    def __init__(self, record: Callable[[Event], None]) -> None:
+        self._record = record
 
-def _timed_run(self: Op, arrays: Sequence[Value], attrs: Attrs) -> Value:
-    with timeline.Span("op", self.name):
-        return _untimed_run(self, arrays, attrs)
+    def around(self, activity: Activity, compute: Callable[[], T]) -> T:
+        if activity.kind != "kernel":
+            return compute()
+        start = perf_counter_ns()
+        try:
+            return compute()
+        finally:
+            self.on_span("op", activity.name, start, perf_counter_ns())
+
+    def on_span(self, category: str, name: str, start_ns: int, end_ns: int) -> None:
+        self._record(Event(category, name, start_ns, end_ns, threading.get_native_id()))
 
 
 class Profiler:
     """Records what every thread runs between `start` and `stop`, or within a `with` block."""
+
+    _timer: _Timer | None = None
 
     def __init__(self) -> None:
         self.events: list[Event] = []
 
     def start(self) -> None:
         """Begin recording. Events from an earlier `start` are kept."""
-        with _switch:
-            if self._record in timeline.LISTENERS:
+        with _SWITCH:
+            if self._timer is not None:
                 raise RuntimeError("Profiler.start: this profiler is already running.")
-            timeline.LISTENERS.append(self._record)
-            # Swapping the method, not testing a flag in it, is what makes the profiler free when off.
-            Op.run = _timed_run  # type: ignore[method-assign]
+            self._timer = _Timer(lambda event: self.events.append(event))
+            OBSERVERS.append(self._timer)
 
     def stop(self) -> None:
         """Stop recording."""
-        with _switch:
-            if self._record not in timeline.LISTENERS:
+        with _SWITCH:
+            if self._timer is None:
                 raise RuntimeError("Profiler.stop: this profiler is not running.")
-            timeline.LISTENERS.remove(self._record)
-            if not timeline.LISTENERS:
-                Op.run = _untimed_run  # type: ignore[method-assign]
+            OBSERVERS.remove(self._timer)
+            self._timer = None
 
     def __enter__(self) -> Self:
         self.start()
@@ -83,41 +97,31 @@ class Profiler:
         self.stop()
 
     def totals(self, sorted_by: str = "self_ms") -> list[Total]:
-        """A total for each name, largest first by "self_ms", "total_ms" or "calls"."""
+        """Add up the events of each name, largest first by "self_ms", "total_ms" or "calls"."""
         if sorted_by not in _SORT_KEYS:
             raise ValueError(
                 f"sorted_by must be one of {', '.join(_SORT_KEYS)}, but it is {sorted_by!r}."
             )
-        sums: defaultdict[tuple[str, str], list[int]] = defaultdict(lambda: [0, 0, 0])
-        enclosing: list[Event] = []
-        for event in sorted(
-            self.events, key=lambda event: (event.thread, event.start_ns, -event.end_ns)
-        ):
-            while enclosing and (
-                enclosing[-1].thread != event.thread or enclosing[-1].end_ns < event.end_ns
-            ):
-                enclosing.pop()
-            duration, (calls, own, total) = event.end_ns - event.start_ns, sums[event[:2]]
-            sums[event[:2]] = [calls + 1, own + duration, total + duration]
-            if enclosing:
-                sums[enclosing[-1][:2]][1] -= duration
-            enclosing.append(event)
-        totals = [
-            Total(*key, calls, own / 1e6, total / 1e6) for key, (calls, own, total) in sums.items()
-        ]
-        return sorted(totals, key=lambda total: getattr(total, sorted_by), reverse=True)
+        calls: Counter[tuple[str, str]] = Counter()
+        self_ns: Counter[tuple[str, str]] = Counter()
+        total_ns: Counter[tuple[str, str]] = Counter()
+        for event, parent in _with_parents(self.events):
+            key = event.category, event.name
+            duration = event.end_ns - event.start_ns
+            calls[key] += 1
+            self_ns[key] += duration
+            total_ns[key] += duration
+            if parent is not None:
+                self_ns[parent.category, parent.name] -= duration
+        totals = [Total(*key, calls[key], self_ns[key] / 1e6, total_ns[key] / 1e6) for key in calls]
+        return sorted(totals, key=attrgetter(sorted_by), reverse=True)
 
     def table(self, sorted_by: str = "self_ms", limit: int | None = 30) -> str:
-        """The first `limit` totals, as text."""
+        """Format the first `limit` totals as text."""
         totals = self.totals(sorted_by)
-        whole, shown = sum(total.self_ms for total in totals) or 1.0, totals[:limit]
-        lines = [
-            f"{'self ms':>10} {'share':>6} {'total ms':>10} {'calls':>7} {'us/call':>10}  {'kind':<7} name"
-        ]
-        for category, name, calls, own, total in shown:
-            brief = name if len(name) <= _NAME_WIDTH else name[: _NAME_WIDTH - 3] + "..."
-            figures = f"{own:10.3f} {own / whole:6.1%} {total:10.3f} {calls:7} {1e3 * total / calls:10.1f}"
-            lines.append(f"{figures}  {category:<7} {brief}")
+        whole_ms = sum(total.self_ms for total in totals) or 1.0
+        shown = totals[:limit]
+        lines = [_HEADER, *(_row(total, whole_ms) for total in shown)]
         if len(totals) > len(shown):
             lines.append(f"and {len(totals) - len(shown)} more")
         return "\n".join(lines)
@@ -128,18 +132,15 @@ class Profiler:
 
     def export(self, path: str | os.PathLike[str]) -> None:
         """Write a Chrome trace, which chrome://tracing and Perfetto open."""
-        origin, process = min((event.start_ns for event in self.events), default=0), os.getpid()
+        origin = min((event.start_ns for event in self.events), default=0)
+        process = os.getpid()
         events = [
             {"cat": category, "name": name, "ph": "X", "pid": process, "tid": thread}
             | {"ts": (start - origin) / 1e3, "dur": (end - start) / 1e3}
             for category, name, start, end, thread in self.events
         ]
-        Path(path).write_text(
-            json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8"
-        )
-
-    def _record(self, category: str, name: str, start: int, end: int) -> None:
-        self.events.append(Event(category, name, start, end, threading.get_native_id()))
+        trace = {"traceEvents": events, "displayTimeUnit": "ms"}
+        Path(path).write_text(json.dumps(trace), encoding="utf-8")
 
 
 class RecordEvent(timeline.Span):
@@ -147,3 +148,23 @@ class RecordEvent(timeline.Span):
 
     def __init__(self, name: str) -> None:
         super().__init__("user", name)
+
+
+def _with_parents(events: list[Event]) -> Iterator[tuple[Event, Event | None]]:
+    """Pair each event with the innermost one of its thread that encloses it."""
+    enclosing: list[Event] = []
+    for event in sorted(events, key=lambda event: (event.thread, event.start_ns, -event.end_ns)):
+        while enclosing and (
+            enclosing[-1].thread != event.thread or enclosing[-1].end_ns < event.end_ns
+        ):
+            enclosing.pop()
+        yield event, enclosing[-1] if enclosing else None
+        enclosing.append(event)
+
+
+def _row(total: Total, whole_ms: float) -> str:
+    category, name, calls, self_ms, total_ms = total
+    if len(name) > _NAME_WIDTH:
+        name = name[: _NAME_WIDTH - 3] + "..."
+    times = f"{self_ms:10.3f} {self_ms / whole_ms:6.1%} {total_ms:10.3f}"
+    return f"{times} {calls:7} {1e3 * total_ms / calls:10.1f}  {category:<7} {name}"

@@ -21,23 +21,25 @@ float64: DType = np.dtype("float64")
 SUPPORTED = (bool_, uint8, int8, int16, int32, int64, float16, float32, float64)
 _CANONICAL = {dtype: dtype for dtype in SUPPORTED}
 
+# Hot paths test `dtype.kind in INEXACT_KINDS`, which is `is_inexact` without the call.
+INEXACT_KINDS = frozenset("f")
+
 
 def is_inexact(dtype: DType) -> bool:
     """Tell whether values of this dtype can carry a gradient."""
-    return dtype.kind == "f"
+    return dtype.kind in INEXACT_KINDS
 
 
 def as_dtype(spec: Any) -> DType:
-    """The supported dtype that a name, a NumPy type or a dtype stands for, in native byte order."""
+    """Return the supported dtype for a name, a NumPy type or a dtype, in native byte order."""
     try:
         dtype = np.dtype(spec)
     except TypeError:
         dtype = None
     if dtype is not None and spec is not None:
-        if (
-            known := _CANONICAL.get(dtype if dtype.isnative else dtype.newbyteorder("="))
-        ) is not None:
-            return known
+        native = dtype if dtype.isnative else dtype.newbyteorder("=")
+        if (canonical := _CANONICAL.get(native)) is not None:
+            return canonical
         if dtype.kind == "c":
             raise DTypeError(
                 f"{dtype} is not supported: keep real and imaginary parts in two tensors."

@@ -4,62 +4,68 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy import ndarray
 
 from prim.dims import Dim, Size
 from prim.dtypes import DType, float16, float32
-from prim.op import LARGE, Flags, late
+from prim.kernels import LARGE
+from prim.observed_arrays import NUMPY_ARRAYS
+from prim.op import Flags, late
 from prim.operand import LITERALS
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
-from prim.value import HasType, Value
+from prim.value import HasType, Scalar, Value
 
-_add, _multiply = late("add"), late("multiply")
-_broadcast_to, _cast, _reshape = late("broadcast_to"), late("cast"), late("reshape")
-_reduce_sum, _sum_to, _transpose = late("reduce_sum"), late("sum_to"), late("transpose")
+_add = late("add")
+_broadcast_to = late("broadcast_to")
+_cast = late("cast")
+_multiply = late("multiply")
+_reduce_sum = late("reduce_sum")
+_reshape = late("reshape")
+_sum_to = late("sum_to")
+_transpose = late("transpose")
 
 
-def shape_of(x: Value) -> Shape:
-    """The shape of any value, a Python number included."""
+def shape_of(x: Any) -> Shape:
+    """Return the shape of any value, a Python number included."""
     return () if type(x) in LITERALS else x.shape
 
 
 def full(shape: Sequence[Size], fill: float, dtype: DType) -> Value:
-    """One number repeated. It takes no memory."""
+    """Repeat one number to fill `shape`. The result takes no memory."""
     return _broadcast_to(np.asarray(fill, dtype), shape=tuple(shape))
 
 
 def zeros_like(x: HasType) -> Value:
-    """Zeros of the type of `x`, which may itself be a `Type`."""
+    """Make zeros of the type of `x`, which may itself be a `Type`."""
     return full(x.shape, 0, x.dtype)
 
 
 def ones_like(x: HasType) -> Value:
-    """Ones of the type of `x`, which may itself be a `Type`."""
+    """Make ones of the type of `x`, which may itself be a `Type`."""
     return full(x.shape, 1, x.dtype)
 
 
 def astype(x: Value, dtype: DType) -> Value:
-    """`x` in `dtype`."""
+    """Cast `x` to `dtype`."""
     return x if x.dtype == dtype else _cast(x, dtype=dtype)
 
 
 def widened(x: Value) -> Value:
-    """`x` in a dtype that can hold its square, a long total or a count: float16 becomes float32."""
+    """Cast float16 to float32, which can hold its square, a long total or a count."""
     return astype(x, float32) if x.dtype == float16 else x
 
 
 def reshaped(x: Value, shape: Sequence[Size]) -> Value:
-    """`x` in `shape`."""
+    """Reshape `x` to `shape`."""
     return x if x.shape == tuple(shape) else _reshape(x, shape=tuple(shape))
 
 
 def broadcast(x: Value, shape: Sequence[Size]) -> Value:
-    """`x` repeated to fill `shape`."""
+    """Repeat `x` to fill `shape`."""
     return x if x.shape == tuple(shape) else _broadcast_to(x, shape=tuple(shape))
 
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
-    """The transpose of broadcasting: `x` summed down to `shape`."""
+    """Sum `x` down to `shape`, which is the transpose of broadcasting."""
     if x.shape == shape:
         return x
     lead = x.ndim - len(shape)
@@ -72,39 +78,41 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
 
 
 def expand_dims(x: Value, axes: int | Sequence[int]) -> Value:
-    """`x` with new axes of size 1, at the given positions of the result."""
+    """Insert axes of size 1, at the given positions of the result."""
     ndim = x.ndim + (len(axes) if isinstance(axes, Sequence) else 1)
     check_rank(ndim)
-    new, sizes = normalise_axes(axes, ndim), iter(x.shape)
+    new = normalise_axes(axes, ndim)
+    sizes = iter(x.shape)
     return reshaped(x, [1 if axis in new else next(sizes) for axis in range(ndim)])
 
 
 def drop_axes(x: Value, axes: Axes) -> Value:
-    """`x` without the given axes, each of size 1."""
+    """Remove the given axes, each of size 1."""
     dropped = normalise_axes(axes, x.ndim)
     return reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:
-    """`x` with one axis moved, the others keeping their order."""
-    source, destination = normalise_axis(source, x.ndim), normalise_axis(destination, x.ndim)
+    """Move one axis, and keep the others in order."""
+    source = normalise_axis(source, x.ndim)
+    destination = normalise_axis(destination, x.ndim)
     perm = [axis for axis in range(x.ndim) if axis != source]
     perm.insert(destination, source)
     return x if source == destination else _transpose(x, perm=tuple(perm))
 
 
 def matrix_transpose(x: Value) -> Value:
-    """`x` with its last two axes swapped."""
+    """Swap the last two axes."""
     return _transpose(x, perm=(1, 0)) if len(x.shape) == 2 else move_axis(x, -1, -2)
 
 
 def batch_size(operands: Sequence[Value], batched: Flags) -> Size:
-    """The size of the batch in a batching rule."""
+    """Return the size of the batch in a batching rule."""
     return operands[batched.index(True)].shape[0]
 
 
 def align_batch(operands: Sequence[Value], batched: Flags) -> list[Value]:
-    """Pad the batched operands with axes of size 1, so that each example broadcasts as it did alone."""
+    """Give the batched operands axes of size 1, so that each example broadcasts as if alone."""
     ndim = max(len(shape_of(x)) - has_batch for x, has_batch in zip(operands, batched, strict=True))
     return [
         expand_dims(x, range(1, ndim - x.ndim + 2)) if has_batch else x
@@ -121,18 +129,18 @@ def batch_all(operands: Sequence[Value], batched: Flags) -> list[Value]:
     ]
 
 
-def times(x: Value, y: Value) -> Value:
-    """`x * y`. On arrays the operator is NumPy's own, which is the quicker way only for small ones."""
-    return _multiply(x, y) if type(x) is ndarray and x.size >= LARGE else x * y
+def times(x: Any, y: Value | Scalar) -> Value:
+    """Multiply. Small arrays take NumPy's operator, and large ones their place's kernel."""
+    return _multiply(x, y) if type(x) in NUMPY_ARRAYS and x.size >= LARGE else x * y
 
 
-def plus(x: Value, y: Value) -> Value:
-    """`x + y`, likewise."""
-    return _add(x, y) if type(x) is ndarray and x.size >= LARGE else x + y
+def plus(x: Any, y: Value | Scalar) -> Value:
+    """Add. Small arrays take NumPy's operator, and large ones their place's kernel."""
+    return _add(x, y) if type(x) in NUMPY_ARRAYS and x.size >= LARGE else x + y
 
 
 def add_up(terms: Sequence[Value | None]) -> Any:
-    """The sum of the terms that are not None, or None."""
+    """Sum the terms that are not None. Return None if there are none."""
     total = None
     for term in terms:
         if term is not None:

@@ -9,12 +9,15 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy import ndarray
 
+from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError, user_line
+from prim.kernels import KERNEL_TABLES, SMALL
+from prim.observers import OBSERVERS, Activity, observe
 from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Handle
-from prim.registry import find_op
+from prim.registry import OPS, find_op
 from prim.samples import Sample
 from prim.shapes import Type, type_of
-from prim.value import Scalar, Value
+from prim.value import HasType, Scalar, Value
 
 Rule: TypeAlias = Callable[..., Any]
 Flags: TypeAlias = tuple[bool, ...]
@@ -23,9 +26,6 @@ Flags: TypeAlias = tuple[bool, ...]
 # this context silences them at a twentieth of the cost of `np.errstate`.
 _QUIET = Context()
 _QUIET.run(np.seterr, all="ignore")
-
-# From this many elements on, it pays to go through an op's accelerator and not straight to NumPy.
-LARGE = 2**16
 
 
 class Op:
@@ -44,16 +44,18 @@ class Op:
     linear = False
     # An effectful application is never dropped, merged or reordered.
     effectful = False
-    # Whether the kernel needs the caller's context variables, because it calls back into Python.
+    # Whether the kernel calls back into the framework, and so needs the caller's context variables.
     reentrant = False
     # Whether `vjp` takes and gives masked cotangents, and so must not be handed plain values.
     takes_masks = False
-    _accelerator: Rule | None = None
 
     def __init__(
         self, name: str, *, doc: str, kernel: Rule, samples: Iterable[Sample] = ()
     ) -> None:
-        self.name, self.__doc__, self.kernel, self.samples = name, doc, kernel, tuple(samples)
+        self.name = name
+        self.__doc__ = doc
+        self.kernel = kernel
+        self.samples = tuple(samples)
 
     def __call__(self, *operands: Value | Scalar | Handle, **attrs: Any) -> Any:
         top = None
@@ -65,40 +67,41 @@ class Op:
         if top is not None:
             return top.apply(self, operands, attrs)
         recorder = RECORDER.get()
-        return (
-            self.run(operands, attrs)
-            if recorder is None
-            else recorder.record(self, operands, attrs)
-        )
+        if recorder is None:
+            return self.run(operands, attrs)
+        return recorder.record(self, operands, attrs)
 
-    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
-        """Apply the kernel. It never writes to its operands, and may return a view of one."""
-        if self._accelerator is not None:
-            for array in arrays:
-                if type(array) is ndarray and array.size >= self._accelerated_size:
-                    if (out := self._accelerator(self, arrays, attrs)) is not None:
-                        return out
-                    break
+    def run(self, arrays: Sequence[Any], attrs: Attrs, observed: bool = False) -> Any:
+        """Apply the kernel from the table of the operands' place, or else the op's own.
+
+        It never writes to its operands, and may return a view of one. `observed` says that the
+        observers have been shown this application already.
+        """
+        if OBSERVERS and not observed:
+            return observe(Activity("kernel", self.name, arrays), Op.run, self, arrays, attrs, True)
         try:
             if self.reentrant:
                 return self.kernel(*arrays, **attrs)
-            quiet = _QUIET.copy()
-            return (
-                quiet.run(self.kernel, *arrays, **attrs)
-                if attrs
-                else quiet.run(self.kernel, *arrays)
-            )
+            for array in arrays:
+                if type(array) is ndarray and array.size < SMALL:
+                    continue
+                table = KERNEL_TABLES.get(type(array))
+                kernel = None if table is None else table[self]
+                if kernel is not None and array.size >= kernel.min_size:
+                    if (out := kernel.run(arrays, attrs)) is not None:
+                        return out
+                    break
+            if attrs:
+                return _QUIET.copy().run(self.kernel, *arrays, **attrs)
+            return _QUIET.copy().run(self.kernel, *arrays)
         except (ValueError, TypeError):
             # Types are checked only now, so that correct eager code does not pay for it.
-            self.result_type(self.typed(arrays), attrs)
+            if type(self).infer is not Op.infer:
+                self.result_type(self.typed(arrays), attrs)
             raise
 
-    def accelerate(self, accelerator: Rule, size: int) -> None:
-        """Try `accelerator(op, arrays, attrs)` first when an operand has `size` elements. It may decline with None."""
-        self._accelerator, self._accelerated_size = accelerator, size
-
     def typed(self, operands: Sequence[Any]) -> list[Value]:
-        """The operands, with each Python number turned into a 0-d array of its neighbours' dtype."""
+        """Turn each Python number among the operands into a 0-d array of its neighbours' dtype."""
         if LITERALS.isdisjoint(map(type, operands)):
             return list(operands)
         dtypes = [operand.dtype for operand in operands if type(operand) not in LITERALS]
@@ -106,16 +109,17 @@ class Op:
             raise DTypeError(
                 f"{self.name}: one operand must have a dtype, but all are Python numbers."
             )
-        dtype = next(
-            (dtype for kind in "fiub" for dtype in dtypes if dtype.kind == kind), dtypes[0]
-        )
+        by_kind = (dtype for kind in "fiub" for dtype in dtypes if dtype.kind == kind)
+        dtype = next(by_kind, dtypes[0])
         return [
             _literal(operand, dtype) if type(operand) in LITERALS else operand
             for operand in operands
         ]
 
-    def result_type(self, operands: Sequence[Value], attrs: Attrs, line: str | None = None) -> Any:
-        """`infer`, with errors that name the op, the operands and the user's line."""
+    def result_type(
+        self, operands: Sequence[HasType], attrs: Attrs, line: str | None = None
+    ) -> Any:
+        """Call `infer`, and make its errors name the op, the operands and the user's line."""
         types = list(map(type_of, operands))
         try:
             return self.infer(types, attrs)
@@ -127,7 +131,7 @@ class Op:
             raise explained from None
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:
-        """The type of the result. Raises `ShapeError` or `DTypeError` for operands that do not fit."""
+        """Return the result's type, or raise `ShapeError` or `DTypeError` for unfit operands."""
         raise NotImplementedError(f"{self.name} cannot be used in a Program: it has no type rule.")
 
     def axis_map(self, types: Sequence[Type], attrs: Attrs) -> Any:
@@ -138,19 +142,22 @@ class Op:
         return None
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
-        """Which operands `vjp` reads, and whether it reads the result. It gets the others' `Type`."""
+        """Say which operands `vjp` reads, and whether it reads the result.
+
+        The tape keeps only those. In place of each other value, `vjp` gets its `Type`.
+        """
         return (True,) * len(wanted), True
 
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        """A cotangent for each operand, of that operand's type. Only the `wanted` ones are read."""
+        """Return a cotangent for each operand, of its type. Only the `wanted` ones are read."""
         raise NotImplementedError(f"{self.name} has no derivative.")
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        """The tangent of the result, of the result's type."""
+        """Return the tangent of the result, of the result's type."""
         raise NotImplementedError(f"{self.name} has no forward derivative.")
 
     def has_jvp(self, attrs: Attrs) -> bool:
@@ -158,7 +165,7 @@ class Op:
         return True
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        """The op over a batch. The `batched` operands and every result carry it as axis 0."""
+        """Apply the op to a batch, which is axis 0 of the `batched` operands and of each result."""
         raise NotImplementedError(f"{self.name} has no batching rule.")
 
     def __repr__(self) -> str:
@@ -169,7 +176,7 @@ class Op:
 
 
 def _literal(number: float, dtype: np.dtype[Any]) -> np.ndarray:
-    if type(number) is float and dtype.kind != "f":
+    if type(number) is float and not is_inexact(dtype):
         raise DTypeError(
             f"The float {number} cannot be combined with {dtype}; cast the operand first."
         )
@@ -177,5 +184,5 @@ def _literal(number: float, dtype: np.dtype[Any]) -> np.ndarray:
 
 
 def late(name: str) -> Rule:
-    """The op `name`, looked up when called: families need primitives that are built with them."""
-    return lambda *operands, **attrs: find_op(name)(*operands, **attrs)
+    """Refer to an op that is not registered yet, as families must to the ops built with them."""
+    return lambda *operands, **attrs: OPS[name](*operands, **attrs)

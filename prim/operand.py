@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Protocol, TypeAlias
 
 from prim.dtypes import DType
 from prim.errors import NotConcreteError
-from prim.registry import find_op
+from prim.registry import OPS
 from prim.shapes import Shape
-from prim.value import Value
+from prim.value import Scalar, Value
 
 if TYPE_CHECKING:
     from prim.op import Op
@@ -22,10 +22,10 @@ LITERALS = frozenset({bool, int, float})
 
 
 class Dispatcher:
-    """An operand with an engine. Of an op's operands, the one of the highest level gets the call."""
+    """An operand with an engine. Of an op's operands, that of the highest level gets the call."""
 
     __slots__ = ()
-    __array_ufunc__ = None  # `array * self` must reach our reflected operator.
+    __array_ufunc__: Any = None  # `array * self` must reach our reflected operator.
     level: float
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
@@ -44,7 +44,7 @@ class Handle(Dispatcher):
 
 
 def unwrap(result: Any) -> Any:
-    """The values behind any handles that a user's rule returned."""
+    """Replace any handles that a user's rule returned by their values."""
     if isinstance(result, tuple | list):
         return tuple(unwrap(item) for item in result)
     return result.value if isinstance(result, Handle) else result
@@ -52,8 +52,12 @@ def unwrap(result: Any) -> Any:
 
 def _operator(name: str, reflected: bool = False) -> Any:
     if reflected:
-        return lambda self, other: find_op(name)(other, self)
-    return lambda *operands: find_op(name)(*operands)
+        return lambda self, other: OPS[name](other, self)
+    return lambda self, other: OPS[name](self, other)
+
+
+def _unary_operator(name: str) -> Any:
+    return lambda self: OPS[name](self)
 
 
 class Operand(Dispatcher):
@@ -70,22 +74,33 @@ class Operand(Dispatcher):
     def ndim(self) -> int:
         return len(self.shape)
 
-    __add__, __radd__ = _operator("add"), _operator("add", reflected=True)
-    __sub__, __rsub__ = _operator("subtract"), _operator("subtract", reflected=True)
-    __mul__, __rmul__ = _operator("multiply"), _operator("multiply", reflected=True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", reflected=True)
-    __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", reflected=True)
-    __and__, __rand__ = _operator("bitwise_and"), _operator("bitwise_and", reflected=True)
-    __or__, __ror__ = _operator("bitwise_or"), _operator("bitwise_or", reflected=True)
-    __lt__, __gt__ = _operator("less_than"), _operator("less_than", reflected=True)
-    __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
-    __neg__, __abs__, __invert__ = _operator("negative"), _operator("abs"), _operator("bitwise_not")
+    __add__ = _operator("add")
+    __radd__ = _operator("add", reflected=True)
+    __sub__ = _operator("subtract")
+    __rsub__ = _operator("subtract", reflected=True)
+    __mul__ = _operator("multiply")
+    __rmul__ = _operator("multiply", reflected=True)
+    __truediv__ = _operator("divide")
+    __rtruediv__ = _operator("divide", reflected=True)
+    __matmul__ = _operator("matmul")
+    __rmatmul__ = _operator("matmul", reflected=True)
+    __and__ = _operator("bitwise_and")
+    __rand__ = _operator("bitwise_and", reflected=True)
+    __or__ = _operator("bitwise_or")
+    __ror__ = _operator("bitwise_or", reflected=True)
+    __lt__ = _operator("less_than")
+    __gt__ = _operator("less_than", reflected=True)
+    __le__ = _operator("less_equal")
+    __ge__ = _operator("less_equal", reflected=True)
+    __neg__ = _unary_operator("negative")
+    __abs__ = _unary_operator("abs")
+    __invert__ = _unary_operator("bitwise_not")
     __rpow__ = _operator("pow", reflected=True)
 
-    def __pow__(self, exponent: Value) -> Value:
+    def __pow__(self, exponent: Value | Scalar) -> Value:
         if type(exponent) in LITERALS:
-            return find_op("power")(self, exponent=exponent)
-        return find_op("pow")(self, exponent)
+            return OPS["power"](self, exponent=exponent)
+        return OPS["pow"](self, exponent)
 
     def __bool__(self) -> bool:
         raise NotConcreteError("An op's rule cannot branch on a value; use prim.where")
@@ -102,7 +117,7 @@ class Recorder(Protocol):
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any: ...
 
     def read(self, handle: Any, held: Value) -> Value:
-        """What stands, in this recording, for a handle that holds `held`."""
+        """Return what stands, in this recording, for a handle that holds `held`."""
 
 
 RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 AnyOp = TypeVar("AnyOp", bound="Op")
 _OPS: dict[str, Op] = {}
+# What `ops` returns. Hot paths index it, to save a call.
+OPS: Mapping[str, Op] = MappingProxyType(_OPS)
 _providers: list[str] = []
 _engine_nodes: set[str] = set()
 
@@ -38,7 +40,7 @@ def ops() -> Mapping[str, Op]:
     """Every registered op, by name. The mapping is read-only."""
     for module in _providers:
         importlib.import_module(module)
-    return MappingProxyType(_OPS)
+    return OPS
 
 
 def find_op(name: str) -> Op:

@@ -1,154 +1,190 @@
-"""`detect_anomaly`: finds the op that first made a NaN.
-
-It watches from Python's profiling hook, which is per thread, so that code outside the block pays nothing.
-"""
+"""`detect_anomaly`: an observer that finds the op that first made a NaN."""
 
 import bisect
-import sys
+import inspect
+import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import FrameType
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from framework.calculus.forward import Dual
-from framework.calculus.reverse import backpropagate
 from framework.core import tree
 from framework.core.levels import innermost, layers
-from framework.core.node import Node
-from framework.core.replay import Replay
-from framework.core.tensor import Tensor
+from framework.core.node import SERIALS, Node
+from framework.core.symbol import GraphNode
+from framework.core.tensor import LazyTensor, Tensor, stored
 from framework.jit.switches import RUN_EAGERLY
-from prim.errors import user_line
-from prim.families import Composite
-from prim.op import Op
+from prim.dtypes import is_inexact
+from prim.errors import source_line
+from prim.observed_arrays import plain
+from prim.observers import OBSERVERS, Activity, Observer
+
+T = TypeVar("T")
+_Array: TypeAlias = np.ndarray | np.generic
 
 
 class AnomalyError(FloatingPointError, RuntimeError):
     """An op made a NaN from operands that held none."""
 
 
-class _Detector:
-    """Library code makes NaNs that it then masks, so one counts only once it reaches a result or a gradient."""
-
-    def __init__(self) -> None:
-        self._origins: dict[int, tuple[weakref.ref[np.ndarray] | np.generic, str]] = {}
-        # A node's serial number is when it was made, so these tell the line that any later node came from.
-        self._serials: list[int] = []
-        self._lines: list[str] = []
-
-    def __call__(self, frame: FrameType, event: str, result: Any) -> None:
-        if event != "return":
-            return
-        if frame.f_code in (Op.run.__code__, Composite.run.__code__):
-            self._trace_origin(frame, _arrays(frame.f_locals["arrays"]), _arrays(result))
-        elif frame.f_code is Dual.apply.__code__:
-            # On bare arrays, a rule's arithmetic is NumPy's own, and passes no op.
-            self._trace_origin(
-                frame, _with_tangents(frame.f_locals["operands"]), _with_tangents(result)
-            )
-        elif frame.f_code is Node.__init__.__code__:
-            if (line := user_line()) not in self._lines[-1:]:
-                self._serials.append(frame.f_locals["self"].serial)
-                self._lines.append(line)
-        elif (
-            frame.f_code.co_name in ("vjp", "pull_back")
-            and frame.f_back
-            and frame.f_back.f_code is backpropagate.__code__
-        ):
-            self._check_rule(frame, frame.f_back.f_locals["node"], result)
-        elif self._origins and _returns_to_user(frame):
-            for array in _arrays(result):
-                if (origin := self._origin(array)) is not None:
-                    raise AnomalyError(origin)
-
-    def _trace_origin(self, frame: FrameType, given: list[Any], results: list[Any]) -> None:
-        spoiled = [array for array in results if _has_nan(array)]
-        operands = [array for array in given if _has_nan(array)] if spoiled else []
-        origin = next(filter(None, map(self._origin, operands)), None)
-        if spoiled and not operands and given:
-            origin = self._origin(spoiled[0]) or _describe(frame)
-        for array in spoiled if origin else ():
-            self._origins[id(array)] = (
-                weakref.ref(array) if isinstance(array, np.ndarray) else array,
-                origin,
-            )  # type: ignore[assignment]
-
-    def _origin(self, array: Any) -> str | None:
-        kept, origin = self._origins.get(id(array), (None, None))
-        return origin if (kept() if isinstance(kept, weakref.ref) else kept) is array else None
-
-    def _check_rule(self, rule: FrameType, node: Any, result: Any) -> None:
-        arguments = rule.f_locals
-        given = [arguments.get("cotangent"), arguments.get("cotangents"), arguments["operands"]]
-        wanted = [x for x, flag in zip(result or (), arguments["wanted"], strict=False) if flag]
-        if any(map(_has_nan, _arrays(wanted))) and not any(map(_has_nan, _arrays(given))):
-            k = bisect.bisect_right(self._serials, node.serial)
-            where = f"at {self._lines[k - 1]}" if k else "before detect_anomaly began"
-            raise AnomalyError(f"The gradient of {node.op.name} made a NaN. That op ran {where}.")
-
-
-def _describe(kernel: FrameType) -> str:
-    replayed = (
-        frame.f_locals["node"].line
-        for frame in _callers(kernel)
-        if frame.f_code is Replay.step.__code__
-    )
-    step = kernel.f_locals["self"]
-    what = (
-        step.name
-        if isinstance(step, Op)
-        else f"The forward derivative of {kernel.f_locals['op'].name}"
-    )
-    return f"{what} made a NaN, at {next(replayed, None) or user_line()}."
-
-
 @contextmanager
 def detect_anomaly() -> Iterator[None]:
-    """Raise `AnomalyError` at the first op or gradient that makes a NaN, naming it and the line that called it.
+    """Raise `AnomalyError` at the first op or gradient that makes a NaN, naming it and its line.
 
-    Inside the block, this thread's compiled functions run eagerly, and everything is slower.
+    This holds for the calling thread. Inside the block its compiled functions run eagerly, and
+    everything is slower.
     """
-    profiler, eager = sys.getprofile(), RUN_EAGERLY.set(True)
-    sys.setprofile(_Detector())
+    detector = _Detector()
+    token = RUN_EAGERLY.set(True)
+    OBSERVERS.append(detector)
     try:
         yield
     finally:
-        sys.setprofile(profiler)
-        RUN_EAGERLY.reset(eager)
+        OBSERVERS.remove(detector)
+        RUN_EAGERLY.reset(token)
 
 
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
+class _Origin(NamedTuple):
+    """What made a NaN, and the user's line that led to it."""
+
+    maker: str
+    line: str
+
+    def error(self) -> AnomalyError:
+        return AnomalyError(f"{self.maker} made a NaN, at {self.line}.")
+
+
+class _Detector(Observer):
+    """Follows each new NaN from the op that made it.
+
+    Library code makes NaNs that it then masks, so one counts only once it reaches a result or a
+    gradient.
+    """
+
+    def __init__(self) -> None:
+        self.thread = threading.get_ident()
+        self._enclosing: list[Activity] = []
+        # By the id of an array with a NaN: a way to get that array back, and the origin.
+        self._origins: dict[int, tuple[Callable[[], _Array | None], _Origin]] = {}
+        # The tape nodes after `_serials[k]`, up to the next entry, were made at `_lines[k]`.
+        self._serials: list[int] = []
+        self._lines: list[str] = []
+
+    def around(self, activity: Activity, compute: Callable[[], T]) -> T:
+        self._enclosing.append(activity)
+        try:
+            result = compute()
+        finally:
+            self._enclosing.pop()
+        if activity.kind == "call":
+            self.on_results(result)
+        elif activity.kind == "vjp":
+            self._check_gradient(activity, result)
+        else:
+            line = source_line()
+            self._note_line(line)
+            made_nan = self._follow(activity, result, line)
+            if made_nan and not self._enclosing and _is_bare_call():
+                self.on_results(result)
+        return result
+
+    def on_results(self, values: Any) -> None:
+        if not self._origins or any(outer.kind == "call" for outer in self._enclosing):
+            return
+        for array in _arrays(values):
+            if (origin := self._origin_of(array)) is not None:
+                raise origin.error()
+
+    def _note_line(self, line: str) -> None:
+        """Note where the tape's next node comes from: an op is recorded just after it has run."""
+        if line not in self._lines[-1:]:
+            self._serials.append(next(SERIALS))
+            self._lines.append(line)
+
+    def _follow(self, activity: Activity, result: Any, line: str) -> bool:
+        """Give each result with a NaN its origin. Tell whether there was one to give."""
+        spoiled = _with_nan(result)
+        origin = self._find_origin(activity, spoiled[0], line) if spoiled else None
+        if origin is None:
+            return False
+        for array in spoiled:
+            self._origins[id(array)] = _reference(array), origin
+        return True
+
+    def _find_origin(self, activity: Activity, spoiled: _Array, line: str) -> _Origin | None:
+        """Find what made the NaN in a result. It is None for one that came in with the data."""
+        if not _arrays(activity.inputs):  # A constant.
+            return None
+        inner = self._origin_of(spoiled)
+        if spoiled_inputs := _with_nan(activity.inputs):
+            return next(filter(None, map(self._origin_of, spoiled_inputs)), inner)
+        # Name the op that the user wrote, unless a part of it has a line of its own.
+        if inner is not None and (activity.kind == "kernel" or inner.line != line):
+            return inner
+        if activity.kind == "jvp":
+            return _Origin(f"The forward derivative of {activity.name}", line)
+        return _Origin(activity.name, line)
+
+    def _origin_of(self, array: _Array) -> _Origin | None:
+        if id(array) not in self._origins:
+            return None
+        reference, origin = self._origins[id(array)]
+        return origin if reference() is array else None
+
+    def _check_gradient(self, activity: Activity, cotangents: Any) -> None:
+        if not _with_nan(cotangents) or _with_nan(activity.inputs):
+            return
+        # A part of a composite's decomposition: the composite itself is checked next.
+        if any(outer.kind == "vjp" and not outer.node.op.is_primitive for outer in self._enclosing):
+            return
+        line = self._line_of(activity.node)
+        where = f"at {line}" if line else "before detect_anomaly began"
+        raise AnomalyError(f"The gradient of {activity.name} made a NaN. That op ran {where}.")
+
+    def _line_of(self, node: Node) -> str | None:
+        if isinstance(node, GraphNode):
+            return node.line or source_line()
+        position = bisect.bisect_right(self._serials, node.serial)
+        return self._lines[position - 1] if position else None
+
+
+def _is_bare_call() -> bool:
+    """Tell whether the user applied the running op to arrays, so that no tensor will hold it."""
+    frame = inspect.currentframe()
     while frame is not None:
-        yield frame
+        module = frame.f_globals.get("__name__", "")
+        package = module.partition(".")[0]
+        if package != "prim" and module != __name__:
+            return package != "framework"
         frame = frame.f_back
+    return False
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return frame.f_globals.get("__name__", "").partition(".")[0] in (
-        "framework",
-        "prim",
-        "contextlib",
-    )
+def _reference(array: _Array) -> Callable[[], _Array | None]:
+    # NumPy's scalars cannot be weakly referred to, and are small enough to keep.
+    return weakref.ref(array) if isinstance(array, np.ndarray) else lambda: array
 
 
-def _returns_to_user(frame: FrameType) -> bool:
-    return _is_ours(frame) and frame.f_back is not None and not _is_ours(frame.f_back)
+def _values(nest: Any) -> list[Any]:
+    """List the leaves of a nest, with its value in place of each tensor that has one already."""
+    leaves = [leaf for leaf in tree.flatten(nest)[0] if not isinstance(leaf, LazyTensor)]
+    return [stored(leaf) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
 
 
-def _arrays(nest: Any) -> list[Any]:
-    leaves = (x._held if isinstance(x, Tensor) else x for x in tree.flatten(nest)[0])
-    return [x for x in map(innermost, leaves) if isinstance(x, np.ndarray | np.generic)]
+def _arrays(nest: Any) -> list[_Array]:
+    """List the arrays that the values in a nest stand for, without their tangents."""
+    inners = [plain(innermost(value)) for value in _values(nest)]
+    return [inner for inner in inners if isinstance(inner, np.ndarray | np.generic)]
 
 
-def _with_tangents(nest: Any) -> list[Any]:
-    tangents = [
-        layer.tangent for x in tree.flatten(nest)[0] for layer in layers(x) if type(layer) is Dual
-    ]
-    return _arrays(nest) + (_with_tangents(tangents) if tangents else [])
-
-
-def _has_nan(array: Any) -> bool:
-    return array.dtype.kind == "f" and bool(np.isnan(array).any())
+def _with_nan(nest: Any) -> list[_Array]:
+    """List the arrays in a nest that hold a NaN, the tangents that its values carry included."""
+    found = [array for array in _arrays(nest) if is_inexact(array.dtype) and np.isnan(array).any()]
+    for value in _values(nest):
+        for layer in layers(value):
+            if isinstance(layer, Dual):
+                found += _with_nan(layer.tangent)
+    return found

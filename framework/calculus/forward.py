@@ -7,6 +7,7 @@ import numpy as np
 
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.families import Composite
+from prim.observed_arrays import apply_rule
 from prim.op import Op
 from prim.operand import Attrs
 from prim.value import Value
@@ -30,7 +31,7 @@ class Dual(Wrapper):
         if not op.differentiable or not (op.multiple or result.dtype.kind == "f"):
             return result
         with np.errstate(all="ignore"):
-            tangent = op.jvp(tangents, primals, result, attrs)
+            tangent = apply_rule("jvp", op, op.jvp, tangents, primals, result, attrs)
         if op.multiple:
             return tuple(
                 make_dual(out, t, self.level) for out, t in zip(result, tangent, strict=True)

@@ -14,7 +14,8 @@ if TYPE_CHECKING:
 # A node and the position of one of its results: the identity of a value, without its data.
 Source: TypeAlias = tuple["Node", int]
 
-_serials = itertools.count()
+# Gives the serial numbers. Taking one marks a moment: every later node has a higher one.
+SERIALS = itertools.count()
 
 
 class Node:
@@ -39,5 +40,5 @@ class Node:
         self.attrs = attrs
         self.outputs = outputs
         self.sources = sources
-        self.serial = next(_serials)
+        self.serial = next(SERIALS)
         self.slots: dict[int, GradientSlot] | None = None

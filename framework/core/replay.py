@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import Token
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -80,6 +81,20 @@ def attribute_to(node: GraphNode) -> Token[str | None]:
     if recorder is not None and line:
         recorder.line = line
     return REPLAYED_LINE.set(line)
+
+
+@contextmanager
+def keeping_line() -> Iterator[None]:
+    """Undo, at the end of a block, every `attribute_to` inside it."""
+    recorder = RECORDER.get()
+    line = None if recorder is None else recorder.line
+    token = REPLAYED_LINE.set(REPLAYED_LINE.get())
+    try:
+        yield
+    finally:
+        REPLAYED_LINE.reset(token)
+        if recorder is not None:
+            recorder.line = line
 
 
 def evaluate(

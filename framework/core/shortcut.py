@@ -9,9 +9,8 @@ from typing import Any
 from numpy import ndarray
 
 from framework.core.levels import BASE_TAPE
-from framework.core.node import Node
-from framework.core.taped import PAUSED_UP_TO, Taped
-from prim.dtypes import DType
+from framework.core.taped import PAUSED_UP_TO, Taped, record, unread_by
+from prim.dtypes import INEXACT_KINDS, DType
 from prim.families import Elementwise
 from prim.operand import LITERALS, RECORDER, Attrs
 from prim.shapes import Shape, Type, broadcast_shapes
@@ -20,71 +19,71 @@ from prim.value import Value
 _NO_ATTRS: Attrs = {}
 
 
-def apply_unary(op: Any, x: Value) -> Value:
-    """`op(x)` for a floating array, on the base tape or off it."""
+def apply_unary(op: Any, x: Value) -> Value | None:
+    """Apply `op` to a floating array, on the base tape or off it."""
     source = None
     if type(x) is Taped and x.level == BASE_TAPE:
-        x, source = x.inner, x.source
-    if (
-        type(x) is not ndarray
-        or x.dtype.kind != "f"
-        or type(op) is not Elementwise
-        or RECORDER.get() is not None
-    ):
-        return None
-    out = op.run((x,), _NO_ATTRS)
-    if (
-        source is None
-        or PAUSED_UP_TO.get()
-        or (unread := _unread(op, x.dtype, True, x.shape)) is None
-    ):
-        return out
-    x_type, outputs = unread
-    return Taped(
-        out, (Node(op, (x_type or x,), _NO_ATTRS, outputs or (out,), (source,)), 0), BASE_TAPE
-    )
-
-
-def apply_binary(op: Any, x: Value, y: Value) -> Value:
-    """`op(x, y)` for a floating array and either an array of its dtype or a Python number."""
-    x_source = y_source = None
-    if type(x) is Taped and x.level == BASE_TAPE:
-        x, x_source = x.inner, x.source
-    if type(y) is Taped and y.level == BASE_TAPE:
-        y, y_source = y.inner, y.source
+        source = x.source
+        x = x.inner
     if type(x) is not ndarray or type(op) is not Elementwise or RECORDER.get() is not None:
         return None
     dtype = x.dtype
-    if dtype.kind != "f" or not (y.dtype is dtype if type(y) is ndarray else type(y) in LITERALS):
+    if dtype.kind not in INEXACT_KINDS:
+        return None
+    out = op.run((x,), _NO_ATTRS)
+    if source is None or PAUSED_UP_TO.get():
+        return out
+    placeholders = _placeholders(op, dtype, True, x.shape)
+    if placeholders is None:
+        return out
+    x_type, out_types = placeholders
+    return record(op, (x_type or x,), _NO_ATTRS, out_types or (out,), (source,), out, BASE_TAPE)
+
+
+def apply_binary(op: Any, x: Value, y: Any) -> Value | None:
+    """Apply `op` to a floating array and either an array of its dtype or a Python number."""
+    x_source = y_source = None
+    if type(x) is Taped and x.level == BASE_TAPE:
+        x_source = x.source
+        x = x.inner
+    if type(y) is Taped and y.level == BASE_TAPE:
+        y_source = y.source
+        y = y.inner
+    if type(x) is not ndarray or type(op) is not Elementwise or RECORDER.get() is not None:
+        return None
+    dtype = x.dtype
+    needs_no_promotion = y.dtype is dtype if type(y) is ndarray else type(y) in LITERALS
+    if not needs_no_promotion or dtype.kind not in INEXACT_KINDS:
         return None
     out = op.run((x, y), _NO_ATTRS)
     if not (x_source or y_source) or PAUSED_UP_TO.get():
         return out
     y_shape = y.shape if type(y) is ndarray else None
-    if (
-        unread := _unread(op, dtype, x_source is not None, x.shape, y_source is not None, y_shape)
-    ) is None:
+    placeholders = _placeholders(
+        op, dtype, x_source is not None, x.shape, y_source is not None, y_shape
+    )
+    if placeholders is None:
         return out
-    x_type, y_type, outputs = unread
-    node = Node(op, (x_type or x, y_type or y), _NO_ATTRS, outputs or (out,), (x_source, y_source))
-    return Taped(out, (node, 0), BASE_TAPE)
+    x_type, y_type, out_types = placeholders
+    inputs = x_type or x, y_type or y
+    return record(op, inputs, _NO_ATTRS, out_types or (out,), (x_source, y_source), out, BASE_TAPE)
 
 
 @lru_cache(maxsize=4096)
-def _unread(op: Elementwise, dtype: DType, *operands: Any) -> tuple[Any, ...] | None:
-    """What a node keeps in place of each operand, and of its outputs, that the rule does not read.
+def _placeholders(op: Elementwise, dtype: DType, *operands: Any) -> tuple[Any, ...] | None:
+    """Return the types that a node keeps in place of each operand and then of its outputs.
 
-    `operands` holds, for each one, whether it is on the tape and then its shape, or None for a number.
-    An entry of the result is None where the value itself is kept. There is no result if there is no node.
+    `operands` holds, for each one, whether it is on the tape and then its shape, or None for a
+    number. An entry is None where the value itself is kept. The result is None if the op leaves
+    no node.
     """
     if not op.differentiable or op.returns is not None:
         return None
     shapes: tuple[Shape | None, ...] = operands[1::2]
-    reads, reads_out = op.saves(operands[::2])
-    types = [
-        None if read or shape is None else Type(shape, dtype)
-        for read, shape in zip(reads, shapes, strict=True)
+    unread, reads_result = unread_by(op, *operands[::2])
+    operand_types = [
+        Type(shape, dtype) if k in unread and shape is not None else None
+        for k, shape in enumerate(shapes)
     ]
-    return *types, None if reads_out else (
-        Type(broadcast_shapes(*(shape or () for shape in shapes)), dtype),
-    )
+    result_type = Type(broadcast_shapes(*(shape or () for shape in shapes)), dtype)
+    return *operand_types, None if reads_result else (result_type,)

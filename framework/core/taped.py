@@ -5,100 +5,138 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextvars import ContextVar
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import prim
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import Node, Source
 from framework.core.symbol import Symbol
-from prim.dtypes import DType
+from prim.dtypes import INEXACT_KINDS, is_inexact
 from prim.families import Composite
 from prim.op import Op
 from prim.operand import LITERALS, RECORDER, Attrs
-from prim.shapes import Shape, Type
-from prim.value import Value
+from prim.shapes import Type, type_of
+from prim.value import HasType, Value
 
-# Tapes up to this level record nothing. `no_grad` raises it, yet a transform begun inside still works.
+# Tapes up to this level record nothing. `no_grad` raises it; a transform begun inside is above it.
 PAUSED_UP_TO: ContextVar[int] = ContextVar("paused_up_to", default=0)
 # The tape that `stop_gradient = False` puts a tensor on. A function transform opens its own.
 CURRENT_TAPE: ContextVar[int] = ContextVar("current_tape", default=BASE_TAPE)
+
+_new_tuple = tuple.__new__  # Skips NamedTuple's Python-level constructor, on the hottest path.
+_new_object = object.__new__
+
+
+def _of_inner(name: str) -> Any:
+    return property(attrgetter(f"inner.{name}"))
 
 
 class Taped(Wrapper):
     """`inner`, and the place on the tape that it came from.
 
-    A node keeps only the inner values that its rule reads, never a `Taped`, so there are no cycles.
+    A node keeps only inner values, never a `Taped`, so there are no cycles.
     """
 
     __slots__ = ("source",)
     is_tape = True
+    shape = _of_inner("shape")
+    dtype = _of_inner("dtype")
 
     def __init__(self, inner: Value, source: Source, level: int) -> None:
         self.inner = inner
         self.source = source
         self.level = level
 
-    @property
-    def shape(self) -> Shape:  # type: ignore[override]
-        return self.inner.shape
-
-    @property
-    def dtype(self) -> DType:  # type: ignore[override]
-        return self.inner.dtype
-
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
-        level, recorded = self.level, RECORDER.get() is not None
+        level = self.level
+        recorded = RECORDER.get() is not None
         # In a Program the tape only says what depends on what; gradients are expanded later.
         symbolic = recorded and level == BASE_TAPE
         paused = level <= PAUSED_UP_TO.get()
         if isinstance(op, Composite) and not (symbolic or paused) and _decomposes_on_tape(op):
             return op.decompose(operands, attrs)
 
-        inners: list[Value] = []
+        inners: list[Any] = []
         sources: list[Source | None] = []
         wanted = []
+        # Whether only arrays lie underneath, so that a second dispatch would find no engine.
+        on_arrays = level == BASE_TAPE and not recorded
         for operand in operands:
-            taped = type(operand) is Taped and operand.level == level
-            inners.append(operand.inner if taped else operand)
-            sources.append(operand.source if taped else None)
-            wanted.append(taped)
+            if type(operand) is Taped and operand.level == level:
+                sources.append(operand.source)
+                wanted.append(True)
+                operand = operand.inner
+            else:
+                sources.append(None)
+                wanted.append(False)
+            inners.append(operand)
+            if type(operand) is Symbol:
+                on_arrays = False
         if paused:
-            cut = (
-                prim.stop_gradient(x) if w and type(x) is Symbol else x
-                for x, w in zip(inners, wanted, strict=True)
-            )
-            return op(*cut, **attrs)
+            return op(*map(_cut, inners, wanted), **attrs)
 
-        on_arrays = level == BASE_TAPE and not recorded and Symbol not in map(type, inners)
         result = op.run(inners, attrs) if on_arrays else op(*inners, **attrs)
-        outputs = result if op.multiple else (result,)
-        if not op.differentiable or not (op.multiple or result.dtype.kind == "f"):
+        multiple = op.multiple
+        if not op.differentiable or not (multiple or result.dtype.kind in INEXACT_KINDS):
             return result
-        saved = outputs
+
+        # The node keeps only the type of each value that its rule does not read.
+        outputs = result if multiple else (result,)
         if not symbolic:
-            unread, reads_result = _unread_by(op, *wanted)
+            unread, reads_result = unread_by(op, *wanted)
             for k in unread:
                 if type(x := inners[k]) not in LITERALS:
-                    inners[k] = _new_type(Type, (x.shape, x.dtype))
-            if not reads_result:
-                saved = [_new_type(Type, (out.shape, out.dtype)) for out in outputs]
-        node = Node(op, inners, attrs, saved, tuple(sources))
-        if op.multiple:
-            return tuple(
-                Taped(out, (node, k), level) if out.dtype.kind == "f" else out
-                for k, out in enumerate(outputs)
-            )
-        return Taped(result, (node, 0), level)
+                    inners[k] = _new_tuple(Type, (x.shape, x.dtype))
+            if not reads_result and multiple:
+                outputs = list(map(type_of, result))
+            elif not reads_result:
+                outputs = (_new_tuple(Type, (result.shape, result.dtype)),)
+        return record(op, inners, attrs, outputs, tuple(sources), result, level)
 
 
-_new_type = tuple.__new__  # Skips NamedTuple's Python-level constructor, on the hottest path.
+def record(
+    op: Op | None,
+    inputs: Sequence[Any] | None,
+    attrs: Attrs,
+    outputs: Sequence[HasType],
+    sources: tuple[Source | None, ...],
+    result: Any,
+    level: int,
+) -> Any:
+    """Leave a node on the tape of `level`, and return `result` as coming from that node.
+
+    Every tape node is made here. The first five arguments are those of `Node`. For an op with
+    several results, `result` is a sequence, and those that cannot carry a gradient stay as they are.
+    """
+    node = Node(op, inputs, attrs, outputs, sources)
+    if op is not None and op.multiple:
+        return _all_taped(result, node, level)
+    # Filled in here, which saves a call of `__init__` on the hottest path.
+    taped = _new_object(Taped)
+    taped.inner = result
+    taped.source = node, 0
+    taped.level = level
+    return taped
+
+
+def _all_taped(results: Sequence[Value], node: Node, level: int) -> tuple[Value, ...]:
+    return tuple(
+        Taped(result, (node, k), level) if is_inexact(result.dtype) else result
+        for k, result in enumerate(results)
+    )
 
 
 @cache
-def _unread_by(op: Op, *wanted: bool) -> tuple[list[int], bool]:
-    """The positions of the operands that the op's rule does not read, and whether it reads the result."""
+def unread_by(op: Op, *wanted: bool) -> tuple[list[int], bool]:
+    """List the operands that the op's rule does not read, and say whether it reads the result."""
     reads, reads_result = op.saves(wanted)
     return [k for k, is_read in enumerate(reads) if not is_read], reads_result
+
+
+def _cut(inner: Value, is_taped: bool) -> Value:
+    """Take an operand off a paused tape. A graph must hold the cut as an op."""
+    return prim.stop_gradient(inner) if is_taped and type(inner) is Symbol else inner
 
 
 def _decomposes_on_tape(op: Composite) -> bool:
@@ -107,13 +145,13 @@ def _decomposes_on_tape(op: Composite) -> bool:
 
 
 def new_leaf(value: Value, level: int) -> Taped:
-    """`value` as a variable of its own on the tape of that level. A symbol must be a fresh one."""
-    kept = value if type(value) is Symbol else Type(value.shape, value.dtype)
-    return Taped(value, (Node(None, (), {}, (kept,), ()), 0), level)
+    """Make `value` a variable of its own on the tape of `level`. A symbol must be a fresh one."""
+    kept: HasType = value if type(value) is Symbol else Type(value.shape, value.dtype)
+    return record(None, (), {}, (kept,), (), value, level)
 
 
 def tape_of(value: Value) -> Taped | None:
-    """The outermost tape that `value` is on."""
+    """Return the outermost tape wrapper around `value`, if there is one."""
     if type(value) is Taped:
         return value
     return next((layer for layer in layers(value) if type(layer) is Taped), None)

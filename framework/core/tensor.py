@@ -21,6 +21,7 @@ from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, ta
 from framework.core.unset import is_unset
 from prim.dtypes import DType
 from prim.errors import DTypeError, NotConcreteError, user_line
+from prim.observers import OBSERVERS, show_results
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Handle
 from prim.shapes import Shape, element_count, type_of
@@ -248,7 +249,9 @@ class LazyTensor(Tensor):
 
 
 def wrap(value: Value) -> Tensor:
-    """A tensor that holds `value` itself."""
+    """Make a tensor that holds `value` itself."""
+    if OBSERVERS:
+        show_results(value)
     tensor = object.__new__(Tensor)
     tensor._held = value
     return tensor

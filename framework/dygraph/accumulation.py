@@ -1,5 +1,6 @@
 """`backward`, and the `.grad` that it fills."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
 from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import zeros_like
+from prim.observed_arrays import with_observed_arrays
 from prim.shapes import Shape, type_of
 from prim.value import Value
 
@@ -25,44 +27,48 @@ def backward(
     grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
     retain_graph: bool = False,
 ) -> None:
-    """Add the gradient of `tensors` to `.grad` of every leaf under them. Missing seeds are ones."""
+    """Add the gradient of `tensors` to `.grad` of every leaf under them.
+
+    Args:
+        grad_tensors: A seed for each tensor, of its shape. None stands for ones.
+        retain_graph: Whether to keep the saved values, so that another pass can follow.
+    """
     level = CURRENT_TAPE.get()
     if level != BASE_TAPE:
         raise RuntimeError(
             "backward() cannot fill .grad from inside a function transform; use fw.func.grad."
         )
-    roots, seeds = seeded_outputs(
-        "backward", tensor_list("backward: tensors", tensors), grad_tensors, level
-    )
-    path = BackwardSlice([y.source for y in roots])
+    outputs = tensor_list("backward: tensors", tensors)
+    roots, seeds = seeded_outputs("backward", outputs, grad_tensors, level)
+    sources = [y.source for y in roots]
+    path = BackwardSlice(sources)
     refuse_boundaries(path)
     if lookups := lookups_on(path):
-        path = ending_at(lookups, path, [y.source for y in roots])
-    sweep = BackwardPass(roots, path, level, create_graph=False)
-    found = sweep.run(seeds)
-    finishers: dict[Callable[[], None], None] = {}
+        path = ending_at(lookups, path, sources)
+    backward_pass = BackwardPass(roots, path, level, create_graph=False)
+    found = backward_pass.run(seeds)
+    callbacks: dict[Callable[[], None], None] = {}
     for node, index in path.targets:
         assert node.slots is not None
-        arrived = found.get((node, index))
-        slot, value = (
-            node.slots[index],
-            zeros_like(node.outputs[index]) if arrived is None else arrived,
-        )
+        slot = node.slots[index]
+        value = found.get((node, index))
+        if value is None:
+            value = zeros_like(node.outputs[index])
         if type(slot) is LookupSlot:
             _accumulate_rows(slot.table, slot.as_gradient(value), slot.table_shape)
             slot = slot.table
         else:
             accumulate_into(slot, value)
         if slot.after_backward is not None:
-            finishers[slot.after_backward] = None
-    for finish in finishers:
-        finish()
+            callbacks[slot.after_backward] = None
+    for callback in callbacks:
+        callback()
     if not retain_graph:
-        sweep.release()
+        backward_pass.release()
 
 
 def refuse_boundaries(path: BackwardSlice) -> None:
-    """A trace sees no further back than its inputs, so it cannot reach the leaves under one with a history."""
+    """Raise if the path reaches a trace's input that has a history, which the trace cannot see."""
     program = current_program()
     if program is not None and not program.boundaries.isdisjoint(path.ancestors):
         raise NotConcreteError("backward() would pass through ops that ran before the trace began")
@@ -74,9 +80,9 @@ def accumulate_into(slot: GradientSlot, value: Value) -> None:
     if program is not None and program.defer_addition(slot, value):
         return
     held = slot.gradient
-    slot.gradient = wrap(
-        value if held is None or held is CLEARED else dense(held, value.shape) + value
-    )
+    if held is not None and held is not CLEARED:
+        value = with_observed_arrays(operator.add, dense(held, value.shape), value)
+    slot.gradient = wrap(value)
 
 
 def _accumulate_rows(slot: GradientSlot, gradient: RowGradient, shape: Shape) -> None:
@@ -94,40 +100,38 @@ def _accumulate_rows(slot: GradientSlot, gradient: RowGradient, shape: Shape) ->
 
 
 def dense(gradient: Tensor | RowGradient, shape: Shape) -> Value:
-    """A gradient with every element written out."""
+    """Return a gradient with every element written out."""
     if isinstance(gradient, RowGradient):
         return prim.scatter_add(gradient.rows.value, gradient.indices.value, shape=shape)
     return gradient.value
 
 
-class _WrittenOut(Tensor):
-    """A gradient that is not held element by element. An in-place change to it must still reach the slot."""
+class _DenseGradient(Tensor):
+    """`.grad` for a cleared or row-sparse gradient. An in-place change to it reaches the slot."""
 
     def __init__(self, value: Value, slot: GradientSlot) -> None:
         store(self, value)
-        self._home = slot
+        self._source_slot = slot
         self._stands_for = slot.gradient
 
     def rebind(self, value: Value) -> None:
         super().rebind(value)
-        if self._home.gradient is self._stands_for:
-            self._home.gradient = self._stands_for = wrap(prim.stop_gradient(value))
+        if self._source_slot.gradient is self._stands_for:
+            self._source_slot.gradient = self._stands_for = wrap(prim.stop_gradient(value))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return wrap(self.value).__reduce__()
 
 
 def get_grad(tensor: Tensor) -> Tensor | None:
-    """The gradient accumulated so far. It is None at first, and zeros after `clear_grad()`."""
+    """The gradient accumulated so far: None at first, and zeros after `clear_grad()`."""
     slot = tensor.gradient_slot()
     held: Gradient = slot.gradient
     if held is CLEARED:
-        return _WrittenOut(zeros_like(tensor.value), slot)
-    return (
-        _WrittenOut(dense(held, tensor.value.shape), slot)
-        if isinstance(held, RowGradient)
-        else held
-    )
+        return _DenseGradient(zeros_like(tensor.value), slot)
+    if isinstance(held, RowGradient):
+        return _DenseGradient(dense(held, tensor.value.shape), slot)
+    return held
 
 
 def set_grad(tensor: Tensor, gradient: Any) -> None:
@@ -140,8 +144,12 @@ def set_grad(tensor: Tensor, gradient: Any) -> None:
 
 
 def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
-    """Forget the gradient. `.grad` then reads as zeros if there was one, or as None without `set_to_zero`."""
-    slot, program = tensor.gradient_slot(), current_program()
+    """Forget the gradient.
+
+    `.grad` then reads as zeros if there was one and `set_to_zero` is true, and otherwise as None.
+    """
+    slot = tensor.gradient_slot()
+    program = current_program()
     if set_to_zero and program is not None and program.defer_clearing(slot):
         return
     slot.gradient = CLEARED if set_to_zero and slot.gradient is not None else None
@@ -153,14 +161,16 @@ def retain_grads(tensor: Tensor) -> None:
     tensor.gradient_slot().keeps = True
 
 
-class HookHandle:
+class GradientHookHandle:
     """What `register_hook` returns."""
 
     def __init__(self, slot: GradientSlot, hook: Callable[[Tensor], Tensor | None]) -> None:
-        self._slot, self._hook, self._removed = slot, hook, False
+        self._slot = slot
+        self._hook = hook
+        self._removed = False
 
     def remove(self) -> bool:
-        """Take the hook off. False if it was off already."""
+        """Take the hook off. Return False if it was off already."""
         if self._removed:
             return False
         self._slot.hooks.remove(self._hook)
@@ -168,12 +178,15 @@ class HookHandle:
         return True
 
 
-def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> HookHandle:
-    """Call `hook` with this tensor's gradient whenever it is complete. A result replaces the gradient."""
+def register_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> GradientHookHandle:
+    """Call `hook` with this tensor's gradient whenever that is complete.
+
+    If the hook returns a tensor, that replaces the gradient.
+    """
     _require_gradient("register_hook", tensor)
     slot = tensor.gradient_slot()
     slot.hooks.append(hook)
-    return HookHandle(slot, hook)
+    return GradientHookHandle(slot, hook)
 
 
 def _require_gradient(caller: str, tensor: Tensor) -> None:

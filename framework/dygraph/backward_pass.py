@@ -1,7 +1,7 @@
-"""One reverse sweep over a tape: carried out at once on values, deferred in a Program."""
+"""One backward pass over a tape: carried out at once on values, deferred in a Program."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import prim
@@ -12,15 +12,20 @@ from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.node import Node, Source
 from framework.core.program import current_program
 from framework.core.symbol import Symbol
-from framework.core.taped import PAUSED_UP_TO, Taped
+from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.allocator import keep_freed_memory
-from framework.dygraph.slopes import remember_slope
+from framework.dygraph.derivative_cache import cache_derivative
+from prim.dtypes import INEXACT_KINDS
 from prim.errors import NotConcreteError, ShapeError
-from prim.families.elementwise import Elementwise, Sloped
+from prim.families.elementwise import CachedDerivative, Elementwise
+from prim.observers import OBSERVERS, show_results
 from prim.operand import RECORDER
 from prim.shapes import Type, type_of
 from prim.value import Value
+
+# What a node may keep in place of a result.
+_PLACEHOLDERS = frozenset({Type, CachedDerivative})
 
 
 class BackwardPass:
@@ -29,12 +34,15 @@ class BackwardPass:
     def __init__(
         self, outputs: Sequence[Taped], path: BackwardSlice, level: int, create_graph: bool
     ) -> None:
-        self.outputs, self.path, self.level, self.create_graph = outputs, path, level, create_graph
+        self.outputs = outputs
+        self.path = path
+        self.level = level
+        self.create_graph = create_graph
         self.visited: list[Node] = []
         self.deferred = level == BASE_TAPE and RECORDER.get() is not None
 
     def run(self, seeds: Sequence[Value]) -> dict[Source, Value]:
-        """The cotangent of each target that gets one. A target that is missing has a zero one."""
+        """Return the cotangent of each target that gets one. That of any other is zero."""
         if not self.path.targets:
             return {}
         paused = PAUSED_UP_TO.get()
@@ -44,10 +52,15 @@ class BackwardPass:
                 return self._defer(seeds)
             keep_freed_memory()
             roots = [
-                (y.source, self._seen(seed)) for y, seed in zip(self.outputs, seeds, strict=True)
+                (y.source, self._for_rules(seed))
+                for y, seed in zip(self.outputs, seeds, strict=True)
             ]
             found = backpropagate(self.path, roots, self.read, self._run_hooks)
-            return {source: unmasked(cotangent) for source, cotangent in found.items()}
+            gradients = {source: unmasked(cotangent) for source, cotangent in found.items()}
+            # All at once, so that an observer that objects to one does so before any is stored.
+            if OBSERVERS:
+                show_results(gradients)
+            return gradients
         finally:
             PAUSED_UP_TO.reset(token)
 
@@ -60,18 +73,18 @@ class BackwardPass:
             if len(node.outputs) > 1 or type(node.outputs[0]) is not Type:
                 node.outputs = [type_of(out) for out in node.outputs]
 
-    def _seen(self, value: Value) -> Value:
-        """`value` as the rules are to see it: off this tape, unless the sweep is being recorded."""
+    def _for_rules(self, value: Value) -> Value:
+        """Take `value` off this tape, unless the backward pass itself is to be recorded on it."""
         if self.create_graph or not isinstance(value, Wrapper) or value.level < self.level:
             return value
         if value.level == self.level:
             return value.inner
         outer = copy.copy(value)
-        outer.inner = self._seen(value.inner)
+        outer.inner = self._for_rules(value.inner)
         return outer
 
     def read(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
-        """The operands and results that the rule of `node` is to see."""
+        """Return the operands and results that the rule of `node` is to see."""
         if node.inputs is None:
             raise RuntimeError(
                 "backward() has already run through this graph and let go of its values. "
@@ -80,18 +93,19 @@ class BackwardPass:
         self.visited.append(node)
         if not self.create_graph:
             out = node.outputs[0]
-            return node.inputs, (out._replace(slope=out.slope.inner),) if type(
-                out
-            ) is Sloped else node.outputs
-        if self.level == BASE_TAPE:
-            remember_slope(node)
-        # What the node kept goes back on the tape. Loops, since this runs for every node of every sweep.
-        operands, outputs = [*node.inputs], [*node.outputs]
+            if type(out) is CachedDerivative:
+                return node.inputs, [out._replace(derivative=self._for_rules(out.derivative))]
+            return node.inputs, node.outputs
+        if self.level == BASE_TAPE and len(node.sources) == 1:
+            cache_derivative(node)
+        # What the node kept goes back on the tape. Plain loops, since this runs for every node.
+        operands = [*node.inputs]
         for k, source in enumerate(node.sources):
             if source is not None and type(operands[k]) is not Type:
                 operands[k] = Taped(operands[k], source, self.level)
+        outputs = [*node.outputs]
         for k, out in enumerate(outputs):
-            if type(out) is not Type and type(out) is not Sloped and out.dtype.kind == "f":
+            if type(out) not in _PLACEHOLDERS and out.dtype.kind in INEXACT_KINDS:
                 outputs[k] = Taped(out, (node, k), self.level)
         return operands, outputs
 
@@ -99,29 +113,29 @@ class BackwardPass:
         for hook in _hooks(source):
             given = unmasked(cotangent)
             replacement = hook(wrap(given))
-            if replacement is not None:
-                if not isinstance(replacement, Tensor) or type_of(replacement.value) != type_of(
-                    given
-                ):
-                    raise ShapeError(
-                        f"A hook must return None or a {type_of(given)} tensor, not {replacement!r}."
-                    )
-                cotangent = self._seen(replacement.value)
+            if replacement is None:
+                continue
+            expected = type_of(given)
+            if not isinstance(replacement, Tensor) or type_of(replacement.value) != expected:
+                raise ShapeError(
+                    f"A hook must return None or a {expected} tensor, not {replacement!r}."
+                )
+            cotangent = self._for_rules(replacement.value)
         return cotangent
 
     def _defer(self, seeds: Sequence[Value]) -> dict[Source, Value]:
-        """Leave `gradient` nodes: one up to each hook inside the graph, newest first, and one for the rest."""
-        roots, seeds = [y.source for y in self.outputs], [self._seen(seed) for seed in seeds]
-        blocked, found = list(self.path.blocked), {}
+        """Leave `gradient` nodes: one up to each hook, newest first, and one for the rest."""
+        roots = [y.source for y in self.outputs]
+        seeds = [self._for_rules(seed) for seed in seeds]
+        blocked = list(self.path.blocked)
+        found = {}
         for node in reversed(self.path.wanted):
             for source in [(node, k) for k in node.slots or () if _hooks((node, k))]:
                 (arrived,) = self._request(roots, seeds, [source], blocked)
                 found[source] = self._run_hooks(source, arrived)
                 kept = [k for k, root in enumerate(roots) if root != source]
-                roots, seeds = (
-                    [*(roots[k] for k in kept), source],
-                    [*(seeds[k] for k in kept), found[source]],
-                )
+                roots = [*(roots[k] for k in kept), source]
+                seeds = [*(seeds[k] for k in kept), found[source]]
                 blocked.append(source)
         rest = [target for target in self.path.targets if target not in found]
         for source, arrived in zip(rest, self._request(roots, seeds, rest, blocked), strict=True):
@@ -136,7 +150,8 @@ class BackwardPass:
         blocked: list[Source],
     ) -> Sequence[Value]:
         def values(sources: list[Source]) -> list[Value]:
-            return [self._seen(Taped(_symbol(source), source, self.level)) for source in sources]
+            taped = [Taped(_symbol(source), source, self.level) for source in sources]
+            return [self._for_rules(value) for value in taped]
 
         results = GradientRequest(values(roots), seeds, values(targets), values(blocked)).defer()
         return results if self.create_graph else [prim.stop_gradient(result) for result in results]
@@ -145,22 +160,21 @@ class BackwardPass:
 def refuse_outside_history(outputs: Sequence[Taped], inputs: Sequence[Taped]) -> None:
     """Refuse a gradient that may need ops which the Program being recorded does not hold.
 
-    An input that the Program shows no use of counts too: the ops before the trace may have used it.
+    An input that the Program does not use counts too: ops before the trace may have used it.
     """
     program = current_program()
     if program is None or not program.boundaries:
         return
     outside = {x.source[0] for x in inputs if type(x.inner) is Symbol and x.inner.node.op is None}
-    for boundary in program.boundaries.intersection(
-        BackwardSlice([y.source for y in outputs]).ancestors
-    ):
+    ancestors = BackwardSlice([y.source for y in outputs]).ancestors
+    for boundary in program.boundaries.intersection(ancestors):
         if outside - {boundary}:
             raise NotConcreteError(
                 "This gradient may pass through ops that ran before the trace began"
             )
 
 
-def _hooks(source: Source) -> list[Any]:
+def _hooks(source: Source) -> list[Callable[[Tensor], Any]]:
     node, index = source
     return list(node.slots[index].hooks) if node.slots and index in node.slots else []
 
@@ -169,26 +183,22 @@ def _symbol(source: Source) -> Symbol:
     return source[0].outputs[source[1]]
 
 
-# Only ever on a tape, and never run: it passes a cotangent to its first operand and none to its second.
+# Only ever on a tape, and never run. It passes a cotangent to its first operand alone.
 _depend = Elementwise("depend", doc="", kernel=lambda x, _: x, partials=[1, None])
 
 
 def depending_on(value: Value, outputs: Sequence[Taped], level: int) -> Value:
-    """`value`, on the tape as depending on all that `outputs` depend on, if only with a zero slope."""
+    """Put `value` on the tape as depending on `outputs`, if only with a zero derivative."""
     if isinstance(value, Wrapper) and value.level > level:
         # A seed from a transform further in: the tape stays beneath that transform's wrapper.
         outer = copy.copy(value)
         outer.inner = depending_on(value.inner, outputs, level)
         return outer
     for output in outputs:
-        on_tape = type(value) is Taped and value.level == level
-        inner, known = value.inner if on_tape else value, type_of(value)
-        node = Node(
-            _depend,
-            [known, type_of(output)],
-            {},
-            [known],
-            (value.source if on_tape else None, output.source),
-        )
-        value = Taped(inner, (node, 0), level)
+        source = None
+        if type(value) is Taped and value.level == level:
+            source = value.source
+            value = value.inner
+        types = [type_of(value), type_of(output)]
+        value = record(_depend, types, {}, types[:1], (source, output.source), value, level)
     return value

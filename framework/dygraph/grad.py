@@ -1,10 +1,10 @@
 """`grad`: gradients as results, leaving `.grad` alone."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 from framework.calculus.reverse import BackwardSlice
-from framework.core.levels import innermost
+from framework.core.levels import Wrapper
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
@@ -27,18 +27,22 @@ def grad(
     allow_unused: bool = False,
     no_grad_vars: Tensors | set[Tensor] | None = None,
 ) -> list[Any]:
-    """The gradient of the outputs with respect to each input, as a list.
+    """Compute the gradient of the outputs with respect to each input, and return them as a list.
 
-    Each output is weighted by its entry in `grad_outputs`, or by ones. With `create_graph` the
-    results can be differentiated in turn. An input that took no part is an error, or None under
-    `allow_unused`. Tensors in `no_grad_vars` count as constants. The graph is always kept, whatever
-    `retain_graph` says, for as long as the outputs live.
+    Args:
+        grad_outputs: A seed that weights each output, of its shape. None stands for ones.
+        retain_graph: Ignored. The graph is kept for as long as the outputs live.
+        create_graph: Whether the results can be differentiated in turn.
+        only_inputs: Must be true.
+        allow_unused: Whether an input that took no part gives None rather than an error.
+        no_grad_vars: Tensors that count as constants.
     """
     if not only_inputs:
         raise ValueError(
             "grad: only_inputs=False is not supported; use backward() to fill every .grad."
         )
-    ys, xs = tensor_list("grad: outputs", outputs), tensor_list("grad: inputs", inputs)
+    ys = tensor_list("grad: outputs", outputs)
+    xs = tensor_list("grad: inputs", inputs)
     values = [x.value for x in xs]
     level = max((x.level for x in values if type(x) is Taped), default=0)
     if any(not on_tape(x, level) and tape_of(x) is not None for x in values):
@@ -46,38 +50,29 @@ def grad(
             "grad: an input is on a tape outside the enclosing transform; use fw.func.grad."
         )
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
-    constants = (
-        []
-        if no_grad_vars is None
-        else tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
-    )
-    blocked = {value.source for c in constants if on_tape(value := c.value, level)}
-    variables = [x for x in values if on_tape(x, level)]
-    refuse_outside_history(roots, variables)
-    path = BackwardSlice([y.source for y in roots], [x.source for x in variables], blocked)
+    blocked = set()
+    if no_grad_vars is not None:
+        constants = tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
+        blocked = {x.source for tensor in constants if on_tape(x := tensor.value, level)}
+    variables = {k: x for k, x in enumerate(values) if on_tape(x, level)}
+    refuse_outside_history(roots, list(variables.values()))
+    path = BackwardSlice([y.source for y in roots], [x.source for x in variables.values()], blocked)
 
-    used = [on_tape(x, level) and x.source in path.targets for x in values]
-    if not allow_unused and not all(used):
-        k = used.index(False)
-        cause = (
-            "has stop_gradient=True"
-            if xs[k].stop_gradient
-            else "took no part in computing the outputs"
-        )
-        raise UnusedInputError(
-            f"grad: input {k} {cause}. Pass allow_unused=True to get None for it."
-        )
+    used = {k: x for k, x in variables.items() if x.source in path.targets}
+    if not allow_unused and len(used) < len(xs):
+        k = next(k for k in range(len(xs)) if k not in used)
+        raise _unused_input(k, xs[k])
 
-    sweep = BackwardPass(roots, path, level, create_graph)
-    found = sweep.run(seeds)
-    results: list[Tensor | None] = []
-    for x, is_used in zip(values, used, strict=True):
-        result = found.get(x.source) if is_used else None
-        if is_used and result is None:
-            result = zeros_like(x)
-        if is_used and create_graph and not sweep.deferred:
-            result = depending_on(result, roots, level)
-        results.append(wrap(result) if is_used else None)
+    backward_pass = BackwardPass(roots, path, level, create_graph)
+    found = backward_pass.run(seeds)
+    results: list[Tensor | None] = [None] * len(xs)
+    for k, x in used.items():
+        gradient = found.get(x.source)
+        if gradient is None:
+            gradient = zeros_like(x)
+        if create_graph and not backward_pass.deferred:
+            gradient = depending_on(gradient, roots, level)
+        results[k] = wrap(gradient)
     return results
 
 
@@ -85,13 +80,20 @@ class UnusedInputError(ValueError):
     """A gradient was asked for with respect to a tensor that the outputs do not depend on."""
 
 
-def on_tape(value: Value, level: int) -> bool:
-    """Whether the tape of that level is the outermost wrapper of `value`."""
+def _unused_input(position: int, x: Tensor) -> UnusedInputError:
+    cause = "has stop_gradient=True" if x.stop_gradient else "took no part in computing the outputs"
+    return UnusedInputError(
+        f"grad: input {position} {cause}. Pass allow_unused=True to get None for it."
+    )
+
+
+def on_tape(value: Value, level: int) -> TypeGuard[Taped]:
+    """Tell whether the tape of that level is the outermost wrapper of `value`."""
     return type(value) is Taped and value.level == level
 
 
 def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tensor]:
-    """One tensor or several, as a list."""
+    """Make a list of one tensor or several. `what` names the argument in errors."""
     listed = list(tensors) if isinstance(tensors, list | tuple | set) else [tensors]
     for item in listed:
         if not isinstance(item, Tensor):
@@ -106,30 +108,29 @@ def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tens
 def seeded_outputs(
     caller: str, outputs: list[Tensor], seeds: Any, level: int
 ) -> tuple[list[Taped], list[Value]]:
-    """The outputs that are on the tape of that level, and a checked seed for each."""
-    given = (
-        [None] * len(outputs)
-        if seeds is None
-        else seeds
-        if isinstance(seeds, list | tuple)
-        else [seeds]
-    )
+    """Return the outputs that are on the tape of `level`, and a checked seed for each."""
+    if seeds is None:
+        seeds = [None] * len(outputs)
+    given = seeds if isinstance(seeds, list | tuple) else [seeds]
     if len(given) != len(outputs):
         raise ValueError(f"{caller}: there are {len(outputs)} outputs but {len(given)} seeds.")
-    roots, checked = [], []
+    roots = []
+    checked = []
     for k, (output, seed) in enumerate(zip(outputs, given, strict=True)):
         y = output.value
         if seed is not None:
             seed = astype(as_value(seed), y.dtype)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):
                 raise ShapeError(
-                    f"{caller}: output {k} has shape {list(y.shape)} but its seed has {list(seed.shape)}."
+                    f"{caller}: output {k} has shape {list(y.shape)} "
+                    f"but its seed has {list(seed.shape)}."
                 )
         if on_tape(y, level):
             roots.append(y)
             checked.append(ones_like(y) if seed is None else seed)
-        elif level and innermost(y) is not y and y.level > level:
+        elif level and isinstance(y, Wrapper) and y.level > level:
             raise ValueError(
-                f"{caller}: output {k} is inside a transform that its inputs are not; use fw.func.grad."
+                f"{caller}: output {k} is inside a transform that its inputs are not; "
+                "use fw.func.grad."
             )
     return roots, checked

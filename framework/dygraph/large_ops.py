@@ -1,45 +1,27 @@
-"""Sends the commonest ops on large arrays to generated code, which shares them out among threads.
+"""Fills the CPU's kernel table, so that ops on large arrays run as threaded, generated code.
 
 NumPy's elementwise loops use one core, and its BLAS has threads of its own, which spin after each
-product on the cores that an optimizer's step or an activation's slope is about to need.
+product on the cores that an optimizer's step or an activation's derivative is about to need.
 """
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any
+import numpy as np
 
-import prim
-from prim.op import LARGE, Op
-from prim.operand import Attrs
-from prim.value import Value
-
-ELEMENTWISE = (
-    *(prim.add, prim.subtract, prim.multiply, prim.divide, prim.negative, prim.sqrt),
-    *(prim.maximum, prim.minimum, prim.where, prim.select),
-    *(prim.exp, prim.expm1, prim.log, prim.log1p, prim.sin, prim.cos),
-    *(prim.tanh, prim.sech_squared, prim.sigmoid, prim.erf, prim.erfc),
-)
-# A product does many multiplications for each element.
-_LARGE_MATRIX = 2**12
-# NumPy's `where` branches on each element, which is ten times slower than arithmetic on a mask like a ReLU's.
-_LARGE_MASK = 2**12
+from prim.families.elementwise import Elementwise
+from prim.families.linear import Bilinear
+from prim.families.reduction import Reduction
+from prim.kernels import KERNEL_TABLES, Kernel, KernelTable
+from prim.op import Op
 
 
 def install() -> None:
-    """Give the ops their accelerator."""
-    for op in (*ELEMENTWISE, prim.reduce_sum):
-        op.accelerate(_run, _LARGE_MASK if op in (prim.where, prim.select) else LARGE)
-    prim.matmul.accelerate(_run, _LARGE_MATRIX)
+    """Give NumPy arrays their table. The backend is loaded when a large array first needs it."""
+    KERNEL_TABLES[np.ndarray] = KernelTable(_find_kernel)
 
 
-def _run(op: Op, operands: Sequence[Value], attrs: Attrs) -> Value:
-    return _runner()(op, operands, attrs)
+def _find_kernel(op: Op) -> Kernel | None:
+    # Moving data, or drawing it, is no reason to load the compiler.
+    if not isinstance(op, Elementwise | Reduction | Bilinear):
+        return None
+    from framework.compiler.backend import backend_for
 
-
-@cache
-def _runner() -> Callable[..., Any]:
-    from framework.compiler.cpu.loops.direct import (
-        run_directly,  # Here, to keep `import framework` quick.
-    )
-
-    return run_directly
+    return backend_for("cpu").eager_kernel(op)

@@ -92,9 +92,6 @@ class Call(Op):
     reentrant = True
     takes_masks = True
 
-    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
-        return tuple(self.kernel(*arrays, **attrs))
-
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
 
@@ -128,5 +125,5 @@ class Call(Op):
 call = Call(
     "call",
     doc="A compiled function.",
-    kernel=lambda *arrays, callee: callee.executable([*map(np.asarray, arrays)]),
+    kernel=lambda *arrays, callee: tuple(callee.executable([*map(np.asarray, arrays)])),
 )

@@ -6,6 +6,7 @@ from typing import Any, overload
 import numpy as np
 
 from prim.guard import is_eager_enabled
+from prim.observed_arrays import apply_rule
 from prim.op import Flags, Op, Rule, late
 from prim.operand import RECORDER, Attrs, Operand, recording, unwrap
 from prim.registry import register
@@ -36,35 +37,34 @@ class Composite(Op):
         **declaration: Any,
     ) -> None:
         super().__init__(name, doc=body.__doc__ or "", kernel=kernel or body, **declaration)
-        self.body, self.fused_vjp, self.multiple, self._has_kernel = (
-            body,
-            fused_vjp,
-            multiple,
-            kernel is not None,
-        )
+        self.body = body
+        self.fused_vjp = fused_vjp
+        self.multiple = multiple
+        self._has_kernel = kernel is not None
 
     def decompose(self, operands: Sequence[Value], attrs: Attrs) -> Any:
         """Apply the body."""
         results = unwrap(self.body(*operands, **attrs))
         if isinstance(results, tuple) != self.multiple:
             raise TypeError(
-                f"{self.name}: a composite returns a tuple if and only if it declares multiple=True."
+                f"{self.name}: a composite returns a tuple if and only if it declares "
+                "multiple=True."
             )
 
-        # A result must be a value of its own, or a gradient with respect to it would be the operand's.
+        # A result must be a value of its own, or its gradient would be the operand's.
         def own(result: Value) -> Value:
             return _identity(result) if any(result is operand for operand in operands) else result
 
         return tuple(map(own, results)) if self.multiple else own(results)
 
-    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+    def run(self, arrays: Sequence[Any], attrs: Attrs, observed: bool = False) -> Any:
         if self._has_kernel and not is_eager_enabled():
-            return super().run(arrays, attrs)
+            return super().run(arrays, attrs, observed)
         try:
             with np.errstate(all="ignore"):
-                return self.decompose(arrays, attrs)
+                return apply_rule("composite", self, self.decompose, arrays, attrs)
         except (ValueError, TypeError):
-            # On plain arrays the body's operators are NumPy's, whose errors name neither the op nor the line.
+            # The body's operators are NumPy's, whose errors name neither the op nor the line.
             self.result_type(self.typed(arrays), attrs)
             raise
 
@@ -89,8 +89,8 @@ class _Typed(Operand):
     __slots__ = ("dtype", "shape")
     level = 0
 
-    def __init__(self, known: Type) -> None:
-        self.shape, self.dtype = known
+    def __init__(self, type_: Type) -> None:
+        self.shape, self.dtype = type_
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         recorder = RECORDER.get()
@@ -134,7 +134,17 @@ def composite(
     vjp: Rule | None = None,
     multiple: bool = False,
 ) -> Any:
-    """Decorator that registers a function of ops as one op. Its attributes are keyword-only."""
+    """Register a function of ops as one op. Use it as a decorator, with or without arguments.
+
+    The function takes operands by position, and attributes as keyword-only arguments.
+
+    Args:
+        name: The op's name, by default the function's.
+        samples: Operands and attributes on which the op is checked.
+        kernel: A faster way to compute the same values from NumPy arrays.
+        vjp: `vjp(cotangent, out, *operands, **attrs)`, a faster first derivative for eager mode.
+        multiple: Whether the function returns a tuple.
+    """
 
     def declare(body: Rule) -> Composite:
         op = Composite(

@@ -8,28 +8,34 @@ from numpy import ndarray
 from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dtypes import DType
 from prim.errors import DTypeError
+from prim.kernels import LARGE
 from prim.layout import add_up, align_batch, broadcast, times, unbroadcast
-from prim.op import LARGE, Flags, Op, Rule
+from prim.observed_arrays import NUMPY_ARRAYS
+from prim.op import Flags, Op, Rule
 from prim.operand import LITERALS, Attrs, Handle
 from prim.registry import register
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Shape, Type, broadcast_shapes
 from prim.value import Value
 
-FLOATS, NUMBERS, BITS, ANY = "f", "fiu", "iub", "fiub"
+# The kinds of dtype that an op accepts.
+FLOATS = "f"
+NUMBERS = "fiu"
+BITS = "iub"
+ANY = "fiub"
 _KIND_NAMES = {FLOATS: "floating", NUMBERS: "numeric", BITS: "integer or bool"}
 
 
-class Sloped(NamedTuple):
-    """Stands for the result of a unary op whose rule does not read it, when the slope is known already."""
+class CachedDerivative(NamedTuple):
+    """Stands for the result of a unary op whose rule does not read it, and holds the derivative."""
 
     shape: Shape
     dtype: DType
-    slope: Value
+    derivative: Value
 
 
 class Elementwise(Op):
-    """`partials[k](*operands, out, **attrs)` is the slope along operand `k`.
+    """`partials[k](*operands, out, **attrs)` is the partial derivative along operand `k`.
 
     A partial may also be a constant, or None for zero. A parameter whose name starts with an
     underscore is not read, so the tape does not keep that array.
@@ -46,7 +52,9 @@ class Elementwise(Op):
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
-        self.partials, self.accepts, self.returns = tuple(partials), accepts, returns
+        self.partials = tuple(partials)
+        self.accepts = accepts
+        self.returns = returns
         # The groups of operands in which the result is jointly linear, the others being fixed.
         self.linear_in = tuple(linear_in)
         self._reads = [_parameters_read(partial, len(partials) + 1) for partial in partials]
@@ -63,36 +71,43 @@ class Elementwise(Op):
     def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
         return broadcast_axes([t.shape for t in types])
 
-    def partial(self, k: int, operands: Sequence[Value], out: Value, attrs: Attrs) -> Value:
-        """The slope along operand `k`: a value that broadcasts to the result, a number, or None."""
+    def partial(self, k: int, operands: Sequence[Value], out: Any, attrs: Attrs) -> Any:
+        """Compute the partial derivative along operand `k`.
+
+        It is a value that broadcasts to the result, a Python number, or None for zero.
+        """
         rule = self.partials[k]
         if not callable(rule):
             return rule
-        if type(out) is Sloped:
-            return out.slope
-        slope = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
-        return slope if type(slope) is ndarray or not isinstance(slope, Handle) else slope.value
+        if type(out) is CachedDerivative:
+            return out.derivative
+        partial = rule(*operands, out, **attrs) if attrs else rule(*operands, out)
+        if type(partial) is ndarray or not isinstance(partial, Handle):
+            return partial
+        return partial.value
 
-    def takes_part(self, k: int, operands: Sequence[Value]) -> Value:
-        """False where the result does not depend on operand `k` at all. None if there is no such place."""
+    def takes_part(self, k: int, operands: Sequence[Value]) -> Value | None:
+        """Return a mask of where the result depends on operand `k`, or None for everywhere."""
         return None
 
     def scale(
-        self, k: int, change: Value, operands: Sequence[Value], out: Value, attrs: Attrs
-    ) -> Value:
-        """`change` times the slope along operand `k`. A diagonal Jacobian is its own transpose."""
+        self, k: int, tangent: Value, operands: Sequence[Value], out: Value, attrs: Attrs
+    ) -> Value | None:
+        """Multiply a tangent by the partial derivative along operand `k`. None stands for zero.
+
+        A diagonal Jacobian is its own transpose, so this serves cotangents too.
+        """
         if self.partials[k] == 1:
-            return change
-        slope = self.partial(k, operands, out, attrs)
-        if (
-            type(slope) is ndarray and slope.size < LARGE
-        ):  # Most of an eager backward pass, so it comes first.
-            return change * slope
-        if slope is None:
+            return tangent
+        partial = self.partial(k, operands, out, attrs)
+        # Most of an eager backward pass, so it comes first.
+        if type(partial) in NUMPY_ARRAYS and partial.size < LARGE:
+            return tangent * partial
+        if partial is None:
             return None
-        if type(slope) in LITERALS and slope in (1, -1):
-            return change if slope == 1 else -change
-        return times(change, slope)
+        if type(partial) in LITERALS and partial in (1, -1):
+            return tangent if partial == 1 else -tangent
+        return times(tangent, partial)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         reads = [read for read, is_wanted in zip(self._reads, wanted, strict=True) if is_wanted]
@@ -104,24 +119,22 @@ class Elementwise(Op):
     ) -> Any:
         if len(wanted) == 1:
             return (self.scale(0, cotangent, operands, out, attrs) if wanted[0] else None,)
-        results: list[Value] = [None] * len(wanted)
+        results: list[Value | None] = [None] * len(wanted)
         for k, operand in enumerate(operands):
             if wanted[k] and (scaled := self.scale(k, cotangent, operands, out, attrs)) is not None:
-                results[k] = (
-                    scaled if scaled.shape == operand.shape else unbroadcast(scaled, operand.shape)
-                )
+                fits = scaled.shape == operand.shape
+                results[k] = scaled if fits else unbroadcast(scaled, operand.shape)
         return results
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        total = add_up(
-            [
-                self.scale(k, t, operands, out, attrs)
-                for k, t in enumerate(tangents)
-                if t is not None
-            ]
-        )
+        terms = [
+            self.scale(k, tangent, operands, out, attrs)
+            for k, tangent in enumerate(tangents)
+            if tangent is not None
+        ]
+        total = add_up(terms)
         return None if total is None else broadcast(total, out.shape)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
@@ -129,7 +142,7 @@ class Elementwise(Op):
 
 
 def common_dtype(types: Sequence[Type], accepts: str = ANY) -> DType:
-    """The dtype that all the operands share, which must be of one of the kinds in `accepts`."""
+    """Return the dtype that all the operands share, whose kind must be among `accepts`."""
     dtype = types[0].dtype
     for other in types:
         if other.dtype != dtype:
@@ -140,6 +153,7 @@ def common_dtype(types: Sequence[Type], accepts: str = ANY) -> DType:
 
 
 def _parameters_read(rule: Rule | float | None, count: int) -> Flags:
+    """Flag the operands, and then the result, that a partial reads, going by its parameters."""
     code = getattr(rule, "__code__", None)
     if code is None or code.co_argcount != count:
         return (callable(rule),) * count
@@ -158,7 +172,15 @@ def elementwise(
     returns: DType | None = None,
     linear_in: Sequence[tuple[int, ...]] = (),
 ) -> Elementwise:
-    """Register an elementwise primitive. `derivative` is one partial, or a tuple with one per operand."""
+    """Register an elementwise primitive.
+
+    Args:
+        derivative: One partial, as `Elementwise` describes it, or a tuple with one per operand.
+        check_on: Where the tests draw each operand from, unless `samples` are given.
+        accepts: The kinds of dtype that the operands may have.
+        returns: The result's dtype, if it is not the operands'.
+        linear_in: The groups of operands in which the result is jointly linear.
+    """
     partials = list(derivative) if isinstance(derivative, Sequence) else [derivative]
     if samples is None:
         intervals = [check_on] * len(partials) if isinstance(check_on, Interval) else check_on

@@ -1,12 +1,17 @@
 """`detect_anomaly` names the op that made a NaN, and its line."""
 
+import cProfile
+import pstats
+import re
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import framework as fw
-from framework.autograd import detect_anomaly
+import prim
+from framework.autograd import AnomalyError, detect_anomaly
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -62,3 +67,99 @@ def test_anomaly_in_a_forward_derivative():
         assert (
             fw.func.jvp(lambda x: fw.where(x > 0, x, fw.sqrt(x * 0)), (1.0,), (1.0,))[1].item() == 1
         )
+
+
+def line_of(function, offset=1):
+    return re.escape(f"{__file__}:{function.__code__.co_firstlineno + offset}.")
+
+
+@pytest.mark.parametrize("profile_first", [False, True])
+def test_it_works_under_cprofile_and_leaves_the_profile_whole(profile_first):
+    def function(x):
+        return fw.log(x)
+
+    def raises_in_a_block():
+        with pytest.raises(AnomalyError, match="log made a NaN"), detect_anomaly():
+            function(tensor(1.0))
+            function(tensor(-1.0))
+
+    profile = cProfile.Profile()
+    if profile_first:
+        profile.runcall(raises_in_a_block)
+    else:
+        with pytest.raises(AnomalyError, match="log made a NaN"), detect_anomaly(), profile:
+            function(tensor(1.0))
+            function(tensor(-1.0))
+    counts = {
+        name: row[0]
+        for (path, _, name), row in pstats.Stats(profile).stats.items()
+        if path == __file__
+    }
+    assert counts["function"] == 2
+
+
+def test_other_threads_are_not_watched():
+    with ThreadPoolExecutor(1) as pool, detect_anomaly():
+        assert np.isnan(float(pool.submit(fw.log, tensor(-1.0)).result()))
+        with pytest.raises(AnomalyError):
+            fw.log(tensor(-1.0))
+
+
+def test_it_shares_the_slot_with_the_profiler():
+    with fw.profiler.Profiler() as profiler, pytest.raises(AnomalyError), detect_anomaly():
+        fw.log(tensor(-1.0))
+    assert "log" in [event.name for event in profiler.events]
+
+
+def test_a_composite_is_named_as_the_user_wrote_it():
+    with pytest.raises(AnomalyError, match=r"^softmax made a NaN"), detect_anomaly():
+        fw.nn.functional.softmax(tensor([np.inf, 1.0]))
+
+
+def test_an_op_on_bare_arrays_is_watched():
+    with pytest.raises(AnomalyError, match=r"^log made a NaN"), detect_anomaly():
+        prim.log(np.array([-1.0]))
+
+
+def test_a_nan_that_a_composite_masks_is_no_anomaly():
+    x = tensor([0.0, 2.0], grad=False)
+    with detect_anomaly():
+        assert fw.xlogy(x, x).tolist() == pytest.approx([0, 2 * np.log(2)])
+
+
+def test_a_nan_from_adding_gradients_is_raised_before_any_is_stored():
+    x = tensor([0.0])
+    other = tensor([1.0])
+    with pytest.raises(AnomalyError, match=r"^add made a NaN"), detect_anomaly():
+        (other + fw.sqrt(x) - fw.sqrt(x)).backward()
+    assert x.grad is None and other.grad is None
+
+
+def test_a_gradient_of_an_op_from_before_the_block_says_so():
+    root = fw.sqrt(tensor([0.0]))
+    with (
+        pytest.raises(AnomalyError, match=r"sqrt .* before detect_anomaly began"),
+        detect_anomaly(),
+    ):
+        (root * root).backward()
+
+
+@pytest.mark.parametrize("transform", [fw.func.grad, fw.func.hessian, fw.func.jacrev])
+def test_a_gradient_inside_a_transform_names_the_forward_line(transform):
+    def function(x):
+        root = fw.sqrt(x)
+        return (root * root).sum()
+
+    with pytest.raises(AnomalyError, match=f"sqrt .*{line_of(function)}"), detect_anomaly():
+        transform(function)(tensor([0.0], grad=False))
+
+
+def test_a_nan_inside_a_pylayer_names_its_own_line():
+    class Logarithm(fw.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            return fw.log(x)
+
+    expected = f"^log made a NaN, at {line_of(Logarithm.forward, 2)}"
+    with pytest.raises(AnomalyError, match=expected), detect_anomaly():
+        Logarithm.apply(tensor([-1.0]))

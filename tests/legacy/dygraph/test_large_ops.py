@@ -11,16 +11,17 @@ import prim
 from framework.compiler import interpret
 from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import host_target, use_target
-from framework.compiler.cpu.loops import direct
 from framework.core.graph import trace
-from framework.dygraph.large_ops import ELEMENTWISE
-from prim.op import LARGE
+from prim.families import Elementwise
+from prim.kernels import KERNEL_TABLES, LARGE
 from prim.shapes import type_of
 
 pytestmark = pytest.mark.skipif(
     not (host_target().is_x86 and host_target().has_fma), reason="NumPy runs every op here"
 )
 
+KERNELS = KERNEL_TABLES[np.ndarray]
+ELEMENTWISE = [op for op in prim.ops().values() if isinstance(op, Elementwise) and KERNELS[op]]
 SHAPE = (LARGE // 37 + 1, 37)
 LAYOUTS = {
     "dense": lambda x: x,
@@ -37,9 +38,13 @@ def normal(shape, dtype="float64", seed=0):
 
 
 def natively(op, *operands, **attrs):
-    result = direct.run_directly(op, operands, attrs)
+    result = KERNELS[op].run(operands, attrs)
     assert result is not None
     return result
+
+
+def test_arithmetic_and_the_usual_activations_are_in_the_table():
+    assert {prim.add, prim.multiply, prim.where, prim.exp, prim.tanh} <= set(ELEMENTWISE)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -1,4 +1,4 @@
-"""Large activations keep their derivatives between nested sweeps. Small ones go by the rules, and are the reference."""
+"""Large activations cache their derivatives. Small ones go by the rules, and are the reference."""
 
 import gc
 
@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import framework as fw
 from framework.calculus.reverse import BackwardSlice
-from framework.dygraph.slopes import SMALLEST_SIZE
+from framework.dygraph.derivative_cache import SMALLEST_SIZE
 
 POINTS = np.array([-400.0, -9.0, -1.3, 0.0, 0.4, 2.0, 15.0])
 REPEATS = SMALLEST_SIZE // len(POINTS) + 1
@@ -72,14 +72,14 @@ def test_two_gradients_of_a_leafs_activation_each_allow_a_backward():
     assert_allclose(x.grad.numpy()[0], -2 * np.sin(POINTS))
 
 
-def test_a_released_slope_is_computed_again():
+def test_a_released_derivative_is_computed_again():
     h = 2 * leaf()
     y = fw.sin(h)
     fw.grad(y, h, create_graph=True)[0].backward()
     assert_allclose(fw.grad(fw.grad(y, h, create_graph=True), h)[0].numpy()[0], -np.sin(2 * POINTS))
 
 
-def test_batched_seeds_cross_a_remembered_slope():
+def test_batched_seeds_cross_a_cached_derivative():
     x = leaf()
     (slope,) = fw.grad(fw.sin(2 * x), x, create_graph=True)
     fw.grad(slope, x, create_graph=True)
