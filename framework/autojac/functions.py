@@ -23,9 +23,9 @@ from framework.calculus.reverse import BackwardSlice
 from framework.core.node import Source
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, Taped
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, set_leaf_slot, wrap
 from framework.dygraph.accumulation import refuse_boundaries
-from framework.dygraph.grad import Tensors, on_tape, tensor_list
+from framework.dygraph.grad import Tensors, tensor_list
 from framework.dygraph.jacobians import get_jac, set_jac
 from prim.layout import zeros_like
 
@@ -38,15 +38,15 @@ def jac(
     retain_graph: bool = False,
     parallel_chunk_size: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """The Jacobian of the outputs for each input, with a row for each of their elements.
+    """Compute the Jacobian of the outputs for each input, with a row for each output element.
 
-    Given `jac_outputs`, there is a row for each of its rows instead. `parallel_chunk_size` rows share
-    a backward pass; by default all do.
+    Given `jac_outputs`, there is a row for each of its rows instead. `parallel_chunk_size` rows
+    share a backward pass; by default all do.
     """
-    ys, xs = _distinct("jac: outputs", outputs), _listed("jac: inputs", inputs)
-    jacobians = Jac(ys, dict.fromkeys(xs), parallel_chunk_size)(
-        _seeds("jac: jac_outputs", ys, jac_outputs)
-    )
+    ys = _distinct("jac: outputs", outputs)
+    xs = _listed("jac: inputs", inputs)
+    transform = Jac(ys, dict.fromkeys(xs), parallel_chunk_size)
+    jacobians = transform(_seeds("jac: jac_outputs", ys, jac_outputs))
     return tuple(jacobians[x] for x in xs)
 
 
@@ -58,12 +58,14 @@ def backward(
     retain_graph: bool = False,
     parallel_chunk_size: int | None = None,
 ) -> None:
-    """Add the Jacobian of `tensors` to `.jac` of the inputs, by default of every leaf under them. See `jac`."""
+    """Add the Jacobian of `tensors` to `.jac` of the inputs, by default of every leaf under them.
+
+    `jac_tensors` is `jac`'s `jac_outputs`, and `parallel_chunk_size` is as there.
+    """
     ys = _distinct("backward: tensors", tensors)
     xs = _leaves_under(ys) if inputs is None else dict.fromkeys(_listed("backward: inputs", inputs))
-    (AccumulateJac() << Jac(ys, xs, parallel_chunk_size))(
-        _seeds("backward: jac_tensors", ys, jac_tensors)
-    )
+    transform = AccumulateJac() << Jac(ys, xs, parallel_chunk_size)
+    transform(_seeds("backward: jac_tensors", ys, jac_tensors))
 
 
 def mtl_backward(
@@ -76,15 +78,16 @@ def mtl_backward(
     retain_graph: bool = False,
     parallel_chunk_size: int | None = None,
 ) -> None:
-    """Backward pass for tasks, one for each of `tensors`, whose heads share a trunk that gives `features`.
+    """Run the backward pass of several tasks whose heads share one trunk.
+
+    `tensors` holds a loss for each task, and `features` is what the trunk gives.
 
     Each head's parameters get a `.grad`, and the trunk's get a `.jac` with a row for each task. By
-    default the trunk's are the leaves under `features`, and a head's are the other leaves under its loss.
+    default the trunk's are the leaves under `features`, and a head's are the other leaves under its
+    loss.
     """
-    losses, features = (
-        _distinct("mtl_backward: tensors", tensors),
-        _distinct("mtl_backward: features", features),
-    )
+    losses = _distinct("mtl_backward: tensors", tensors)
+    features = _distinct("mtl_backward: features", features)
     shared = (
         _leaves_under(features)
         if shared_params is None
@@ -124,8 +127,8 @@ def jac_to_grad(
 ) -> Tensor | None:
     """Aggregate the tensors' `.jac`, add the result to their `.grad`, and drop the `.jac`.
 
-    Returns the weight of each row, or None if the aggregator has no weights. One that has works from
-    a sum of each tensor's own Gramian; `optimize_gramian_computation` only insists on that.
+    Returns the weight of each row, or None if the aggregator has no weights. One that has works
+    from a sum of each tensor's own Gramian; `optimize_gramian_computation` only insists on that.
     """
     if optimize_gramian_computation and not isinstance(aggregator, WeightedAggregator):
         raise ValueError(
@@ -135,7 +138,8 @@ def jac_to_grad(
     for k, jacobian in enumerate(jacobians.values()):
         if jacobian is None:
             raise ValueError(
-                f"jac_to_grad: tensor {k} has no .jac; call fw.autojac.backward or mtl_backward first."
+                f"jac_to_grad: tensor {k} has no .jac; call fw.autojac.backward or mtl_backward "
+                "first."
             )
     require_keeping("jac_to_grad", jacobians)
     gradients, weights = Aggregate(aggregator, jacobians).with_weights(jacobians)
@@ -147,9 +151,8 @@ def jac_to_grad(
 
 
 def _listed(what: str, tensors: Any) -> list[Tensor]:
-    return tensor_list(
-        what, tensors if isinstance(tensors, Tensor) else list(tensors), allow_empty=True
-    )
+    given = tensors if isinstance(tensors, Tensor) else list(tensors)
+    return tensor_list(what, given, allow_empty=True)
 
 
 def _distinct(what: str, tensors: Tensors) -> list[Tensor]:
@@ -167,35 +170,32 @@ def _paired(what: str, outputs: list[Tensor], seeds: Tensors) -> TensorDict:
 
 
 def _seeds(what: str, outputs: list[Tensor], given: Tensors | None) -> TensorDict:
-    return (
-        (Diagonalize(outputs) << Init(outputs))({})
-        if given is None
-        else _paired(what, outputs, given)
-    )
+    if given is None:
+        return (Diagonalize(outputs) << Init(outputs))({})
+    return _paired(what, outputs, given)
 
 
 def _sources(tensors: Iterable[Tensor]) -> list[Source]:
-    return [
-        value.source for tensor in tensors if on_tape(value := tensor.value, CURRENT_TAPE.get())
-    ]
+    level = CURRENT_TAPE.get()
+    values = [tensor.value for tensor in tensors]
+    return [value.source for value in values if type(value) is Taped and value.level == level]
 
 
 def _leaves_under(outputs: list[Tensor], blocked: Collection[Source] = ()) -> list[Tensor]:
-    """The tape never refers to tensors, so each leaf gets a stand-in that shares its `.grad` and `.jac`."""
+    """Find the leaves that the outputs depend on.
+
+    The tape never refers to tensors, so each leaf gets a stand-in that shares its `.grad` and
+    `.jac`.
+    """
     path = BackwardSlice(_sources(outputs), blocked=set(blocked))
     refuse_boundaries(path)
     leaves = []
     for node, index in path.targets:
         if node.op is None and node.slots:
-            known = node.outputs[index]
-            leaf = wrap(
-                Taped(
-                    known if type(known) is Symbol else zeros_like(known),
-                    (node, index),
-                    CURRENT_TAPE.get(),
-                )
-            )
-            leaf._slot = node.slots[index]
+            saved = node.outputs[index]
+            inner = saved if type(saved) is Symbol else zeros_like(saved)
+            leaf = wrap(Taped(inner, (node, index), CURRENT_TAPE.get()))
+            set_leaf_slot(leaf, node.slots[index])
             leaves.append(leaf)
     return leaves
 

@@ -56,7 +56,7 @@ class Transform(ABC):
 
     @abstractmethod
     def check_keys(self, input_keys: Keys, /) -> Keys:
-        """The keys of the result, found without computing anything. Raises `RequirementError`."""
+        """Return the result's keys without computing anything, or raise `RequirementError`."""
 
     def __lshift__(self, inner: Transform) -> Composition:
         return Composition(self, inner)
@@ -67,17 +67,19 @@ class Transform(ABC):
     def _require_exactly(self, input_keys: Keys, expected: Iterable[Tensor], what: str) -> None:
         keys = set(expected)
         if keys != input_keys:
-            missing, extra = len(keys - input_keys), len(input_keys - keys)
+            missing = len(keys - input_keys)
+            extra = len(input_keys - keys)
             raise RequirementError(
                 f"{type(self).__name__} takes {what}: {missing} missing, {extra} unexpected."
             )
 
 
 class Composition(Transform):
-    """`outer` applied to the result of `inner`."""
+    """Applies `outer` to the result of `inner`."""
 
     def __init__(self, outer: Transform, inner: Transform) -> None:
-        self.outer, self.inner = outer, inner
+        self.outer = outer
+        self.inner = inner
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
         return self.outer(self.inner(input))
@@ -87,7 +89,7 @@ class Composition(Transform):
 
 
 class Conjunction(Transform):
-    """The results of several transforms on one input, merged. They must have no key in common."""
+    """Merges the results of several transforms on one input. They must have no key in common."""
 
     def __init__(self, transforms: Iterable[Transform]) -> None:
         self.transforms = list(transforms)
@@ -105,7 +107,7 @@ class Conjunction(Transform):
 
 
 class Init(Transform):
-    """Ones shaped like each of `values`."""
+    """Makes ones shaped like each of `values`."""
 
     def __init__(self, values: Iterable[Tensor]) -> None:
         self.values = list(values)
@@ -119,7 +121,7 @@ class Init(Transform):
 
 
 class Select(Transform):
-    """The entries of `keys` alone."""
+    """Keeps only the entries of `keys`."""
 
     def __init__(self, keys: Iterable[Tensor]) -> None:
         self.keys = list(keys)
@@ -134,7 +136,7 @@ class Select(Transform):
 
 
 class Diagonalize(Transform):
-    """A diagonal matrix of all the input's elements, cut by columns into one Jacobian for each key."""
+    """Puts all the input's elements on a diagonal, and cuts it into a Jacobian for each key."""
 
     def __init__(self, key_order: Iterable[Tensor]) -> None:
         self.key_order = list(key_order)
@@ -142,13 +144,15 @@ class Diagonalize(Transform):
     def __call__(self, input: TensorDict, /) -> TensorDict:
         values = {key: input[key].value for key in self.key_order}
         rows: Size = sum(element_count(value.shape) for value in values.values())
-        row, start, result = expand_dims(prim.iota(size=rows, dtype=int64), 1), 0, {}
+        row = expand_dims(prim.iota(size=rows, dtype=int64), 1)
+        start: Size = 0
+        result = {}
         for key, value in values.items():
             size = element_count(value.shape)
             column = prim.iota(size=size, dtype=int64) + prim.size_value(size=start, dtype=int64)
             block = prim.select(prim.equal(row, column), reshaped(value, (size,)), 0)
             result[key] = wrap(reshaped(block, (rows, *value.shape)))
-            start += size  # type: ignore[assignment]
+            start += size
         return result
 
     def check_keys(self, input_keys: Keys, /) -> Keys:
@@ -157,9 +161,10 @@ class Diagonalize(Transform):
 
 
 class Grad(Transform):
-    """From gradients of `outputs` to gradients of `inputs`, with zeros for an input that took no part.
+    """Pulls gradients of `outputs` back to `inputs`, with zeros for an input that took no part.
 
-    As with `fw.grad`, the graph is kept for as long as the outputs live, whatever `retain_graph` says.
+    As with `fw.grad`, the graph is kept for as long as the outputs live, whatever `retain_graph`
+    says.
     """
 
     def __init__(
@@ -169,7 +174,9 @@ class Grad(Transform):
         retain_graph: bool = False,
         create_graph: bool = False,
     ) -> None:
-        self.outputs, self.inputs, self.create_graph = list(outputs), list(inputs), create_graph
+        self.outputs = list(outputs)
+        self.inputs = list(inputs)
+        self.create_graph = create_graph
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
         pulled = self._pull_back([input[y].value for y in self.outputs])
@@ -193,7 +200,7 @@ class Grad(Transform):
 
 
 class Jac(Grad):
-    """`Grad` for each row of the Jacobians of `outputs`, with `chunk_size` rows to a pass, or all of them."""
+    """Applies `Grad` to each row of the outputs' Jacobians, `chunk_size` rows or all at once."""
 
     def __init__(
         self,
@@ -214,8 +221,8 @@ class Jac(Grad):
         for output, seed in zip(self.outputs, seeds, strict=True):
             if not seed.ndim or seed.shape != (seeds[0].shape[0], *output.value.shape):
                 raise ShapeError(
-                    f"Jac: an output of shape {output.shape} needs a Jacobian with one more axis, first, "
-                    f"and as many rows as the others; got {list(seed.shape)}."
+                    f"Jac: an output of shape {output.shape} needs a Jacobian with one more axis, "
+                    f"first, and as many rows as the others; got {list(seed.shape)}."
                 )
         rows = seeds[0].shape[0] if seeds else 0
         if rows == 0:
@@ -225,39 +232,31 @@ class Jac(Grad):
         chunks = []
         for start in range(0, rows, self.chunk_size):
             size = min(self.chunk_size, rows - start)
-            chunks.append(
-                self._one_pass(
-                    [prim.slice_axis(s, axis=0, start=start, size=size, step=1) for s in seeds]
-                )
-            )
+            chunk = [prim.slice_axis(s, axis=0, start=start, size=size, step=1) for s in seeds]
+            chunks.append(self._one_pass(chunk))
         return [prim.concat(*pieces, axis=0) for pieces in zip(*chunks, strict=True)]
 
     def _one_pass(self, seeds: Sequence[Value]) -> list[Value]:
         rows = seeds[0].shape[0]
         if rows == 1:  # Unbatched, so that it serves for rules that cannot be batched.
-            return [
-                expand_dims(g, 0)
-                for g in super()._pull_back([reshaped(s, s.shape[1:]) for s in seeds])
-            ]
+            gradients = super()._pull_back([reshaped(seed, seed.shape[1:]) for seed in seeds])
+            return [expand_dims(g, 0) for g in gradients]
         level = new_level()
-        return [
-            unbatch(g, level, rows)
-            for g in super()._pull_back([Batched(seed, level) for seed in seeds])
-        ]
+        gradients = super()._pull_back([Batched(seed, level) for seed in seeds])
+        return [unbatch(g, level, rows) for g in gradients]
 
 
 class Stack(Transform):
-    """The results of several transforms as the rows of Jacobians, with zeros where one lacks a key."""
+    """Stacks the results of several transforms into Jacobians, with zeros for a missing key."""
 
     def __init__(self, transforms: Iterable[Transform]) -> None:
         self.transforms = list(transforms)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
         results = [transform(input) for transform in self.transforms]
+        examples = {key: value for result in results for key, value in result.items()}
         stacked = {}
-        for key, example in {
-            key: value for result in results for key, value in result.items()
-        }.items():
+        for key, example in examples.items():
             rows = [
                 result[key].value if key in result else zeros_like(example.value)
                 for result in results
@@ -270,25 +269,26 @@ class Stack(Transform):
 
 
 class Aggregate(Transform):
-    """From Jacobians to gradients, by `aggregator` on the Jacobians laid side by side in `key_order`."""
+    """Turns Jacobians into gradients, by `aggregator` on them laid side by side in `key_order`."""
 
     def __init__(self, aggregator: Aggregator, key_order: Iterable[Tensor]) -> None:
         if isinstance(aggregator, type | Weighting) or not callable(aggregator):
             raise TypeError(
-                f"The aggregator must be an Aggregator instance, such as UPGrad(), not {aggregator!r}."
+                "The aggregator must be an Aggregator instance, such as UPGrad(), not "
+                f"{aggregator!r}."
             )
-        self.aggregator, self.key_order = aggregator, list(key_order)
+        self.aggregator = aggregator
+        self.key_order = list(key_order)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
         return self.with_weights(input)[0]
 
     def with_weights(self, input: TensorDict) -> tuple[TensorDict, Tensor | None]:
-        """The gradients, and the weight of each row if the aggregator has weights."""
+        """Return the gradients, and the weight of each row if the aggregator has weights."""
         if not self.key_order:
             return {}, None
-        gradients, weights = aggregate_jacobians(
-            self.aggregator, [input[key].value for key in self.key_order]
-        )
+        jacobians = [input[key].value for key in self.key_order]
+        gradients, weights = aggregate_jacobians(self.aggregator, jacobians)
         return dict(zip(self.key_order, map(wrap, gradients), strict=True)), weights
 
     def check_keys(self, input_keys: Keys, /) -> Keys:
@@ -313,7 +313,8 @@ class Accumulate(Transform):
     def _check(self, key: Tensor, value: Value) -> None:
         if type_of(value) != type_of(key.value):
             raise ShapeError(
-                f"Accumulate: the gradient of a {type_of(key.value)} tensor cannot be {type_of(value)}."
+                f"Accumulate: the gradient of a {type_of(key.value)} tensor cannot be "
+                f"{type_of(value)}."
             )
 
     def _add(self, key: Tensor, value: Value) -> None:
@@ -338,14 +339,17 @@ def require_keeping(caller: str, tensors: Iterable[Tensor]) -> None:
             raise ValueError(f"{caller}: a tensor of shape {tensor.shape} has stop_gradient=True.")
         if not tensor.gradient_slot().keeps:
             raise ValueError(
-                f"{caller}: a tensor of shape {tensor.shape} is no leaf; call its retain_grads() first."
+                f"{caller}: a tensor of shape {tensor.shape} is no leaf; call its retain_grads() "
+                "first."
             )
 
 
 def require_rows(caller: str, tensors: Iterable[Tensor], rows: Size) -> None:
     """Refuse tensors that hold a `.jac` with another number of rows."""
     for tensor in tensors:
-        if (held := get_jac(tensor)) is not None and held.value.shape[0] != rows:
+        jacobian = get_jac(tensor)
+        if jacobian is not None and jacobian.value.shape[0] != rows:
             raise ShapeError(
-                f"{caller}: {rows} rows cannot be added to a .jac of {held.shape[0]}; set it to None."
+                f"{caller}: {rows} rows cannot be added to a .jac of {jacobian.shape[0]}; set it "
+                "to None."
             )

@@ -1,4 +1,4 @@
-"""Aggregators turn a Jacobian into one update. Most do so by weighting its rows, from the Gramian alone."""
+"""Aggregators turn a Jacobian into one update, most by weighting its rows from the Gramian."""
 
 from framework.autojac.aggregation import aggregators, weightings
 from framework.autojac.aggregation.aggregators import *

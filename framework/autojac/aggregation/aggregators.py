@@ -45,7 +45,7 @@ __all__ = [
 
 
 class ConFIG(Aggregator):
-    """The update whose cosines with the rows are in the ratios of `pref_vector`, by default all equal."""
+    """Finds the update whose cosines with the rows are in the ratios of `pref_vector`, or equal."""
 
     def __init__(self, pref_vector: TensorLike | None = None) -> None:
         self.pref_vector = as_vector("pref_vector", pref_vector)
@@ -57,7 +57,10 @@ class ConFIG(Aggregator):
 
 
 class GradDrop(Aggregator):
-    """Sums each column's entries of one sign, drawn with the chance `f` of the positive ones' share.
+    """Sums each column's entries of one sign, drawn at random.
+
+    The sign is positive with the chance `f(p)`, where `p` is the positive entries' fraction of the
+    column's absolute sum.
 
     The fraction `leak` of each row gets through whatever its sign.
     """
@@ -65,67 +68,66 @@ class GradDrop(Aggregator):
     def __init__(
         self, f: Callable[[Tensor], Tensor] | None = None, leak: TensorLike | None = None
     ) -> None:
-        self.f, self.leak = f, as_vector("GradDrop: leak", leak)
+        self.f = f
+        self.leak = as_vector("GradDrop: leak", leak)
 
     def forward(self, matrix: Tensor) -> Tensor:
-        leaks = self._per_row("leak", self.leak, matrix.value) or [
-            full(matrix.value.shape[:1], 0, float64)
-        ]
+        given = self._per_row("leak", self.leak, matrix.value)
+        leaks = given or [full(matrix.value.shape[:1], 0, float64)]
         leak = self._solve("given", w.finiteness([matrix.value]), *leaks).unsqueeze(1)
         purity = 0.5 * (1 + matrix.sum(0) / matrix.abs().sum(0))
-        chance, draw = (
-            purity if self.f is None else self.f(purity),
-            ops.rand(matrix.value.shape[1:], matrix.dtype),
-        )
+        chance = purity if self.f is None else self.f(purity)
+        draw = ops.rand(matrix.value.shape[1:], matrix.dtype)
         kept = ((chance > draw) & (matrix > 0)) | ((chance < draw) & (matrix < 0))
         return ops.where(kept, matrix, leak * matrix).sum(0)
 
 
 class TrimmedMean(Aggregator):
-    """The mean of each column without its `trim_number` largest and smallest entries."""
+    """Averages each column without its `trim_number` largest and smallest entries."""
 
     def __init__(self, trim_number: int) -> None:
         require(trim_number >= 0, "TrimmedMean: trim_number must not be negative", trim_number)
         self.trim_number = trim_number
 
     def forward(self, matrix: Tensor) -> Tensor:
-        rows, trim = len(matrix), self.trim_number
+        rows = len(matrix)
+        trim = self.trim_number
         require(rows > 2 * trim, f"TrimmedMean needs at least {2 * trim + 1} objectives", rows)
-        shares = np.pad(np.full(rows - 2 * trim, 1 / (rows - 2 * trim)), trim)
-        weights = self._solve("given", w.finiteness([matrix.value]), shares)
+        window = np.pad(np.full(rows - 2 * trim, 1 / (rows - 2 * trim)), trim)
+        weights = self._solve("given", w.finiteness([matrix.value]), window)
         return wrap(combine_rows(weights, ops.sort(matrix, axis=0).value))
 
 
 class Mean(WeightedAggregator):
-    """The mean of the rows."""
+    """Averages the rows."""
 
     def __init__(self) -> None:
         super().__init__(w.MeanWeighting())
 
 
 class Sum(WeightedAggregator):
-    """The sum of the rows."""
+    """Sums the rows."""
 
     def __init__(self) -> None:
         super().__init__(w.SumWeighting())
 
 
 class Constant(WeightedAggregator):
-    """The rows combined with the given weights."""
+    """Combines the rows with the given weights."""
 
     def __init__(self, weights: TensorLike) -> None:
         super().__init__(w.ConstantWeighting(weights))
 
 
 class Random(WeightedAggregator):
-    """The rows combined by `RandomWeighting`."""
+    """Combines the rows by `RandomWeighting`."""
 
     def __init__(self) -> None:
         super().__init__(w.RandomWeighting())
 
 
 class UPGrad(WeightedAggregator):
-    """The rows combined by `UPGradWeighting`."""
+    """Combines the rows by `UPGradWeighting`."""
 
     def __init__(
         self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None
@@ -134,7 +136,7 @@ class UPGrad(WeightedAggregator):
 
 
 class DualProj(WeightedAggregator):
-    """The rows combined by `DualProjWeighting`."""
+    """Combines the rows by `DualProjWeighting`."""
 
     def __init__(
         self, pref_vector: TensorLike | None = None, projector: w.QuadprogProjector | None = None
@@ -143,49 +145,49 @@ class DualProj(WeightedAggregator):
 
 
 class MGDA(WeightedAggregator):
-    """The rows combined by `MGDAWeighting`."""
+    """Combines the rows by `MGDAWeighting`."""
 
     def __init__(self, epsilon: float = 1e-3, max_iters: int = 100) -> None:
         super().__init__(w.MGDAWeighting(epsilon, max_iters))
 
 
 class PCGrad(WeightedAggregator):
-    """The rows combined by `PCGradWeighting`."""
+    """Combines the rows by `PCGradWeighting`."""
 
     def __init__(self) -> None:
         super().__init__(w.PCGradWeighting())
 
 
 class GradVac(WeightedAggregator):
-    """The rows combined by `GradVacWeighting`."""
+    """Combines the rows by `GradVacWeighting`."""
 
     def __init__(self, beta: float = 0.5, eps: float = 1e-8) -> None:
         super().__init__(w.GradVacWeighting(beta, eps))
 
 
 class CAGrad(WeightedAggregator):
-    """The rows combined by `CAGradWeighting`."""
+    """Combines the rows by `CAGradWeighting`."""
 
     def __init__(self, c: float, norm_eps: float = 1e-4) -> None:
         super().__init__(w.CAGradWeighting(c, norm_eps))
 
 
 class IMTLG(WeightedAggregator):
-    """The rows combined by `IMTLGWeighting`."""
+    """Combines the rows by `IMTLGWeighting`."""
 
     def __init__(self) -> None:
         super().__init__(w.IMTLGWeighting())
 
 
 class AlignedMTL(WeightedAggregator):
-    """The rows combined by `AlignedMTLWeighting`."""
+    """Combines the rows by `AlignedMTLWeighting`."""
 
     def __init__(self, pref_vector: TensorLike | None = None, scale_mode: str = "min") -> None:
         super().__init__(w.AlignedMTLWeighting(pref_vector, scale_mode))
 
 
 class NashMTL(WeightedAggregator):
-    """The rows combined by `NashMTLWeighting`."""
+    """Combines the rows by `NashMTLWeighting`."""
 
     def __init__(
         self,
@@ -198,28 +200,28 @@ class NashMTL(WeightedAggregator):
 
 
 class FairGrad(WeightedAggregator):
-    """The rows combined by `FairGradWeighting`."""
+    """Combines the rows by `FairGradWeighting`."""
 
     def __init__(self, alpha: float, max_iters: int | None = None) -> None:
         super().__init__(w.FairGradWeighting(alpha, max_iters))
 
 
 class Krum(WeightedAggregator):
-    """The rows combined by `KrumWeighting`."""
+    """Combines the rows by `KrumWeighting`."""
 
     def __init__(self, n_byzantine: int, n_selected: int = 1) -> None:
         super().__init__(w.KrumWeighting(n_byzantine, n_selected))
 
 
 class PCD(WeightedAggregator):
-    """The rows combined by `PCDWeighting`."""
+    """Combines the rows by `PCDWeighting`."""
 
     def __init__(self, tau: TensorLike = 0.02, beta: float = 0.999, eps: float = 1e-8) -> None:
         super().__init__(w.PCDWeighting(tau, beta, eps))
 
 
 class ExcessMTL(WeightedAggregator):
-    """The rows combined by `ExcessMTLWeighting`."""
+    """Combines the rows by `ExcessMTLWeighting`."""
 
     def __init__(self, robust_step_size: float = 1.0, n_warmup_steps: int = 0) -> None:
         super().__init__(w.ExcessMTLWeighting(robust_step_size, n_warmup_steps))

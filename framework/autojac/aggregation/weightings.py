@@ -1,4 +1,4 @@
-"""The weightings. `solvers` holds their mathematics."""
+"""The weightings. `prim.primitives.weighting.solvers` holds their mathematics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,7 +38,7 @@ __all__ = [
 ]
 
 
-class _BlindWeighting(Weighting):
+class _RowCountWeighting(Weighting):
     """Needs only the number of rows, so it is spared the Gramian."""
 
     def forward(self, gramian: Tensor) -> Tensor:
@@ -52,25 +52,25 @@ class _BlindWeighting(Weighting):
 
 
 def finiteness(blocks: Sequence[Value]) -> Value:
-    """A column that is NaN in the rows in which any block is not finite, and zero in the others."""
+    """Make a column that is NaN in the rows where any block is not finite, and zero elsewhere."""
     dtype = np.result_type(*(block.dtype for block in blocks))
     zeros = [prim.multiply(prim.stop_gradient(block), 0) for block in blocks]
     return add_up([astype(prim.reduce_sum(zero, 1, keepdims=True), dtype) for zero in zeros])
 
 
-class MeanWeighting(_BlindWeighting):
-    """1/m for each of m rows."""
+class MeanWeighting(_RowCountWeighting):
+    """Gives 1/m to each of m rows."""
 
 
-class SumWeighting(_BlindWeighting):
-    """1 for each row."""
+class SumWeighting(_RowCountWeighting):
+    """Gives 1 to each row."""
 
     def _weights(self, matrix: Value) -> list[Value]:
         return [full(matrix.shape[:1], 1, float64)]
 
 
-class ConstantWeighting(_BlindWeighting):
-    """The given weights."""
+class ConstantWeighting(_RowCountWeighting):
+    """Gives the weights that it was made with."""
 
     def __init__(self, weights: TensorLike) -> None:
         self.weights = as_vector("Constant: weights", weights)
@@ -79,8 +79,8 @@ class ConstantWeighting(_BlindWeighting):
         return self._per_row("weights", self.weights, matrix)
 
 
-class RandomWeighting(_BlindWeighting):
-    """The softmax of standard normal draws."""
+class RandomWeighting(_RowCountWeighting):
+    """Gives the softmax of standard normal draws."""
 
     def _weights(self, matrix: Value) -> list[Value]:
         return [prim.softmax(randn(matrix.shape[:1], float64).value)]
@@ -88,7 +88,11 @@ class RandomWeighting(_BlindWeighting):
 
 @dataclass(frozen=True)
 class QuadprogProjector:
-    """A Gramian with a trace under `norm_eps` counts as zero. Scaled to trace 1, its diagonal gains `reg_eps`."""
+    """How a Gramian is regularised before a projection.
+
+    One whose trace is under `norm_eps` counts as zero. Scaled to trace 1, its diagonal gains
+    `reg_eps`.
+    """
 
     norm_eps: float = 1e-4
     reg_eps: float = 1e-4
@@ -102,17 +106,15 @@ class QuadprogProjector:
 
 
 class DualProjWeighting(Weighting):
-    """Projects the preferred combination of the rows onto the cone of updates that conflict with none."""
+    """Combines the rows, and projects that onto the cone of updates that conflict with none."""
 
     _projects_each_row = False
 
     def __init__(
         self, pref_vector: TensorLike | None = None, projector: QuadprogProjector | None = None
     ) -> None:
-        self.pref_vector, self.projector = (
-            as_vector("pref_vector", pref_vector),
-            projector or QuadprogProjector(),
-        )
+        self.pref_vector = as_vector("pref_vector", pref_vector)
+        self.projector = projector or QuadprogProjector()
 
     def forward(self, gramian: Tensor) -> Tensor:
         preference = self._per_row("pref_vector", self.pref_vector, gramian.value)
@@ -129,13 +131,16 @@ class DualProjWeighting(Weighting):
 
 
 class UPGradWeighting(DualProjWeighting):
-    """Projects each row onto the cone of updates that conflict with none, and then combines them."""
+    """Projects each row onto the cone of updates that conflict with none, and combines them."""
 
     _projects_each_row = True
 
 
 class MGDAWeighting(Weighting):
-    """The shortest vector in the rows' convex hull, by Frank-Wolfe steps until one is under `epsilon`."""
+    """Finds the shortest vector in the rows' convex hull.
+
+    It takes Frank-Wolfe steps until one is under `epsilon`, or `max_iters` of them.
+    """
 
     def __init__(self, epsilon: float = 1e-3, max_iters: int = 100) -> None:
         require(
@@ -143,21 +148,22 @@ class MGDAWeighting(Weighting):
             "MGDA: epsilon and max_iters must be positive",
             (epsilon, max_iters),
         )
-        self.epsilon, self.max_iters = epsilon, max_iters
+        self.epsilon = epsilon
+        self.max_iters = max_iters
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve("mgda", gramian.value, epsilon=self.epsilon, max_iters=self.max_iters)
 
 
 class PCGradWeighting(Weighting):
-    """Takes from each row its conflict with each other one, in random order, and sums the results."""
+    """Takes from each row its conflict with each other one, in random order, and sums them."""
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve("pcgrad", gramian.value, rand(gramian.value.shape, float64).value)
 
 
 class GradVacWeighting(Weighting):
-    """As `PCGrad`, but turns each pair of rows towards a moving average of their cosine. Keeps state."""
+    """Turns each pair of rows towards a moving average of their cosine. Keeps state."""
 
     def __init__(self, beta: float = 0.5, eps: float = 1e-8) -> None:
         require(
@@ -165,45 +171,52 @@ class GradVacWeighting(Weighting):
             "GradVac: beta must be in [0, 1] and eps positive",
             (beta, eps),
         )
-        self.beta, self.eps = beta, eps
+        self.beta = beta
+        self.eps = eps
 
     def forward(self, gramian: Tensor) -> Tensor:
-        draws, targets = (
-            rand(gramian.value.shape, float64).value,
-            self._state("targets", gramian.value.shape),
-        )
+        shuffle = rand(gramian.value.shape, float64).value
+        targets = self._state("targets", gramian.value.shape)
         return self._solve(
-            "gradvac", gramian.value, draws, state=targets, beta=self.beta, eps=self.eps
+            "gradvac", gramian.value, shuffle, state=targets, beta=self.beta, eps=self.eps
         )
 
 
 class CAGradWeighting(Weighting):
-    """The update that is best for the worst objective, within `c` times the mean's length of the mean."""
+    """Finds the update near the mean of the rows that is best for the worst objective.
+
+    It is within `c` times the mean's length of the mean.
+    """
 
     def __init__(self, c: float, norm_eps: float = 1e-4) -> None:
         require(
             c >= 0 and norm_eps >= 0, "CAGrad: c and norm_eps must not be negative", (c, norm_eps)
         )
-        self.c, self.norm_eps = c, norm_eps
+        self.c = c
+        self.norm_eps = norm_eps
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve("cagrad", gramian.value, c=self.c, norm_eps=self.norm_eps)
 
 
 class IMTLGWeighting(Weighting):
-    """Weights that sum to 1 and give an update at the same angle to every row."""
+    """Finds weights that sum to 1 and give an update at the same angle to every row."""
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve("imtlg", gramian.value)
 
 
 class AlignedMTLWeighting(Weighting):
-    """Combines the rows of the nearest Jacobian whose singular values all equal the one that `scale_mode` picks."""
+    """Combines the rows of the nearest Jacobian whose singular values are all equal.
+
+    `scale_mode` picks their value: the "min", the "median" or the "rmse" of the present ones.
+    """
 
     def __init__(self, pref_vector: TensorLike | None = None, scale_mode: str = "min") -> None:
         modes = ("min", "median", "rmse")
         require(scale_mode in modes, f"AlignedMTL: scale_mode must be one of {modes}", scale_mode)
-        self.pref_vector, self.scale_mode = as_vector("pref_vector", pref_vector), scale_mode
+        self.pref_vector = as_vector("pref_vector", pref_vector)
+        self.scale_mode = scale_mode
 
     def forward(self, gramian: Tensor) -> Tensor:
         preference = self._per_row("pref_vector", self.pref_vector, gramian.value)
@@ -211,7 +224,10 @@ class AlignedMTLWeighting(Weighting):
 
 
 class NashMTLWeighting(Weighting):
-    """The Nash bargaining solution, no longer than a positive `max_norm`. Without one, the last weights stay."""
+    """Finds the Nash bargaining solution. Where there is none, the last weights stay.
+
+    The update is no longer than `max_norm`, if that is positive.
+    """
 
     def __init__(
         self,
@@ -227,10 +243,10 @@ class NashMTLWeighting(Weighting):
             counts,
         )
         require(max_norm >= 0, "NashMTL: max_norm must not be negative", max_norm)
-        self.n_tasks, self.update_weights_every, self.optim_niter, self.max_norm = (
-            *counts,
-            max_norm,
-        )
+        self.n_tasks = n_tasks
+        self.update_weights_every = update_weights_every
+        self.optim_niter = optim_niter
+        self.max_norm = max_norm
 
     def forward(self, gramian: Tensor) -> Tensor:
         require(
@@ -249,7 +265,10 @@ class NashMTLWeighting(Weighting):
 
 
 class FairGradWeighting(Weighting):
-    """The alpha-fair update: the mean at `alpha` 0, proportionally fair at 1, and max-min fair in the limit."""
+    """Finds the alpha-fair update.
+
+    That is the mean at `alpha` 0, proportionally fair at 1, and max-min fair in the limit.
+    """
 
     def __init__(self, alpha: float, max_iters: int | None = None) -> None:
         require(alpha >= 0, "FairGrad: alpha must not be negative", alpha)
@@ -258,7 +277,8 @@ class FairGradWeighting(Weighting):
             "FairGrad: max_iters must be None or positive",
             max_iters,
         )
-        self.alpha, self.max_iters = alpha, max_iters
+        self.alpha = alpha
+        self.max_iters = max_iters
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve(
@@ -267,12 +287,16 @@ class FairGradWeighting(Weighting):
 
 
 class KrumWeighting(Weighting):
-    """The mean of the `n_selected` rows that lie closest to their neighbours, if `n_byzantine` may be hostile."""
+    """Averages the `n_selected` rows that lie closest to their neighbours.
+
+    Up to `n_byzantine` rows may be hostile.
+    """
 
     def __init__(self, n_byzantine: int, n_selected: int = 1) -> None:
         require(n_byzantine >= 0, "Krum: n_byzantine must not be negative", n_byzantine)
         require(n_selected >= 1, "Krum: n_selected must be positive", n_selected)
-        self.n_byzantine, self.n_selected = n_byzantine, n_selected
+        self.n_byzantine = n_byzantine
+        self.n_selected = n_selected
 
     def forward(self, gramian: Tensor) -> Tensor:
         return self._solve(
@@ -281,26 +305,28 @@ class KrumWeighting(Weighting):
 
 
 class PCDWeighting(Weighting):
-    """The update nearest to row 0 that gives each other row at least the share `tau` of its progress. Keeps state."""
+    """Finds the update nearest to row 0 that lets the other rows progress. Keeps state.
+
+    Each of them gets at least the fraction `tau` of the progress that it would make alone.
+    """
 
     def __init__(self, tau: TensorLike = 0.02, beta: float = 0.999, eps: float = 1e-8) -> None:
-        shares = np.asarray(tau, float64)
+        fractions = np.asarray(tau, float64)
         require(
-            shares.ndim <= 1 and bool(((shares >= 0) & (shares <= 1)).all()),
+            fractions.ndim <= 1 and bool(((fractions >= 0) & (fractions <= 1)).all()),
             "PCD: tau must be in [0, 1]",
             tau,
         )
         require(
             0 <= beta < 1 and eps > 0, "PCD: beta must be in [0, 1) and eps positive", (beta, eps)
         )
-        self.tau, self.beta, self.eps = (
-            tuple(shares.tolist()) if shares.ndim else float(shares),
-            beta,
-            eps,
-        )
+        self.tau = tuple(fractions.tolist()) if fractions.ndim else float(fractions)
+        self.beta = beta
+        self.eps = eps
 
     def forward(self, gramian: Tensor) -> Tensor:
-        rows, tau = gramian.value.shape[0], np.asarray(self.tau, float64)
+        rows = gramian.value.shape[0]
+        tau = np.asarray(self.tau, float64)
         require(
             not tau.ndim or len(tau) == rows - 1, f"PCD: tau needs {rows - 1} entries", self.tau
         )
@@ -309,7 +335,10 @@ class PCDWeighting(Weighting):
 
 
 class ExcessMTLWeighting(Weighting):
-    """Shifts weight to the objectives with most excess risk. Keeps state, and takes the Jacobian itself."""
+    """Shifts weight to the objectives with most excess risk. Keeps state.
+
+    It takes the Jacobian itself, and not the Gramian.
+    """
 
     def __init__(self, robust_step_size: float = 1.0, n_warmup_steps: int = 0) -> None:
         require(
@@ -318,7 +347,8 @@ class ExcessMTLWeighting(Weighting):
         require(
             n_warmup_steps >= 0, "ExcessMTL: n_warmup_steps must not be negative", n_warmup_steps
         )
-        self.robust_step_size, self.n_warmup_steps = robust_step_size, n_warmup_steps
+        self.robust_step_size = robust_step_size
+        self.n_warmup_steps = n_warmup_steps
 
     def __call__(self, matrix: TensorLike) -> Tensor:
         jacobian = as_floating(matrix)
@@ -328,10 +358,8 @@ class ExcessMTLWeighting(Weighting):
 
     def of_blocks(self, blocks: Sequence[Value]) -> Tensor:
         self._guard_settings()
-        squares = (
-            prim.concat(*(astype(prim.stop_gradient(block), float64) for block in blocks), axis=1)
-            ** 2
-        )
+        wide = [astype(prim.stop_gradient(block), float64) for block in blocks]
+        squares = prim.concat(*wide, axis=1) ** 2
         history = self._state("squares", squares.shape)
         total = history.value + squares
         risks = prim.reduce_sum(prim.divide(squares, prim.sqrt(total + 1e-7)), 1, keepdims=True)
