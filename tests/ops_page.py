@@ -1,4 +1,4 @@
-"""Writes the tables of docs/ops.md from the registry and the public functions: `python -m tests.ops_page`."""
+"""Writes the tables of docs/ops.md from the source: `python -m tests.ops_page`."""
 
 import inspect
 from pathlib import Path

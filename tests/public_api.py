@@ -1,4 +1,4 @@
-"""Lists every public name with its signature. `python -m tests.public_api` rewrites the committed list."""
+"""Lists every public name with its signature. `python -m tests.public_api` rewrites the list."""
 
 import inspect
 import re
@@ -9,7 +9,8 @@ import framework
 import prim
 
 LISTING = Path(__file__).with_name("public_api.txt")
-# Packages that the engine is built from. They are attributes of `framework` only because it imports them.
+# Packages that the engine is built from. They are attributes of `framework` only because it imports
+# them.
 INTERNAL = {f"framework.{name}" for name in ("calculus", "compiler", "dygraph", "ops", "storage")}
 
 
@@ -24,7 +25,8 @@ def _module(path, module, seen):
     declared = getattr(module, "__all__", None)
     names = sorted(declared or (name for name in dir(module) if not name.startswith("_")))
     for name in names:
-        member, here = getattr(module, name), f"{path}.{name}"
+        member = getattr(module, name)
+        here = f"{path}.{name}"
         if inspect.ismodule(member):
             if not declared and (
                 here in INTERNAL or path == "prim" or not hasattr(member, "__all__")

@@ -1,4 +1,4 @@
-"""Checks for ops and their derivatives, assertions, and test doubles for compiled and parallel code."""
+"""Checks of ops and derivatives, assertions, and test doubles for compiled and parallel code."""
 
 from framework.parallel import set_n_cpu_devices
 from framework.testing.assertions import (
@@ -19,7 +19,7 @@ from framework.testing.fakes import (
 )
 from framework.testing.jvp_check import check_jvp
 from framework.testing.op_check import check_op
-from framework.testing.traces import assert_max_traces, clear_trace_counter
+from framework.testing.trace_limits import assert_max_traces, clear_trace_counter
 from framework.testing.variant_tests import all_variants, variants
 from framework.testing.vjp_check import check_vjp
 

@@ -1,4 +1,4 @@
-"""Assertions on shapes, types and trees. Those that need no elements also work while a function is traced.
+"""Assertions on shapes, types and trees. Those that read no elements also work in a trace.
 
 Each takes `custom_message`, `include_default_message` and `exception_type` as keywords.
 """
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from framework import tree
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, read_elements
 from framework.testing.comparison import element
 from prim.dtypes import DType
 from prim.errors import NotConcreteError
@@ -18,7 +18,7 @@ from prim.shapes import Shape
 
 
 def _assertion(faults: Callable[..., Iterator[str]]) -> Callable[..., None]:
-    """An assertion, from a generator of what is wrong."""
+    """Make an assertion from a generator of what is wrong."""
 
     @functools.wraps(faults)
     def check(
@@ -29,13 +29,11 @@ def _assertion(faults: Callable[..., Iterator[str]]) -> Callable[..., None]:
         **kwargs: Any,
     ) -> None:
         __tracebackhide__ = True
-        if found := list(faults(*args, **kwargs)):
-            default = (
-                f"{faults.__name__} failed: {'; '.join(found)}."
-                if include_default_message
-                else None
-            )
-            raise exception_type(" ".join(filter(None, (default, custom_message))))
+        found = list(faults(*args, **kwargs))
+        if found:
+            default = f"{faults.__name__} failed: {'; '.join(found)}."
+            parts = (default if include_default_message else None, custom_message)
+            raise exception_type(" ".join(filter(None, parts)))
 
     return check
 
@@ -50,16 +48,18 @@ def _dtype(x: Any) -> DType:
 
 def _elements(x: Any) -> np.ndarray:
     try:
-        return x._elements() if isinstance(x, Tensor) else np.asarray(x)
+        return read_elements(x) if isinstance(x, Tensor) else np.asarray(x)
     except NotConcreteError as error:
-        # Not the original, which `to_static` would answer by running the function eagerly from then on.
+        # Not the original, which `to_static` would answer by running the function eagerly from then
+        # on.
         raise RuntimeError(
-            "An assertion on values cannot run inside to_static, vmap or pmap. Check the result, or use a fake."
+            "An assertion on values cannot run inside to_static, vmap or pmap. Check the result, "
+            "or use a fake."
         ) from error
 
 
 def _paired(inputs: Any, expected: Any, is_one: bool) -> Iterator[tuple[str, Any, Any]]:
-    """Each input behind its name, with what is expected of it: the `one` thing, or its own entry."""
+    """Pair each input's name and value with what is expected: the one thing, or its own entry."""
     leaves, structure = tree.flatten(inputs)
     if not leaves:
         raise ValueError("There is no tensor to check.")
@@ -70,9 +70,8 @@ def _paired(inputs: Any, expected: Any, is_one: bool) -> Iterator[tuple[str, Any
 
 
 def _allows(expected: Any, size: Any) -> bool:
-    return expected is None or any(
-        size == one for one in (expected if isinstance(expected, set) else [expected])
-    )
+    choices = expected if isinstance(expected, set) else [expected]
+    return expected is None or any(size == choice for choice in choices)
 
 
 def _matches(shape: Shape, pattern: Sequence[Any]) -> bool:
@@ -80,43 +79,43 @@ def _matches(shape: Shape, pattern: Sequence[Any]) -> bool:
     if len(gaps) > 1:
         raise ValueError(f"assert_shape: a shape may hold `...` only once, but got {pattern}.")
     if gaps:
-        pattern = [
-            *pattern[: gaps[0]],
-            *[None] * (len(shape) - len(pattern) + 1),
-            *pattern[gaps[0] + 1 :],
-        ]
+        anything = [None] * (len(shape) - len(pattern) + 1)
+        pattern = [*pattern[: gaps[0]], *anything, *pattern[gaps[0] + 1 :]]
     return len(shape) == len(pattern) and all(map(_allows, pattern, shape))
 
 
 @_assertion
 def assert_shape(inputs: Any, expected_shapes: Sequence[Any]) -> Iterator[str]:
-    """Each input has the one shape given, or its own. A size is an int, a set of ints, None for any, or one `...`."""
+    """Assert that each input has the one shape given, or its own.
+
+    A size is an int, a set of ints, None for any size, or one `...` for any number of axes.
+    """
     if not isinstance(expected_shapes, list | tuple):
         raise TypeError(f"assert_shape: a shape is a tuple or a list, not {expected_shapes!r}.")
     is_one = not any(isinstance(entry, list | tuple) for entry in expected_shapes)
     for name, x, pattern in _paired(inputs, expected_shapes, is_one):
         if not _matches(_shape(x), pattern):
-            yield f"{name} has shape {list(_shape(x))}, not {list(pattern)}".replace(
-                "Ellipsis", "..."
-            )
+            wanted = str(list(pattern)).replace("Ellipsis", "...")
+            yield f"{name} has shape {list(_shape(x))}, not {wanted}"
 
 
 @_assertion
 def assert_rank(inputs: Any, expected_ranks: Any) -> Iterator[str]:
-    """Each input has the one rank given, or its own. A rank is an int or a set of ints."""
-    for name, x, rank in _paired(
-        inputs, expected_ranks, not isinstance(expected_ranks, list | tuple)
-    ):
+    """Assert that each input has the one rank given, or its own: an int or a set of ints."""
+    is_one = not isinstance(expected_ranks, list | tuple)
+    for name, x, rank in _paired(inputs, expected_ranks, is_one):
         if not _allows(rank, len(_shape(x))):
             yield f"{name} has rank {len(_shape(x))} (shape {list(_shape(x))}), not {rank}"
 
 
 @_assertion
 def assert_type(inputs: Any, expected_types: Any) -> Iterator[str]:
-    """Each input has the one type given, or its own. `int` and `float` stand for a family; a dtype for itself."""
-    for name, x, kind in _paired(
-        inputs, expected_types, not isinstance(expected_types, list | tuple)
-    ):
+    """Assert that each input has the one type given, or its own.
+
+    `int` and `float` stand for a family, and a dtype for itself.
+    """
+    is_one = not isinstance(expected_types, list | tuple)
+    for name, x, kind in _paired(inputs, expected_types, is_one):
         family = "iu" if kind is int else "f" if kind is float else None
         if not (_dtype(x).kind in family if family else _dtype(x) == np.dtype(kind)):
             yield f"{name} is {_dtype(x)}, not {getattr(kind, '__name__', kind)}"
@@ -124,7 +123,7 @@ def assert_type(inputs: Any, expected_types: Any) -> Iterator[str]:
 
 @_assertion
 def assert_equal_shape(inputs: Any, *, dims: int | Sequence[int] | None = None) -> Iterator[str]:
-    """The inputs have one shape, or agree along `dims`."""
+    """Assert that the inputs have one shape, or agree along `dims`."""
     (first, reference, _), *rest = _paired(inputs, None, is_one=True)
     if not rest:
         raise ValueError("assert_equal_shape: pass a list of at least two tensors.")
@@ -161,15 +160,14 @@ def _compare_trees(
 
 
 def _shape_difference(a: Any, b: Any) -> str | None:
-    return (
-        None
-        if _shape(a) == _shape(b)
-        else f"the shapes are {list(_shape(a))} and {list(_shape(b))}"
-    )
+    if _shape(a) == _shape(b):
+        return None
+    return f"the shapes are {list(_shape(a))} and {list(_shape(b))}"
 
 
 def _value_difference(a: Any, b: Any, rtol: float, atol: float, strict: bool) -> str | None:
-    a, b = _elements(a), _elements(b)
+    a = _elements(a)
+    b = _elements(b)
     if (strict or (a.ndim and b.ndim)) and a.shape != b.shape:
         return _shape_difference(a, b)
     if strict and a.dtype != b.dtype:
@@ -189,7 +187,7 @@ def _value_difference(a: Any, b: Any, rtol: float, atol: float, strict: bool) ->
 def assert_trees_all_close(
     *trees: Any, rtol: float = 1e-6, atol: float = 0.0, strict: bool = False
 ) -> Iterator[str]:
-    """The trees have one structure, and `|first - other| <= atol + rtol * |other|` everywhere.
+    """Assert that the trees have one structure, and `|first - other| <= atol + rtol * |other|`.
 
     NaN equals NaN. A scalar matches any shape, and dtypes may differ, unless `strict`.
     """
@@ -198,20 +196,24 @@ def assert_trees_all_close(
 
 @_assertion
 def assert_trees_all_equal(*trees: Any, strict: bool = False) -> Iterator[str]:
-    """`assert_trees_all_close` with no tolerance."""
+    """Assert what `assert_trees_all_close` does, with no tolerance."""
     return _compare_trees(trees, lambda a, b: _value_difference(a, b, 0, 0, strict))
 
 
 @_assertion
 def assert_trees_all_equal_shapes(*trees: Any) -> Iterator[str]:
-    """The trees have one structure, and their leaves the same shapes."""
+    """Assert that the trees have one structure, and their leaves the same shapes."""
     return _compare_trees(trees, _shape_difference)
 
 
 @_assertion
 def assert_tree_all_finite(tree_like: Any) -> Iterator[str]:
-    """No leaf holds a NaN or an infinity."""
+    """Assert that no leaf holds a NaN or an infinity."""
     for path, leaf in tree.leaves_with_path(tree_like):
         values = _elements(leaf)
-        if values.dtype.kind in "fc" and (wrong := np.flatnonzero(~np.isfinite(values))).size:
-            yield f"{path or 'the root'} holds {values.flat[wrong[0]]} at {element(int(wrong[0]), values.shape)}"
+        if values.dtype.kind not in "fc":
+            continue
+        wrong = np.flatnonzero(~np.isfinite(values))
+        if wrong.size:
+            place = element(int(wrong[0]), values.shape)
+            yield f"{path or 'the root'} holds {values.flat[wrong[0]]} at {place}"

@@ -8,8 +8,8 @@ import numpy as np
 from framework.core.graph import trace
 from framework.core.replay import Replay
 from framework.core.symbol import GraphNode
-from framework.testing.calls import Call, isolated
-from framework.testing.comparison import Side, Tolerance, largest, require_close
+from framework.testing.calls import CheckedCall, isolated
+from framework.testing.comparison import NamedValues, Tolerance, largest, require_close
 from prim.axis_maps import Followed, normalise_axis_map
 from prim.dtypes import float16, float32, float64, is_inexact
 from prim.op import Op
@@ -23,7 +23,7 @@ _ROUNDING = {float64: 1e-9, float32: 1e-4, float16: 1e-2}
 _PROBED_SLICES = 4
 
 
-def check_declared_axes(call: Call) -> None:
+def check_declared_axes(call: CheckedCall) -> None:
     """Run `check_axis_map` if the function under test is an op, and not a wrapper of one."""
     op = call.func
     if not isinstance(op, Op) or not op.is_primitive:
@@ -116,8 +116,8 @@ class _Claim:
             expected = self.result.take(selection, self.axis)
             require_close(
                 where,
-                Side("the op", np.asarray(found)),
-                Side("its whole result", expected),
+                NamedValues("the op", np.asarray(found)),
+                NamedValues("its whole result", expected),
                 _tolerance(self.result),
             )
 

@@ -10,20 +10,22 @@ import prim
 from framework.core import tree
 from framework.core.conversion import to_array
 from framework.core.random import STATE
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, store, stored, wrap
 from framework.dygraph import enable_grad
 from framework.func.scope import positions
 from framework.ops.arguments import as_value
+from prim.dtypes import is_inexact
 from prim.operand import recording
 
 
-class Call:
-    """`func(*args, **kwargs)`, with the tensors and arrays in `args` held as `arrays`, by leaf number."""
+class CheckedCall:
+    """The call `func(*args, **kwargs)`. `arrays` holds its tensors and arrays, by leaf number."""
 
     def __init__(
         self, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None
     ) -> None:
-        self.func, self.kwargs = func, dict(kwargs or {})
+        self.func = func
+        self.kwargs = dict(kwargs or {})
         self.args = tuple(args) if isinstance(args, list | tuple) else (args,)
         self.leaves, self._structure = tree.flatten(self.args)
         self.positions = [k for k, arg in enumerate(self.args) for _ in tree.flatten(arg)[0]]
@@ -35,22 +37,22 @@ class Call:
             }
 
     def arguments(self, replacements: Mapping[int, Any]) -> tuple[Any, ...]:
-        """`args` with these leaves replaced."""
-        return tree.unflatten(
-            self._structure, [replacements.get(k, leaf) for k, leaf in enumerate(self.leaves)]
-        )
+        """Return `args` with these leaves replaced."""
+        leaves = [replacements.get(k, leaf) for k, leaf in enumerate(self.leaves)]
+        return tree.unflatten(self._structure, leaves)
 
     def __call__(self, tensors: Mapping[int, Tensor]) -> list[Tensor]:
-        """The results, flat. An array that `tensors` has nothing for is passed as a new constant tensor."""
+        """Call with these tensors, and new constants for the other arrays. Flatten the results."""
         fresh = {k: wrap(array) for k, array in self.arrays.items()}
         results = tree.flatten(self.func(*self.arguments({**fresh, **tensors}), **self.kwargs))[0]
         return [wrap(as_value(result)) for result in results]
 
     def variables(self, caller: str, argnums: int | Sequence[int] | None) -> list[int]:
-        """The leaves that a check differentiates."""
-        floating = [leaf for leaf, array in self.arrays.items() if array.dtype.kind == "f"]
+        """Find the leaves that a check differentiates."""
+        floating = [leaf for leaf, array in self.arrays.items() if is_inexact(array.dtype)]
         if argnums is not None:
-            count, chosen = len(self.args), set()
+            count = len(self.args)
+            chosen = set()
             for position in positions(f"{caller}: argnums", argnums):
                 if not -count <= position < count:
                     raise ValueError(
@@ -58,47 +60,49 @@ class Call:
                     )
                 if position % count not in (self.positions[leaf] for leaf in floating):
                     raise ValueError(
-                        f"{caller}: argument {position} holds no floating tensor, so it has no gradient."
+                        f"{caller}: argument {position} holds no floating tensor, so it has no "
+                        "gradient."
                     )
                 chosen.add(position % count)
             floating = [leaf for leaf in floating if self.positions[leaf] in chosen]
         if not floating:
             raise ValueError(
-                f"{caller}: there is no floating tensor or array among the arguments to differentiate."
+                f"{caller}: there is no floating tensor or array among the arguments to "
+                "differentiate."
             )
         return floating
 
     def refuse_captured(self, caller: str, ignored: int, captured: Iterable[Tensor]) -> None:
-        """Raise if the function reads the tensor at a leaf that it ignores, since no check of it could fail."""
+        """Raise if the function ignores a leaf but captures its tensor: no check could fail."""
         if any(self.leaves[ignored] is tensor for tensor in captured):
             raise ValueError(
-                f"{caller}: `func` ignores {self.name(ignored)} but reads that tensor from elsewhere, "
-                "so every derivative would be zero. Compute the result from the argument."
+                f"{caller}: `func` ignores {self.name(ignored)} but reads that tensor from "
+                "elsewhere, so every derivative would be zero. Compute the result from the "
+                "argument."
             )
 
     def name(self, leaf: int) -> str:
-        """How a message refers to a leaf."""
+        """Name a leaf in a message."""
         position = self.positions[leaf]
-        whole = self.args[position] is self.leaves[leaf]
-        return f"argument {position}" + (
-            "" if whole else f" (item {leaf - self.positions.index(position)})"
-        )
+        if self.args[position] is self.leaves[leaf]:
+            return f"argument {position}"
+        return f"argument {position} (item {leaf - self.positions.index(position)})"
 
 
 @contextmanager
 def isolated(decompose: bool, tensors: Iterable[Tensor] = ()) -> Iterator[None]:
-    """Eager mode with gradients on. Afterwards the tensors and the random streams are as they were."""
-    held: Sequence[tuple[Tensor, Any]] = [(tensor, tensor._held) for tensor in (STATE, *tensors)]
+    """Run eagerly with gradients on, and then restore the tensors and the RNG state."""
+    saved = [(tensor, stored(tensor)) for tensor in (STATE, *tensors)]
     numpy_state = np.random.get_state()
     try:
         with recording(None), enable_grad(), prim.prim_guard(decompose):
             yield
     finally:
         np.random.set_state(numpy_state)
-        for tensor, value in held:
-            tensor._held = value
+        for tensor, value in saved:
+            store(tensor, value)
 
 
 def setting(decompose: bool) -> str:
-    """How a message refers to the prim switch."""
+    """Name the prim switch in a message."""
     return "prim on" if decompose else "prim off"

@@ -14,12 +14,11 @@ class Tolerance(NamedTuple):
     rtol: float
 
     def allowed(self, reference: np.ndarray) -> np.ndarray:
-        return self.atol + self.rtol * np.abs(
-            np.nan_to_num(reference, posinf=0, neginf=0), dtype=float64
-        )
+        finite = np.nan_to_num(reference, posinf=0, neginf=0)
+        return self.atol + self.rtol * np.abs(finite, dtype=float64)
 
     def excess(self, found: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        """By how much each element is out of tolerance: positive if it is. NaN equals NaN here."""
+        """Measure how far each element is out of tolerance: positive if it is. NaN equals NaN."""
         same = (found == reference) | ((found != found) & (reference != reference))
         if reference.dtype.kind != "f":
             return np.where(same, 0.0, 1.0)
@@ -28,7 +27,7 @@ class Tolerance(NamedTuple):
         return np.where(same, 0.0, np.where(np.isnan(over), np.inf, over))
 
 
-class Side(NamedTuple):
+class NamedValues(NamedTuple):
     """Values, and the name of what computed them."""
 
     name: str
@@ -36,7 +35,7 @@ class Side(NamedTuple):
 
 
 def require_close(
-    where: str, found: Side, reference: Side, tolerance: Tolerance, note: str = ""
+    where: str, found: NamedValues, reference: NamedValues, tolerance: Tolerance, note: str = ""
 ) -> None:
     """Raise an `AssertionError` that shows the worst element, unless the two sides agree."""
     if found.values.shape != reference.values.shape:
@@ -48,9 +47,10 @@ def require_close(
     if wrong := np.count_nonzero(excess > 0):
         worst = int(np.argmax(excess))
         raise AssertionError(
-            f"{where}: {found.name} and {reference.name} disagree in {wrong} of {excess.size} elements. "
-            f"The worst is {element(worst, excess.shape)}: {found.name} gives {found.values.flat[worst]} and "
-            f"{reference.name} gives {reference.values.flat[worst]} ({describe(tolerance)}).{note}"
+            f"{where}: {found.name} and {reference.name} disagree in {wrong} of {excess.size} "
+            f"elements. The worst is {element(worst, excess.shape)}: {found.name} gives "
+            f"{found.values.flat[worst]} and {reference.name} gives "
+            f"{reference.values.flat[worst]} ({describe(tolerance)}).{note}"
         )
 
 
@@ -60,7 +60,7 @@ def largest(array: np.ndarray) -> float:
 
 
 def element(position: int, shape: tuple[int, ...]) -> str:
-    """How a message refers to an element, given its position in row-major order."""
+    """Name an element in a message, given its position in row-major order."""
     return f"element {[int(index) for index in np.unravel_index(position, shape)]}"
 
 

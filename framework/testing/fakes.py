@@ -1,4 +1,4 @@
-"""Test doubles for `to_static` and `pmap`. They set the framework's own switches, for the calling thread."""
+"""Test doubles for `to_static` and `pmap`. They set switches for the calling thread."""
 
 import pkgutil
 from collections.abc import Callable
@@ -33,7 +33,8 @@ class Fake:
             raise RuntimeError(
                 "stop() was called on a fake that has not been started in this thread."
             )
-        # The later one would put this one's setting back when it stops, and that would then hold for ever.
+        # The later one would put this one's setting back when it stops, and that would then hold
+        # for ever.
         if any(
             not self._settings.keys().isdisjoint(later._settings)
             for later, _ in started[place + 1 :]
@@ -53,7 +54,10 @@ class Fake:
 
 
 def fake_jit(enable_patching: bool = True) -> Fake:
-    """Compiled functions, however early they were wrapped, run eagerly. False compiles even inside another fake."""
+    """Make compiled functions run eagerly, however early they were wrapped.
+
+    With `enable_patching=False` they compile, even inside another fake.
+    """
     return Fake({RUN_EAGERLY: bool(enable_patching)})
 
 
@@ -63,29 +67,26 @@ def fake_pmap(
     ignore_axis_index_groups: bool = False,
     fake_parallel_axis: bool = False,
 ) -> Fake:
-    """Mapped functions run eagerly on concrete values, one replica at a time, however many there are.
+    """Make mapped functions run eagerly on concrete values, one replica at a time.
 
     `jit_result` compiles the map as one batch instead. `ignore_axis_index_groups` makes collectives
-    span all the replicas. With `fake_parallel_axis` there is one replica, which sees whole arguments.
+    span all the replicas. With `fake_parallel_axis` there is one replica, which sees whole
+    arguments.
     """
-    return Fake(
-        {
-            FAKING: Faking(jit_result, ignore_axis_index_groups, fake_parallel_axis)
-            if enable_patching
-            else None
-        }
-    )
+    faking = Faking(jit_result, ignore_axis_index_groups, fake_parallel_axis)
+    return Fake({FAKING: faking if enable_patching else None})
 
 
 def fake_pmap_and_jit(enable_pmap_patching: bool = True, enable_jit_patching: bool = True) -> Fake:
-    """`fake_pmap` and `fake_jit` together."""
-    return Fake(
-        {FAKING: Faking() if enable_pmap_patching else None, RUN_EAGERLY: bool(enable_jit_patching)}
-    )
+    """Combine `fake_pmap` and `fake_jit`."""
+    faking = Faking() if enable_pmap_patching else None
+    return Fake({FAKING: faking, RUN_EAGERLY: bool(enable_jit_patching)})
 
 
 class OnCallOfTransformedFunction(Fake):
-    """Functions transformed while this holds call `callback(transformed, *args, **kwargs)` before each call.
+    """Watches the calls of functions that are transformed while it holds.
+
+    Each of them calls `callback(transformed, *args, **kwargs)` first.
 
     `transform` is `fw.jit.to_static` or `fw.parallel.pmap`, or the dotted name of either.
     """
@@ -97,10 +98,8 @@ class OnCallOfTransformedFunction(Fake):
             raise ValueError(
                 f"OnCallOfTransformedFunction: {transform!r} is neither to_static nor pmap."
             )
-        self._observers, self._callback = (
-            CALL_OBSERVERS if found is to_static else PMAP_OBSERVERS,
-            callback,
-        )
+        self._observers = CALL_OBSERVERS if found is to_static else PMAP_OBSERVERS
+        self._callback = callback
 
     def start(self) -> Self:
         self._settings = {self._observers: (*self._observers.get(), self._callback)}
@@ -108,9 +107,9 @@ class OnCallOfTransformedFunction(Fake):
 
 
 def _resolved(name: str) -> Any:
+    if name.startswith("fw."):
+        name = "framework" + name.removeprefix("fw")
     try:
-        return pkgutil.resolve_name(
-            "framework" + name.removeprefix("fw") if name.startswith("fw.") else name
-        )
+        return pkgutil.resolve_name(name)
     except (ImportError, AttributeError):
         return None

@@ -8,15 +8,23 @@ import numpy as np
 from framework import static
 from framework.core.levels import innermost
 from framework.core.pruning import prune
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.func import jvp
 from framework.testing.axis_map_check import check_declared_axes
-from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, largest, require_close, require_settings
-from prim.dtypes import float16, float32, float64
+from framework.testing.calls import CheckedCall, isolated, setting
+from framework.testing.comparison import (
+    NamedValues,
+    Tolerance,
+    largest,
+    require_close,
+    require_settings,
+)
+from prim.dtypes import float16, float32, float64, is_inexact
 from prim.errors import NotConcreteError
 
-# For the least exact dtype among the arguments: the step, and the error allowed relative to the largest derivative.
+# For the least exact dtype among the arguments: the step, and the error allowed relative to the
+# largest derivative.
 _DEFAULTS = {float64: (1e-4, 1e-6), float32: (1e-2, 2e-3), float16: (1e-1, 5e-2)}
 _ROUNDING_MARGIN = 8
 
@@ -33,70 +41,63 @@ def check_jvp(
     rtol: float | None = None,
     eps: float | None = None,
 ) -> None:
-    """Check the forward derivatives of `func(*args, **kwargs)` up to `order`, with prim off and on.
+    """Check the forward derivatives of `func(*args, **kwargs)` up to `order`, prim off and on.
 
-    Along random directions of each argument, and of all together, each order must agree with central
-    differences of the order below. The arguments are those of `check_vjp`. The differences are taken
-    in the arguments' own dtype, so pass float64 for a sharp check. A failure is an `AssertionError`.
+    Along random directions of each argument, and of all together, each order must agree with
+    central differences of the order below. The arguments are those of `check_vjp`. The differences
+    are taken in the arguments' own dtype, so pass float64 for a sharp check. A failure is an
+    `AssertionError`.
     """
     require_settings("check_jvp", order, atol, rtol, eps)
-    call, rng = Call(func, args, kwargs), np.random.default_rng(0)
+    call = CheckedCall(func, args, kwargs)
+    rng = np.random.default_rng(0)
     variables = call.variables("check_jvp", argnums)
     check_declared_axes(call)
     touched = _touched(call, variables)
     dtype = min((call.arrays[leaf].dtype for leaf in variables), key=lambda dtype: dtype.itemsize)
-    step, relative = eps or _DEFAULTS[dtype][0], _DEFAULTS[dtype][1]
+    default_step, relative = _DEFAULTS[dtype]
+    step = eps or default_step
+
+    def compare(where: str, found: np.ndarray, near: Sequence[np.ndarray]) -> None:
+        if not np.isfinite(found).all():
+            raise AssertionError(f"{where}: forward mode gives NaN or infinity.")
+        far_left, left, right, far_right = near
+        estimate = (8 * _rise(left, right) - _rise(far_left, far_right)) / (12 * step)
+        noise = _ROUNDING_MARGIN * float(np.finfo(dtype).eps) * max(largest(left), 1) / step
+        floor = relative * largest(estimate) + noise
+        tolerance = Tolerance(floor if atol is None else atol, relative if rtol is None else rtol)
+        note = " Differences are unreliable at a kink; if there is one, try another point."
+        differences = NamedValues("finite differences", estimate)
+        require_close(where, NamedValues("jvp", found), differences, tolerance, note)
+
     choices = [[leaf] for leaf in variables] + ([variables] if len(variables) > 1 else [])
-    for moving in choices:
-        what = call.name(moving[0]) if len(moving) == 1 else "all arguments together"
-        below = _along(call, {leaf: rng.uniform(-1, 1, call.arrays[leaf].shape) for leaf in moving})
+    for leaves in choices:
+        what = call.name(leaves[0]) if len(leaves) == 1 else "all arguments together"
+        tangents = {leaf: rng.uniform(-1, 1, call.arrays[leaf].shape) for leaf in leaves}
+        below = _along(call, tangents)
         for level in range(1, order + 1):
             above = _derivative(below)
             for decompose in (False, True):
                 samples = [_values(below, k * step, decompose, touched) for k in (-2, -1, 1, 2)]
-                for k, (found, *near) in enumerate(
-                    zip(_values(above, 0, decompose, touched), *samples, strict=True)
-                ):
-                    where = f"check_jvp failed at order {level}, output {k}, along {what}, {setting(decompose)}"
-                    if not np.isfinite(found).all():
-                        raise AssertionError(f"{where}: forward mode gives NaN or infinity.")
-                    estimate = (8 * _rise(near[1], near[2]) - _rise(near[0], near[3])) / (12 * step)
-                    noise = (
-                        _ROUNDING_MARGIN
-                        * float(np.finfo(dtype).eps)
-                        * max(largest(near[1]), 1)
-                        / step
-                    )
-                    floor = relative * largest(estimate) + noise
-                    tolerance = Tolerance(
-                        floor if atol is None else atol, relative if rtol is None else rtol
-                    )
-                    note = (
-                        " Differences are unreliable at a kink; if there is one, try another point."
-                    )
-                    require_close(
-                        where,
-                        Side("jvp", found),
-                        Side("finite differences", estimate),
-                        tolerance,
-                        note,
-                    )
+                derivatives = _values(above, 0, decompose, touched)
+                for k, (found, *near) in enumerate(zip(derivatives, *samples, strict=True)):
+                    where = f"order {level}, output {k}, along {what}, {setting(decompose)}"
+                    compare(f"check_jvp failed at {where}", found, near)
             below = above
 
 
-def _touched(call: Call, variables: Sequence[int]) -> list[Tensor]:
-    """The tensors that a call changes, such as running statistics. Only a function that can be traced shows them."""
+def _touched(call: CheckedCall, variables: Sequence[int]) -> list[Tensor]:
+    """Find the tensors that a call changes, such as running statistics, by tracing it."""
     program = static.Program()
     with isolated(decompose=False), static.program_guard(program, static.Program()):
         inputs = {
             k: static.data(str(k), call.arrays[k].shape, call.arrays[k].dtype) for k in variables
         }
         try:
-            outputs = [
-                innermost(y.value) for y in call({k: _variable(x) for k, x in inputs.items()})
-            ]
+            results = call({k: _variable(x) for k, x in inputs.items()})
         except NotConcreteError:
             return list(program.written)
+    outputs = [x for y in results if isinstance(x := innermost(y.value), Symbol)]
     read = {symbol for node in prune(program, outputs).nodes for symbol in node.inputs}
     for leaf in variables:
         if program.feeds[str(leaf)] not in read:
@@ -105,24 +106,21 @@ def _touched(call: Call, variables: Sequence[int]) -> list[Tensor]:
 
 
 def _variable(x: Tensor) -> Tensor:
-    """A tensor that the function may differentiate with respect to, and may change in place."""
+    """Make a tensor that the function may differentiate for, and may change in place."""
     x.stop_gradient = False
     return x.clone()
 
 
-def _along(call: Call, directions: Mapping[int, np.ndarray]) -> _Function:
-    """The floating results as a function of the distance moved along a line."""
+def _along(call: CheckedCall, directions: Mapping[int, np.ndarray]) -> _Function:
+    """Make a function from the distance moved along a line to the floating results."""
 
     def on_line(t: Tensor) -> list[Tensor]:
         moved = {
             k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype)
             for k, v in directions.items()
         }
-        results = [
-            result
-            for result in call({k: _variable(x) for k, x in moved.items()})
-            if result.dtype.kind == "f"
-        ]
+        outputs = call({k: _variable(x) for k, x in moved.items()})
+        results = [output for output in outputs if is_inexact(output.dtype)]
         if not results:
             raise ValueError("check_jvp: `func` has no floating result to differentiate.")
         return results
@@ -142,6 +140,6 @@ def _values(
 
 
 def _rise(low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The difference, in which a mask's constant -inf counts as no change."""
+    """Subtract, counting a mask's constant -inf as no change."""
     with np.errstate(invalid="ignore"):
         return np.where(low == high, 0, high - low)

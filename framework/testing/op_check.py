@@ -8,9 +8,15 @@ import numpy as np
 from framework import static
 from framework.core import tree
 from framework.testing.axis_map_check import check_declared_axes
-from framework.testing.calls import Call, isolated, setting
-from framework.testing.comparison import Side, Tolerance, largest, require_close, require_tolerances
-from prim.dtypes import float16, float32, float64
+from framework.testing.calls import CheckedCall, isolated, setting
+from framework.testing.comparison import (
+    NamedValues,
+    Tolerance,
+    largest,
+    require_close,
+    require_tolerances,
+)
+from prim.dtypes import DType, float16, float32, float64
 
 _DEFAULTS = {float64: 1e-10, float32: 1e-5, float16: 2e-3}
 
@@ -25,17 +31,16 @@ def check_op(
 ) -> None:
     """Check `func(*args, **kwargs)` on tensors against `reference` on NumPy arrays.
 
-    It runs eagerly, interpreted and compiled, with prim off and on. Each run gets its own copies of the
-    arguments, so either function may update them. A failure is an `AssertionError`.
+    It runs eagerly, interpreted and compiled, with prim off and on. Each run gets its own copies of
+    the arguments, so either function may update them. If `func` is an op, its axis map is tested
+    too. A failure is an `AssertionError`.
     """
     require_tolerances("check_op", atol, rtol)
-    call = Call(func, args, kwargs)
+    call = CheckedCall(func, args, kwargs)
     with isolated(decompose=False):
         copies = {leaf: array.copy() for leaf, array in call.arrays.items()}
-        expected = [
-            np.asarray(x)
-            for x in tree.flatten(reference(*call.arguments(copies), **call.kwargs))[0]
-        ]
+        outputs = reference(*call.arguments(copies), **call.kwargs)
+        expected = [np.asarray(x) for x in tree.flatten(outputs)[0]]
     if not expected:
         raise ValueError("check_op: `reference` returns nothing, so there is nothing to compare.")
     check_declared_axes(call)
@@ -49,38 +54,40 @@ def check_op(
                 )
             for k, (found, wanted) in enumerate(zip(results, expected, strict=True)):
                 where = f"check_op failed at output {k}, {setting(decompose)}"
-                for other, dtype in (
-                    ("eager", sides["eager"][k].dtype),
-                    ("the reference", wanted.dtype),
-                ):
-                    # A reference may well compute in a wider dtype of the same kind.
-                    if found.dtype != dtype and (
-                        other == "eager" or _kind(found.dtype) != _kind(dtype)
-                    ):
-                        raise AssertionError(
-                            f"{where}: {name} gives {found.dtype}, but {other} gives {dtype}."
-                        )
+                _require_dtype(
+                    where, NamedValues(name, found), sides["eager"][k].dtype, wanted.dtype
+                )
                 default = _DEFAULTS.get(found.dtype, 0)
                 tolerance = Tolerance(
                     default * largest(wanted) if atol is None else atol,
                     default if rtol is None else rtol,
                 )
-                require_close(where, Side(name, found), Side("the reference", wanted), tolerance)
+                require_close(
+                    where, NamedValues(name, found), NamedValues("the reference", wanted), tolerance
+                )
 
 
-def _kind(dtype: np.dtype[Any]) -> str:
+def _require_dtype(where: str, found: NamedValues, eager: DType, reference: DType) -> None:
+    dtype = found.values.dtype
+    if dtype != eager:
+        raise AssertionError(f"{where}: {found.name} gives {dtype}, but eager gives {eager}.")
+    # A reference may well compute in a wider dtype of the same kind.
+    if _kind(dtype) != _kind(reference):
+        raise AssertionError(
+            f"{where}: {found.name} gives {dtype}, but the reference gives {reference}."
+        )
+
+
+def _kind(dtype: DType) -> str:
     return dtype.kind.replace("u", "i")
 
 
-def _results(call: Call, decompose: bool) -> dict[str, list[np.ndarray]]:
-    program, feed = static.Program(), {str(leaf): array for leaf, array in call.arrays.items()}
+def _results(call: CheckedCall, decompose: bool) -> dict[str, list[np.ndarray]]:
+    program = static.Program()
+    feed = {str(leaf): array for leaf, array in call.arrays.items()}
     with isolated(decompose), static.program_guard(program, static.Program()):
-        fetches = call(
-            {
-                leaf: static.data(str(leaf), array.shape, array.dtype)
-                for leaf, array in call.arrays.items()
-            }
-        )
+        inputs = {k: static.data(str(k), x.shape, x.dtype) for k, x in call.arrays.items()}
+        fetches = call(inputs)
     sides = {}
     with isolated(decompose, program.written):
         sides["eager"] = [result.numpy() for result in call({})]

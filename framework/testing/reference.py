@@ -1,6 +1,7 @@
-"""A traced ladder in float64: what the differences are taken of, and how much rounding it suffers."""
+"""A derivative chain in float64: what differences are taken of, and how much it rounds."""
 
-from collections.abc import Callable, Iterable, Sequence
+import copy
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,13 @@ import numpy as np
 import prim
 from framework.core.graph import Graph, trace
 from framework.core.pruning import prune
-from framework.core.replay import Replay
+from framework.core.replay import Replay, Visitor
 from framework.core.symbol import GraphNode, Symbol
 from framework.parallel.on_threads import Body
 from framework.static.rewriting import in_primitives
 from framework.testing.comparison import largest
-from framework.testing.ladder import Orders, Traced
-from prim.dtypes import DType, float64
+from framework.testing.derivative_chain import Orders, TracedChain
+from prim.dtypes import DType, float64, is_inexact
 from prim.op import Op
 from prim.operand import Attrs, recording
 from prim.shapes import Type, type_of
@@ -24,12 +25,14 @@ _NUDGE = 1e-9
 _TRIALS = 3
 
 
-class Reference:
-    """The graph is widened as a whole, so casts, constants and captured parameters are float64 too."""
+class Float64Reference:
+    """A traced chain, widened as a whole: casts, constants and captured parameters too."""
 
-    def __init__(self, traced: Traced) -> None:
-        narrow, inputs = in_primitives(traced.plan.graph), traced.inputs()
-        self._graph, self._by_order = _widened(narrow), traced.by_order
+    def __init__(self, traced: TracedChain) -> None:
+        narrow = in_primitives(traced.plan.graph)
+        inputs = traced.inputs()
+        self._graph = _widened(narrow)
+        self._by_order = traced.by_order
         twins = dict(zip(traced.plan.graph.inputs, self._graph.inputs, strict=True))
         self._inputs = {twins[symbol]: _wide(array) for symbol, array in inputs.items()}
         # None for a variable that the function ignores.
@@ -38,10 +41,10 @@ class Reference:
             twins[symbol] for symbol in traced.named("cotangent") if symbol in twins
         ]
 
-        # Learns, on the first run, the sizes that the data decide.
-        self._replay = Replay(self._graph, [self._inputs[symbol] for symbol in self._graph.inputs])
-        self._base = self._run(self._graph.nodes, dict(self._inputs))
-        self.values: Orders = self._by_order([self._base[symbol] for symbol in self._graph.outputs])
+        # The first run also learns the sizes that the data decide.
+        self._base = Replay(self._graph, [self._inputs[symbol] for symbol in self._graph.inputs])
+        with recording(None):
+            self.values: Orders = self._by_order(self._base.run(_run_kernel))
         self._lower = self._graph.outputs[: -len(self._variables)]
         lower_nodes = prune(self._graph, self._lower).nodes
         self._moved_by = [_downstream(lower_nodes, [variable]) for variable in self._variables]
@@ -51,73 +54,76 @@ class Reference:
             for x, twin in zip(narrow.inputs, self._graph.inputs, strict=True)
             if twin in self._variables
         ]
-        results = [
-            *narrow.outputs,
-            *(out for node in _downstream(narrow.nodes, variables) for out in node.outputs),
-        ]
+        downstream = _downstream(narrow.nodes, variables)
+        results = [*narrow.outputs, *(out for node in downstream for out in node.outputs)]
         # The coarsest precision that the function passes its variables through.
-        self.dtype: DType = min(
-            (x.dtype for x in results if x.dtype.kind == "f"), key=lambda dtype: dtype.itemsize
-        )
+        dtypes = [x.dtype for x in results if is_inexact(x.dtype)]
+        self.dtype: DType = min(dtypes, key=lambda dtype: dtype.itemsize)
 
     def uses(self, variable: int) -> bool:
-        """Whether the function reads that variable at all."""
+        """Tell whether the function reads that variable at all."""
         return bool(self._moved_by[variable]) or self._variables[variable] in self._lower
 
-    def moved(self, variable: int, change: np.ndarray) -> Orders:
-        """All orders but the last, with one variable moved."""
-        values, symbol = dict(self._base), self._variables[variable]
+    def moved(self, variable: int, offset: np.ndarray) -> Orders:
+        """Compute all orders but the last, with one variable moved."""
+        replay = self._fork()
+        symbol = self._variables[variable]
         if symbol is not None:
-            values[symbol] = values[symbol] + change
-        self._run(self._moved_by[variable], values)
-        return self._by_order([values[symbol] for symbol in self._lower])
+            replay.values[symbol] = replay.values[symbol] + offset
+        _step_through(replay, self._moved_by[variable], _run_kernel)
+        return self._by_order([replay.values[symbol] for symbol in self._lower])
 
     def sensitivities(self) -> list[list[float]]:
-        """For each entry, how far it moves when every step of the backward passes is off by a unit fraction.
+        """Measure how far each entry moves per unit relative error in every backward step.
 
-        Times a dtype's epsilon, that is its rounding level, also where large terms cancel. Those steps are
-        linear in the cotangents, so nudging them crosses no kink.
+        Times a dtype's epsilon, that is its rounding level, also where large terms cancel. Those
+        steps are linear in the cotangents, so nudging them crosses no kink.
         """
-        rng, nodes = np.random.default_rng(1), _downstream(self._graph.nodes, self._cotangents)
+        rng = np.random.default_rng(1)
+        nodes = _downstream(self._graph.nodes, self._cotangents)
 
-        def nudged(result: np.ndarray) -> np.ndarray:
-            return (
-                result * rng.normal(1, _NUDGE, result.shape) if result.dtype == float64 else result
-            )
-
-        trials = [self._run(nodes, dict(self._base), nudged) for _ in range(_TRIALS)]
-        return self._by_order(
-            [
-                max(
-                    largest(np.subtract(trial[out], self._base[out], dtype=float64))
-                    for trial in trials
-                )
-                / _NUDGE
-                for out in self._graph.outputs
+        def nudge(node: GraphNode, replay: Replay) -> list[np.ndarray]:
+            return [
+                x * rng.normal(1, _NUDGE, x.shape) if x.dtype == float64 else x
+                for x in _run_kernel(node, replay)
             ]
-        )
 
-    def _run(
-        self,
-        nodes: Sequence[GraphNode],
-        values: dict[Symbol, Any],
-        after: Callable[[Any], Any] | None = None,
-    ) -> dict[Symbol, Any]:
-        with recording(None):
-            for node in nodes:
-                assert node.op is not None
-                result = node.op.run([values[x] for x in node.inputs], self._replay.attrs(node))
-                arrays = result if node.op.multiple else [result]
-                if node.outputs and node.outputs[0] not in values:
-                    self._replay.bind(node.outputs, arrays)
-                values.update(
-                    zip(node.outputs, arrays if after is None else map(after, arrays), strict=True)
-                )
-        return values
+        trials = [self._fork() for _ in range(_TRIALS)]
+        for trial in trials:
+            _step_through(trial, nodes, nudge)
+
+        def sensitivity(out: Symbol) -> float:
+            base = np.asarray(self._base.values[out], float64)
+            errors = [np.asarray(trial.values[out], float64) - base for trial in trials]
+            return max(map(largest, errors)) / _NUDGE
+
+        return self._by_order([sensitivity(out) for out in self._graph.outputs])
+
+    def _fork(self) -> Replay:
+        """Copy the first run, so that a part of it can be run again."""
+        replay = copy.copy(self._base)
+        replay.values = dict(replay.values)
+        return replay
+
+
+def _step_through(replay: Replay, nodes: Iterable[GraphNode], visit: Visitor) -> None:
+    with recording(None):
+        for node in nodes:
+            replay.step(node, visit)
+
+
+def _run_kernel(node: GraphNode, replay: Replay) -> Sequence[np.ndarray]:
+    # The operands are arrays, so the search for an engine can be skipped.
+    assert node.op is not None
+    result = node.op.run(replay.operands(node), replay.attrs(node))
+    return result if node.op.multiple else [result]
 
 
 class _Deduplicated(Graph):
-    """Repeated reverse passes compute most values many times, and this graph runs hundreds of times."""
+    """A graph that records equal nodes once.
+
+    Repeated backward passes compute most values many times, and this graph runs hundreds of times.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -139,20 +145,18 @@ def _identity(attribute: Any) -> Any:
 
 
 def _widened(graph: Graph) -> Graph:
-    def rebuild(*inputs: Value) -> list[Value]:
-        replay = Replay(graph, inputs)
-        for node in graph.nodes:
-            assert node.op is not None
-            operands, attrs = replay.operands(node), replay.attrs(node)
-            if node.op in (prim.random_uniform, prim.random_normal):
-                # Draws in another dtype would be other numbers.
-                result = prim.cast(node.op(*operands, **attrs), dtype=float64)
-            else:
-                result = node.op(*operands, **{name: _wide(value) for name, value in attrs.items()})
-            replay.bind(node.outputs, result if node.op.multiple else [result])
-        return [replay.values[symbol] for symbol in graph.outputs]
+    types = [_wide(type_of(symbol)) for symbol in graph.inputs]
+    return trace(lambda *inputs: Replay(graph, inputs).run(_widen_node), types, _Deduplicated())
 
-    return trace(rebuild, [_wide(type_of(symbol)) for symbol in graph.inputs], _Deduplicated())
+
+def _widen_node(node: GraphNode, replay: Replay) -> Sequence[Value]:
+    assert node.op is not None
+    if node.op in (prim.random_uniform, prim.random_normal):
+        # Draws in another dtype would be other numbers.
+        return [prim.cast(result, dtype=float64) for result in replay.apply(node)]
+    attrs = {name: _wide(value) for name, value in replay.attrs(node).items()}
+    result = node.op(*replay.operands(node), **attrs)
+    return result if node.op.multiple else [result]
 
 
 def _wide(item: Any) -> Any:
@@ -170,7 +174,8 @@ def _wide(item: Any) -> Any:
 
 
 def _downstream(nodes: Iterable[GraphNode], symbols: Iterable[Symbol | None]) -> list[GraphNode]:
-    reached, found = set(symbols), []
+    reached = set(symbols)
+    found = []
     for node in nodes:
         if not reached.isdisjoint(node.inputs):
             reached.update(node.outputs)

@@ -6,12 +6,18 @@ from framework.core import tree
 from framework.testing.calls import isolated
 from framework.testing.op_check import check_op
 from framework.testing.vjp_check import check_vjp
+from prim.dtypes import is_inexact
 from prim.registry import find_op
 
 
 def check_registered(name: str, order: int) -> bool:
-    """Check every sample of the op, and say whether any had derivatives to check. A failure is an `AssertionError`."""
-    op, rng, differentiated = find_op(name), np.random.default_rng(0), False
+    """Check every sample of the op, and return whether any had derivatives to check.
+
+    A failure is an `AssertionError`.
+    """
+    op = find_op(name)
+    rng = np.random.default_rng(0)
+    differentiated = False
     if not op.samples:
         raise AssertionError(f"The op {name!r} declares no samples, so nothing checks it.")
     for number, sample in enumerate(op.samples):
@@ -19,7 +25,7 @@ def check_registered(name: str, order: int) -> bool:
         with isolated(decompose=False):
             results = op(*arrays, **sample.attrs)
         floating = [
-            any(x.dtype.kind == "f" for x in tree.flatten(side)[0]) for side in (arrays, results)
+            any(is_inexact(x.dtype) for x in tree.flatten(side)[0]) for side in (arrays, results)
         ]
         try:
             if op.differentiable and all(floating):

@@ -17,14 +17,16 @@ _Function = Callable[..., Any]
 
 
 class Variant:
-    """Calling it on a function gives that function in one mode: `type` is "eager", "static", "jit" or "pmap".
+    """Turns a function into that function in one mode: "eager", "static", "jit" or "pmap".
 
     In every mode, arrays among the arguments become tensors, except at `static_argnums`. Under
-    "pmap" each device gets all the arguments, the axis is `axis_name`, and the result is the first's.
+    "pmap" each device gets all the arguments, the axis is `axis_name`, and the result is the
+    first's.
     """
 
     def __init__(self, type: str) -> None:
-        self.type, self.was_used = type, False
+        self.type = type
+        self.was_used = False
 
     def __call__(
         self,
@@ -38,7 +40,8 @@ class Variant:
         self.was_used = True
         fixed = positions("variant: static_argnums", static_argnums)
 
-        # Calls go through one tree of the varying arguments, so that keywords are shared and not mapped.
+        # Calls go through one tree of the varying arguments, so that keywords are shared and not
+        # mapped.
         def packed(varying: Any, kwargs: Any, constants: Any) -> Any:
             args = varying | dict(constants)
             return fn(*(args[k] for k in sorted(args)), **kwargs)
@@ -49,8 +52,12 @@ class Variant:
         elif self.type == "jit":
             run = to_static(packed, static_argnums=2, full_graph=True)
         elif self.type == "pmap":
-            shared = {"in_axes": None, "out_axes": None, "axis_size": device_count()}
-            run = pmap(packed, axis_name, static_broadcasted_argnums=2, **shared)  # type: ignore[arg-type]
+            shared: dict[str, Any] = {
+                "in_axes": None,
+                "out_axes": None,
+                "axis_size": device_count(),
+            }
+            run = pmap(packed, axis_name, static_broadcasted_argnums=2, **shared)
 
         @functools.wraps(fn, updated=())
         def in_mode(*args: Any, **kwargs: Any) -> Any:
@@ -70,7 +77,8 @@ def _as_program(packed: _Function, varying: Any, kwargs: Any, constants: Any) ->
     leaves, structure = tree.flatten((varying, kwargs))
     given = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     declared = {k: (x.shape, x.dtype, x.stop_gradient) for k, x in given.items()}
-    program, startup = static.Program(), static.Program()
+    program = static.Program()
+    startup = static.Program()
     with static.program_guard(program, startup):
         for k, (shape, dtype, stop_gradient) in declared.items():
             leaves[k] = static.data(f"input_{k}", shape, dtype)
@@ -93,7 +101,7 @@ def variants(
     with_jit: bool = False,
     with_pmap: bool = False,
 ) -> Any:
-    """Decorator that makes one test for each chosen mode; used bare, it chooses all four.
+    """Make one test of the decorated one for each chosen mode. Used bare, choose all four.
 
     A test gets its `Variant` as the argument `variant`; a method also finds it at `self.variant`.
     """
@@ -116,7 +124,7 @@ def all_variants(
     with_jit: bool = True,
     with_pmap: bool = True,
 ) -> Any:
-    """`variants`, with every mode chosen unless it is switched off."""
+    """Apply `variants` with every mode that is not switched off."""
     decorate = variants(
         without_jit=without_jit, with_static=with_static, with_jit=with_jit, with_pmap=with_pmap
     )
@@ -126,7 +134,7 @@ def all_variants(
 def _expanded(test: _Function, modes: list[str]) -> Any:
     names = list(inspect.signature(test).parameters)
     if names[:1] == ["self"]:
-        return _Methods(test, modes)
+        return _MethodExpander(test, modes)
     if "variant" not in names:
         raise TypeError(
             f"variants: {test.__name__} must take an argument named `variant`, or be a method."
@@ -140,15 +148,17 @@ def _expanded(test: _Function, modes: list[str]) -> Any:
     return pytest.mark.parametrize("variant", modes)(parametrized)
 
 
-class _Methods:
-    """Replaces itself in the class with a method for each mode, which any test runner then finds."""
+class _MethodExpander:
+    """Replaces itself in the class with a method for each mode, for any test runner to find."""
 
     def __init__(self, test: _Function, modes: list[str]) -> None:
         functools.update_wrapper(self, _method(test, modes[0]))
-        self.__name__, self._test, self._modes = test.__name__, test, modes
+        self.__name__ = test.__name__
+        self._test = test
+        self._modes = modes
 
     def __call__(self, *args: Any, **kwargs: Any) -> None:
-        """For a decorator that wraps this, such as `parameterized.expand`: one test then runs every mode."""
+        """Run every mode in one test, under a decorator such as `parameterized.expand`."""
         for mode in self._modes:
             _method(self._test, mode)(*args, **kwargs)
 
@@ -156,9 +166,8 @@ class _Methods:
         delattr(owner, name)
         for mode in self._modes:
             method = _method(self._test, mode)
-            vars(method).update(
-                pytestmark=getattr(self, "pytestmark", [])
-            )  # Marks from above `variants` too.
+            # Marks from above `variants` too.
+            vars(method).update(pytestmark=getattr(self, "pytestmark", []))
             setattr(owner, f"{name}_{mode}", method)
 
 
@@ -169,12 +178,8 @@ def _method(test: _Function, mode: str) -> _Function:
     def method(self: Any, *args: Any, **kwargs: Any) -> None:
         def call(variant: Variant) -> None:
             self.variant = variant
-            test(
-                self,
-                *args,
-                **kwargs,
-                **({"variant": variant} if "variant" in signature.parameters else {}),
-            )
+            extra = {"variant": variant} if "variant" in signature.parameters else {}
+            test(self, *args, **kwargs, **extra)
 
         _run(test, mode, call)
 
@@ -196,5 +201,6 @@ def _run(test: _Function, mode: str, call: Callable[[Variant], Any]) -> None:
         raise
     if not variant.was_used:
         raise RuntimeError(
-            f"{test.__name__} never applied its variant to a function, so every mode ran the same code."
+            f"{test.__name__} never applied its variant to a function, so every mode ran the same "
+            "code."
         )

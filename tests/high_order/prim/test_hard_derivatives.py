@@ -10,7 +10,8 @@ import pytest
 import framework as fw
 
 F = fw.nn.functional
-INF, NAN = float("inf"), float("nan")
+INF = float("inf")
+NAN = float("nan")
 RECORDED = json.loads(Path(__file__).with_name("hard_derivatives.json").read_text())["cases"]
 
 both_modes = pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])

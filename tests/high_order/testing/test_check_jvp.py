@@ -7,7 +7,8 @@ from framework.testing import check_jvp
 from prim.families import Elementwise
 
 RNG = np.random.default_rng(0)
-X, W = RNG.normal(size=(2, 3)), RNG.normal(size=(3, 2))
+X = RNG.normal(size=(2, 3))
+W = RNG.normal(size=(3, 2))
 
 
 @pytest.mark.parametrize("dtype", ["float64", "float32"])

@@ -59,13 +59,15 @@ def test_half_precision_saturation_and_masks():
 
 
 def test_random_draws_are_frozen_and_the_caller_is_left_alone():
-    x, calls = fw.to_tensor(X, "float32"), fw.zeros([])
+    x = fw.to_tensor(X, "float32")
+    calls = fw.zeros([])
 
     def func(x):
         calls.overwrite((calls + 1).value)
         return fw.sin(x * fw.randn(x.shape) * float(np.random.rand())) * calls
 
-    ours, numpys = fw.get_rng_state(), np.random.get_state()[1:3]
+    ours = fw.get_rng_state()
+    numpys = np.random.get_state()[1:3]
     with fw.static.program_guard(program := fw.static.Program()), fw.no_grad(), prim.prim_guard():
         check_vjp(func, [x], order=3)
         assert (fw.in_dynamic_mode(), fw.is_grad_enabled(), prim.is_eager_enabled()) == (
@@ -99,7 +101,8 @@ def test_unreliable_differences_are_not_blamed_on_the_rule(func, x, cause):
 
 
 def test_a_check_compiles_once_for_each_prim_setting(monkeypatch):
-    built, executable = [], fw.static.plan.CompiledGraph
+    built = []
+    executable = fw.static.plan.CompiledGraph
     monkeypatch.setattr(
         fw.static.plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph)
     )

@@ -20,7 +20,10 @@ def unary(kernel, slope):
 
 def test_a_rule_that_is_wrong_at_order_1():
     wrong = unary(np.sin, lambda x: -prim.cos(x))
-    message = r"order 1, argument 1, prim off: eager and finite differences disagree.*element \[\d, \d\].* gives"
+    message = (
+        r"order 1, argument 1, prim off: eager and finite differences disagree"
+        r".*element \[\d, \d\].* gives"
+    )
     with pytest.raises(AssertionError, match=message):
         check_vjp(lambda a, b: a * wrong(b), [X, X])
 

@@ -65,7 +65,8 @@ def test_hard_jacobians_give_finite_updates_and_zero_gives_zero(name, dtype):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 def test_a_non_finite_row_is_named_and_leaves_no_trace(name, poison):
-    matrix, aggregator = jacobian("full"), make(name)
+    matrix = jacobian("full")
+    aggregator = make(name)
     bad = matrix.copy()
     bad[3, 1] = poison
     with pytest.raises(ValueError, match=r"rows \[3\] hold NaN or infinity"):
@@ -135,7 +136,8 @@ def test_the_update_scales_with_the_jacobian(name):
 
 
 def test_upgrad_is_linear_in_the_length_of_each_row_and_nash_ignores_it():
-    matrix, (a, b) = jacobian("full"), np.random.default_rng(1).uniform(0.1, 10, (2, 5, 1))
+    matrix = jacobian("full")
+    a, b = np.random.default_rng(1).uniform(0.1, 10, (2, 5, 1))
     upgrad = make("UPGrad", **NON_CONFLICTING["UPGrad"])
     assert_allclose(
         upgrad((a + b) * matrix).numpy(),
@@ -188,10 +190,12 @@ def test_state_carries_over_until_reset(name):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_compiled_calls_match_eager_ones(name):
-    eager, compiled = make(name), make(name)
+    eager = make(name)
+    compiled = make(name)
     step = fw.jit.to_static(lambda matrix: compiled(matrix), full_graph=True)
     for seed in range(3):
-        matrix, updates = fw.to_tensor(jacobian("full", seed)), []
+        matrix = fw.to_tensor(jacobian("full", seed))
+        updates = []
         for call in (eager, step):
             fw.seed(seed)
             updates.append(call(matrix).numpy())
@@ -201,7 +205,8 @@ def test_compiled_calls_match_eager_ones(name):
 
 
 def test_a_compiled_call_follows_a_changed_setting():
-    aggregator, matrix = agg.CAGrad(0.5), fw.to_tensor(jacobian("full"))
+    aggregator = agg.CAGrad(0.5)
+    matrix = fw.to_tensor(jacobian("full"))
     step = fw.jit.to_static(lambda matrix: aggregator(matrix), full_graph=True)
     step(matrix)
     aggregator.weighting.c = 0.0

@@ -13,7 +13,8 @@ from framework.autojac import Engine
 class Net(nn.Layer):
     def __init__(self, width=4):
         super().__init__()
-        self.a, self.b = nn.Linear(width, width), nn.Linear(width, width)
+        self.a = nn.Linear(width, width)
+        self.b = nn.Linear(width, width)
         rng = np.random.default_rng(0)
         for parameter in self.parameters():
             parameter.set_value(rng.normal(0, width**-0.5, parameter.shape))
@@ -75,7 +76,8 @@ LOSSES = {
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 def test_the_gramian_is_that_of_one_gradient_for_each_loss(name, compiled):
     # As many rows as features, so that shapes alone cannot tell the axes apart.
-    net, x = Net(), fw.to_tensor(np.random.default_rng(1).normal(size=(4, 4)))
+    net = Net()
+    x = fw.to_tensor(np.random.default_rng(1).normal(size=(4, 4)))
     rows = []
     for loss in LOSSES[name](net, x).flatten():
         gradients = fw.grad(loss + 0 * sum(p.sum() for p in net.parameters()), net.parameters())
@@ -93,8 +95,10 @@ def test_the_gramian_is_that_of_one_gradient_for_each_loss(name, compiled):
     "name", ["plain", "reused", "composites", "masked", "running sum", "windows"]
 )
 def test_no_per_sample_gradient_of_a_weight_is_made(name):
-    net, x = Net(200), fw.to_tensor(np.random.default_rng(1).normal(size=(50, 200)))
-    losses, one_jacobian = LOSSES[name](net, x), 50 * 200 * 200 * 8
+    net = Net(200)
+    x = fw.to_tensor(np.random.default_rng(1).normal(size=(50, 200)))
+    losses = LOSSES[name](net, x)
+    one_jacobian = 50 * 200 * 200 * 8
     tracemalloc.start()
     Engine(net, batch_dim=0).compute_gramian(losses)
     _, peak = tracemalloc.get_traced_memory()
@@ -103,7 +107,8 @@ def test_no_per_sample_gradient_of_a_weight_is_made(name):
 
 
 def test_frozen_parameters_and_other_layers_have_no_share():
-    net, x = Net(), np.random.default_rng(1).normal(size=(3, 4))
+    net = Net()
+    x = np.random.default_rng(1).normal(size=(3, 4))
     net.a.bias.stop_gradient = True
     losses = (net.a(fw.to_tensor(x)) + net.b(fw.to_tensor(x)))[:, 0]
     assert_allclose(Engine(net.a, batch_dim=None).compute_gramian(losses).numpy(), x @ x.T)
@@ -170,7 +175,8 @@ def test_library_layers(name, compiled):
 
 @pytest.mark.parametrize("through_jac", [False, True])
 def test_losses_from_before_a_trace_are_not_taken_for_constants(through_jac):
-    net, x = Net(), fw.randn([3, 4])
+    net = Net()
+    x = fw.randn([3, 4])
 
     def measure(losses):
         if through_jac:

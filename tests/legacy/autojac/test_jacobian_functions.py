@@ -25,7 +25,9 @@ def mode(request):
 
 @pytest.mark.parametrize("chunk", [None, 1, 3, 9])
 def test_jac_has_a_row_for_each_element(mode, chunk):
-    x, s, unused = leaf(), leaf(3.0), leaf([1.0])
+    x = leaf()
+    s = leaf(3.0)
+    unused = leaf([1.0])
     jac = mode(
         lambda: autojac.jac(
             [s * fw.sin(x), (x * x).sum()], [x, s, unused, x], parallel_chunk_size=chunk
@@ -39,7 +41,8 @@ def test_jac_has_a_row_for_each_element(mode, chunk):
 
 
 def test_given_rows_are_pulled_back_as_constants():
-    x, rows = leaf(), leaf([[1, 2, 3], [0, 0, 1]])
+    x = leaf()
+    rows = leaf([[1, 2, 3], [0, 0, 1]])
     (found,) = autojac.jac(x * x, x, jac_outputs=rows)
     assert found.stop_gradient
     assert_allclose(found.numpy(), rows.numpy() * 2 * X)
@@ -60,7 +63,8 @@ def test_backward_accumulates_jac_and_jac_to_grad_consumes_it(mode):
 
 
 def test_each_argument_gets_its_own_jac(mode):
-    first, second = leaf(), leaf(2 * X)
+    first = leaf()
+    second = leaf(2 * X)
     backward = mode(lambda x: autojac.backward(x * x))
     for x in (first, second, first):
         backward(x)
@@ -70,8 +74,10 @@ def test_each_argument_gets_its_own_jac(mode):
 @pytest.mark.parametrize("aggregator", [UPGrad(), TrimmedMean(1)], ids=repr)
 def test_jac_to_grad_aggregates_the_joined_jacobian(aggregator):
     joined = np.random.default_rng(0).normal(size=(3, 5))
-    a, b = leaf(np.zeros((2, 2))), leaf(0.0)
-    a.jac, b.jac = joined[:, :4].reshape(3, 2, 2), joined[:, 4]
+    a = leaf(np.zeros((2, 2)))
+    b = leaf(0.0)
+    a.jac = joined[:, :4].reshape(3, 2, 2)
+    b.jac = joined[:, 4]
     weights = autojac.jac_to_grad([a, b], aggregator, retain_jac=True)
     assert (weights is None) == isinstance(aggregator, TrimmedMean)
     assert_allclose([*a.grad.numpy().ravel(), b.grad.item()], aggregator(joined).numpy())
@@ -79,7 +85,10 @@ def test_jac_to_grad_aggregates_the_joined_jacobian(aggregator):
 
 
 def test_mtl_backward_splits_heads_from_the_trunk(mode):
-    trunk, first, second, both = leaf(), leaf(2.0), leaf(-1.0), leaf(5.0)
+    trunk = leaf()
+    first = leaf(2.0)
+    second = leaf(-1.0)
+    both = leaf(5.0)
 
     @mode
     def step():
@@ -95,7 +104,8 @@ def test_mtl_backward_splits_heads_from_the_trunk(mode):
 
 
 def test_a_static_program_descends_with_a_run_time_batch():
-    layer, x = fw.nn.Linear(2, 1, bias_attr=False), np.array([[1, 2], [-3, 1], [0, 2]], "float32")
+    layer = fw.nn.Linear(2, 1, bias_attr=False)
+    x = np.array([[1, 2], [-3, 1], [0, 2]], "float32")
     fw.enable_static()
     try:
         with fw.static.program_guard(program := fw.static.Program()):
@@ -144,7 +154,8 @@ def test_accumulating_k_times_gives_k_times_the_value(shape):
 
 
 def test_accumulate_refuses_before_it_changes_anything():
-    x, ones = leaf(), fw.ones([3], "float64")
+    x = leaf()
+    ones = fw.ones([3], "float64")
     inner = x * 2
     for key, value, message in [
         (x.detach(), ones, "stop_gradient"),
@@ -175,7 +186,8 @@ def test_transforms_compose_into_a_descent_step():
 
 
 def test_stack_fills_missing_keys_and_no_outputs_give_zeros():
-    a, b = leaf(1.0), leaf()
+    a = leaf(1.0)
+    b = leaf()
     stacked = t.Stack([t.Init([a]), t.Init([a]) | t.Init([b])])({})
     assert_array_equal(stacked[a].numpy(), [1, 1])
     assert_array_equal(stacked[b].numpy(), [[0, 0, 0], [1, 1, 1]])
@@ -184,7 +196,8 @@ def test_stack_fills_missing_keys_and_no_outputs_give_zeros():
 
 
 def test_check_keys_follows_each_transforms_rule():
-    a, b = leaf(), leaf()
+    a = leaf()
+    b = leaf()
     assert (t.Select([a]) | t.Grad([a], [b]) << t.Select([a])).check_keys({a, b}) == {a, b}
     assert t.Stack([t.Select([a]), t.Select([b])]).check_keys({a, b}) == {a, b}
     refused = [

@@ -83,9 +83,27 @@ def test_maps_claim_all_that_they_can(op, shapes, attrs, expected):
 
 
 def test_a_size_that_only_the_feed_settles_is_not_claimed():
-    rows, other = Dim.fresh(), Dim.fresh()
+    rows = Dim.fresh()
+    other = Dim.fresh()
     assert prim.sum_to.axis_map([_f64(rows, 3)], {"shape": (other, 3)}) == ((None,), (1,))
     assert prim.solve.axis_map([_f64(rows, 3, 3), _f64(other, 3, 1)], {})[0] == (None, None)
+
+
+@pytest.mark.parametrize("updates", [(4, 2), (2,), ()], ids=["whole", "one row", "one number"])
+def test_scatter_add_with_shared_indices_keeps_examples_apart(updates):
+    stack = np.random.default_rng(0).normal(size=(5, *updates))
+    index = np.array([2, 0, 2, -1])
+    expected = np.zeros((5, 3, 2))
+    for table, example in zip(expected, stack, strict=True):
+        np.add.at(table, index, example)
+
+    def batched(stack, index):
+        return [prim.scatter_add.batch((stack, index), (True, False), {"shape": (3, 2)})]
+
+    np.testing.assert_allclose(batched(stack, index)[0], expected)
+    graph = trace(batched, [type_of(stack), type_of(index)])
+    (node,) = [node for node in graph.nodes if node.op is prim.scatter_add]
+    assert node.op.axis_map([type_of(x) for x in node.inputs], node.attrs)[-1][0] == len(updates)
 
 
 def user_op(numpy, axis_map, infer=lambda x, *_, **attrs: x, **rules):

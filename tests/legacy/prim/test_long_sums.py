@@ -49,6 +49,7 @@ def test_a_long_running_sum_does_not_drift():
 
 
 def test_the_gradient_of_a_row_that_is_looked_up_many_times():
-    table, weights = fw.to_tensor([1.0, 2.0], stop_gradient=False), nearly_constant(TERMS)
+    table = fw.to_tensor([1.0, 2.0], stop_gradient=False)
+    weights = nearly_constant(TERMS)
     (gradient,) = fw.grad(table[np.zeros(TERMS, "int64")] * weights, table)
     np.testing.assert_allclose(gradient.numpy(), [weights.sum(dtype="float64"), 0], rtol=1e-6)

@@ -43,7 +43,8 @@ def test_fake_jit_reaches_earlier_functions_nests_and_ends():
 @pytest.mark.parametrize("fake_pmap", [False, True])
 @pytest.mark.parametrize("fake_jit", [False, True])
 def test_the_two_switches_are_independent(fake_pmap, fake_jit):
-    mapped, compiled = pmap(is_traced), to_static(is_traced)
+    mapped = pmap(is_traced)
+    compiled = to_static(is_traced)
     with testing.fake_pmap_and_jit(fake_pmap, fake_jit):
         assert (bool(mapped(X).any()), bool(compiled(X).any())) == (not fake_pmap, not fake_jit)
 
@@ -91,7 +92,8 @@ def test_on_call_of_transformed_function(name, observed, other):
     with testing.OnCallOfTransformedFunction(
         name, lambda f, *args, **kwargs: calls.append((f, len(args), [*kwargs]))
     ):
-        inside, unrelated = observed(fw.add), other(fw.add)
+        inside = observed(fw.add)
+        unrelated = other(fw.add)
     for function in (inside, unrelated, observed(fw.add), inside):
         function(X, y=X)
     assert calls == [(inside, 1, ["y"])] * 2
@@ -171,11 +173,9 @@ class TestVariantsOfAPytestClass:
 
 def test_fakes_of_one_kind_stop_in_reverse_order():
     compiled = fw.jit.to_static(lambda x: x + float(x), full_graph=True)
-    first, other, second = (
-        fw.testing.fake_jit().start(),
-        fw.testing.fake_pmap().start(),
-        fw.testing.fake_jit().start(),
-    )
+    first = fw.testing.fake_jit().start()
+    other = fw.testing.fake_pmap().start()
+    second = fw.testing.fake_jit().start()
     with pytest.raises(RuntimeError, match="Stop that one first"):
         first.stop()
     for fake in (second, first, other):

@@ -4,7 +4,8 @@ import pytest
 import framework as fw
 from framework import testing as t
 
-A, NAN = fw.ones([2, 3]), float("nan")
+A = fw.ones([2, 3])
+NAN = float("nan")
 
 
 def test_what_holds_passes():

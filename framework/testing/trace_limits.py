@@ -16,22 +16,27 @@ _traces: Counter[Hashable] = Counter()
 
 
 def assert_max_traces(fn: Callable[..., Any] | int | None = None, n: int | None = None) -> Any:
-    """`fn`, raising an `AssertionError` that gives the cause if it is traced more than `n` times.
+    """Wrap `fn` to raise an `AssertionError`, with the cause, on more than `n` traces.
 
     It goes inside `to_static` or `pmap`, and also works as `@assert_max_traces(n=1)`. The count
-    belongs to the code and to the place that wrapped it, so a function made anew in a loop is caught.
+    belongs to the code and to the place that wrapped it, so a function made anew in a loop is
+    caught.
     """
     if isinstance(fn, int) and n is None:
-        fn, n = None, fn
+        n = fn
+        fn = None
     if not isinstance(n, int) or n < 0:
         raise ValueError(f"assert_max_traces: n must be an integer of at least 0, not {n!r}.")
     if fn is None:
         return functools.partial(assert_max_traces, n=n)
     if not callable(fn) or isinstance(getattr(fn, "__func__", fn), StaticFunction | MappedFunction):
         raise ValueError(
-            "assert_max_traces wraps the plain function, as in to_static(assert_max_traces(f, n=1))."
+            "assert_max_traces wraps the plain function, as in to_static(assert_max_traces(f, "
+            "n=1))."
         )
-    function, limit, key = fn, n, (_code_of(fn), *_call_stack(sys._getframe(1)))
+    function = fn
+    limit = n
+    key = (_code_of(fn), *_call_stack(sys._getframe(1)))
 
     @functools.wraps(function, updated=())
     def counted(*args: Any, **kwargs: Any) -> Any:
@@ -39,12 +44,11 @@ def assert_max_traces(fn: Callable[..., Any] | int | None = None, n: int | None 
             _traces[key] += 1
             if _traces[key] > limit:
                 name = getattr(function, "__qualname__", type(function).__name__)
-                first = "it was called while compiling" if _traces[key] == 1 else None
-                cause = (
-                    first
-                    or RETRACE_CAUSE.get()
-                    or "it was compiled anew, or called again within one trace"
-                )
+                if _traces[key] == 1:
+                    cause = "it was called while compiling"
+                else:
+                    unknown = "it was compiled anew, or called again within one trace"
+                    cause = RETRACE_CAUSE.get() or unknown
                 raise AssertionError(
                     f"{name} was traced {_traces[key]} times, but the limit is {limit}: {cause}."
                 )

@@ -16,7 +16,8 @@ from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.ops.creation import zeros_like
 from framework.static.plan import Plan, read_capture
-from framework.testing.calls import Call, isolated
+from framework.testing.calls import CheckedCall, isolated
+from prim.dtypes import is_inexact
 from prim.errors import NotConcreteError
 from prim.shapes import is_concrete
 
@@ -24,18 +25,20 @@ from prim.shapes import is_concrete
 Orders: TypeAlias = list[list[np.ndarray]]
 
 
-class Ladder:
-    """`variables` are the numbers of the call's leaves that are differentiated."""
+class DerivativeChain:
+    """The derivatives of a call up to `order`, for the leaves numbered in `variables`."""
 
-    def __init__(self, call: Call, variables: Sequence[int], order: int) -> None:
-        self.call, self.variables, self.order = call, variables, order
+    def __init__(self, call: CheckedCall, variables: Sequence[int], order: int) -> None:
+        self.call = call
+        self.variables = variables
+        self.order = order
         self.point = [call.arrays[leaf] for leaf in variables]
         # By (order, entry of the order below).
         self.cotangents: dict[tuple[int, int], np.ndarray] = {}
         self._rng = np.random.default_rng(0)
 
     def eager(self, decompose: bool, touched: Sequence[Tensor]) -> tuple[Orders, Orders]:
-        """Every order with `create_graph`, and without, which takes other paths such as fused rules."""
+        """Compute every order with `create_graph`, and without, which uses fused rules."""
         with isolated(decompose, touched):
             xs = [_variable(wrap(array)) for array in self.point]
             recorded = [self.call(self._passed(xs))]
@@ -46,39 +49,40 @@ class Ladder:
                 recorded.append(_pull_back(recorded[-1], xs, seeds, create_graph=True))
             return _arrays(recorded), _arrays(plain)
 
-    def trace(self, decompose: bool) -> "Traced":
-        """All orders in one Program, whose inputs are the variables and the cotangents."""
-        program, feed = static.Program(), {}
+    def trace(self, decompose: bool) -> "TracedChain":
+        """Record all orders in one Program, whose inputs are the variables and the cotangents."""
+        program = static.Program()
+        feed = {}
 
         def fed(name: str, array: np.ndarray) -> Tensor:
             feed[name] = array
             return static.data(name, array.shape, array.dtype)
 
-        with isolated(decompose), static.program_guard(program, startup := static.Program()):
+        startup = static.Program()
+        with isolated(decompose), static.program_guard(program, startup):
             xs = [_variable(fed(f"variable {k}", array)) for k, array in enumerate(self.point)]
             try:
                 orders = [self.call(self._passed(xs))]
             except NotConcreteError as error:
                 error.add_note(
-                    "check_vjp builds `func` as a Program, so it cannot branch on its arguments' values."
+                    "check_vjp builds `func` as a Program, so it cannot branch on its arguments' "
+                    "values."
                 )
                 raise
             if not all(is_concrete(y.shape) for y in orders[0]):
-                # The data decide a size, as under a boolean mask, so only a real call can shape the cotangents.
+                # The data decide a size, as under a boolean mask, so only a real call can shape the
+                # cotangents.
                 with isolated(decompose, program.written):
                     real = self.call(self._passed([_variable(wrap(array)) for array in self.point]))
                     self._seeds(1, real, lambda _, array: wrap(array))
             for order in range(1, self.order + 1):
-                orders.append(
-                    _pull_back(
-                        orders[-1], xs, self._seeds(order, orders[-1], fed), create_graph=True
-                    )
-                )
+                seeds = self._seeds(order, orders[-1], fed)
+                orders.append(_pull_back(orders[-1], xs, seeds, create_graph=True))
         if startup.written:
             raise ValueError(
                 "check_vjp: `func` makes new parameters on each call. Build its layers outside it."
             )
-        return Traced(program, feed, orders)
+        return TracedChain(program, feed, orders)
 
     def _passed(self, xs: Sequence[Tensor]) -> dict[int, Tensor]:
         # Handles of their own, in case the function changes an argument in place.
@@ -91,29 +95,32 @@ class Ladder:
     ) -> dict[int, Tensor]:
         seeds = {}
         for entry, y in enumerate(below):
-            if y.dtype.kind == "f":
+            if is_inexact(y.dtype):
                 if (order, entry) not in self.cotangents:
                     # Never near zero, so that no element goes unchecked.
-                    draws = self._rng.uniform(0.5, 1.5, y.shape) * self._rng.choice(
-                        [-1, 1], y.shape
-                    )
-                    self.cotangents[order, entry] = np.asarray(draws, y.dtype)
+                    magnitudes = self._rng.uniform(0.5, 1.5, y.shape)
+                    signs = self._rng.choice([-1, 1], y.shape)
+                    self.cotangents[order, entry] = np.asarray(magnitudes * signs, y.dtype)
                 seeds[entry] = make(f"cotangent {order}.{entry}", self.cotangents[order, entry])
         if not seeds:
             raise ValueError(
-                "check_vjp: `func` returns no floating tensor, so it has no derivative. Use check_op."
+                "check_vjp: `func` returns no floating tensor, so it has no derivative. Use "
+                "check_op."
             )
         return seeds
 
 
-class Traced:
-    """A ladder as a Program. Running it updates nothing."""
+class TracedChain:
+    """A derivative chain as a Program. Running it updates nothing."""
 
     def __init__(
         self, program: static.Program, feed: dict[str, np.ndarray], orders: list[list[Tensor]]
     ) -> None:
-        self.program, self._feed, self._orders = program, feed, orders
-        self.touched, self.captured = list(program.written), program.captured_tensors()
+        self.program = program
+        self._feed = feed
+        self._orders = orders
+        self.touched = list(program.written)
+        self.captured = program.captured_tensors()
         program.written.clear()
         self.plan = Plan(program, program.fetched(orders), compile=True)
 
@@ -121,17 +128,18 @@ class Traced:
         return self.by_order(self.plan.run(self._feed))
 
     def inputs(self) -> dict[Symbol, np.ndarray]:
-        """A value for each input of the plan's graph."""
+        """Return a value for each input of the plan's graph."""
         fed = {symbol: self._feed[name] for name, symbol in self.plan.feeds.items()}
         return fed | {capture.symbol: read_capture(capture) for capture in self.plan.captures}
 
     def named(self, prefix: str) -> list[Symbol]:
-        """The inputs that are variables, or cotangents."""
+        """Return the inputs whose names start with `prefix`: "variable" or "cotangent"."""
         return [symbol for name, symbol in self.program.feeds.items() if name.startswith(prefix)]
 
     def by_order(self, flat: Sequence[Any]) -> list[list[Any]]:
-        """Results in the order of the fetches, grouped. They may stop after any order."""
-        groups, start = [], 0
+        """Group results that are in the order of the fetches. They may stop after any order."""
+        groups = []
+        start = 0
         for entries in self._orders:
             if start < len(flat):
                 groups.append(list(flat[start : start + len(entries)]))
