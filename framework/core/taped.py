@@ -54,7 +54,7 @@ class Taped(Wrapper):
         # In a Program the tape only says what depends on what; gradients are expanded later.
         symbolic = recorded and level == BASE_TAPE
         paused = level <= PAUSED_UP_TO.get()
-        if isinstance(op, Composite) and not (symbolic or paused) and _decomposes_on_tape(op):
+        if isinstance(op, Composite) and not (symbolic or paused or _stays_whole(op, level)):
             return op.decompose(operands, attrs)
 
         inners: list[Any] = []
@@ -107,7 +107,7 @@ def record(
     """Leave a node on the tape of `level`, and return `result` as coming from that node.
 
     Every tape node is made here. The first five arguments are those of `Node`. For an op with
-    several results, `result` is a sequence, and those that cannot carry a gradient stay as they are.
+    several results, `result` is a sequence. Any that cannot carry a gradient stays off the tape.
     """
     node = Node(op, inputs, attrs, outputs, sources)
     if op is not None and op.multiple:
@@ -139,9 +139,12 @@ def _cut(inner: Value, is_taped: bool) -> Value:
     return prim.stop_gradient(inner) if is_taped and type(inner) is Symbol else inner
 
 
-def _decomposes_on_tape(op: Composite) -> bool:
+def _stays_whole(op: Composite, level: int) -> bool:
+    """Tell whether a composite is one node on the tape of `level`, and not its decomposition."""
+    if op.is_pending and RECORDER.get() is not None and not getattr(level, "differentiating", None):
+        return True
     # With no fused derivative, one node would only mean computing the decomposition twice.
-    return op.fused_vjp is None or prim.is_eager_enabled()
+    return op.fused_vjp is not None and not prim.is_eager_enabled()
 
 
 def new_leaf(value: Value, level: int) -> Taped:

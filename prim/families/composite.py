@@ -25,6 +25,8 @@ class Composite(Op):
     """
 
     is_primitive = False
+    # Whether the compiler expands it better than `decompose` does, so that engines keep it whole.
+    is_pending = False
 
     def __init__(
         self,
