@@ -1,8 +1,8 @@
 """Derivatives in the forms of `paddle.autograd`."""
 
 from framework.autograd.anomaly import AnomalyError, detect_anomaly
+from framework.autograd.incubate import jvp, vjp
 from framework.autograd.jacobians import Hessian, Jacobian, hessian, jacobian
-from framework.autograd.products import jvp, vjp
 from framework.autograd.pylayer import PyLayer, PyLayerContext
 from framework.dygraph import backward
 

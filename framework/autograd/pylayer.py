@@ -29,12 +29,14 @@ from prim.value import Value
 
 
 class PyLayer:
-    """Subclass it, define static methods, and call `apply`.
+    """A function with a derivative of your own. Subclass it, define static methods, and `apply` it.
 
     - `forward(ctx, *args, **kwargs)` runs with gradients off.
-    - `backward(ctx, *grads)` gets a gradient for each tensor result and gives one, or None, for each tensor
-      argument. Higher orders differentiate it, through the arguments and the results that `ctx` saved.
-    - `jvp(ctx, *tangents)` is optional. It does the reverse of that, for forward mode.
+    - `backward(ctx, *grads)` gets a gradient for each tensor result and gives one, or None, for
+      each tensor argument. Higher orders differentiate it, through the arguments and the results
+      that `ctx` saved.
+    - `jvp(ctx, *tangents)` is needed only for forward mode. It gets a tangent for each tensor
+      argument and gives one for each tensor result.
     """
 
     @staticmethod
@@ -49,21 +51,21 @@ class PyLayer:
 
     @classmethod
     def apply(cls, *args: Any, **kwargs: Any) -> Any:
-        """The result of `forward`, with `backward` as its derivative."""
+        """Call `forward`, with `backward` as its derivative."""
         invocation, tensors = Invocation.of(cls, args, kwargs)
         values = [tensor.value for tensor in tensors]
         if RECORDER.get() is None and not any(map(is_opaque, values)):
-            return _apply_at_once(invocation, *tensors)
+            return _apply_eagerly(invocation, *tensors)
         try:
             return apply_traced(invocation, values)
         except NotConcreteError:
             return call_back(
-                cls.__name__, partial(_apply_at_once, invocation), values, invocation.has_jvp
+                cls.__name__, partial(_apply_eagerly, invocation), values, invocation.has_jvp
             )
 
 
-class _Applied(Op):
-    """An eager application. Its forward pass has run already, so its kernel only hands the results over."""
+class _EagerPyLayer(Op):
+    """An eager application. `forward` has run already, so the kernel only hands results over."""
 
     multiple = True
     reentrant = True
@@ -71,52 +73,59 @@ class _Applied(Op):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        # Outside a recorded sweep, a parameter that `backward` closes over must not put the gradient on a tape.
+        # Unless the backward pass is itself recorded, a parameter that `backward` closes over must
+        # not put the gradient on a tape.
         is_recorded = any(isinstance(x, Wrapper) for x in (*cotangent, *operands))
         with nullcontext() if is_recorded else no_grad():
-            found = _for_batches(partial(attrs["memory"].backward, operands, out), cotangent)
+            found = _call_rule(partial(attrs["residuals"].vjp, operands, out), cotangent)
         return found if is_recorded else [x if x is None else prim.stop_gradient(x) for x in found]
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        return _for_batches(partial(attrs["memory"].jvp, operands, out), tangents)
+        return _call_rule(partial(attrs["residuals"].jvp, operands, out), tangents)
 
 
-_applied = _Applied("PyLayer", doc="", kernel=lambda *_, memory: memory.take_results())
+_eager_pylayer = _EagerPyLayer(
+    "PyLayer", doc="", kernel=lambda *_, residuals: residuals.take_results()
+)
 
 
-def _for_batches(
-    rule: Callable[[Sequence[Value]], list[Value]], changes: Sequence[Value]
-) -> list[Value]:
-    """`rule(changes)`. A Jacobian brings its rows as one batch, so a rule that reads elements takes them in turn."""
+def _call_rule(
+    rule: Callable[[Sequence[Value | None]], list[Value | None]], seeds: Sequence[Value | None]
+) -> list[Value | None]:
+    """Return `rule(seeds)`, one example at a time if they are batched and the rule reads elements.
+
+    A Jacobian brings its rows as such a batch.
+    """
     try:
-        return rule(changes)
+        return rule(seeds)
     except NotConcreteError:
-        top = max(changes, key=lambda x: getattr(x, "level", 0))
+        top = max(seeds, key=lambda x: getattr(x, "level", 0))
         if type(top) is not Batched:
             raise
     size = top.inner.shape[0]
-    stacks = [x if x is None else unbatch(x, top.level, size) for x in changes]
+    level = top.level
+    stacks = [x if x is None else unbatch(x, level, size) for x in seeds]
     rows = [
-        _for_batches(rule, [x if x is None else prim.gather(x, np.asarray(k)) for x in stacks])
+        _call_rule(rule, [x if x is None else prim.gather(x, np.asarray(k)) for x in stacks])
         for k in range(size)
     ]
 
-    def stacked(column: Sequence[Value]) -> Value:
+    def stacked(column: Sequence[Value | None]) -> Value | None:
         if not (found := given(column)):
             return None
         parts = [expand_dims(zeros_like(found[0]) if x is None else x, 0) for x in column]
-        return Batched(prim.concat(*parts, axis=0), top.level)
+        return Batched(prim.concat(*parts, axis=0), level)
 
     return [stacked(column) for column in zip(*rows, strict=True)]
 
 
-def _apply_at_once(invocation: Invocation, *tensors: Tensor) -> Any:
+def _apply_eagerly(invocation: Invocation, *tensors: Tensor) -> Any:
     values = [tensor.value for tensor in tensors]
-    bare = [
+    unwrapped = [
         wrap(innermost(x) if tape_of(x) is None else new_leaf(innermost(x), BASE_TAPE))
         for x in values
     ]
-    memory = invocation.forward(bare)
-    return memory.returned(_applied(*values, memory=memory))
+    residuals = invocation.forward(unwrapped)
+    return residuals.returned(_eager_pylayer(*values, residuals=residuals))

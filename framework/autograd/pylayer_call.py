@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import prim
+from framework.control.custom_derivative import no_jvp_error
 from framework.core import tree
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, stored, wrap
 from framework.dygraph import no_grad
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
+from prim.dtypes import is_inexact
 from prim.errors import ShapeError
 from prim.layout import astype, zeros_like
 from prim.operand import RECORDER
@@ -29,16 +31,19 @@ class PyLayerContext:
         self._materialize = True
 
     def save_for_backward(self, *tensors: Any) -> None:
-        """Keep these for `saved_tensor`. One that is neither an argument nor a result is a constant from then on."""
+        """Keep these for `saved_tensor`.
+
+        One that is neither an argument nor a result is a constant from then on.
+        """
         self._saved = tensors
 
     def saved_tensor(self) -> tuple[Any, ...]:
-        """What was given to `save_for_backward`."""
+        """Return what was given to `save_for_backward`."""
         return self._saved
 
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
-        """`saved_tensor()`, as torch spells it."""
+        """What was given to `save_for_backward`, under torch's name."""
         return self._saved
 
     def mark_non_differentiable(self, *tensors: Tensor) -> None:
@@ -46,34 +51,32 @@ class PyLayerContext:
         self._constant = tensors
 
     def set_materialize_grads(self, value: bool) -> None:
-        """With False, `backward` gets None instead of zeros for a result that has no gradient."""
+        """Choose whether `backward` gets zeros, or None, for a result that has no gradient."""
         self._materialize = value
 
 
-class _Place(NamedTuple):
+class _Placeholder(NamedTuple):
     """Stands for a tensor: an operand of the op or, if `is_result`, one of its results."""
 
     is_result: bool
     position: int
 
 
-def _is_place(node: Any) -> bool:
-    return type(node) is _Place
+def _is_placeholder(node: Any) -> bool:
+    return type(node) is _Placeholder
 
 
-def _replaced(nest: Any, replace: Callable[[Any], Any]) -> Any:
-    """`nest` with its leaves replaced. It is the very same object if none changes."""
-    leaves, structure = tree.flatten(nest, _is_place)
-    new = [replace(leaf) for leaf in leaves]
-    return (
-        nest
-        if all(a is b for a, b in zip(leaves, new, strict=True))
-        else tree.unflatten(structure, new)
-    )
+def _map_leaves(nest: Any, replace: Callable[[Any], Any]) -> Any:
+    """Replace the leaves of a nest. If none changes, the result is the very same object."""
+    old, structure = tree.flatten(nest, _is_placeholder)
+    new = [replace(leaf) for leaf in old]
+    if all(a is b for a, b in zip(old, new, strict=True)):
+        return nest
+    return tree.unflatten(structure, new)
 
 
 class Invocation(NamedTuple):
-    """A call of `layer.apply`, with its tensors taken out."""
+    """A call of `layer.apply`, with placeholders for its tensors."""
 
     layer: Any
     args: tuple[Any, ...]
@@ -83,161 +86,166 @@ class Invocation(NamedTuple):
     def of(
         layer: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> tuple[Invocation, list[Tensor]]:
+        """Split a call into an invocation and its tensors."""
         tensors: list[Tensor] = []
 
         def take_out(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf
             tensors.append(leaf)
-            return _Place(False, len(tensors) - 1)
+            return _Placeholder(False, len(tensors) - 1)
 
-        named = {key: _replaced(arg, take_out) for key, arg in [*enumerate(args), *kwargs.items()]}
-        return Invocation(layer, tuple(named.pop(k) for k in range(len(args))), named), tensors  # type: ignore[arg-type]
+        return Invocation(layer, args, kwargs)._map_arguments(take_out), tensors
 
     @property
     def has_jvp(self) -> bool:
         return hasattr(self.layer, "jvp")
 
-    def forward(self, tensors: list[Tensor]) -> Memory:
-        def put_back(arg: Any) -> Any:
-            return _replaced(arg, lambda leaf: tensors[leaf.position] if _is_place(leaf) else leaf)
-
-        context, before = PyLayerContext(), [tensor._held for tensor in tensors]
+    def forward(self, tensors: list[Tensor]) -> Residuals:
+        """Run the layer's `forward` on these tensors."""
+        _, args, kwargs = self._map_arguments(
+            lambda leaf: tensors[leaf.position] if _is_placeholder(leaf) else leaf
+        )
+        context = PyLayerContext()
+        before = list(map(stored, tensors))
         with no_grad():
-            result = self.layer.forward(
-                context,
-                *map(put_back, self.args),
-                **{k: put_back(x) for k, x in self.kwargs.items()},
-            )
-        unchanged = {x: _Place(False, k) for k, x in enumerate(tensors) if x._held is before[k]}
-        return Memory(self, context, unchanged, result)
+            result = self.layer.forward(context, *args, **kwargs)
+        unchanged = {
+            tensor: _Placeholder(False, k)
+            for k, tensor in enumerate(tensors)
+            if stored(tensor) is before[k]
+        }
+        return Residuals(self.layer, len(tensors), context, unchanged, result)
+
+    def _map_arguments(self, replace: Callable[[Any], Any]) -> Invocation:
+        args = tuple(_map_leaves(arg, replace) for arg in self.args)
+        kwargs = {name: _map_leaves(arg, replace) for name, arg in self.kwargs.items()}
+        return Invocation(self.layer, args, kwargs)
 
 
-class Memory:
-    """What a forward pass leaves for the derivatives. The tensors in it are places, so it serves any values.
+class Residuals:
+    """What a forward pass leaves for the derivatives. It holds placeholders, so any values serve.
 
-    The op's `results` are the `count` tensors that `forward` returned, then any other symbols that it saved.
+    The op's results are the tensors that `forward` returned, then any other symbols that it saved.
     """
 
     def __init__(
         self,
-        invocation: Invocation,
+        layer: Any,
+        argument_count: int,
         context: PyLayerContext,
-        places: dict[Tensor, _Place],
-        result: Any,
+        placeholders: dict[Tensor, _Placeholder],
+        returned: Any,
     ) -> None:
-        self._layer, self._arguments = (
-            invocation.layer,
-            sum(map(_is_place, tree.flatten(invocation[1:], _is_place)[0])),
-        )
-        self.results: list[Value] = []
-        self._constant: list[bool] = []
+        self._layer = layer
+        self._argument_count = argument_count
+        self._results: list[Value] = []
+        self._is_constant: list[bool] = []
 
         def as_result(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf
-            self.results.append(innermost(leaf.value))
-            self._constant.append(any(leaf is marked for marked in context._constant))
-            places.setdefault(leaf, place := _Place(True, len(self.results) - 1))
-            return place
+            placeholder = _Placeholder(True, len(self._results))
+            self._results.append(innermost(leaf.value))
+            self._is_constant.append(any(leaf is marked for marked in context._constant))
+            placeholders.setdefault(leaf, placeholder)
+            return placeholder
 
         def as_saved(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
                 return leaf
-            data = innermost(leaf._held)
-            if leaf not in places and type(data) is Symbol and data.graph is RECORDER.get():
+            data = innermost(stored(leaf))
+            if leaf not in placeholders and type(data) is Symbol and data.graph is RECORDER.get():
                 as_result(leaf)
-            return places.get(leaf, leaf)
+            return placeholders.get(leaf, leaf)
 
-        self._returned = _replaced(result, as_result)
-        self.count = len(self.results)
+        self._returned = _map_leaves(returned, as_result)
+        self._returned_count = len(self._results)
         context._constant = ()
-        vars(context).update(
-            {name: _replaced(kept, as_saved) for name, kept in vars(context).items()}
-        )
+        for name, attribute in list(vars(context).items()):
+            vars(context)[name] = _map_leaves(attribute, as_saved)
         self._context = context
 
     def take_results(self) -> tuple[Value, ...]:
-        """The results, which from now on only the tape keeps."""
-        results, self.results = self.results, []
-        return tuple(results)
+        """Hand over the op's results, which from now on only the tape keeps."""
+        results = tuple(self._results)
+        self._results = []
+        return results
 
     def returned(self, outputs: Sequence[Value]) -> Any:
-        """What `apply` returns, given the op's results."""
-        return _replaced(self._returned, lambda leaf: self._tensor(leaf, (), outputs))
+        """Build what `apply` returns from the op's results."""
+        return _map_leaves(self._returned, lambda leaf: self._resolve(leaf, (), outputs))
 
-    def backward(
-        self, operands: Sequence[Value], outputs: Sequence[Value], cotangents: Sequence[Value]
-    ) -> list[Value]:
-        """The cotangent, or None, of each tensor argument."""
-        grads = self._filled(cotangents[: self.count], outputs)
-        found = self._layer.backward(self._restored(operands, outputs), *grads)
-        return self._checked("backward", "argument", found, operands[: self._arguments])
+    def vjp(
+        self,
+        operands: Sequence[Value],
+        outputs: Sequence[Value],
+        cotangents: Sequence[Value | None],
+    ) -> list[Value | None]:
+        """Call `backward`, and return the cotangent, or None, of each tensor argument."""
+        seeds = self._as_seeds(cotangents[: self._returned_count], outputs)
+        found = self._layer.backward(self._restored_context(operands, outputs), *seeds)
+        return self._checked("backward", "argument", found, operands[: self._argument_count])
 
     def jvp(
-        self, operands: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value]
-    ) -> list[Value]:
-        """The tangent, or None, of each tensor result."""
+        self, operands: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value | None]
+    ) -> list[Value | None]:
+        """Call `jvp`, and return the tangent, or None, of each tensor result."""
         if not hasattr(self._layer, "jvp"):
-            raise no_jvp(self._layer.__name__)
+            raise no_jvp_error(self._layer.__name__)
+        context = self._restored_context(operands, outputs)
         found = self._layer.jvp(
-            self._restored(operands, outputs), *self._filled(tangents[: self._arguments], operands)
+            context, *self._as_seeds(tangents[: self._argument_count], operands)
         )
-        return self._checked("jvp", "result", found, outputs[: self.count])
+        return self._checked("jvp", "result", found, outputs[: self._returned_count])
 
-    def _tensor(self, leaf: Any, operands: Sequence[Value], outputs: Sequence[Value]) -> Any:
-        if not _is_place(leaf):
+    def _resolve(self, leaf: Any, operands: Sequence[Value], outputs: Sequence[Value]) -> Any:
+        if not _is_placeholder(leaf):
             return leaf
         if not leaf.is_result:
             return wrap(operands[leaf.position])
-        is_constant = leaf.position >= self.count or self._constant[leaf.position]
-        return wrap(
-            prim.stop_gradient(outputs[leaf.position]) if is_constant else outputs[leaf.position]
-        )
+        value = outputs[leaf.position]
+        is_constant = leaf.position >= self._returned_count or self._is_constant[leaf.position]
+        return wrap(prim.stop_gradient(value) if is_constant else value)
 
-    def _restored(self, operands: Sequence[Value], outputs: Sequence[Value]) -> PyLayerContext:
+    def _restored_context(
+        self, operands: Sequence[Value], outputs: Sequence[Value]
+    ) -> PyLayerContext:
         context = copy.copy(self._context)
-        for name, kept in vars(self._context).items():
-            setattr(
-                context, name, _replaced(kept, lambda leaf: self._tensor(leaf, operands, outputs))
-            )
+        for name, attribute in vars(self._context).items():
+            restored = _map_leaves(attribute, lambda leaf: self._resolve(leaf, operands, outputs))
+            setattr(context, name, restored)
         return context
 
-    def _filled(self, changes: Sequence[Value], likes: Sequence[Value]) -> list[Tensor | None]:
-        pairs = zip(changes, likes, strict=False)
+    def _as_seeds(
+        self, seeds: Sequence[Value | None], primals: Sequence[Value]
+    ) -> list[Tensor | None]:
         filled = [
-            zeros_like(like) if x is None and self._context._materialize else x for x, like in pairs
+            zeros_like(primal) if seed is None and self._context._materialize else seed
+            for seed, primal in zip(seeds, primals, strict=False)
         ]
-        return [x if x is None else wrap(x) for x in filled]
+        return [None if seed is None else wrap(seed) for seed in filled]
 
-    def _checked(self, method: str, role: str, found: Any, likes: Sequence[Value]) -> list[Value]:
-        what, listed = (
-            f"{self._layer.__name__}.{method}",
-            tree.flatten(found, lambda node: node is None)[0],
-        )
-        if len(listed) != len(likes):
+    def _checked(
+        self, method: str, role: str, found: Any, primals: Sequence[Value]
+    ) -> list[Value | None]:
+        what = f"{self._layer.__name__}.{method}"
+        items, _ = tree.flatten(found, lambda node: node is None)
+        if len(items) != len(primals):
             raise ValueError(
-                f"{what} must return a value for each tensor {role}: {len(likes)}, not {len(listed)}."
+                f"{what} must return a value for each tensor {role}: "
+                f"{len(primals)}, not {len(items)}."
             )
-        checked = []
-        for k, (item, like) in enumerate(zip(listed, likes, strict=True)):
-            value = (
-                None
-                if item is None or like.dtype.kind != "f"
-                else astype(as_value(item), like.dtype)
-            )
-            if value is not None and (
-                value.ndim != like.ndim or not all(map(may_equal, value.shape, like.shape))
-            ):
+        checked: list[Value | None] = []
+        for k, (item, primal) in enumerate(zip(items, primals, strict=True)):
+            if item is None or not is_inexact(primal.dtype):
+                checked.append(None)
+                continue
+            value = astype(as_value(item), primal.dtype)
+            if value.ndim != primal.ndim or not all(map(may_equal, value.shape, primal.shape)):
                 raise ShapeError(
-                    f"{what} returned shape {list(value.shape)} for {role} {k}, of shape {list(like.shape)}."
+                    f"{what} returned shape {list(value.shape)} for {role} {k}, "
+                    f"of shape {list(primal.shape)}."
                 )
             checked.append(value)
         return checked
-
-
-def no_jvp(name: str) -> NotImplementedError:
-    """The error for forward mode through a layer that has only a `backward`."""
-    return NotImplementedError(
-        f"{name} has no forward derivative. Give it a static method jvp(ctx, *tangents)."
-    )

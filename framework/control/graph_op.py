@@ -2,52 +2,56 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import CompiledGraph
 from framework.core.bodies import OpWithBodies
-from framework.core.graph import Graph
+from framework.core.graph import Graph, trace
 from framework.core.replay import evaluate
+from framework.core.rewriting import map_nodes
 from prim.op import Flags
 from prim.operand import RECORDER, Attrs, Dispatcher, recording
 from prim.registry import add_engine_node
+from prim.shapes import Type
 from prim.value import Value
 
 Runner: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+# Makes a graph callable, by compiling it or by interpreting it.
+Prepare: TypeAlias = Callable[[Graph], Runner]
 
-# By name. Stored models refer to these ops, so their names and attributes are part of the file format.
-GRAPH_OPS: dict[str, "GraphOp"] = {}
+# Each body's code lives exactly as long as the body does.
+_COMPILED: WeakKeyDictionary[Graph, CompiledGraph] = WeakKeyDictionary()
 
 
 class GraphOp(OpWithBodies):
-    """Compiled code calls its kernel, which compiles the graphs. Applied to arrays directly, it interprets them.
+    """An op whose kernel compiles its graphs. Applied to arrays directly, it interprets them.
 
-    Such an op has no samples to be checked from, so it is not registered. Its name is its global in its module.
+    Such an op has no samples to be checked from, so it is not registered. Stored models refer to
+    it, so its name and attributes are part of the file format. The name is also that of its global
+    in its module, by which it is pickled.
     """
 
     multiple = True
     reentrant = True
-    # Whether `vjp` accepts `Masked` cotangents, so that a branch not taken stays out of the gradient across the op.
+    # Whether `vjp` accepts `Masked` cotangents, which keep a branch not taken out of the gradient.
     takes_masks = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)
-        GRAPH_OPS[name] = self
         add_engine_node(name)
 
     def execute(
-        self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[Value]:
-        """The results. `prepare` makes a graph callable."""
+        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[np.ndarray]:
+        """Compute the results, running each graph through `prepare`."""
         raise NotImplementedError
 
     def __call__(self, *operands: Any, **attrs: Any) -> Any:
-        if RECORDER.get() is not None or any(
-            isinstance(operand, Dispatcher) for operand in operands
-        ):
+        if RECORDER.get() is not None or any(isinstance(x, Dispatcher) for x in operands):
             return super().__call__(*operands, **attrs)
         return tuple(self.execute(_interpreted, [np.asarray(x) for x in operands], attrs))
 
@@ -55,10 +59,9 @@ class GraphOp(OpWithBodies):
         return (True,) * len(wanted), False
 
     def has_jvp(self, attrs: Attrs) -> bool:
-        """Whether forward mode can pass through every op in the graphs."""
-        nodes = (
-            node for graph in attrs.values() if isinstance(graph, Graph) for node in graph.nodes
-        )
+        """Say whether forward mode can pass through every op in the graphs."""
+        graphs = [value for value in attrs.values() if isinstance(value, Graph)]
+        nodes = (node for graph in graphs for node in graph.nodes)
         return all(node.op.has_jvp(node.attrs) for node in nodes if isinstance(node.op, GraphOp))
 
     def __reduce__(self) -> Any:
@@ -69,13 +72,20 @@ class GraphOp(OpWithBodies):
             return tuple(self.execute(_compiled, [np.asarray(x) for x in arrays], attrs))
 
 
+def trace_body(function: Callable[..., Sequence[Value]], types: Sequence[Type]) -> Graph:
+    """Trace a body that a rule builds. Its own ops get the user's line of the op being derived."""
+    body = Graph()
+    body.line = getattr(RECORDER.get(), "line", None)
+    return trace(function, types, body)
+
+
 def _interpreted(graph: Graph) -> Runner:
-    return partial(evaluate, expand_gradients(graph))
+    return cast(Runner, partial(evaluate, expand_gradients(graph)))
 
 
 def _compiled(graph: Graph) -> Runner:
-    # Kept on the graph, so that the code lives exactly as long as it does.
-    if "executable" not in vars(graph):
-        vars(graph)["executable"] = CompiledGraph(graph)
-    executable: CompiledGraph = vars(graph)["executable"]
-    return lambda arrays: executable([np.asarray(x) for x in arrays])
+    compiled = _COMPILED.get(graph)
+    if compiled is None:
+        # A copy, because the original's symbols refer to the key and would keep it alive.
+        compiled = _COMPILED[graph] = CompiledGraph(map_nodes(graph, lambda node, replay: None))
+    return lambda arrays: compiled([np.asarray(x) for x in arrays])

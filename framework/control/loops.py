@@ -6,7 +6,7 @@ operands come next, and the body sees one slice of each. The remaining operands 
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,10 +27,10 @@ from framework.calculus.graph_rules import (
     vjp_graph,
 )
 from framework.calculus.reverse import BackwardSlice
-from framework.control.branch import by_example, cond
-from framework.control.graph_op import GraphOp, Runner
+from framework.control.branch import cond, select_examples
+from framework.control.graph_op import GraphOp, Prepare, trace_body
 from framework.core.bodies import Body
-from framework.core.graph import Graph, trace
+from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.dims import Size
@@ -42,9 +42,11 @@ from prim.operand import Attrs
 from prim.shapes import Type
 from prim.value import Value
 
+BodyFunction: TypeAlias = Callable[..., Sequence[Value]]
+
 
 class Scan(GraphOp):
-    """`length` steps, last to first if `reverse`. The body's further results are stacked."""
+    """Takes `length` steps, last to first if `reverse`. The body's further results are stacked."""
 
     takes_masks = True
 
@@ -53,22 +55,20 @@ class Scan(GraphOp):
         return (*carry, *(Type((attrs["length"], *y.shape), y.dtype) for y in slices))
 
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
-        return [Body("body", attrs["body"], _step_types(types, attrs["carried"], attrs["stacked"]))]
+        return [Body("body", attrs["body"], _body_types(types, attrs["carried"], attrs["stacked"]))]
 
     def execute(
-        self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[Value]:
+        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[np.ndarray]:
         carry, stacks, constants = _split(arrays, attrs["carried"], attrs["stacked"])
-        if any(len(stack) != attrs["length"] for stack in stacks):
-            raise ShapeError(
-                f"scan: the sequences must have one length, not {[len(stack) for stack in stacks]}."
-            )
-        results = [np.empty(*known) for known in self.infer([], attrs)[len(carry) :]]
+        lengths = [len(stack) for stack in stacks]
+        if any(length != attrs["length"] for length in lengths):
+            raise ShapeError(f"scan: the sequences must have one length, not {lengths}.")
+        results = [np.empty(shape, dtype) for shape, dtype in self.infer([], attrs)[len(carry) :]]
         step = prepare(attrs["body"])
         for k in range(attrs["length"])[:: -1 if attrs["reverse"] else 1]:
-            carry, slices = _split(
-                step([*carry, *(stack[k, ...] for stack in stacks), *constants]), len(carry)
-            )
+            outputs = step([*carry, *(stack[k, ...] for stack in stacks), *constants])
+            carry, slices = _split(outputs, len(carry))
             for result, part in zip(results, slices, strict=True):
                 result[k] = part
         return [*carry, *results]
@@ -76,81 +76,109 @@ class Scan(GraphOp):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        """Run again to stack what each step began with, then pull back through the steps in the other direction."""
-        body, n, m = attrs["body"], attrs["carried"], attrs["stacked"]
-        types = _step_types(types_of(operands), n, m)
-        remembering = prune(
-            trace(lambda *xs: [*evaluate(body, xs)[:n], *xs[:n]], types), keep_effects=False
-        )
-        history = self(*operands, **{**attrs, "body": remembering})[n:]
+        """Run again to stack each step's carry, then pull back through the steps in reverse."""
+        body = attrs["body"]
+        carried = attrs["carried"]
+        stacked = attrs["stacked"]
+        types = _body_types(types_of(operands), carried, stacked)
+        carries = self._carry_of_each_step(operands, types, attrs)
 
-        live = _live_carries(body, present(cotangent), n)
-        _, wanted_stacks, wanted_constants = _split(wanted, n, m)
-        seeded, asked = (*live, *present(cotangent[n:])), (*live, *wanted[n:])
+        initial, stacks, constants = _split(operands, carried, stacked)
+        _, wanted_stacks, wanted_constants = _split(wanted, carried, stacked)
+        carry_cotangents, y_cotangents = _split(cotangent, carried)
+        live = _live_carries(body, present(cotangent), carried)
+        body_seeded = (*live, *present(y_cotangents))
+        body_wanted = (*live, *wanted[carried:])
         masked = (
             has_masks(cotangent)
-            or live != present(cotangent[:n])
-            or makes_masks(body, seeded, asked)
+            or live != present(carry_cotangents)
+            or makes_masks(body, body_seeded, body_wanted)
         )
-        pulled = vjp_graph(body, types, seeded, asked, masked)
-        seeds = packed(compress(cotangent, live), compress(operands, live), masked)
-        totals = packed(
-            [None] * sum(wanted_constants), compress(operands[n + m :], wanted_constants), masked
-        )
-        of_stacked = packed(given(cotangent[n:]), given(cotangent[n:]), masked)
+        pullback = vjp_graph(body, types, body_seeded, body_wanted, masked)
 
-        def step_back(*values: Value) -> list[Value]:
-            of_carry, sums, inputs, of_ys, constants = _split(
-                values, len(seeds), len(totals), n + m, len(of_stacked)
+        carry_seeds = packed(compress(carry_cotangents, live), compress(initial, live), masked)
+        zero_totals = packed(
+            [None] * sum(wanted_constants), compress(constants, wanted_constants), masked
+        )
+        y_seeds = packed(given(y_cotangents), given(y_cotangents), masked)
+
+        def backward_step(*values: Value) -> list[Value]:
+            d_carry, totals, primals, d_ys, fixed = _split(
+                values, len(carry_seeds), len(zero_totals), carried + stacked, len(y_seeds)
             )
-            found = evaluate(pulled, [*inputs, *constants, *of_carry, *of_ys])
-            of_carry, of_xs, terms = _split(
-                found, len(seeds), len(found) - len(seeds) - len(totals)
+            found = evaluate(pullback, [*primals, *fixed, *d_carry, *d_ys])
+            d_carry, d_xs, terms = _split(
+                found, len(d_carry), len(found) - len(d_carry) - len(totals)
             )
-            sums = [
-                a | b if a.dtype.kind == "b" else a + b for a, b in zip(sums, terms, strict=True)
+            # The bool ones are masks: an element is live if it was at any step.
+            totals = [
+                total | term if total.dtype.kind == "b" else total + term
+                for total, term in zip(totals, terms, strict=True)
             ]
-            return [*of_carry, *sums, *of_xs]
+            return [*d_carry, *totals, *d_xs]
 
-        stacks, backwards = [*history, *operands[n : n + m], *of_stacked], not attrs["reverse"]
         results = apply_scan(
-            step_back, [*seeds, *totals], stacks, operands[n + m :], attrs["length"], backwards
+            backward_step,
+            [*carry_seeds, *zero_totals],
+            [*carries, *stacks, *y_seeds],
+            constants,
+            attrs["length"],
+            not attrs["reverse"],
         )
-        of_carry, of_constants, of_stacks = _split(
+        d_initial, d_constants, d_stacks = _split(
             unpacked(results, masked), sum(live), sum(wanted_constants)
         )
         return [
-            *spread(of_carry, live),
-            *spread(of_stacks, wanted_stacks),
-            *spread(of_constants, wanted_constants),
+            *spread(d_initial, live),
+            *spread(d_stacks, wanted_stacks),
+            *spread(d_constants, wanted_constants),
         ]
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        n, m = attrs["carried"], attrs["stacked"]
-        step, groups, moved = _with_tangents(attrs["body"], operands, tangents, n, m)
-        results = apply_scan(step, *groups, attrs["length"], attrs["reverse"])
-        _, of_carry, _, of_stacks = _split(results, n, sum(moved[:n]), len(moved) - n)
-        return spread([*of_carry, *of_stacks], moved)
+        carried = attrs["carried"]
+        loop = _jvp_loop(attrs["body"], operands, tangents, carried, attrs["stacked"])
+        results = apply_scan(
+            loop.step, loop.carry, loop.stacks, loop.constants, attrs["length"], attrs["reverse"]
+        )
+        y_count = len(loop.out_has_tangent) - carried
+        _, d_carry, _, d_ys = _split(results, carried, len(loop.carry) - carried, y_count)
+        return spread([*d_carry, *d_ys], loop.out_has_tangent)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        n, m, size = attrs["carried"], attrs["stacked"], batch_size(operands, batched)
-        body, varies = _over_examples(
-            attrs["body"], _step_types(example_types(operands, batched), n, m), batched, size, n
-        )
+        carried = attrs["carried"]
+        size = batch_size(operands, batched)
+        types = _body_types(example_types(operands, batched), carried, attrs["stacked"])
+        body, out_batched = _batch_body(attrs["body"], types, batched, size, carried)
+        carry, stacks, constants = _split(operands, carried, attrs["stacked"])
+        # The steps stay along axis 0, so the examples of a stack go to axis 1.
         stacks = [
-            move_axis(x, 0, 1) if flag else x
-            for x, flag in zip(operands[n : n + m], batched[n:], strict=False)
+            move_axis(stack, 0, 1) if is_batched else stack
+            for stack, is_batched in zip(stacks, batched[carried:], strict=False)
         ]
-        carry = _widened(operands[:n], batched, varies, size)
-        results = self(*carry, *stacks, *operands[n + m :], **{**attrs, "body": body})
-        results = [move_axis(y, 1, 0) if k >= n and varies[k] else y for k, y in enumerate(results)]
-        return _widened(results, varies, (True,) * len(results), size)
+        carry = _add_batch_axes(carry, batched, out_batched, size)
+        results = self(*carry, *stacks, *constants, **{**attrs, "body": body})
+        results = [
+            move_axis(result, 1, 0) if k >= carried and out_batched[k] else result
+            for k, result in enumerate(results)
+        ]
+        return _add_batch_axes(results, out_batched, (True,) * len(results), size)
+
+    def _carry_of_each_step(
+        self, operands: Sequence[Value], types: Sequence[Type], attrs: Attrs
+    ) -> Sequence[Value]:
+        carried = attrs["carried"]
+
+        def step(*values: Value) -> list[Value]:
+            return [*evaluate(attrs["body"], values)[:carried], *values[:carried]]
+
+        body = prune(trace_body(step, types), keep_effects=False)
+        return self(*operands, **{**attrs, "body": body})[carried:]
 
 
 class While(GraphOp):
-    """Steps while the first carried value, a bool scalar, is true, and at most `limit` times if that is set."""
+    """Steps while the first carried value, a bool scalar, is true: at most `limit` times if set."""
 
     takes_masks = True
 
@@ -161,75 +189,78 @@ class While(GraphOp):
         return [Body("body", attrs["body"], types)]
 
     def execute(
-        self, prepare: Callable[[Graph], Runner], arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[Value]:
+        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[np.ndarray]:
         carry, constants = _split(arrays, attrs["carried"])
-        step, steps = prepare(attrs["body"]), 0
+        step = prepare(attrs["body"])
+        steps = 0
         while carry[0] and steps != attrs["limit"]:
-            carry, steps = list(step([*carry, *constants])), steps + 1
+            carry = list(step([*carry, *constants]))
+            steps += 1
         return carry
 
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        """The loop is a scan of `limit` steps, of which the last ones do nothing."""
-        n, types = attrs["carried"], types_of(operands)
+        """Treat the loop as a scan of `limit` steps, of which the last ones do nothing."""
         if attrs["limit"] is None:
             raise ValueError(
-                "while_loop: a reverse-mode gradient keeps every iteration, so it needs a bound on their number. "
-                "Pass max_iterations."
+                "while_loop: a reverse-mode gradient keeps every iteration, so it needs a bound "
+                "on their number. Pass max_iterations."
             )
-        idle = trace(lambda *xs: xs[:n], types)
-        body = trace(lambda *xs: cond(xs[0], *xs, if_true=attrs["body"], if_false=idle), types)
-        bounded = {
+        carried = attrs["carried"]
+        types = types_of(operands)
+        idle = trace_body(lambda *xs: xs[:carried], types)
+        body = trace_body(lambda *xs: cond(xs[0], *xs, if_true=attrs["body"], if_false=idle), types)
+        scan_attrs = {
             "body": body,
-            "carried": n,
+            "carried": carried,
             "stacked": 0,
             "length": attrs["limit"],
             "reverse": False,
         }
-        return scan.vjp(cotangent, operands, out, wanted, bounded)
+        return scan.vjp(cotangent, operands, out, wanted, scan_attrs)
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        n = attrs["carried"]
-        step, (carry, _, constants), moved = _with_tangents(attrs["body"], operands, tangents, n, 0)
-        return spread(apply_while(step, carry, constants, attrs["limit"])[n:], moved)
+        carried = attrs["carried"]
+        loop = _jvp_loop(attrs["body"], operands, tangents, carried, stacked=0)
+        results = apply_while(loop.step, loop.carry, loop.constants, attrs["limit"])
+        return spread(results[carried:], loop.out_has_tangent)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        n, size, types = (
-            attrs["carried"],
-            batch_size(operands, batched),
-            example_types(operands, batched),
+        carried = attrs["carried"]
+        size = batch_size(operands, batched)
+        types = example_types(operands, batched)
+        carry, constants = _split(operands, carried)
+        every_carry = (True,) * carried
+        body, out_batched = _batch_body(attrs["body"], types, batched, size, carried)
+        if not out_batched[0]:
+            carry = _add_batch_axes(carry, batched, out_batched, size)
+            results = self(*carry, *constants, **{**attrs, "body": body})
+            return _add_batch_axes(results, out_batched, every_carry, size)
+
+        # The examples end at different steps, so those that have ended keep their values.
+        body, _ = _batch_body(
+            attrs["body"], types, (*every_carry, *batched[carried:]), size, carried
         )
-        every = (True,) * n
-        body, varies = _over_examples(attrs["body"], types, batched, size, n)
-        if not varies[0]:
-            results = self(
-                *_widened(operands[:n], batched, varies, size),
-                *operands[n:],
-                **{**attrs, "body": body},
-            )
-            return _widened(results, varies, every, size)
-        body, _ = _over_examples(attrs["body"], types, (*every, *batched[n:]), size, n)
 
         def step_unfinished(_: Value, *values: Value) -> list[Value]:
-            stepped = by_example(values[0], evaluate(body, values), values[:n])
+            stepped = select_examples(values[0], evaluate(body, values), values[:carried])
             return [_any(stepped[0]), *stepped]
 
-        carry = _widened(operands[:n], batched, every, size)
-        return apply_while(step_unfinished, [_any(carry[0]), *carry], operands[n:], attrs["limit"])[
-            1:
-        ]
+        carry = _add_batch_axes(carry, batched, every_carry, size)
+        results = apply_while(step_unfinished, [_any(carry[0]), *carry], constants, attrs["limit"])
+        return results[1:]
 
 
-scan, while_loop = Scan("scan"), While("while_loop")
-Step = Callable[..., Sequence[Value]]
+scan = Scan("scan")
+while_loop = While("while_loop")
 
 
 def apply_scan(
-    step: Step,
+    step: BodyFunction,
     carry: Sequence[Value],
     stacks: Sequence[Value],
     constants: Sequence[Value],
@@ -237,96 +268,128 @@ def apply_scan(
     reverse: bool,
 ) -> Sequence[Value]:
     """Scan with a body that is given as a function of values."""
-    operands, n, m = [*carry, *stacks, *constants], len(carry), len(stacks)
-    body = trace(step, _step_types(types_of(operands), n, m))
-    return scan(*operands, body=body, carried=n, stacked=m, length=length, reverse=reverse)
-
-
-def apply_while(
-    step: Step, carry: Sequence[Value], constants: Sequence[Value], limit: int | None
-) -> Sequence[Value]:
-    """Loop with a body that is given as a function of values."""
-    operands = [*carry, *constants]
-    return while_loop(
-        *operands, body=trace(step, types_of(operands)), carried=len(carry), limit=limit
+    operands = [*carry, *stacks, *constants]
+    body = trace_body(step, _body_types(types_of(operands), len(carry), len(stacks)))
+    return scan(
+        *operands,
+        body=body,
+        carried=len(carry),
+        stacked=len(stacks),
+        length=length,
+        reverse=reverse,
     )
 
 
+def apply_while(
+    step: BodyFunction, carry: Sequence[Value], constants: Sequence[Value], limit: int | None
+) -> Sequence[Value]:
+    """Loop with a body that is given as a function of values."""
+    operands = [*carry, *constants]
+    body = trace_body(step, types_of(operands))
+    return while_loop(*operands, body=body, carried=len(carry), limit=limit)
+
+
 def _split(items: Sequence[Any], *counts: int) -> list[Any]:
-    """Consecutive groups of these sizes, and then the rest."""
-    groups, start = [], 0
+    """Cut `items` into consecutive groups of these sizes, and then the rest."""
+    groups = []
+    start = 0
     for count in counts:
         groups.append(items[start : start + count])
         start += count
     return [*groups, items[start:]]
 
 
-def _step_types(types: Sequence[Type], n: int, m: int) -> list[Type]:
-    return [Type(t.shape[1:], t.dtype) if n <= k < n + m else t for k, t in enumerate(types)]
+def _body_types(types: Sequence[Type], carried: int, stacked: int) -> list[Type]:
+    carry, stacks, constants = _split(types, carried, stacked)
+    return [*carry, *(Type(stack.shape[1:], stack.dtype) for stack in stacks), *constants]
 
 
-def _live_carries(body: Graph, seeded: Flags, n: int) -> Flags:
-    """The carried values that get a cotangent at some step. The others must not even get zeros: 0 * inf is NaN."""
-    live = seeded[:n]
+def _live_carries(body: Graph, seeded: Flags, carried: int) -> Flags:
+    """Flag the carried values that get a cotangent at some step.
+
+    The others must not even get zeros, since 0 * inf is NaN.
+    """
+    carry_sources = [x.source for x in body.inputs[:carried]]
+    live = seeded[:carried]
     while True:
-        roots = [y.source for y in compress(body.outputs, (*live, *seeded[n:]))]
-        reached = BackwardSlice(roots, [x.source for x in body.inputs[:n]]).targets
-        if (grown := either(live, tuple(x.source in reached for x in body.inputs[:n]))) == live:
+        roots = [y.source for y in compress(body.outputs, (*live, *seeded[carried:]))]
+        reached = BackwardSlice(roots, carry_sources).targets
+        grown = either(live, tuple(source in reached for source in carry_sources))
+        if grown == live:
             return live
         live = grown
 
 
-def _with_tangents(
-    body: Graph, operands: Sequence[Value], tangents: Sequence[Value], n: int, m: int
-) -> tuple[Step, tuple[list[Value], list[Value], list[Value]], Flags]:
-    """A body and its three groups of operands, each group followed by its tangents, and which results have one."""
-    types, moving = _step_types(types_of(operands), n, m), present(tangents)
+class _JvpLoop(NamedTuple):
+    """A loop in which each group of operands and results is followed by its tangents."""
+
+    step: BodyFunction
+    carry: list[Value]
+    stacks: list[Value]
+    constants: list[Value]
+    out_has_tangent: Flags
+
+
+def _jvp_loop(
+    body: Graph,
+    operands: Sequence[Value],
+    tangents: Sequence[Value | None],
+    carried: int,
+    stacked: int,
+) -> _JvpLoop:
+    types = _body_types(types_of(operands), carried, stacked)
+    y_count = len(body.outputs) - carried
+    # A carried value that has a tangent at any step has one from the start.
+    has_tangent = present(tangents)
     while True:
-        pushed, moved = jvp_graph(
-            body, types, moving, (*moving[:n], *(False for _ in body.outputs[n:]))
-        )
-        if moved[:n] == moving[:n]:
+        forced = has_tangent[:carried] + (False,) * y_count
+        pushforward, out_has_tangent = jvp_graph(body, types, has_tangent, forced)
+        if out_has_tangent[:carried] == has_tangent[:carried]:
             break
-        moving = (*moved[:n], *moving[n:])
-    filled = [
-        zeros_like(x) if t is None and flag else t
-        for x, t, flag in zip(operands, tangents, moving, strict=True)
+        has_tangent = out_has_tangent[:carried] + has_tangent[carried:]
+
+    tangents = [
+        zeros_like(x) if tangent is None and is_needed else tangent
+        for x, tangent, is_needed in zip(operands, tangents, has_tangent, strict=True)
     ]
-    carry, stacks, constants = (
-        [*xs, *given(ts)]
-        for xs, ts in zip(_split(operands, n, m), _split(filled, n, m), strict=True)
-    )
+    carry, stacks, constants = _split(operands, carried, stacked)
+    d_carry, d_stacks, d_constants = map(given, _split(tangents, carried, stacked))
 
     def step(*values: Value) -> list[Value]:
         c, dc, x, dx, k, dk = _split(
-            values, n, len(carry) - n, m, len(stacks) - m, len(operands) - n - m
+            values, carried, len(d_carry), stacked, len(d_stacks), len(constants)
         )
-        c, y, dc, dy = _split(
-            evaluate(pushed, [*c, *x, *k, *dc, *dx, *dk]), n, len(moved) - n, len(dc)
-        )
+        results = evaluate(pushforward, [*c, *x, *k, *dc, *dx, *dk])
+        c, y, dc, dy = _split(results, carried, y_count, len(d_carry))
         return [*c, *dc, *y, *dy]
 
-    return step, (carry, stacks, constants), moved
+    return _JvpLoop(
+        step, [*carry, *d_carry], [*stacks, *d_stacks], [*constants, *d_constants], out_has_tangent
+    )
 
 
-def _over_examples(
-    body: Graph, types: Sequence[Type], batched: Flags, size: Size, n: int
+def _batch_body(
+    body: Graph, types: Sequence[Type], batched: Flags, size: Size, carried: int
 ) -> tuple[Graph, Flags]:
-    """The batched body, and which results vary. A carried value that varies at any step does so from the start."""
+    """Batch a loop's body, and say which of its results are batched.
+
+    A carried value that is batched at any step is so from the start.
+    """
     while True:
-        wide, varies = batch_graph(
-            body, types, batched, size, (*batched[:n], *(False for _ in body.outputs[n:]))
-        )
-        if varies[:n] == batched[:n]:
-            return wide, varies
-        batched = (*varies[:n], *batched[n:])
+        forced = (*batched[:carried], *(False for _ in body.outputs[carried:]))
+        batched_body, out_batched = batch_graph(body, types, batched, size, forced)
+        if out_batched[:carried] == batched[:carried]:
+            return batched_body, out_batched
+        batched = (*out_batched[:carried], *batched[carried:])
 
 
-def _widened(
+def _add_batch_axes(
     values: Sequence[Value], has_batch: Flags, needs_batch: Flags, size: Size
 ) -> list[Value]:
-    triples = zip(values, has_batch, needs_batch, strict=False)
-    return [broadcast(x, (size, *x.shape)) if needs and not has else x for x, has, needs in triples]
+    return [
+        broadcast(x, (size, *x.shape)) if needs and not has else x
+        for x, has, needs in zip(values, has_batch, needs_batch, strict=False)
+    ]
 
 
 def _any(flags: Value) -> Value:

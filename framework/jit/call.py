@@ -1,8 +1,6 @@
 """A compiled graph as one op, so that tapes and transforms can pass through it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -23,74 +21,24 @@ from framework.calculus.graph_rules import (
 )
 from framework.compiler import CompiledGraph
 from framework.core.graph import Graph
-from framework.core.lru_cache import LRUCache
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.layout import batch_size
 from prim.op import Flags, Op
 from prim.operand import RECORDER, Attrs
+from prim.shapes import Type
 from prim.value import Value
 
-_DERIVED_KEPT = 16
 
-
-class Callee:
-    """A graph that is built, and compiled, only when it is first needed. It keeps the graphs derived from it."""
-
-    def __init__(self, build: Callable[[], Graph]) -> None:
-        self._build = build
-        # Not `cached_property`: before Python 3.12 it takes a lock, which a `fork` can leave locked.
-        self._graph: Graph | None = None
-        self._executable: CompiledGraph | None = None
-        self._derived: LRUCache[Hashable, tuple[Callee, Any]] = LRUCache(_DERIVED_KEPT)
-
-    @property
-    def graph(self) -> Graph:
-        self._graph = self._graph or self._build()
-        return self._graph
-
-    @property
-    def executable(self) -> CompiledGraph:
-        self._executable = self._executable or CompiledGraph(self.graph)
-        return self._executable
-
-    def __call__(self, operands: Sequence[Value]) -> Sequence[Value]:
-        return (
-            call(*operands, callee=self)
-            if RECORDER.get() is None
-            else evaluate(self.graph, operands)
-        )
-
-    def derive(
-        self, rule: Callable[..., tuple[Graph, Any]], *settings: Hashable
-    ) -> tuple[Callee, Any]:
-        """`rule(graph, *settings)`, with its graph as a callee."""
-        key = (rule, *settings)
-        known = self._derived.get(key)
-        if known is None:
-            graph, flags = rule(self.graph, *settings)
-            known = self._derived.put(key, (Callee(lambda: graph), flags))
-        return known
-
-
-def _pulled_back(
-    graph: Graph, types: Any, seeded: Flags, wanted: Flags, masked: bool
-) -> tuple[Graph, bool]:
-    masked = masked or makes_masks(graph, seeded, wanted)
-    return vjp_graph(graph, types, seeded, wanted, masked), masked
-
-
-def _tangents_alone(graph: Graph, types: Any, moving: Flags) -> tuple[Graph, Flags]:
-    both, moved = jvp_graph(graph, types, moving)
-    return prune(both, both.outputs[len(moved) :], keep_effects=False), moved
-
-
-class Call(Op):
-    """Each rule is a call of another compiled graph, so every order is compiled. None is ever recorded."""
+class CompiledCall(Op):
+    """Runs the `callee`, a `CompiledGraph`. Each rule calls another, so every order is compiled."""
 
     multiple = True
     reentrant = True
     takes_masks = True
+
+    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
+        return tuple(self.kernel(*arrays, **attrs))
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
@@ -98,32 +46,54 @@ class Call(Op):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        types, seeds = tuple(types_of(operands)), given(cotangent)
-        pull_back, masked = attrs["callee"].derive(
-            _pulled_back, types, present(cotangent), wanted, has_masks(seeds)
+        types = tuple(types_of(operands))
+        seeds = given(cotangent)
+        pullback, masked = attrs["callee"].derive(
+            _pullback, types, present(cotangent), wanted, has_masks(seeds)
         )
-        return spread(
-            unpacked(pull_back([*operands, *packed(seeds, seeds, masked)]), masked), wanted
-        )
+        cotangents = apply_compiled(pullback, [*operands, *packed(seeds, seeds, masked)])
+        return spread(unpacked(cotangents, masked), wanted)
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        push_forward, moved = attrs["callee"].derive(
-            _tangents_alone, tuple(types_of(operands)), present(tangents)
+        types = tuple(types_of(operands))
+        pushforward, out_has_tangent = attrs["callee"].derive(
+            _pushforward, types, present(tangents)
         )
-        return spread(push_forward([*operands, *given(tangents)]), moved)
+        return spread(apply_compiled(pushforward, [*operands, *given(tangents)]), out_has_tangent)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        callee, types = attrs["callee"], tuple(example_types(operands, batched))
-        every = (True,) * len(callee.graph.outputs)
-        return callee.derive(batch_graph, types, batched, batch_size(operands, batched), every)[0](
-            operands
-        )
+        callee = attrs["callee"]
+        types = tuple(example_types(operands, batched))
+        size = batch_size(operands, batched)
+        every_output = (True,) * len(callee.graph.outputs)
+        batched_callee, _ = callee.derive(batch_graph, types, batched, size, every_output)
+        return apply_compiled(batched_callee, operands)
 
 
-call = Call(
+call = CompiledCall(
     "call",
     doc="A compiled function.",
-    kernel=lambda *arrays, callee: tuple(callee.executable([*map(np.asarray, arrays)])),
+    kernel=lambda *arrays, callee: callee([*map(np.asarray, arrays)]),
 )
+
+
+def apply_compiled(callee: CompiledGraph, operands: Sequence[Value]) -> Sequence[Value]:
+    """Apply a graph as one op, or inline it in the graph that is being recorded."""
+    if RECORDER.get() is None:
+        return call(*operands, callee=callee)
+    return evaluate(callee.graph, operands)
+
+
+def _pullback(
+    graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags, masked: bool
+) -> tuple[Graph, bool]:
+    masked = masked or makes_masks(graph, seeded, wanted)
+    return vjp_graph(graph, types, seeded, wanted, masked), masked
+
+
+def _pushforward(graph: Graph, types: Sequence[Type], has_tangent: Flags) -> tuple[Graph, Flags]:
+    both, out_has_tangent = jvp_graph(graph, types, has_tangent)
+    tangents = both.outputs[len(out_has_tangent) :]
+    return prune(both, tangents, keep_effects=False), out_has_tangent

@@ -16,18 +16,25 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.compiler.decisions import Decision, Explanation
 from framework.core.conversion import dtype_or_default
 from framework.core.levels import innermost
 from framework.core.lru_cache import LRUCache
+from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
-from framework.jit.signature import Arguments, Static, conform, describe_change
+from framework.jit.input_specs import OpenShapes, conform
+from framework.jit.obstacles import CallMode, Obstacle, definition_line, name_of
+from framework.jit.signature import CallArguments, StaticArgument, describe_change
 from framework.jit.switches import CALL_OBSERVERS, RETRACE_CAUSE, RUN_EAGERLY
-from framework.jit.tracing import Attempt, OpenShapes, attempt, name_of
+from framework.jit.trace import Trace, is_transformed
+from framework.jit.tracing import Attempt, try_tracing
 from framework.static.inputs import positional_names
+from prim.errors import user_line
 from prim.operand import RECORDER
 
 # Kinds of call that a function remembers, and traces of each kind that differ in what they read.
-SIGNATURES_KEPT, VARIANTS_KEPT = 64, 8
+SIGNATURES_KEPT = 64
+VARIANTS_KEPT = 8
 
 _functions: weakref.WeakSet[StaticFunction] = weakref.WeakSet()
 
@@ -43,18 +50,20 @@ class StaticFunction:
         full_graph: bool = False,
     ) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.dygraph_function, self.input_spec, self._full_graph = function, input_spec, full_graph
-        self._static = (
+        self.dygraph_function = function
+        self.input_spec = input_spec
+        self._full_graph = full_graph
+        self._static_argnums = (
             (static_argnums,) if isinstance(static_argnums, int) else tuple(static_argnums)
         )
-        if not all(isinstance(position, int) for position in self._static):
+        if not all(isinstance(position, int) for position in self._static_argnums):
             raise TypeError(
                 f"to_static: static_argnums takes positions of arguments, not {static_argnums!r}."
             )
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
         self._attempts: LRUCache[Hashable, tuple[Attempt, ...]] = LRUCache(SIGNATURES_KEPT)
-        self._latest: tuple[Any, ...] | None = None
+        self._latest_signature: tuple[Any, ...] | None = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()
         _functions.add(self)
@@ -64,86 +73,127 @@ class StaticFunction:
             observer(self, *args, **kwargs)
         if RECORDER.get() is not None:
             return self.dygraph_function(*args, **kwargs)
-        arguments, shapes = self._arguments(args, kwargs)
+        arguments, open_shapes = self._bind(args, kwargs)
         if not RUN_EAGERLY.get():
-            trace = self._attempt_for(arguments, shapes).trace
-            if trace is not None and (result := trace.run(arguments.tensors)) is not NotImplemented:
-                return result
-        is_converted = arguments.converted or self.input_spec
-        positional, named = arguments.rebuilt(arguments.tensors) if is_converted else (args, kwargs)
-        return self.dygraph_function(*positional, **named)
+            outcome = self._outcomes(arguments, open_shapes)[-1]
+            if type(outcome) is Trace:
+                result = outcome.run(arguments.tensors)
+                if result is not NotImplemented:
+                    return result
+        if arguments.converted or self.input_spec:
+            positional, named = arguments.with_tensors(arguments.tensors)
+            return self.dygraph_function(*positional, **named)
+        return self.dygraph_function(*args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> str:
-        """How a call with these arguments runs, and why. It changes no tensor."""
-        arguments, shapes = self._arguments(args, kwargs)
-        found = self._attempt_for(arguments, shapes)
-        if found.trace is None:
-            return f"{name_of(self.dygraph_function)} runs eagerly: {found.obstacle}"
-        arrays = [np.asarray(innermost(value)) for value in found.trace.inputs(arguments.tensors)]
-        return found.trace.callee.executable.explain(arrays)
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Say how a call with these arguments runs, and why. No tensor changes.
 
-    def _arguments(
+        The result is a string, whose `decisions` hold the reason, the op and the line behind each
+        of its sentences.
+        """
+        if RECORDER.get() is not None:
+            return Explanation([self._mode(CallMode.INLINED)])
+        arguments, open_shapes = self._bind(args, kwargs)
+        if RUN_EAGERLY.get():
+            return Explanation(self._eager(Obstacle.SWITCHED_OFF.at(user_line())))
+        *failed, outcome = self._outcomes(arguments, open_shapes)
+        if not isinstance(outcome, Trace):
+            return Explanation(self._eager(outcome))
+        decisions = self._explain_trace(outcome, arguments.tensors)
+        for obstacle in failed:
+            assert isinstance(obstacle, Decision)
+            decisions = [self._mode(CallMode.TRACED_PER_SIZE), obstacle, *decisions]
+        return Explanation(decisions)
+
+    def _explain_trace(self, trace: Trace, tensors: list[Tensor]) -> list[Decision]:
+        inputs = trace.inputs(tensors)
+        if not is_transformed(inputs):
+            arrays = [np.asarray(innermost(value)) for value in inputs]
+            return list(trace.compiled.explain(arrays).decisions)
+        if (obstacle := trace.obstacle_under_transform(inputs)) is not None:
+            return self._eager(obstacle)
+        examples = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs]
+        inside = trace.compiled.explain(examples).decisions
+        return [self._mode(CallMode.TRANSFORMED)._replace(inside=inside)]
+
+    def _eager(self, obstacle: Decision) -> list[Decision]:
+        line = obstacle.line or definition_line(self.dygraph_function)
+        return [self._mode(CallMode.EAGER), obstacle._replace(line=line)]
+
+    def _mode(self, mode: CallMode) -> Decision:
+        return mode.about(function=name_of(self.dygraph_function))
+
+    def _bind(
         self, args: Sequence[Any], kwargs: dict[str, Any]
-    ) -> tuple[Arguments, OpenShapes]:
-        if self.input_spec is None and not self._static:
-            return Arguments(args, kwargs), {}
-        args, kwargs = list(args), dict(kwargs)
+    ) -> tuple[CallArguments, OpenShapes]:
+        """Apply `input_spec` and `static_argnums` to a call's arguments."""
+        if self.input_spec is None and not self._static_argnums:
+            return CallArguments(args, kwargs), {}
+        args = list(args)
+        kwargs = dict(kwargs)
         while len(args) < len(self._names) and self._names[len(args)] in kwargs:
             args.append(kwargs.pop(self._names[len(args)]))
-        first, shapes = int(self._names[:1] == ["self"]), {}  # type: ignore[var-annotated]
+        open_shapes: OpenShapes = {}
+        first = int(self._names[:1] == ["self"])
         for k, spec in enumerate((self.input_spec or ())[: len(args) - first], first):
-            name = f"Argument {self._names[k] if k < len(self._names) else k} of {name_of(self.dygraph_function)}"
-            args[k] = conform(spec, args[k], name, shapes)
-        for k in {k + len(args) if k < 0 else k for k in self._static}.intersection(
-            range(len(args))
-        ):
-            args[k] = Static(args[k])
-        return Arguments(args, kwargs), shapes
+            parameter = self._names[k] if k < len(self._names) else k
+            name = f"Argument {parameter} of {name_of(self.dygraph_function)}"
+            args[k] = conform(spec, args[k], name, open_shapes)
+        for k in {k + len(args) if k < 0 else k for k in self._static_argnums}:
+            if 0 <= k < len(args):
+                args[k] = StaticArgument(args[k])
+        return CallArguments(args, kwargs), open_shapes
 
-    def _attempt_for(self, arguments: Arguments, shapes: OpenShapes) -> Attempt:
-        if shapes:
-            exact = arguments.key
-            arguments.leave_open(shapes)
-            found = self._find(arguments, shapes, provisional=True)
-            if found.trace is not None:
-                return found
-            arguments.key = exact  # The function needs the sizes, so it is traced for each.
-        return self._find(arguments, {}, provisional=False)
+    def _outcomes(
+        self, arguments: CallArguments, open_shapes: OpenShapes
+    ) -> list[Trace | Decision]:
+        """Trace with the sizes left open and, if that fails, exactly. The last outcome counts."""
+        if not open_shapes:
+            return [self._attempt(arguments, {}).outcome]
+        outcome = self._attempt(arguments, open_shapes).outcome
+        if type(outcome) is Trace:
+            return [outcome]
+        return [outcome, self._attempt(arguments, {}).outcome]
 
-    def _find(self, arguments: Arguments, shapes: OpenShapes, provisional: bool) -> Attempt:
-        key = (arguments.key, is_grad_enabled(), prim.is_static_enabled(), dtype_or_default())
-        for known in self._attempts.get(key) or ():
-            if known.mismatch(arguments.tensors) is None:
-                return known
+    def _attempt(self, arguments: CallArguments, open_shapes: OpenShapes) -> Attempt:
+        """Find an attempt that holds for this call, or make one."""
+        key = arguments.open_key(open_shapes) if open_shapes else arguments.key
+        signature = (key, is_grad_enabled(), prim.is_static_enabled(), dtype_or_default())
+        for attempt in self._attempts.get(signature) or ():
+            if attempt.mismatch(arguments.tensors) is None:
+                return attempt
         with self._lock:
-            earlier = self._attempts.get(key) or ()
-            causes = [known.mismatch(arguments.tensors) for known in earlier]
+            # Another thread may have traced it meanwhile.
+            earlier = self._attempts.get(signature) or ()
+            causes = [attempt.mismatch(arguments.tensors) for attempt in earlier]
             if None in causes:
                 return earlier[causes.index(None)]
-            cause = causes[0] if causes else self._difference_from_latest(key)
+            cause = causes[0] if causes else self._difference_from_latest(signature)
+            is_final = not open_shapes
             token = RETRACE_CAUSE.set(cause)
             try:
-                found = attempt(
-                    self.dygraph_function, arguments, shapes, self._full_graph and not provisional
+                attempt = try_tracing(
+                    self.dygraph_function, arguments, open_shapes, self._full_graph and is_final
                 )
             finally:
                 RETRACE_CAUSE.reset(token)
-            self._latest = key
-            self._attempts.put(key, (found, *earlier[: VARIANTS_KEPT - 1]))
-            if found.trace is None and not provisional:
-                self._warn_once(found.obstacle, f"runs eagerly. {found.obstacle}.")
+            self._latest_signature = signature
+            self._attempts.put(signature, (attempt, *earlier[: VARIANTS_KEPT - 1]))
+            if is_final and not isinstance(attempt.outcome, Trace):
+                self._warn_once(str(attempt.outcome), f"runs eagerly. {attempt.outcome}.")
             elif len(earlier) == VARIANTS_KEPT:
                 self._warn_once(
                     "retraces", f"is traced again and again: {cause}. Hold what varies in a tensor."
                 )
-            return found
+            return attempt
 
-    def _difference_from_latest(self, key: tuple[Any, ...]) -> str | None:
-        if self._latest is None:
+    def _difference_from_latest(self, signature: tuple[Any, ...]) -> str | None:
+        latest = self._latest_signature
+        if latest is None:
             return None
-        if self._latest[0] == key[0]:
+        if latest[0] == signature[0]:
             return "the gradient mode, the prim switch or the default dtype changed"
-        return describe_change(self._latest[0], key[0], self._names)
+        return describe_change(latest[0], signature[0], self._names)
 
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
@@ -154,29 +204,24 @@ class StaticFunction:
         return self if instance is None else _Method(self, instance)
 
     def __reduce__(self) -> Any:
-        """A decorated function is pickled by name, like any other. Traces never travel."""
-        if (
-            getattr(inspect.getmodule(self.dygraph_function), name_of(self.dygraph_function), None)
-            is self
-        ):
-            return name_of(self.dygraph_function)
-        return StaticFunction, (
-            self.dygraph_function,
-            self.input_spec,
-            self._static,
-            self._full_graph,
-        )
+        """Pickle a decorated function by name, like any other. Traces never travel."""
+        function = self.dygraph_function
+        if getattr(inspect.getmodule(function), name_of(function), None) is self:
+            return name_of(function)
+        return StaticFunction, (function, self.input_spec, self._static_argnums, self._full_graph)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> StaticFunction:
         function = copy.deepcopy(self.dygraph_function, memo)
-        return StaticFunction(function, self.input_spec, self._static, self._full_graph)
+        return StaticFunction(function, self.input_spec, self._static_argnums, self._full_graph)
 
 
 class _Method:
     """A compiled method, bound to its object."""
 
     def __init__(self, function: StaticFunction, instance: Any) -> None:
-        self.__func__, self.__self__, self.input_spec = function, instance, function.input_spec
+        self.__func__ = function
+        self.__self__ = instance
+        self.input_spec = function.input_spec
 
     @property
     def dygraph_function(self) -> Callable[..., Any]:
@@ -185,7 +230,7 @@ class _Method:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self.__func__(self.__self__, *args, **kwargs)
 
-    def explain(self, /, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         return self.__func__.explain(self.__self__, *args, **kwargs)
 
 
@@ -198,13 +243,16 @@ def to_static(
     static_argnums: int | Sequence[int] = (),
     full_graph: bool = False,
 ) -> Any:
-    """Compile a function, a method or a Layer's `forward`. It can be used as a decorator, with or without options.
+    """Compile a function, a method or a Layer's `forward`. It also serves as a decorator.
 
-    The function may be a whole training step. Tensors and NumPy arrays among the arguments are
-    inputs; other values, and whole arguments at `static_argnums`, are part of the trace. One trace
-    serves every size that `input_spec` leaves None. If Python needs a tensor's value, the function
-    runs eagerly with a warning, or raises under `full_graph`. `build_strategy` and `backend` are
-    accepted for Paddle's sake and have no effect.
+    The function may be a whole training step. Tensors and NumPy arrays among its arguments are
+    inputs, and other values are part of the trace.
+
+    Args:
+        input_spec: an `InputSpec` for each argument. One trace serves every size that is None.
+        static_argnums: the positions of arguments that are part of the trace as a whole.
+        full_graph: raise if Python needs a tensor's value, instead of warning and running eagerly.
+        build_strategy, backend: accepted for Paddle's sake. They have no effect.
     """
     if function is None:
         return functools.partial(
@@ -216,7 +264,8 @@ def to_static(
         )
     if input_spec is not None and not isinstance(input_spec, list | tuple):
         raise TypeError(
-            f"to_static: input_spec must be a list, with an entry for each argument, not {input_spec!r}."
+            "to_static: input_spec must be a list, with an entry for each argument, "
+            f"not {input_spec!r}."
         )
     if hasattr(function, "forward") and hasattr(function, "parameters"):
         function.forward = to_static(
@@ -224,22 +273,23 @@ def to_static(
         )
         return function
     if isinstance(function, StaticFunction | _Method):
-        function, input_spec = function.dygraph_function, input_spec or function.input_spec
+        input_spec = input_spec or function.input_spec
+        function = function.dygraph_function
     return StaticFunction(function, input_spec, static_argnums, full_graph)
 
 
 def not_to_static(func: Callable[..., Any] | None = None) -> Any:
-    """Paddle's mark for a function whose source must not be rewritten. Tracing rewrites none, so it changes nothing."""
+    """Return `func` unchanged. Paddle uses it to protect source, and tracing rewrites none."""
     return not_to_static if func is None else func
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
-    """With False, compiled functions run eagerly in this thread until it is called with True."""
+    """Turn compiling on or off for this thread. While it is off, compiled functions run eagerly."""
     RUN_EAGERLY.set(not enable_to_static_bool)
 
 
 def _renew_locks() -> None:
-    """A thread that was tracing when the process forked is not there to release its lock."""
+    # A thread that was tracing when the process forked is not there to release its lock.
     for function in _functions:
         function._lock = threading.RLock()
 

@@ -13,12 +13,16 @@ import numpy as np
 MISSING = object()
 CONTAINERS = (list, dict, set, deque, np.ndarray)
 _PLAIN = (bool, int, float, complex, str, bytes, range, np.generic)
-# Larger containers are guarded by identity alone, because comparing them would cost more than most steps.
-MAX_ITEMS, MAX_BYTES = 1024, 2**18
+# Larger containers are guarded by identity alone: comparing them would cost more than most steps.
+MAX_ITEMS = 1024
+MAX_BYTES = 2**18
 
 
 class Location(NamedTuple):
-    """An attribute of `owner`, or an item if `is_item`. A closure cell's value is its attribute `cell_contents`."""
+    """An attribute of `owner`, or an item if `is_item`. `name` is how the code spells it.
+
+    A closure variable is the attribute `cell_contents` of its cell.
+    """
 
     owner: Any
     key: Any
@@ -41,7 +45,7 @@ class Location(NamedTuple):
 
 
 def same(a: Any, b: Any) -> bool:
-    """Whether the two are one object, or plain values that no computation could tell apart."""
+    """Say whether the two are one object, or plain values that no computation tells apart."""
     if a is b or type(a) is not type(b):
         return a is b
     if isinstance(a, tuple):
@@ -50,23 +54,21 @@ def same(a: Any, b: Any) -> bool:
 
 
 def contents(container: Any) -> tuple[Any, ...]:
-    """What a container holds now, one level deep."""
+    """Return what a container holds now, one level deep."""
     if isinstance(container, np.ndarray):
         return (container.tobytes(),)
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
 
 
 def is_small(container: Any) -> bool:
-    """Whether a container's contents are guarded."""
-    return (
-        container.nbytes <= MAX_BYTES
-        if isinstance(container, np.ndarray)
-        else len(container) <= MAX_ITEMS
-    )
+    """Say whether a container's contents are guarded."""
+    if isinstance(container, np.ndarray):
+        return container.nbytes <= MAX_BYTES
+    return len(container) <= MAX_ITEMS
 
 
 class PythonGuards:
-    """Holds while each location has its expected value and each container has the contents it has now."""
+    """Holds while each location has its expected value, and each container today's contents."""
 
     def __init__(
         self, expected: Iterable[tuple[Location, Any]], containers: Iterable[tuple[Any, str]]
@@ -74,6 +76,7 @@ class PythonGuards:
         self._expected = sorted(expected, key=lambda pair: pair[0].is_item)
         attributes = [location for location, _ in self._expected if not location.is_item]
         items = [location for location, _ in self._expected if location.is_item]
+        # Owners and keys apart, so that `map` reads them all without a loop in Python.
         self._attributes = [x.owner for x in attributes], [x.key for x in attributes]
         self._items = [x.owner for x in items], [x.key for x in items]
         self._values = [value for _, value in self._expected]
@@ -82,7 +85,7 @@ class PythonGuards:
         ]
 
     def changed(self) -> str | None:
-        """A phrase that names something that has changed, or None."""
+        """Name something that has changed, in a phrase, or return None."""
         if not self._all_identical():
             for location, expected in self._expected:
                 if not same(now := location.read(), expected):

@@ -1,4 +1,4 @@
-"""What a trace assumes about a call's arguments and about the tensors that it reads."""
+"""A call's arguments, as inputs of a trace and as the key that the trace is cached under."""
 
 from __future__ import annotations
 
@@ -10,65 +10,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.core import tree
-from framework.core.conversion import to_array, to_declared_array
-from framework.core.levels import BASE_TAPE
-from framework.core.taped import Taped, tape_of
-from framework.core.tensor import Tensor, wrap
-from prim.dtypes import as_dtype
-from prim.errors import DTypeError, ShapeError
-from prim.value import Value
+from framework.core.conversion import to_array
+from framework.core.tensor import Tensor, stored, wrap
+from framework.jit.input_specs import OpenShapes
+from framework.jit.traits import describe_traits, traits
 
-CONSTANT, LEAF, COMPUTED = (
-    "a constant",
-    "a leaf that needs a gradient",
-    "a result that needs a gradient",
-)
+_FROM_NUMPY = "a NumPy array"
 
 
-def traits(held: Value) -> tuple[Any, ...]:
-    """A tensor's shape, dtype, role in gradients and hooks: all that a trace may depend on."""
-    if type(held) is Taped and held.level == BASE_TAPE:
-        inner, node = held.inner, held.source[0]
-        if node.op is not None:
-            return inner.shape, inner.dtype, COMPUTED, ()
-        return inner.shape, inner.dtype, LEAF, tuple(node.slots[0].hooks) if node.slots else ()
-    return (
-        held.shape,
-        held.dtype,
-        CONSTANT if type(held) is np.ndarray or tape_of(held) is None else COMPUTED,
-        (),
-    )
-
-
-def describe_traits(old: tuple[Any, ...], new: tuple[Any, ...]) -> str:
-    """The first difference between two results of `traits`, as the end of a sentence."""
-    if old[0] != new[0]:
-        return f"changed shape from {list(old[0])} to {list(new[0])}"
-    if old[1] != new[1]:
-        return f"changed dtype from {old[1]} to {new[1]}"
-    return f"was {old[2]} and is now {new[2]}" if old[2] != new[2] else "has other hooks"
-
-
-class Static:
-    """An argument that is part of the trace. It is compared by value if it is hashable, and else by identity."""
+class StaticArgument:
+    """An argument that is part of the trace: compared by value if it can be, else by identity."""
 
     __slots__ = ("_key", "value")
 
     def __init__(self, value: Any) -> None:
-        self.value, self._key = value, _static_key(value)
+        self.value = value
+        self._key = _static_key(value)
 
     def __hash__(self) -> int:
         return hash(self._key)
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is Static and self._key == other._key
+        return type(other) is StaticArgument and self._key == other._key
 
 
 def _static_key(value: Any) -> Any:
     if isinstance(value, float | np.floating):
-        return type(value), float(
-            value
-        ).hex()  # `==` would confuse the two zeros, and never match a NaN.
+        # `==` would confuse the two zeros, and never match a NaN.
+        return type(value), float(value).hex()
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, tuple | list | set | deque | bytearray):
@@ -86,14 +55,17 @@ def _static_key(value: Any) -> Any:
     return type(value), value
 
 
-class Repeat(NamedTuple):
+class _RepeatedTensor(NamedTuple):
     """A tensor that an earlier argument passed already."""
 
     position: int
 
 
-class Arguments:
-    """One call's arguments: its distinct `tensors`, and a `key` that holds everything else about them."""
+class CallArguments:
+    """One call's distinct `tensors`, and a `key` that holds everything else about its arguments.
+
+    The key is their nesting, or None for plain positional tensors, and then a part for each leaf.
+    """
 
     __slots__ = ("converted", "key", "leaves", "structure", "tensors")
 
@@ -111,121 +83,77 @@ class Arguments:
             if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
                 leaf = leaves[k] = wrap(to_array(leaf))
                 self.converted.append(leaf)
-                parts.append((*traits(leaf._held), "a NumPy array"))
+                parts.append((*traits(stored(leaf)), _FROM_NUMPY))
             elif not isinstance(leaf, Tensor):
-                parts.append(leaf if type(leaf) is Static else Static(leaf))
+                parts.append(leaf if type(leaf) is StaticArgument else StaticArgument(leaf))
                 continue
             elif id(leaf) in positions:
-                parts.append(Repeat(positions[id(leaf)]))
+                parts.append(_RepeatedTensor(positions[id(leaf)]))
                 continue
             else:
-                parts.append(traits(leaf._held))
+                parts.append(traits(stored(leaf)))
             positions[id(leaf)] = len(self.tensors)
             self.tensors.append(leaf)
-        self.leaves, self.key = leaves, (self.structure, *parts)
+        self.leaves = leaves
+        self.key = (self.structure, *parts)
 
-    def rebuilt(self, tensors: Sequence[Tensor]) -> tuple[list[Any], dict[str, Any]]:
-        """The positional and keyword arguments, around other tensors."""
+    def with_tensors(self, tensors: Sequence[Tensor]) -> tuple[list[Any], dict[str, Any]]:
+        """Rebuild the positional and keyword arguments around other tensors."""
         others = dict(zip(self.tensors, tensors, strict=True))
-        leaves = [
-            others[x] if isinstance(x, Tensor) else x.value if type(x) is Static else x
-            for x in self.leaves
-        ]
+
+        def restored(leaf: Any) -> Any:
+            if isinstance(leaf, Tensor):
+                return others[leaf]
+            return leaf.value if type(leaf) is StaticArgument else leaf
+
+        leaves = list(map(restored, self.leaves))
         return (leaves, {}) if self.structure is None else tree.unflatten(self.structure, leaves)
 
-    def leave_open(self, shapes: Mapping[Tensor, tuple[int | None, ...]]) -> None:
-        """Take the sizes that are None in `shapes` out of the key."""
+    def open_key(self, open_shapes: OpenShapes) -> tuple[Any, ...]:
+        """Return the key without the sizes that are left open."""
         parts = [
-            (shapes[leaf], *part[1:]) if type(part) is tuple and leaf in shapes else part
+            (open_shapes[leaf], *part[1:]) if type(part) is tuple and leaf in open_shapes else part
             for leaf, part in zip(self.leaves, self.key[1:], strict=True)
         ]
-        self.key = (self.structure, *parts)
+        return self.structure, *parts
 
 
 def describe_change(old: tuple[Any, ...], new: tuple[Any, ...], names: Sequence[str]) -> str:
-    """Which argument makes two unequal keys differ, and how. `names` are those of the positional parameters."""
+    """Say which argument makes two keys differ. `names` are those of the positional parameters."""
     if old[0] != new[0] or len(old) != len(new):
         return "the number or the nesting of the arguments changed"
-    name, a, b = next(
-        row
-        for row in zip(_leaf_names(new, names), old[1:], new[1:], strict=True)
-        if row[1] != row[2]
-    )
-    if type(a) is tuple and type(b) is tuple and a[:4] != b[:4]:
-        return f"argument {name} {describe_traits(a, b)}"
-    return f"argument {name} changed value from {_describe(a)} to {_describe(b)}"
+    rows = zip(_leaf_names(new, names), old[1:], new[1:], strict=True)
+    name, before, after = next(row for row in rows if row[1] != row[2])
+    if type(before) is tuple and type(after) is tuple and before[:4] != after[:4]:
+        return f"argument {name} {describe_traits(before, after)}"
+    return f"argument {name} changed value from {_describe(before)} to {_describe(after)}"
 
 
 def _describe(part: Any) -> str:
-    if type(part) is Static:
+    if type(part) is StaticArgument:
         return repr(part.value)
-    return "the same tensor as another argument" if type(part) is Repeat else (*part, "a tensor")[4]
+    if type(part) is _RepeatedTensor:
+        return "the same tensor as another argument"
+    return _FROM_NUMPY if part[-1] is _FROM_NUMPY else "a tensor"
 
 
 def _leaf_names(key: tuple[Any, ...], names: Sequence[str]) -> Iterator[str]:
-    positional = [tree.LEAF] * (len(key) - 1) if key[0] is None else key[0].children[0].children
-    for k, structure in enumerate(positional):
-        yield from _paths(structure, f"{k} ({names[k]})" if k < len(names) else str(k))
-    if key[0] is not None:
-        for name, structure in zip(
-            key[0].children[1].keys, key[0].children[1].children, strict=True
-        ):
-            yield from _paths(structure, name)
+    structure, *parts = key
+    positional = [tree.LEAF] * len(parts)
+    named = {}
+    if structure is not None:
+        args, kwargs = structure.children
+        positional = args.children
+        named = dict(zip(kwargs.keys, kwargs.children, strict=True))
+    for k, child in enumerate(positional):
+        yield from _paths(child, f"{k} ({names[k]})" if k < len(names) else str(k))
+    for name, child in named.items():
+        yield from _paths(child, name)
 
 
 def _paths(structure: tree.Structure, path: str) -> Iterator[str]:
     if structure.kind is None:
         yield path
-    for key, child in zip(
-        structure.keys or range(len(structure.children)), structure.children, strict=True
-    ):
+    keys = structure.keys or range(len(structure.children))
+    for key, child in zip(keys, structure.children, strict=True):
         yield from _paths(child, f"{path}[{key!r}]")
-
-
-def conform(spec: Any, given: Any, name: str, shapes: dict[Tensor, tuple[int | None, ...]]) -> Any:
-    """`given` checked against a nest of `InputSpec`s and converted to tensors, whose declared shapes are noted."""
-    if isinstance(spec, list | tuple | dict) and not hasattr(spec, "dtype"):
-        keys = list(spec) if isinstance(spec, dict) else range(len(spec))
-        is_alike = (
-            isinstance(given, dict) and given.keys() >= set(keys)
-            if isinstance(spec, dict)
-            else None
-        )
-        if not (
-            is_alike
-            or (is_alike is None and isinstance(given, list | tuple) and len(given) == len(spec))
-        ):
-            raise TypeError(f"{name} is not nested as its input_spec is.")
-        items = {key: conform(spec[key], given[key], f"{name}[{key!r}]", shapes) for key in keys}
-        if isinstance(given, dict):
-            return {**given, **items}
-        return (
-            type(given)(*items.values())
-            if hasattr(given, "_fields")
-            else type(given)(items.values())
-        )
-    if not (hasattr(spec, "shape") and hasattr(spec, "dtype")):
-        return given
-    dtype, shape = as_dtype(spec.dtype), declared_shape(spec)
-    tensor = (
-        given if isinstance(given, Tensor) else wrap(to_declared_array(given, dtype, name).copy())
-    )
-    found = tensor._held.shape
-    if tensor.dtype != dtype:
-        raise DTypeError(
-            f"{name} is declared {dtype} in input_spec, but the tensor is {tensor.dtype}."
-        )
-    if len(found) != len(shape) or any(
-        size not in (None, actual) for size, actual in zip(shape, found, strict=True)
-    ):
-        raise ShapeError(
-            f"{name} is declared with shape {list(shape)} in input_spec, but has shape {list(found)}."
-        )
-    if None in shape:
-        shapes[tensor] = shape
-    return tensor
-
-
-def declared_shape(spec: Any) -> tuple[int | None, ...]:
-    """The shape of an `InputSpec`, with None for each size that is left open."""
-    return tuple(None if size is None or size == -1 else size for size in spec.shape)

@@ -10,7 +10,7 @@ RUN_EAGERLY: ContextVar[bool] = ContextVar("run_eagerly", default=False)
 # While a function is traced again: what differs from the call before, as a phrase.
 RETRACE_CAUSE: ContextVar[str | None] = ContextVar("retrace_cause", default=None)
 
-# A function compiled while these are set calls each, with itself and the arguments, before every call.
+# A function compiled while these are set passes itself and its arguments to each, on every call.
 CALL_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar(
     "call_observers", default=()
 )

@@ -9,22 +9,24 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
+from types import UnionType
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from framework.core.conversion import dtype_or_default
+from framework.core.host_state import guarded
 from framework.core.parameter import Parameter
 from framework.core.places import as_place
-from framework.core.program import guarded
 from framework.core.tensor import Tensor
 from framework.nn.initializer import Initializer
 from framework.nn.parameters import create_parameter
 from framework.nn.state import convert_floats, load_state
-from framework.static import in_dynamic_mode, static_program
+from framework.programs.mode import in_dynamic_mode, static_program
 from prim.dtypes import DType
 
 T = TypeVar("T")
+_FLOAT_NAMES = ("float16", "float32", "float64")
 _instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
 
 
@@ -43,7 +45,10 @@ class HookHandle:
 
 
 class Layer:
-    """The base of every network. Assign parameters and sublayers in `__init__`, and define `forward`."""
+    """The base of every network.
+
+    Assign parameters and sublayers in `__init__`, and define `forward`.
+    """
 
     _full_name: str
     _dtype: DType
@@ -67,7 +72,7 @@ class Layer:
         )
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
-        """The computation. Call the layer itself, so that its hooks run."""
+        """Compute the layer's result. Call the layer itself, so that its hooks run."""
         raise NotImplementedError(f"{type(self).__name__} must define forward().")
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
@@ -83,28 +88,36 @@ class Layer:
         return output
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs)` before `forward`. What it returns, unless None, replaces the inputs."""
+        """Call `hook(layer, inputs)` before `forward`.
+
+        What it returns, unless None, replaces the inputs.
+        """
         return HookHandle(self._forward_pre_hooks, hook)
 
     def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs, output)` after `forward`. What it returns, unless None, replaces the output."""
+        """Call `hook(layer, inputs, output)` after `forward`.
+
+        What it returns, unless None, replaces the output.
+        """
         return HookHandle(self._forward_post_hooks, hook)
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
         if isinstance(value, Parameter | Layer) and "_full_name" not in own:
             raise ValueError(
-                f"{type(self).__name__}.__init__ must call super().__init__() before it sets {name!r}."
+                f"{type(self).__name__}.__init__ must call super().__init__() "
+                f"before it sets {name!r}."
             )
         if isinstance(own.get(name), Parameter) and not isinstance(value, Parameter | None):
             raise TypeError(
-                f"{type(self).__name__}.{name} is a parameter, and a {type(value).__name__} in its place would not "
-                f"be trained. To change its elements, call {name}.set_value(...)."
+                f"{type(self).__name__}.{name} is a parameter, and a {type(value).__name__} in "
+                "its place would not be trained. "
+                f"To change its elements, call {name}.set_value(...)."
             )
         super().__setattr__(name, value)
 
     def full_name(self) -> str:
-        """A name that no other layer made in this process has, such as `linear_0`."""
+        """Return a name that no other layer made in this process has, such as `linear_0`."""
         return self._full_name
 
     def create_parameter(
@@ -115,15 +128,18 @@ class Layer:
         is_bias: bool = False,
         default_initializer: Initializer | None = None,
     ) -> Any:
-        """A new parameter named after this layer, or None if `attr` is False. Assign it to an attribute."""
+        """Make a parameter that is named after this layer, for you to assign to an attribute.
+
+        Returns None if `attr` is False. The other arguments are those of `fw.create_parameter`.
+        """
         if attr is False:
             return None
         kind = "b" if is_bias else "w"
         name = f"{self._full_name}.{kind}_{self._names_given[kind]}"
         self._names_given[kind] += 1
-        return create_parameter(
-            shape, self._dtype if dtype is None else dtype, name, attr, is_bias, default_initializer
-        )
+        if dtype is None:
+            dtype = self._dtype
+        return create_parameter(shape, dtype, name, attr, is_bias, default_initializer)
 
     def add_parameter(self, name: str, parameter: Parameter | None) -> Parameter | None:
         """Hold a parameter under a computed name."""
@@ -136,22 +152,24 @@ class Layer:
         return sublayer
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistable: bool = True) -> None:
-        """Hold a tensor that is not trained. It is part of `state_dict()` if it is `persistable`."""
+        """Hold a tensor that is not trained. If `persistable`, it is in `state_dict()`."""
         self._add(name, tensor, Tensor)
         self._buffer_is_saved[name] = persistable
 
     def _add(self, name: str, member: Any, kind: type) -> None:
         if not isinstance(member, kind | None):
             raise TypeError(
-                f"{type(self).__name__}: {name!r} must be a {kind.__name__}, not {type(member).__name__}."
+                f"{type(self).__name__}: {name!r} must be a {kind.__name__}, "
+                f"not {type(member).__name__}."
             )
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
             raise KeyError(
-                f"{name!r} cannot name a member: it is empty, has a dot, or names a method of the layer."
+                f"{name!r} cannot name a member: it is empty, has a dot, "
+                "or names a method of the layer."
             )
         setattr(self, name, member)
 
-    def _members(self, kind: type) -> dict[str, Any]:
+    def _members(self, kind: type | UnionType) -> dict[str, Any]:
         return {name: member for name, member in vars(self).items() if isinstance(member, kind)}
 
     @property
@@ -171,15 +189,15 @@ class Layer:
         return self._members(Layer)
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
-        """The direct sublayers, each once, with their attribute names."""
+        """Yield the direct sublayers, each once, with their attribute names."""
         return _without_repeats(iter(self._sub_layers.items()))
 
     def children(self) -> Iterator[Layer]:
-        """The direct sublayers."""
+        """Yield the direct sublayers."""
         return (child for _, child in self.named_children())
 
     def _walk(self, prefix: str = "", above: tuple[Layer, ...] = ()) -> Iterator[tuple[str, Layer]]:
-        """Every path to a layer, this one first. A reference back to an enclosing layer is no path."""
+        """Yield every path to a layer, this one first, but none back to an enclosing layer."""
         yield prefix, self
         above = (*above, self)
         for name, child in self._sub_layers.items():
@@ -189,13 +207,12 @@ class Layer:
     def named_sublayers(
         self, prefix: str = "", include_self: bool = False
     ) -> Iterator[tuple[str, Layer]]:
-        """The sublayers at every depth, each once, with their paths."""
-        return itertools.islice(
-            _without_repeats(self._walk(prefix)), 0 if include_self else 1, None
-        )
+        """Yield the sublayers at every depth, each once, with their paths."""
+        layers = _without_repeats(self._walk(prefix))
+        return itertools.islice(layers, 0 if include_self else 1, None)
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
-        """The sublayers at every depth."""
+        """List the sublayers at every depth."""
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
     def _named(
@@ -207,25 +224,25 @@ class Layer:
     def named_parameters(
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters, each once, with their paths."""
+        """Yield the parameters, each once, with their paths."""
         return _without_repeats(
             self._named(lambda layer: layer._parameters, prefix, include_sublayers)
         )
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
-        """The parameters, frozen ones too."""
+        """List the parameters, frozen ones too."""
         return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
 
     def named_buffers(
         self, prefix: str = "", include_sublayers: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """The tensors held that are not parameters, each once, with their paths."""
+        """Yield the tensors held that are not parameters, each once, with their paths."""
         return _without_repeats(
             self._named(lambda layer: layer._buffers, prefix, include_sublayers)
         )
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
-        """The tensors held that are not parameters."""
+        """List the tensors held that are not parameters."""
         return [buffer for _, buffer in self.named_buffers("", include_sublayers)]
 
     def apply(self, fn: Callable[[Layer], Any]) -> Self:
@@ -236,7 +253,7 @@ class Layer:
         return self
 
     def _watched(self, what: str, read: Callable[[], T]) -> T:
-        """`read()`, such that a function being traced is traced again when the answer changes."""
+        """Return `read()`, and have a function that is being traced retraced when that changes."""
         # A static Program is built once, and keeps what it was built with.
         if in_dynamic_mode() or static_program() is not None:
             return read()
@@ -244,7 +261,7 @@ class Layer:
 
     @property
     def training(self) -> bool:
-        """Whether the layer is in training mode. A compiled function that read this follows a change."""
+        """Whether the layer is in training mode. Compiled functions follow a change."""
         return self._watched("training", lambda: self._training)
 
     @training.setter
@@ -278,14 +295,18 @@ class Layer:
     def state_dict(
         self, *, include_sublayers: bool = True, structured_name_prefix: str = ""
     ) -> dict[str, Tensor]:
-        """The parameters and persistable buffers themselves, by path. `copy.deepcopy` makes a snapshot."""
+        """Return the parameters and persistable buffers, by path.
+
+        They are the layer's own tensors; `copy.deepcopy` makes a snapshot.
+        """
         named = self._named(Layer._saved_tensors, "", include_sublayers)
         return {structured_name_prefix + path: tensor for path, tensor in named}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        """Take values from tensors or arrays, and return the keys that were missing and those unexpected.
+        """Take values from tensors or arrays, and return the missing and the unexpected keys.
 
-        A missing key gives a warning. A value of the wrong shape is an error, and then nothing has changed.
+        A missing key gives a warning. A value of the wrong shape is an error, and then nothing has
+        changed.
         """
         missing, unexpected = load_state(self.state_dict(), state_dict, strict=False)
         if missing:
@@ -297,15 +318,17 @@ class Layer:
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> tuple[list[str], list[str]]:
-        """`set_state_dict`, with no warning. If `strict`, a missing or unexpected key is an error."""
+        """Do `set_state_dict` with no warning. If `strict`, a missing or unexpected key raises."""
         return load_state(self.state_dict(), state_dict, strict)
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
-        """Convert the floating parameters and buffers to `dtype`, in place. A dtype alone may come first."""
-        if dtype is None and (
-            isinstance(device, np.dtype) or device in ("float16", "float32", "float64")
-        ):
-            device, dtype = None, device
+        """Convert the floating parameters and buffers to `dtype`, in place.
+
+        A dtype alone may be given as the first argument.
+        """
+        if dtype is None and (isinstance(device, np.dtype) or device in _FLOAT_NAMES):
+            dtype = device
+            device = None
         as_place(device)
         if dtype is not None:
             convert_floats([*self.parameters(), *self.buffers()], dtype_or_default(dtype))
@@ -314,27 +337,27 @@ class Layer:
         return self
 
     def astype(self, dtype: Any) -> Self:
-        """`to(dtype=dtype)`."""
+        """Convert the floating parameters and buffers to `dtype`, in place."""
         return self.to(dtype=dtype)
 
     def double(self) -> Self:
-        """`to(dtype="float64")`."""
+        """Convert the floating parameters and buffers to float64, in place."""
         return self.to(dtype="float64")
 
     def float(self) -> Self:
-        """`to(dtype="float32")`."""
+        """Convert the floating parameters and buffers to float32, in place."""
         return self.to(dtype="float32")
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """`clear_gradients`, as torch spells it."""
+        """Clear the gradients. This is torch's name for `clear_gradients`."""
         self.clear_gradients(set_to_zero=not set_to_none)
 
     # Paddle's older names.
     set_dict = load_dict = set_state_dict
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows."""
-        plain = self._members(int | float | str | tuple)  # type: ignore[arg-type]
+        """Describe the settings that `repr` shows."""
+        plain = self._members(int | float | str | tuple)
         return ", ".join(
             f"{name}={value!r}" for name, value in plain.items() if not name.startswith("_")
         )

@@ -7,7 +7,7 @@ from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
 from framework.nn.initializer import Constant, Initializer, XavierUniform
 from framework.ops.arguments import as_shape
-from framework.static import make_parameter
+from framework.programs.parameters import make_parameter
 
 
 @dataclass
@@ -23,7 +23,7 @@ class ParamAttr:
 
 
 def as_param_attr(attr: Any) -> ParamAttr:
-    """The `ParamAttr` that a name, an initializer, True or None is short for."""
+    """Return the `ParamAttr` that a name, an initializer, True or None is short for."""
     if isinstance(attr, ParamAttr):
         return attr
     if isinstance(attr, Initializer):
@@ -34,7 +34,8 @@ def as_param_attr(attr: Any) -> ParamAttr:
         return ParamAttr()
     hint = " To leave out a layer's bias, write bias_attr=False." if attr is False else ""
     raise TypeError(
-        f"A parameter's attr must be a ParamAttr, an initializer, a name or None, not {attr!r}.{hint}"
+        "A parameter's attr must be a ParamAttr, an initializer, a name or None, "
+        f"not {attr!r}.{hint}"
     )
 
 
@@ -46,15 +47,21 @@ def create_parameter(
     is_bias: bool = False,
     default_initializer: Initializer | None = None,
 ) -> Parameter:
-    """A trainable tensor. With no initializer, a bias is zero and anything else is `XavierUniform`."""
-    attr, dtype = as_param_attr(attr), dtype_or_default(dtype)
+    """Make a trainable tensor.
+
+    `attr` is a `ParamAttr`, or just a name or an initializer, and overrides `name` and
+    `default_initializer`. With no initializer, a bias is zero and anything else is `XavierUniform`.
+    """
+    attr = as_param_attr(attr)
+    dtype = dtype_or_default(dtype)
     sizes = tuple(map(int, as_shape(shape)))
     initializer = (
         attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
     )
     if not isinstance(initializer, Initializer):
         raise TypeError(
-            f"A parameter's initializer must be an instance from nn.initializer, not {initializer!r}."
+            "A parameter's initializer must be an instance from nn.initializer, "
+            f"not {initializer!r}."
         )
     parameter = make_parameter(
         sizes, dtype, lambda: initializer.sample(sizes, dtype), attr.name or name, attr.trainable

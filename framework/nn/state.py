@@ -8,7 +8,7 @@ import numpy as np
 from framework.core.atomic import set_atomically
 from framework.core.conversion import to_declared_array
 from framework.core.parameter import Parameter
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, staged_store
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
 from prim.operand import recording
@@ -17,31 +17,30 @@ from prim.operand import recording
 def load_state(
     tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
 ) -> tuple[list[str], list[str]]:
-    """Overwrite each tensor with the value under its key. Returns the missing and the unexpected keys."""
+    """Overwrite each tensor with the value under its key. Return missing and unexpected keys."""
     if not isinstance(state, Mapping):
         raise TypeError(
             f"set_state_dict takes a dict like state_dict()'s, not a {type(state).__name__}."
         )
-    missing, unexpected = (
-        [key for key in tensors if key not in state],
-        [key for key in state if key not in tensors],
-    )
+    missing = [key for key in tensors if key not in state]
+    unexpected = [key for key in state if key not in tensors]
     if strict and (missing or unexpected):
         raise RuntimeError(
-            f"load_state_dict: the keys {missing} are missing and {unexpected} are unexpected. Nothing was changed. "
-            "Pass strict=False to load the rest."
+            f"load_state_dict: the keys {missing} are missing and {unexpected} are unexpected. "
+            "Nothing was changed. Pass strict=False to load the rest."
         )
     writes = []
     with recording(None):
         for key, tensor in tensors.items():
-            if key in state:
-                array = to_declared_array(state[key], tensor.dtype, f"set_state_dict: {key!r}")
-                if tensor.shape != array.shape:
-                    raise ShapeError(
-                        f"set_state_dict: {key!r} has shape {tensor.shape} in the layer but {list(array.shape)} in "
-                        "the state. Nothing was changed."
-                    )
-                writes.append((tensor, "_held", tensor.successor(np.array(array, order="C"))))
+            if key not in state:
+                continue
+            array = to_declared_array(state[key], tensor.dtype, f"set_state_dict: {key!r}")
+            if tensor.shape != array.shape:
+                raise ShapeError(
+                    f"set_state_dict: {key!r} has shape {tensor.shape} in the layer but "
+                    f"{list(array.shape)} in the state. Nothing was changed."
+                )
+            writes.append(staged_store(tensor, tensor.successor(np.array(array, order="C"))))
     set_atomically(writes)
     return missing, unexpected
 

@@ -1,6 +1,7 @@
-"""Communication along a named axis of `pmap` or `vmap`. Each takes a tree, and differentiates to any order.
+"""Communication along a named axis of `pmap` or `vmap`.
 
-`axis_index_groups` splits the replicas into groups of one size that communicate separately.
+Each collective takes a tree, and differentiates to any order. `axis_index_groups` splits the
+replicas into groups of one size that communicate separately.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import Any, TypeAlias
 import prim
 from framework import tree
 from framework.core.axes import mapped_axes, position_along
-from framework.core.program import guarded
+from framework.core.host_state import guarded
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_floating, as_value
 from framework.parallel import exchanges
@@ -36,13 +37,12 @@ class _Channel:
         if not depths:
             bound = [axis.name for axis in axes if axis.name is not None]
             raise NameError(
-                f"{caller}: unbound axis name {name!r}. The enclosing pmap and vmap calls bind {bound}."
+                f"{caller}: unbound axis name {name!r}. "
+                f"The enclosing pmap and vmap calls bind {bound}."
             )
-        self._caller, self.axis, self.position = (
-            caller,
-            axes[depths[-1]],
-            position_along(depths[-1]),
-        )
+        self._caller = caller
+        self.axis = axes[depths[-1]]
+        self.position = position_along(depths[-1])
         self.pattern: Any = None if groups is None else self._checked(groups)
         self.size = exchanges.group_size(self.axis, self.pattern)
 
@@ -50,31 +50,28 @@ class _Channel:
         return op(value, self.position, axis=self.axis, pattern=self.pattern)
 
     def split(self, value: Value, axis: int, tiled: bool) -> Value:
-        """`value` as a row for each member of the group: the entries along `axis`, or its chunks if `tiled`."""
+        """Make a row for each member of the group: an entry along `axis`, or a chunk if `tiled`."""
         axis = normalise_axis(axis, value.ndim)
         length = value.shape[axis]
-        if length % self.size != 0 if tiled else length != self.size:
+        fits = length % self.size == 0 if tiled else length == self.size
+        if not fits:
             needed = f"a multiple of {self.size}" if tiled else self.size
             raise ShapeError(
                 f"{self._caller}: axis {axis} of shape {list(value.shape)} must have size {needed}."
             )
         if tiled:
-            value = reshaped(
-                value,
-                (*value.shape[:axis], self.size, length // self.size, *value.shape[axis + 1 :]),
-            )
+            chunks = (self.size, length // self.size)
+            value = reshaped(value, (*value.shape[:axis], *chunks, *value.shape[axis + 1 :]))
         return move_axis(value, axis, 0)
 
     def join(self, rows: Value, axis: int, tiled: bool) -> Value:
-        """The inverse of `split`."""
+        """Undo `split`."""
         axis = normalise_axis(axis, rows.ndim - tiled)
         value = move_axis(rows, 0, axis)
+        if not tiled:
+            return value
         shape = value.shape
-        return (
-            reshaped(value, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
-            if tiled
-            else value
-        )
+        return reshaped(value, (*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :]))
 
     def _checked(self, groups: Sequence[Sequence[int]]) -> exchanges.Groups:
         faking = guarded("fake_pmap", FAKING.get)
@@ -84,8 +81,8 @@ class _Channel:
         ranks = sorted(rank for group in checked for rank in group)
         if ranks != list(range(self.axis.size)) or len(set(map(len, checked))) != 1:
             raise ValueError(
-                f"{self._caller}: axis_index_groups must split the {self.axis.size} replicas into groups "
-                f"of one size, but it is {groups}."
+                f"{self._caller}: axis_index_groups must split the {self.axis.size} replicas "
+                f"into groups of one size, but it is {groups}."
             )
         return checked
 
@@ -98,60 +95,58 @@ def _channels(caller: str, names: Hashable, groups: IndexGroups = None) -> list[
     return [_Channel(caller, name, groups) for name in names]
 
 
-def _each(x: Any, function: Callable[[Value], Value]) -> Any:
+def _map_values(x: Any, function: Callable[[Value], Value]) -> Any:
     return tree.map(lambda leaf: wrap(function(as_value(leaf))), x)
 
 
-def _countable(value: Value) -> Value:
+def _summable(value: Value) -> Value:
     return astype(value, int64) if value.dtype == bool_ else value
 
 
-def _summed(channels: list[_Channel], value: Value) -> Value:
+def _all_reduce(channels: list[_Channel], value: Value) -> Value:
     for channel in channels:
-        value = channel.send(exchanges.all_reduce, _countable(value))
+        value = channel.send(exchanges.all_reduce, _summable(value))
     return value
 
 
 def psum(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The sum over the replicas, along one axis name or a tuple of them. Booleans sum as integers."""
+    """Sum over the replicas, along one axis name or a tuple of them. Booleans sum as integers."""
     channels = _channels("psum", axis_name, axis_index_groups)
-    return _each(x, lambda value: _summed(channels, value))
+    return _map_values(x, lambda value: _all_reduce(channels, value))
 
 
 def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The mean over the replicas."""
+    """Average over the replicas."""
     channels = _channels("pmean", axis_name, axis_index_groups)
     count = math.prod(channel.size for channel in channels)
 
     def mean(value: Value) -> Value:
         value = as_floating(wrap(value))
-        total = _summed(
-            channels, astype(value, float32) if value.dtype == float16 else value
-        )  # It could overflow.
-        return astype(
-            prim.divide(total, prim.size_value(size=count, dtype=total.dtype)), value.dtype
-        )
+        # A float16 sum could overflow.
+        total = _all_reduce(channels, astype(value, float32) if value.dtype == float16 else value)
+        divisor = prim.size_value(size=count, dtype=total.dtype)
+        return astype(prim.divide(total, divisor), value.dtype)
 
-    return _each(x, mean)
+    return _map_values(x, mean)
 
 
-def _extreme(reduce: Callable[..., Value], x: Any, channels: list[_Channel]) -> Any:
-    def extreme(value: Value) -> Value:
+def _gather_and_reduce(reduce: Callable[..., Value], x: Any, channels: list[_Channel]) -> Any:
+    def reduced(value: Value) -> Value:
         for channel in channels:
             value = channel.send(exchanges.all_gather, value)
         return reduce(value, range(len(channels)))
 
-    return _each(x, extreme)
+    return _map_values(x, reduced)
 
 
 def pmax(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The elementwise maximum over the replicas. Those that tie share the gradient equally."""
-    return _extreme(prim.reduce_max, x, _channels("pmax", axis_name, axis_index_groups))
+    """Take the elementwise maximum over the replicas. Ties share the gradient equally."""
+    return _gather_and_reduce(prim.reduce_max, x, _channels("pmax", axis_name, axis_index_groups))
 
 
 def pmin(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None) -> Any:
-    """The elementwise minimum over the replicas. Those that tie share the gradient equally."""
-    return _extreme(prim.reduce_min, x, _channels("pmin", axis_name, axis_index_groups))
+    """Take the elementwise minimum over the replicas. Ties share the gradient equally."""
+    return _gather_and_reduce(prim.reduce_min, x, _channels("pmin", axis_name, axis_index_groups))
 
 
 def all_gather(
@@ -162,9 +157,9 @@ def all_gather(
     axis: int = 0,
     tiled: bool = False,
 ) -> Any:
-    """Every replica's `x`, stacked at `axis`, or concatenated along it if `tiled`."""
+    """Stack every replica's `x` at `axis`, or concatenate them along it if `tiled`."""
     channel = _Channel("all_gather", axis_name, axis_index_groups)
-    return _each(
+    return _map_values(
         x, lambda value: channel.join(channel.send(exchanges.all_gather, value), axis, tiled)
     )
 
@@ -177,14 +172,14 @@ def psum_scatter(
     axis_index_groups: IndexGroups = None,
     tiled: bool = False,
 ) -> Any:
-    """For replica `r`, entry `r` of `psum(x)` along `scatter_dimension`, or chunk `r` if `tiled`."""
+    """Give replica `r` entry `r` of `psum(x)` along `scatter_dimension`; a chunk if `tiled`."""
     channel = _Channel("psum_scatter", axis_name, axis_index_groups)
 
     def own_part(value: Value) -> Value:
-        rows = channel.split(_countable(value), scatter_dimension, tiled)
+        rows = channel.split(_summable(value), scatter_dimension, tiled)
         return prim.reduce_sum(channel.send(exchanges.all_to_all, rows), 0)
 
-    return _each(x, own_part)
+    return _map_values(x, own_part)
 
 
 def all_to_all(
@@ -196,7 +191,7 @@ def all_to_all(
     axis_index_groups: IndexGroups = None,
     tiled: bool = False,
 ) -> Any:
-    """For replica `r`, entry `r` along `split_axis` from every replica, stacked at `concat_axis`.
+    """Give replica `r` entry `r` along `split_axis` from every replica, stacked at `concat_axis`.
 
     If `tiled`, the parts are chunks, and are concatenated.
     """
@@ -206,13 +201,13 @@ def all_to_all(
         rows = channel.send(exchanges.all_to_all, channel.split(value, split_axis, tiled))
         return channel.join(rows, concat_axis, tiled)
 
-    return _each(x, exchanged)
+    return _map_values(x, exchanged)
 
 
 def pswapaxes(
     x: Any, axis_name: Hashable, axis: int, *, axis_index_groups: IndexGroups = None
 ) -> Any:
-    """`x` with the mapped axis and `axis` swapped."""
+    """Swap the mapped axis of `x` with `axis`."""
     return all_to_all(x, axis_name, axis, axis, axis_index_groups=axis_index_groups)
 
 
@@ -225,13 +220,14 @@ def ppermute(x: Any, axis_name: Hashable, perm: Sequence[Sequence[int]]) -> Any:
     for ranks in zip(*channel.pattern, strict=True):
         if len(set(ranks)) != len(ranks) or not all(0 <= rank < channel.size for rank in ranks):
             raise ValueError(
-                f"ppermute: sources and targets must be unique and below {channel.size}, but got {perm}."
+                f"ppermute: sources and targets must be unique and below {channel.size}, "
+                f"but got {perm}."
             )
-    return _each(x, lambda value: channel.send(exchanges.permute, value))
+    return _map_values(x, lambda value: channel.send(exchanges.permute, value))
 
 
 def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
-    """For replica `r`, the `x` of replica `perm[r]`."""
+    """Give replica `r` the `x` of replica `perm[r]`."""
     size = _Channel("pshuffle", axis_name).size
     if sorted(perm) != list(range(size)):
         raise ValueError(
@@ -241,10 +237,10 @@ def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
 
 
 def axis_index(axis_name: Hashable) -> Tensor:
-    """This replica's place along the axis, as an int64 tensor."""
+    """Return this replica's position along the axis, as an int64 tensor."""
     return wrap(prim.identity(_Channel("axis_index", axis_name).position))
 
 
 def axis_size(axis_name: Hashable) -> int:
-    """The number of replicas along one axis, or along a tuple of them."""
+    """Count the replicas along one axis, or along a tuple of them."""
     return math.prod(channel.size for channel in _channels("axis_size", axis_name))

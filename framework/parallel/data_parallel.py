@@ -9,7 +9,7 @@ import numpy as np
 import prim
 from framework.core.axes import MappedAxis
 from framework.core.gradient_slot import CLEARED
-from framework.core.program import guarded
+from framework.core.host_state import guarded
 from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph.accumulation import dense
 from framework.nn import Layer
@@ -23,20 +23,19 @@ from prim.value import Value
 
 
 class DataParallel(Layer):
-    """Wraps a layer so that every rank starts from rank 0's state, and `backward()` averages `.grad` over the ranks.
+    """Wraps a layer so that `backward()` averages its gradients over the MPI ranks.
 
-    If the ranks may give gradients to different parameters, pass `find_unused_parameters`: a
-    missing gradient then counts as zeros. The state dict is that of the wrapped layer.
+    Every rank starts from rank 0's state. If the ranks may give gradients to different parameters,
+    pass `find_unused_parameters`: a missing gradient then counts as zeros. The state dict is that
+    of the wrapped layer.
     """
 
     def __init__(self, layers: Layer, *, find_unused_parameters: bool = False) -> None:
         if not isinstance(layers, Layer):
             raise TypeError(f"DataParallel wraps a Layer, not a {type(layers).__name__}.")
         super().__init__()
-        self._layers, self._averager = (
-            layers,
-            _Averager(layers.parameters(), find_unused_parameters),
-        )
+        self._layers = layers
+        self._averager = _Averager(layers.parameters(), find_unused_parameters)
         if world().size == 1:
             return
         with recording(None):
@@ -51,8 +50,12 @@ class DataParallel(Layer):
 
     @contextmanager
     def no_sync(self) -> Iterator[None]:
-        """Accumulate gradients on this rank alone. The next `backward()` outside the block averages the totals."""
-        before, self._averager.is_on = self._averager.is_on, False
+        """Accumulate gradients on this rank alone.
+
+        The next `backward()` outside the block averages the totals.
+        """
+        before = self._averager.is_on
+        self._averager.is_on = False
         try:
             yield
         finally:
@@ -68,20 +71,23 @@ class DataParallel(Layer):
 
 
 class _Averager:
-    """Replaces the parameters' gradients with their means over the ranks, in one exchange for each dtype.
+    """Replaces the parameters' gradients with their means over the ranks, one exchange a dtype.
 
-    What was accumulated and averaged earlier is the same on every rank, so averaging it again changes nothing.
+    What was accumulated and averaged earlier is the same on every rank, so averaging it again
+    changes nothing.
     """
 
     def __init__(self, parameters: list[Any], fills_missing: bool) -> None:
-        self._parameters, self._fills_missing, self.is_on = parameters, fills_missing, True
+        self._parameters = parameters
+        self._fills_missing = fills_missing
+        self.is_on = True
 
     def attach(self) -> None:
         for parameter in self._parameters:
             parameter.gradient_slot().after_backward = self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """Copied parameters have new gradient slots, and would otherwise drift apart between the ranks."""
+        # Copied parameters have new gradient slots, and would drift apart between the ranks.
         vars(self).update(state)
         if world().size > 1:
             self.attach()
@@ -91,7 +97,8 @@ class _Averager:
             return
         by_dtype: dict[Any, dict[int, Value]] = {}
         for k, parameter in enumerate(self._parameters):
-            held, value = parameter.gradient_slot().gradient, parameter.value
+            held = parameter.gradient_slot().gradient
+            value = parameter.value
             if held is not None and held is not CLEARED:
                 by_dtype.setdefault(value.dtype, {})[k] = dense(held, value.shape)
             elif self._fills_missing and not parameter.stop_gradient:
@@ -101,7 +108,7 @@ class _Averager:
 
     def _average(self, gradients: dict[int, Value]) -> None:
         ranks = world()
-        # The name is compared between ranks, so gradients of different parameters are never added.
+        # Ranks compare the name, so gradients of different parameters are never added.
         axis = MappedAxis(f"the gradients of parameters {list(gradients)}", ranks.size, "mpi")
         buffer = prim.concat(
             *(reshaped(g, (element_count(g.shape),)) for g in gradients.values()), axis=0

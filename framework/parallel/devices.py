@@ -7,21 +7,25 @@ _chosen: int | None = None
 
 
 def usable_cores() -> set[int]:
-    """The cores that this process may run on."""
-    return (
-        os.sched_getaffinity(0)
-        if hasattr(os, "sched_getaffinity")
-        else set(range(os.cpu_count() or 1))
-    )
+    """Return the cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
 
 
 def device_count() -> int:
-    """The most replicas that `pmap` runs on threads: one for each core, unless `set_n_cpu_devices` was called."""
+    """Return the most replicas that `pmap` runs on threads.
+
+    That is one for each core, unless `set_n_cpu_devices` was called.
+    """
     return len(usable_cores()) if _chosen is None else _chosen
 
 
 def set_n_cpu_devices(n: int | None = None) -> None:
-    """Set `device_count()` for the whole process, at any time. It may exceed the cores; None restores the default."""
+    """Set `device_count()` for the whole process, at any time.
+
+    It may exceed the number of cores. None restores the default.
+    """
     global _chosen
     if n is not None and operator.index(n) < 1:
         raise ValueError(f"set_n_cpu_devices: there must be at least one device, not {n}.")

@@ -26,27 +26,30 @@ Groups: TypeAlias = tuple[tuple[int, ...], ...] | None
 
 
 class Exchange(Op):
-    """Attributes: the `axis`, and a `pattern`, which is `Groups` unless the op says otherwise."""
+    """Sends data along `axis`, by a `pattern` that is `Groups` unless the op says otherwise."""
 
-    linear = effectful = reentrant = True
+    linear = True
+    effectful = True
+    reentrant = True
 
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)
 
     def received(self, sent: Sequence[Value], rank: int, pattern: Any) -> Value:
-        """One replica's result, from the operands of all."""
+        """Compute one replica's result from the operands of all."""
         raise NotImplementedError
 
     def across(self, stack: Value, pattern: Any) -> Value:
-        """The results of all, from the operands of all, both along axis 0."""
+        """Compute the results of all from the operands of all, both along axis 0."""
         raise NotImplementedError
 
     def transpose(self, cotangent: Value, position: Value, attrs: Attrs) -> Value:
         return self(cotangent, position, **attrs)
 
-    def met(self, team: Team, rank: int, x: Value, attrs: Attrs) -> Value:
-        """The result for a member of a team, whose other members make this call too."""
-        return self.received(team.meet(rank, self._occasion(x, attrs), x), rank, attrs["pattern"])
+    def exchange(self, team: Team, rank: int, x: Value, attrs: Attrs) -> Value:
+        """Compute the result for a member of a team, whose other members make this call too."""
+        sent = team.meet(rank, self._describe_call(x, attrs), x)
+        return self.received(sent, rank, attrs["pattern"])
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         return types[0]
@@ -75,23 +78,24 @@ class Exchange(Op):
     def _kernel(self, x: np.ndarray, _position: np.ndarray, **attrs: Any) -> np.ndarray:
         axis: MappedAxis = attrs["axis"]
         if axis.backend == "mpi":
-            world().agree(self._occasion(x, attrs))
+            world().agree(self._describe_call(x, attrs))
             return getattr(world(), self.name)(np.asarray(x), attrs["pattern"])
         member = membership(axis.name)
         if member is None or axis.backend == "vmap":
             raise RuntimeError(
-                f"A collective over axis {axis.name!r} ran outside the map that the axis belongs to."
+                f"A collective over axis {axis.name!r} ran outside the map that the axis "
+                "belongs to."
             )
-        # A copy, because compiled code may reuse the buffer while a slower replica still reads it.
-        return np.asarray(self.met(*member, np.array(x), attrs))
+        # A copy, since compiled code may reuse the buffer while a slower replica still reads it.
+        return np.asarray(self.exchange(*member, np.array(x), attrs))
 
-    def _occasion(self, x: Value, attrs: Attrs) -> str:
+    def _describe_call(self, x: Value, attrs: Attrs) -> str:
         pattern = "" if attrs["pattern"] is None else f" among {attrs['pattern']}"
         return f"{self.name} of {type_of(x)} over {attrs['axis'].name!r}{pattern}"
 
 
 class AllReduce(Exchange):
-    """The sum over the group."""
+    """Sums the operands of the group."""
 
     def received(self, sent: Sequence[Value], rank: int, pattern: Groups) -> Value:
         return prim.reduce_sum(all_gather.received(sent, rank, pattern), 0)
@@ -103,7 +107,7 @@ class AllReduce(Exchange):
 
 
 class AllGather(Exchange):
-    """The operands of the group, along a new first axis."""
+    """Stacks the operands of the group along a new first axis."""
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         return Type((group_size(attrs["axis"], attrs["pattern"]), *types[0].shape), types[0].dtype)
@@ -121,7 +125,7 @@ class AllGather(Exchange):
 
 
 class AllToAll(Exchange):
-    """Row `j` of the group's member `i` becomes row `i` of member `j`."""
+    """Makes row `j` of the group's member `i` row `i` of member `j`."""
 
     def received(self, sent: Sequence[Value], rank: int, pattern: Groups) -> Value:
         group = _group_of(rank, len(sent), pattern)
@@ -137,7 +141,7 @@ class AllToAll(Exchange):
 
 
 class Permute(Exchange):
-    """The `pattern` holds (source, target) pairs. A replica that is no target gets zeros."""
+    """Sends along the (source, target) pairs in `pattern`. Any other replica gets zeros."""
 
     def received(self, sent: Sequence[Value], rank: int, pattern: Any) -> Value:
         arrived = add_up([sent[source] for source, target in pattern if target == rank])
@@ -147,31 +151,27 @@ class Permute(Exchange):
         sources = np.full(stack.shape[0], -1)
         for source, target in pattern:
             sources[target] = source
-        nothing = np.zeros((), stack.dtype)
-        return prim.where(
-            expand_dims(sources >= 0, range(1, stack.ndim)), prim.gather(stack, sources), nothing
-        )
+        is_target = expand_dims(sources >= 0, range(1, stack.ndim))
+        return prim.where(is_target, prim.gather(stack, sources), np.zeros((), stack.dtype))
 
     def transpose(self, cotangent: Value, position: Value, attrs: Attrs) -> Value:
-        return self(
-            cotangent,
-            position,
-            axis=attrs["axis"],
-            pattern=tuple(pair[::-1] for pair in attrs["pattern"]),
-        )
+        backwards = tuple((target, source) for source, target in attrs["pattern"])
+        return self(cotangent, position, axis=attrs["axis"], pattern=backwards)
 
 
-all_reduce, all_gather = AllReduce("all_reduce"), AllGather("all_gather")
-all_to_all, permute = AllToAll("all_to_all"), Permute("permute")
+all_reduce = AllReduce("all_reduce")
+all_gather = AllGather("all_gather")
+all_to_all = AllToAll("all_to_all")
+permute = Permute("permute")
 
 
 def group_size(axis: MappedAxis, groups: Groups) -> Any:
-    """How many replicas communicate with each other."""
+    """Count the replicas that communicate with each other."""
     return axis.size if groups is None else len(groups[0])
 
 
 def stacked(values: Sequence[Value]) -> Value:
-    """The values along a new first axis."""
+    """Stack the values along a new first axis."""
     return prim.concat(*(expand_dims(value, 0) for value in values), axis=0)
 
 
@@ -180,5 +180,5 @@ def _group_of(rank: int, size: int, groups: Groups) -> Sequence[int]:
 
 
 def _members(size: int, groups: Groups) -> np.ndarray:
-    """Row `r` lists the group of replica `r`."""
+    """Make a table whose row `r` lists the group of replica `r`."""
     return np.array([_group_of(rank, size, groups) for rank in range(size)])

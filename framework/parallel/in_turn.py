@@ -1,4 +1,4 @@
-"""`pmap` for debugging: each replica runs the Python function eagerly, and yields to the next at a collective."""
+"""`pmap` for debugging: each replica runs eagerly, and yields to the next at a collective."""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.levels import Wrapper, new_level
 from framework.core.node import Node
 from framework.core.taped import Taped
-from framework.core.tensor import wrap
+from framework.core.tensor import store, stored, wrap
 from framework.func.mapping import MappedArguments
 from framework.func.scope import Function, numeric_leaves
 from framework.jit.switches import RUN_EAGERLY
@@ -26,8 +26,8 @@ from prim.shapes import type_of
 from prim.value import Value
 
 
-class _Position(Wrapper):
-    """A replica's place. It catches an exchange once the replica's own transforms have dealt with it.
+class _ReplicaIndex(Wrapper):
+    """A replica's position. It catches an exchange once the replica's own transforms are done.
 
     The transforms around the whole map then see ordinary ops on the values of all the replicas.
     """
@@ -35,7 +35,10 @@ class _Position(Wrapper):
     __slots__ = ("dtype", "rank", "shape", "team")
 
     def __init__(self, team: Team, rank: int, level: int) -> None:
-        self.inner, self.team, self.rank, self.level = np.asarray(rank, np.int64), team, rank, level
+        self.inner = np.asarray(rank, np.int64)
+        self.team = team
+        self.rank = rank
+        self.level = level
         self.shape, self.dtype = type_of(self.inner)
 
     def is_running(self) -> bool:
@@ -43,29 +46,33 @@ class _Position(Wrapper):
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         if not (isinstance(op, Exchange) and self.is_running()):
-            return op(*[x.inner if type(x) is _Position else x for x in operands], **attrs)
-        x, draws = operands[0], random.STATE._held
-        result = op.met(self.team, self.rank, x, attrs)
-        random.STATE._held = draws
-        if type(x) is not Taped or (type(result) is Taped and result.level != x.level):
+            return op(*[x.inner if type(x) is _ReplicaIndex else x for x in operands], **attrs)
+        sent = operands[0]
+        # The other replicas run, and may draw, while this one waits.
+        rng_state = stored(random.STATE)
+        result = op.exchange(self.team, self.rank, sent, attrs)
+        store(random.STATE, rng_state)
+        if type(sent) is not Taped or (type(result) is Taped and result.level != sent.level):
             return result
-        sources = result.source if type(result) is Taped else None, x.source
-        inner, known = result.inner if type(result) is Taped else result, type_of(result)
+        source = None
+        if type(result) is Taped:
+            source = result.source
+            result = result.inner
         node = Node(
             _fork,
-            [known, type_of(x)],
+            [type_of(result), type_of(sent)],
             {"op": op, "position": self, "attrs": attrs},
-            [known],
-            sources,
+            [type_of(result)],
+            (source, sent.source),
         )
-        return Taped(inner, (node, 0), x.level)
+        return Taped(result, (node, 0), sent.level)
 
 
 class _Fork(Op):
-    """Only ever on a tape that the replicas share with the code around them.
+    """Gives an exchange two ways back, on a tape that the replicas share with the code around them.
 
-    A sweep from outside follows the result to every replica's operand. One that a replica makes
-    gets its own operand's cotangent by another exchange, as it would on a thread of its own.
+    A backward pass from outside follows the result to every replica's operand. One that a replica
+    makes gets its own operand's cotangent by another exchange, as it would on a thread of its own.
     """
 
     def vjp(
@@ -80,40 +87,32 @@ _fork = _Fork("fork", doc="", kernel=lambda result, _, **__: result)
 
 
 def call_in_turn(
-    fun: Function, arguments: MappedArguments, name: Hashable
+    function: Function, arguments: MappedArguments, name: Hashable
 ) -> tuple[list[Value], tree.Structure]:
-    """The results of all replicas, each stacked along axis 0, and the structure of one replica's."""
-    axis, level, draws = (
-        MappedAxis(name, arguments.size, "in turn"),
-        new_level(),
-        random.STATE._held,
-    )
+    """Return all replicas' results, each stacked along axis 0, and the structure of one's."""
+    axis = MappedAxis(name, arguments.size, "in turn")
+    level = new_level()
+    rng_state = stored(random.STATE)
     team = Team(name, int(axis.size), in_turn=True)
 
     def replica(rank: int) -> tuple[list[Value], tree.Structure]:
         # Every replica counts its random draws from the same start, as compiled ones do.
-        random.STATE._held = draws
+        store(random.STATE, rng_state)
         RUN_EAGERLY.set(True)
-        args, kwargs = arguments.rebuilt(
-            {k: wrap(prim.gather(x, np.asarray(rank))) for k, x in arguments.stacks.items()}
-        )
-        with mapping(axis, _Position(team, rank, level)):
-            leaves, structure = numeric_leaves("pmap: the function's result", fun(*args, **kwargs))
+        examples = {k: wrap(prim.gather(x, np.asarray(rank))) for k, x in arguments.stacks.items()}
+        args, kwargs = arguments.rebuilt(examples)
+        with mapping(axis, _ReplicaIndex(team, rank, level)):
+            returned = function(*args, **kwargs)
+            leaves, structure = numeric_leaves("pmap: the function's result", returned)
         return [as_value(leaf) for leaf in leaves], structure
 
-    values, structures = zip(*team.run(replica), strict=True)
-    if random.STATE._held is not draws and all(outer.backend == "vmap" for outer in mapped_axes()):
-        random.STATE._held = draws + DRAWS_OF_ONE_CALL
-    if (
-        len(
-            {
-                (structure, *map(type_of, own))
-                for own, structure in zip(values, structures, strict=True)
-            }
-        )
-        != 1
-    ):
+    results = team.run(replica)
+    has_drawn = stored(random.STATE) is not rng_state
+    if has_drawn and all(outer.backend == "vmap" for outer in mapped_axes()):
+        store(random.STATE, rng_state + DRAWS_OF_ONE_CALL)
+    if len({(structure, *map(type_of, values)) for values, structure in results}) != 1:
         raise DivergedError(
             "pmap: the replicas returned results of different structures, shapes or dtypes."
         )
-    return [stacked(of_all) for of_all in zip(*values, strict=True)], structures[0]
+    rows, structures = zip(*results, strict=True)
+    return [stacked(column) for column in zip(*rows, strict=True)], structures[0]

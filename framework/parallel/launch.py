@@ -1,4 +1,4 @@
-"""A rank that ends before MPI has started. MPICH's `mpiexec` would let the others wait for it in MPI's start-up."""
+"""Handles a rank that ends before MPI has started, for which the others would wait for ever."""
 
 import atexit
 import functools
@@ -15,19 +15,20 @@ _RANK_PID = "PRIMGRAD_RANK_PID"
 
 
 def watch_for_early_end() -> None:
-    """Called on `import framework` under `mpiexec`. It starts nothing, since the job may never use MPI."""
+    """Install the exit hooks under MPICH's `mpiexec`. MPI is not started: it may never be used."""
     if _is_rank():
         sys.excepthook = functools.partial(_end_job, sys.excepthook)
         atexit.register(_join_and_leave)
 
 
 def _is_rank() -> bool:
-    """A process that a rank starts inherits its environment, but is no part of the job."""
+    """Say whether this is a rank, and not a child that only inherited one's environment."""
     try:
         is_connected = stat.S_ISSOCK(os.fstat(int(os.environ["PMI_FD"])).st_mode)
     except (KeyError, ValueError, OSError):
         return False
-    return is_connected and os.environ.setdefault(_RANK_PID, str(os.getpid())) == str(os.getpid())
+    pid = str(os.getpid())
+    return is_connected and os.environ.setdefault(_RANK_PID, pid) == pid
 
 
 def _end_job(report: Any, *exception: Any) -> None:
@@ -41,7 +42,7 @@ def _end_job(report: Any, *exception: Any) -> None:
 
 
 def _join_and_leave() -> None:
-    """Ranks that go on to a collective then hear that this one has gone. If none does, all end quietly."""
-    # A program that started MPI by itself may have ranks that never import us, and so would never answer.
+    """Tell ranks that go on to a collective that this one has gone. If none does, end quietly."""
+    # A program that started MPI itself may have ranks that never import us, and so never answer.
     if "mpi4py.MPI" not in sys.modules and _is_rank() and importlib.util.find_spec("mpi4py"):
         world().leave()

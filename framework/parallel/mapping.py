@@ -1,4 +1,4 @@
-"""`pmap`."""
+"""`pmap`: binds a call's arguments, and chooses how its replicas run."""
 
 import contextvars
 import functools
@@ -12,7 +12,7 @@ import numpy as np
 from framework import tree
 from framework.calculus.batching import unbatch
 from framework.core.axes import MappedAxis, mapped_axes, mapping
-from framework.core.program import guarded
+from framework.core.host_state import guarded
 from framework.core.tensor import constant
 from framework.func.mapping import MappedArguments, call_batched, leaf_axes, placed
 from framework.func.scope import Function, as_tensors, positions, tensors, transformed
@@ -41,12 +41,17 @@ class MappedFunction:
         backend: str,
     ) -> None:
         transformed("pmap", fn)(self)
-        self._fn, self._name, self._size, self._backend = fn, axis_name, axis_size, backend
-        self._in_axes, self._out_axes, self._static = in_axes, out_axes, static
+        self._fn = fn
+        self._name = axis_name
+        self._size = axis_size
+        self._backend = backend
+        self._in_axes = in_axes
+        self._out_axes = out_axes
+        self._static = static
         self._observers = PMAP_OBSERVERS.get()
-        # `to_static` supplies the cache, the guards on what the function reads, and the reasons for retracing.
+        # `to_static` supplies the cache, the guards and the reasons for retracing.
         traced = transformed("pmap", fn)(lambda *args, **kwargs: self._run(args, kwargs))
-        # It is made in an empty context, so that those who observe `to_static` do not take it for the user's.
+        # Made in an empty context, so that observers of `to_static` do not take it for the user's.
         self._compiled = contextvars.Context().run(StaticFunction, traced, None, static, True)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -59,16 +64,15 @@ class MappedFunction:
                 return self._compiled(*args, **kwargs)
             # Arrays become tensors, shared ones too, as they do on their way into compiled code.
             static = {k % len(args) for k in self._static}
-            return self._run(
-                tuple(x if k in static else as_tensors(x) for k, x in enumerate(args)),
-                as_tensors(kwargs),
-            )
+            args = tuple(x if k in static else as_tensors(x) for k, x in enumerate(args))
+            return self._run(args, as_tensors(kwargs))
         for k in self._static:
             if not isinstance(args[k], Hashable):
                 raise ValueError(
-                    f"pmap: static argument {k} must be hashable, but is a {type(args[k]).__name__}."
+                    f"pmap: static argument {k} must be hashable, "
+                    f"but is a {type(args[k]).__name__}."
                 )
-        # Replicas need compiled code to run at the same time, so only `fake_pmap` makes them eager.
+        # Replicas need compiled code to run at once, so only `fake_pmap` makes them eager.
         token = RUN_EAGERLY.set(False)
         try:
             return self._compiled(*args, **kwargs)
@@ -81,25 +85,24 @@ class MappedFunction:
     def _by_position(
         self, args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """Keywords and defaults, moved to the positions that `in_axes` or the static numbers speak of."""
-        spoken_of = len(self._in_axes) if isinstance(self._in_axes, tuple | list) else 0
-        needed = max([spoken_of, *(k + 1 for k in self._static)])
-        args, kwargs = list(args), dict(kwargs)
+        """Move keywords and defaults to the positions that `in_axes` or `static` refer to."""
+        listed = len(self._in_axes) if isinstance(self._in_axes, tuple | list) else 0
+        needed = max([listed, *(k + 1 for k in self._static)])
+        args = list(args)
+        kwargs = dict(kwargs)
         if len(args) < needed:
-            for parameter in list(inspect.signature(self._fn).parameters.values())[
-                len(args) : needed
-            ]:
+            parameters = list(inspect.signature(self._fn).parameters.values())
+            for parameter in parameters[len(args) : needed]:
                 value = kwargs.get(parameter.name, parameter.default)
-                if (
-                    parameter.kind is not parameter.POSITIONAL_OR_KEYWORD
-                    or value is parameter.empty
-                ):
+                is_movable = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+                if not is_movable or value is parameter.empty:
                     break
                 kwargs.pop(parameter.name, None)
                 args.append(value)
         if not all(-len(args) <= k < len(args) for k in self._static):
             raise ValueError(
-                f"pmap: static_broadcasted_argnums is {self._static}, but there are {len(args)} arguments."
+                f"pmap: static_broadcasted_argnums is {self._static}, "
+                f"but there are {len(args)} arguments."
             )
         return tuple(args), kwargs
 
@@ -109,12 +112,12 @@ class MappedFunction:
             return self._run_as_rank(args, kwargs)
         if faking is not None and faking.fake_parallel_axis:
             shared = MappedArguments("pmap", (), {}, None, 1)
-            stacks, structure = self._stacks(
+            stacks, structure = self._run_replicas(
                 lambda: self._fn(*args, **kwargs), shared, is_fake=True
             )
             return tensors(structure, [of_first_replica(stack) for stack in stacks])
         arguments = MappedArguments("pmap", args, kwargs, self._axes_of(args), self._size)
-        stacks, structure = self._stacks(self._fn, arguments, is_fake=faking is not None)
+        stacks, structure = self._run_replicas(self._fn, arguments, is_fake=faking is not None)
         axes = leaf_axes("pmap: out_axes", self._out_axes, tensors(structure, stacks), "the result")
         pairs = zip(stacks, axes, strict=True)
         return tensors(
@@ -127,15 +130,15 @@ class MappedFunction:
         if is_listed and len(self._in_axes) != len(args):
             return self._in_axes  # `MappedArguments` explains the mismatch.
         static = {k % len(args) for k in self._static}
-        return [
-            None if k in static else self._in_axes[k] if is_listed else self._in_axes
-            for k in range(len(args))
-        ]
+        axes = self._in_axes if is_listed else [self._in_axes] * len(args)
+        return [None if k in static else axis for k, axis in enumerate(axes)]
 
-    def _stacks(
+    def _run_replicas(
         self, fn: Function, arguments: MappedArguments, is_fake: bool
     ) -> tuple[list[Value], tree.Structure]:
-        size, around = int(arguments.size), mapped_axes()
+        """Return all replicas' results, each stacked along axis 0, and the structure of one's."""
+        size = int(arguments.size)
+        outer_axes = mapped_axes()
         if size < 1:
             raise ValueError(
                 "pmap: the mapped axis is empty, and there must be at least one replica."
@@ -143,15 +146,14 @@ class MappedFunction:
         if is_fake and RECORDER.get() is None:
             return call_in_turn(fn, arguments, self._name)
         if not is_fake:
-            needed = size * math.prod(
-                int(axis.size) for axis in around if axis.backend == "threads"
-            )
+            outer_sizes = [int(axis.size) for axis in outer_axes if axis.backend == "threads"]
+            needed = size * math.prod(outer_sizes)
             if not guarded("the number of devices", lambda: needed <= device_count()):
                 raise ValueError(
-                    f"pmap: {needed} replicas need as many devices, but device_count() is {device_count()}. "
-                    "Call fw.parallel.set_n_cpu_devices, or use fw.func.vmap."
+                    f"pmap: {needed} replicas need as many devices, but device_count() is "
+                    f"{device_count()}. Call fw.parallel.set_n_cpu_devices, or use fw.func.vmap."
                 )
-            if all(axis.backend == "vmap" for axis in around):
+            if all(axis.backend == "vmap" for axis in outer_axes):
                 return call_on_threads(fn, arguments, self._name)
         # Inside a replica, whose thread is all that it has, the inner replicas run as one batch.
         result, level = call_batched("pmap", fn, arguments, MappedAxis(self._name, size, "vmap"))
@@ -166,9 +168,8 @@ class MappedFunction:
             )
         if any(axis.backend != "vmap" for axis in mapped_axes()):
             raise ValueError('pmap: backend="mpi" must be the outermost pmap.')
-        with mapping(
-            MappedAxis(self._name, ranks.size, "mpi"), constant(np.asarray(ranks.rank, np.int64))
-        ):
+        axis = MappedAxis(self._name, ranks.size, "mpi")
+        with mapping(axis, constant(np.asarray(ranks.rank, np.int64))):
             return self._fn(*args, **kwargs)
 
 
@@ -182,7 +183,7 @@ def pmap(
     axis_size: int | None = None,
     backend: str | None = None,
 ) -> MappedFunction:
-    """Compile `fn`, and run it on each slice of its arguments at the same time, a thread for each.
+    """Compile `fn`, and run it on each slice of its arguments at once, a thread for each.
 
     `in_axes` and `out_axes` are as in `vmap`, except that None in `out_axes` takes replica 0's
     value. Arguments at `static_broadcasted_argnums` are part of the trace. With `backend="mpi"`

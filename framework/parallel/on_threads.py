@@ -1,9 +1,8 @@
-"""`pmap` on threads: the function is traced once, and one op runs the compiled graph for every replica."""
+"""`pmap` on threads: the function is traced once, and one op runs its graph for every replica."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,79 +12,55 @@ from framework import tree
 from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
+    given,
     jvp_graph,
     present,
     spread,
     vjp_graph,
 )
 from framework.compiler import CompiledGraph
+from framework.control.blocks import on_own_tape
 from framework.core import bodies, random
 from framework.core.axes import MappedAxis, mapping
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
-from framework.core.lru_cache import LRUCache
 from framework.core.program import BaseProgram, current_program
 from framework.core.pruning import prune
-from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, new_leaf, tape_of
+from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import wrap
 from framework.dygraph import is_grad_enabled
 from framework.func.mapping import MappedArguments
 from framework.func.scope import Function, numeric_leaves
 from framework.ops.arguments import as_value
 from framework.parallel.teams import DivergedError, Team
-from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import batch_size, broadcast, drop_axes, move_axis
 from prim.op import Flags
-from prim.operand import Attrs, recording
-from prim.shapes import Type, is_concrete
-from prim.value import Value
+from prim.operand import Attrs
+from prim.shapes import Type
+from prim.value import HasType, Value
 
-_DERIVED_KEPT = 16
-# The random state skips more draws than any replica makes, so that it need not depend on what they did.
+# A call advances the random state by more draws than any replica makes, whatever they did.
 DRAWS_OF_ONE_CALL = np.array([0, 2**24], np.int64)
 
-
-class Body:
-    """One replica's graph. It keeps its compiled form, and the graphs derived from it."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._derived: LRUCache[Hashable, tuple[Body, Any]] = LRUCache(_DERIVED_KEPT)
-
-    @cached_property
-    def executable(self) -> CompiledGraph:
-        return CompiledGraph(self.graph)
-
-    def derive(
-        self, key: Hashable, build: Callable[[Graph], tuple[Graph, Any]]
-    ) -> tuple[Body, Any]:
-        known = self._derived.get(key)
-        if known is None:
-            graph, flags = build(self.graph)
-            known = self._derived.put(key, (Body(graph), flags))
-        return known
-
-    def with_sizes(self, sizes: Mapping[str, Size]) -> Body:
-        if all(is_concrete(symbol.shape) for symbol in self.graph.inputs):
-            return self
-        return self.derive(frozenset(sizes.items()), lambda graph: (graph.with_sizes(sizes), None))[
-            0
-        ]
+Body = CompiledGraph
 
 
 class Replicated(bodies.OpWithBodies):
-    """Runs `body` on each slice along axis 0 of the operands. Each rule is this op again, on a derived body."""
+    """Runs `body`, a `CompiledGraph`, on each slice along axis 0 of the operands.
 
-    multiple = reentrant = True
+    Each rule is this op again, on a derived body.
+    """
+
+    multiple = True
+    reentrant = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
-        return tuple(
-            Type((attrs["axis"].size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs
-        )
+        size = attrs["axis"].size
+        return tuple(Type((size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs)
 
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[bodies.Body]:
-        return [bodies.Body("body", attrs["body"].graph, _slices(types))]
+        return [bodies.Body("body", attrs["body"].graph, _slice_types(types))]
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
@@ -93,53 +68,53 @@ class Replicated(bodies.OpWithBodies):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        seeded = present(cotangent)
-        body, _ = attrs["body"].derive(
-            ("vjp", seeded, wanted),
-            lambda g: (vjp_graph(g, _slices(operands), seeded, wanted), None),
-        )
-        seeds = [seed for seed in cotangent if seed is not None]
-        return spread(self(*operands, *seeds, body=body, axis=attrs["axis"]), wanted)
+        types = _slice_types(operands)
+        pullback, _ = attrs["body"].derive(_pullback, types, present(cotangent), wanted)
+        return spread(self(*operands, *given(cotangent), body=pullback, axis=attrs["axis"]), wanted)
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        moving = present(tangents)
-        body, moved = attrs["body"].derive(
-            ("jvp", moving), lambda graph: jvp_graph(graph, _slices(operands), moving)
-        )
-        results = self(
-            *operands, *(t for t in tangents if t is not None), body=body, axis=attrs["axis"]
-        )
-        return spread(results[len(out) :], moved)
+        types = _slice_types(operands)
+        both, out_has_tangent = attrs["body"].derive(jvp_graph, types, present(tangents))
+        results = self(*operands, *given(tangents), body=both, axis=attrs["axis"])
+        return spread(results[len(out) :], out_has_tangent)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        size, types = batch_size(operands, batched), _slices(example_types(operands, batched))
-        every = (True,) * len(attrs["body"].graph.outputs)
-        body, _ = attrs["body"].derive(
-            ("batch", batched, size), lambda g: batch_graph(g, types, batched, size, every)
-        )
-        swapped = [
-            move_axis(x, 0, 1) if has_batch else x
-            for x, has_batch in zip(operands, batched, strict=True)
+        size = batch_size(operands, batched)
+        types = _slice_types(example_types(operands, batched))
+        every_output = (True,) * len(attrs["body"].graph.outputs)
+        body, _ = attrs["body"].derive(batch_graph, types, batched, size, every_output)
+        # The replicas stay along axis 0, so the examples go to axis 1.
+        stacks = [
+            move_axis(x, 0, 1) if is_batched else x
+            for x, is_batched in zip(operands, batched, strict=True)
         ]
-        return [move_axis(result, 1, 0) for result in self(*swapped, body=body, axis=attrs["axis"])]
+        return [move_axis(result, 1, 0) for result in self(*stacks, body=body, axis=attrs["axis"])]
 
 
-def _slices(stacks: Sequence[Value]) -> list[Type]:
-    return example_types(stacks, (True,) * len(stacks))
+def _pullback(
+    graph: Graph, types: Sequence[Type], seeded: Flags, wanted: Flags
+) -> tuple[Graph, None]:
+    return vjp_graph(graph, types, seeded, wanted), None
 
 
-def _run_replicas(*stacks: np.ndarray, body: Body, axis: MappedAxis) -> tuple[np.ndarray, ...]:
-    executable = body.executable
-    results = Team(axis.name, int(axis.size)).run(
-        lambda rank: executable([stack[rank, ...] for stack in stacks])
-    )
-    if len(shapes := {tuple(x.shape for x in own) for own in results}) > 1:
+def _slice_types(stacks: Sequence[HasType]) -> tuple[Type, ...]:
+    return tuple(Type(tuple(stack.shape[1:]), stack.dtype) for stack in stacks)
+
+
+def _run_replicas(
+    *stacks: np.ndarray, body: CompiledGraph, axis: MappedAxis
+) -> tuple[np.ndarray, ...]:
+    team = Team(axis.name, int(axis.size))
+    results = team.run(lambda rank: body([stack[rank, ...] for stack in stacks]))
+    shapes = {tuple(x.shape for x in replica) for replica in results}
+    if len(shapes) > 1:
         raise DivergedError(
-            f"pmap: the replicas' results must have the same shapes, but they have {sorted(shapes)}."
+            "pmap: the replicas' results must have the same shapes, "
+            f"but they have {sorted(shapes)}."
         )
-    return tuple(np.stack(of_all) for of_all in zip(*results, strict=True))
+    return tuple(np.stack(column) for column in zip(*results, strict=True))
 
 
 replicated = Replicated(
@@ -148,41 +123,38 @@ replicated = Replicated(
 
 
 def call_on_threads(
-    fun: Function, arguments: MappedArguments, name: Hashable
+    function: Function, arguments: MappedArguments, name: Hashable
 ) -> tuple[list[Value], tree.Structure]:
-    """The results of all replicas, each stacked along axis 0, and the structure of one replica's."""
-    axis, program = MappedAxis(name, arguments.size, "threads"), BaseProgram(current_program())
+    """Return all replicas' results, each stacked along axis 0, and the structure of one's."""
+    axis = MappedAxis(name, arguments.size, "threads")
+    program = BaseProgram(current_program())
     stacks = [prim.iota(size=axis.size, dtype=int64), *arguments.stacks.values()]
-    position, *slices = map(program.add_input, _slices(stacks))
+    position, *slices = map(program.add_input, _slice_types(stacks))
     examples = {
         k: wrap(symbol if tape_of(stack) is None else new_leaf(symbol, BASE_TAPE))
         for (k, stack), symbol in zip(arguments.stacks.items(), slices, strict=True)
     }
     args, kwargs = arguments.rebuilt(examples)
     # A replica has a tape of its own, whatever transform is around the call.
-    tokens = PAUSED_UP_TO.set(0 if is_grad_enabled() else BASE_TAPE), CURRENT_TAPE.set(BASE_TAPE)
-    try:
-        with recording(program), mapping(axis, position):
-            leaves, structure = numeric_leaves("pmap: the function's result", fun(*args, **kwargs))
-            outputs = [program.own(innermost(as_value(leaf))) for leaf in leaves]
-    finally:
-        for token in tokens:
-            token.var.reset(token)
+    with on_own_tape(program, is_grad_enabled()), mapping(axis, position):
+        leaves, structure = numeric_leaves("pmap: the function's result", function(*args, **kwargs))
+        outputs = [program.own(innermost(as_value(leaf))) for leaf in leaves]
 
     has_drawn = program.written.pop(random.STATE, None) is not None
     if program.written or program.written_gradients:
         raise RuntimeError(
-            "pmap: the function changes a tensor or a .grad from outside it, which replicas on threads share. "
-            "Return the new values instead, and take gradients with fw.grad or fw.func.grad."
+            "pmap: the function changes a tensor or a .grad from outside it, which replicas on "
+            "threads share. Return the new values instead, and take gradients with fw.grad or "
+            "fw.func.grad."
         )
     shared = [capture.read() for capture in program.captures]
     stacks += [broadcast(value, (axis.size, *value.shape)) for value in shared]
-    results = list(replicated(*stacks, body=Body(prune(program, outputs)), axis=axis))
+    results = list(replicated(*stacks, body=CompiledGraph(prune(program, outputs)), axis=axis))
     if has_drawn:
         random.STATE.rebind(prim.add(random.STATE.value, DRAWS_OF_ONE_CALL))
     return results, structure
 
 
 def of_first_replica(stack: Value) -> Value:
-    """Entry 0 along axis 0."""
+    """Take entry 0 along axis 0."""
     return drop_axes(prim.slice_axis(stack, axis=0, start=0, size=1, step=1), 0)

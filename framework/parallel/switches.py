@@ -16,7 +16,7 @@ class Faking(NamedTuple):
 # While set, replicas take turns, eagerly, and there may be any number of them.
 FAKING: ContextVar[Faking | None] = ContextVar("faking_pmap", default=None)
 
-# A function mapped while these are set calls each, with itself and the arguments, before every call.
+# A function mapped while these are set passes itself and its arguments to each, on every call.
 PMAP_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar(
     "pmap_observers", default=()
 )

@@ -1,4 +1,4 @@
-"""Replicas on threads, and how they meet. Whatever goes wrong in one, the others stop and the caller hears of it."""
+"""Replicas on threads, and how they meet. If one fails, all stop and the caller gets its error."""
 
 from __future__ import annotations
 
@@ -24,24 +24,26 @@ class _Cancelled(BaseException):
 
 
 class Team:
-    """`size` replicas of one call. They run at the same time or, with `in_turn`, one at a time in rank order."""
+    """`size` replicas of one call. They run at once or, with `in_turn`, one by one in rank order."""
 
     def __init__(self, name: Hashable, size: int, in_turn: bool = False) -> None:
-        self.name, self.size, self._in_turn = name, size, in_turn
+        self.name = name
+        self.size = size
+        self._in_turn = in_turn
         self._changed = threading.Condition()
         self._offers: dict[int, tuple[str, Any]] = {}
         self._turn = 0
         self._failure: BaseException | None = None
 
     def run(self, task: Callable[[int], T]) -> list[T]:
-        """`task(rank)` for each rank, of which the first runs on this thread. All see this thread's modes."""
+        """Run `task(rank)` for each rank, the first on this thread. All see this thread's modes."""
         results: dict[int, T] = {}
 
         def work(rank: int) -> None:
             _MEMBERSHIPS.set({**(_MEMBERSHIPS.get() or {}), self.name: (self, rank)})
             try:
                 with self._changed:
-                    self._wait(lambda: not self._in_turn or self._turn == rank)
+                    self._wait(lambda: self._may_run(rank))
                 results[rank] = task(rank)
                 self.meet(rank, "the end of the function", None)
             except _Cancelled:
@@ -70,24 +72,26 @@ class Team:
             raise self._failure
         return [results[rank] for rank in range(self.size)]
 
-    def meet(self, rank: int, occasion: str, offer: Any) -> list[Any]:
-        """What each replica offers, once all have come. All must have come for the same `occasion`."""
+    def meet(self, rank: int, call: str, offer: Any) -> list[Any]:
+        """Wait for all replicas, which must name the same `call`, and return what each offers."""
         with self._changed:
             offers = self._offers
-            offers[rank], self._turn = (occasion, offer), (rank + 1) % self.size
+            offers[rank] = call, offer
+            self._turn = (rank + 1) % self.size
             if len(offers) == self.size:
                 self._offers = {}
             self._changed.notify_all()
-            self._wait(
-                lambda: len(offers) == self.size and (not self._in_turn or self._turn == rank)
-            )
+            self._wait(lambda: len(offers) == self.size and self._may_run(rank))
         for other, (reached, _) in offers.items():
-            if reached != occasion:
+            if reached != call:
                 raise DivergedError(
-                    f"pmap: replica {rank} reached {occasion} while replica {other} reached {reached}. "
-                    "Every replica must call the same collectives in the same order."
+                    f"pmap: replica {rank} reached {call} while replica {other} reached "
+                    f"{reached}. Every replica must call the same collectives in the same order."
                 )
         return [offers[other][1] for other in range(self.size)]
+
+    def _may_run(self, rank: int) -> bool:
+        return not self._in_turn or self._turn == rank
 
     def _wait(self, is_ready: Callable[[], bool]) -> None:
         self._changed.wait_for(lambda: self._failure is not None or is_ready())
@@ -102,5 +106,5 @@ class Team:
 
 
 def membership(name: Hashable) -> tuple[Team, int] | None:
-    """The team along that axis that this thread works in, and its rank there."""
+    """Return the team along that axis that this thread works in, and its rank there."""
     return (_MEMBERSHIPS.get() or {}).get(name)

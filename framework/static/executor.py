@@ -5,15 +5,16 @@ from typing import Any
 
 from framework.core.places import as_place
 from framework.core.tensor import wrap
-from framework.static.mode import default_main_program
-from framework.static.program import Program
+from framework.programs.mode import default_main_program
+from framework.programs.program import Program
 
 
 class Executor:
-    """Runs Programs as native code or, with `compile=False`, one NumPy kernel at a time as the reference."""
+    """Runs Programs as native code or, with `compile=False`, one NumPy kernel at a time."""
 
     def __init__(self, place: Any = None, compile: bool = True) -> None:
-        self.place, self.compile = as_place(place), compile
+        self.place = as_place(place)
+        self.compile = compile
 
     def run(
         self,
@@ -24,10 +25,12 @@ class Executor:
         return_numpy: bool = True,
         use_program_cache: bool = True,
     ) -> list[Any]:
-        """The fetched values, as a flat list. A fetch is a tensor, or the name of an input or a parameter.
+        """Run a Program, by default the main one, and return the fetched values as a flat list.
 
-        Every run also carries out the Program's updates, whatever is fetched; a run that fails carries
-        out none. Only the inputs that the run needs must be fed. Compiled code is always cached.
+        `feed` maps the names of inputs to arrays; only those that the run needs must be fed. A
+        fetch is a tensor, or the name of an input or a parameter. Every run also carries out the
+        Program's updates, whatever is fetched, and a run that fails carries out none. Compiled code
+        is always cached.
         """
         program = default_main_program() if program is None else program
         if not isinstance(program, Program):

@@ -1,4 +1,4 @@
-"""Branches and loops on tensors' values, for eager code and Programs alike, and Paddle's `fc`."""
+"""Branches and loops on tensors' values, for eager code and Programs alike, and `fc`."""
 
 from framework.control.functions import case, cond, switch_case, while_loop
 from framework.static.nn.dense import fc

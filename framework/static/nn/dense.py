@@ -5,7 +5,7 @@ from typing import Any
 
 from framework import ops
 from framework.core.tensor import Tensor
-from framework.static.mode import static_program
+from framework.programs.mode import static_program
 from prim.dims import Dim
 from prim.errors import ShapeError
 from prim.shapes import element_count
@@ -22,8 +22,8 @@ def fc(
 ) -> Tensor:
     """Add a fully connected layer, with new parameters, to the static Program.
 
-    The axes from `num_flatten_dims` on are the features. Several inputs each get a weight, and their
-    products are summed. `activation` names a function of `nn.functional`.
+    The axes from `num_flatten_dims` on are the features. Several inputs each get a weight, and
+    their products are summed. `activation` names a function of `nn.functional`.
     """
     from framework import nn  # Its layers stand on this package.
     from framework.nn.parameters import create_parameter
@@ -43,8 +43,8 @@ def fc(
             f"static.nn.fc: there are {len(inputs)} inputs and {len(attrs)} entries in weight_attr."
         )
     weights = [
-        create_parameter([v.shape[-1], size], v.dtype, attr=a)
-        for v, a in zip(inputs, attrs, strict=True)
+        create_parameter([part.shape[-1], size], part.dtype, attr=attr)
+        for part, attr in zip(inputs, attrs, strict=True)
     ]
     first, *others = map(ops.matmul, inputs, weights)
     result = sum(others, first)
@@ -57,6 +57,7 @@ def _flattened(x: Tensor, start: int) -> Tensor:
     shape = x.value.shape
     if not 0 < abs(start) < len(shape) or isinstance(element_count(shape[start:]), Dim):
         raise ShapeError(
-            f"static.nn.fc: num_flatten_dims={start} must split {list(x.shape)} into rows and features of known size."
+            f"static.nn.fc: num_flatten_dims={start} must split {list(x.shape)} into rows and "
+            "features of known size."
         )
     return ops.flatten(x, start)

@@ -10,17 +10,16 @@ from prim.layout import ones_like
 
 
 def vjp(func: Callable[..., Any], xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
-    """`func(*xs)`, and `v` times its Jacobian, for each of `xs`. `v` defaults to ones."""
-    several = isinstance(xs, Sequence)
+    """Return `func(*xs)`, and `v` times its Jacobian for each of `xs`. `v` defaults to ones."""
     result, pull_back = reverse.vjp(func, *_as_tuple(xs))
-    products = pull_back(_shaped_like("vjp", v, result))
-    return result, products if several else products[0]
+    products = pull_back(_seeds_like("vjp", v, result))
+    return result, products if isinstance(xs, Sequence) else products[0]
 
 
 def jvp(func: Callable[..., Any], xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
-    """`func(*xs)`, and its Jacobian times `v`, which defaults to ones."""
+    """Return `func(*xs)`, and its Jacobian times `v`, which defaults to ones."""
     primals = _as_tuple(xs)
-    result, product = forward.jvp(func, primals, _shaped_like("jvp", v, primals))
+    result, product = forward.jvp(func, primals, _seeds_like("jvp", v, primals))
     return result, product
 
 
@@ -28,7 +27,8 @@ def _as_tuple(xs: Any) -> tuple[Any, ...]:
     return tuple(xs) if isinstance(xs, Sequence) else (xs,)
 
 
-def _shaped_like(caller: str, v: Any, values: Any) -> Any:
+def _seeds_like(caller: str, v: Any, values: Any) -> Any:
+    """Nest `v`, or ones, as `values` are nested."""
     leaves, structure = tree.flatten(values)
     given = [wrap(ones_like(leaf.value)) for leaf in leaves] if v is None else _as_tuple(v)
     if len(given) != len(leaves):

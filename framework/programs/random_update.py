@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
-from typing import Any
 
 from framework.core import random
+from framework.core.atomic import Write
 from framework.core.program import BaseProgram
 from framework.core.pruning import has_effects
 from framework.core.state_update import StateUpdate
+from framework.core.tensor import stored
 from prim.value import Value
 
 if hasattr(os, "register_at_fork"):
@@ -19,24 +20,24 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-class DrawingUpdate(StateUpdate):
-    """A run draws from a copy of the random state, so it counts only if no other thread has drawn meanwhile."""
+class RandomStateUpdate(StateUpdate):
+    """A `StateUpdate` that counts only if no other thread has drawn since its run began."""
 
     def __init__(self, program: BaseProgram) -> None:
         super().__init__(program)
+        draws = random.STATE in program.written
         # A run with effects cannot be repeated.
-        self._is_exclusive = random.STATE in program.written and not any(
-            map(has_effects, program.nodes)
-        )
+        self._may_repeat = draws and not any(map(has_effects, program.nodes))
 
     def try_commit(
-        self, stream: Value, arrays: Sequence[Value], also: Sequence[tuple[Any, str, Any]] = ()
+        self, rng_state: Value, arrays: Sequence[Value], also: Sequence[Write] = ()
     ) -> bool:
-        """`commit` a run that began with the random state at `stream`. False if it must be repeated."""
-        if not self._is_exclusive:
+        """Commit a run that began at `rng_state`, or return False if it must be repeated."""
+        if not self._may_repeat:
             self.commit(arrays, also)
             return True
         with random.LOCK:
-            if is_current := random.STATE._held is stream:
-                self.commit(arrays, also)
-        return is_current
+            if stored(random.STATE) is not rng_state:
+                return False
+            self.commit(arrays, also)
+        return True

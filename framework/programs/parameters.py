@@ -8,7 +8,8 @@ from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, wrap
 from framework.core.unset import unset_array
 from framework.ops.arguments import as_shape, as_value
-from framework.static.mode import default_startup_program, static_program
+from framework.programs.mode import default_startup_program, static_program
+from prim.dtypes import is_inexact
 from prim.errors import ShapeError
 from prim.layout import astype
 from prim.operand import recording
@@ -22,26 +23,26 @@ def make_parameter(
     name: str | None = None,
     trainable: bool = True,
 ) -> Parameter:
-    """A parameter whose first value `init` gives."""
-    sizes, dtype = tuple(map(int, as_shape(shape))), dtype_or_default(dtype)
-    trainable = trainable and dtype.kind == "f"
+    """Make a parameter whose first value is `init()`."""
+    sizes = tuple(map(int, as_shape(shape)))
+    dtype = dtype_or_default(dtype)
+    trainable = trainable and is_inexact(dtype)
 
-    def initial() -> Value:
+    def initial_value() -> Value:
         value = astype(as_value(init()), dtype)
         if value.shape != sizes:
             raise ShapeError(
-                f"The initializer gave shape {list(value.shape)} for a parameter of shape {list(sizes)}."
+                f"The initializer gave shape {list(value.shape)} "
+                f"for a parameter of shape {list(sizes)}."
             )
         return value
 
     if static_program() is None:
         with recording(None):
-            return Parameter(wrap(initial()).numpy(), name, trainable)
-    parameter, startup = (
-        Parameter(unset_array(sizes, dtype), name, trainable),
-        default_startup_program(),
-    )
+            return Parameter(wrap(initial_value()).numpy(), name, trainable)
+    parameter = Parameter(unset_array(sizes, dtype), name, trainable)
+    startup = default_startup_program()
     startup.initialises = True
     with recording(startup):
-        parameter.overwrite(initial())
+        parameter.overwrite(initial_value())
     return parameter

@@ -9,12 +9,15 @@ from typing import TYPE_CHECKING, NamedTuple
 if TYPE_CHECKING:
     import networkx
 
-_CHARACTER_WIDTH, _BOX_HEIGHT, _ROW_HEIGHT, _GAP = 7.3, 38, 72, 18
+_CHARACTER_WIDTH = 7.3
+_BOX_HEIGHT = 38
+_ROW_HEIGHT = 72
+_GAP = 18
 _LONGEST_LABEL = 40
 _FILLS = {"input": "#dbeafe", "constant": "#f3f4f6", "gradient": "#fde7c7"}
 _ARROW = (
-    '<defs><marker id="primgrad-arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" markerHeight="7" '
-    'orient="auto"><path d="M0 0L8 4L0 8z" fill="#6b7280"/></marker></defs>'
+    '<defs><marker id="primgrad-arrow" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="7" '
+    'markerHeight="7" orient="auto"><path d="M0 0L8 4L0 8z" fill="#6b7280"/></marker></defs>'
 )
 
 
@@ -25,28 +28,27 @@ class _Box(NamedTuple):
 
 
 def svg(graph: networkx.MultiDiGraph) -> str:
-    """An image of a graph from `listing.to_networkx`, whose nodes are in an order that they can run in."""
+    """Draw a graph from `Program.to_networkx`, whose nodes are in topological order."""
     boxes = _layout(graph)
     # Room at the sides for the edges that bow out.
     reach = max((abs(box.centre) + box.width / 2 for box in boxes.values()), default=0) + 3 * _GAP
     height = max((box.top for box in boxes.values()), default=0) + _BOX_HEIGHT + _GAP
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{2 * reach:.0f}" height="{height:.0f}" '
-        f'viewBox="{-reach:.0f} 0 {2 * reach:.0f} {height:.0f}" font-family="monospace" font-size="12" '
-        'text-anchor="middle">',
+        f'viewBox="{-reach:.0f} 0 {2 * reach:.0f} {height:.0f}" font-family="monospace" '
+        'font-size="12" text-anchor="middle">',
         _ARROW,
         f'<rect x="{-reach:.0f}" width="100%" height="100%" fill="white"/>',
     ]
     for source, user, position in graph.edges(keys=True):
-        parts.append(
-            _edge(boxes[source], boxes[user], (position + 1) / (graph.in_degree(user) + 1))
-        )
+        along = (position + 1) / (graph.in_degree(user) + 1)
+        parts.append(_edge(boxes[source], boxes[user], along))
     parts += [_node(boxes[node], **facts) for node, facts in graph.nodes(data=True)]
     return "\n".join([*parts, "</svg>\n"])
 
 
 def _rows(graph: networkx.MultiDiGraph) -> list[list[int]]:
-    """Each node is below its operands, and just above its first use."""
+    """Put each node below its operands, and just above its first use."""
     depth: dict[int, int] = {}
     for node in graph:
         depth[node] = max((depth[source] + 1 for source in graph.predecessors(node)), default=0)
@@ -60,13 +62,12 @@ def _rows(graph: networkx.MultiDiGraph) -> list[list[int]]:
 
 def _layout(graph: networkx.MultiDiGraph) -> dict[int, _Box]:
     boxes: dict[int, _Box] = {}
+
+    def operands_centre(node: int) -> float:
+        return fmean([boxes[source].centre for source in graph.predecessors(node)] or [0.1])
+
     for number, row in enumerate(_rows(graph)):
-        # Near its operands, so that few edges cross.
-        row.sort(
-            key=lambda node: fmean(
-                [boxes[source].centre for source in graph.predecessors(node)] or [0.1]
-            )
-        )
+        row.sort(key=operands_centre)  # So that few edges cross.
         lengths = [
             max(len(_short(graph.nodes[node][line])) for line in ("label", "results"))
             for node in row
@@ -80,14 +81,19 @@ def _layout(graph: networkx.MultiDiGraph) -> dict[int, _Box]:
 
 
 def _edge(source: _Box, user: _Box, along: float) -> str:
-    x0, y0 = source.centre, source.top + _BOX_HEIGHT
-    x1, y1 = user.centre + (along - 0.5) * user.width, user.top
+    """Draw an arrow that ends at the fraction `along` of the top of `user`."""
+    x0 = source.centre
+    y0 = source.top + _BOX_HEIGHT
+    x1 = user.centre + (along - 0.5) * user.width
+    y1 = user.top
     # An edge that skips rows bows out, so that it does not hide behind the boxes between.
-    bow = 0 if y1 - y0 < _ROW_HEIGHT else (1 if x0 + x1 > 0 else -1) * (source.width / 2 + 3 * _GAP)
+    side = 1 if x0 + x1 > 0 else -1
+    bow = 0 if y1 - y0 < _ROW_HEIGHT else side * (source.width / 2 + 3 * _GAP)
     middle = (y1 - y0) / (3 if bow else 2)
     return (
-        f'<path d="M{x0:.0f} {y0:.0f}C{x0 + bow:.0f} {y0 + middle:.0f} {x1 + bow:.0f} {y1 - middle:.0f} '
-        f'{x1:.0f} {y1:.0f}" fill="none" stroke="#6b7280" marker-end="url(#primgrad-arrow)"/>'
+        f'<path d="M{x0:.0f} {y0:.0f}C{x0 + bow:.0f} {y0 + middle:.0f} '
+        f'{x1 + bow:.0f} {y1 - middle:.0f} {x1:.0f} {y1:.0f}" '
+        'fill="none" stroke="#6b7280" marker-end="url(#primgrad-arrow)"/>'
     )
 
 
@@ -96,8 +102,10 @@ def _node(box: _Box, type: str, label: str, results: str, line: str) -> str:
         f"<g><title>{_escaped(f'{label}: {results} {line}')}</title>"
         f'<rect x="{box.centre - box.width / 2:.0f}" y="{box.top:.0f}" width="{box.width:.0f}" '
         f'height="{_BOX_HEIGHT}" rx="6" fill="{_FILLS.get(type, "white")}" stroke="#374151"/>'
-        f'<text x="{box.centre:.0f}" y="{box.top + 16:.0f}" font-weight="bold">{_escaped(_short(label))}</text>'
-        f'<text x="{box.centre:.0f}" y="{box.top + 31:.0f}" fill="#4b5563">{_escaped(_short(results))}</text></g>'
+        f'<text x="{box.centre:.0f}" y="{box.top + 16:.0f}" font-weight="bold">'
+        f"{_escaped(_short(label))}</text>"
+        f'<text x="{box.centre:.0f}" y="{box.top + 31:.0f}" fill="#4b5563">'
+        f"{_escaped(_short(results))}</text></g>"
     )
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 from framework.core.tensor import Tensor
 from framework.dygraph.grad import Tensors, grad, tensor_list
-from framework.static.mode import static_program
-from framework.static.program import Program
+from framework.programs.mode import static_program
+from framework.programs.program import Program
 
 
 def gradients(
@@ -15,9 +15,10 @@ def gradients(
     target_gradients: Tensor | Sequence[Tensor | None] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
 ) -> list[Any]:
-    """The gradient of the targets with respect to each input. Each can be differentiated in turn.
+    """Differentiate the sum of `targets` with respect to each input, to any order.
 
     An input that took no part, or that had `stop_gradient=True` when it was used, gets None.
+    `target_gradients` weights the targets. Tensors or names in `no_grad_set` count as constants.
     """
     constants = _tensors(static_program(), "gradients: no_grad_set", no_grad_set)
     return grad(
@@ -35,7 +36,11 @@ def append_backward(
     parameter_list: Collection[Tensor | str] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
 ) -> list[tuple[Tensor, Tensor]]:
-    """A (parameter, gradient) pair for each trainable parameter that `loss` depends on."""
+    """Add a backward pass to the Program, and return (parameter, gradient) pairs.
+
+    There is one for each trainable parameter that `loss` depends on, or each such one in
+    `parameter_list`. Tensors or names in `no_grad_set` count as constants.
+    """
     program = static_program()
     if program is None:
         raise RuntimeError(
@@ -52,7 +57,8 @@ def append_backward(
         return []
     if any(parameter.gradient_slot().after_backward for parameter in parameters):
         raise RuntimeError(
-            "append_backward: DataParallel averages only in backward(); compile that with to_static."
+            "append_backward: DataParallel averages only in backward(); "
+            "compile that with to_static."
         )
     start = len(program.nodes)
     found = grad(loss, parameters, allow_unused=True, no_grad_vars=constants)
@@ -61,6 +67,8 @@ def append_backward(
 
 
 def _tensors(program: Program | None, what: str, items: Any) -> list[Tensor]:
-    listed = [] if items is None else [items] if isinstance(items, Tensor | str) else items
+    if items is None:
+        return []
+    listed = [items] if isinstance(items, Tensor | str) else items
     resolved = [program.var(item) if program and isinstance(item, str) else item for item in listed]
     return tensor_list(what, resolved, allow_empty=True)

@@ -1,0 +1,67 @@
+"""The op behind `recompute`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.calculus.gradient_op import expand_gradients
+from framework.calculus.graph_rules import (
+    batch_graph,
+    example_types,
+    given,
+    jvp_graph,
+    present,
+    spread,
+    types_of,
+)
+from framework.calculus.reverse import graph_vjp
+from framework.control.graph_op import GraphOp, Prepare
+from framework.core.bodies import Body
+from framework.core.pruning import prune
+from framework.core.replay import evaluate
+from prim.layout import batch_size
+from prim.op import Flags
+from prim.operand import Attrs
+from prim.shapes import Type
+from prim.value import Value
+
+
+class Checkpoint(GraphOp):
+    """Applies `body` to the operands, which are all that is kept for its gradient."""
+
+    takes_masks = True
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
+        return tuple(types_of(attrs["body"].outputs))
+
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("body", attrs["body"], types)]
+
+    def execute(
+        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
+    ) -> Sequence[np.ndarray]:
+        return prepare(attrs["body"])(arrays)
+
+    def vjp(
+        self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
+    ) -> Any:
+        body = prune(expand_gradients(attrs["body"]), keep_effects=False)
+        return graph_vjp(body, operands, cotangent, wanted)
+
+    def jvp(
+        self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
+    ) -> Any:
+        both, out_has_tangent = jvp_graph(attrs["body"], types_of(operands), present(tangents))
+        pushforward = prune(both, both.outputs[len(out_has_tangent) :], keep_effects=False)
+        return spread(evaluate(pushforward, [*operands, *given(tangents)]), out_has_tangent)
+
+    def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
+        types = example_types(operands, batched)
+        size = batch_size(operands, batched)
+        every_output = (True,) * len(attrs["body"].outputs)
+        body, _ = batch_graph(attrs["body"], types, batched, size, every_output)
+        return self(*operands, body=body)
+
+
+checkpoint = Checkpoint("checkpoint")

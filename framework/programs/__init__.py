@@ -1,0 +1,1 @@
+"""Programs, and the mode that records into them. `framework.static` offers them to users."""
