@@ -58,8 +58,8 @@ if _typing.TYPE_CHECKING:
     from framework import testing as testing
     from framework import tree as tree
     from framework.autograd.recompute import recompute as recompute
-    from framework.compiler.cpu.threads import get_num_threads as get_num_threads
-    from framework.compiler.cpu.threads import set_num_threads as set_num_threads
+    from framework.compiler.backend import get_num_threads as get_num_threads
+    from framework.compiler.backend import set_num_threads as set_num_threads
     from framework.nn.parameters import ParamAttr as ParamAttr
     from framework.nn.parameters import create_parameter as create_parameter
     from framework.parallel import DataParallel as DataParallel
@@ -73,7 +73,7 @@ __version__ = "0.1.0"
 
 newaxis = None
 
-# Imported on first use, which keeps `import framework` quick: packages, and names with their modules.
+# Packages, and names with their modules, that load on first use to keep `import framework` quick.
 _PACKAGES = (
     "autograd",
     "autojac",
@@ -94,8 +94,8 @@ _PACKAGES = (
 )
 _NAMES = {
     "recompute": "autograd.recompute",
-    "get_num_threads": "compiler.cpu.threads",
-    "set_num_threads": "compiler.cpu.threads",
+    "get_num_threads": "compiler.backend",
+    "set_num_threads": "compiler.backend",
     "ParamAttr": "nn.parameters",
     "create_parameter": "nn.parameters",
     "DataParallel": "parallel",
@@ -130,10 +130,10 @@ def __dir__() -> list[str]:
 
 
 _add_provider("framework.optimizer.row_ops")
-_add_provider("framework.autojac.aggregation.solver_op")
 _methods.bind()
 _large_ops.install()
-if (
-    "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1"
-):  # Set by MPICH's mpiexec.
-    _importlib.import_module("framework.parallel.launch").watch_for_early_end()
+# MPICH's mpiexec sets these.
+if "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1":
+    from framework.parallel import launch as _launch
+
+    _launch.watch_for_early_end()

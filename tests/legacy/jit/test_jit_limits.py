@@ -170,7 +170,7 @@ def test_old_shapes_are_forgotten():
 @pytest.mark.skipif(
     "fork" not in multiprocessing.get_all_start_methods(), reason="there is no fork"
 )
-@pytest.mark.parametrize("busy_in", ["next_key", "_part"])
+@pytest.mark.parametrize("busy_in", ["next_key", "cut_graph"])
 def test_a_fork_while_another_thread_draws_or_builds_a_backward_pass(busy_in):
     def work():
         x = fw.to_tensor(1.0, stop_gradient=False)

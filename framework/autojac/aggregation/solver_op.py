@@ -1,1 +1,0 @@
-"""The former home of `solve_weights`, which `prim` now registers."""
