@@ -37,9 +37,6 @@ class CompiledCall(Op):
     reentrant = True
     takes_masks = True
 
-    def run(self, arrays: Sequence[Any], attrs: Attrs) -> Any:
-        return tuple(self.kernel(*arrays, **attrs))
-
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
 
@@ -75,7 +72,7 @@ class CompiledCall(Op):
 call = CompiledCall(
     "call",
     doc="A compiled function.",
-    kernel=lambda *arrays, callee: callee([*map(np.asarray, arrays)]),
+    kernel=lambda *arrays, callee: tuple(callee([*map(np.asarray, arrays)])),
 )
 
 

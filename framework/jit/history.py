@@ -19,7 +19,7 @@ from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Source
 from framework.core.symbol import Symbol
-from framework.core.taped import Taped
+from framework.core.taped import Taped, record
 from framework.jit.call import call
 from framework.jit.cutting import ancestors, cut_expanded_graph, cut_graph
 from framework.jit.obstacles import Obstacle
@@ -103,10 +103,12 @@ class History:
             saved = None
             if callee is not None:
                 saved = [x.inner if type(x) is Taped else x for x in (*leaves, *cuts)]
-            types = [type_of(results[k]) for k in positions]
-            node = Node(call, saved, {"callee": callee}, types, tuple(sources))
-            for index, position in enumerate(positions):
-                results[position] = Taped(results[position], (node, index), BASE_TAPE)
+            arrays = [results[k] for k in positions]
+            types = list(map(type_of, arrays))
+            attrs = {"callee": callee}
+            taped = record(call, saved, attrs, types, tuple(sources), arrays, BASE_TAPE)
+            for position, value in zip(positions, taped, strict=True):
+                results[position] = value
 
 
 def _read_by_gradients(graph: Graph) -> set[Symbol]:

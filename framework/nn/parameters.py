@@ -6,7 +6,7 @@ from typing import Any
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
 from framework.nn.initializer import Constant, Initializer, XavierUniform
-from framework.ops.arguments import as_shape
+from framework.ops.sizes import as_shape
 from framework.programs.parameters import make_parameter
 
 

@@ -4,7 +4,7 @@ import importlib.util
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from framework.static.inference import traced
+from framework.static.freezing import freeze_function
 from framework.storage.files import File, with_suffix, write_atomically
 
 _OPSETS = range(18, 22)
@@ -30,5 +30,5 @@ def export(
         )
     from framework.onnx.model_proto import to_onnx
 
-    proto = to_onnx(traced("onnx.export", layer, input_spec), opset_version)
+    proto = to_onnx(freeze_function("onnx.export", layer, input_spec), opset_version)
     write_atomically(with_suffix(path, ".onnx"), proto.SerializeToString())

@@ -12,7 +12,7 @@ from framework.core.replay import evaluate
 from framework.core.rewriting import rebuild
 from framework.core.symbol import Symbol
 from framework.onnx.elementary import FOR_EVERY_DTYPE, FOR_FLOAT64
-from framework.static.rewriting import in_primitives
+from framework.programs.copying import in_primitives
 from prim.dims import Size, max_size
 from prim.dtypes import bool_, float16, float32, float64, int8, int16, int32, int64, uint8
 from prim.families import Elementwise, Reduction

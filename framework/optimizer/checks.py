@@ -8,7 +8,7 @@ import numpy as np
 
 from framework.core.program import current_program
 from framework.core.tensor import Tensor
-from framework.static import static_program
+from framework.programs.mode import static_program
 from prim.errors import NotConcreteError
 
 

@@ -8,7 +8,8 @@ from framework.core.taped import Taped
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import backward
 from framework.dygraph.row_gradients import lookups_on
-from framework.static import Program, append_backward
+from framework.programs.backward import append_backward
+from framework.programs.program import Program
 
 
 def program_gradients(

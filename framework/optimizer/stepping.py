@@ -23,7 +23,8 @@ from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import UpdateRule
 from framework.optimizer.static_gradients import program_gradients
 from framework.optimizer.update import ParameterUpdate, Recipe, record_step, run_step
-from framework.static import Program, default_startup_program, static_program
+from framework.programs.mode import default_startup_program, static_program
+from framework.programs.program import Program
 from prim.dtypes import float64
 from prim.layout import broadcast
 from prim.operand import recording

@@ -10,8 +10,7 @@ from framework import tree
 from framework.core import random
 from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.levels import Wrapper, new_level
-from framework.core.node import Node
-from framework.core.taped import Taped
+from framework.core.taped import Taped, record
 from framework.core.tensor import store, stored, wrap
 from framework.func.mapping import MappedArguments
 from framework.func.scope import Function, numeric_leaves
@@ -58,14 +57,10 @@ class _ReplicaIndex(Wrapper):
         if type(result) is Taped:
             source = result.source
             result = result.inner
-        node = Node(
-            _fork,
-            [type_of(result), type_of(sent)],
-            {"op": op, "position": self, "attrs": attrs},
-            [type_of(result)],
-            (source, sent.source),
-        )
-        return Taped(result, (node, 0), sent.level)
+        types = [type_of(result), type_of(sent)]
+        fork_attrs = {"op": op, "position": self, "attrs": attrs}
+        sources = source, sent.source
+        return record(_fork, types, fork_attrs, types[:1], sources, result, sent.level)
 
 
 class _Fork(Op):

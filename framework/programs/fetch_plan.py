@@ -20,6 +20,7 @@ from framework.core.unset import is_unset
 from framework.programs.feeds import fed_arrays
 from framework.programs.random_update import RandomStateUpdate
 from framework.programs.recorder import StaticRecorder
+from prim.observers import OBSERVERS, show_results
 from prim.operand import recording
 from prim.shapes import type_of
 
@@ -65,6 +66,8 @@ class FetchPlan:
         fed, state = self._arguments(feed)
         with recording(None):
             results = self._run([*fed, *state])
+            if OBSERVERS:
+                show_results(results[: self._fetch_count])
             fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
             updates = [_unshared(result, fed) for result in results[self._fetch_count :]]
             del state, results  # A table can be updated in place only if nothing else refers to it.

@@ -7,7 +7,8 @@ from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, wrap
 from framework.core.unset import unset_array
-from framework.ops.arguments import as_shape, as_value
+from framework.ops.arguments import as_value
+from framework.ops.sizes import as_shape
 from framework.programs.mode import default_startup_program, static_program
 from prim.dtypes import is_inexact
 from prim.errors import ShapeError

@@ -10,9 +10,7 @@ from framework.dygraph.grad import tensor_list
 from framework.programs.mode import program_guard
 from framework.programs.program import Program
 from framework.programs.stored_models import apply_model, stored_ops
-from framework.static.freezing import freeze_function as traced  # noqa: F401
 from framework.static.freezing import freeze_program
-from framework.static.freezing import unused_name as unused_name
 from framework.storage.files import File
 from framework.storage.model import read_model, write_model
 from prim.shapes import type_of
