@@ -11,6 +11,7 @@ import numpy as np
 from framework.core.places import as_place
 from framework.core.tensor import Tensor
 from prim.errors import DTypeError, ShapeError, user_line
+from prim.observers import OBSERVERS, Activity, observe
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -49,6 +50,8 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Make `function` accept torch's and NumPy's keywords, and give its errors context.
 
     A shape, dtype or index error then names the function, the operands' types and the user's line.
+    Observers see the call as one activity, so `detect_anomaly` allows a NaN that it makes and
+    masks.
     """
     name = function.__name__
     parameters = inspect.signature(function).parameters
@@ -85,7 +88,10 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                     )
                 kwargs[aliases[alias]] = kwargs.pop(alias)
         try:
-            result = function(*args, **kwargs)
+            if OBSERVERS:
+                result = observe(Activity("call", name, args), function, *args, **kwargs)
+            else:
+                result = function(*args, **kwargs)
         except (ShapeError, DTypeError, IndexError) as error:
             raise _with_context(error, name, [*args, *kwargs.values()]) from None
         # Otherwise flip(x, 0, 1) would take the 1 for a name. This comes last because the function

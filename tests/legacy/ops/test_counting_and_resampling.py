@@ -87,3 +87,11 @@ def test_interpolation_differentiates():
     fw.testing.check_vjp(
         lambda x: F.interpolate(x, 5, mode="linear") ** 2, [RNG.normal(size=(1, 2, 3))], order=2
     )
+
+
+def test_a_nan_that_a_function_makes_and_masks_is_no_anomaly():
+    # Both compute with infinities in intermediate tensors, and keep the NaN out of the result.
+    with fw.autograd.detect_anomaly():
+        assert fw.histogram(fw.to_tensor([1.0, 2.0, 2.0, np.inf]), 2).tolist() == [1, 2]
+        assert fw.histogram(fw.to_tensor([np.inf]), 2).tolist() == [0, 0]
+        assert fw.quantile(fw.to_tensor([1.0, np.inf]), 1.0).item() == np.inf
