@@ -24,6 +24,9 @@ def energy_of(size):
     return float(energy(np.full(size, 0.5)))
 
 
+COMMIT_PATH = ("jit/trace", "core/state_update", "programs/random_update")
+
+
 def trainer():
     fw.seed(0)
     net = fw.nn.Linear(2, 2)
@@ -105,11 +108,7 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step():
         countdown -= event == "line"
         if countdown == 0:
             raise KeyboardInterrupt
-        return (
-            interrupt
-            if any(part in frame.f_code.co_filename for part in ("jit/trace", "core/program"))
-            else None
-        )
+        return interrupt if any(part in frame.f_code.co_filename for part in COMMIT_PATH) else None
 
     tracer = sys.gettrace()
     while countdown <= 0:
@@ -135,9 +134,13 @@ def test_memory_is_flat_over_steps_without_the_collector():
     gc.disable()
     tracemalloc.start()
     try:
-        for _ in range(2000):
-            step(x)
-        assert tracemalloc.get_traced_memory()[0] < 50_000
+        used = []
+        # The first round may fill Python's lists of spare tuples, which keep 2,000 each.
+        for _ in range(2):
+            for _ in range(2000):
+                step(x)
+            used.append(tracemalloc.get_traced_memory()[0])
+        assert used[1] - used[0] < 10_000
     finally:
         tracemalloc.stop()
         gc.enable()
