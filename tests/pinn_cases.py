@@ -1,4 +1,4 @@
-"""Physics-informed losses of many kinds, and a harness that runs one eagerly, interpreted and compiled."""
+"""Physics-informed losses, and a harness that runs one eagerly, interpreted and compiled."""
 
 from itertools import pairwise
 

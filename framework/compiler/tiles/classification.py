@@ -42,6 +42,8 @@ _KINDS: dict[Op, StepKind] = {
     prim.cumsum: StepKind.CUMSUM,
     **dict.fromkeys(REDUCTIONS, StepKind.REDUCE),
 }
+# These have code for real floats only.
+_ACCUMULATING = (StepKind.REDUCE, StepKind.CUMSUM, StepKind.SCATTER_ADD)
 
 
 class Role(NamedTuple):
@@ -86,9 +88,10 @@ def weight_bytes(product: GraphNode, rows: int) -> int:
 
 
 def axis_map_of(node: GraphNode) -> AxisMap | None:
-    """Ask the op of a node with one result how it treats axes."""
+    """Return the axis map of a node's first result. No op with several results has a step."""
     assert node.op is not None
-    return node.op.axis_map([type_of(x) for x in node.inputs], node.attrs)
+    declared = node.op.axis_map([type_of(x) for x in node.inputs], node.attrs)
+    return declared[0] if declared and node.op.multiple else declared
 
 
 class Batch(NamedTuple):
@@ -106,13 +109,15 @@ class Batch(NamedTuple):
             verdict = verdicts[node] = self.classify(node, row_axes)
             if isinstance(verdict, Role) and verdict.axis is not None:
                 row_axes[node.outputs[0]] = verdict.axis
+            elif verdict is Refusal.NO_TILE_CODE and (axis_map := axis_map_of(node)):
+                row_axes[node.outputs[0]] = self._possible_axes(node, axis_map, row_axes)[0]
         return verdicts
 
     def classify(self, node: GraphNode, row_axes: Mapping[Symbol, int]) -> Role | Refusal:
         """Say how a tile carries `node` out, or why it cannot.
 
-        `row_axes` holds the values that are already in the tile. Any other can be loaded, if its
-        rows are its first axis.
+        `row_axes` says where the rows of earlier values lie. Those of any other can only be its
+        first axis.
         """
         values = (*node.inputs, *node.outputs)
         if not node.inputs or not any(self.rows in x.shape for x in values):
@@ -123,14 +128,16 @@ class Batch(NamedTuple):
             return Refusal.DTYPE
         if (role := self._as_sum(node, row_axes)) is not None:
             return self._refusal(node, role) or role
-        axis_map = axis_map_of(node) if len(node.outputs) == 1 else None
+        axis_map = axis_map_of(node)
         if axis_map is None:
             return Refusal.UNDECLARED_AXES
         refusals = []
         for axis in self._possible_axes(node, axis_map, row_axes):
             kind = self._kind(node, axis, axis_map[axis])
             if kind is None:
-                refusals.append(Refusal.NO_TILE_CODE)
+                pairs = zip(node.inputs, axis_map[axis], strict=True)
+                reads_all_rows = any(row_axes.get(x, k) != k for x, k in pairs)
+                refusals.append(Refusal.MIXES_ROWS if reads_all_rows else Refusal.NO_TILE_CODE)
                 continue
             role = Role(kind, axis, axis_map[axis])
             if (refusal := self._refusal(node, role)) is None:
@@ -191,14 +198,10 @@ class Batch(NamedTuple):
             return kind if is_contiguous else StepKind.PICK
         if kind is StepKind.PRODUCT:
             return kind if out.ndim == 2 and axis == 0 else None
-        if kind in (StepKind.REDUCE, StepKind.CUMSUM, StepKind.SCATTER_ADD) and (
-            out.dtype.kind != "f"
-        ):
+        if kind in _ACCUMULATING and out.dtype.kind != "f":
             return None
         if kind is StepKind.REDUCE:
-            axes = attrs["axis"]
-            are_adjacent = bool(axes) and axes[-1] - axes[0] == len(axes) - 1
-            return kind if are_adjacent or (axes and width_of(out, axis) == 1) else None
+            return kind if attrs["axis"] else None
         if kind in (StepKind.GATHER, StepKind.SCATTER_ADD):
             return kind if _has_uniform_indices(node, operand_axes) else None
         return kind

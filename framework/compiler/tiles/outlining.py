@@ -69,16 +69,11 @@ class _Outliner:
 
     def _outline(self, phase: int, replay: Replay) -> None:
         partition = self._partition
-        stored = set(partition.stored)
-        ends = [
-            node
-            for node, role in self._members.items()
-            if partition.phase[node] == phase and (role.axis is None or node in stored)
-        ]
+        ends = partition.results_of(phase)
         if not ends:
             return
         builder = RegionBuilder(partition.batch, replay.values)
-        for node in self._needed_by(ends):
+        for node in partition.computed_in(phase):
             if self._members[node].axis is not None:
                 builder.add(node, self._members[node])
         groups = defaultdict(list)
@@ -88,14 +83,6 @@ class _Outliner:
         results = builder.record()
         for node, slot in slots.items():
             self._results[node] = self._finish(node, results[slot])
-
-    def _needed_by(self, ends: Sequence[GraphNode]) -> list[GraphNode]:
-        """List the members that a phase computes, some of them again, in order."""
-        needed = set(ends)
-        for node in reversed(self._members):
-            if node in needed:
-                needed.update(x.node for x in self._partition.tile_operands[node])
-        return [node for node in self._members if node in needed]
 
     def _merge_key(self, node: GraphNode) -> Hashable:
         """Return a key that is equal for sums over rows that are only ever added together.

@@ -42,7 +42,7 @@ class Partition:
         self._assign(self.linked)
         # A phase with no product is not worth a pass through the network: it works on stored rows.
         busy = {self.phase[node] for node in self.members if node.op is prim.matmul}
-        # Transposed rows cannot be loaded, so they stay for as long as a member reads them.
+        # A transpose stays while a member reads it, or its operand might be loaded twice.
         kept = {
             node: role
             for node, role in self.members.items()
@@ -51,7 +51,7 @@ class Partition:
         if len(kept) < len(self.members):
             self._assign(kept)
         self.phase_count = 1 + max((self.phase[node] for node in self.members), default=-1)
-        needed_whole = {x for node in graph.nodes for x in self.whole_operands[node]}
+        needed_whole = {x for node in graph.nodes for x in self._whole_operands[node]}
         needed_whole.update(graph.outputs)
         self.stored = [
             node
@@ -63,13 +63,30 @@ class Partition:
         """Check that a member computes `x` with its rows along `axis`."""
         return axis is not None and x.node in self.members and self.members[x.node].axis == axis
 
+    def results_of(self, phase: int) -> list[GraphNode]:
+        """List the members of a phase whose results leave the tiles: sums, and stored rows."""
+        stored = set(self.stored)
+        return [
+            node
+            for node, role in self.members.items()
+            if self.phase[node] == phase and (role.axis is None or node in stored)
+        ]
+
+    def computed_in(self, phase: int) -> list[GraphNode]:
+        """List, in order, the members that a phase computes. Some belong to earlier phases."""
+        needed = set(self.results_of(phase))
+        for node in reversed(self.members):
+            if node in needed:
+                needed.update(x.node for x in self._tile_operands[node])
+        return [node for node in self.members if node in needed]
+
     def obstacle_before(self, phase: int) -> Obstacle:
         """Find the node that keeps a phase, other than the first, from joining the one before."""
         node = next(node for node in self.members if self.phase[node] == phase)
         path = []
         while node not in self.members or self.phase[node] == phase:
             path.append(node)
-            awaited = [x.node for x in self.whole_operands[node] if self._ready(x) == phase]
+            awaited = [x.node for x in self._whole_operands[node] if self._ready(x) == phase]
             # Otherwise the node has effects, and waits for earlier ones.
             node = awaited[0] if awaited else self._first_effect(phase)
         if self.members[node].axis is None:
@@ -107,13 +124,13 @@ class Partition:
     def _assign(self, candidates: dict[GraphNode, Role]) -> None:
         """Make the candidates members, and give every node its earliest phase."""
         self.members = _without_idle_transposes(candidates)
-        self.tile_operands: dict[GraphNode, list[Symbol]] = {}
-        self.whole_operands: dict[GraphNode, list[Symbol]] = {}
+        self._tile_operands: dict[GraphNode, list[Symbol]] = {}
+        self._whole_operands: dict[GraphNode, list[Symbol]] = {}
         self.phase: dict[GraphNode, int] = {}
         last_effect = 0
         for node in self.graph.nodes:
-            inside = self.tile_operands[node] = []
-            whole = self.whole_operands[node] = []
+            inside = self._tile_operands[node] = []
+            whole = self._whole_operands[node] = []
             if node in self.members:
                 for x, axis in zip(node.inputs, self.members[node].operand_axes, strict=True):
                     (inside if self.is_in_tile(x, axis) else whole).append(x)

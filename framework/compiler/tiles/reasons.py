@@ -8,7 +8,7 @@ from framework.compiler.decisions import Reason
 class Refusal(Enum):
     """Why a node runs outside the tiles. It is the fact `cause` of a decision about that node."""
 
-    MIXES_ROWS = "mixes rows"
+    MIXES_ROWS = "mixes or regroups rows"
     SUMS_ROWS = "adds up all the rows"
     UNDECLARED_AXES = "does not declare how it treats axes"
     NO_TILE_CODE = "keeps rows apart but has no native code for tiles"
@@ -44,12 +44,16 @@ class Tiling(Reason):
     WEIGHTS_TOO_LARGE = (
         "{rows} rows: not tiled: {op} has {size:,} bytes of weights, and the cache keeps {limit:,}"
     )
-    PRODUCT_OUTSIDE = "{rows} rows: not tiled: the rows go into a {op} that {cause}"
+    PRODUCT_OUTSIDE = "{rows} rows: not tiled: they go into a {op} that {cause}"
     TOO_MANY_PHASES = (
         "{rows} rows: not tiled: that would take {phases} phases, because of {op}, which {cause}"
     )
     MOSTLY_TRANSFERS = (
         "{rows} rows: not tiled: too many values would enter or leave the tiles, "
+        "the widest for {op}, which {cause}"
+    )
+    PHASES_COST_MORE = (
+        "{rows} rows: not tiled: {phases} phases would be slower than loops, "
         "because of {op}, which {cause}"
     )
     TOO_LITTLE_WORK = (

@@ -12,7 +12,7 @@ from framework.compiler.tiles.classification import REDUCTIONS, Batch, Role, row
 from framework.compiler.tiles.region import Region, StepKind, TileStep, row_tiles
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType, float64, int64
-from prim.layout import broadcast
+from prim.layout import broadcast, move_axis
 from prim.op import Op
 from prim.operand import recording
 from prim.shapes import Shape, Type, element_count, normalise_axis
@@ -104,17 +104,17 @@ class RegionBuilder:
             starts = tuple(itertools.accumulate(widths[:-1], initial=0))
             return step(kind, operands, attrs={"starts": starts})
 
-        operand_row = row_shape(*with_rows[0])
         if kind is StepKind.GATHER:
-            return step(kind, [*operands, self._positions(operand_row, node.inputs[1:])])
+            positions = self._positions(row_shape(*with_rows[0]), node.inputs[1:])
+            return step(kind, [*operands, positions])
         if kind is StepKind.SCATTER_ADD:
             sums = step(kind, [*operands, self._positions(row, node.inputs[1:])], dtype=float64)
             if out.dtype == float64:
                 return sums
             return step(StepKind.MAP, [sums], op=prim.cast, attrs={"dtype": out.dtype})
         if kind is StepKind.REDUCE:
-            stride = _stride(operand_row, attrs["axis"][-1])
-            return step(kind, operands, op=REDUCTIONS[node.op], attrs={"stride": stride})
+            terms, stride = self._in_runs(*with_rows[0], attrs["axis"])
+            return step(kind, [terms], op=REDUCTIONS[node.op], attrs={"stride": stride})
         along = normalise_axis(attrs["axis"], out.ndim)
         stride = _stride(row, along)
         if kind is StepKind.CUMSUM:
@@ -129,9 +129,8 @@ class RegionBuilder:
     def _rows(self, x: Symbol, axis: int) -> int:
         """Find the step that holds the rows of `x`, loading them if none does."""
         if (x, axis) not in self._with_rows:
-            assert axis == 0
-            load = TileStep(StepKind.LOAD, width_of(x, 0), x.dtype, slot=len(self._operands))
-            self._operands.append(self._values[x])
+            load = TileStep(StepKind.LOAD, width_of(x, axis), x.dtype, slot=len(self._operands))
+            self._operands.append(move_axis(self._values[x], axis, 0))
             self._with_rows[x, axis] = self._append(load)
         return self._with_rows[x, axis]
 
@@ -148,6 +147,17 @@ class RegionBuilder:
                 StepKind.PICK, [rows], width=width, dtype=x.dtype, attrs={"picks": picks}
             )
         return self._shared[key]
+
+    def _in_runs(self, x: Symbol, axis: int, reduced: Sequence[int]) -> tuple[int, int]:
+        """Return a step in which the terms of each reduction lie evenly apart, and how far."""
+        rows = self._rows(x, axis)
+        row = row_shape(x, axis)
+        kept = [k for k in range(x.ndim) if k not in reduced]
+        if all(row[k] == 1 for k in kept if reduced[0] < k < reduced[-1]):
+            return rows, _stride(row, reduced[-1])
+        picks = _trace_features(partial(prim.transpose, perm=(*kept, *reduced)), [(x, axis)])
+        attrs = {"picks": picks}
+        return self._step(StepKind.PICK, [rows], width=len(picks), dtype=x.dtype, attrs=attrs), 1
 
     def _uniform(self, x: Symbol, shape: Shape) -> int:
         """Pass `x` in whole, with one element or one for each of `shape`."""

@@ -1,35 +1,22 @@
-"""Decides, for each batch of rows in a graph, whether tiles would be quicker, and records why."""
+"""Decides, for each batch of rows in a graph, how to tile it, and records why."""
 
 from typing import NamedTuple
 
 import prim
 from framework.compiler.backend import Backend, backend_for
 from framework.compiler.decisions import Decision
-from framework.compiler.tiles.classification import (
-    TILE_DTYPES,
-    Batch,
-    axis_map_of,
-    weight_bytes,
-    width_of,
-)
+from framework.compiler.tiles.batch_sizes import find_batches, multiplies_directions
 from framework.compiler.tiles.hoisting import hoist_late_factors
+from framework.compiler.tiles.objections import objection_to_batch, objection_to_partition
 from framework.compiler.tiles.outlining import outline_phases
-from framework.compiler.tiles.phases import Obstacle, Partition
-from framework.compiler.tiles.reasons import Refusal, Tiling
+from framework.compiler.tiles.phases import Partition
+from framework.compiler.tiles.reasons import Tiling
 from framework.compiler.tiles.region import StepKind
 from framework.compiler.tiles.row_slices import mask_row_slices
 from framework.compiler.tiles.stacks import is_stacked, unstack_products
 from framework.core.graph import Graph
 from framework.core.pruning import has_effects
-from framework.core.symbol import GraphNode, Symbol
-
-_FEWEST_ROWS = 8
-# With more, as under batch normalisation, computing rows again costs more than tiling saves.
-_MOST_PHASES = 3
-# Wide layers need this many rows for each feature, to pay for each thread's own gradients.
-_ROWS_PER_FEATURE = 4
-# Moving a feature into or out of a tile must be repaid by computing this many there.
-_COMPUTED_PER_TRANSFER = 3
+from framework.core.symbol import GraphNode
 
 
 class _Candidate(NamedTuple):
@@ -47,70 +34,35 @@ def cut_row_tiles(
     With `hoist` the graph may gain results, which `hoist_late_factors` explains.
     """
     backend = backend or backend_for()
-    batches = _find_batches(graph, backend)
+    batches = find_batches(graph, backend)
     if not batches:
         return graph, [Tiling.NO_PRODUCT.about()]
     # A hoisted graph may have to run again, which nobody must be able to see.
     hoist = hoist and not any(map(_is_observable, graph.nodes))
     decisions: list[Decision] = []
     objections = {}
+    # The products of one batch may join another's tiles, as those of a stack do.
+    remaining = batches
     for batch in batches:
-        if batch not in (remaining := _find_batches(graph, backend) if decisions else batches):
+        if batch not in remaining:
             continue
-        if objection := _objection_to_batch(batch, remaining[batch]):
-            objections[batch] = objection
+        product = remaining[batch]
+        if objection := objection_to_batch(batch, product):
+            if len(batches) == 1 or not multiplies_directions(product):
+                objections[batch] = objection
             continue
         partition, rewrites = _with_fewest_phases(Partition(graph, batch), hoist)
-        if objection := _objection_to_partition(partition, remaining[batch]):
+        if objection := objection_to_partition(partition, product):
             objections[batch] = objection
             continue
         graph, kernels = outline_phases(partition)
         decisions += [*rewrites, *_describe(partition, kernels)]
-    # The products of a batch that was refused may have joined another's tiles since.
-    remaining = _find_batches(graph, backend) if decisions else batches
-    for batch, product in remaining.items():
-        if batch in objections and not (len(batches) > 1 and _multiplies_directions(product)):
-            decisions.append(objections[batch])
-    return graph, decisions
-
-
-def _multiplies_directions(product: GraphNode) -> bool:
-    """Check for one row, or a few constant ones: the tangents that all a batch's points share."""
-    left = product.inputs[0]
-    return left.shape[0] == 1 or (left.node.op is prim.constant and left.shape[0] < _FEWEST_ROWS)
+        remaining = find_batches(graph, backend)
+    return graph, decisions + [objections[batch] for batch in remaining if batch in objections]
 
 
 def _is_observable(node: GraphNode) -> bool:
     return has_effects(node) or (node.op is not None and node.op.reentrant)
-
-
-def _find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
-    """Find the row counts of the layers' inputs, largest first, each with its first product.
-
-    A product whose left factor is transposed is a weight's gradient, and has no rows of its own.
-    """
-    batches: dict[Batch, GraphNode] = {}
-    transposed: set[Symbol] = set()
-    for node in graph.nodes:
-        if len(node.outputs) != 1 or node.outputs[0].ndim != 2:
-            continue
-        if node.op is prim.matmul:
-            left = node.inputs[0]
-            if left not in transposed:
-                batches.setdefault(Batch(int(left.shape[0]), left.dtype, backend), node)
-        elif _is_transposed(node, transposed):
-            transposed.add(node.outputs[0])
-    return dict(sorted(batches.items(), key=lambda item: -item[0].rows))
-
-
-def _is_transposed(node: GraphNode, transposed: set[Symbol]) -> bool:
-    """Check whether the columns of a matrix were rows, given the earlier ones whose were."""
-    if node.op is prim.transpose:
-        return node.inputs[0] not in transposed
-    if transposed.isdisjoint(node.inputs) or (axis_map := axis_map_of(node)) is None:
-        return False
-    followed = [x for x, axis in zip(node.inputs, axis_map[1], strict=True) if axis == 1]
-    return bool(followed) and transposed.issuperset(followed)
 
 
 def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:
@@ -137,76 +89,6 @@ def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:
             add(hoisted, Tiling.HOISTED.about(partition.obstacle_before(1).node, rows=rows))
     # With no phase at all, nothing is tiled.
     return min(candidates, key=lambda candidate: candidate.partition.phase_count or float("inf"))
-
-
-def _objection_to_batch(batch: Batch, product: GraphNode) -> Decision | None:
-    if batch.dtype not in TILE_DTYPES:
-        return Tiling.DTYPE.about(product, rows=batch.rows, dtype=batch.dtype)
-    if batch.rows < _FEWEST_ROWS:
-        return Tiling.TOO_FEW_ROWS.about(product, rows=batch.rows, needed=_FEWEST_ROWS)
-    return None
-
-
-def _objection_to_partition(partition: Partition, first_product: GraphNode) -> Decision | None:
-    """Say why these tiles would be slower than ordinary loops, if they would."""
-    rows = partition.batch.rows
-    if not partition.members:
-        for node, verdict in partition.verdicts.items():
-            if verdict in (Refusal.WEIGHTS_TOO_LARGE, Refusal.EMPTY) and node.op is prim.matmul:
-                return _about_product(partition.batch, Obstacle(node, verdict))
-        return Tiling.ONLY_OUTER_PRODUCTS.about(first_product, rows=rows)
-
-    exits = partition.exits()
-    stored = {node.outputs[0] for node in partition.stored}
-    for obstacle in exits:
-        if obstacle.node.op is prim.matmul and not stored.isdisjoint(obstacle.node.inputs):
-            return _about_product(partition.batch, obstacle)
-    if partition.phase_count > _MOST_PHASES:
-        node, cause = partition.obstacle_before(1)
-        phases = partition.phase_count
-        return Tiling.TOO_MANY_PHASES.about(node, rows=rows, phases=phases, cause=cause)
-
-    products = [node for node, role in partition.members.items() if role.kind is StepKind.PRODUCT]
-    widest = max(products, key=_layer_width)
-    width = _layer_width(widest)
-    needed = _ROWS_PER_FEATURE * width
-    if width > partition.batch.backend.tile_limits.narrow_width and rows < needed:
-        return Tiling.TOO_FEW_ROWS_FOR_WIDTH.about(widest, rows=rows, width=width, needed=needed)
-
-    if not _repays_transfers(partition):
-        if not exits:
-            return Tiling.TOO_LITTLE_WORK.about(first_product, rows=rows)
-        return Tiling.MOSTLY_TRANSFERS.about(exits[0].node, rows=rows, cause=exits[0].cause)
-    return None
-
-
-def _about_product(batch: Batch, obstacle: Obstacle) -> Decision:
-    node, cause = obstacle
-    if cause is not Refusal.WEIGHTS_TOO_LARGE:
-        return Tiling.PRODUCT_OUTSIDE.about(node, rows=batch.rows, cause=cause)
-    size = weight_bytes(node, batch.rows)
-    limit = batch.backend.tile_limits.weight_bytes
-    return Tiling.WEIGHTS_TOO_LARGE.about(node, rows=batch.rows, size=size, limit=limit)
-
-
-def _layer_width(product: GraphNode) -> int:
-    return int(max(product.inputs[1].shape))
-
-
-def _repays_transfers(partition: Partition) -> bool:
-    """Weigh the features that the tiles load and store against those that they compute."""
-    transferred = set()
-    computed = 0
-    for node, role in partition.members.items():
-        for x, axis in role.row_operands(node):
-            if not partition.is_in_tile(x, axis):
-                transferred.add((x, axis))
-        if role.axis == 0:
-            computed += width_of(node.outputs[0], 0)
-    transferred.update(
-        (node.outputs[0], partition.members[node].axis or 0) for node in partition.stored
-    )
-    return _COMPUTED_PER_TRANSFER * sum(width_of(*pair) for pair in transferred) <= computed
 
 
 def _describe(partition: Partition, kernels: list[GraphNode]) -> list[Decision]:

@@ -1,4 +1,4 @@
-"""Taylor mode, collapsed sums and row tiles against eager reverse mode, on networks as users write them."""
+"""Taylor mode, collapsed sums and row tiles against eager reverse mode, on common networks."""
 
 import numpy as np
 import pytest

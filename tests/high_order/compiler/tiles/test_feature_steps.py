@@ -1,4 +1,4 @@
-"""Running sums, gathers and scatters along the features, carried out inside a tile."""
+"""Running sums, gathers and scatters along the features, and rows on other axes, in a tile."""
 
 import numpy as np
 import pytest
@@ -32,6 +32,10 @@ ALONG_FEATURES = {
     "index_add": lambda h: fw.index_add(h, fw.to_tensor(INDICES[:5]), 1, h[:, 4:9] ** 2),
     "arithmetic between transposes": lambda h: (fw.sin(h.T) * h.T[:1] + h.T.max(0)).T,
     "joined between transposes": lambda h: fw.concat([h.T[5:], h.T[::-2][:5]]).T,
+    "a sum over separate axes": lambda h: cubes(h).sum([1, 3]).tile([1, 4]),
+    "a maximum around the rows": lambda h: (
+        cubes(h).transpose([1, 0, 2, 3]).max([0, 2]).tile([1, 6])
+    ),
     "rows in the middle": lambda h: (
         fw.sin(cubes(h).transpose([2, 0, 3, 1])).cumsum(0).transpose([1, 0, 2, 3]).flatten(1)
     ),
@@ -72,7 +76,7 @@ def test_they_are_masked_on_a_slice_of_the_rows(name):
     assert phases(step) == 1
 
 
-@pytest.mark.parametrize("name", ["cumsum"])
+@pytest.mark.parametrize("name", ["cumsum", "index_select"])
 def test_they_are_unstacked_under_vmap(name):
     def loss(params, x):
         def network(point):

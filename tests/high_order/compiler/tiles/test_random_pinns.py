@@ -1,4 +1,4 @@
-"""Seeded random networks and residuals, which must agree between eager, interpreted and compiled execution."""
+"""Seeded random networks and residuals agree in eager, interpreted and compiled execution."""
 
 import numpy as np
 import pytest
@@ -15,6 +15,13 @@ from tests.pinn_cases import (
     mlp,
 )
 
+
+def some_columns(h):
+    """Return an index for each column of `h`. Some repeat, and some count from the end."""
+    width = h.shape[1]
+    return fw.to_tensor(np.random.default_rng(width).integers(-width, width, width))
+
+
 BETWEEN_LAYERS = [
     lambda before, after: after,
     lambda before, after: before + after,
@@ -24,7 +31,16 @@ BETWEEN_LAYERS = [
     lambda before, after: fw.concat([after[:, 1:], before[:, :1]], 1),
     lambda before, after: after + before.detach(),
     lambda before, after: (after[:, :, None] * before[:, None, ::-1]).mean(1),
+    lambda before, after: after.cumsum(1) / after.shape[1],
+    lambda before, after: prim.cumsum(after.T * before.T, axis=0, reverse=True).T / 4,
+    lambda before, after: fw.index_select(after, some_columns(after), 1) + before,
+    lambda before, after: fw.index_add(before, some_columns(after), 1, after) / 2,
+    lambda before, after: fw.concat([after.T[1:], fw.sin(before.T[:1])]).T,
+    lambda before, after: fw.stack([after, before]).cumsum(2).prod(0) / 8,
+    # This has no native code.
+    lambda before, after: after.logcumsumexp(1),
     # These couple the rows.
+    lambda before, after: after.cumsum(0) / len(after),
     lambda before, after: after - after.mean(0),
     lambda before, after: after + before[::-1],
 ]
@@ -35,6 +51,7 @@ OUTPUTS = [
     lambda y, x: y.max(1, keepdim=True),
     lambda y, x: fw.where(x[:, :1] > 0, fw.sqrt(x[:, :1] + 0.5) * y[:, :1], y[:, -1:]),
     lambda y, x: y[:, :1] * (1 + y.mean()),
+    lambda y, x: y.cumsum(1)[:, [-1, 0]].prod(1, keepdim=True),
     lambda y, x: y[:, ::2].prod(1, keepdim=True) * x.prod(1, keepdim=True),
 ]
 
@@ -54,14 +71,14 @@ def random_step(seed):
     def pick(options):
         return options[rng.integers(len(options))]
 
-    columns, width, rows = (
-        int(rng.integers(1, 4)),
-        int(rng.integers(2, 19)),
-        int(rng.integers(5, 90)),
-    )
-    act, between, output, total = map(
-        pick, (list(ACTIVATIONS.values()), BETWEEN_LAYERS, OUTPUTS, LOSSES)
-    )
+    columns = int(rng.integers(1, 4))
+    width = int(rng.integers(2, 19))
+    # With as many rows as features, shapes no longer tell which axis is which.
+    rows = width if rng.random() < 0.15 else int(rng.integers(5, 90))
+    act = pick(list(ACTIVATIONS.values()))
+    between = BETWEEN_LAYERS[seed % len(BETWEEN_LAYERS)]
+    output = pick(OUTPUTS)
+    total = pick(LOSSES)
     terms = [
         (rng.integers(0, columns, rng.integers(1, 4)).tolist(), rng.integers(5))
         for _ in range(rng.integers(1, 5))
@@ -79,7 +96,7 @@ def random_step(seed):
     return Step(loss, params, [rng.uniform(-1, 1, (rows, columns))])
 
 
-@pytest.mark.parametrize("seed", range(48))
+@pytest.mark.parametrize("seed", range(3 * len(BETWEEN_LAYERS)))
 def test_random_networks_agree(seed):
     step = random_step(seed)
     expected = step.eager()

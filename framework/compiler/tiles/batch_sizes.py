@@ -1,0 +1,42 @@
+"""Finds the batches of a graph: the numbers of rows that go through its matrix products."""
+
+import prim
+from framework.compiler.backend import Backend
+from framework.compiler.tiles.classification import Batch, axis_map_of
+from framework.core.graph import Graph
+from framework.core.symbol import GraphNode, Symbol
+
+
+def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
+    """Find the row counts of the layers' inputs, largest first, each with its first product.
+
+    A product whose left factor is transposed is a weight's gradient, and has no rows of its own.
+    """
+    batches: dict[Batch, GraphNode] = {}
+    transposed: set[Symbol] = set()
+    for node in graph.nodes:
+        if len(node.outputs) != 1 or node.outputs[0].ndim != 2:
+            continue
+        if node.op is prim.matmul:
+            left = node.inputs[0]
+            if left not in transposed:
+                batches.setdefault(Batch(int(left.shape[0]), left.dtype, backend), node)
+        elif _is_transposed(node, transposed):
+            transposed.add(node.outputs[0])
+    return dict(sorted(batches.items(), key=lambda item: -item[0].rows))
+
+
+def _is_transposed(node: GraphNode, transposed: set[Symbol]) -> bool:
+    """Check whether the columns of a matrix were rows, given the earlier ones whose were."""
+    if node.op is prim.transpose:
+        return node.inputs[0] not in transposed
+    if transposed.isdisjoint(node.inputs) or (axis_map := axis_map_of(node)) is None:
+        return False
+    followed = [x for x, axis in zip(node.inputs, axis_map[1], strict=True) if axis == 1]
+    return bool(followed) and transposed.issuperset(followed)
+
+
+def multiplies_directions(product: GraphNode) -> bool:
+    """Check for one row, or constant ones, like the tangents that a batch's points share."""
+    left = product.inputs[0]
+    return left.shape[0] == 1 or left.node.op is prim.constant
