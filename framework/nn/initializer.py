@@ -11,7 +11,7 @@ import numpy as np
 
 from framework import ops
 from framework.core.tensor import Tensor
-from framework.static import default_startup_program, static_program
+from framework.programs.mode import default_startup_program, static_program
 from prim.dtypes import DType
 from prim.errors import ShapeError
 from prim.operand import recording

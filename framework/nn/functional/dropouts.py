@@ -7,7 +7,7 @@ from framework.nn.functional.arguments import channels_last, check_choice
 from framework.ops.arguments import TensorLike, as_floating, as_option, wrap_distinct
 from framework.ops.checking import checked
 from framework.ops.sizes import Axis
-from framework.static import training_flag
+from framework.programs.mode import training_flag
 from prim.dtypes import float32
 from prim.shapes import normalise_axes
 

@@ -8,7 +8,7 @@ from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import as_sizes
-from framework.static import training_flag
+from framework.programs.mode import training_flag
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, reshaped, widened

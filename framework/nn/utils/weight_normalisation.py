@@ -8,7 +8,7 @@ from framework import ops
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, leaf_slot, set_leaf_slot
 from framework.nn.layer import Layer
-from framework.static import make_parameter
+from framework.programs.parameters import make_parameter
 
 L = TypeVar("L", bound=Layer)
 # The name of each normalised weight of a layer, with the axis that its norms leave out.
