@@ -22,9 +22,9 @@ class Atom(NamedTuple):
     arguments: tuple[Size, ...] = ()
 
     def __str__(self) -> str:
-        return (
-            f"{self.name}({', '.join(map(str, self.arguments))})" if self.arguments else self.name
-        )
+        if not self.arguments:
+            return self.name
+        return f"{self.name}({', '.join(map(str, self.arguments))})"
 
 
 Monomial: TypeAlias = tuple[Atom, ...]
@@ -41,7 +41,7 @@ class Dim:
 
     @staticmethod
     def fresh() -> Dim:
-        """A new variable, unrelated to every other."""
+        """Make a new variable, unrelated to every other."""
         return _from_atom(Atom(f"n{next(_variable_numbers)}"))
 
     @property
@@ -53,7 +53,7 @@ class Dim:
         return None
 
     def evaluate(self, sizes: Mapping[str, Size]) -> Size:
-        """This size with the given variables replaced; an int once none is left."""
+        """Replace the given variables. The result is an int once none is left."""
         total: Size = 0
         for monomial, coefficient in self.terms.items():
             term: Size = coefficient
@@ -80,7 +80,8 @@ class Dim:
             terms[tuple(sorted(left + right, key=str))] += a * b
         return _normalise(terms)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Size:
         return self * -1
@@ -101,7 +102,7 @@ class Dim:
         return self - (self // other) * other
 
     def __eq__(self, other: object) -> bool:
-        """Whether the two are equal for *every* feed."""
+        """Tell whether the two are equal for *every* feed."""
         return isinstance(other, Dim) and self.terms == other.terms
 
     def __hash__(self) -> int:
@@ -113,12 +114,10 @@ class Dim:
     __bool__ = __index__ = __int__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = _unknown
 
     def __repr__(self) -> str:
-        products = (
-            "*".join(
-                map(str, monomial if coefficient == 1 and monomial else (coefficient, *monomial))
-            )
-            for monomial, coefficient in self.terms.items()
-        )
+        products = []
+        for monomial, coefficient in self.terms.items():
+            factors = monomial if coefficient == 1 and monomial else (coefficient, *monomial)
+            products.append("*".join(map(str, factors)))
         return " + ".join(sorted(products, reverse=True)).replace("+ -", "- ")
 
 
@@ -126,18 +125,18 @@ Size: TypeAlias = int | Dim
 
 
 def as_size(size: Any) -> Size:
-    """A plain int or a plain `Dim`."""
+    """Convert to a plain int or a plain `Dim`."""
     return Dim(size.terms) if isinstance(size, Dim) else operator.index(size)
 
 
 def may_equal(a: Size, b: Size) -> bool:
-    """False only if the two sizes differ for every feed. What stays open is checked at run time."""
+    """Return False only if the sizes differ for every feed. The rest is checked at run time."""
     difference = a - b
     return isinstance(difference, Dim) or difference == 0
 
 
 def broadcast_size(a: Size, b: Size) -> Size:
-    """The size of an axis where sizes `a` and `b` meet."""
+    """Return the size of an axis where sizes `a` and `b` meet."""
     if a == b or b == 1:
         return a
     if a == 1:
@@ -154,7 +153,7 @@ def broadcast_size(a: Size, b: Size) -> Size:
 
 
 def min_size(a: Size, b: Size) -> Size:
-    """The smaller of two sizes."""
+    """Return the smaller of two sizes."""
     difference = a - b
     if isinstance(difference, int):
         return a if difference < 0 else b
@@ -162,12 +161,12 @@ def min_size(a: Size, b: Size) -> Size:
 
 
 def max_size(a: Size, b: Size) -> Size:
-    """The larger of two sizes."""
+    """Return the larger of two sizes."""
     return a + b - min_size(a, b)
 
 
 def substitute(attribute: Any, sizes: Mapping[str, Size]) -> Any:
-    """An op's attribute with variables replaced: in a `Dim`, a tuple, or whatever has `with_sizes`."""
+    """Replace the variables in an attribute: a `Dim`, a tuple, or whatever has `with_sizes`."""
     if isinstance(attribute, Dim):
         return attribute.evaluate(sizes)
     if type(attribute) is tuple:
@@ -179,14 +178,12 @@ def _floor_divide(a: Size, b: Size) -> Size:
     if a == b:
         return 1
     if len(_terms(b)) == 1:
-        ((factors, divisor),) = _terms(b).items()
-        if all(c % divisor == 0 and Counter(factors) <= Counter(m) for m, c in _terms(a).items()):
-            return _normalise(
-                {
-                    tuple((Counter(m) - Counter(factors)).elements()): c // divisor
-                    for m, c in _terms(a).items()
-                }
-            )
+        ((monomial, divisor),) = _terms(b).items()
+        factors = Counter(monomial)
+        terms = [(Counter(atoms), coefficient) for atoms, coefficient in _terms(a).items()]
+        if all(c % divisor == 0 and factors <= atoms for atoms, c in terms):
+            quotient = {tuple((atoms - factors).elements()): c // divisor for atoms, c in terms}
+            return _normalise(quotient)
     return _from_atom(Atom("floordiv", (a, b)))
 
 

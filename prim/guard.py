@@ -9,12 +9,12 @@ _static = ContextVar("prim_static", default=False)
 
 
 def is_eager_enabled() -> bool:
-    """Whether composites decompose in eager code, in this thread."""
+    """Tell whether composites decompose in eager code, in this thread."""
     return _eager.get()
 
 
 def is_static_enabled() -> bool:
-    """Whether composites decompose as they are added to a Program, in this thread."""
+    """Tell whether composites decompose as they are added to a Program, in this thread."""
     return _static.get()
 
 
@@ -31,7 +31,8 @@ def set_static_enabled(enabled: bool) -> None:
 @contextmanager
 def prim_guard(enabled: bool = True) -> Iterator[None]:
     """Set both switches for a block, and restore both afterwards."""
-    eager, static = _eager.set(bool(enabled)), _static.set(bool(enabled))
+    eager = _eager.set(bool(enabled))
+    static = _static.set(bool(enabled))
     try:
         yield
     finally:
@@ -41,6 +42,6 @@ def prim_guard(enabled: bool = True) -> Iterator[None]:
 
 @contextmanager
 def prim_scope(enabled: bool = True) -> Iterator[None]:
-    """Decorator that runs each call of a function under `prim_guard`."""
+    """Decorate a function so that each call runs under `prim_guard`."""
     with prim_guard(enabled):
         yield

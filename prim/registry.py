@@ -37,14 +37,14 @@ def add_engine_node(name: str) -> None:
 
 
 def ops() -> Mapping[str, Op]:
-    """Every registered op, by name. The mapping is read-only."""
+    """Return every registered op, by name. The mapping is read-only."""
     for module in _providers:
         importlib.import_module(module)
     return OPS
 
 
 def find_op(name: str) -> Op:
-    """The op of that name."""
+    """Look an op up by its name."""
     try:
         return _OPS.get(name) or ops()[name]
     except KeyError:
@@ -52,7 +52,7 @@ def find_op(name: str) -> Op:
 
 
 def is_primitive(name: str) -> bool:
-    """Whether the op of that name is a primitive, as opposed to a composite of other ops.
+    """Tell whether the op of that name is a primitive, as opposed to a composite of other ops.
 
     A Program's gradients, branches and loops are no composites.
     """

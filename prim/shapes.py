@@ -31,10 +31,9 @@ class Type(NamedTuple):
 
 
 def type_of(value: Any) -> Type:
-    """The type of anything that has a shape and a dtype."""
-    return tuple.__new__(
-        Type, (tuple(value.shape), value.dtype)
-    )  # NamedTuple's own constructor is Python code.
+    """Return the type of anything that has a shape and a dtype."""
+    # NamedTuple's own constructor is Python code, and slower.
+    return tuple.__new__(Type, (tuple(value.shape), value.dtype))
 
 
 def check_rank(ndim: int) -> None:
@@ -44,17 +43,17 @@ def check_rank(ndim: int) -> None:
 
 
 def element_count(shape: Iterable[Size]) -> Size:
-    """The number of elements in an array of this shape."""
+    """Count the elements in an array of this shape."""
     return reduce(operator.mul, shape, 1)
 
 
 def is_concrete(shape: Iterable[Size]) -> bool:
-    """Whether every size is a number."""
+    """Tell whether every size is a number."""
     return not any(isinstance(size, Dim) for size in shape)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
-    """The shape that NumPy's broadcasting gives."""
+    """Return the shape that NumPy's broadcasting gives."""
     if len(distinct := {*map(tuple, shapes)} - {()}) < 2:
         return distinct.pop() if distinct else ()
     columns = itertools.zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
@@ -62,7 +61,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
 
 
 def normalise_axis(axis: int, ndim: int) -> int:
-    """`axis` counted from the front."""
+    """Check an axis, and count it from the front."""
     axis = operator.index(axis)
     if not -ndim <= axis < ndim:
         raise ShapeError(f"axis {axis} is out of range for {ndim} dimensions")
@@ -70,7 +69,7 @@ def normalise_axis(axis: int, ndim: int) -> int:
 
 
 def normalise_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
-    """Distinct axes, sorted and counted from the front. None stands for all of them."""
+    """Check that axes are distinct, sort them and count them from the front. None means all."""
     if axes is None:
         return tuple(range(ndim))
     listed = [
@@ -82,5 +81,5 @@ def normalise_axes(axes: Axes, ndim: int) -> tuple[int, ...]:
 
 
 def with_size(shape: Shape, axis: int, size: Size) -> Shape:
-    """`shape` with one size replaced."""
+    """Replace one size of a shape."""
     return (*shape[:axis], size, *shape[axis + 1 :])

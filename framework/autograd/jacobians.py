@@ -19,7 +19,7 @@ from prim.value import Value
 
 
 class Jacobian(LazyTensor):
-    """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` if both are batches of rows.
+    """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` for batches of rows.
 
     It is a tensor that is computed when it is first used, and can be differentiated again. Indexing
     with an int for the `M` axis computes that row alone.
@@ -31,34 +31,37 @@ class Jacobian(LazyTensor):
             if not lead <= tensor.ndim <= lead + 1:
                 mode = "with batch_axis=0" if is_batched else "without batch_axis"
                 raise ShapeError(
-                    f"{mode}, {name} needs {lead} or {lead + 1} dimensions, but has shape {tensor.shape}."
+                    f"{mode}, {name} needs {lead} or {lead + 1} dimensions, "
+                    f"but has shape {tensor.shape}."
                 )
-        self._y, self._x = ys.value, xs.value
+        self._y = ys.value
+        self._x = xs.value
         if is_batched and not may_equal(self._y.shape[0], self._x.shape[0]):
             raise ShapeError(
-                f"ys and xs must have one batch size, but their shapes are {ys.shape} and {xs.shape}."
+                "ys and xs must have one batch size, "
+                f"but their shapes are {ys.shape} and {xs.shape}."
             )
         if xs.stop_gradient:
             raise ValueError("xs has stop_gradient=True, so nothing was recorded to differentiate.")
         self._batch = self._x.shape[:lead]
-        self._m, self._n = element_count(self._y.shape[lead:]), element_count(self._x.shape[lead:])
+        self._m = element_count(self._y.shape[lead:])
+        self._n = element_count(self._x.shape[lead:])
         self._rows: dict[int, Value] = {}
-        # What is computed later belongs to the tape and the Program of now, whatever is around it then.
+        # What is computed later belongs to the present tape and Program, wherever it is asked for.
         self._context = contextvars.copy_context()
 
     @property
     def shape(self) -> ReportedShape:
-        return (
-            ReportedShape((*self._batch, self._m, self._n))
-            if self._computed is None
-            else super().shape
-        )
+        if self._computed is None:
+            return ReportedShape((*self._batch, self._m, self._n))
+        return super().shape
 
     def _compute(self) -> Value:
         return self._in_own_context(self._all_rows)
 
     def __getitem__(self, index: Any) -> Tensor:
-        items, lead = index if isinstance(index, tuple) else (index,), len(self._batch)
+        items = index if isinstance(index, tuple) else (index,)
+        lead = len(self._batch)
         plain = all(type(item) in (int, slice) for item in items)
         if self._computed is None and plain and len(items) > lead and type(items[lead]) is int:
             count = operator.index(self._m)
@@ -98,10 +101,9 @@ class Hessian(Jacobian):
     """The Jacobian of a gradient."""
 
 
-def _gradient(y: Value, x: Value, seed: Value = None) -> Value:
-    (result,) = grad(
-        wrap(y), wrap(x), None if seed is None else wrap(seed), create_graph=True, allow_unused=True
-    )
+def _gradient(y: Value, x: Value, seed: Value | None = None) -> Value:
+    seeds = None if seed is None else wrap(seed)
+    (result,) = grad(wrap(y), wrap(x), seeds, create_graph=True, allow_unused=True)
     return zeros_like(x) if result is None else result.value
 
 
@@ -119,9 +121,10 @@ def _is_batched(caller: str, batch_axis: int | None) -> bool:
 def jacobian(
     ys: Tensor | Sequence[Tensor], xs: Tensor | Sequence[Tensor], batch_axis: int | None = None
 ) -> Any:
-    """A lazy `Jacobian`; a tuple of them for several `ys` or `xs`, and a tuple of tuples for both.
+    """Return the `Jacobian` of `ys` with respect to `xs`, which is computed when it is used.
 
-    With `batch_axis=0`, each row of `ys` must depend on the same row of `xs` alone.
+    Several `ys` or `xs` give a tuple, and several of both a tuple of tuples. With `batch_axis=0`,
+    each row of `ys` must depend on the same row of `xs` alone.
     """
     batched = _is_batched("jacobian", batch_axis)
     return _for_each(
@@ -132,7 +135,11 @@ def jacobian(
 
 
 def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = None) -> Any:
-    """A lazy `Hessian` of one number, or of one for each row; a tuple of tuples for several `xs`."""
+    """Return the `Hessian` of `ys` with respect to `xs`, which is computed when it is used.
+
+    `ys` holds one number, or one for each row with `batch_axis=0`. Several `xs` give a tuple of
+    tuples.
+    """
     batched = _is_batched("hessian", batch_axis)
     if not isinstance(ys, Tensor):
         raise TypeError(f"hessian: ys must be one tensor, not a {type(ys).__name__}.")
@@ -141,7 +148,7 @@ def hessian(ys: Tensor, xs: Tensor | Sequence[Tensor], batch_axis: int | None = 
         raise ShapeError(f"hessian: ys must hold one number{each}, but has shape {ys.shape}.")
 
     def row_of_blocks(first: Tensor) -> Any:
-        slope = wrap(_gradient(ys.value, first.value))
-        return _for_each("hessian: xs", xs, lambda second: Hessian(slope, second, batched))
+        gradient = wrap(_gradient(ys.value, first.value))
+        return _for_each("hessian: xs", xs, lambda second: Hessian(gradient, second, batched))
 
     return _for_each("hessian: xs", xs, row_of_blocks)

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-from framework.core.program import BaseProgram, current_program, guarded
+from framework.core.host_state import guarded
+from framework.core.program import BaseProgram, current_program
 from framework.core.tensor import Tensor, wrap
 from prim.dims import Size
 from prim.dtypes import int64
@@ -33,7 +34,7 @@ _BINDINGS: ContextVar[tuple[_Binding, ...]] = ContextVar("mapped_axes", default=
 
 @contextmanager
 def mapping(axis: MappedAxis, position: Value) -> Iterator[None]:
-    """Run a block inside `axis`. `position` is the running example's place along it."""
+    """Run a block inside `axis`. `position` is the running example's index along it."""
     token = _BINDINGS.set((*_BINDINGS.get(), _Binding(axis, wrap(position), current_program())))
     try:
         yield
@@ -42,14 +43,15 @@ def mapping(axis: MappedAxis, position: Value) -> Iterator[None]:
 
 
 def mapped_axes() -> list[MappedAxis]:
-    """The enclosing axes, outermost first. A trace that asks holds only inside the same ones."""
+    """List the enclosing axes, outermost first. A trace that asks holds only inside the same ones."""
     guarded("the enclosing vmap and pmap axes", _axes_outside_programs)
     return [binding.axis for binding in _BINDINGS.get()]
 
 
 def position_along(depth: int) -> Value:
-    """The running example's place along `mapped_axes()[depth]`."""
-    binding, program = _BINDINGS.get()[depth], current_program()
+    """Return the running example's index along `mapped_axes()[depth]`."""
+    binding = _BINDINGS.get()[depth]
+    program = current_program()
     if program is None or binding.program is not None:
         return binding.position.value
     while program.parent is not None:

@@ -1,4 +1,4 @@
-"""From what users pass to the arrays that engines hold."""
+"""Converts what users pass to the arrays that engines hold."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _default_dtype = float32
 
 
 def get_default_dtype() -> str:
-    """The name of the dtype that Python floats and factories give."""
+    """Return the name of the dtype that Python floats and factories give."""
     return _default_dtype.name
 
 
@@ -26,19 +26,17 @@ def set_default_dtype(d: Any) -> None:
 
 
 def dtype_or_default(dtype: Any = None) -> DType:
-    """`dtype`, or the default one for None."""
+    """Resolve a dtype argument, for which None means the default dtype."""
     return _default_dtype if dtype is None else as_dtype(dtype)
 
 
 def to_array(data: Any, dtype: Any = None) -> np.ndarray:
-    """A row-major copy of `data`. Arrays keep their dtype; Python floats take the default one."""
+    """Make a row-major copy of `data`. Arrays keep their dtype; Python floats take the default."""
     array = np.asarray(data)
     if array.dtype.kind not in "biuf":
-        found = (
-            "complex numbers are not supported"
-            if array.dtype.kind == "c"
-            else f"it holds {array.dtype} items"
-        )
+        found = f"it holds {array.dtype} items"
+        if array.dtype.kind == "c":
+            found = "complex numbers are not supported"
         raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
     check_rank(array.ndim)
     if dtype is None:
@@ -49,18 +47,20 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
 
 
 def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
-    """`data` in a dtype declared for it, uncopied if it fits. A change that loses whole values is refused."""
+    """Convert `data` to the dtype declared for it, without a copy if it has that already.
+
+    Rounding to a floating dtype is allowed, and any other loss is refused. `what` names the data in
+    the error.
+    """
     array = np.asarray(data)
     if array.dtype == dtype:
         return array
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        if (
-            dtype.kind == "f"
-            or not array.size
-            or (array.dtype.kind != "f" and np.array_equal(converted, array))
-        ):
+        if dtype.kind == "f" or not array.size:
+            return converted
+        if array.dtype.kind != "f" and np.array_equal(converted, array):
             return converted
     raise DTypeError(
         f"{what} is declared {dtype} but was given {array.dtype} values, which it cannot hold."

@@ -37,11 +37,13 @@ class GradientSlot:
     __slots__ = ("after_backward", "held", "hooks", "jacobian", "keeps")
 
     def __init__(self, keeps: bool) -> None:
+        # Whether `backward()` stores a gradient here. If not, the slot only holds hooks.
         self.keeps = keeps
         self.held: Gradient = None
         self.hooks: list[Callable[[Any], Any]] = []
-        self.jacobian: GradientSlot | None = None  # Where `.jac` accumulates, once it is asked for.
-        # Called at the end of a `backward()` that reached this slot, once however many slots share it.
+        # Where `.jac` accumulates, once it is asked for.
+        self.jacobian: GradientSlot | None = None
+        # Called once at the end of a `backward()` that reached any of the slots that share it.
         self.after_backward: Callable[[], None] | None = None
 
     @property
@@ -60,14 +62,14 @@ class GradientSlot:
 
 
 def gradient_parts(gradient: Gradient) -> tuple[Tensor, ...]:
-    """The tensors that make up a gradient."""
+    """Return the tensors that make up a gradient."""
     if gradient is None or gradient is CLEARED:
         return ()
     return gradient if isinstance(gradient, RowGradient) else (gradient,)
 
 
 def with_parts(gradient: Gradient, parts: Sequence[Tensor]) -> Gradient:
-    """A gradient of the same kind, made of other tensors."""
+    """Make a gradient of the same kind out of other tensors."""
     if isinstance(gradient, RowGradient):
         return RowGradient(*parts)
     return parts[0] if parts else gradient

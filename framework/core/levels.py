@@ -22,7 +22,8 @@ class Level(int):
     ended: str | None = None
     # Names a transform that takes derivatives at this level, while it runs.
     differentiating: str | None = None
-    # For a transform's tape: each tensor that `stop_gradient = False` put on it, with its values before and after.
+    # For a transform's tape: each tensor that `stop_gradient = False` put on it, with its values
+    # before and after.
     enrolled: list[tuple[Any, Value, Value]] | None = None
 
 
@@ -31,7 +32,7 @@ class EscapedValueError(RuntimeError):
 
 
 def new_level() -> Level:
-    """A level above every one in use."""
+    """Return a level above every one in use."""
     return Level(next(_levels))
 
 
@@ -48,16 +49,17 @@ class Wrapper(Operand):
 
 
 def refuse_escaped(value: Wrapper) -> None:
-    """Raise if the transform that made `value` has returned, so that what it carries means nothing."""
+    """Raise if the transform that made `value` has returned."""
     if transform := getattr(value.level, "ended", None):
         raise EscapedValueError(
-            f"A tensor made inside {transform} is used after {transform} returned (at {user_line()}). It escaped "
-            "through a global, a list or a layer's state; return it from the function instead."
+            f"A tensor made inside {transform} is used after {transform} returned "
+            f"(at {user_line()}). It escaped through a global, a list or a layer's state; "
+            "return it from the function instead."
         )
 
 
 def layers(value: Value) -> Iterator[Wrapper]:
-    """The wrappers around a value, outermost first."""
+    """Yield the wrappers around a value, outermost first."""
     while isinstance(value, Wrapper):
         yield value
         value = value.inner
@@ -65,15 +67,20 @@ def layers(value: Value) -> Iterator[Wrapper]:
 
 def refuse_batch(new: Value, old: Value) -> None:
     """Raise if state that all the examples of a `vmap` share would get a value for each of them."""
-    if {x.level for x in layers(new) if x.is_batch} - {x.level for x in layers(old) if x.is_batch}:
+    if _batch_levels(new) - _batch_levels(old):
         raise RuntimeError(
-            f"Inside vmap, a tensor that all examples share cannot be given a value for each (at {user_line()}). "
-            "Return the value instead. For a batch norm layer, call eval() first."
+            "Inside vmap, a tensor that all examples share cannot be given a value for each "
+            f"(at {user_line()}). Return the value instead. "
+            "For a batch norm layer, call eval() first."
         )
 
 
+def _batch_levels(value: Value) -> set[int]:
+    return {layer.level for layer in layers(value) if layer.is_batch}
+
+
 def differentiating(value: Value, paused_up_to: int = 0) -> str | None:
-    """The running transform whose derivative `value` carries, if any. A paused tape carries none."""
+    """Name the running transform whose derivative `value` carries. A paused tape carries none."""
     for layer in layers(value):
         name = getattr(layer.level, "differentiating", None)
         if name and not (layer.level <= paused_up_to and layer.is_tape):
@@ -82,7 +89,7 @@ def differentiating(value: Value, paused_up_to: int = 0) -> str | None:
 
 
 def innermost(value: Value) -> Value:
-    """The array or symbol inside all the wrappers."""
+    """Return the array or symbol inside all the wrappers."""
     while isinstance(value, Wrapper):
         value = value.inner
     return value

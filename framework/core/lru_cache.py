@@ -9,7 +9,10 @@ Item = TypeVar("Item")
 
 
 class LRUCache(Generic[Key, Item]):
-    """The most recently used items. Threads may share one; it takes no lock, so a `fork` cannot leave it locked."""
+    """Keeps the `limit` most recently used items.
+
+    Threads may share one. It takes no lock, so a `fork` cannot leave it locked.
+    """
 
     def __init__(self, limit: int) -> None:
         self._limit = limit

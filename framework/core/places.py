@@ -19,7 +19,7 @@ class CPUPlace:
 
 
 def as_place(place: Any) -> CPUPlace:
-    """The place that None, a name or a place stands for."""
+    """Return the place that None, a name or a place stands for."""
     if place is None or place == "cpu" or isinstance(place, CPUPlace):
         return CPUPlace()
     raise ValueError(
@@ -28,17 +28,17 @@ def as_place(place: Any) -> CPUPlace:
 
 
 def CUDAPlace(device_id: int = 0) -> CPUPlace:
-    """Always an error, as there is no CUDA place."""
+    """Raise, as there is no CUDA place."""
     return as_place(f"gpu:{device_id}")
 
 
 def is_compiled_with_cuda() -> bool:
-    """Whether a GPU place exists. It does not."""
+    """Tell whether a GPU place exists. It does not."""
     return False
 
 
 def get_device() -> str:
-    """The name of the place that new tensors are made in."""
+    """Return the name of the place that new tensors are made in."""
     return "cpu"
 
 

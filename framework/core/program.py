@@ -7,6 +7,7 @@ afresh on every run; writing one is noted, and carried out when a run has finish
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ T = TypeVar("T")
 
 
 class Capture(NamedTuple):
-    """An input that each run fills by calling `read`. `tensor` is its origin, if that is one tensor."""
+    """An input that each run fills by calling `read`. `tensor` is its origin, if it has one."""
 
     symbol: Symbol
     read: Callable[[], Value]
@@ -53,17 +54,17 @@ class StrictGuard(Guard):
 
 
 class BaseProgram(Graph):
-    """Inputs are the declared ones and the `captures`, in the order in which they were first needed."""
+    """A graph with state. Its inputs are the declared ones and the `captures`, as first needed."""
 
     def __init__(self, parent: BaseProgram | None = None) -> None:
         super().__init__()
         # The Program around this one, if this is the body of a branch or a loop.
         self.parent = parent
-        # Whether each run stands for one call of a Python function, and so must repeat that function's `seed`.
+        # Whether each run stands for a call of a Python function, and so must repeat its `seed`.
         self.replays_call: bool = parent is not None and parent.replays_call
         self.captures: list[Capture] = []
         self.guards: list[Guard] = []
-        # Leaves that stand for outside values with a history, which a gradient cannot follow from here.
+        # Leaves that stand for outside values with a history, which no gradient can follow.
         self.boundaries: set[Node] = set()
         # Tape nodes that `backward()` has used up, as it would have in eager code.
         self.released: set[Node] = set()
@@ -90,16 +91,18 @@ class BaseProgram(Graph):
         return super().record(op, operands, attrs)
 
     def read(self, handle: Any, held: Value) -> Value:
+        """Return what stands for a tensor here. One from outside is captured on its first use."""
         if self._owns(held):
             return held
         if handle not in self.stand_ins:
             outside = self._outside(handle)
             stand_in = self.stand_ins[handle] = self.stand_in(outside)
-            self.captures.append(Capture(innermost(stand_in), lambda: handle.value, handle))
+            symbol = self.own(innermost(stand_in))
+            self.captures.append(Capture(symbol, lambda: handle.value, handle))
         return self.written.get(handle, self.stand_ins[handle])
 
     def write(self, tensor: Tensor, value: Value) -> bool:
-        """Note a new value for an outside tensor. False if the tensor is this Program's own."""
+        """Note a new value for an outside tensor. Return False for one of this Program's own."""
         if self._owns(stored(tensor)):
             return False
         self.read(tensor, stored(tensor))
@@ -107,15 +110,17 @@ class BaseProgram(Graph):
         return True
 
     def sets_at_once(self, tensor: Tensor, value: Any) -> bool:
-        """Whether `tensor.set_value(value)` is an act between runs, as in static mode, and no part of the Program."""
+        """Tell whether `tensor.set_value(value)` acts now, between runs, and is not recorded."""
         return False
 
     def stand_in(self, outside: Value, known: Type | None = None) -> Value:
-        """A new input that needs a gradient if `outside` does, and then shares its gradient slot."""
-        symbol, taped = self.add_input(known or type_of(outside)), tape_of(outside)
+        """Add an input for `outside`. If that needs a gradient, the two share its slot."""
+        symbol = self.add_input(known or type_of(outside))
+        taped = tape_of(outside)
         if taped is None:
             return symbol
-        leaf, origin = new_leaf(symbol, BASE_TAPE), taped.source[0]
+        leaf = new_leaf(symbol, BASE_TAPE)
+        origin = taped.source[0]
         if origin.op is None and taped is outside and taped.level == BASE_TAPE:
             leaf.source[0].slots = origin.slots
         else:
@@ -123,6 +128,7 @@ class BaseProgram(Graph):
         return leaf
 
     def read_gradient(self, slot: GradientSlot) -> Gradient:
+        """Return what the slot will hold at this point of a run."""
         if slot in self.written_gradients:
             return self.written_gradients[slot]
         if slot not in self.entry_gradients:
@@ -130,18 +136,19 @@ class BaseProgram(Graph):
         return self.entry_gradients[slot]
 
     def write_gradient(self, slot: GradientSlot, gradient: Gradient) -> None:
+        """Note a new gradient for the slot."""
         self.written_gradients[slot] = gradient
 
     def defer_addition(self, slot: GradientSlot, value: Value) -> bool:
-        """Arrange to add to a gradient without reading it. False if the caller must do it."""
+        """Arrange to add to a gradient without reading it. Return False to decline."""
         return False
 
     def defer_clearing(self, slot: GradientSlot) -> bool:
-        """Arrange to clear a gradient without reading it. False if the caller must do it."""
+        """Arrange to clear a gradient without reading it. Return False to decline."""
         return False
 
     def capture(self, read: Callable[[], Value], known: Type) -> Symbol:
-        """A new input that each run fills by calling `read`."""
+        """Add an input that each run fills by calling `read`."""
         symbol = self.add_input(known)
         self.captures.append(Capture(symbol, read))
         return symbol
@@ -150,11 +157,13 @@ class BaseProgram(Graph):
         def types() -> list[Type]:
             return [type_of(stored(part)) for part in gradient_parts(slot.held)]
 
-        # None and CLEARED accumulate alike, so a loop's first step and its later ones share a Program.
+        def read_part(k: int) -> Value:
+            return gradient_parts(slot.held)[k].value
+
+        # None and CLEARED accumulate alike, so all the steps of a loop share a Program.
         self.guards.append(Guard("a gradient held before the call", types, types()))
         parts = [
-            wrap(self.capture(lambda k=k: gradient_parts(slot.held)[k].value, known))  # type: ignore[misc]
-            for k, known in enumerate(types())
+            wrap(self.capture(partial(read_part, k), type_)) for k, type_ in enumerate(types())
         ]
         return with_parts(slot.held, parts)
 
@@ -175,22 +184,28 @@ class BaseProgram(Graph):
 
 
 def current_program() -> BaseProgram | None:
-    """The Program that this thread is recording."""
+    """Return the Program that this thread is recording."""
     recorder = RECORDER.get()
     return recorder if isinstance(recorder, BaseProgram) else None
 
 
 def host_value(read: Callable[[], Any], dtype: DType) -> Value:
-    """A Python number or array, such as a learning rate, that a Program reads afresh on every run."""
-    now, program = np.asarray(read(), dtype), current_program()
-    return (
-        now if program is None else program.capture(lambda: host_value(read, dtype), type_of(now))
-    )
+    """Read a number or array, such as a learning rate, that a Program reads anew on every run."""
+    now = np.asarray(read(), dtype)
+    program = current_program()
+    if program is None:
+        return now
+    return program.capture(lambda: host_value(read, dtype), type_of(now))
 
 
 def guarded(what: str, read: Callable[[], T], strict: bool = False) -> T:
-    """`read()`. A Program that is being recorded holds only for as long as the answer stays the same."""
-    answer, program = read(), current_program()
+    """Return `read()`, and make any Program being recorded hold only while that stays the same.
+
+    `what` describes the value in messages. With `strict`, a static Program refuses to run once the
+    value has changed.
+    """
+    answer = read()
+    program = current_program()
     while program is not None:
         program.guards.append((StrictGuard if strict else Guard)(what, read, answer))
         program = program.parent

@@ -1,4 +1,4 @@
-"""The global random state: a seed and a count of draws, in a tensor that Programs capture like any other."""
+"""The global RNG state: a seed and a counter, in a tensor that Programs capture like any other."""
 
 import secrets
 import threading
@@ -12,7 +12,7 @@ from framework.core.tensor import Tensor, store, stored, wrap
 from prim.value import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
-# Odd, and with no pattern in its bits, so that the seeds of different examples and axes do not meet.
+# Odd, and with no pattern in its bits, so that the seeds of examples and axes do not meet.
 _NEXT_STREAM = np.array([0x61C8864680B583EB, 0], np.int64)
 LOCK = threading.RLock()
 
@@ -20,12 +20,12 @@ STATE: Tensor = wrap(np.array([secrets.randbits(63), 0], np.int64))
 
 
 def seed(seed: int) -> None:
-    """Restart the random stream. The same seed gives the same draws in eager, static and compiled code."""
+    """Restart the random stream. A seed gives the same draws in eager, static and compiled code."""
     set_rng_state([int(seed) % 2**63, 0])
 
 
 def get_rng_state() -> list[int]:
-    """The position in the random stream, for `set_rng_state`."""
+    """Return the position in the random stream, for `set_rng_state`."""
     return STATE.tolist() if _is_traced() else np.asarray(stored(STATE)).tolist()
 
 
@@ -47,13 +47,12 @@ def _is_traced() -> bool:
 
 
 def next_key() -> Value:
-    """A key for one random op, which no other draw will use, nor another example of a `vmap` or `pmap`."""
+    """Return a key for one random op. No other op gets it, nor another mapped example."""
     with LOCK:
         key = STATE.value
         STATE.rebind(key + _ONE_DRAW)
     for depth, axis in enumerate(mapped_axes()):
         if axis.own_random_streams:
-            key = prim.add(
-                key, prim.multiply(prim.add(position_along(depth), 1), _NEXT_STREAM ** (depth + 1))
-            )
+            stream_number = prim.add(position_along(depth), 1)
+            key = prim.add(key, prim.multiply(stream_number, _NEXT_STREAM ** (depth + 1)))
     return key

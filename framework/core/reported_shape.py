@@ -10,7 +10,7 @@ from prim.shapes import Shape
 
 
 def reported(size: Any) -> Any:
-    """A size as users see it."""
+    """Return a size as users see it."""
     return UnknownSize(size.terms) if isinstance(size, Dim) else size
 
 
@@ -28,7 +28,7 @@ def _concrete_only(size: Dim, other: Any) -> Any:
 
 
 def _user_compares() -> bool:
-    """Our own ops ask whether two sizes are equal for every feed, and cope with the answer no."""
+    """Tell whether user code makes the comparison. Ours copes with a cautious "not equal"."""
     frame = sys._getframe()
     while frame.f_back is not None and frame.f_globals is globals():
         frame = frame.f_back
@@ -43,8 +43,10 @@ class UnknownSize(Dim):
 
     __add__ = __radd__ = _symbolic(Dim.__add__)
     __mul__ = __rmul__ = _symbolic(Dim.__mul__)
-    __sub__, __rsub__ = _symbolic(Dim.__sub__), _symbolic(Dim.__rsub__)
-    __floordiv__, __rfloordiv__ = _symbolic(Dim.__floordiv__), _symbolic(Dim.__rfloordiv__)
+    __sub__ = _symbolic(Dim.__sub__)
+    __rsub__ = _symbolic(Dim.__rsub__)
+    __floordiv__ = _symbolic(Dim.__floordiv__)
+    __rfloordiv__ = _symbolic(Dim.__rfloordiv__)
     __mod__ = _symbolic(Dim.__mod__)
     __truediv__ = __rtruediv__ = __pow__ = __rpow__ = _concrete_only
 

@@ -19,7 +19,7 @@ from framework.core.reported_shape import ReportedShape, reported
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
-from prim.dtypes import DType
+from prim.dtypes import DType, is_inexact
 from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.observers import OBSERVERS, show_results
 from prim.op import Op
@@ -35,10 +35,11 @@ else:
 
 
 class _AutomaticName:
-    """The `name` of a tensor that was given none. A static Program makes one up when it is asked."""
+    """The `name` of a tensor that was given none. A static Program makes one up when asked."""
 
     def __get__(self, tensor: Tensor | None, _: type | None = None) -> str | None:
-        data = innermost(getattr(tensor, "_held", None))
+        held = getattr(tensor, "_held", None)
+        data = None if held is None else innermost(held)
         return data.graph.name_for(data) if type(data) is Symbol else None
 
 
@@ -78,14 +79,12 @@ class Tensor(Handle, TensorMethods):
         """Hold `value` without its history, as an optimizer does. A leaf stays the same leaf."""
         if isinstance(value, Wrapper):
             refuse_batch(value, self.value)
-        self.rebind(
-            self.successor(
-                prim.stop_gradient(value) if isinstance(value, Wrapper | Symbol) else value
-            )
-        )
+        if isinstance(value, Wrapper | Symbol):
+            value = prim.stop_gradient(value)
+        self.rebind(self.successor(value))
 
     def successor(self, constant: Value) -> Value:
-        """What this tensor holds once it is overwritten by a value that has no history."""
+        """Return what this tensor would hold if it were overwritten by `constant`."""
         old = self.value
         if type(old) is not Taped:
             return constant
@@ -107,12 +106,12 @@ class Tensor(Handle, TensorMethods):
         value = self.value
         if stop:
             data = innermost(self._held)
-            # A graph must hold the cut even where no tape needs it, since forward mode may pass through later.
+            # A graph holds the cut even where no tape needs it: forward mode may come later.
             recorded = type(data) is Symbol and data.graph is RECORDER.get()
             if recorded or tape_of(value) is not None or differentiating(value):
                 self.rebind(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
-            if value.dtype.kind != "f":
+            if not is_inexact(value.dtype):
                 raise DTypeError(
                     f"Only floating tensors have gradients, and this one is {value.dtype}."
                 )
@@ -128,7 +127,7 @@ class Tensor(Handle, TensorMethods):
         return taped is None or taped.source[0].op is None
 
     def gradient_slot(self) -> GradientSlot:
-        """Where this tensor's gradient and hooks are kept."""
+        """Return the slot where this tensor's gradient and hooks are kept."""
         taped = tape_of(self.value)
         if taped is None or taped.source[0].op is None:
             return self._slot or leaf_slot(self)
@@ -140,7 +139,7 @@ class Tensor(Handle, TensorMethods):
         return as_leaf(self, value, level)
 
     def _peek(self) -> Value:
-        """The value, for its type and flags alone. Static code may ask after its Program's block has ended."""
+        """Return the value for its type and flags, which static code may read after recording."""
         return self._held if type(innermost(self._held)) is Symbol else self.value
 
     @property
@@ -166,7 +165,7 @@ class Tensor(Handle, TensorMethods):
         return CPUPlace()
 
     def array(self) -> np.ndarray:
-        """A read-only view of the elements."""
+        """Return a read-only view of the elements."""
         refuse_detaching(self._held, "reading a tensor's elements")
         return read_elements(self)
 
@@ -174,15 +173,15 @@ class Tensor(Handle, TensorMethods):
         return read_elements(self)
 
     def numpy(self) -> np.ndarray:
-        """A copy of the elements."""
+        """Return a copy of the elements."""
         return self.array().copy()
 
     def item(self, *index: int) -> Any:
-        """The only element, or the one at `index`, as a Python number."""
+        """Return the only element, or the one at `index`, as a Python number."""
         return _number(self.array(), *index)
 
     def tolist(self) -> Any:
-        """The elements as nested lists."""
+        """Return the elements as nested lists."""
         return self.array().tolist()
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -221,8 +220,12 @@ class Tensor(Handle, TensorMethods):
         value = self._peek()
         if type(innermost(value)) is Symbol:
             return f"Tensor(symbolic {type_of(value)}, stop_gradient={self.stop_gradient})"
-        head = f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, stop_gradient={self.stop_gradient},"
-        return f"{head}\n       {np.array2string(np.asarray(innermost(value)), separator=', ', prefix=' ' * 7)})"
+        indent = " " * len("Tensor(")
+        elements = np.array2string(np.asarray(innermost(value)), separator=", ", prefix=indent)
+        return (
+            f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, "
+            f"stop_gradient={self.stop_gradient},\n{indent}{elements})"
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {key: value for key, value in vars(self).items() if key != "_slot"}
@@ -341,28 +344,31 @@ def base_of(part: Tensor) -> tuple[Tensor, Any] | None:
 
 
 def constant(array: np.ndarray) -> Value:
-    """The array, or its symbol while a Program is recorded."""
+    """Return the array, or its symbol while a Program is recorded."""
     return array if RECORDER.get() is None else prim.constant(value=array)
 
 
 def refuse_detaching(value: Value, action: str) -> None:
-    """Raise if `action`, which makes a constant of `value`, would lose a function transform's derivative."""
+    """Raise if `action`, which makes a constant of `value`, would lose a transform's derivative."""
     if transform := differentiating(value, PAUSED_UP_TO.get()):
         raise TypeError(
-            f"Inside fw.func.{transform}, {action} would lose its derivative (at {user_line()}). Keep to tensor ops, "
-            "such as fw.stack for a list, or call detach() first if a constant is meant. print(x) works too."
+            f"Inside fw.func.{transform}, {action} would lose its derivative (at {user_line()}). "
+            "Keep to tensor ops, such as fw.stack for a list, "
+            "or call detach() first if a constant is meant. print(x) works too."
         )
 
 
 def _number(array: np.ndarray, *index: int) -> Any:
     if not index and array.size != 1:
         raise ValueError(
-            f"Only a tensor with one element is a number, and this one has shape {list(array.shape)}."
+            "Only a tensor with one element is a number, "
+            f"and this one has shape {list(array.shape)}."
         )
     return array.item(*index)
 
 
 def _restore(kind: type[Tensor], array: np.ndarray, stop_gradient: bool) -> Tensor:
+    """Unpickle a tensor. Stored pickles refer to this function by name."""
     tensor = object.__new__(kind)
     tensor._held = array if stop_gradient else as_leaf(tensor, array, CURRENT_TAPE.get())
     return tensor

@@ -21,13 +21,13 @@ MAX_DEPTH = 64
 
 
 def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
-    """The leaves in order, a dict's in its own order, and the structure that puts them back."""
+    """Return the leaves, a dict's in its own order, and the structure that puts them back."""
     leaves: list[Any] = []
     return leaves, _flatten(tree, leaves, is_leaf, 0)
 
 
 def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
-    """The container of that structure around these leaves."""
+    """Build a container of that structure around these leaves."""
     return _unflatten(structure, iter(leaves))
 
 
@@ -46,9 +46,8 @@ def _flatten(
             factory = tree.default_factory if isinstance(tree, defaultdict) else None
             return Structure(type(tree), tuple(tree), children, factory)
         if isinstance(tree, list | tuple):
-            return Structure(
-                type(tree), (), tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree])
-            )
+            children = tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree])
+            return Structure(type(tree), (), children)
     leaves.append(tree)
     return LEAF
 

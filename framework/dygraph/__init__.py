@@ -1,4 +1,4 @@
-"""The eager engine: gradients from the tape. Inside a Program the same calls leave a `gradient` node."""
+"""The eager engine: gradients from the tape. In a Program, they become a `gradient` node."""
 
 from framework.dygraph.accumulation import backward
 from framework.dygraph.grad import grad

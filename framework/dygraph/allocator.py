@@ -8,7 +8,8 @@ import ctypes
 import os
 from functools import cache
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 _KEPT_BYTES = 1 << 30
 _LARGEST_REUSED_ARRAY = 32 << 20  # The most that glibc accepts.
 

@@ -83,8 +83,8 @@ class BackwardPass:
         outer.inner = self._for_rules(value.inner)
         return outer
 
-    def read(self, node: Node) -> tuple[Sequence[Value], Sequence[Value]]:
-        """Return the operands and results that the rule of `node` is to see."""
+    def read(self, node: Node) -> tuple[Sequence[Any], Sequence[Any]]:
+        """Return the operands and results that the rule of `node` is to see, or their types."""
         if node.inputs is None:
             raise RuntimeError(
                 "backward() has already run through this graph and let go of its values. "

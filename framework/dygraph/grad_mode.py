@@ -11,7 +11,7 @@ from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO
 
 
 def is_grad_enabled() -> bool:
-    """Whether ops on tensors that need a gradient are recorded."""
+    """Tell whether ops on tensors that need a gradient are recorded."""
     return PAUSED_UP_TO.get() < CURRENT_TAPE.get()
 
 
@@ -37,9 +37,10 @@ class _GradMode:
 
         @functools.wraps(function)
         def resumed_in_mode(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-            # A generator's body runs when it is resumed, and its consumer keeps its own mode in between.
+            # The body runs when it is resumed. In between, the consumer keeps its own mode.
             generator = function(*args, **kwargs)
-            resume, sent = generator.send, None
+            resume = generator.send
+            sent: Any = None
             while True:
                 try:
                     with _GradMode(self._enabled):
@@ -47,9 +48,11 @@ class _GradMode:
                 except StopIteration as finished:
                     return finished.value
                 try:
-                    resume, sent = generator.send, (yield item)
+                    sent = yield item
+                    resume = generator.send
                 except BaseException as error:
-                    resume, sent = generator.throw, error
+                    sent = error
+                    resume = generator.throw
 
         return resumed_in_mode if inspect.isgeneratorfunction(function) else in_mode
 

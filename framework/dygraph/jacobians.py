@@ -12,7 +12,7 @@ from prim.value import Value
 
 
 def jacobian_slot(tensor: Tensor) -> GradientSlot:
-    """Where `.jac` is kept. Being a slot, it is read and written by compiled steps as `.grad` is."""
+    """Return the slot of `.jac`, which compiled steps read and write as they do that of `.grad`."""
     slot = tensor.gradient_slot()
     if slot.jacobian is None:
         slot.jacobian = GradientSlot(keeps=True)
@@ -36,5 +36,6 @@ def check_jacobian(caller: str, tensor: Tensor, jacobian: Value) -> None:
     own = type_of(tensor.value)
     if not jacobian.ndim or (jacobian.shape[1:], jacobian.dtype) != own:
         raise ShapeError(
-            f"{caller}: a Jacobian of a {own} tensor has one more axis, first; got {type_of(jacobian)}."
+            f"{caller}: a Jacobian of a {own} tensor has one more axis, first; "
+            f"got {type_of(jacobian)}."
         )

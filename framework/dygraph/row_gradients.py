@@ -1,4 +1,7 @@
-"""Look-ups whose table gets a row-sparse gradient from `backward`. Every other derivative sees a plain gather."""
+"""Look-ups whose table gets a row-sparse gradient from `backward`.
+
+Every other derivative sees a plain gather.
+"""
 
 from collections.abc import Sequence
 
@@ -18,46 +21,42 @@ from prim.value import Value
 class LookupSlot(GradientSlot):
     """Marks the rows that were looked up. Their cotangent is the table's gradient at `indices`."""
 
-    __slots__ = ("indices", "table", "table_shape", "way_in")
+    __slots__ = ("alias", "indices", "table", "table_shape")
 
     def __init__(
-        self, table: GradientSlot, table_shape: Shape, way_in: Source, indices: Value
+        self, table: GradientSlot, table_shape: Shape, alias: Source, indices: Value
     ) -> None:
         super().__init__(keeps=False)
-        self.table, self.table_shape, self.way_in, self.indices = (
-            table,
-            table_shape,
-            way_in,
-            indices,
-        )
+        self.table = table
+        self.table_shape = table_shape
+        self.alias = alias
+        self.indices = indices
 
     def as_gradient(self, cotangent: Value) -> RowGradient:
         count = element_count(self.indices.shape)
-        indices, rows = (
-            astype(reshaped(self.indices, [count]), int64),
-            reshaped(cotangent, [count, *self.table_shape[1:]]),
-        )
+        indices = astype(reshaped(self.indices, [count]), int64)
+        rows = reshaped(cotangent, [count, *self.table_shape[1:]])
         return RowGradient(wrap(indices), wrap(rows))
 
 
 def sparse_lookup(weight: Tensor, indices: Value) -> Value:
-    """`weight[indices]`. If `weight` is a leaf without hooks, `backward` leaves it a `RowGradient`."""
+    """Gather `weight[indices]`. `backward` gives a leaf without hooks a `RowGradient`."""
     table = weight.value
     if type(table) is not Taped or table.level != BASE_TAPE or table.source[0].op is not None:
         return prim.gather(table, indices)
-    # A value of its own, so that `backward` can close this way to the table and leave its other uses open.
-    way_in = prim.identity(table)
-    rows = prim.gather(way_in, indices)
+    # A value of its own, so that `backward` can block this use of the table and keep the others.
+    alias = prim.identity(table)
+    rows = prim.gather(alias, indices)
     if type(rows) is not Taped or rows.level != BASE_TAPE:
         return rows
     rows.source[0].slots = {
-        0: LookupSlot(weight.gradient_slot(), table.shape, way_in.source, indices)
+        0: LookupSlot(weight.gradient_slot(), table.shape, alias.source, indices)
     }
     return prim.identity(rows)
 
 
 def lookups_on(path: BackwardSlice) -> dict[Source, LookupSlot]:
-    """The look-ups under the path's roots, except those in a table whose hooks are owed the whole gradient."""
+    """Find the look-ups under the path's roots, except in tables whose hooks need all rows."""
     return {
         (node, 0): slot
         for node in path.ancestors
@@ -68,7 +67,7 @@ def lookups_on(path: BackwardSlice) -> dict[Source, LookupSlot]:
 def ending_at(
     lookups: dict[Source, LookupSlot], path: BackwardSlice, roots: Sequence[Source]
 ) -> BackwardSlice:
-    """`path`, with the look-ups as targets and nothing flowing from them into their tables."""
+    """Make the look-ups targets of `path`, with nothing flowing from them into their tables."""
     return BackwardSlice(
-        roots, [*path.targets, *lookups], {slot.way_in for slot in lookups.values()}
+        roots, [*path.targets, *lookups], {slot.alias for slot in lookups.values()}
     )

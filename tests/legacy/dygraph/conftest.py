@@ -35,5 +35,5 @@ def run_recorded(function, *arrays):
 
 @pytest.fixture(params=[run_eagerly, run_recorded], ids=["eager", "recorded"])
 def run(request):
-    """Calls a function on float64 leaves, at once or through a Program, and gives its results as arrays."""
+    """Calls a function on float64 leaves, at once or through a Program, and gives arrays."""
     return request.param
