@@ -43,7 +43,7 @@ def mapping(axis: MappedAxis, position: Value) -> Iterator[None]:
 
 
 def mapped_axes() -> list[MappedAxis]:
-    """List the enclosing axes, outermost first. A trace that asks holds only inside the same ones."""
+    """List the enclosing axes, outermost first. A trace that asks is guarded by the answer."""
     guarded("the enclosing vmap and pmap axes", _axes_outside_programs)
     return [binding.axis for binding in _BINDINGS.get()]
 
@@ -56,7 +56,7 @@ def position_along(depth: int) -> Value:
         return binding.position.value
     while program.parent is not None:
         program = program.parent
-    # The trace outlives this call of the map, so each run must ask the call that it is then inside.
+    # The trace outlives this call of the map, so each run asks the call that it is then inside.
     return wrap(program.capture(lambda: position_along(depth), Type((), int64))).value
 
 
