@@ -16,21 +16,26 @@ from prim.value import Value
 class LiveSlices:
     """Which slices of one application of an op feed a live element of a result.
 
-    `axes` are the entries of the axis map that all the results have, and along which the mask
-    varies. `live` has an axis for each of them.
+    `live` has the rank of one of the results, and `axes` says what each of its axes follows. An
+    axis counts only if the mask varies along it and all the results have it. The others are None.
     """
 
     def __init__(self, axis_maps: Sequence[AxisMap], masks: Sequence[Value | None]) -> None:
         """Take an axis map for each result, and a mask of its rank, or None if it is unused."""
         self.axis_maps = axis_maps
-        used = [(m, mask) for m, mask in zip(axis_maps, masks, strict=True) if mask is not None]
-        self.axes = [
-            followed
-            for followed in axis_maps[0]
-            if _operands_of(followed)
-            and all(followed in axis_map for axis_map in axis_maps)
-            and any(mask.shape[axis_map.index(followed)] != 1 for axis_map, mask in used)
-        ]
+        pairs = zip(axis_maps, masks, strict=True)
+        used = [(axis_map, mask) for axis_map, mask in pairs if mask is not None]
+
+        def counts(followed: Followed) -> bool:
+            return (
+                bool(_operands_of(followed))
+                and all(followed in axis_map for axis_map in axis_maps)
+                and any(mask.shape[axis_map.index(followed)] != 1 for axis_map, mask in used)
+            )
+
+        # The highest rank is the likeliest to be the operands' too, which saves reshaping.
+        widest = max((axis_map for axis_map, _ in used), key=len)
+        self.axes = [followed if counts(followed) else None for followed in widest]
         self.live: Value = reduce(operator.or_, [self._on_axes(*pair) for pair in used])
 
     def _on_axes(self, axis_map: AxisMap, mask: Value) -> Value:
@@ -39,7 +44,7 @@ class LiveSlices:
 
     def is_shared(self, k: int) -> bool:
         """Tell whether slices that the mask tells apart use the same elements of operand `k`."""
-        return any(followed[k] is None for followed in self.axes)
+        return any(followed and followed[k] is None for followed in self.axes)
 
     def of_operand(self, k: int, shape: Shape) -> Value:
         """Return the mask of operand `k`, which has that shape."""
@@ -50,10 +55,11 @@ class LiveSlices:
         return _rearranged(self.live, self._places_in_result(index), len(self.axis_maps[index]))
 
     def _places_in_operand(self, k: int) -> list[int | None]:
-        return [followed[k] for followed in self.axes]
+        return [followed[k] if followed else None for followed in self.axes]
 
     def _places_in_result(self, index: int) -> list[int | None]:
-        return [self.axis_maps[index].index(followed) for followed in self.axes]
+        axis_map = self.axis_maps[index]
+        return [axis_map.index(followed) if followed else None for followed in self.axes]
 
     def replace_dead(
         self, operands: Sequence[Value], results: Sequence[Value], wanted: Flags
@@ -67,18 +73,19 @@ class LiveSlices:
         values = [*operands, *results]
         places = [self._places_in_operand(k) for k in range(len(operands))]
         places += [self._places_in_result(index) for index in range(len(results))]
-        followers = [_operands_of(followed) for followed in self.axes]
+        followers = {a: _operands_of(followed) for a, followed in enumerate(self.axes) if followed}
         wanted_operands = {k for k, is_wanted in enumerate(wanted) if is_wanted}
         live = self.live
         # Inner axes first: those that the fewest operands follow.
-        for axis in sorted(range(len(self.axes)), key=lambda axis: len(followers[axis])):
+        for axis in sorted(followers, key=lambda axis: len(followers[axis])):
             if wanted_operands <= followers[axis]:
                 continue
             # An operand can differ along another axis only if it follows that one too.
-            coarse = [a for a, others in enumerate(followers) if not followers[axis] <= others]
+            coarse = [a for a, others in followers.items() if not followers[axis] <= others]
             kept, first = _kept_and_first(any_along(live, coarse), axis)
             for k, value in enumerate(values):
-                if (place := places[k][axis]) is not None:
+                place = places[k][axis]
+                if place is not None:
                     values[k] = _with_copies(
                         value,
                         _laid_over(kept, places[k], value.shape),
