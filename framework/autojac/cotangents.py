@@ -8,6 +8,7 @@ more, but the result is the same.
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import prim
@@ -20,8 +21,8 @@ from prim.families import Bilinear, Elementwise
 from prim.layout import expand_dims, matrix_transpose, move_axis, reshaped
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
-from prim.shapes import Shape, element_count, type_of
-from prim.value import Value
+from prim.shapes import Shape, Type, element_count, type_of
+from prim.value import Scalar, Value
 
 
 class LossBatch(NamedTuple):
@@ -143,11 +144,22 @@ def _axis_following(
     op: Op, operands: Sequence[Any], attrs: Attrs, axes: Mapping[int, int]
 ) -> int | None:
     """Find the axis of the result that follows the given axis of each of some operands."""
-    axis_map = op.axis_map([type_of(x) for x in op.typed(operands)], attrs)
+    types = tuple([x if type(x) in LITERALS else type_of(x) for x in operands])
+    return _cached_axis_following(op, types, tuple(attrs.items()), tuple(axes.items()))
+
+
+@lru_cache(maxsize=256)
+def _cached_axis_following(
+    op: Op,
+    types: tuple[Type | Scalar, ...],
+    attrs: tuple[tuple[str, Any], ...],
+    axes: tuple[tuple[int, int], ...],
+) -> int | None:
+    axis_map = op.axis_map([type_of(x) for x in op.typed(types)], dict(attrs))
     if axis_map is None or op.multiple:
         return None
     for result_axis, followed in enumerate(axis_map):
-        if all(followed[k] == axis for k, axis in axes.items()):
+        if all(followed[k] == axis for k, axis in axes):
             return result_axis
     return None
 

@@ -1,7 +1,7 @@
 """A derivative chain in float64: what differences are taken of, and how much it rounds."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 import prim
 from framework.core.graph import Graph, trace
 from framework.core.pruning import prune
-from framework.core.replay import Replay, Visitor
+from framework.core.replay import Replay
 from framework.core.symbol import GraphNode, Symbol
 from framework.parallel.on_threads import Body
 from framework.static.rewriting import in_primitives
@@ -70,7 +70,7 @@ class Float64Reference:
         symbol = self._variables[variable]
         if symbol is not None:
             replay.values[symbol] = replay.values[symbol] + offset
-        _step_through(replay, self._moved_by[variable], _run_kernel)
+        _rerun(replay, self._moved_by[variable], _run_kernel)
         return self._by_order([replay.values[symbol] for symbol in self._lower])
 
     def sensitivities(self) -> list[list[float]]:
@@ -90,7 +90,7 @@ class Float64Reference:
 
         trials = [self._fork() for _ in range(_TRIALS)]
         for trial in trials:
-            _step_through(trial, nodes, nudge)
+            _rerun(trial, nodes, nudge)
 
         def sensitivity(out: Symbol) -> float:
             base = np.asarray(self._base.values[out], float64)
@@ -106,10 +106,13 @@ class Float64Reference:
         return replay
 
 
-def _step_through(replay: Replay, nodes: Iterable[GraphNode], visit: Visitor) -> None:
+def _rerun(
+    replay: Replay, nodes: Iterable[GraphNode], visit: Callable[[GraphNode, Replay], Sequence[Any]]
+) -> None:
+    # Not `replay.step`, which would learn the sizes again in each of hundreds of probes.
     with recording(None):
         for node in nodes:
-            replay.step(node, visit)
+            replay.values.update(zip(node.outputs, visit(node, replay), strict=True))
 
 
 def _run_kernel(node: GraphNode, replay: Replay) -> Sequence[np.ndarray]:
