@@ -10,7 +10,6 @@ from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
 from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, stored, wrap
-from framework.ops.sizes import as_shape as as_shape
 from prim.dims import Dim, as_size
 from prim.dtypes import DType, as_dtype, bool_, int64, is_inexact
 from prim.errors import user_line
