@@ -9,6 +9,7 @@ import numpy as np
 
 import prim
 from framework.core.fingerprint import fingerprint
+from framework.core.levels import innermost
 from framework.core.replay import evaluate
 from framework.core.symbol import GraphNode, Symbol
 from prim.dims import Size, substitute
@@ -70,8 +71,10 @@ class Graph:
         return self.record(prim.constant, [], {"value": array})
 
     def read(self, handle: Any, held: Value) -> Value:
-        """Read a tensor that an op's rule closes over. It is a constant, so needs no gradient."""
-        if isinstance(held, Operand) and not isinstance(held, Symbol):
+        """Read a tensor in an op's rule. One from outside is a constant, so needs no gradient."""
+        inner = innermost(held)
+        is_own = isinstance(inner, Symbol) and inner.graph is self
+        if isinstance(held, Operand) and not isinstance(held, Symbol) and not is_own:
             raise ValueError(
                 "An op's rule uses a tensor that needs a gradient; pass it as an operand instead."
             )

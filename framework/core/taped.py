@@ -12,7 +12,7 @@ import prim
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import Node, Source
 from framework.core.symbol import Symbol
-from prim.dtypes import INEXACT_KINDS, is_inexact
+from prim.dtypes import INEXACT_KINDS
 from prim.families import Composite
 from prim.op import Op
 from prim.operand import LITERALS, RECORDER, Attrs
@@ -121,10 +121,11 @@ def record(
 
 
 def _all_taped(results: Sequence[Value], node: Node, level: int) -> tuple[Value, ...]:
-    return tuple(
-        Taped(result, (node, k), level) if is_inexact(result.dtype) else result
+    taped = [
+        Taped(result, (node, k), level) if result.dtype.kind in INEXACT_KINDS else result
         for k, result in enumerate(results)
-    )
+    ]
+    return tuple(taped)
 
 
 @cache
