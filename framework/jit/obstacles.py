@@ -50,7 +50,7 @@ class Obstacle(Reason):
         return Decision(self, line=line, facts=facts)
 
     def error(self, line: str | None = None, **facts: Any) -> ObstacleError:
-        """Make the error that stops a trace. Without a `line`, the function as a whole is blamed."""
+        """Make the error that stops a trace. Without a `line`, it blames the whole function."""
         error = ObstacleError(str(self.at(line, **facts)))
         error.obstacle = self.at(line, **facts)
         return error

@@ -126,7 +126,7 @@ class TraceRecorder(BaseProgram):
             for tensor in self.stand_ins:
                 own_slot = existing_leaf_slot(tensor)
                 if own_slot is not None and own_slot.jacobian is slot:
-                    # A `.jac` is not looked up by position, so the trace holds for this tensor only.
+                    # A `.jac` is not looked up by position, so the trace is tied to this tensor.
                     self.reached.add(tensor)
                     return True
         return slot in self._outside_slots

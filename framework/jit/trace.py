@@ -28,7 +28,7 @@ from prim.value import Value
 
 _ONLY_ARRAYS = {np.ndarray}
 # What a tensor that the call makes holds, until its value is committed.
-_PENDING = np.empty(0)
+_PENDING: Any = None
 
 
 @dataclass(slots=True, kw_only=True, eq=False)

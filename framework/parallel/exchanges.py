@@ -39,7 +39,7 @@ class Exchange(Op):
         """Compute one replica's result from the operands of all."""
         raise NotImplementedError
 
-    def across(self, stack: Value, pattern: Any) -> Value:
+    def across(self, stack: Value, pattern: Any) -> Value | Shared:
         """Compute the results of all from the operands of all, both along axis 0."""
         raise NotImplementedError
 
@@ -100,10 +100,10 @@ class AllReduce(Exchange):
     def received(self, sent: Sequence[Value], rank: int, pattern: Groups) -> Value:
         return prim.reduce_sum(all_gather.received(sent, rank, pattern), 0)
 
-    def across(self, stack: Value, pattern: Groups) -> Value:
+    def across(self, stack: Value, pattern: Groups) -> Value | Shared:
         if pattern is None:
             return Shared(prim.reduce_sum(stack, 0))
-        return prim.reduce_sum(all_gather.across(stack, pattern), 1)
+        return prim.reduce_sum(prim.gather(stack, _members(stack.shape[0], pattern)), 1)
 
 
 class AllGather(Exchange):
@@ -115,7 +115,7 @@ class AllGather(Exchange):
     def received(self, sent: Sequence[Value], rank: int, pattern: Groups) -> Value:
         return stacked([sent[other] for other in _group_of(rank, len(sent), pattern)])
 
-    def across(self, stack: Value, pattern: Groups) -> Value:
+    def across(self, stack: Value, pattern: Groups) -> Value | Shared:
         if pattern is None:
             return Shared(prim.identity(stack))
         return prim.gather(stack, _members(stack.shape[0], pattern))
@@ -151,7 +151,7 @@ class Permute(Exchange):
         sources = np.full(stack.shape[0], -1)
         for source, target in pattern:
             sources[target] = source
-        is_target = expand_dims(sources >= 0, range(1, stack.ndim))
+        is_target = (sources >= 0).reshape(-1, *[1] * (stack.ndim - 1))
         return prim.where(is_target, prim.gather(stack, sources), np.zeros((), stack.dtype))
 
     def transpose(self, cotangent: Value, position: Value, attrs: Attrs) -> Value:

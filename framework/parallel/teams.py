@@ -24,7 +24,7 @@ class _Cancelled(BaseException):
 
 
 class Team:
-    """`size` replicas of one call. They run at once or, with `in_turn`, one by one in rank order."""
+    """`size` replicas of one call. They run at once or, with `in_turn`, in rank order."""
 
     def __init__(self, name: Hashable, size: int, in_turn: bool = False) -> None:
         self.name = name

@@ -134,7 +134,7 @@ class Program(StaticRecorder):
         return tuple(map(self._fetched_symbol, items))
 
     def plan(self, fetch_list: Any, compile: bool) -> FetchPlan:
-        """Return the plan for these fetches, which is cached until a write or an effect is added."""
+        """Return the plan for these fetches, cached until a write or an effect is added."""
         key = self.fetched(fetch_list), compile
         return self._plans.get(key) or self._plans.put(key, FetchPlan(self, *key))
 
@@ -173,6 +173,7 @@ class Program(StaticRecorder):
         copy.captures = [c._replace(symbol=aliases[c.symbol]) for c in self.captures]
         copy.guards = list(self.guards)
         copy.written = dict(self.written)
+        copy.notes = dict(self.notes)
         copy.initialises = self.initialises
         copy.stand_ins = dict(self.stand_ins)
         copy._training = self._training

@@ -1,4 +1,4 @@
-"""Users' own ops, at higher orders and under transforms. Each is sinh, so its derivatives are known."""
+"""Users' own ops, at higher orders and under transforms. Each computes sinh."""
 
 import numpy as np
 import pytest

@@ -1,4 +1,4 @@
-"""One result of a compiled function, differentiated outside with respect to another, against eager code."""
+"""One result of a compiled function differentiated with respect to another, as in eager code."""
 
 import numpy as np
 import pytest

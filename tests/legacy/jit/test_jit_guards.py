@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import framework as fw
+from framework.jit.obstacles import CallMode
 
 pytestmark = pytest.mark.filterwarnings("error")
 SCALE = 2.0
@@ -153,7 +154,8 @@ def test_a_call_from_a_debugger_s_prompt_leaves_no_unguarded_trace():
         (lambda: None)()
         sys.settrace(before)
     rate = 2.0
-    assert [*results, float(f(ONE))] == [1.0, 2.0] and "eagerly" not in f.explain(ONE)
+    assert [*results, float(f(ONE))] == [1.0, 2.0]
+    assert not f.explain(ONE).of(CallMode.EAGER)
 
 
 class Stack(fw.nn.Layer):

@@ -39,7 +39,7 @@ def collectives():
     )
     for dtype in ("float16", "int32", "bool"):
         assert [x.item() for x in total(fw.ones([], dtype))] == [4, 1]
-    # The sum over the 4 ranks of (sum of x) ** 3, differentiated twice, each time summed over the ranks.
+    # The sum over the 4 ranks of (sum of x) ** 3, differentiated twice, each time summed again.
     curvature = fw.func.grad(fw.func.grad(lambda x: parallel.psum(x, "i") ** 3))
     assert (
         parallel.pmap(curvature, "i", backend="mpi")(fw.to_tensor(float(rank))).item()

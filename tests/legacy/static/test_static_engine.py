@@ -250,7 +250,7 @@ def test_listing_graph_and_explanation():
     assert networkx.is_directed_acyclic_graph(graph)
     assert graph.number_of_edges() == sum(len(op.inputs) for op in model.main.ops)
     static.Executor().run(model.startup)
-    assert model.main.explain(ROW, [model.loss])
+    assert model.main.explain(ROW, [model.loss]).decisions
     assert model.w.tolist() == [1, 1]
 
 
