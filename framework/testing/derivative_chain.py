@@ -15,7 +15,7 @@ from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.ops.creation import zeros_like
-from framework.static.plan import Plan, read_capture
+from framework.programs.fetch_plan import FetchPlan, read_capture
 from framework.testing.calls import CheckedCall, isolated
 from prim.dtypes import is_inexact
 from prim.errors import NotConcreteError
@@ -122,7 +122,7 @@ class TracedChain:
         self.touched = list(program.written)
         self.captured = program.captured_tensors()
         program.written.clear()
-        self.plan = Plan(program, program.fetched(orders), compile=True)
+        self.plan = FetchPlan(program, program.fetched(orders), compile=True)
 
     def compiled(self) -> Orders:
         return self.by_order(self.plan.run(self._feed))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.compiler import CompiledGraph
 from framework.core.graph import Graph, trace
 from framework.core.pruning import prune
 from framework.core.replay import Replay
 from framework.core.symbol import GraphNode, Symbol
-from framework.parallel.on_threads import Body
-from framework.static.rewriting import in_primitives
+from framework.programs.copying import in_primitives
 from framework.testing.comparison import largest
 from framework.testing.derivative_chain import Orders, TracedChain
 from prim.dtypes import DType, float64, is_inexact
@@ -171,8 +171,8 @@ def _wide(item: Any) -> Any:
         return Type(item.shape, _wide(item.dtype))
     if isinstance(item, Graph):
         return _widened(item)
-    if isinstance(item, Body):
-        return Body(_widened(in_primitives(item.graph)))
+    if isinstance(item, CompiledGraph):
+        return CompiledGraph(_widened(in_primitives(item.graph)))
     return tuple(map(_wide, item)) if type(item) is tuple else item
 
 

@@ -3,6 +3,7 @@ import pytest
 
 import framework as fw
 import prim
+from framework.programs import fetch_plan
 from framework.testing import check_vjp
 
 RNG = np.random.default_rng(0)
@@ -102,9 +103,9 @@ def test_unreliable_differences_are_not_blamed_on_the_rule(func, x, cause):
 
 def test_a_check_compiles_once_for_each_prim_setting(monkeypatch):
     built = []
-    executable = fw.static.plan.CompiledGraph
+    executable = fetch_plan.CompiledGraph
     monkeypatch.setattr(
-        fw.static.plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph)
+        fetch_plan, "CompiledGraph", lambda graph: built.append(graph) or executable(graph)
     )
     check_vjp(prim.silu, [X], order=4)
     assert len(built) == 2

@@ -5,7 +5,7 @@ import pytest
 
 import framework as fw
 import prim
-from framework.static import plan
+from framework.programs import fetch_plan
 from framework.testing import check_vjp
 from framework.testing.registry_check import check_registered
 from prim.families import Composite, Elementwise, Linear
@@ -65,12 +65,12 @@ def test_one_wrong_element_of_a_large_input_is_located():
 
 
 def test_a_fault_in_the_compiler_alone(monkeypatch):
-    class Faulty(plan.CompiledGraph):
+    class Faulty(fetch_plan.CompiledGraph):
         def __call__(self, arrays):
             *lower, highest = super().__call__(arrays)
             return [*lower, highest * 1.001]
 
-    monkeypatch.setattr(plan, "CompiledGraph", Faulty)
+    monkeypatch.setattr(fetch_plan, "CompiledGraph", Faulty)
     with pytest.raises(AssertionError, match=r"order 3, argument 0.*compiled and eager disagree"):
         check_vjp(fw.tanh, [X], order=3)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.static import plan
+from framework.programs import fetch_plan
 from framework.testing import check_op
 
 X = np.array([[0.5, -1.0], [np.inf, np.nan]], "float32")
@@ -41,6 +41,6 @@ def test_check_op_can_fail(reference, message):
 
 
 def test_check_op_sees_the_compiler(monkeypatch):
-    monkeypatch.setattr(plan, "CompiledGraph", lambda _graph: list)
+    monkeypatch.setattr(fetch_plan, "CompiledGraph", lambda _graph: list)
     with pytest.raises(AssertionError, match="compiled and the reference"):
         check_op(fw.tanh, np.tanh, [X])
