@@ -4,6 +4,7 @@ The op's axis map says whether rows stay apart, and where they go. The tables he
 ops have a step.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -77,7 +78,7 @@ def row_shape(x: Symbol, axis: int) -> Shape:
 
 def width_of(x: Symbol, axis: int) -> int:
     """Count the features in one row."""
-    return int(element_count(row_shape(x, axis)))
+    return int(math.prod(x.shape[:axis]) * math.prod(x.shape[axis + 1 :]))
 
 
 def weight_bytes(product: GraphNode, rows: int) -> int:
@@ -124,7 +125,7 @@ class Batch(NamedTuple):
             return Refusal.NO_ROWS
         if any(0 in x.shape for x in values):
             return Refusal.EMPTY
-        if any(is_inexact(x.dtype) and x.dtype not in TILE_DTYPES for x in values):
+        if any(x.dtype not in TILE_DTYPES and is_inexact(x.dtype) for x in values):
             return Refusal.DTYPE
         if (role := self._as_sum(node, row_axes)) is not None:
             return self._refusal(node, role) or role
@@ -220,15 +221,21 @@ class Batch(NamedTuple):
             return None
         width = width_of(out, role.axis)
         operand_widths = [width_of(x, axis) for x, axis in role.row_operands(node)]
-        if max([width, *operand_widths]) <= limits.widest_rearranged:
+        is_narrow = max([width, *operand_widths]) <= limits.widest_rearranged
+        if is_narrow or _keeps_order(role, width, operand_widths):
             return None
-        if role.kind is StepKind.MAP:
-            in_order = all(operand_width in (1, width) for operand_width in operand_widths)
-        elif role.kind is StepKind.REDUCE:
-            in_order = width == 1
-        else:
-            in_order = role.kind in (StepKind.SLICE, StepKind.JOIN)
-        return None if in_order and not any(role.operand_axes) else Refusal.ROWS_TOO_WIDE
+        return Refusal.ROWS_TOO_WIDE
+
+
+def _keeps_order(role: Role, width: int, operand_widths: Sequence[int]) -> bool:
+    """Check that a step reads its operands' features in the order in which they lie in memory."""
+    if role.axis or any(role.operand_axes):
+        return False
+    if role.kind is StepKind.MAP:
+        return all(operand_width in (1, width) for operand_width in operand_widths)
+    if role.kind is StepKind.REDUCE:
+        return width == 1
+    return role.kind in (StepKind.SLICE, StepKind.JOIN)
 
 
 def _has_uniform_indices(node: GraphNode, operand_axes: Sequence[int | None]) -> bool:

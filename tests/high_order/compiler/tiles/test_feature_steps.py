@@ -76,8 +76,22 @@ def test_they_are_masked_on_a_slice_of_the_rows(name):
     assert phases(step) == 1
 
 
+@pytest.mark.parametrize("name", ["cumsum", "index_select", "rows in the middle"])
+def test_they_are_unstacked(name):
+    def loss(params, x):
+        h = fw.tanh(x @ params[0] + params[1])
+        stack = fw.stack([h, h * h, fw.sin(h)], 1).reshape([-1, WIDTH])
+        y = ALONG_FEATURES[name](stack @ params[2]) @ params[4]
+        return mean_square(y.reshape([-1, 3]) * h[:, :3])
+
+    step = make(loss, [2, WIDTH, WIDTH, 1], rows=101)
+    check(step, (Tiling.TILED, {"rows": 101}))
+    reasons = [decision.reason for decision in step.explain().of(Tiling)]
+    assert reasons == [Tiling.UNSTACKED, Tiling.TILED]
+
+
 @pytest.mark.parametrize("name", ["cumsum", "index_select"])
-def test_they_are_unstacked_under_vmap(name):
+def test_they_are_tiled_under_vmap(name):
     def loss(params, x):
         def network(point):
             return mlp(params, point[None], lambda z: ALONG_FEATURES[name](fw.tanh(z)) / 4)[0, 0]
