@@ -3,14 +3,16 @@
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.tiles.classification import Batch, axis_map_of
+from framework.compiler.tiles.stacks import is_stacked
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
 
 
 def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
-    """Find the row counts of the layers' inputs, largest first, each with its first product.
+    """Find the row counts of the layers' inputs, each with its first product.
 
-    A product whose left factor is transposed is a weight's gradient, and has no rows of its own.
+    The largest come first, but a stack comes after the batch whose tiles it may join. A product
+    whose left factor is transposed is a weight's gradient, and has no rows of its own.
     """
     batches: dict[Batch, GraphNode] = {}
     transposed: set[Symbol] = set()
@@ -23,7 +25,12 @@ def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
                 batches.setdefault(Batch(int(left.shape[0]), left.dtype, backend), node)
         elif _is_transposed(node, transposed):
             transposed.add(node.outputs[0])
-    return dict(sorted(batches.items(), key=lambda item: -item[0].rows))
+
+    def rank(batch: Batch) -> tuple[bool, int]:
+        left = batches[batch].inputs[0]
+        return any(is_stacked(left, other.rows) for other in batches), -batch.rows
+
+    return {batch: batches[batch] for batch in sorted(batches, key=rank)}
 
 
 def _is_transposed(node: GraphNode, transposed: set[Symbol]) -> bool:
