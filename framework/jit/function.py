@@ -75,7 +75,10 @@ class StaticFunction:
             return self.dygraph_function(*args, **kwargs)
         arguments, open_shapes = self._bind(args, kwargs)
         if not RUN_EAGERLY.get():
-            outcome = self._outcomes(arguments, open_shapes)[-1]
+            outcome = self._attempt(arguments, open_shapes).outcome
+            if open_shapes and type(outcome) is not Trace:
+                # The function needs the sizes, so it is traced for each.
+                outcome = self._attempt(arguments, {}).outcome
             if type(outcome) is Trace:
                 result = outcome.run(arguments.tensors)
                 if result is not NotImplemented:
@@ -96,14 +99,14 @@ class StaticFunction:
         arguments, open_shapes = self._bind(args, kwargs)
         if RUN_EAGERLY.get():
             return Explanation(self._eager(Obstacle.SWITCHED_OFF.at(user_line())))
-        *failed, outcome = self._outcomes(arguments, open_shapes)
-        if not isinstance(outcome, Trace):
+        decisions = []
+        outcome = self._attempt(arguments, open_shapes).outcome
+        if open_shapes and isinstance(outcome, Decision):
+            decisions = [self._mode(CallMode.TRACED_PER_SIZE), outcome]
+            outcome = self._attempt(arguments, {}).outcome
+        if isinstance(outcome, Decision):
             return Explanation(self._eager(outcome))
-        decisions = self._explain_trace(outcome, arguments.tensors)
-        for obstacle in failed:
-            assert isinstance(obstacle, Decision)
-            decisions = [self._mode(CallMode.TRACED_PER_SIZE), obstacle, *decisions]
-        return Explanation(decisions)
+        return Explanation(decisions + self._explain_trace(outcome, arguments.tensors))
 
     def _explain_trace(self, trace: Trace, tensors: list[Tensor]) -> list[Decision]:
         inputs = trace.inputs(tensors)
@@ -143,17 +146,6 @@ class StaticFunction:
             if 0 <= k < len(args):
                 args[k] = StaticArgument(args[k])
         return CallArguments(args, kwargs), open_shapes
-
-    def _outcomes(
-        self, arguments: CallArguments, open_shapes: OpenShapes
-    ) -> list[Trace | Decision]:
-        """Trace with the sizes left open and, if that fails, exactly. The last outcome counts."""
-        if not open_shapes:
-            return [self._attempt(arguments, {}).outcome]
-        outcome = self._attempt(arguments, open_shapes).outcome
-        if type(outcome) is Trace:
-            return [outcome]
-        return [outcome, self._attempt(arguments, {}).outcome]
 
     def _attempt(self, arguments: CallArguments, open_shapes: OpenShapes) -> Attempt:
         """Find an attempt that holds for this call, or make one."""
@@ -198,7 +190,7 @@ class StaticFunction:
     def _warn_once(self, topic: str, message: str) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warnings.warn(f"to_static: {name_of(self.dygraph_function)} {message}", stacklevel=5)
+            warnings.warn(f"to_static: {name_of(self.dygraph_function)} {message}", stacklevel=4)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)

@@ -117,15 +117,18 @@ class Trace:
                 return self._run_transformed(tensors, inputs)
             arrays = list(map(_as_array, arrays))
         outputs: list[Value] = list(self.compiled(arrays))
-        handles = tensors + self.captured + [wrap(_PENDING) for _ in range(self.made_count)]
+        handles = [*tensors, *self.captured, *map(wrap, [_PENDING] * self.made_count)]
         for handle, position in self.new_leaves:
             outputs[position] = _leaf_value(handles[handle], outputs[position])
         if self.history is not None:
             new_leaves = [outputs[position] for _, position in self.new_leaves]
             self.history.attach(inputs + new_leaves, outputs)
         del inputs, arrays  # A table can be updated in place only if nothing else refers to it.
-        writes = [staged_store(handles[handle], outputs[k]) for handle, k in self.stores]
-        writes += [write.staged(handles, outputs) for write in self.gradient_writes]
+        writes = []
+        for handle, position in self.stores:
+            writes.append(staged_store(handles[handle], outputs[position]))
+        for write in self.gradient_writes:
+            writes.append(write.staged(handles, outputs))
         is_committed = self.update.try_commit(rng_state, outputs[self.update_start :], writes)
         return handles if is_committed else None
 

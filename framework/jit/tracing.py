@@ -88,7 +88,7 @@ def try_tracing(
             f"to_static: {name_of(function)} drew from {source} while it was traced, so every "
             "call reuses those numbers. Draw with fw.rand or fw.randn, or pass the draws as an "
             "argument.",
-            stacklevel=5,
+            stacklevel=4,
         )
     return Attempt(trace, watcher.reads.guards(), guards)
 

@@ -5,9 +5,6 @@ from framework.programs.mode import default_main_program, default_startup_progra
 from framework.programs.mode import disable_static as disable_static
 from framework.programs.mode import enable_static as enable_static
 from framework.programs.mode import in_dynamic_mode as in_dynamic_mode
-from framework.programs.mode import static_program as static_program
-from framework.programs.mode import training_flag as training_flag
-from framework.programs.parameters import make_parameter as make_parameter
 from framework.programs.program import Program, decompose
 from framework.static import nn
 from framework.static.executor import Executor

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework import ops
+from framework import nn, ops
 from framework.core.tensor import Tensor
+from framework.nn.parameters import create_parameter
 from framework.programs.mode import static_program
 from prim.dims import Dim
 from prim.errors import ShapeError
@@ -25,9 +26,6 @@ def fc(
     The axes from `num_flatten_dims` on are the features. Several inputs each get a weight, and
     their products are summed. `activation` names a function of `nn.functional`.
     """
-    from framework import nn  # Its layers stand on this package.
-    from framework.nn.parameters import create_parameter
-
     if static_program() is None:
         raise RuntimeError(
             "static.nn.fc: no Program is being built. In eager or compiled code, use nn.Linear."
