@@ -9,6 +9,7 @@ from math import nan as nan
 from math import pi as pi
 
 from framework import methods as _methods
+from framework import row_sparse as _row_sparse  # noqa: F401  (Registers its ops.)
 from framework.core.conversion import get_default_dtype as get_default_dtype
 from framework.core.conversion import set_default_dtype as set_default_dtype
 from framework.core.places import CPUPlace as CPUPlace
@@ -38,7 +39,6 @@ from prim.dtypes import int16 as int16
 from prim.dtypes import int32 as int32
 from prim.dtypes import int64 as int64
 from prim.dtypes import uint8 as uint8
-from prim.registry import add_provider as _add_provider
 
 if _typing.TYPE_CHECKING:
     from framework import autograd as autograd
@@ -129,7 +129,6 @@ def __dir__() -> list[str]:
     return sorted({*globals(), *_PACKAGES, *_NAMES})
 
 
-_add_provider("framework.optimizer.row_ops")
 _methods.bind()
 _large_ops.install()
 # MPICH's mpiexec sets these.

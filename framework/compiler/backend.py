@@ -5,16 +5,23 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from framework.compiler.decisions import Decision
+from framework.core.atomic import NativeCall
 from framework.core.graph import Graph
 from framework.core.places import CPUPlace, as_place
 from prim.dtypes import DType
 from prim.op import Op
 from prim.operand import Attrs
+from prim.value import Value
+
+# Takes a row of each table, a gradient and some 0-d values, and returns the tables' new rows.
+# A row is flat, or 0-d in a table with one number for each row. The rule is written in elementwise
+# ops and sums over the row. Code is cached by the function's identity.
+RowRule: TypeAlias = Callable[..., Sequence[Value]]
 
 # The interpreter is the reference that generated code is checked against, so it turns this off.
 EAGER_KERNELS_ENABLED: ContextVar[bool] = ContextVar("eager_kernels_enabled", default=True)
@@ -99,6 +106,37 @@ class Backend(Protocol):
 
     def compile(self, graph: Graph) -> Executable:
         """Compile a graph of primitives whose inputs have concrete shapes."""
+
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        """Copy an array into new memory of its own, in row-major order."""
+
+    # For the three row kernels, `indices` is a flat int64 array of rows that the tables have, and
+    # the rows or gradients are row-major, one for each index.
+
+    def prepare_row_write(
+        self, table: np.ndarray, indices: np.ndarray, rows: np.ndarray
+    ) -> NativeCall:
+        """Prepare the call that does `table[indices] = rows` on a row-major table.
+
+        Rows with the same index must be equal, since they are written in any order.
+        """
+
+    def sum_rows_by_index(self, indices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Give each row the sum of all the rows that have its index, added in order."""
+
+    def update_rows(
+        self,
+        rule: RowRule,
+        tables: Sequence[np.ndarray],
+        indices: np.ndarray,
+        gradients: np.ndarray,
+        scalars: np.ndarray,
+    ) -> list[np.ndarray]:
+        """Return each table's rows at `indices`, updated by `rule` with each gradient in turn.
+
+        Rows with the same index take all of its gradients, and so end up equal. The arithmetic
+        and the results have the gradients' dtype, but a float16 table is rounded after each turn.
+        """
 
     def get_num_threads(self) -> int: ...
 

@@ -19,6 +19,7 @@ from framework.core.replay import evaluate
 from prim.dims import Size
 from prim.operand import RECORDER, recording
 from prim.shapes import Type, is_concrete
+from prim.value import HasType
 
 Extra = TypeVar("Extra")
 
@@ -73,8 +74,8 @@ class CompiledGraph:
         with recording(None):
             return self._run(arrays, current_options())
 
-    def explain(self, arrays: Sequence[np.ndarray]) -> Explanation:
-        """Report how the graph runs for arguments like these."""
+    def explain(self, arrays: Sequence[HasType]) -> Explanation:
+        """Report how the graph runs for arguments of these shapes."""
         with recording(None):
             executable, decisions, _ = self._specialise(arrays, current_options())
             return Explanation([*decisions, *executable.decisions()])
@@ -107,12 +108,12 @@ class CompiledGraph:
             return results[:-conditions]
         return self._run(arrays, options._replace(disabled=options.disabled | {"hoist"}))
 
-    def _specialise(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialisation:
+    def _specialise(self, arrays: Sequence[HasType], options: Options) -> _Specialisation:
         key = (options, self._backend.target, *[array.shape for array in arrays])
         # Threads that race here each run the passes, but share the machine code.
         return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
 
-    def _compile(self, arrays: Sequence[np.ndarray], options: Options) -> _Specialisation:
+    def _compile(self, arrays: Sequence[HasType], options: Options) -> _Specialisation:
         pairs = zip(arrays, self.graph.inputs, strict=True)
         types = [Type(array.shape, x.dtype) for array, x in pairs]
         graph, decisions, conditions = optimise(self.graph, types, options)

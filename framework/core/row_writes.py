@@ -1,7 +1,8 @@
-"""Gives some rows of a tensor new values, at the cost of those rows whenever nothing else can see its buffer."""
+"""Writes some rows of a tensor, at the cost of those rows if nothing else can see its buffer."""
 
 import sys
 from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -11,35 +12,45 @@ from framework.core.atomic import NativeCall
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, staged_store, stored, wrap
+from prim.dtypes import float64
 from prim.families.general import Primitive
+
+
+class RowKernelOp(Primitive):
+    """An op whose kernel is one of the backend's row kernels: native code, and not NumPy."""
 
 
 class RowWriter(Primitive):
     """An op of (table, indices, rows) that gives the table with those rows replaced.
 
-    `in_place(table, indices, rows)` checks its arguments, and gives the call that writes into the table itself.
+    `in_place(table, indices, rows)` checks its arguments, and returns the call that writes into
+    the table itself. `copy(table)` returns a table that it can write into.
     """
 
     def __init__(
-        self, name: str, *, in_place: Callable[..., NativeCall], **declaration: Any
+        self,
+        name: str,
+        *,
+        in_place: Callable[..., NativeCall],
+        copy: Callable[[Any], np.ndarray],
+        **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
-        self.in_place = in_place
+        self._in_place = in_place
+        self._copy = copy
 
     def calls(self, tensor: Tensor, indices: np.ndarray, rows: np.ndarray) -> list[NativeCall]:
-        """The calls that make the write. Until they are made, `tensor` is unchanged."""
+        """Prepare the calls that make the write. Until they are made, `tensor` is unchanged."""
         if _is_sole_holder(tensor):
-            return [self.in_place(innermost(tensor._held), indices, rows)]
-        copy = np.array(innermost(tensor._held), order="C")
-        return [
-            self.in_place(copy, indices, rows),
-            (setattr, tensor, "_held", tensor.successor(copy)),
-        ]
+            return [self._in_place(innermost(stored(tensor)), indices, rows)]
+        table = self._copy(innermost(stored(tensor)))
+        write_rows = self._in_place(table, indices, rows)
+        return [write_rows, (setattr, *staged_store(tensor, tensor.successor(table)))]
 
 
 def as_row_write(new: Symbol, old: Symbol) -> tuple[RowWriter, Symbol, Symbol] | None:
-    """The op, the indices and the rows, if `new` is `old` with some rows replaced."""
+    """Return the op, the indices and the rows, if `new` is `old` with some rows replaced."""
     node = _origin(new).node
     if isinstance(node.op, RowWriter) and _origin(node.inputs[0]) is _origin(old):
         return node.op, node.inputs[1], node.inputs[2]
@@ -52,21 +63,22 @@ def _origin(symbol: Symbol) -> Symbol:
     return symbol
 
 
-def _references(holder: Any, attribute: str) -> int:
-    return sys.getrefcount(getattr(holder, attribute))
+def _count_references(read: Callable[[Any], object], holder: object) -> int:
+    return sys.getrefcount(read(holder))
 
 
 # Measured, because what a count includes differs between versions of Python.
-_ONE_HOLDER = _references(wrap(np.zeros(1)), "_held")
+_ONE_HOLDER = _count_references(stored, wrap(np.zeros(1, float64)))
+_inner = attrgetter("inner")
 
 
 def _is_sole_holder(tensor: Tensor) -> bool:
-    # Tapes, other tensors, views and exported buffers each hold a reference to the array or to its wrapper.
-    if _references(tensor, "_held") != _ONE_HOLDER:
+    # Tapes, other tensors, views and exported buffers each refer to the array or to its wrapper.
+    if _count_references(stored, tensor) != _ONE_HOLDER:
         return False
-    array = tensor._held
-    if type(array) is Taped:
-        if array.source[0].op is not None or _references(array, "inner") != _ONE_HOLDER:
+    value = stored(tensor)
+    if type(value) is Taped:
+        if value.source[0].op is not None or _count_references(_inner, value) != _ONE_HOLDER:
             return False
-        array = array.inner
-    return type(array) is np.ndarray and array.flags.owndata and array.flags.carray
+        value = value.inner
+    return type(value) is np.ndarray and value.flags.owndata and value.flags.carray

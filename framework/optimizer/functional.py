@@ -8,64 +8,19 @@ Each updates `param` and `moment` and returns them. The update is added, so desc
 import numpy as np
 
 import prim
+from framework import row_sparse
 from framework.core.atomic import call_atomically
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, constant
 from framework.ops.arguments import TensorLike, as_value
-from framework.optimizer import row_ops
 from framework.optimizer.checks import non_negative, real
-from framework.optimizer.row_ops import arithmetic_dtype, put_rows, require_shape
-from framework.optimizer.rules import adagrad_step
+from framework.row_sparse import arithmetic_dtype, put_rows
 from prim.dtypes import int64
-from prim.errors import DTypeError
-from prim.layout import astype, reshaped
+from prim.layout import astype
 from prim.op import Op
-from prim.samples import Draw, Interval, Sample
 from prim.value import Value
 
 __all__ = ["adagrad", "row_wise_sparse_adagrad", "sparse_adagrad"]
-
-
-@prim.composite(
-    name="adagrad",
-    multiple=True,
-    samples=[
-        Sample(
-            (2, 3),
-            Draw((2, 3), Interval(0.5, 2.0)),
-            (2, 3),
-            (1,),
-            epsilon=1e-5,
-            decay=0.9,
-            weight_decay=0.1,
-        )
-    ],
-)
-def _adagrad(
-    param: Value,
-    moment: Value,
-    grad: Value,
-    lr: Value,
-    *,
-    epsilon: float,
-    decay: float,
-    weight_decay: float,
-) -> tuple[Value, Value]:
-    """A parameter and its accumulator after one Adagrad update."""
-    require_shape("moment", moment.shape, param.shape)
-    require_shape("grad", grad.shape, param.shape)
-    require_shape("lr", lr.shape, [1] * lr.ndim)
-    if any(operand.dtype.kind != "f" for operand in (param, moment, grad, lr)):
-        raise DTypeError("param, moment, grad and lr must be floating")
-    dtype = arithmetic_dtype(param.dtype)
-    wide_param = astype(param, dtype)
-    wide_moment = astype(moment, dtype) * decay
-    grad = astype(grad, dtype)
-    lr = astype(reshaped(lr, ()), dtype)
-    if weight_decay:
-        grad = grad + weight_decay * wide_param
-    new_param, new_moment = adagrad_step(wide_param, wide_moment, grad, lr, epsilon)
-    return astype(new_param, param.dtype), astype(new_moment, moment.dtype)
 
 
 def adagrad(
@@ -83,7 +38,7 @@ def adagrad(
     """
     options = _checked_options(epsilon=epsilon, decay=decay, weight_decay=weight_decay)
     tables = _table_values("adagrad", param, moment)
-    new = _adagrad(*tables, _detached(grad), _learning_rate(lr, param), **options)
+    new = row_sparse.dense_adagrad(*tables, _detached(grad), _learning_rate(lr, param), **options)
     for tensor, value in zip((param, moment), new, strict=True):
         tensor.overwrite(value)
     return param, moment
@@ -104,7 +59,7 @@ def sparse_adagrad(
     that is negative or out of range is an `IndexError`, and nothing changes.
     """
     options = _checked_options(epsilon=epsilon, weight_decay=weight_decay)
-    return _update_rows(row_ops.sparse_adagrad, param, moment, indices, grad, lr, options)
+    return _update_rows(row_sparse.sparse_adagrad, param, moment, indices, grad, lr, options)
 
 
 def row_wise_sparse_adagrad(
@@ -121,7 +76,9 @@ def row_wise_sparse_adagrad(
     `moment` has shape `param.shape[:1]`, and gains the mean of the row's `grad**2`.
     """
     options = _checked_options(epsilon=epsilon, weight_decay=weight_decay)
-    return _update_rows(row_ops.row_wise_sparse_adagrad, param, moment, indices, grad, lr, options)
+    return _update_rows(
+        row_sparse.row_wise_sparse_adagrad, param, moment, indices, grad, lr, options
+    )
 
 
 def _update_rows(

@@ -11,9 +11,10 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 import prim
+from framework.row_sparse import adagrad_step
 from prim.dtypes import DType, float64
-from prim.layout import astype, reshaped
-from prim.value import Scalar, Value
+from prim.layout import astype
+from prim.value import Value
 
 # One parameter's state, by slot name.
 State: TypeAlias = dict[str, Value]
@@ -177,24 +178,6 @@ class AdagradRule(UpdateRule):
     @property
     def _accumulator(self) -> str:
         return "row_moment" if self.row_wise else "moment"
-
-
-def adagrad_step(
-    param: Value, moment: Value, grad: Value, lr: Value, epsilon: Value | Scalar
-) -> tuple[Value, Value]:
-    """Return the parameter and its accumulator after one Adagrad update.
-
-    The update is added, so descent takes a negative `lr`. If `moment` has fewer axes than `grad`,
-    it accumulates the mean square over the trailing axes that it lacks.
-    """
-    square = grad * grad
-    averaged_axes = tuple(range(moment.ndim, grad.ndim))
-    if averaged_axes:
-        square = prim.mean(square, axis=averaged_axes, keepdims=False)
-    moment = moment + square
-    broadcast_shape = (*moment.shape, *(1 for _ in averaged_axes))
-    denominator = reshaped(prim.sqrt(moment) + epsilon, broadcast_shape)
-    return param + lr * grad / denominator, moment
 
 
 # Optimizers that the first release pickled refer to the rules by these names.

@@ -19,12 +19,12 @@ from framework.optimizer import snapshots
 from framework.optimizer.base import Group, Optimizer, Parameters, learning_rate_of
 from framework.optimizer.checks import flag, non_negative
 from framework.optimizer.decay import as_decay
-from framework.optimizer.row_ops import arithmetic_dtype
 from framework.optimizer.rules import UpdateRule
 from framework.optimizer.static_gradients import program_gradients
 from framework.optimizer.update import ParameterUpdate, Recipe, record_step, run_step
 from framework.programs.mode import default_startup_program, static_program
 from framework.programs.program import Program
+from framework.row_sparse import arithmetic_dtype
 from prim.dtypes import float64
 from prim.layout import broadcast
 from prim.operand import recording

@@ -16,8 +16,8 @@ from framework.core.levels import innermost
 from framework.core.tensor import Tensor, staged_store, stored, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
-from framework.optimizer.row_ops import arithmetic_dtype, put_rows, row_totals
 from framework.optimizer.rules import STEP, Hyperparameters, UpdateRule
+from framework.row_sparse import arithmetic_dtype, put_rows, row_totals
 from prim.dtypes import DType
 from prim.layout import astype, reshaped
 from prim.shapes import Shape, Type

@@ -1,16 +1,17 @@
 """The CPU's implementation of `Backend`."""
 
-from collections.abc import Sequence
+import numpy as np
 
-from framework.compiler.backend import EagerKernel, Executable, Lowering, TileLimits
+from framework.compiler.backend import Executable, TileLimits
 from framework.compiler.cpu import threads
+from framework.compiler.cpu.eager_kernels import find_eager_kernel
+from framework.compiler.cpu.executable import CPUExecutable
 from framework.compiler.cpu.llvm.lowering import find_lowering
 from framework.compiler.cpu.llvm.target import Target, current_target
-from framework.compiler.cpu.loops import Plan, direct
+from framework.compiler.cpu.rows.moves import prepare_row_write
+from framework.compiler.cpu.rows.totals import sum_rows_by_index
+from framework.compiler.cpu.rows.updates import update_rows
 from framework.core.graph import Graph
-from prim.dtypes import DType
-from prim.op import Op
-from prim.operand import Attrs
 
 
 class CPUBackend:
@@ -18,21 +19,20 @@ class CPUBackend:
 
     tile_limits = TileLimits(weight_bytes=256 * 1024, widest_rearranged=1024, narrow_width=128)
 
+    lowering = staticmethod(find_lowering)
+    eager_kernel = staticmethod(find_eager_kernel)
+    prepare_row_write = staticmethod(prepare_row_write)
+    sum_rows_by_index = staticmethod(sum_rows_by_index)
+    update_rows = staticmethod(update_rows)
+    get_num_threads = staticmethod(threads.get_num_threads)
+    set_num_threads = staticmethod(threads.set_num_threads)
+
     @property
     def target(self) -> Target:
         return current_target()
 
-    def lowering(self, op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
-        return find_lowering(op, dtypes, attrs)
-
-    def eager_kernel(self, op: Op) -> EagerKernel | None:
-        return direct.eager_kernel(op)
-
     def compile(self, graph: Graph) -> Executable:
-        return Plan(graph)
+        return CPUExecutable(graph)
 
-    def get_num_threads(self) -> int:
-        return threads.get_num_threads()
-
-    def set_num_threads(self, count: int) -> None:
-        threads.set_num_threads(count)
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        return np.array(array, order="C")

@@ -1,11 +1,9 @@
-"""How many threads compiled code uses, and the pool that runs it on them."""
+"""How many threads generated code uses, and the pool that runs it on them."""
 
 import ctypes
 import operator
 import os
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.engine import compile_module, lock, register_symbols
@@ -23,25 +21,23 @@ _POSIX_SYMBOLS = (
 
 
 def _default_count() -> int:
-    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    if asked.isdecimal() and int(asked) > 0:
-        return min(int(asked), MAX_THREADS)
-    return min(
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1,
-        MAX_THREADS,
-    )
+    requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if requested.isdecimal() and int(requested) > 0:
+        return int(requested)
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-_count = _default_count()
+_count = min(_default_count(), MAX_THREADS)
+_parallel_address: int | None = None
 
 
 def get_num_threads() -> int:
-    """The threads that generated code uses: at first `OMP_NUM_THREADS`, or the cores this process may use."""
     return _count
 
 
 def set_num_threads(count: int) -> None:
-    """Set the threads that generated code uses, in the whole process. One count always gives the same bits."""
     global _count
     if not 1 <= operator.index(count) <= MAX_THREADS:
         raise ValueError(
@@ -50,52 +46,29 @@ def set_num_threads(count: int) -> None:
     _count = operator.index(count)
 
 
-def run_parallel(address: int, arguments: Any, parts: int) -> None:
-    """Call the native `void f(ptr arguments, i64 part, i64 parts)` for each part, without the GIL.
-
-    Parts may run in any order, or on one thread, so none may wait for another. Python handles a
-    signal only after the last has finished.
-    """
-    if not address:
-        raise RuntimeError("This code was compiled for another processor, and cannot run here.")
-    _pool().parallel(address, arguments, parts)
-
-
 def parallel_address() -> int:
-    """The native form of `run_parallel`, `void (ptr f, ptr arguments, i64 parts)`, for generated code."""
-    return _pool().address
+    """Start the pool if need be, and return the address of its one entry point.
+
+    That is `void parallel(ptr kernel, ptr frame, i64 parts)`, which calls the kernel once for each
+    part. Parts may run in any order, or on one thread, so none may wait for another.
+    """
+    global _parallel_address
+    with lock:
+        if _parallel_address is None:
+            _parallel_address = _start_pool()
+        return _parallel_address
 
 
-class _Pool(NamedTuple):
-    address: int
-    parallel: Callable[[int, Any, int], None]
-
-
-_pools: list[_Pool] = []
-
-
-def _pool() -> _Pool:
-    # Threads that race here get the same compiled module, but it must be initialised only once.
-    if not _pools:
-        with lock:
-            if not _pools:
-                _pools.append(_start_pool())
-    return _pools[0]
-
-
-def _start_pool() -> _Pool:
+def _start_pool() -> int:
     with use_target("host"):
         code = compile_module(_threaded_source() if os.name == "posix" else _serial_source())
-    # Workers may still be spinning in this code while the interpreter shuts down, so it is never freed.
+    # Workers may still spin in this code while the interpreter shuts down, so it is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     if os.name == "posix":
         initialise = ctypes.CFUNCTYPE(None)(code.address("initialise"))
         initialise()
         os.register_at_fork(after_in_child=initialise)
-    address = code.address("parallel")
-    return _Pool(
-        address, ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64)(address)
-    )
+    return code.address("parallel")
 
 
 def _threaded_source() -> str:
@@ -106,14 +79,15 @@ def _threaded_source() -> str:
         b.call("llvm.x86.sse2.pause")
     elif host_target().triple.startswith(("aarch64", "arm64")):
         b.call("llvm.aarch64.hint", b.constant(1, int32))
-    return f"{(Path(__file__).parent / 'llvm' / 'pool.ll').read_text()}\n{module}"
+    pool = Path(__file__).parent / "llvm" / "pool.ll"
+    return f"{pool.read_text()}\n{module}"
 
 
 def _serial_source() -> str:
-    """Without POSIX threads, the caller runs every part."""
+    """Write a `parallel` in which the caller runs every part, for systems without POSIX threads."""
     module = Module()
     b = module.function("parallel", [POINTER, POINTER, int64])
-    function, arguments, parts = b.arguments
+    kernel, frame, parts = b.arguments
     with b.loop(0, parts) as loop:
-        b.call(function, arguments, loop.index, parts)
+        b.call(kernel, frame, loop.index, parts)
     return str(module)

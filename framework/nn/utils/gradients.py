@@ -13,7 +13,7 @@ import prim
 from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
 from framework.core.tensor import Tensor, constant, wrap
 from framework.optimizer.checks import non_negative, positive
-from framework.optimizer.row_ops import row_totals
+from framework.row_sparse import row_totals
 from prim.dtypes import float32, float64
 from prim.layout import add_up, astype, ones_like
 from prim.primitives.reductions import largest

@@ -6,10 +6,8 @@ take longer than code generation itself.
 
 import ctypes
 import functools
-import hashlib
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,13 +15,10 @@ from typing import Any
 from framework.compiler.cpu.llvm.target import Target, current_target
 from framework.compiler.timeline import Span
 
-CACHE_SIZE = 128
-
 # What LLVM calls for an instruction that the target lacks, and what we call for rare arguments.
 _MATHS_SYMBOLS = ("sin", "cos", "pow", "log2", "log10", "fmod", "floor", "rint")
 
 lock = threading.RLock()
-_cache: OrderedDict[tuple[Target, bool, bytes], "CompiledModule"] = OrderedDict()
 _compilations = 0
 
 if hasattr(os, "register_at_fork"):
@@ -43,9 +38,10 @@ class CompiledModule:
         llvm = _binding()
         with _parsed(text, target) as module:
             code = _code_generator(target, quick).emit_object(module)
-        self._engine, self.size = None, len(code)
+        self.size = len(code)
+        self._engine = None
         if target.runs_here():
-            # An engine that only loads code is small. One that has generated any keeps a megabyte of tables.
+            # An engine that only loads code is small. One that generates any keeps a megabyte.
             empty = llvm.parse_assembly("")
             empty.triple = target.triple
             self._engine = llvm.create_mcjit_compiler(empty, _machine(target, quick=True))
@@ -53,7 +49,7 @@ class CompiledModule:
             self._engine.finalize_object()
 
     def address(self, name: str) -> int:
-        """Where the function `name` starts. Code for another processor has address 0."""
+        """Return where the function `name` starts. Code for another processor has address 0."""
         if self._engine is None:
             return 0
         with lock:
@@ -64,27 +60,19 @@ class CompiledModule:
 
 
 def compile_module(text: str, quick: bool = False) -> CompiledModule:
-    """Compile for the current target, or find the same text already compiled.
+    """Compile for the current target. Kernels come here through `code_cache`.
 
     `quick` compiles several times faster, to code that is several times slower.
     """
     global _compilations
-    target = current_target()
-    key = (target, quick, hashlib.blake2b(text.encode()).digest())
-    with lock:
-        if key in _cache:
-            _cache.move_to_end(key)
-            return _cache[key]
-        with Span("compile", "LLVM"):
-            compiled = _cache[key] = CompiledModule(text, target, quick)
+    with lock, Span("compile", "LLVM"):
+        compiled = CompiledModule(text, current_target(), quick)
         _compilations += 1
-        if len(_cache) > CACHE_SIZE:
-            _cache.popitem(last=False)
-        return compiled
+    return compiled
 
 
 def compilation_count() -> int:
-    """How many modules this process has compiled."""
+    """Count the modules that this process has compiled."""
     return _compilations
 
 
@@ -103,8 +91,9 @@ def _binding() -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     # The interpreter links the maths library, so on POSIX the process itself has its symbols.
-    maths = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
-    register_symbols(maths, tuple(name + suffix for name in _MATHS_SYMBOLS for suffix in ("", "f")))
+    c_library = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
+    maths = [name + suffix for name in _MATHS_SYMBOLS for suffix in ("", "f")]
+    register_symbols(c_library, ("memcpy", *maths))
     return llvm
 
 

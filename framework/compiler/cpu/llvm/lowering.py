@@ -31,10 +31,6 @@ def find_lowering(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | N
     return lowering
 
 
-def can_lower(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> bool:
-    return find_lowering(op, dtypes, attrs) is not None
-
-
 def lower(builder: Builder, op: Op, operands: Sequence[Register], attrs: Attrs) -> Register:
     """Emit the op. Operands have any one number of lanes, or are scalars, which are repeated."""
     return LOWERINGS[op.name].emit(*builder.alike(*operands), **attrs)
@@ -79,13 +75,14 @@ def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     quotient = x // divisor
     rest = x - quotient * divisor
     rounded_up = b.compare("!=", rest, 0) & ((rest ^ y) < 0)
-    return b.select(traps, x * y, b.select(rounded_up, quotient - 1, quotient)), b.select(
-        rounded_up, rest + y, rest
-    )
+    floor = b.select(traps, x * y, b.select(rounded_up, quotient - 1, quotient))
+    return floor, b.select(rounded_up, rest + y, rest)
 
 
 def _float_divmod(x: Register, y: Register) -> tuple[Register, Register]:
-    b, rest, ratio = x.builder, x % y, x / y
+    b = x.builder
+    rest = x % y
+    ratio = x / y
     exact = b.compare("==", rest, 0)
     rounded_up = ~exact & ((y < 0) ^ (rest < 0))
     quotient = (x - rest) / y
@@ -102,7 +99,7 @@ def _divmod(x: Register, y: Register) -> tuple[Register, Register]:
 
 
 def _truncate(x: Register, dtype: DType) -> Register:
-    """A float as an integer. Out of range, NumPy gives what the processor does, and so do we."""
+    """Convert a float to an integer. Out of range, do what the processor does, as NumPy does."""
     b = x.builder
     if not b.target.is_x86:
         suffix = b.constant(0, dtype, x.lanes).suffix
@@ -112,7 +109,9 @@ def _truncate(x: Register, dtype: DType) -> Register:
 
 
 def cast(x: Register, *, dtype: DType) -> Register:
-    b, source = x.builder, x.dtype
+    """Emit a conversion to `dtype`, as `astype` makes it."""
+    b = x.builder
+    source = x.dtype
     if dtype == source:
         return x
     if dtype == bool_:

@@ -1,5 +1,1 @@
-"""Runs a graph of primitives as fused, vectorised, threaded loops."""
-
-from framework.compiler.cpu.loops.plan import Plan
-
-__all__ = ["Plan"]
+"""Fused, vectorised, threaded loops, and matrix products."""

@@ -1,121 +1,145 @@
-"""Chooses how a matrix product runs: as a fused loop if it has a dimension of 1, or else in tiles."""
+"""Chooses how a matrix product runs: as a fused loop if it has a size of 1, or else in blocks."""
 
 import math
 from dataclasses import dataclass
 
 import prim
+from framework.compiler.cpu.kernels import LaunchArguments, locate
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
-from framework.compiler.cpu.loops.kernels import Arguments, locate
 from framework.compiler.cpu.loops.matmul_kernel import PACKED_ROWS, MatmulKernel
-from framework.compiler.cpu.loops.views import Buffer, Sizes, View
+from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 
-# The deepest slab, and the most of B that one task packs: half of a small second-level cache.
-_DEPTH, _PACKED_BYTES = 256, 256 * 1024
+# The most of the inner dimension that is packed at a time.
+_SLAB_DEPTH = 256
+# The most of B that one task packs: half of a small second-level cache.
+_PACKED_BYTES = 256 * 1024
 # Vector multiply-adds that make a second thread worth waking.
 _WORK_PER_PART = 20_000
 # Packing an element costs about as much as using it in this many rows or columns.
 _PACKING_COST = 24
+_PAGE_BYTES = 4096
 
 
 @dataclass
 class MatmulLaunch:
+    """C = A B. The views are those of A, B and C."""
+
     kernel: MatmulKernel
     views: list[View]
 
     @property
     def label(self) -> str:
         a, b, _ = self.views
-        marks = ["'" * flag for flag in (self.kernel.a_transposed, self.kernel.b_transposed)]
-        return f"matmul {list(a.shape)}{marks[0]} @ {list(b.shape[-2:])}{marks[1]}"
+        a_mark = "'" if self.kernel.a_transposed else ""
+        b_mark = "'" if self.kernel.b_transposed else ""
+        return f"matmul {list(a.shape)}{a_mark} @ {list(b.shape[-2:])}{b_mark}"
 
     @property
     def work(self) -> int:
         a, b, _ = self.views
-        return math.prod(a.shape) * _pieces(b.shape[-1], self.kernel.lanes)
+        return math.prod(a.shape) * _ceil_div(b.shape[-1], self.kernel.lanes)
 
-    def arguments(self, threads: int, workspace: int) -> Arguments:
-        kernel, (a, b, out) = self.kernel, self.views
-        (*batch, m, n), k, size = out.shape, a.shape[-1], kernel.dtype.itemsize
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        a, b, out = self.views
+        *batch, m, n = out.shape
+        k = a.shape[-1]
+        width = self.kernel.width
+        itemsize = self.kernel.dtype.itemsize
         parts = max(1, min(threads, self.work // _WORK_PER_PART))
-        k_block = _block(k, _pieces(k, _DEPTH), 16)
-        m_block, n_block = self._split(
-            parts, _PACKED_BYTES // size // k_block // kernel.width * kernel.width
-        )
-        m_blocks, n_blocks = _pieces(m, m_block), _pieces(n, n_block)
+        k_block = _block_size(k, _ceil_div(k, _SLAB_DEPTH), 16)
+        widest = _PACKED_BYTES // itemsize // k_block // width * width
+        m_block, n_block = self._best_block(parts, widest)
+        m_blocks = _ceil_div(m, m_block)
+        n_blocks = _ceil_div(n, n_block)
         tasks = math.prod(batch) * m_blocks * n_blocks
+        parts = min(parts, tasks)
         # One spare row keeps the panels out of one another's cache sets.
-        panel_size, a_size = (k_block + 1) * kernel.width, k_block * PACKED_ROWS
-        part_size = _block(a_size + n_block // kernel.width * panel_size, 1, 4096 // size)
+        panel_size = (k_block + 1) * width
+        a_size = k_block * PACKED_ROWS
+        part_size = _block_size(a_size + n_block // width * panel_size, 1, _PAGE_BYTES // itemsize)
 
         record = [tasks, m, n, k, m_block, n_block, k_block, m_blocks, n_blocks]
         record += [*a.strides[-2:], *b.strides[-2:], panel_size, a_size, part_size]
         for axis in reversed(range(len(batch))):
             record += [batch[axis], a.strides[axis], b.strides[axis]]
-        record += [*locate(a), *locate(b), *locate(out), 0, workspace]
-        return Arguments(min(parts, tasks), record, min(parts, tasks) * part_size * size)
+        record += [*locate(a), *locate(b), *locate(out), SCRATCH_SLOT, workspace]
+        return LaunchArguments(parts, record, parts * part_size * itemsize)
 
-    def _split(self, parts: int, widest: int) -> tuple[int, int]:
-        """The block of C with which the busiest thread finishes soonest."""
+    def _best_block(self, parts: int, widest: int) -> tuple[int, int]:
+        """Choose the block of C with which the busiest thread finishes soonest."""
         *batch, m, n = self.views[2].shape
 
         def time(block: tuple[int, int]) -> int:
             rows, columns = block
-            tasks = math.prod(batch) * _pieces(m, rows) * _pieces(n, columns)
-            return _pieces(tasks, parts) * (rows + _PACKING_COST) * (columns + _PACKING_COST)
+            tasks = math.prod(batch) * _ceil_div(m, rows) * _ceil_div(n, columns)
+            return _ceil_div(tasks, parts) * (rows + _PACKING_COST) * (columns + _PACKING_COST)
 
-        least = _pieces(n, widest)
-        heights = [_block(m, pieces, self.kernel.rows) for pieces in range(1, parts + 1)]
-        breadths = [_block(n, pieces, self.kernel.width) for pieces in range(least, least + parts)]
-        return min(
-            ((rows, columns) for rows in set(heights) for columns in set(breadths)), key=time
-        )
+        fewest = _ceil_div(n, widest)
+        heights = {_block_size(m, count + 1, self.kernel.rows) for count in range(parts)}
+        breadths = {_block_size(n, count + fewest, self.kernel.width) for count in range(parts)}
+        return min(((rows, columns) for rows in heights for columns in breadths), key=time)
 
 
 def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:
-    """The product's elements in row-major order, in any shape."""
-    (*batch, m, n), k = shape, x.shape[-1]
+    """Add a product. Returns its elements in row-major order, but in any shape."""
+    *batch, m, n = shape
+    k = x.shape[-1]
     if k == 1:
         return fuser.apply(prim.multiply, [x, y], {}, shape, x.dtype)
-    a, b = (
-        fuser.in_memory(x).broadcast((*batch, m, k)),
-        fuser.in_memory(y).broadcast((*batch, k, n)),
-    )
+    a = fuser.in_memory(x).broadcast((*batch, m, k))
+    b = fuser.in_memory(y).broadcast((*batch, k, n))
     if not any(b.strides[:-2]) and (rows := a.reshape((math.prod(batch) * m, k))):
-        a, b = rows, b._replace(shape=(k, n), strides=b.strides[-2:])
-        batch, m = [], math.prod(batch) * m
+        # One B serves the whole batch, so the product is one tall one.
+        a = rows
+        b = _first_matrix(b)
+        m *= math.prod(batch)
+        batch = []
     if m == 1 or n == 1:
-        vector, matrix = (a, b) if m == 1 else (b, a)
-        column = vector.transpose([*range(len(batch)), -1, -2])
-        products = fuser.apply(prim.multiply, [column, matrix], {}, matrix.shape, x.dtype)
+        vector = a if m == 1 else b
+        matrix = b if m == 1 else a
+        turned = vector.transpose([*range(len(batch)), -1, -2])
+        products = fuser.apply(prim.multiply, [turned, matrix], {}, matrix.shape, x.dtype)
         return fuser.reduce(prim.reduce_sum, products, (*batch, m, n))
     if 1 not in b.strides[-2:]:
         b = fuser.in_memory(fuser.copy(y)).broadcast((*shape[:-2], k, n))
-        b = b if batch else b._replace(shape=(k, n), strides=b.strides[-2:])
+        if not batch:
+            b = _first_matrix(b)
     out = Buffer(shape, x.dtype)
-    fuser.emit(MatmulLaunch(_kernel(a, b), [a, b, out.view((*batch, m, n))]))
+    fuser.emit(MatmulLaunch(_choose_kernel(a, b), [a, b, out.view((*batch, m, n))]))
     return out.view()
 
 
-def _kernel(a: View, b: View) -> MatmulKernel:
-    target, n = current_target(), b.shape[-1]
-    lanes, roomy = target.lanes(a.dtype), target.vector_registers >= 32
+def _first_matrix(batch: View) -> View:
+    return batch._replace(shape=batch.shape[-2:], strides=batch.strides[-2:])
+
+
+def _choose_kernel(a: View, b: View) -> MatmulKernel:
+    target = current_target()
+    n = b.shape[-1]
+    lanes = target.lanes(a.dtype)
+    has_many_registers = target.vector_registers >= 32
+    choices = (4, 3, 2, 1) if has_many_registers else (2, 1)
     # The least padding wins, but a narrow tile spends more loads on each multiplication.
-    vectors = min(
-        (4, 3, 2, 1) if roomy else (2, 1), key=lambda v: _pieces(n, v * lanes) * (v + 0.3)
-    )
-    rows = 8 if vectors <= (3 if roomy else 1) else 6 if target.has_fma else 4
-    a_transposed = a.strides[-2] == 1 and abs(a.strides[-1]) > PACKED_ROWS
-    ragged = n % (vectors * lanes) != 0
+    vectors = min(choices, key=lambda count: _ceil_div(n, count * lanes) * (count + 0.3))
+    rows_when_widest = 6 if target.has_fma else 4
+    rows = rows_when_widest if vectors == max(choices) else 8
     return MatmulKernel(
-        a.dtype, lanes, rows, vectors, ragged, len(a.shape) - 2, a_transposed, b.strides[-1] != 1
+        a.dtype,
+        lanes,
+        rows,
+        vectors,
+        ragged=n % (vectors * lanes) != 0,
+        batch_rank=len(a.shape) - 2,
+        a_transposed=a.strides[-2] == 1 and abs(a.strides[-1]) > PACKED_ROWS,
+        b_transposed=b.strides[-1] != 1,
     )
 
 
-def _pieces(size: int, block: int) -> int:
+def _ceil_div(size: int, block: int) -> int:
     return -(-size // block)
 
 
-def _block(size: int, pieces: int, unit: int) -> int:
-    """The least multiple of `unit` that covers `size` in so many pieces."""
-    return _pieces(_pieces(size, pieces), unit) * unit
+def _block_size(size: int, count: int, unit: int) -> int:
+    """Return the least multiple of `unit` that covers `size` in `count` blocks."""
+    return _ceil_div(_ceil_div(size, count), unit) * unit

@@ -1,7 +1,7 @@
 """The code of a fused loop nest: loads, elementwise ops, stores and reductions.
 
-The index space is cut into blocks, which threads share out. A reduction over several blocks leaves
-a partial result for each, so no result depends on which thread ran what.
+The index space is cut into blocks, which are split among threads. A reduction over several blocks
+leaves a partial result for each, so no result depends on which thread ran what.
 """
 
 import enum
@@ -10,17 +10,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from framework.compiler.cpu.kernels import RecordReader
 from framework.compiler.cpu.llvm.builder import Module, Register
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
-from framework.compiler.cpu.loops.kernels import RecordReader
 from prim.dtypes import DType, bool_, float32, float64, int64
 from prim.op import Op
 
-# The elementwise rule that each reduction folds with.
-FOLDS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
+# The elementwise op with which each reduction combines two elements.
+COMBINERS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
 
 
 class Stride(enum.Enum):
+    """What the code knows of a stride. A `GIVEN` one comes in the record."""
+
     ZERO = 0
     UNIT = 1
     GIVEN = 2
@@ -34,13 +36,13 @@ class Tail(enum.Enum):
     MASK_LAST = 2
 
 
-class Access(NamedTuple):
+class MemoryAccess(NamedTuple):
     dtype: DType
     strides: tuple[Stride, ...]
 
 
 class Instruction(NamedTuple):
-    """Values are numbered: the loads first, then the instructions' results."""
+    """An op on numbered values: the loads come first, then the instructions' results."""
 
     op: Op
     operands: tuple[int, ...]
@@ -48,7 +50,7 @@ class Instruction(NamedTuple):
 
 
 class NestKernel(NamedTuple):
-    """Axes are in loop order: `kept` of them, then the reduced ones.
+    """A loop nest, with its axes in loop order: `kept` of them, then the reduced ones.
 
     `accesses` are the loads, then one for each of `stores`, then one for each of `reductions`.
     """
@@ -58,154 +60,162 @@ class NestKernel(NamedTuple):
     vector_axis: int
     lanes: int
     tail: Tail
-    accesses: tuple[Access, ...]
+    accesses: tuple[MemoryAccess, ...]
     instructions: tuple[Instruction, ...]
     stores: tuple[int, ...]
     reductions: tuple[tuple[str, int], ...]
 
     def emit(self, module: Module, name: str) -> None:
-        _Emitter(self, RecordReader(module, name)).emit()
+        _NestEmitter(self, RecordReader(module, name)).emit()
 
 
-class _Position(NamedTuple):
-    """What the enclosing loops have settled."""
+class _LoopState(NamedTuple):
+    """What the enclosing loops have fixed: each access's address, the loads made, and the mask."""
 
     pointers: list[Register]
     loaded: dict[int, Register]
     mask: Register | None = None
 
 
-class _Emitter:
+class _NestEmitter:
     def __init__(self, kernel: NestKernel, record: RecordReader) -> None:
-        self.kernel, self.record, self.b = kernel, record, record.builder
+        self.kernel = kernel
+        self.record = record
+        self.b = record.builder
         self.first_reduction = len(kernel.accesses) - len(kernel.reductions)
         self.first_store = self.first_reduction - len(kernel.stores)
-        # Each load is made just inside the last loop that moves it.
-        self.depths = [
-            max(
-                (
-                    axis + 1
-                    for axis, stride in enumerate(access.strides)
-                    if stride is not Stride.ZERO
-                ),
-                default=0,
-            )
-            for access in kernel.accesses[: self.first_store]
-        ]
-        self.strides: list[dict[int, Register]] = []
+        self.load_depths = [_depth(access) for access in kernel.accesses[: self.first_store]]
+        self.given_strides: list[dict[int, Register]] = []
         self.ranges: list[tuple[Register, Register]] = []
 
     def emit(self) -> None:
-        b, kernel, record = self.b, self.kernel, self.record
-        tasks, axes, pointers = (
-            record.integer(),
-            [record.integers(5) for _ in range(kernel.rank)],
-            [],
-        )
-        for access in kernel.accesses:
+        b = self.b
+        record = self.record
+        accesses = self.kernel.accesses
+        tasks = record.integer()
+        axes = [record.integers(5) for _ in range(self.kernel.rank)]
+        pointers = []
+        for access in accesses:
             pointers.append(record.pointer())
-            self.strides.append(
-                {
-                    k: record.integer()
-                    for k, kind in enumerate(access.strides)
-                    if kind is Stride.GIVEN
-                }
-            )
-        with b.loop(*record.share(tasks)) as task:
+            given = [axis for axis, kind in enumerate(access.strides) if kind is Stride.GIVEN]
+            self.given_strides.append({axis: record.integer() for axis in given})
+        with b.loop(*record.chunk(tasks)) as task:
             partial = b.index(0)
             for size, block, blocks, period, partial_stride in axes:
                 which = task.index // period % blocks
-                self.ranges.append((which * block, b.minimum(which * block + block, size)))
+                start = which * block
+                self.ranges.append((start, b.minimum(start + block, size)))
                 partial += which * partial_stride
             for k in range(self.first_reduction, len(pointers)):
-                pointers[k] = b.offset(pointers[k], partial, kernel.accesses[k].dtype)
-            self.descend(0, _Position(pointers, {}), [])
+                pointers[k] = b.offset(pointers[k], partial, accesses[k].dtype)
+            self.descend(0, _LoopState(pointers, {}), [])
 
-    def descend(self, axis: int, at: _Position, totals: list[Register]) -> list[Register]:
-        """Everything inside the loops before `axis`. Returns the reductions' running totals."""
-        loads = {k: self.load(k, at) for k, depth in enumerate(self.depths) if depth == axis}
-        at = at._replace(loaded=at.loaded | loads)
+    def descend(self, axis: int, state: _LoopState, totals: list[Register]) -> list[Register]:
+        """Emit all that is inside the loops before `axis`. Returns the running totals."""
+        due = [k for k, depth in enumerate(self.load_depths) if depth == axis]
+        state = state._replace(loaded=state.loaded | {k: self.load(k, state) for k in due})
         if axis == self.kernel.rank:
-            return self.body(at, totals)
+            return self.body(state, totals)
         if axis != self.kernel.kept:
-            return self.sweep(axis, at, totals)
-        reductions = list(enumerate(self.kernel.reductions, self.first_reduction))
-        totals = self.sweep(
-            axis,
-            at,
-            [self.neutral(name, self.kernel.accesses[k].dtype) for k, (name, _) in reductions],
-        )
-        for (k, (name, _)), total in zip(reductions, totals, strict=True):
-            while self.kernel.vector_axis >= axis and total.lanes > 1:
-                total = LOWERINGS[FOLDS[name]].emit(*self.b.halves(total))
-            self.store(k, cast(total, dtype=self.kernel.accesses[k].dtype), at)
+            return self.loop_over(axis, state, totals)
+        self.reduce(state)
         return []
 
-    def sweep(self, axis: int, at: _Position, totals: list[Register]) -> list[Register]:
-        b, kernel, (start, stop) = self.b, self.kernel, self.ranges[axis]
-        is_vector = axis == kernel.vector_axis
-        step, tail = (kernel.lanes, kernel.tail) if is_vector else (1, Tail.NONE)
+    def reduce(self, state: _LoopState) -> None:
+        """Emit the loops over the reduced axes, and store their totals."""
+        kernel = self.kernel
+        names = {k: name for k, (name, _) in enumerate(kernel.reductions, self.first_reduction)}
+        initial = [self.identity(name, kernel.accesses[k].dtype) for k, name in names.items()]
+        totals = self.loop_over(kernel.kept, state, initial)
+        for (k, name), total in zip(names.items(), totals, strict=True):
+            while kernel.vector_axis >= kernel.kept and total.lanes > 1:
+                total = _combine(name, *self.b.halves(total))
+            self.store(k, cast(total, dtype=kernel.accesses[k].dtype), state)
+
+    def loop_over(self, axis: int, state: _LoopState, totals: list[Register]) -> list[Register]:
+        b = self.b
+        start, stop = self.ranges[axis]
+        is_vector = axis == self.kernel.vector_axis
+        step = self.kernel.lanes if is_vector else 1
+        tail = self.kernel.tail if is_vector else Tail.NONE
         end = stop & -step if tail is Tail.MASK_LAST else stop
         with b.loop(start, end, step, totals) as loop:
-            mask = b.first_lanes(stop - loop.index, step) if tail is Tail.MASK_ALL else at.mask
-            loop.next = self.descend(
-                axis + 1, self.advance(at, axis, loop.index, mask), loop.values
-            )
+            mask = b.first_lanes(stop - loop.index, step) if tail is Tail.MASK_ALL else state.mask
+            inner = self.advance(state, axis, loop.index, mask)
+            loop.next = self.descend(axis + 1, inner, loop.values)
         totals = list(loop.results)
         if tail is Tail.MASK_LAST:
             with b.when(end < stop, totals):
-                totals[:] = self.descend(
-                    axis + 1, self.advance(at, axis, end, b.first_lanes(stop - end, step)), totals
-                )
+                inner = self.advance(state, axis, end, b.first_lanes(stop - end, step))
+                totals[:] = self.descend(axis + 1, inner, totals)
         return totals
 
     def advance(
-        self, at: _Position, axis: int, index: Register, mask: Register | None
-    ) -> _Position:
-        pointers = list(at.pointers)
+        self, state: _LoopState, axis: int, index: Register, mask: Register | None
+    ) -> _LoopState:
+        pointers = list(state.pointers)
         for k, (dtype, strides) in enumerate(self.kernel.accesses):
-            if strides[axis] is not Stride.ZERO:
-                distance = index if strides[axis] is Stride.UNIT else index * self.strides[k][axis]
-                pointers[k] = self.b.offset(pointers[k], distance, dtype)
-        return _Position(pointers, at.loaded, mask)
+            if strides[axis] is Stride.UNIT:
+                pointers[k] = self.b.offset(pointers[k], index, dtype)
+            elif strides[axis] is Stride.GIVEN:
+                pointers[k] = self.b.offset(pointers[k], index * self.given_strides[k][axis], dtype)
+        return _LoopState(pointers, state.loaded, mask)
 
-    def body(self, at: _Position, totals: list[Register]) -> list[Register]:
-        b, kernel = self.b, self.kernel
-        values = [at.loaded[k] for k in range(self.first_store)]
-        stores = {value: k for k, value in enumerate(kernel.stores, self.first_store)}
-        for op, operands, attrs in kernel.instructions:
+    def body(self, state: _LoopState, totals: list[Register]) -> list[Register]:
+        b = self.b
+        values = [state.loaded[k] for k in range(self.first_store)]
+        stores = {value: k for k, value in enumerate(self.kernel.stores, self.first_store)}
+        for op, operands, attrs in self.kernel.instructions:
             values.append(lower(b, op, [values[k] for k in operands], dict(attrs)))
             # Storing at once frees the register.
             if (access := stores.get(len(values) - 1)) is not None:
-                self.store(access, values[-1], at)
+                self.store(access, values[-1], state)
         updated = []
-        for (name, value), total in zip(kernel.reductions, totals, strict=True):
-            folded = LOWERINGS[FOLDS[name]].emit(total, cast(values[value], dtype=total.dtype))
-            updated.append(folded if at.mask is None else b.select(at.mask, folded, total))
+        for (name, value), total in zip(self.kernel.reductions, totals, strict=True):
+            new = _combine(name, total, cast(values[value], dtype=total.dtype))
+            updated.append(new if state.mask is None else b.select(state.mask, new, total))
         return updated
 
-    def neutral(self, name: str, dtype: DType) -> Register:
+    def identity(self, name: str, dtype: DType) -> Register:
+        """Return the value from which a reduction starts."""
         if name == "reduce_sum":
             # Summing float32 in float64 costs little, and then the order hardly matters.
             return self.b.constant(0, float64 if dtype == float32 else dtype, self.kernel.lanes)
-        ends: tuple[float, float] = (False, True) if dtype == bool_ else (-math.inf, math.inf)
-        if dtype.kind in "iu":
-            ends = np.iinfo(dtype).min, np.iinfo(dtype).max
-        return self.b.constant(ends[name == "reduce_min"], dtype, self.kernel.lanes)
+        lowest, highest = _value_range(dtype)
+        start = highest if name == "reduce_min" else lowest
+        return self.b.constant(start, dtype, self.kernel.lanes)
 
-    def addresses(self, k: int, at: _Position) -> Register:
-        """The first lane's address, or each lane's if they are not adjacent."""
-        stride = self.strides[k].get(self.kernel.vector_axis)
+    def addresses(self, k: int, state: _LoopState) -> Register:
+        """Return the first lane's address, or each lane's if they are not adjacent."""
+        stride = self.given_strides[k].get(self.kernel.vector_axis)
         if stride is None:
-            return at.pointers[k]
+            return state.pointers[k]
         lanes = self.b.vector(range(self.kernel.lanes), int64)
-        return self.b.offset(at.pointers[k], lanes * stride, self.kernel.accesses[k].dtype)
+        return self.b.offset(state.pointers[k], lanes * stride, self.kernel.accesses[k].dtype)
 
-    def load(self, k: int, at: _Position) -> Register:
+    def load(self, k: int, state: _LoopState) -> Register:
         dtype, strides = self.kernel.accesses[k]
         if strides[self.kernel.vector_axis] is Stride.ZERO:
-            return self.b.splat(self.b.load(at.pointers[k], dtype), self.kernel.lanes)
-        return self.b.load(self.addresses(k, at), dtype, self.kernel.lanes, at.mask)
+            return self.b.splat(self.b.load(state.pointers[k], dtype), self.kernel.lanes)
+        return self.b.load(self.addresses(k, state), dtype, self.kernel.lanes, state.mask)
 
-    def store(self, k: int, value: Register, at: _Position) -> None:
-        self.b.store(value, self.addresses(k, at), at.mask)
+    def store(self, k: int, value: Register, state: _LoopState) -> None:
+        self.b.store(value, self.addresses(k, state), state.mask)
+
+
+def _depth(load: MemoryAccess) -> int:
+    """Count the loops around a load, which is made just inside the last one that moves it."""
+    moving = [axis for axis, stride in enumerate(load.strides) if stride is not Stride.ZERO]
+    return moving[-1] + 1 if moving else 0
+
+
+def _combine(reduction: str, x: Register, y: Register) -> Register:
+    return LOWERINGS[COMBINERS[reduction]].emit(x, y)
+
+
+def _value_range(dtype: DType) -> tuple[float, float]:
+    if dtype == bool_:
+        return False, True
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return -math.inf, math.inf

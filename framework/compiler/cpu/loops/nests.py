@@ -1,4 +1,4 @@
-"""Lays a group of fused ops out as a loop nest: which axis fills the vectors, and how work is cut up."""
+"""Lays fused ops out as a loop nest: which axis fills the vectors, and how work is cut up."""
 
 import math
 from collections import Counter
@@ -6,27 +6,40 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from framework.compiler.cpu.kernels import Launch, LaunchArguments, locate
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import current_target
-from framework.compiler.cpu.loops.kernels import Arguments, Launch, locate
-from framework.compiler.cpu.loops.nest_kernel import Access, Instruction, NestKernel, Stride, Tail
-from framework.compiler.cpu.loops.transposing import can_transpose, transpose
-from framework.compiler.cpu.loops.views import Buffer, Sizes, View, dense_strides
+from framework.compiler.cpu.loops.nest_kernel import (
+    Instruction,
+    MemoryAccess,
+    NestKernel,
+    Stride,
+    Tail,
+)
+from framework.compiler.cpu.loops.transposing import can_transpose, transpose_launch
+from framework.compiler.cpu.views import Buffer, Sizes, View, dense_strides
 from prim.dtypes import float64
 
 # Elements in a block: enough to hide its set-up.
 _BLOCK = 8192
-# Additions to one lane of a float64 sum. Rounding grows with them, and there is no wider type to add in.
-_LONGEST_RUN = 1024
+# Additions to one lane of a float64 sum. Rounding grows with them, and no type is wider.
+_LONGEST_SUM = 1024
 # The extent of a block along the vector axis when the loops inside or around it cross rows.
-_STRIP, _GATHERED_STRIP = 256, 64
+_STRIP = 256
+_GATHERED_STRIP = 64
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
-_ACCESS_COST, _TRANSPOSE_COST, _GATHER_COST = 2, 12, 40
+# What reaching memory costs for one vector, in instructions.
+_ACCESS_COST = 2
+_TRANSPOSE_COST = 12
+_GATHER_COST = 40
 
 
 class Nest(NamedTuple):
-    """Fused work. Every view has the shape `shape`; a reduction's has stride 0 along the reduced axes."""
+    """Fused work. Every view has `shape`; a reduction's has stride 0 along the reduced axes.
+
+    A store is a value's number and its view. A reduction has its op's name before those.
+    """
 
     shape: Sizes
     loads: Sequence[View]
@@ -36,23 +49,23 @@ class Nest(NamedTuple):
 
     @property
     def views(self) -> list[View]:
-        return [
-            *self.loads,
-            *(view for _, view in self.stores),
-            *(view for *_, view in self.reductions),
-        ]
+        stored = [view for _, view in self.stores]
+        reduced = [view for *_, view in self.reductions]
+        return [*self.loads, *stored, *reduced]
 
     @property
     def is_copy(self) -> bool:
-        return (
-            len(self.stores) == 1
-            and not self.reductions
-            and [x.op.name for x in self.instructions] == ["identity"]
-        )
+        names = [instruction.op.name for instruction in self.instructions]
+        return names == ["identity"] and len(self.stores) == 1 and not self.reductions
 
 
 @dataclass
 class NestLaunch:
+    """`order` lists the axes from the outermost loop in, and `blocks` has a block's sizes.
+
+    `partial_strides` say how far a reduction's partial result moves with each block of each axis.
+    """
+
     kernel: NestKernel
     views: list[View]
     shape: Sizes
@@ -68,145 +81,137 @@ class NestLaunch:
         ops = " ".join(name if count == 1 else f"{name}*{count}" for name, count in names.items())
         return f"loop {list(self.shape)}: {'copy' if ops == 'identity' else ops}"
 
-    def arguments(self, threads: int, workspace: int) -> Arguments:
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         counts = _block_counts(self.shape, self.blocks)
-        periods, record = dense_strides(counts), [math.prod(counts)]
+        tasks = math.prod(counts)
+        by_axis = (self.shape, self.blocks, counts, dense_strides(counts), self.partial_strides)
+        record = [tasks]
         for axis in self.order:
-            record += [
-                self.shape[axis],
-                self.blocks[axis],
-                counts[axis],
-                periods[axis],
-                self.partial_strides[axis],
-            ]
+            record += [sizes[axis] for sizes in by_axis]
         for view, access in zip(self.views, self.kernel.accesses, strict=True):
+            kinds = zip(self.order, access.strides, strict=True)
             record += locate(view)
-            record += [
-                view.strides[k]
-                for k, kind in zip(self.order, access.strides, strict=True)
-                if kind is Stride.GIVEN
-            ]
-        return Arguments(max(1, min(threads, record[0], self.work // _WORK_PER_PART)), record)
+            record += [view.strides[axis] for axis, kind in kinds if kind is Stride.GIVEN]
+        parts = max(1, min(threads, tasks, self.work // _WORK_PER_PART))
+        return LaunchArguments(parts, record)
 
 
-def launches(nest: Nest) -> Iterator[Launch]:
-    """The launch for a nest, after any that transpose its operands and before any that fold its partial results."""
-    shape, loads = nest.shape, list(nest.loads)
-    lanes = (
-        1
-        if shape == (1,)
-        else current_target().vector_bytes // max(4, *(x.dtype.itemsize for x in nest.views))
-    )
-    vector = min(reversed(range(len(shape))), key=lambda axis: _cost(nest, axis, lanes))
+def nest_launches(nest: Nest) -> Iterator[Launch]:
+    """Yield any launches that transpose operands, the nest's own, and any that finish its sums."""
+    lanes = _lanes(nest)
+    vector_axis = min(reversed(range(len(nest.shape))), key=lambda axis: _cost(nest, axis, lanes))
+    loads = list(nest.loads)
     for k, source in enumerate(loads):
-        if can_transpose(source, vector):
-            if nest.is_copy and (out := nest.stores[0][1]).strides[vector] == 1:
-                yield transpose(source, out, vector)
-                return
-            distinct = source.without_repeats()
-            copy = _contiguous_along(vector, distinct)
-            loads[k] = copy.broadcast(shape)
-            yield transpose(distinct, copy, vector)
-    yield from _loops(nest._replace(loads=loads), vector, lanes)
+        if not can_transpose(source, vector_axis):
+            continue
+        if nest.is_copy and (out := nest.stores[0][1]).strides[vector_axis] == 1:
+            yield transpose_launch(source, out, vector_axis)
+            return
+        distinct = source.without_repeats()
+        copy = _contiguous_along(vector_axis, distinct)
+        loads[k] = copy.broadcast(nest.shape)
+        yield transpose_launch(distinct, copy, vector_axis)
+    yield from _blocked_loops(nest._replace(loads=loads), vector_axis, lanes)
+
+
+def _lanes(nest: Nest) -> int:
+    if nest.shape == (1,):
+        return 1
+    return current_target().vector_bytes // max(4, *(view.dtype.itemsize for view in nest.views))
 
 
 def _contiguous_along(axis: int, like: View) -> View:
+    """Make a buffer for the elements of `like`, adjacent along `axis`."""
     order = sorted(range(len(like.shape)), key=lambda k: k == axis)
-    return (
-        Buffer(like.transpose(order).shape, like.dtype)
-        .view()
-        .transpose([order.index(k) for k in sorted(order)])
-    )
+    inverse = [order.index(k) for k in range(len(order))]
+    return Buffer(like.transpose(order).shape, like.dtype).view().transpose(inverse)
 
 
-def _loops(nest: Nest, vector: int, lanes: int) -> Iterator[Launch]:
-    shape, views = nest.shape, nest.views
-    reduced = [
-        axis for axis in range(len(shape)) if nest.reductions and views[-1].strides[axis] == 0
-    ]
-    order = sorted(range(len(shape)), key=lambda axis: (axis in reduced, axis == vector))
-    gathers = any(view.strides[vector] not in (0, 1) for view in views)
-    rounds = any(
-        name == "reduce_sum" and result.dtype == float64 for name, _, result in nest.reductions
-    )
-    room = min(_BLOCK, _LONGEST_RUN * lanes) if rounds else _BLOCK
-    strip = _GATHERED_STRIP if gathers else room if order[-1] == vector else _STRIP
-    blocks = _blocks(shape, order, vector, strip, room)
+def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]:
+    shape = nest.shape
+    views = nest.views
+    axes = range(len(shape))
+    reduced = [axis for axis in axes if nest.reductions and views[-1].strides[axis] == 0]
+    order = sorted(axes, key=lambda axis: (axis in reduced, axis == vector_axis))
+    blocks = _block_sizes(nest, order, vector_axis, lanes)
 
-    counts = [
-        count if axis in reduced else 1 for axis, count in enumerate(_block_counts(shape, blocks))
-    ]
-    partials, results = (
-        math.prod(counts),
-        math.prod(shape) // math.prod(shape[axis] for axis in reduced),
-    )
-    folds = []
+    # Each block along the reduced axes leaves a partial result, and a second nest reduces those.
+    counts = _block_counts(shape, blocks)
+    partial_counts = tuple(counts[axis] if axis in reduced else 1 for axis in axes)
+    partials = math.prod(partial_counts)
+    results = math.prod(shape[axis] for axis in axes if axis not in reduced)
+    final_reductions = []
     if partials > 1:
         for k, (name, _, result) in enumerate(nest.reductions, len(views) - len(nest.reductions)):
             partial = Buffer((partials, results), result.dtype)
             views[k] = result._replace(buffer=partial)
-            folds.append(_fold(name, partial, result.buffer))
-    periods = dense_strides(tuple(counts))
-    partial_strides = tuple(
-        period * results * (axis in reduced) for axis, period in enumerate(periods)
-    )
+            final_reductions.append(_reduce_partials(name, partial, result.buffer))
+    periods = dense_strides(partial_counts)
+    partial_strides = tuple(periods[axis] * results if axis in reduced else 0 for axis in axes)
 
     kernel = NestKernel(
         rank=len(shape),
         kept=len(shape) - len(reduced),
-        vector_axis=order.index(vector),
+        vector_axis=order.index(vector_axis),
         lanes=lanes,
-        tail=_tail(shape[vector], lanes),
-        accesses=tuple(
-            Access(view.dtype, tuple(_kind(view.strides[axis]) for axis in order)) for view in views
-        ),
+        tail=_tail(shape[vector_axis], lanes),
+        accesses=tuple(_access(view, order) for view in views),
         instructions=tuple(nest.instructions),
         stores=tuple(value for value, _ in nest.stores),
         reductions=tuple((name, value) for name, value, _ in nest.reductions),
     )
-    yield NestLaunch(
-        kernel, views, shape, order, blocks, partial_strides, _cost(nest, vector, lanes)
-    )
-    for fold in folds:
-        yield from launches(fold)
+    work = _cost(nest, vector_axis, lanes)
+    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, work)
+    for final in final_reductions:
+        yield from nest_launches(final)
 
 
-def _fold(name: str, partial: Buffer, result: Buffer) -> Nest:
+def _reduce_partials(name: str, partial: Buffer, result: Buffer) -> Nest:
     shape = partial.shape if partial.shape[1] > 1 else partial.shape[:1]
-    return Nest(
-        shape,
-        [partial.view(shape)],
-        reductions=[(name, 0, result.view(shape[1:]).broadcast(shape))],
-    )
+    target = result.view(shape[1:]).broadcast(shape)
+    return Nest(shape, [partial.view(shape)], reductions=[(name, 0, target)])
 
 
-def _cost(nest: Nest, vector: int, lanes: int) -> int:
-    """Roughly how many instructions the nest runs with vectors along this axis."""
-    each = sum(max(LOWERINGS[x.op.name].cost, 1) for x in nest.instructions)
+def _cost(nest: Nest, vector_axis: int, lanes: int) -> int:
+    """Estimate how many instructions the nest runs with vectors along this axis."""
+    per_vector = 1 + sum(max(LOWERINGS[x.op.name].cost, 1) for x in nest.instructions)
     for k, view in enumerate(nest.views):
-        if view.strides[vector] not in (0, 1):
-            each += (
-                _TRANSPOSE_COST
-                if k < len(nest.loads) and can_transpose(view, vector)
-                else _GATHER_COST
-            )
-        elif any(view.strides):
-            each += _ACCESS_COST
-    return (
-        math.prod(nest.shape) // nest.shape[vector] * -(-nest.shape[vector] // lanes) * (each + 1)
-    )
+        if view.strides[vector_axis] in (0, 1):
+            per_vector += _ACCESS_COST if any(view.strides) else 0
+        elif k < len(nest.loads) and can_transpose(view, vector_axis):
+            per_vector += _TRANSPOSE_COST
+        else:
+            per_vector += _GATHER_COST
+    length = nest.shape[vector_axis]
+    vectors = math.prod(nest.shape) // length * -(-length // lanes)
+    return vectors * per_vector
 
 
-def _blocks(shape: Sizes, order: Sequence[int], vector: int, strip: int, room: int) -> Sizes:
-    blocks = list(shape)
-    for axis in (vector, *(axis for axis in reversed(order) if axis != vector)):
-        pieces = -(-shape[axis] // (strip if axis == vector else max(room, 1)))
-        blocks[axis] = -(-shape[axis] // pieces)
-        if axis == vector:
-            # Whole vectors, so that only the last block has a tail.
-            blocks[axis] += -blocks[axis] % 16
-        room //= blocks[axis]
+def _block_sizes(nest: Nest, order: Sequence[int], vector_axis: int, lanes: int) -> Sizes:
+    """Choose a block's size along each axis: the vector axis first, then from the inside out."""
+    room = _BLOCK
+    if any(name == "reduce_sum" and x.dtype == float64 for name, _, x in nest.reductions):
+        room = min(room, _LONGEST_SUM * lanes)
+    if any(view.strides[vector_axis] not in (0, 1) for view in nest.views):
+        strip = _GATHERED_STRIP
+    else:
+        strip = room if order[-1] == vector_axis else _STRIP
+    blocks = list(nest.shape)
+    blocks[vector_axis] = _even_block(nest.shape[vector_axis], strip)
+    # Whole vectors, so that only the last block has a tail.
+    blocks[vector_axis] += -blocks[vector_axis] % 16
+    room //= blocks[vector_axis]
+    for axis in reversed(order):
+        if axis != vector_axis:
+            blocks[axis] = _even_block(nest.shape[axis], max(room, 1))
+            room //= blocks[axis]
     return tuple(blocks)
+
+
+def _even_block(size: int, limit: int) -> int:
+    """Return the size of the most even blocks that cover `size`, each at most `limit`."""
+    pieces = -(-size // limit)
+    return -(-size // pieces)
 
 
 def _block_counts(shape: Sizes, blocks: Sizes) -> Sizes:
@@ -219,5 +224,7 @@ def _tail(size: int, lanes: int) -> Tail:
     return Tail.MASK_LAST if size % lanes else Tail.NONE
 
 
-def _kind(stride: int) -> Stride:
-    return Stride.ZERO if stride == 0 else Stride.UNIT if stride == 1 else Stride.GIVEN
+def _access(view: View, order: Sequence[int]) -> MemoryAccess:
+    kinds = {0: Stride.ZERO, 1: Stride.UNIT}
+    strides = tuple(kinds.get(view.strides[axis], Stride.GIVEN) for axis in order)
+    return MemoryAccess(view.dtype, strides)

@@ -1,1 +1,6 @@
-"""Generates and runs the native kernel of a row-wise region."""
+"""Generates the native kernel of a row-wise region.
+
+`linking` and `ordering` turn the region's steps into loops and other tasks, and `layout` gives
+their values room. `tile_kernel` emits the code, with `step_emitter` and `microkernels`. `launches`
+puts it in a schedule, between the two small kernels of `boundary_kernels`.
+"""

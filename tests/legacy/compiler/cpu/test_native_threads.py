@@ -6,32 +6,39 @@ import sys
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.cpu.llvm import engine
-from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.engine import compilation_count, compile_module
+from framework.compiler.cpu import code_cache
+from framework.compiler.cpu.driver import prepare_call
+from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import current_target, use_target
-from framework.compiler.cpu.threads import run_parallel
+from framework.core.lru_cache import LRUCache
 from prim.dtypes import int64
 
 
-def counter(increment=1):
-    """Code in which each part adds to its own slot."""
-    module = Module()
-    b = module.function("count", [POINTER, int64, int64])
-    slot = b.offset(b.arguments[0], b.arguments[1], int64)
-    b.store(b.load(slot, int64) + increment, slot)
-    return compile_module(str(module))
+@dataclass(frozen=True)
+class Counter:
+    """A kernel in which each part adds to its own slot."""
+
+    increment: int
+
+    def emit(self, module, name):
+        record = RecordReader(module, name)
+        b = record.builder
+        slot = b.offset(record.pointer(), record.part, int64)
+        b.store(b.load(slot, int64) + self.increment, slot)
 
 
-def counted(parts, calls):
-    code, slots = counter(), np.zeros(parts + 1, int64)
+def counted(parts, calls, increment=1):
+    slots = np.zeros(parts + 1, int64)
+    drive, *arguments = prepare_call(Counter(increment), parts, [], [slots])
     for _ in range(calls):
-        run_parallel(code.address("count"), slots.ctypes.data, parts)
+        drive(*arguments)
     return slots.tolist()
 
 
@@ -61,26 +68,44 @@ def test_idle_workers_sleep():
 def test_a_forked_child_computes_and_compiles():
     counted(3, 10)
     if (child := os.fork()) == 0:
-        os._exit(0 if counted(3, 100) == [100, 100, 100, 0] and counter(77).address("count") else 1)
+        os._exit(0 if counted(3, 100, increment=77) == [7700, 7700, 7700, 0] else 1)
     assert os.waitpid(child, 0)[1] == 0
 
 
 def test_code_is_cached_within_a_bound_and_then_freed(monkeypatch):
-    monkeypatch.setattr(engine, "CACHE_SIZE", 2)
-    monkeypatch.setattr(engine, "_cache", type(engine._cache)())
+    monkeypatch.setattr(code_cache, "_cache", LRUCache(2))
+    counted(1, 1)
     before = compilation_count()
-    first = weakref.ref(counter(101))
-    assert counter(101) is first()
+    first = weakref.ref(code_cache.compile_for_host(Counter(101)).module)
+    assert code_cache.compile_for_host(Counter(101)).module is first()
     assert compilation_count() == before + 1
-    counter(102), counter(103)
+    counted(1, 1, increment=102)
+    counted(1, 1, increment=103)
     assert first() is None
 
 
-def test_foreign_code_refuses_to_run():
+def test_a_prepared_call_keeps_its_code_when_the_cache_drops_it(monkeypatch):
+    monkeypatch.setattr(code_cache, "_cache", LRUCache(1))
+    slots = np.zeros(1, int64)
+    drive, *arguments = prepare_call(Counter(5), 1, [], [slots])
+    module = weakref.ref(code_cache.compile_for_host(Counter(5)).module)
+    counted(1, 1)
+    assert module() is not None
+    drive(*arguments)
+    assert slots[0] == 5
+
+
+def test_threads_that_want_one_kernel_compile_it_once():
+    counted(1, 1)
+    before = compilation_count()
+    with ThreadPoolExecutor(8) as callers:
+        assert list(callers.map(lambda _: counted(1, 1, increment=31), range(8))) == [[31, 0]] * 8
+    assert compilation_count() == before + 1
+
+
+def test_a_single_call_runs_here_while_code_is_generated_for_another_processor():
     with use_target("aarch64" if current_target().is_x86 else "sse2"):
-        code = counter()
-    with pytest.raises(RuntimeError, match="another processor"):
-        run_parallel(code.address("count"), 0, 1)
+        assert counted(2, 1, increment=9) == [9, 9, 0]
 
 
 def test_the_thread_count_is_checked_and_follows_the_environment():

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.compiler.cpu.loops.memory import CACHE_LINE, size_class
+from framework.compiler.cpu.scratch import CACHE_LINE, size_class
 from prim.dtypes import DType, uint8
 
 SMALLEST_BYTES = 32 * 1024
@@ -21,13 +21,13 @@ CAPACITY_BYTES = 128 * 1024 * 1024
 
 
 class _Block(NamedTuple):
-    # Not an array: NumPy would make it the base of every view, and the lent array could then die first.
+    # Not an array: NumPy would make that every view's base, and the lent array could die first.
     memory: bytearray
     start: int
 
 
 class Recycler:
-    """Lends blocks as arrays. A block comes back when its array, and so every view of it, is gone."""
+    """Lends blocks as arrays. A block comes back when its array and all views of it are gone."""
 
     def __init__(self) -> None:
         self.held_bytes = 0
@@ -37,7 +37,7 @@ class Recycler:
         self._lock = threading.Lock()
 
     def empty(self, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
-        """As `np.empty`."""
+        """Make an array as `np.empty` does."""
         # After a fork, or in a signal handler, waiting for a held lock would never end.
         if self._lock.locked():
             return np.empty(shape, dtype)
@@ -48,7 +48,7 @@ class Recycler:
             array = np.ndarray(shape, dtype, block.memory, block.start)
             # The callback is not Python code, in which a KeyboardInterrupt would be swallowed.
             reference = weakref.ref(array, self._dead.append)
-            self._lent[id(reference)] = reference, block
+            self._lent[id(reference)] = (reference, block)
             return array
 
     def _take(self, size: int) -> _Block | None:
@@ -60,7 +60,7 @@ class Recycler:
         if size > CAPACITY_BYTES:
             return None
         if self.held_bytes + size > CAPACITY_BYTES:
-            self.held_bytes -= sum(each * len(blocks) for each, blocks in self._spare.items())
+            self.held_bytes -= sum(nbytes * len(blocks) for nbytes, blocks in self._spare.items())
             self._spare.clear()
             if self.held_bytes + size > CAPACITY_BYTES:
                 return None

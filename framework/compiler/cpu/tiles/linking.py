@@ -11,27 +11,23 @@ from prim.operand import Attrs
 
 
 @dataclass(eq=False)
-class Instruction:
+class LinkedStep:
     """A `TileStep` that refers to its operands, and that is equal only to itself."""
 
     kind: StepKind
     width: int
     dtype: DType
-    operands: list[Instruction]
+    operands: list[LinkedStep]
     op: Op | None
     attrs: Attrs
     slot: int
 
 
-def link(region: Region) -> list[Instruction]:
-    """Return an instruction for each step. One that has no slot gets -1."""
-    linked: list[Instruction] = []
-    for step in region.steps:
-        operands = [linked[position] for position in step.operands]
-        slot = -1 if step.slot is None else step.slot
-        linked.append(
-            Instruction(
-                step.kind, step.width, step.dtype, operands, step.op, dict(step.attrs), slot
-            )
-        )
+def link(region: Region) -> list[LinkedStep]:
+    """Link each step of a region. One that has no slot gets -1."""
+    linked: list[LinkedStep] = []
+    for kind, width, dtype, positions, op, attrs, slot in region.steps:
+        operands = [linked[position] for position in positions]
+        slot = -1 if slot is None else slot
+        linked.append(LinkedStep(kind, width, dtype, operands, op, dict(attrs), slot))
     return linked

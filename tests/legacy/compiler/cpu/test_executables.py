@@ -1,4 +1,4 @@
-"""Plans against the NumPy kernels of the same graphs."""
+"""Executables against the NumPy kernels of the same graphs."""
 
 import ctypes
 import gc
@@ -12,10 +12,15 @@ import pytest
 
 import framework as fw
 import prim
+from framework.compiler.cpu import code_cache, recycling, scratch
+from framework.compiler.cpu.executable import CPUExecutable
 from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
-from framework.compiler.cpu.loops import Plan, kernels, memory, recycling
+from framework.compiler.cpu.loops.transposing import TransposeKernel
+from framework.compiler.cpu.reasons import Fallback, Native
+from framework.compiler.decisions import Explanation
 from framework.core.graph import trace
+from framework.core.lru_cache import LRUCache
 from framework.core.replay import evaluate
 from prim.dims import Dim
 from prim.dtypes import bool_, float16, float32, float64, int8, int32, int64
@@ -52,16 +57,25 @@ def whole(*shape, dtype=float32):
 
 
 def planned(function, *arrays):
-    return Plan(trace(function, map(type_of, arrays)))
+    return CPUExecutable(trace(function, map(type_of, arrays)))
+
+
+def explained(plan):
+    return Explanation(plan.decisions())
+
+
+def summary(plan):
+    (decision,) = explained(plan).of(Native.SUMMARY)
+    return decision.facts
 
 
 def check(function, *arrays, tolerance=0.0):
     graph = trace(function, map(type_of, arrays))
-    plan = Plan(graph)
+    plan = CPUExecutable(graph)
     for found, expected in zip(plan(arrays), evaluate(graph, arrays), strict=True):
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(
-            found, expected, rtol=tolerance, atol=tolerance, err_msg=plan.describe()
+            found, expected, rtol=tolerance, atol=tolerance, err_msg=explained(plan)
         )
     return plan
 
@@ -81,9 +95,9 @@ def test_a_chain_with_a_broadcast_a_reshape_and_a_sum_is_one_loop(target):
         y = prim.tanh(prim.reshape(x + bias, shape=(6, 5, 37)))
         return [y, prim.reduce_sum(y * y, 2)]
 
-    text = check(function, normal(30, 37), normal(37), tolerance=1e-5).describe()
-    assert "1 launches" in text
-    assert "kernel: nothing" in text
+    plan = check(function, normal(30, 37), normal(37), tolerance=1e-5)
+    assert summary(plan)["launches"] == 1
+    assert not explained(plan).of(Fallback)
 
 
 @pytest.mark.parametrize("dtype", [float32, float64, int8, int64, bool_], ids=str)
@@ -109,7 +123,8 @@ def test_an_extreme_keeps_nan(target):
 def test_long_sums_are_accurate(dtype, target):
     x = np.full((2_000_000, 2), 0.1, dtype)
     total, columns = planned(lambda x: [prim.reduce_sum(x), prim.reduce_sum(x, 0)], x)([x])
-    exact, tolerance = 2e6 * float(x[0, 0]), 3e-7 if dtype == float32 else 3e-14
+    exact = 2e6 * float(x[0, 0])
+    tolerance = 3e-7 if dtype == float32 else 3e-14
     np.testing.assert_allclose([total / 2, *columns], exact, rtol=tolerance)
 
 
@@ -165,7 +180,8 @@ def test_large_transposes(dtype, target):
         return [prim.reshape(turned, shape=(x.shape[2], x.shape[0] * x.shape[1])), repeated]
 
     for shape in [(3, 67, 131), (2, 13, 1000)]:
-        assert "transpose" in check(function, whole(*shape, dtype=dtype)).describe()
+        plan = check(function, whole(*shape, dtype=dtype))
+        assert any(isinstance(kernel, TransposeKernel) for kernel in plan._code)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -183,7 +199,7 @@ def test_sliding_windows_and_their_transpose(seed):
         windows = prim.extract_windows(image, counts=counts, window=window, **geometry)
         return [windows, prim.overlap_add(windows * 2, sizes=image.shape[1:-1], **geometry)]
 
-    assert "kernel: nothing" in check(function, whole(2, *[7] * axes, 5)).describe()
+    assert not explained(check(function, whole(2, *[7] * axes, 5))).of(Fallback)
 
 
 def broadcasts(narrow, wide):
@@ -225,7 +241,7 @@ def random_step(random, values):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_random_graphs_of_views_and_loops(seed, target, monkeypatch):
-    monkeypatch.setattr(kernels, "WORTH_OPTIMISING", 0 if seed % 3 == 0 else np.inf)
+    monkeypatch.setattr(code_cache, "WORTH_OPTIMISING", 0 if seed % 3 == 0 else np.inf)
     random = np.random.default_rng(seed)
 
     def function(*values):
@@ -277,7 +293,8 @@ def test_nothing_is_read_past_an_arrays_end(target):
 
 def test_indices_past_two_to_the_31():
     x = np.frombuffer(mmap.mmap(-1, 2**31 + 2**20), int8)  # Untouched pages take no memory.
-    x[-1], x[2**31] = 5, 7
+    x[-1] = 5
+    x[2**31] = 7
 
     def function(x):
         pages = prim.slice_axis(x, axis=0, start=0, size=2**11 + 1, step=2**20)
@@ -304,12 +321,14 @@ def test_wrong_arrays_never_reach_native_code():
 
 def test_other_ops_run_in_order_and_may_keep_their_operands():
     seen = []
-    note, x = custom(lambda x: seen.append(x) or x[::-1], effectful=True), whole(40)
+    note = custom(lambda x: seen.append(x) or x[::-1], effectful=True)
+    x = whole(40)
     plan = planned(lambda x: [note(x + 1), note(x * 2) + 1][1:], x)
-    (first,), _ = plan([x]), plan([x + 1])
+    (first,) = plan([x])
+    plan([x + 1])
     np.testing.assert_array_equal(first, x[::-1] * 2 + 1)
     np.testing.assert_array_equal(seen, [x + 1, x * 2, x + 2, x * 2 + 2])
-    assert "2 x custom" in plan.describe()
+    assert [decision.op for decision in explained(plan).of(Fallback)] == ["custom"] * 2
 
 
 def test_sizes_that_depend_on_data():
@@ -346,7 +365,7 @@ def test_a_long_chain_reuses_its_kernels_and_its_scratch():
 
     x = normal(4096)
     plan = planned(function, x)
-    assert "of 4 kernels in 1 calls" in plan.describe()
+    assert (summary(plan)["kernels"], summary(plan)["calls"]) == (4, 1)
     assert plan.scratch_bytes < 4 * x.nbytes
     plan([x])
     tracemalloc.start()
@@ -380,10 +399,10 @@ def test_large_scratch_goes_with_its_plan():
         x,
     )
     plan([x])
-    assert max(block.size for block in memory._spare_scratch) >= 64_000_000
+    assert max(block.size for block in scratch._spare_scratch) >= 64_000_000
     del plan
     gc.collect()
-    assert not memory._spare_scratch
+    assert not scratch._spare_scratch
 
 
 def test_an_interrupt_leaves_the_plan_and_the_pool_sound():
@@ -403,7 +422,8 @@ def test_an_interrupt_leaves_the_plan_and_the_pool_sound():
 
 def test_recycled_memory_is_bounded(monkeypatch):
     monkeypatch.setattr(recycling, "CAPACITY_BYTES", 10**6)
-    recycler, kept = recycling.Recycler(), []
+    recycler = recycling.Recycler()
+    kept = []
     for size in range(10_000, 400_000, 7_000):
         kept = [*kept[-2:], recycler.empty((size,), float32)]
         assert 0 <= recycler.held_bytes <= 10**6
@@ -415,9 +435,9 @@ def test_new_shapes_and_constants_need_no_new_code_and_the_cache_is_bounded(monk
     before = compilation_count()
     check(lambda x: [x * 5 + x], whole(7, 333))
     assert compilation_count() == before
-    monkeypatch.setattr(kernels, "CACHE_SIZE", 1)
-    check(lambda x: [x + x, x * x, -x], whole(3))
-    assert len(kernels._cache) == 1
+    monkeypatch.setattr(code_cache, "_cache", LRUCache(1))
+    plan = check(lambda x: [x + x, x * x, -x], whole(3))
+    assert summary(plan)["kernels"] > len(code_cache._cache) == 1
 
 
 @pytest.mark.parametrize("foreign", ["avx512", "aarch64"])

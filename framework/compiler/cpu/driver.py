@@ -1,0 +1,113 @@
+"""Runs a table of launches in one native call, each on the thread pool."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
+from framework.compiler.cpu.kernels import (
+    ARRAY_DATA_OFFSET,
+    LIST_ITEMS_OFFSET,
+    Kernel,
+    Launch,
+)
+from framework.compiler.cpu.llvm.builder import POINTER, Module
+from framework.compiler.cpu.llvm.engine import compile_module
+from framework.compiler.cpu.llvm.target import use_target
+from framework.compiler.cpu.threads import parallel_address
+from framework.core.atomic import NativeCall
+from prim.dtypes import int64
+
+# The fields of an entry in a table. The kernel's record fills the rest of it.
+_ADDRESS, _PARTS, _LENGTH, _RECORD = range(4)
+
+
+class LaunchTable:
+    """Launches as the driver reads them, for one thread count. `addresses` has one for each."""
+
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        code: Mapping[Kernel, MachineCode],
+        threads: int,
+        workspace: int,
+    ) -> None:
+        entries: list[int] = []
+        starts = []
+        self.workspace_bytes = 0
+        for launch in launches:
+            arguments = launch.arguments(threads, workspace)
+            starts.append(len(entries))
+            entries += _entry(code[launch.kernel], arguments.parts, arguments.record)
+            self.workspace_bytes = max(self.workspace_bytes, arguments.workspace_bytes)
+        # Both are held so that the addresses stay valid.
+        self._code = code
+        self._entries = np.array(entries, int64)
+        first = self._entries.ctypes.data
+        self.addresses = [first + int64.itemsize * start for start in starts]
+
+
+def prepare_call(
+    kernel: Kernel, parts: int, integers: Sequence[int], arrays: Sequence[np.ndarray]
+) -> NativeCall:
+    """Prepare one launch, whose record holds `integers` and then a pointer to each array."""
+    record = list(integers)
+    for slot, array in enumerate(arrays):
+        assert array.flags.c_contiguous
+        record += (slot, 0)
+    code = compile_for_host(kernel)
+    entry = _entry(code, parts, record)
+    table: Any = (ctypes.c_int64 * len(entry))(*entry)
+    table.keeps_alive = code
+    return driver(), table, 1, list(arrays)
+
+
+def _entry(code: MachineCode, parts: int, record: Sequence[int]) -> list[int]:
+    return [code.address, parts, _RECORD + len(record), *record]
+
+
+@functools.cache
+def driver() -> Callable[[int, int, list[Any]], None]:
+    """Return the native function `drive(first_entry, count, arrays)`.
+
+    It releases the GIL, and Python handles a signal only after the last launch has finished.
+    """
+    _check_object_layout()
+    with use_target("host"):
+        compiled = compile_module(_driver_source())
+    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
+    function = prototype(compiled.address("drive"))
+    vars(function)["keeps_alive"] = compiled
+    return function
+
+
+def _driver_source() -> str:
+    module = Module()
+    b = module.function("drive", [POINTER, int64, POINTER])
+    table, count, arrays = b.arguments
+    frame = b.stack(2 * POINTER.itemsize)
+    items = b.load(b.offset(arrays, LIST_ITEMS_OFFSET), POINTER)
+    b.store(items, b.offset(frame, 1, POINTER))
+    parallel = b.constant(parallel_address(), POINTER)
+    with b.loop(0, count, carried=[table]) as loop:
+        (entry,) = loop.values
+        b.store(b.offset(entry, _RECORD, int64), frame)
+        b.call(parallel, b.field(entry, _ADDRESS), frame, b.field(entry, _PARTS, int64))
+        loop.next = [b.offset(entry, b.field(entry, _LENGTH, int64), int64)]
+    return str(module)
+
+
+def _check_object_layout() -> None:
+    def word(address: int) -> int:
+        return ctypes.c_size_t.from_address(address).value
+
+    array = np.zeros(1)
+    probe = [array]
+    finds_items = word(word(id(probe) + LIST_ITEMS_OFFSET)) == id(array)
+    if not (finds_items and word(id(array) + ARRAY_DATA_OFFSET) == array.ctypes.data):
+        raise RuntimeError(
+            "Compiled code needs a 64-bit CPython; use Executor(compile=False) on this interpreter."
+        )

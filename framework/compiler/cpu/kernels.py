@@ -1,0 +1,107 @@
+"""The calling convention of every generated kernel: fused loops, row tiles and row kernels.
+
+A kernel is `void f(ptr frame, i64 part, i64 parts)`. The frame points to a record of integers and
+to a list of arrays. The code depends only on the structure of the work: sizes, strides and
+addresses come in the record, so one kernel serves many shapes, steps and graphs.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple, Protocol
+
+from framework.compiler.cpu.llvm.builder import POINTER, Module, Register
+from framework.compiler.cpu.views import View
+from prim.dtypes import int64
+
+# Kernels find their arrays in a Python list, since asking each array for its address from Python
+# would cost more than a small kernel does. These offsets are part of the C APIs' binary layout.
+LIST_ITEMS_OFFSET = object.__basicsize__ + 8
+ARRAY_DATA_OFFSET = object.__basicsize__
+
+
+class Kernel(Protocol):
+    """A hashable description of code, by which the code is cached."""
+
+    def emit(self, module: Module, name: str) -> None:
+        """Add the function `name` to the module, starting with a `RecordReader`."""
+
+
+class LaunchArguments(NamedTuple):
+    """How many parts a kernel runs in, its record, and how much workspace it uses."""
+
+    parts: int
+    record: list[int]
+    workspace_bytes: int = 0
+
+
+class Launch(Protocol):
+    """One use of a kernel."""
+
+    @property
+    def kernel(self) -> Kernel: ...
+
+    @property
+    def views(self) -> Sequence[View]:
+        """All that it reads or writes, but for its workspace."""
+
+    @property
+    def work(self) -> int:
+        """Roughly how many instructions it runs."""
+
+    @property
+    def label(self) -> str:
+        """Its name in profiles and explanations."""
+
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        """Lay the call out for a thread count. It may use the scratch from byte `workspace` on."""
+
+
+def locate(view: View) -> list[int]:
+    """Return the entries of a record from which `RecordReader.pointer` finds a view's start."""
+    return [view.buffer.slot, view.buffer.start + view.offset * view.dtype.itemsize]
+
+
+class RecordReader:
+    """Starts a kernel's function, and reads its record from front to back."""
+
+    def __init__(self, module: Module, name: str) -> None:
+        self.builder = module.function(name, [POINTER, int64, int64])
+        frame, self.part, self.parts = self.builder.arguments
+        self._record = self.builder.field(frame, 0)
+        self._arrays = self.builder.field(frame, 1)
+        self._position = 0
+
+    def integer(self) -> Register:
+        self._position += 1
+        return self.builder.field(self._record, self._position - 1, int64)
+
+    def integers(self, count: int) -> list[Register]:
+        return [self.integer() for _ in range(count)]
+
+    def pointer(self) -> Register:
+        """Read an array's slot and a byte offset, and return that address."""
+        b = self.builder
+        array = b.load(b.offset(self._arrays, self.integer(), POINTER), POINTER)
+        data = b.load(b.offset(array, ARRAY_DATA_OFFSET), POINTER)
+        return b.offset(data, self.integer())
+
+    def rest(self) -> Register:
+        """Return the address of the entries not yet read."""
+        return self.builder.offset(self._record, self._position, int64)
+
+    @contextmanager
+    def items(self) -> Iterator[None]:
+        """Read a count, and loop over that many items, each of what the block reads.
+
+        The items must end the record.
+        """
+        count = self.integer()
+        with self.builder.loop(0, count, carried=[self.rest()]) as loop:
+            (self._record,) = loop.values
+            self._position = 0
+            yield
+            loop.next = [self.rest()]
+
+    def chunk(self, tasks: Register) -> tuple[Register, Register]:
+        """Return the start and the end of this part's range of the tasks."""
+        return tasks * self.part // self.parts, tasks * (self.part + 1) // self.parts

@@ -1,0 +1,34 @@
+"""What the CPU backend reports about how each part of a graph runs."""
+
+from framework.compiler.decisions import Reason
+
+
+class Native(Reason):
+    """What runs as generated code."""
+
+    SUMMARY = (
+        "native code: {launches} launches of {kernels} kernels in {calls} calls, "
+        "with {scratch_bytes:,} bytes of scratch"
+    )
+    LAUNCH = "{label}"
+    MORE_LAUNCHES = "and {count} more"
+    TILE_KERNEL = (
+        "{rows} rows: a native kernel takes tiles of {tile_rows} rows, with {fused_ops} "
+        "elementwise ops fused into {loops} loops and {scratch_bytes:,} bytes of scratch a thread"
+    )
+    ROW_KERNEL = "{op}: a native row kernel"
+    BODY = "{op}: its {name} is compiled"
+    DYNAMIC_BODY = "{op}: its {name} is compiled at run time, for sizes that depend on data"
+
+
+class Fallback(Reason):
+    """Why an op is left to its own kernel, between native calls."""
+
+    NO_LOWERING = "{op}: run by NumPy, as it has no lowering"
+    CALLS_PYTHON = "{op}: runs Python code"
+    FLOAT16 = "{op}: run by NumPy, as generated code has no float16"
+    DYNAMIC_SIZE = "{op}: run by NumPy, as a size is known only at run time"
+    EMPTY = "{op}: run by NumPy, as an operand or the result has no elements"
+    UNSUPPORTED_OPERANDS = "{op}: run by NumPy, as its lowering does not cover {operands}"
+    LARGE_WINDOWS = "{op}: run by NumPy, as its windows overlap and have over {limit} elements"
+    SMALL_GATHER = "{op}: run by NumPy, which is as fast for so few or such short rows"

@@ -1,0 +1,212 @@
+"""Turns a graph's nodes into a list of steps: native launches, and calls of ops' own kernels."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, cast
+
+import prim
+from framework.compiler.cpu.kernels import Launch
+from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
+from framework.compiler.cpu.loops.assembly import ASSEMBLERS, LARGEST_WINDOW, has_large_overlap
+from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending
+from framework.compiler.cpu.loops.matmul import lower_matmul
+from framework.compiler.cpu.loops.nest_kernel import COMBINERS
+from framework.compiler.cpu.reasons import Fallback, Native
+from framework.compiler.cpu.rows.moves import is_worth_taking_natively
+from framework.compiler.cpu.tiles.launches import lower_row_tiles
+from framework.compiler.cpu.views import Buffer, Sizes, View
+from framework.compiler.decisions import Decision
+from framework.compiler.tiles.region import row_tiles
+from framework.core.bodies import OpWithBodies
+from framework.core.graph import Graph
+from framework.core.pruning import has_effects, prune
+from framework.core.row_writes import RowKernelOp
+from framework.core.symbol import GraphNode, Symbol
+from prim.dims import Dim
+from prim.dtypes import float16
+from prim.op import Op
+from prim.operand import Attrs
+from prim.shapes import is_concrete, type_of
+
+# Ops that only change the strides through which their operand is read.
+_VIEWS: dict[str, Callable[..., View]] = {
+    "transpose": View.transpose,
+    "broadcast_to": View.broadcast,
+    "slice_axis": View.window,
+}
+_RESHAPES = ("reshape", "identity", "stop_gradient")
+_LOWERED = frozenset({*LOWERINGS, *_VIEWS, *_RESHAPES, *COMBINERS, *ASSEMBLERS, "sum_to", "matmul"})
+
+
+class OpCall(NamedTuple):
+    """A node whose op's own kernel is called from Python, and the decision that says why.
+
+    A bare buffer is handed over as the array that it is.
+    """
+
+    op: Op
+    attrs: Attrs
+    operands: list[View | Buffer]
+    results: list[Buffer]
+    decision: Decision
+
+
+class Schedule:
+    """The steps that compute a graph, and the buffers through which it meets its caller."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.steps: list[Launch | OpCall] = []
+        self.decisions: list[Decision] = []
+        self.inputs = [_buffer(symbol) for symbol in graph.inputs]
+        self._values: dict[Symbol, Located | Buffer] = dict(
+            zip(graph.inputs, self.inputs, strict=True)
+        )
+        self._fuser = Fuser(self.steps.append)
+        self.constants = self._fuser.constants
+
+        nodes = prune(graph).nodes
+        returned = set(graph.outputs)
+        uses = Counter(symbol for node in nodes for symbol in node.inputs)
+        for node in nodes:
+            for symbol, value in zip(node.outputs, self._lower(node), strict=True):
+                self._values[symbol] = value
+                if isinstance(value, Pending):
+                    self._fuser.count_uses(value, uses[symbol], symbol in returned)
+            for value in self._pending(node.inputs):
+                self._fuser.count_uses(value, -1)
+            for value in self._pending((*node.inputs, *node.outputs)):
+                self._fuser.close_if_finished(value)
+        self.outputs = [self._for_python(symbol) for symbol in graph.outputs]
+
+    def _pending(self, symbols: Sequence[Symbol]) -> list[Pending]:
+        values = (self._values[symbol] for symbol in symbols)
+        return [value for value in values if isinstance(value, Pending)]
+
+    def _lower(self, node: GraphNode) -> Sequence[Located | Buffer]:
+        """Add the steps for a node, and return where its results are."""
+        op = node.op
+        assert op is not None
+        if op is prim.constant:
+            return [self._fuser.constant(node.attrs["value"])]
+        if op is row_tiles:
+            results = [_buffer(symbol).view() for symbol in node.outputs]
+            self.decisions.append(lower_row_tiles(self._fuser, node, self._operands(node), results))
+            return results
+        obstacle = _obstacle(op, node)
+        if obstacle is not None:
+            return self._call_kernel(op, node, obstacle)
+        return [self._generate(op, node)]
+
+    def _operands(self, node: GraphNode) -> list[Located]:
+        values = [self._values[symbol] for symbol in node.inputs]
+        return [value.view() if isinstance(value, Buffer) else value for value in values]
+
+    def _call_kernel(self, op: Op, node: GraphNode, decision: Decision) -> list[Buffer]:
+        if has_effects(node):
+            self._fuser.close_all()
+        operands = [self._for_python(symbol) for symbol in node.inputs]
+        results = [_buffer(symbol) for symbol in node.outputs]
+        self.steps.append(OpCall(op, node.attrs, operands, results, decision))
+        return results
+
+    def _generate(self, op: Op, node: GraphNode) -> Located:
+        fuser = self._fuser
+        operands = self._operands(node)
+        x = operands[0]
+        (out,) = node.outputs
+        shape = _sizes(out)
+        if _keeps_order(node):
+            return fuser.reshape(x, shape)
+        if op.name in _VIEWS:
+            return _VIEWS[op.name](fuser.in_memory(x), **node.attrs)
+        if op.name in COMBINERS:
+            return fuser.reshape(fuser.reduce_axes(op, x, node.attrs["axis"]), shape)
+        if op.name == "sum_to":
+            kept = (1,) * (len(x.shape) - len(shape)) + shape
+            return fuser.reshape(fuser.reduce(prim.reduce_sum, x, kept), shape)
+        if op.name == "matmul":
+            return fuser.reshape(lower_matmul(fuser, x, operands[1], shape), shape)
+        if op.name in ASSEMBLERS:
+            return ASSEMBLERS[op.name](fuser, shape, *operands, **node.attrs)
+        return fuser.apply(op, operands, node.attrs, shape, out.dtype)
+
+    def _for_python(self, symbol: Symbol) -> View | Buffer:
+        """Put a value in memory, as a whole buffer if it is one."""
+        value = self._values[symbol]
+        if isinstance(value, Buffer):
+            return value
+        view = self._fuser.in_memory(value)
+        return view.buffer if view == view.buffer.view() else view
+
+
+def _obstacle(op: Op, node: GraphNode) -> Decision | None:
+    """Say what keeps a node out of the fused loops, if anything does."""
+    if op.name not in _LOWERED or op.multiple or not node.inputs:
+        return _describe_kernel(op, node)
+    symbols = (*node.inputs, *node.outputs)
+    if any(symbol.dtype == float16 for symbol in symbols):
+        return Fallback.FLOAT16.about(node)
+    has_fixed_sizes = all(is_concrete(symbol.shape) for symbol in symbols)
+    if not has_fixed_sizes or isinstance(node.attrs.get("start"), Dim):
+        return Fallback.DYNAMIC_SIZE.about(node)
+    if any(0 in symbol.shape for symbol in symbols):
+        return Fallback.EMPTY.about(node)
+    if not _covers_operands(op, node):
+        operands = ", ".join(str(type_of(symbol)) for symbol in node.inputs)
+        attrs = "".join(f", {name}={value}" for name, value in node.attrs.items())
+        return Fallback.UNSUPPORTED_OPERANDS.about(node, operands=operands + attrs)
+    if op.name == "overlap_add":
+        windows, image = map(_sizes, symbols)
+        if has_large_overlap(image, windows, **node.attrs):
+            return Fallback.LARGE_WINDOWS.about(node, limit=LARGEST_WINDOW)
+    return None
+
+
+def _covers_operands(op: Op, node: GraphNode) -> bool:
+    """Whether the generated code for an op handles this node's dtypes and attributes."""
+    kind = node.outputs[0].dtype.kind
+    if op.name in LOWERINGS:
+        return find_lowering(op, [x.dtype for x in node.inputs], node.attrs) is not None
+    if op.name == "matmul":
+        return kind == "f"
+    if op.name in ("sum_to", "overlap_add"):
+        return kind != "b" or _keeps_order(node)
+    return True
+
+
+def _describe_kernel(op: Op, node: GraphNode) -> Decision:
+    """Say what the kernel is of an op that the fused loops do not know."""
+    if isinstance(op, OpWithBodies) and op.bodies(list(map(type_of, node.inputs)), node.attrs):
+        return Native.BODY.about(node, name="body")
+    if op.reentrant:
+        return Fallback.CALLS_PYTHON.about(node)
+    if isinstance(op, RowKernelOp):
+        return Native.ROW_KERNEL.about(node)
+    if op is prim.gather and len(node.inputs) == 2:
+        if not all(is_concrete(symbol.shape) for symbol in node.inputs):
+            return Fallback.DYNAMIC_SIZE.about(node)
+        is_native = is_worth_taking_natively(*node.inputs)
+        return (Native.ROW_KERNEL if is_native else Fallback.SMALL_GATHER).about(node)
+    return Fallback.NO_LOWERING.about(node)
+
+
+def _keeps_order(node: GraphNode) -> bool:
+    """Whether the result is the operand's elements, unchanged and in the same row-major order."""
+    x = node.inputs[0]
+    (out,) = node.outputs
+    if node.type == "transpose":
+        moved = [axis for axis in node.attrs["perm"] if x.shape[axis] != 1]
+        return moved == sorted(moved)
+    if node.type in ("broadcast_to", "sum_to", *COMBINERS):
+        return math.prod(_sizes(x)) == math.prod(_sizes(out))
+    return node.type in _RESHAPES
+
+
+def _sizes(symbol: Symbol) -> Sizes:
+    # Only the buffers that no generated code touches may have a symbolic size.
+    return cast(Sizes, symbol.shape)
+
+
+def _buffer(symbol: Symbol) -> Buffer:
+    return Buffer(_sizes(symbol), symbol.dtype)

@@ -1,0 +1,107 @@
+"""The two kinds of thing that an executable runs. Both work on a call's arrays, listed by slot."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.compiler import timeline
+from framework.compiler.cpu.driver import LaunchTable, driver
+from framework.compiler.cpu.kernels import Launch
+from framework.compiler.cpu.recycling import RECYCLER, SMALLEST_BYTES
+from framework.compiler.cpu.rows.moves import take_rows
+from framework.compiler.cpu.schedule import OpCall
+from framework.compiler.cpu.views import Buffer, Sizes, View
+from prim.dims import Dim, Size, substitute
+from prim.dtypes import DType
+from prim.errors import DTypeError, ShapeError
+from prim.observers import OBSERVERS
+from prim.operand import RECORDER
+
+
+def read_view(view: View, arrays: list[Any]) -> np.ndarray:
+    """Return a view as an array for Python code."""
+    return view.of(np.asarray(arrays[view.buffer.slot], order="C"))
+
+
+def type_mismatch(what: str, array: np.ndarray, buffer: Buffer) -> Exception:
+    """Make the error for an array that native code would misread."""
+    error = ShapeError if array.dtype == buffer.dtype else DTypeError
+    return error(
+        f"{what} is {array.dtype}{list(array.shape)}, "
+        f"but the graph declares {buffer.dtype}{list(buffer.shape)}."
+    )
+
+
+class NativeStage:
+    """Consecutive launches, which run in one native call.
+
+    `received` are the slots of arrays from Python, which it first makes contiguous. `released` are
+    those that nothing later needs.
+    """
+
+    def __init__(self, launches: Sequence[Launch]) -> None:
+        self.launches = launches
+        self.received: list[int] = []
+        self.released: list[int] = []
+        self._created: list[tuple[Callable[..., np.ndarray], int, Sizes, DType]] = []
+        self._drive = driver()
+
+    def create(self, buffer: Buffer) -> None:
+        """Have each run start by making an array for this buffer."""
+        empty = np.empty if buffer.nbytes < SMALLEST_BYTES else RECYCLER.empty
+        self._created.append((empty, buffer.slot, buffer.shape, buffer.dtype))
+
+    def run(self, arrays: list[Any], table: LaunchTable) -> None:
+        as_array = np.asarray
+        for slot in self.received:
+            arrays[slot] = as_array(arrays[slot], None, "C")
+        for empty, slot, shape, dtype in self._created:
+            arrays[slot] = empty(shape, dtype)
+        if not OBSERVERS:
+            self._drive(table.addresses[0], len(self.launches), arrays)
+            return
+        for launch, address in zip(self.launches, table.addresses, strict=True):
+            with timeline.Span("kernel", launch.label):
+                self._drive(address, 1, arrays)
+
+
+class PythonStage:
+    """One call of an op's own kernel. `released` are the slots that nothing later needs."""
+
+    def __init__(self, call: OpCall) -> None:
+        self.call = call
+        self.released: list[int] = []
+
+    def run(self, arrays: list[Any], sizes: dict[str, Size]) -> None:
+        """Call the kernel. `sizes` holds the dimensions that depend on data, and gains new ones."""
+        op, attrs, operands, buffers, _ = self.call
+        if sizes:
+            attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
+        token = RECORDER.set(None)
+        try:
+            values = [
+                arrays[x.slot] if isinstance(x, Buffer) else read_view(x, arrays) for x in operands
+            ]
+            results = take_rows(*values) if op is prim.gather else op.run(values, attrs)
+        finally:
+            RECORDER.reset(token)
+        for buffer, result in zip(buffers, results if op.multiple else [results], strict=True):
+            array = arrays[buffer.slot] = np.asarray(result)
+            fits = array.shape == buffer.shape or _bind_sizes(sizes, buffer.shape, array.shape)
+            if not fits or array.dtype != buffer.dtype:
+                raise type_mismatch(f"The result of {op.name}", array, buffer)
+
+
+def _bind_sizes(sizes: dict[str, Size], declared: Sequence[Size], found: Sizes) -> bool:
+    """Note the dimensions that a shape reveals, and say whether it has the declared others."""
+    if len(found) != len(declared):
+        return False
+    for size, actual in zip(declared, found, strict=True):
+        if not isinstance(size, Dim):
+            if size != actual:
+                return False
+        elif size.variable:
+            sizes.setdefault(size.variable, actual)
+    return True

@@ -1,0 +1,52 @@
+"""The small kernels that run before and after a tile kernel. Each serves every region."""
+
+from dataclasses import dataclass
+
+from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.llvm.builder import Module
+from framework.compiler.cpu.llvm.lowering import cast
+from prim.dtypes import DType, bool_, float64, int64
+
+
+@dataclass(frozen=True)
+class PackKernel:
+    """Copies contiguous operands into one block, which a single register can then address."""
+
+    def emit(self, module: Module, name: str) -> None:
+        record = RecordReader(module, name)
+        b = record.builder
+        block = record.pointer()
+        with record.items():
+            source = record.pointer()
+            start, nbytes = record.integers(2)
+            is_volatile = b.constant(False, bool_)
+            b.call("llvm.memcpy.p0.p0.i64", b.offset(block, start), source, nbytes, is_volatile)
+
+
+@dataclass(frozen=True)
+class FinishKernel:
+    """Adds up the chunks' totals in a fixed order, and writes the results that are sums."""
+
+    dtype: DType
+
+    def emit(self, module: Module, name: str) -> None:
+        record = RecordReader(module, name)
+        b = record.builder
+        lanes = b.target.lanes(float64)
+        chunks, sum_count = record.integers(2)
+        totals = record.pointer()
+        with b.loop(1, chunks) as chunk, b.loop(0, sum_count, lanes) as loop:
+            total = b.offset(totals, loop.index, float64)
+            term = b.offset(total, chunk.index * sum_count, float64)
+            b.store(b.load(total, float64, lanes) + b.load(term, float64, lanes), total)
+        with record.items():
+            width, term_count = record.integers(2)
+            starts = record.pointer()
+            result = record.pointer()
+            with b.loop(0, width) as element:
+                start = b.load(b.offset(starts, element.index, int64), int64)
+                with b.loop(start, start + term_count, carried=[b.constant(0, float64)]) as loop:
+                    term = b.load(b.offset(totals, loop.index, float64), float64)
+                    loop.next = [loop.values[0] + term]
+                total = cast(loop.results[0], dtype=self.dtype)
+                b.store(total, b.offset(result, element.index, self.dtype))

@@ -1,0 +1,179 @@
+"""Runs a `row_tiles` node as three launches: pack its uniform operands, run the tiles, finish sums.
+
+They follow one another, so they can hand data on in the workspace.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from framework.compiler.cpu.code_cache import WORTH_OPTIMISING
+from framework.compiler.cpu.kernels import LaunchArguments, locate
+from framework.compiler.cpu.llvm.target import current_target
+from framework.compiler.cpu.loops.fusion import Fuser, Located
+from framework.compiler.cpu.reasons import Native
+from framework.compiler.cpu.scratch import CACHE_LINE, whole_lines
+from framework.compiler.cpu.tiles.boundary_kernels import FinishKernel, PackKernel
+from framework.compiler.cpu.tiles.layout import TileLayout
+from framework.compiler.cpu.tiles.microkernels import TileShape
+from framework.compiler.cpu.tiles.ordering import FeatureLoop
+from framework.compiler.cpu.tiles.tile_kernel import TileKernel
+from framework.compiler.cpu.views import SCRATCH_SLOT, View
+from framework.compiler.decisions import Decision
+from framework.compiler.tiles.region import Region, StepKind
+from framework.core.symbol import GraphNode
+from prim.dtypes import float64, int64
+
+# Multiply-adds below which handing work to another thread costs more than it saves.
+_WORK_PER_THREAD = 400_000
+# The chunks of an even part of the tiles. Small ones come last, so that threads finish together.
+_TAPER = (0.6, 0.25, 0.1, 0.05)
+# Workspaces lie a page apart, so that one core's prefetcher does not pull in another's lines.
+_WORKSPACE_GAP = 4096
+
+
+def lower_row_tiles(
+    fuser: Fuser, node: GraphNode, operands: Sequence[Located], results: Sequence[View]
+) -> Decision:
+    """Emit the launches that fill a node's `results`, and return the kernel's figures."""
+    region: Region = node.attrs["region"]
+    tile = TileShape.on(current_target(), region.dtype)
+    layout = TileLayout(region, tile)
+    inputs = [fuser.contiguous(operand) for operand in operands]
+
+    copies = [(inputs[step.slot], start) for step, start in layout.uniforms.items()]
+    # The counter by which threads take chunks follows, on a line of its own.
+    copies.append((fuser.constant(np.zeros((), int64)), layout.uniform_bytes))
+    fuser.emit(_PackLaunch(PackKernel(), copies))
+
+    arrays = [(inputs if x.kind is StepKind.LOAD else results)[x.slot] for x in layout.arrays]
+    tiles = _TileLaunch(TileKernel(region, tile), arrays, node.attrs["rows"], layout)
+    fuser.emit(tiles)
+
+    sums = []
+    for step in layout.sums:
+        starts, term_count = layout.running_sums(step)
+        sums.append(_RowSum(results[step.slot], fuser.constant(starts), term_count))
+    if sums:
+        fuser.emit(_FinishLaunch(FinishKernel(region.dtype), tiles, sums))
+
+    loops = [task for task in layout.tasks if isinstance(task, FeatureLoop)]
+    return Native.TILE_KERNEL.about(
+        node,
+        rows=tiles.rows,
+        tile_rows=tile.rows,
+        fused_ops=sum(len(loop.steps) for loop in loops),
+        loops=len(loops),
+        scratch_bytes=layout.workspace_bytes,
+    )
+
+
+@dataclass
+class _PackLaunch:
+    """Each copy is a source, and the byte of the workspace that it goes to."""
+
+    kernel: PackKernel
+    copies: list[tuple[View, int]]
+    label = "row_tiles: pack operands"
+    # The C library does the work.
+    work = 0
+
+    @property
+    def views(self) -> list[View]:
+        return [source for source, _ in self.copies]
+
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        record = [SCRATCH_SLOT, workspace, len(self.copies)]
+        for source, start in self.copies:
+            record += [*locate(source), start, source.size * source.dtype.itemsize]
+        return LaunchArguments(1, record)
+
+
+class _Partition(NamedTuple):
+    """How tiles are split among threads, and at which bytes of the workspace they keep what."""
+
+    parts: int
+    chunk_bounds: list[int]
+    first_workspace: int
+    workspace_stride: int
+    totals: int
+
+    @property
+    def chunks(self) -> int:
+        return len(self.chunk_bounds) - 1
+
+
+class _TileLaunch:
+    """The views are the arrays with rows, in the order of `TileLayout.arrays`."""
+
+    # Always optimised, so that a new batch size never needs other code.
+    work = WORTH_OPTIMISING
+
+    def __init__(
+        self, kernel: TileKernel, views: list[View], rows: int, layout: TileLayout
+    ) -> None:
+        self.kernel = kernel
+        self.views = views
+        self.rows = rows
+        self.label = f"row_tiles: {rows} rows"
+        self.sum_count = layout.sum_count
+        self._uniform_bytes = layout.uniform_bytes
+        self._workspace_stride = whole_lines(layout.workspace_bytes) + _WORKSPACE_GAP
+        self._multiply_adds = rows * kernel.region.multiply_adds
+
+    def partition(self, threads: int) -> _Partition:
+        tiles = -(-self.rows // self.kernel.tile.rows)
+        parts = max(1, min(threads, tiles, self._multiply_adds // _WORK_PER_THREAD))
+        first = self._uniform_bytes + CACHE_LINE
+        totals = first + parts * self._workspace_stride
+        return _Partition(parts, _chunk_bounds(tiles, parts), first, self._workspace_stride, totals)
+
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        partition = self.partition(threads)
+        record = [self.rows, partition.chunks, partition.workspace_stride]
+        for start in (0, self._uniform_bytes, partition.first_workspace, partition.totals):
+            record += [SCRATCH_SLOT, workspace + start]
+        for view in self.views:
+            record += locate(view)
+        record += partition.chunk_bounds
+        end = partition.totals + partition.chunks * self.sum_count * float64.itemsize
+        return LaunchArguments(partition.parts, record, end)
+
+
+def _chunk_bounds(tiles: int, threads: int) -> list[int]:
+    """Return the tile at which each chunk starts, and then the end."""
+    # The totals of all chunks must be added up, which pays only if each holds several tiles.
+    is_tapered = threads > 1 and tiles // threads >= 2 * len(_TAPER) * threads
+    fractions = np.repeat(_TAPER if is_tapered else [1], threads)
+    return [round(bound) for bound in np.cumsum([0, *fractions]) * tiles / threads]
+
+
+class _RowSum(NamedTuple):
+    """A result that is a sum over rows. See `TileLayout.running_sums`."""
+
+    result: View
+    starts: View
+    term_count: int
+
+
+@dataclass
+class _FinishLaunch:
+    kernel: FinishKernel
+    tiles: _TileLaunch
+    sums: list[_RowSum]
+    label = "row_tiles: finish sums"
+    work = WORTH_OPTIMISING
+
+    @property
+    def views(self) -> list[View]:
+        return [view for result, starts, _ in self.sums for view in (result, starts)]
+
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        partition = self.tiles.partition(threads)
+        record = [partition.chunks, self.tiles.sum_count]
+        record += [SCRATCH_SLOT, workspace + partition.totals, len(self.sums)]
+        for result, starts, term_count in self.sums:
+            record += [result.size, term_count, *locate(starts), *locate(result)]
+        return LaunchArguments(1, record)

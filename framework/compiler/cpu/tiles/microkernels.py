@@ -1,0 +1,222 @@
+"""Register-blocked matrix products on a tile. Lanes run across rows, so any width vectorises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
+from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.llvm.target import Target
+from prim.dtypes import DType, int64
+
+# Vectors across the rows of a tile. Three leave the most registers for sums.
+VECTORS = 3
+
+
+class TileShape(NamedTuple):
+    """The shape of a tile on a target, and how many vector registers its products may use."""
+
+    dtype: DType
+    lanes: int
+    registers: int
+
+    @staticmethod
+    def on(target: Target, dtype: DType) -> TileShape:
+        # Without a fused multiply-add, each product needs a register of its own.
+        registers = target.vector_registers - (not target.has_fma)
+        return TileShape(dtype, target.lanes(dtype), registers)
+
+    @property
+    def rows(self) -> int:
+        return VECTORS * self.lanes
+
+    def address(self, b: Builder, value: Register, feature: Index, vector: int = 0) -> Register:
+        """Return the address of one vector of a value's feature."""
+        start = b.offset(value, feature * self.rows, self.dtype)
+        return b.offset(start, vector * self.lanes, self.dtype)
+
+    def load(self, b: Builder, value: Register, feature: Index, vector: int = 0) -> Register:
+        return b.load(self.address(b, value, feature, vector), self.dtype, self.lanes)
+
+
+class _BlockRun(NamedTuple):
+    """Blocks of one size, side by side."""
+
+    start: int
+    stop: int
+    size: int
+
+    @property
+    def blocks(self) -> int:
+        return (self.stop - self.start) // self.size
+
+
+def _block_runs(length: int, largest: int) -> list[_BlockRun]:
+    """Cover `length` with the fewest and most even blocks."""
+    count = -(-length // largest)
+    size, larger = divmod(length, count)
+    middle = larger * (size + 1)
+    runs = [_BlockRun(0, middle, size + 1), _BlockRun(middle, length, size)]
+    return [run for run in runs if run.start < run.stop]
+
+
+@contextmanager
+def _each_block(b: Builder, run: _BlockRun) -> Iterator[Index]:
+    if run.blocks == 1:
+        yield run.start
+    else:
+        with b.loop(run.start, run.stop, run.size) as loop:
+            yield loop.index
+
+
+def product_function(module: Module, tile: TileShape, inner: int, outer: int) -> str:
+    """Define `f(x, weights, out)`, which multiplies each row by an `inner` x `outer` matrix."""
+    name = f"product.{inner}.{outer}.{tile.dtype.name}"
+    return subroutine(module, name, 3, 0, partial(_emit_product, tile, inner, outer))
+
+
+def _emit_product(tile: TileShape, inner: int, outer: int, b: Builder) -> None:
+    x, weights, out = b.arguments
+    dtype = tile.dtype
+    zero = b.constant(0, dtype, tile.lanes)
+    widest = min(8, (tile.registers - VECTORS - 1) // VECTORS)
+    for run in _block_runs(outer, widest):
+        with _each_block(b, run) as column:
+            with b.loop(0, inner, carried=[zero] * (run.size * VECTORS)) as term:
+                vectors = [tile.load(b, x, term.index, v) for v in range(VECTORS)]
+                line = b.offset(b.offset(weights, column, dtype), term.index * outer, dtype)
+                sums = iter(term.values)
+                updated = []
+                for j in range(run.size):
+                    weight = b.splat(b.load(b.offset(line, j, dtype), dtype), tile.lanes)
+                    updated += [b.fma(vector, weight, next(sums)) for vector in vectors]
+                term.next = updated
+            for position, total in enumerate(term.results):
+                b.store(total, tile.address(b, tile.address(b, out, column), 0, position))
+
+
+class Contraction:
+    """Adds up, over a tile's rows, the outer products of `left` and `right` features, in pairs.
+
+    Each block of the result is summed in vectors and then across lanes, so the running sums are
+    stored block by block. `elements` says which element of the matrix each one is, or -1.
+    """
+
+    def __init__(self, tile: TileShape, left: int, right: int) -> None:
+        self.tile = tile
+        self.left = left
+        self.right = right
+        height, width = _largest_block(tile.registers)
+        self._row_runs = _block_runs(left, height)
+        self._column_runs = _block_runs(right, width)
+        self.elements = np.concatenate(
+            [
+                self._block_elements(top, rows.size, first_column, columns.size)
+                for rows in self._row_runs
+                for top in range(*rows)
+                for columns in self._column_runs
+                for first_column in range(*columns)
+            ]
+        )
+
+    def function(self, module: Module) -> str:
+        """Define `f(workspace, offsets, sums, pairs)`. `offsets` locates each pair's two values."""
+        name = f"contract.{self.left}.{self.right}.{self.tile.dtype.name}"
+        return subroutine(module, name, 3, 1, self._emit)
+
+    def _block_elements(self, top: int, height: int, first_column: int, width: int) -> np.ndarray:
+        elements = np.full(self._stored(height * width), -1)
+        row_starts = np.arange(top, top + height) * self.right
+        columns = np.arange(first_column, first_column + width)
+        elements[: height * width] = np.add.outer(row_starts, columns).ravel()
+        return elements
+
+    def _stored(self, count: int) -> int:
+        """Return the room for a block of `count` sums: whole vectors, then a power of two."""
+        whole, rest = divmod(count, self.tile.lanes)
+        return whole * self.tile.lanes + (1 << (rest - 1).bit_length() if rest else 0)
+
+    def _emit(self, b: Builder) -> None:
+        done = 0
+        for rows in self._row_runs:
+            band_size = sum(
+                columns.blocks * self._stored(rows.size * columns.size)
+                for columns in self._column_runs
+            )
+            with b.loop(0, rows.blocks) as band:
+                first_sum = band.index * band_size + done
+                self._emit_band(b, band.index * rows.size + rows.start, rows.size, first_sum)
+            done += rows.blocks * band_size
+
+    def _emit_band(self, b: Builder, top: Register, height: int, first_sum: Register) -> None:
+        _, _, sums, _ = b.arguments
+        for columns in self._column_runs:
+            stored = self._stored(height * columns.size)
+            with b.loop(0, columns.blocks) as block:
+                first_column = block.index * columns.size + columns.start
+                vectors = self._emit_block(b, top, height, first_column, columns.size)
+                address = b.offset(sums, block.index * stored + first_sum, self.tile.dtype)
+                self._add_across_lanes(b, vectors, address)
+            first_sum += columns.blocks * stored
+
+    def _emit_block(
+        self, b: Builder, top: Register, height: int, first_column: Register, width: int
+    ) -> Sequence[Register]:
+        """Return, for each element of a block, a vector of partial sums over all the pairs."""
+        tile = self.tile
+        workspace, offsets, _, pairs = b.arguments
+        left_corner = tile.address(b, workspace, top)
+        right_corner = tile.address(b, workspace, first_column)
+        zeros = [b.constant(0, tile.dtype, tile.lanes)] * (height * width)
+        with b.loop(0, pairs, carried=zeros) as pair:
+            entry = b.offset(offsets, pair.index * 2, int64)
+            left = b.offset(left_corner, b.field(entry, 0, int64))
+            right = b.offset(right_corner, b.field(entry, 1, int64))
+            with b.loop(0, tile.rows, tile.lanes, carried=pair.values) as row:
+                xs = b.offset(left, row.index, tile.dtype)
+                ys = b.offset(right, row.index, tile.dtype)
+                columns = [tile.load(b, ys, k) for k in range(width)]
+                sums = iter(row.values)
+                updated = []
+                for k in range(height):
+                    x = tile.load(b, xs, k)
+                    updated += [b.fma(x, y, next(sums)) for y in columns]
+                row.next = updated
+            pair.next = row.results
+        return pair.results
+
+    def _add_across_lanes(self, b: Builder, vectors: Sequence[Register], sums: Register) -> None:
+        for first in range(0, len(vectors), self.tile.lanes):
+            totals = _lane_totals(b, vectors[first : first + self.tile.lanes])
+            address = b.offset(sums, first, totals.dtype)
+            b.store(b.load(address, totals.dtype, totals.lanes) + totals, address)
+
+
+def _largest_block(registers: int) -> tuple[int, int]:
+    """Return the height and width of the largest block of sums that the registers can hold."""
+    if registers > 16:
+        return 6, 4
+    return (4, 3) if registers == 16 else (3, 3)
+
+
+def _lane_totals(b: Builder, vectors: Sequence[Register]) -> Register:
+    """Put the total of vector k in lane k. Pairs merge, so each step halves the work."""
+    lanes = vectors[0].lanes
+    level = list(vectors)
+    span = 1
+    while len(level) > 1:
+        # Each vector holds `span` totals, repeated across it. Two make one with twice as many.
+        kept = [k + lanes * bool(k & span) for k in range(lanes)]
+        crossed = [(k ^ span) + lanes * bool(k & span) for k in range(lanes)]
+        pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
+        level = [b.shuffle(x, y, kept) + b.shuffle(x, y, crossed) for x, y in pairs]
+        span *= 2
+    (totals,) = level
+    while totals.lanes > span:
+        totals = b.binary("add", *b.halves(totals))
+    return totals
