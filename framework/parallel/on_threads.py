@@ -20,8 +20,9 @@ from framework.calculus.graph_rules import (
 )
 from framework.compiler import CompiledGraph
 from framework.control.blocks import on_own_tape
-from framework.core import bodies, random
+from framework.core import random
 from framework.core.axes import MappedAxis, mapping
+from framework.core.bodies import Body, OpWithBodies
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.program import BaseProgram, current_program
@@ -43,10 +44,8 @@ from prim.value import HasType, Value
 # A call advances the random state by more draws than any replica makes, whatever they did.
 DRAWS_OF_ONE_CALL = np.array([0, 2**24], np.int64)
 
-Body = CompiledGraph
 
-
-class Replicated(bodies.OpWithBodies):
+class Replicated(OpWithBodies):
     """Runs `body`, a `CompiledGraph`, on each slice along axis 0 of the operands.
 
     Each rule is this op again, on a derived body.
@@ -59,8 +58,8 @@ class Replicated(bodies.OpWithBodies):
         size = attrs["axis"].size
         return tuple(Type((size, *out.shape), out.dtype) for out in attrs["body"].graph.outputs)
 
-    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[bodies.Body]:
-        return [bodies.Body("body", attrs["body"].graph, _slice_types(types))]
+    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
+        return [Body("body", attrs["body"].graph, _slice_types(types))]
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False

@@ -96,9 +96,6 @@ class FetchPlan:
             return fed, [read_capture(capture) for capture in self.captures]
 
 
-Plan = FetchPlan
-
-
 def read_capture(capture: Capture) -> np.ndarray:
     """Read the present value of outside state, which must have the type that it was built with."""
     value = innermost(capture.read())

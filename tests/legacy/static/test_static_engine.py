@@ -9,6 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import framework as fw
 import prim
 from framework import static
+from framework.programs.mode import training_flag
+from framework.programs.parameters import make_parameter
 
 
 @pytest.fixture(params=[True, False], ids=["compiled", "interpreted"])
@@ -29,9 +31,9 @@ class Regression:
         self.main, self.startup = static.Program(), static.Program()
         with static.program_guard(self.main, self.startup):
             self.x = static.data("x", [None, 2])
-            self.w = static.make_parameter([2], "float32", lambda: fw.ones([2]), "w")
+            self.w = make_parameter([2], "float32", lambda: fw.ones([2]), "w")
             self.y = self.x * self.w
-            self.doubled = fw.where(static.training_flag(), self.y * 2, self.y)
+            self.doubled = fw.where(training_flag(), self.y * 2, self.y)
             self.loss = (self.y * self.y).sum()
             ((_, self.slope),) = static.append_backward(self.loss)
             self.w.overwrite((self.w - 0.25 * self.slope).value)
@@ -168,7 +170,7 @@ def test_state_does_not_alias_a_feed(exe):
 def test_startup_draws_what_eager_code_draws(exe):
     def parameters():
         fw.seed(3)
-        return [static.make_parameter([3], "float32", lambda: fw.randn([3])) for _ in range(2)]
+        return [make_parameter([3], "float32", lambda: fw.randn([3])) for _ in range(2)]
 
     eager = parameters()
     with static.program_guard(static.Program(), startup := static.Program()):
@@ -178,7 +180,7 @@ def test_startup_draws_what_eager_code_draws(exe):
 
 
 def test_freezing_in_static_mode_lasts_and_is_no_update():
-    w = static.make_parameter([1], "float32", lambda: fw.ones([1]))
+    w = make_parameter([1], "float32", lambda: fw.ones([1]))
     with static.program_guard(main := static.Program()):
         w.trainable = False
         assert static.append_backward((w * w).sum()) == []
@@ -313,7 +315,7 @@ def test_set_value_acts_between_runs(exe):
 
 
 def test_a_run_refuses_an_optimizer_whose_rule_has_changed(exe):
-    w = static.make_parameter([1], "float32", lambda: fw.ones([1]))
+    w = make_parameter([1], "float32", lambda: fw.ones([1]))
     with static.program_guard(main := static.Program()):
         optimizer = fw.optimizer.Momentum(0.1, parameters=[w])
         optimizer.minimize((w * w).sum())
