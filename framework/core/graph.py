@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +11,7 @@ import prim
 from framework.core.fingerprint import fingerprint
 from framework.core.levels import innermost
 from framework.core.replay import evaluate
-from framework.core.symbol import GraphNode, Symbol
+from framework.core.symbol import GraphNode, Symbol  # Released pickles find both here.
 from prim.dims import Size, substitute
 from prim.dtypes import is_inexact
 from prim.errors import source_line
@@ -25,14 +25,20 @@ from prim.value import Value
 class Graph:
     """Ops applied while a graph is the recorder become its nodes, in order."""
 
+    # An ordered set of facts about how the graph was traced, for `explain`. Copies inherit it.
+    notes: dict[Hashable, None]
+
+    def __new__(cls, *_args: Any, **_kwargs: Any) -> Self:
+        graph = super().__new__(cls)
+        graph.notes = {}  # Not in `__init__`: released pickles hold graphs without notes.
+        return graph
+
     def __init__(self) -> None:
         self.inputs: list[Symbol] = []
         self.nodes: list[GraphNode] = []
         self.outputs: list[Symbol] = []
         # The user's line that new nodes carry. A pass sets it from the node that it rewrites.
         self.line: str | None = None
-        # An ordered set of facts about how the graph was traced, for `explain`. Copies inherit it.
-        self.notes: dict[Hashable, None] = {}
 
     def add_input(self, known: Type) -> Symbol:
         """Add an input of this type after the others."""
