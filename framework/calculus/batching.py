@@ -14,7 +14,7 @@ from prim.value import Value
 
 
 class Shared(NamedTuple):
-    """What a batching rule returns for a result that has no batch axis, because all examples share it."""
+    """Marks a result of a batching rule that has no batch axis, since all examples share it."""
 
     value: Value
 
@@ -26,36 +26,35 @@ class Batched(Wrapper):
     is_batch = True
 
     def __init__(self, inner: Value, level: int) -> None:
-        self.inner, self.level = inner, level
-        self.shape, self.dtype = inner.shape[1:], inner.dtype
+        self.inner = inner
+        self.level = level
+        self.shape = inner.shape[1:]
+        self.dtype = inner.dtype
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         refuse_escaped(self)
-        if isinstance(op, Composite):
+        if isinstance(op, Composite) and not op.is_pending:
             return op.decompose(operands, attrs)
         batched = tuple(type(x) is Batched and x.level == self.level for x in operands)
-        inners = [
-            x.inner if has_batch else x for x, has_batch in zip(operands, batched, strict=True)
-        ]
+        inners = [x.inner if flag else x for x, flag in zip(operands, batched, strict=True)]
         result = op.batch(inners, batched, attrs)
-        if type(result) is Shared:
-            return result.value
-        return (
-            tuple(Batched(out, self.level) for out in result)
-            if op.multiple
-            else Batched(result, self.level)
-        )
+        if op.multiple and type(result) is not Shared:
+            return tuple(map(self._wrap, result))
+        return self._wrap(result)
+
+    def _wrap(self, result: Value | Shared) -> Value:
+        return result.value if isinstance(result, Shared) else Batched(result, self.level)
 
     def check_readable(self) -> None:
         refuse_escaped(self)
         raise NotConcreteError(
-            "Inside vmap a tensor stands for all the examples, so Python cannot read or branch on it; "
-            "use fw.where or fw.static.nn.cond, or return it"
+            "Inside vmap a tensor stands for all the examples, so Python cannot read or branch "
+            "on it; use fw.where or fw.static.nn.cond, or return it"
         )
 
 
 def unbatch(value: Value, level: int, size: Size) -> Value:
-    """The examples along axis 0. A value that is the same for all of them is repeated."""
+    """Lay the examples out along axis 0, repeating a value that is the same for all of them."""
     if type(value) is Batched and value.level == level:
         return value.inner
     return broadcast(value, (size, *value.shape))

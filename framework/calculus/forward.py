@@ -1,12 +1,15 @@
-"""Forward mode: a value that carries its tangent along."""
+"""Forward mode: a value that carries its tangent along. It is the first order of Taylor mode."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from framework.calculus.streams import Stream, through_linear, through_partial, total
 from framework.core.levels import Wrapper, refuse_escaped
-from prim.families import Composite
+from prim.dtypes import is_inexact
+from prim.families import Composite, Elementwise
+from prim.layout import broadcast
 from prim.observed_arrays import apply_rule
 from prim.op import Op
 from prim.operand import Attrs
@@ -14,38 +17,66 @@ from prim.value import Value
 
 
 class Dual(Wrapper):
-    """`inner` and its `tangent`. A value whose tangent is identically zero is simply not wrapped."""
+    """`inner` and its `tangent`, which is exactly zero outside `live`, as in a `Stream`.
 
-    __slots__ = ("dtype", "shape", "tangent")
+    A value whose tangent is identically zero is simply not wrapped.
+    """
 
-    def __init__(self, inner: Value, tangent: Value, level: int) -> None:
-        self.inner, self.tangent, self.level = inner, tangent, level
-        self.shape, self.dtype = inner.shape, inner.dtype
+    __slots__ = ("dtype", "live", "shape", "tangent")
+
+    def __init__(self, inner: Value, tangent: Value, level: int, live: Value | None = None) -> None:
+        self.inner = inner
+        self.tangent = tangent
+        self.live = live
+        self.level = level
+        self.shape = inner.shape
+        self.dtype = inner.dtype
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         refuse_escaped(self)
         if isinstance(op, Composite):
             return op.decompose(operands, attrs)
-        primals, tangents = zip(*(split_dual(x, self.level) for x in operands), strict=True)
+        primals = list(operands)
+        streams: list[Stream | None] = [None] * len(operands)
+        for k, x in enumerate(operands):
+            if type(x) is Dual and x.level == self.level:
+                primals[k] = x.inner
+                streams[k] = Stream(x.tangent, x.live)
         result = op(*primals, **attrs)
-        if not op.differentiable or not (op.multiple or result.dtype.kind == "f"):
+        if not op.differentiable or not (op.multiple or is_inexact(result.dtype)):
             return result
         with np.errstate(all="ignore"):
-            tangent = apply_rule("jvp", op, op.jvp, tangents, primals, result, attrs)
-        if op.multiple:
-            return tuple(
-                make_dual(out, t, self.level) for out, t in zip(result, tangent, strict=True)
-            )
-        return make_dual(result, tangent, self.level)
+            found = apply_rule("jvp", op, _result_streams, op, streams, primals, result, attrs)
+        duals = tuple(
+            out if stream is None else Dual(out, stream.value, self.level, stream.live)
+            for out, stream in zip(result if op.multiple else [result], found, strict=True)
+        )
+        return duals if op.multiple else duals[0]
 
 
-def make_dual(primal: Value, tangent: Value, level: int) -> Value:
-    """`primal` with a tangent, which may be None."""
+def _result_streams(
+    op: Op, streams: Sequence[Stream | None], primals: Sequence[Any], result: Any, attrs: Attrs
+) -> list[Stream | None]:
+    if op.linear and not op.multiple:
+        return [through_linear(op, streams, primals, result, attrs)]
+    if isinstance(op, Elementwise):
+        terms = []
+        for k, stream in enumerate(streams):
+            if stream and (partial := op.partial(k, primals, result, attrs)) is not None:
+                terms.append(through_partial(op, k, partial, stream, primals))
+        stream = total(terms)
+        return [stream and Stream(broadcast(stream.value, result.shape), stream.live)]
+    tangents = op.jvp([stream and stream.value for stream in streams], primals, result, attrs)
+    return [None if x is None else Stream(x) for x in (tangents if op.multiple else [tangents])]
+
+
+def make_dual(primal: Value, tangent: Value | None, level: int) -> Value:
+    """Give `primal` a tangent, unless that is None."""
     return primal if tangent is None else Dual(primal, tangent, level)
 
 
-def split_dual(value: Value, level: int) -> tuple[Value, Value]:
-    """The primal, and the tangent at that level or None."""
+def split_dual(value: Value, level: int) -> tuple[Value, Value | None]:
+    """Take a value apart into its primal, and its tangent at that level or None."""
     if type(value) is Dual and value.level == level:
         return value.inner, value.tangent
     return value, None

@@ -1,4 +1,7 @@
-"""A gradient as one node of a graph. Left whole until the compiler sees everything, it can go either way."""
+"""A gradient as one node of a graph.
+
+Left whole until the compiler sees everything, it can be expanded in either direction.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,16 +10,17 @@ import prim
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import BackwardSlice, backpropagate
-from framework.core.graph import Graph, trace
+from framework.core.graph import Graph
 from framework.core.levels import new_level
 from framework.core.pruning import prune
 from framework.core.replay import Replay
+from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
-from prim.layout import batch_all, full
+from prim.layout import batch_all, zeros_like
 from prim.op import Flags, Op
 from prim.operand import Attrs
 from prim.registry import add_engine_node
-from prim.shapes import Type, type_of
+from prim.shapes import Type
 from prim.value import Value
 
 
@@ -35,46 +39,48 @@ class GradientRequest(NamedTuple):
 
     @staticmethod
     def of(operands: Sequence[Any], attrs: Attrs) -> "GradientRequest":
-        """The request that a `gradient` node's operands spell."""
-        m, n = attrs["outputs"], attrs["targets"]
+        """Read the request from a `gradient` node's operands and attributes."""
+        outputs = attrs["outputs"]
+        first_target = 2 * outputs
+        first_blocked = first_target + attrs["targets"]
         return GradientRequest(
-            operands[:m],
-            operands[m : 2 * m],
-            operands[2 * m : 2 * m + n],
-            operands[2 * m + n :],
+            operands[:outputs],
+            operands[outputs:first_target],
+            operands[first_target:first_blocked],
+            operands[first_blocked:],
             attrs["stacked"],
         )
 
     def defer(self) -> Sequence[Value]:
         """Record the request as one node."""
-        counts = {
-            "outputs": len(self.outputs),
-            "targets": len(self.targets),
-            "stacked": self.stacked,
-        }
-        return gradient(*self.outputs, *self.seeds, *self.targets, *self.blocked, **counts)
+        return gradient(
+            *self.outputs,
+            *self.seeds,
+            *self.targets,
+            *self.blocked,
+            outputs=len(self.outputs),
+            targets=len(self.targets),
+            stacked=self.stacked,
+        )
 
     def path(self) -> BackwardSlice:
-        """The nodes between the targets and the outputs, all of which are symbols."""
+        """Find the nodes between the targets and the outputs, all of which are symbols."""
         return BackwardSlice(
             [y.source for y in self.outputs],
             [x.source for x in self.targets],
-            {b.source for b in self.blocked},
+            {x.source for x in self.blocked},
         )
 
     def in_reverse(self) -> list[Value]:
-        """Record the ops of a reverse sweep."""
+        """Record the ops of a backward pass, and return the targets' gradients."""
         levels = [new_level() for _ in range(self.stacked)]
         seeds = list(self.seeds)
         for level in levels:
             seeds = [Batched(seed, level) for seed in seeds]
         sources = [y.source for y in self.outputs]
-        found = backpropagate(
-            self.path(), zip(sources, seeds, strict=True), lambda node: (node.inputs, node.outputs)
-        )
+        found = backpropagate(self.path(), zip(sources, seeds, strict=True), read_node)
         results = [
-            unmasked(found[x.source]) if x.source in found else full(x.shape, 0, x.dtype)
-            for x in self.targets
+            unmasked(found[x.source]) if x.source in found else zeros_like(x) for x in self.targets
         ]
         for depth, level in reversed(list(enumerate(levels))):
             results = [unbatch(result, level, self.seeds[0].shape[depth]) for result in results]
@@ -82,8 +88,13 @@ class GradientRequest(NamedTuple):
         return [prim.identity(result) for result in results]
 
 
+def read_node(node: GraphNode) -> tuple[Sequence[Value], Sequence[Value]]:
+    """Give a rule the node's own symbols, for a backward pass that is recorded in its graph."""
+    return node.inputs, node.outputs
+
+
 class Gradient(Op):
-    """Not a function of its operands alone, so it is no registered op: it must be expanded before it runs."""
+    """Not a function of its operands alone, so it is not registered, and is expanded, never run."""
 
     multiple = True
 
@@ -95,24 +106,21 @@ class Gradient(Op):
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        request, moving = GradientRequest.of(operands, attrs), GradientRequest.of(tangents, attrs)
-        assert all(t is None for t in (*moving.outputs, *moving.targets, *moving.blocked)), (
-            "only seeds can move"
-        )
-        outputs, seeds = zip(
-            *((y, t) for y, t in zip(request.outputs, moving.seeds, strict=True) if t is not None),
-            strict=True,
-        )
-        return request._replace(outputs=outputs, seeds=seeds).defer()
+        request = GradientRequest.of(operands, attrs)
+        given = GradientRequest.of(tangents, attrs)
+        others = (*given.outputs, *given.targets, *given.blocked)
+        assert all(tangent is None for tangent in others), "only seeds can have tangents"
+        kept = [k for k, tangent in enumerate(given.seeds) if tangent is not None]
+        outputs = [request.outputs[k] for k in kept]
+        return request._replace(outputs=outputs, seeds=[given.seeds[k] for k in kept]).defer()
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        request, flags = GradientRequest.of(operands, attrs), GradientRequest.of(batched, attrs)
-        assert not any((*flags.outputs, *flags.targets, *flags.blocked)), (
-            "only seeds vary over one forward pass"
-        )
-        return request._replace(
-            seeds=batch_all(request.seeds, tuple(flags.seeds)), stacked=request.stacked + 1
-        ).defer()
+        request = GradientRequest.of(operands, attrs)
+        flags = GradientRequest.of(batched, attrs)
+        others = (*flags.outputs, *flags.targets, *flags.blocked)
+        assert not any(others), "only seeds vary over one forward pass"
+        seeds = batch_all(request.seeds, tuple(flags.seeds))
+        return request._replace(seeds=seeds, stacked=request.stacked + 1).defer()
 
     def __reduce__(self) -> Any:
         return "gradient"
@@ -127,32 +135,26 @@ add_engine_node(gradient.name)
 
 
 def expand_gradients(graph: Graph) -> Graph:
-    """An equivalent graph without `gradient` nodes or dead code, by reverse mode."""
+    """Replace the `gradient` nodes by reverse mode, and remove the dead code."""
     graph = prune(graph)
     if not any(node.op is gradient for node in graph.nodes):
         return graph
     used = {symbol for node in graph.nodes for symbol in node.inputs} | set(graph.outputs)
 
-    def rebuild(*inputs: Value) -> list[Value]:
-        replay = Replay(graph, inputs)
-        for node in graph.nodes:
-            if node.op is gradient:
-                kept, request = used_part(node, replay.operands(node), used)
-                replay.bind(kept, request.in_reverse())
-            else:
-                replay.step(node)
-        return [replay.values[symbol] for symbol in graph.outputs]
+    def visit(node: GraphNode, replay: Replay) -> list[Value | None] | None:
+        if node.op is not gradient:
+            return None
+        kept, request = used_part(node, replay.operands(node), used)
+        return list(map(dict(zip(kept, request.in_reverse(), strict=True)).get, node.outputs))
 
-    expanded = trace(rebuild, map(type_of, graph.inputs))
-    return prune(expanded)
+    return map_nodes(graph, visit)
 
 
 def used_part(
     node: GraphNode, operands: Sequence[Value], used: set[Symbol]
 ) -> tuple[list[Symbol], GradientRequest]:
-    """The results of a `gradient` node that are used, and the request for those alone."""
+    """List the results of a `gradient` node that are used, with the request for those alone."""
     request = GradientRequest.of(operands, node.attrs)
     kept = [k for k, out in enumerate(node.outputs) if out in used]
-    return [node.outputs[k] for k in kept], request._replace(
-        targets=[request.targets[k] for k in kept]
-    )
+    targets = [request.targets[k] for k in kept]
+    return [node.outputs[k] for k in kept], request._replace(targets=targets)

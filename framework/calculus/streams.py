@@ -1,103 +1,150 @@
 """Forward derivatives that know which of their elements are identically zero.
 
-Reverse mode slices or selects an infinite cotangent away. Going forward, the same graph would
-multiply a zero tangent by the infinite slope, so those zeros are tracked and kept exact.
+Reverse mode slices or selects an infinite cotangent away. Going forward, the same ops would
+multiply a zero tangent by an infinite partial derivative, so such zeros are kept exact.
 """
 
 from collections.abc import Sequence
 from functools import reduce
-from operator import and_, or_
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import prim
-from framework.core.symbol import GraphNode
-from prim.layout import astype, broadcast, ones_like
-from prim.operand import recording
+from prim.dtypes import is_inexact
+from prim.families import Elementwise, Linear, Reduction
+from prim.layout import astype, broadcast, ones_like, zeros_like
+from prim.op import Op
+from prim.operand import LITERALS, RECORDER, Attrs, recording
+from prim.shapes import is_concrete, type_of
 from prim.value import Value
 
 
 class Stream(NamedTuple):
-    """`value` is zero wherever `live`, which broadcasts against it, is false. None is true everywhere.
+    """One derivative of a value. It is zero wherever `live`, which broadcasts against it, is false.
 
-    The mask is an array if it is known now, as that of a variable's columns is.
+    A mask of None is true everywhere, and a stream that is zero everywhere is itself None.
     """
 
     value: Value
-    live: Value = None
+    live: Value | None = None
 
 
-def masked(value: Value, live: Value) -> Stream | None:
-    """A stream, or None if it is known to be all zeros."""
-    if not isinstance(live, np.ndarray):
+def masked(value: Value, live: Value | None) -> Stream | None:
+    """Make a stream, simplified if its mask is a constant of the graph that is being recorded."""
+    # Eager masks are data. The ranks of a collective must take the same steps whatever theirs hold.
+    if RECORDER.get() is None or not isinstance(live, np.ndarray):
         return Stream(value, live)
-    return Stream(value) if live.all() else Stream(value, live) if live.any() else None
+    if live.all():
+        return Stream(value)
+    return Stream(value, live) if live.any() else None
 
 
 def times(a: Stream | None, b: Stream | None) -> Stream | None:
-    """The elementwise product."""
+    """Multiply two streams element by element."""
     if a is None or b is None:
         return None
+    product = prim.multiply(a.value, b.value)
     if a.live is None and b.live is None:
-        return Stream(a.value * b.value)
-    live = reduce(and_, _masks([a, b]))
-    return masked(prim.select(live, a.value * b.value, 0), live)
+        return Stream(product)
+    live = reduce(lambda x, y: x & y, _distinct_masks([a, b]))
+    return masked(prim.select(live, product, 0), live)
 
 
 def total(streams: Sequence[Stream | None]) -> Stream | None:
-    """The sum."""
+    """Add streams up."""
     present = [stream for stream in streams if stream is not None]
     if not present:
         return None
-    value = sum((stream.value for stream in present[1:]), present[0].value)
-    return masked(
-        value,
-        None if any(stream.live is None for stream in present) else reduce(or_, _masks(present)),
-    )
+    value = reduce(prim.add, [stream.value for stream in present])
+    if any(stream.live is None for stream in present):
+        return Stream(value)
+    return masked(value, reduce(lambda x, y: x | y, _distinct_masks(present)))
 
 
-def moved_mask(node: GraphNode, streams: Sequence[Stream | None]) -> Value:
-    """The mask of a linear op's result, from those of its operands."""
-    op, lives = node.op, [False if stream is None else stream.live for stream in streams]
-    assert op is not None
+def through_partial(
+    op: Elementwise, k: int, partial: Any, stream: Stream | None, operands: Sequence[Any]
+) -> Stream | None:
+    """Multiply the stream of operand `k` by the op's partial derivative along that operand."""
+    if stream is None:
+        return None
+    if type(partial) in LITERALS:
+        return stream if partial == 1 else Stream(prim.multiply(stream.value, partial), stream.live)
+    return times(Stream(partial, op.takes_part(k, operands)), stream)
+
+
+def through_linear(
+    op: Op, streams: Sequence[Stream | None], operands: Sequence[Any], out: Value, attrs: Attrs
+) -> Stream | None:
+    """Apply a linear op to its operands' streams, and to their masks."""
+    if not any(streams):
+        return None
+    value = op.jvp([stream and stream.value for stream in streams], operands, out, attrs)
+    return masked(value, _result_mask(op, streams, op.typed(operands), out, attrs))
+
+
+def _result_mask(
+    op: Op, streams: Sequence[Stream | None], operands: Sequence[Value], out: Value, attrs: Attrs
+) -> Value | None:
     if op is prim.select or op is prim.where:
-        return _chosen_mask(node.inputs[0], *lives[1:])
+        return _selected_mask(operands[0], *streams[1:])
+    data = [stream for stream, x in zip(streams, operands, strict=True) if is_inexact(x.dtype)]
     if op is prim.cast or op is prim.broadcast_to:
-        return lives[0]
-    if op is prim.reduce_sum or (op is not prim.unslice and all(live is None for live in lives)):
+        return data[0].live if data[0] else None
+    # A sum is rarely all zeros, and a collective must not run again for a mask.
+    if isinstance(op, Reduction) or op.effectful:
         return None
-    within_rows = op in (prim.slice_axis, prim.unslice, prim.concat) and node.attrs["axis"] > 0
-    if within_rows and all(live is None or isinstance(live, bool | np.ndarray) for live in lives):
-        shapes = [(1, *map(int, x.shape[1:])) for x in node.inputs]
+    fills_zeros = isinstance(op, Linear) and op.fills_zeros
+    if not fills_zeros and all(stream is not None and stream.live is None for stream in data):
+        return None
+    if _is_same_for_all_rows(op, streams, operands, attrs):
+        # One row serves, and it is known now, so a recorded graph holds the mask as a constant.
         with recording(None):
-            rows = (
-                np.broadcast_to(True if m is None else m, shape)
-                for m, shape in zip(lives, shapes, strict=True)
-            )
-            return op(*rows, **node.attrs)
-    marks = [
-        None
-        if live is False
-        else ones_like(x)
-        if live is None
-        else broadcast(astype(live, x.dtype), x.shape)
-        for live, x in zip(lives, node.inputs, strict=True)
+            rows = [
+                _indicator(stream, np.empty((1, *x.shape[1:]), x.dtype))
+                for stream, x in zip(streams, operands, strict=True)
+            ]
+            return op(*rows, **attrs) > 0
+    indicators = [
+        stream and _indicator(stream, x) for stream, x in zip(streams, operands, strict=True)
     ]
-    return op.jvp(marks, node.inputs, node.outputs[0], node.attrs) > 0
+    return op.jvp(indicators, operands, out, attrs) > 0
 
 
-def _chosen_mask(condition: Value, first: Value, second: Value) -> Value:
-    if first is None and second is None:
+def _indicator(stream: Stream | None, like: Value) -> Value:
+    """Give 1 where the stream is live, and 0 elsewhere."""
+    if stream is None:
+        return zeros_like(like)
+    if stream.live is None:
+        return ones_like(like)
+    return broadcast(astype(stream.live, like.dtype), like.shape)
+
+
+def _is_same_for_all_rows(
+    op: Op, streams: Sequence[Stream | None], operands: Sequence[Value], attrs: Attrs
+) -> bool:
+    axis_map = op.axis_map(list(map(type_of, operands)), attrs)
+    if not axis_map or "shape" in attrs or any(axis != 0 for axis in axis_map[0]):
+        return False
+    for stream, x in zip(streams, operands, strict=True):
+        if not is_inexact(x.dtype) or not is_concrete(x.shape[1:]):
+            return False
+        if stream is not None and (live := stream.live) is not None:
+            has_rows = live.ndim == x.ndim and live.shape[0] != 1
+            if has_rows or not isinstance(live, np.ndarray):
+                return False
+    return is_concrete(attrs.values())
+
+
+def _selected_mask(condition: Value, first: Stream | None, second: Stream | None) -> Value | None:
+    if first and second and first.live is None and second.live is None:
         return None
-    sides = ((condition, first), (~condition, second))
-    return reduce(
-        or_, [taken if live is None else taken & live for taken, live in sides if live is not False]
-    )
+    sides = []
+    for stream, taken in ((first, condition), (second, ~condition)):
+        if stream is not None:
+            sides.append(taken if stream.live is None else taken & stream.live)
+    return reduce(lambda x, y: x | y, sides)
 
 
-def _masks(streams: Sequence[Stream]) -> list[Value]:
-    """The distinct masks."""
-    return list(
-        {id(stream.live): stream.live for stream in streams if stream.live is not None}.values()
-    )
+def _distinct_masks(streams: Sequence[Stream]) -> list[Value]:
+    return list({id(live): live for _, live in streams if live is not None}.values())

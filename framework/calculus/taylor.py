@@ -1,238 +1,354 @@
-"""Taylor mode: higher forward derivatives of a graph's values, from the ordinary first-order rules.
+"""Taylor mode: forward derivatives of any order, from the ordinary first-order rules.
 
-A derivative is memoised by value and sorted multi-index, and a product's is taken by Leibniz's rule
-over memoised factors. Order n in one direction then costs n + 1 streams through each linear op and
-O(n^2) elementwise work. The graph must merge equal nodes, which closes chains such as tanh's.
+A derivative is memoised by value and operator, and a product's is taken by Leibniz's rule over
+memoised factors. Order n in one direction then costs n + 1 streams through each linear op and
+O(n^2) elementwise work. Rules lead back to ops already met (sin to cos to sin), so equal
+applications are merged, which closes those chains.
+
+This is the only statement of the algebra. `jets` drives it as a function runs, and the compiler
+drives it over a graph.
 """
 
-import itertools
-import math
-from collections import Counter
-from collections.abc import Callable, Generator
-from functools import cache, partial
-from typing import Any, NamedTuple, TypeAlias
+from __future__ import annotations
 
-import numpy as np
+import math
+from collections.abc import Generator, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import prim
-from framework.calculus.streams import Stream, masked, moved_mask, times, total
-from framework.core.graph import Graph
-from framework.core.symbol import GraphNode, Symbol
-from prim.families import Bilinear, Elementwise
-from prim.layout import broadcast, expand_dims
-from prim.operand import LITERALS
+from framework.calculus.batching import unbatch
+from framework.calculus.operators import (
+    Direction,
+    MultiIndex,
+    Operator,
+    Partial,
+    leibniz_terms,
+    single,
+)
+from framework.calculus.streams import Stream, masked, through_linear, through_partial, times, total
+from framework.core.levels import Wrapper, refuse_escaped
+from prim.dtypes import is_inexact
+from prim.families import Bilinear, Composite, Elementwise
+from prim.layout import broadcast, expand_dims, zeros_like
+from prim.op import Op
+from prim.operand import LITERALS, Attrs
+from prim.shapes import type_of
 from prim.value import Value
 
-# A variable's number, and a position in its flattened rows or EVERY_COLUMN.
-Direction: TypeAlias = tuple[int, int]
-Index: TypeAlias = tuple[Direction, ...]
-EVERY_COLUMN = -1
+# Yields each (value, operator) whose stream it needs, is sent that stream, and returns its own.
+Derivation: TypeAlias = Generator[tuple[Any, Operator], Stream | None, Stream | None]
+
+NO_VARIABLES: frozenset[int] = frozenset()
 
 
-class Term(NamedTuple):
-    """`weight` times the `factors`, each 0-d or with a number for each row, times the derivative along `index_`."""
+class Series(Wrapper):
+    """A value whose derivatives `taylor` can give. It depends on the `variables`, by number.
 
-    index_: Index
-    weight: float = 1.0
-    factors: tuple[Symbol, ...] = ()
+    `streams` holds those that were given or worked out in advance, if any were.
+    """
+
+    __slots__ = ("dtype", "shape", "streams", "taylor", "variables")
+
+    def __init__(
+        self,
+        inner: Value,
+        taylor: Taylor,
+        variables: frozenset[int],
+        streams: Mapping[Operator, Stream | None] | None = None,
+    ) -> None:
+        self.inner = inner
+        self.level = taylor.level
+        self.shape = inner.shape
+        self.dtype = inner.dtype
+        self.taylor = taylor
+        self.variables = variables
+        self.streams = streams
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        refuse_escaped(self)
+        return self.taylor.apply(op, operands, attrs)
 
 
-# A sum of derivatives. It commutes with linear ops, so it travels through them as a single stream.
-Operator: TypeAlias = tuple[Term, ...]
+@dataclass(eq=False)
+class Application:
+    """An op, with the operands that it was applied to and its results."""
 
-
-Derivation: TypeAlias = Generator[tuple[Value, Operator], Stream | None, Stream | None]
-
-
-def single(index: Index) -> Operator:
-    """The operator of one derivative."""
-    return (Term(index),)
-
-
-@cache
-def splits(index: Index) -> list[tuple[int, Index, Index]]:
-    """The terms of Leibniz's rule: a binomial weight, and the parts of `index` that go to each factor."""
-    counts = sorted(Counter(index).items())
-    terms = []
-    for taken in itertools.product(*(range(count + 1) for _, count in counts)):
-        shares = [
-            (direction, count, k) for (direction, count), k in zip(counts, taken, strict=True)
-        ]
-        left = tuple(direction for direction, _, k in shares for _ in range(k))
-        right = tuple(direction for direction, count, k in shares for _ in range(count - k))
-        terms.append((math.prod(math.comb(count, k) for _, count, k in shares), left, right))
-    return terms
+    op: Op
+    inputs: Sequence[Any]
+    attrs: Attrs
+    outputs: Sequence[Any]
 
 
 class Taylor:
-    """Derivatives along the columns of `variables`, by number, in the graph that is being recorded."""
+    """Works out derivatives of the `Series` of one level, from the applications that made them."""
 
-    def __init__(self, graph: Graph, variables: dict[int, Symbol]) -> None:
-        self.graph, self.variables = graph, variables
-        self._streams: dict[tuple[Symbol, Operator], Stream | None] = {}
-        self._depends_on: dict[Symbol, frozenset[int]] = {}
-        self._scanned = 0
+    def __init__(self, level: int) -> None:
+        self.level = level
+        self.forget()
 
-    def derivative(self, value: Symbol, operator: Operator) -> Value:
-        """The operator applied to `value`, or None if that is identically zero."""
+    def forget(self) -> None:
+        """Let go of every application and memoised stream."""
+        self.producers: dict[Any, Application] = {}
+        self._streams: dict[tuple[Any, Operator], Stream | None] = {}
+        self._applied: dict[Hashable, tuple[Any, Sequence[Any]]] = {}
+        self._rule_results: dict[Hashable, Any] = {}
+        self._shifts: dict[Hashable, Series] = {}
+        self._shift_origins: dict[Any, tuple[Any, Direction, MultiIndex]] = {}
+
+    def owns(self, value: Any) -> bool:
+        """Tell whether `value` is a series of this level."""
+        return type(value) is Series and value.taylor is self
+
+    def primal(self, value: Any) -> Any:
+        """Strip the derivatives from a value."""
+        return value.inner if self.owns(value) else value
+
+    def variables_of(self, value: Any) -> frozenset[int]:
+        """Give the numbers of the variables that a derivative of `value` can reach."""
+        return value.variables if self.owns(value) else NO_VARIABLES
+
+    def producer(self, value: Any) -> Application:
+        """Find the application that made `value`."""
+        return self.producers[value]
+
+    def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        """Apply an op to series, once for equal operands. No derivative is worked out yet."""
+        if isinstance(op, Composite):
+            return op.decompose(operands, attrs)
+        identities = (repr(x) if type(x) in LITERALS else id(x) for x in operands)
+        key = (op, *identities, *attrs.items())
+        if key not in self._applied:
+            # Keeping the operands keeps their ids unique.
+            self._applied[key] = self.record(op, operands, attrs), operands
+        return self._applied[key][0]
+
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        """Apply an op to the primal values, and note how its results were made."""
+        result = op(*map(self.primal, operands), **attrs)
+        if not op.differentiable:
+            return result
+        variables = NO_VARIABLES.union(*map(self.variables_of, operands))
+        outputs = tuple(
+            Series(out, self, variables) if is_inexact(out.dtype) else out
+            for out in (result if op.multiple else [result])
+        )
+        application = Application(op, operands, attrs, outputs)
+        self.producers.update(dict.fromkeys(filter(self.owns, outputs), application))
+        return outputs if op.multiple else outputs[0]
+
+    def stream(self, value: Any, operator: Operator) -> Stream | None:
+        """Apply an operator to `value`. None stands for a result that is identically zero."""
         # Derivations are generators that yield what they need, so that depth costs no Python stack.
-        stack = [((value, operator), self.derive(value, operator))]
+        stack: list[tuple[tuple[Any, Operator] | None, Derivation]] = [
+            (None, _ask(value, operator))
+        ]
         answer: Stream | None = None
         while stack:
             key, derivation = stack[-1]
+            if key is not None:
+                self.resume(key[0])
             try:
-                needed = derivation.send(answer)
+                value, operator = derivation.send(answer)
             except StopIteration as finished:
-                answer = self._streams[key] = finished.value
+                answer = finished.value
                 stack.pop()
+                if key is not None:
+                    self._streams[key] = answer
                 continue
-            answer = self._streams.get(needed)
-            if needed not in self._streams:
-                stack.append((needed, self.derive(*needed)))
-        return None if answer is None else answer.value
+            answer = None
+            if not operator[0].directions:
+                answer = Stream(self.primal(value))
+            elif self.owns(value) and value.streams is not None:
+                answer = value.streams[operator]
+            elif self.variables_of(value):
+                if (value, operator) in self._streams:
+                    answer = self._streams[value, operator]
+                else:
+                    stack.append(((value, operator), self._derive_possible(value, operator)))
+        return answer
 
-    def derive(self, value: Value, operator: Operator) -> Derivation:
-        """One step: the operator on `value`, from derivatives of its node's operands."""
-        if not operator[0].index_:
-            return Stream(value)
-        moving = self.depends_on(value)
-        possible = tuple(
-            term for term in operator if all(number in moving for number, _ in term.index_)
-        )
-        if possible != operator:
-            return (yield value, possible) if possible else None
-        node, op = value.node, value.node.op
-        if any(value is self.variables[number] for number in moving):
-            return total([_weighted(_unit(value, term.index_), term) for term in operator])
-        if op.linear:
-            return (yield from self._through_linear(node, operator))
-        if isinstance(op, Bilinear) or op is prim.multiply:
+    def resume(self, value: Any) -> None:
+        """Take note that the next ops are for a derivative of `value`."""
+
+    def derive(self, value: Any, operator: Operator) -> Derivation:
+        """Take one step: the operator on `value`, from derivatives of its producer's operands."""
+        if value in self._shift_origins:
+            return (yield from self._through_shift(value, operator))
+        node = self.producer(value)
+        position = next(k for k, out in enumerate(node.outputs) if out is value)
+        if isinstance(node.op, Composite):
+            return (yield self._decomposed(node)[position], operator)
+        if node.op.linear and not node.op.multiple:
+            streams = yield from self._operand_streams(node, position, operator)
+            operands = list(map(self.primal, node.inputs))
+            return through_linear(node.op, streams, operands, self.primal(value), node.attrs)
+        if isinstance(node.op, Bilinear) or node.op is prim.multiply:
             result = yield from self._through_product(node, operator)
-        elif isinstance(op, Elementwise):
-            result = yield from self._through_elementwise(node, operator)
+        elif isinstance(node.op, Elementwise):
+            result = yield from self._through_elementwise(node, node.op, operator)
         else:
-            result = yield from self._one_order_at_a_time(node, operator)
+            result = yield from self._through_jvp_rule(node, position, operator)
         return None if result is None else masked(broadcast(result.value, value.shape), result.live)
 
-    def depends_on(self, value: Value) -> frozenset[int]:
-        """The numbers of the variables that a derivative of `value` can reach."""
-        numbers = (
-            {symbol: number for number, symbol in self.variables.items()}
-            if self._is_behind()
-            else {}
+    def _derive_possible(self, value: Any, operator: Operator) -> Derivation:
+        """Drop the terms along a variable that `value` does not depend on, and derive the rest."""
+        variables = self.variables_of(value)
+        possible = tuple(
+            term for term in operator if all(number in variables for number, _ in term.directions)
         )
-        for node in self.graph.nodes[self._scanned :]:
-            inputs = [
-                x for x, source in zip(node.inputs, node.sources, strict=True) if source is not None
-            ]
-            reached = _NOTHING.union(*(self._depends_on.get(x, _NOTHING) for x in inputs))
-            for out in node.outputs:
-                if out.dtype.kind == "f":
-                    self._depends_on[out] = reached | {numbers[out]} if out in numbers else reached
-        self._scanned = len(self.graph.nodes)
-        return self._depends_on.get(value, _NOTHING) if isinstance(value, Symbol) else _NOTHING
+        if len(possible) == len(operator):
+            return (yield from self.derive(value, operator))
+        return (yield value, possible) if possible else None
 
-    def _is_behind(self) -> bool:
-        return self._scanned < len(self.graph.nodes)
-
-    def _through_linear(self, node: GraphNode, operator: Operator) -> Derivation:
-        assert node.op is not None
-        streams = []
-        for operand in node.inputs:
-            streams.append((yield operand, operator))
-        if not any(streams):
-            return None
-        result = node.op.jvp(
-            [s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs
-        )
-        return masked(result, moved_mask(node, streams))
-
-    def _through_product(self, node: GraphNode, operator: Operator) -> Derivation:
-        assert node.op is not None
-        x, y = node.inputs
-        product = (
-            times
-            if node.op is prim.multiply
-            else partial(_bilinear, partial(node.op, **node.attrs))
-        )
-        terms = [product((yield x, operator), Stream(y)), product(Stream(x), (yield y, operator))]
-        if self.depends_on(x) and self.depends_on(y):
-            for term in operator:
-                for weight, left, right in splits(term.index_)[1:-1]:
-                    terms.append(
-                        _weighted(
-                            product((yield x, single(left)), (yield y, single(right))), term, weight
-                        )
-                    )
-        return total(terms)
-
-    def _through_elementwise(self, node: GraphNode, operator: Operator) -> Derivation:
-        """With slope p, the first derivative is p * a'. Leibniz's rule takes the rest of each index."""
-        assert isinstance(node.op, Elementwise)
-        terms = []
-        for k, operand in enumerate(node.inputs):
-            slope = (
-                node.op.partial(k, node.inputs, node.outputs[0], node.attrs)
-                if self.depends_on(operand)
-                else None
-            )
-            if slope is None:
-                continue
-            if type(slope) in LITERALS:
-                terms.append(_weighted((yield operand, operator), Term((), slope)))
-                continue
-            slope = self.graph.own(slope)
-            for term in operator:
-                for weight, left, right in reversed(splits(term.index_[1:])[1:]):
-                    inner = yield operand, single((term.index_[0], *right))
-                    outer = (yield slope, single(left)) if inner else None
-                    terms.append(_weighted(times(outer, inner), term, weight))
-            terms.append(
-                times(Stream(slope, node.op.takes_part(k, node.inputs)), (yield operand, operator))
-            )
-        return total(terms)
-
-    def _one_order_at_a_time(self, node: GraphNode, operator: Operator) -> Derivation:
-        assert node.op is not None and not node.op.multiple
+    def _at_operand(self, node: Application, position: int, k: int, operator: Operator) -> Operator:
+        """Restate an operator on a result for operand `k`, whose rows may lie on another axis."""
+        if not any(x.ndim for term in operator for x in term.factors):
+            return operator
+        axis_map = node.op.axis_map([type_of(x) for x in node.op.typed(node.inputs)], node.attrs)
+        followed = axis_map[position] if node.op.multiple else axis_map
         terms = []
         for term in operator:
-            streams = []
-            for operand in node.inputs:
-                streams.append((yield operand, single(term.index_[:1])))
-            if any(streams):
-                first = node.op.jvp(
-                    [s and s.value for s in streams], node.inputs, node.outputs[0], node.attrs
-                )
-                terms.append(
-                    None
-                    if first is None
-                    else _weighted((yield first, single(term.index_[1:])), term)
-                )
+            # An operand that does not follow the rows does not depend on the term's variables.
+            has_rows = any(x.ndim for x in term.factors)
+            terms.append(term._replace(axis=followed[term.axis][k] or 0) if has_rows else term)
+        return tuple(terms)
+
+    def _operand_streams(
+        self, node: Application, position: int, operator: Operator
+    ) -> Generator[tuple[Any, Operator], Stream | None, list[Stream | None]]:
+        streams = []
+        for k, operand in enumerate(node.inputs):
+            streams.append((yield operand, self._at_operand(node, position, k, operator)))
+        return streams
+
+    def _decomposed(self, node: Application) -> Sequence[Any]:
+        assert isinstance(node.op, Composite)
+        if node not in self._rule_results:
+            result = node.op.decompose(node.inputs, node.attrs)
+            self._rule_results[node] = result if node.op.multiple else [result]
+        return self._rule_results[node]
+
+    def _through_product(self, node: Application, operator: Operator) -> Derivation:
+        def product(a: Stream | None, b: Stream | None) -> Stream | None:
+            if node.op is prim.multiply:
+                return times(a, b)
+            return Stream(node.op(a.value, b.value, **node.attrs)) if a and b else None
+
+        x, y = node.inputs
+        terms = [
+            product((yield x, self._at_operand(node, 0, 0, operator)), Stream(self.primal(y))),
+            product(Stream(self.primal(x)), (yield y, self._at_operand(node, 0, 1, operator))),
+        ]
+        if self.variables_of(x) and self.variables_of(y):
+            for term in operator:
+                for weight, left, right in leibniz_terms(term.directions)[1:-1]:
+                    cross = product((yield x, single(left)), (yield y, single(right)))
+                    terms.append(weighted(cross, term, node.outputs[0].ndim, weight))
         return total(terms)
 
+    def _through_elementwise(
+        self, node: Application, op: Elementwise, operator: Operator
+    ) -> Derivation:
+        """Apply Leibniz's rule to the first derivative, which is p * x' for a partial p."""
+        (out,) = node.outputs
+        primals = list(map(self.primal, node.inputs))
+        terms = []
+        for k, operand in enumerate(node.inputs):
+            if not self.variables_of(operand):
+                continue
+            if (node, k) not in self._rule_results:
+                self._rule_results[node, k] = op.partial(k, node.inputs, out, node.attrs)
+            partial = self._rule_results[node, k]
+            if partial is None:
+                continue
+            for term in operator if self.variables_of(partial) else ():
+                first, *rest = term.directions
+                for weight, left, right in reversed(leibniz_terms(tuple(rest))[1:]):
+                    inner = yield operand, single((first, *right))
+                    outer = (yield partial, single(left)) if inner else None
+                    terms.append(weighted(times(outer, inner), term, out.ndim, weight))
+            top = yield operand, self._at_operand(node, 0, k, operator)
+            terms.append(through_partial(op, k, self.primal(partial), top, primals))
+        return total(terms)
 
-_NOTHING: frozenset[int] = frozenset()
+    def _through_jvp_rule(self, node: Application, position: int, operator: Operator) -> Derivation:
+        """Take one derivative by the op's rule, and the others of what that rule computes."""
+        out = node.outputs[position]
+        is_sum = len(operator) > 1 or operator[0].stack is not None
+        terms = []
+        if is_sum or len(operator[0].directions) == 1:
+            # The operands' top orders enter linearly, so they stay collapsed in one stream.
+            streams = yield from self._operand_streams(node, position, operator)
+            tangent = self._jvp(node, [stream and stream.value for stream in streams], False)
+            terms.append(None if tangent[position] is None else Stream(tangent[position]))
+        for term in operator:
+            if len(term.directions) > 1:
+                shifts = []
+                for operand in node.inputs:
+                    shifts.append((yield from self._shift(operand, term.directions, is_sum)))
+                tangent = self._jvp(node, shifts, True)[position]
+                if tangent is not None:
+                    stream = yield tangent, single(term.directions[1:])
+                    terms.append(weighted(stream, term, out.ndim))
+        return total(terms)
+
+    def _jvp(self, node: Application, tangents: Sequence[Any], tracked: bool) -> Sequence[Any]:
+        """Apply the op's forward rule once for these tangents, to series or to primal values."""
+        if all(tangent is None for tangent in tangents):
+            return [None] * len(node.outputs)
+        key = (node, tracked, *map(id, tangents))
+        if key not in self._rule_results:
+            operands = [x if tracked else self.primal(x) for x in node.inputs]
+            outputs = tuple(x if tracked else self.primal(x) for x in node.outputs)
+            if node.op.multiple:
+                results = node.op.jvp(tangents, operands, outputs, node.attrs)
+            else:
+                results = [node.op.jvp(tangents, operands, outputs[0], node.attrs)]
+            self._rule_results[key] = results, tangents
+        return self._rule_results[key][0]
+
+    def _shift(
+        self, value: Any, directions: MultiIndex, without_top: bool
+    ) -> Generator[tuple[Any, Operator], Stream | None, Series | None]:
+        """Make the series of the derivative of `value` along the first of the directions.
+
+        With `without_top`, the derivative along all of them counts as zero.
+        """
+        first = directions[0]
+        streams = []
+        for _, lower, _ in leibniz_terms(directions[1:])[: -1 if without_top else None]:
+            streams.append((yield value, single((first, *lower))))
+        if not any(streams):
+            return None
+        origin = (value, first, directions if without_top else ())
+        if origin not in self._shifts:
+            inner = streams[0].value if streams[0] else zeros_like(value)
+            shift = self._shifts[origin] = Series(inner, self, self.variables_of(value))
+            self._shift_origins[shift] = origin
+        return self._shifts[origin]
+
+    def _through_shift(self, shift: Series, operator: Operator) -> Derivation:
+        value, first, omitted = self._shift_origins[shift]
+        (term,) = operator
+        longer = single((first, *term.directions))
+        return None if longer[0].directions == omitted else (yield value, longer)
 
 
-def _unit(variable: Symbol, index: Index) -> Stream | None:
-    if len(index) > 1:
-        return None
-    column = index[0][1]
-    if column == EVERY_COLUMN:
-        return Stream(broadcast(np.ones((), variable.dtype), variable.shape))
-    row: Any = np.zeros((1, *map(int, variable.shape[1:])), variable.dtype)
-    row.flat[column] = 1
-    return masked(prim.broadcast_to(row, shape=variable.shape), row != 0)
-
-
-def _bilinear(op: Callable[..., Value], a: Stream | None, b: Stream | None) -> Stream | None:
-    return None if a is None or b is None else Stream(op(a.value, b.value))
-
-
-def _weighted(stream: Stream | None, term: Term, weight: float = 1) -> Stream | None:
+def weighted(stream: Stream | None, term: Partial, ndim: int, weight: float = 1) -> Stream | None:
+    """Give a stream the coefficient of `term`, which is laid out for values of rank `ndim`."""
     if stream is None:
         return None
-    factors = [expand_dims(x, range(1, stream.value.ndim)) if x.ndim else x for x in term.factors]
-    return stream._replace(
-        value=stream.value * math.prod(factors, start=float(term.weight * weight))
-    )
+    value = stream.value
+    if term.stack is not None:
+        value = prim.reduce_sum(unbatch(value, *term.stack), 0)
+    trailing_axes = range(1, ndim - term.axis)
+    factors = [expand_dims(x, trailing_axes) if x.ndim else x for x in term.factors]
+    coefficient: Any = math.prod(factors, start=float(term.weight * weight))
+    if factors or coefficient != 1:
+        value = prim.multiply(value, coefficient)
+    return Stream(value, stream.live)
+
+
+def _ask(value: Any, operator: Operator) -> Derivation:
+    return (yield value, operator)

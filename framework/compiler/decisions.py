@@ -13,7 +13,7 @@ from framework.core.symbol import GraphNode
 
 
 class Reason(Enum):
-    """The base of each pass's outcomes. A value is a sentence, with fields for the op and the facts."""
+    """The base of each pass's outcomes. A value is a sentence, with fields for op and facts."""
 
     def about(self, node: GraphNode | None = None, /, **facts: Any) -> Decision:
         """Record this outcome, with the node that caused it."""

@@ -23,7 +23,7 @@ def current_options() -> Options:
 
 @contextmanager
 def compiler_options(disable: Iterable[str] = (), verify: bool | None = None) -> Iterator[None]:
-    """Run compiled code, inside a block, without some passes, or with the graph verified after each.
+    """Switch some passes off inside a block, or verify the graph after each pass.
 
     The passes are "simplify", "taylor", "collapse", "tiles" and "hoist".
     """

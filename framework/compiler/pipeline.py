@@ -1,28 +1,34 @@
-"""The passes, in order: specialise shapes, expand gradients, simplify, cut out row tiles."""
+"""The passes, in order: specialise shapes, expand derivatives, simplify, cut out row tiles."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from framework.calculus.gradient_op import expand_gradients, gradient
+from framework.calculus.derivative_op import derivative
+from framework.calculus.gradient_op import gradient
+from framework.calculus.notes import Expansion
 from framework.compiler.decisions import Decision, as_decisions
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_joined_batches
-from framework.compiler.passes.derivatives import expand_derivatives
+from framework.compiler.passes.curves import Inliner, expand_curves
+from framework.compiler.passes.gradients import expand_either_way, expand_in_reverse
 from framework.compiler.passes.grids import flatten_grids
+from framework.compiler.passes.markers import replay_with_variables
+from framework.compiler.passes.reasons import GradientReason, TransformReason
 from framework.compiler.passes.simplify import Simplifier
-from framework.compiler.passes.variables import replay_with_variables
 from framework.compiler.passes.verify import verify
 from framework.compiler.tiles import cut_row_tiles
 from framework.core.graph import Graph
 from framework.core.replay import evaluate
 from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode
 from prim.shapes import Type, is_concrete
 
 
 class Optimised(NamedTuple):
-    """A graph of primitives, and an account of what was decided.
+    """A graph of primitives, and what was decided on the way to it.
 
-    The last `conditions` results are extra. Unless all are true, the others are to be computed without "hoist".
+    The last `conditions` results are extra. Unless all of them are true, the others are to be
+    computed again without "hoist".
     """
 
     graph: Graph
@@ -31,45 +37,86 @@ class Optimised(NamedTuple):
 
 
 def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised:
-    """Specialise `graph` for inputs of these types."""
-    rewriting = "simplify" not in options.disabled
-    results = len(graph.outputs)
-    account: list[Any] = []
+    """Specialise `graph` for inputs of these types, and run every pass over it."""
+    pipeline = _Pipeline(graph, options)
+    if any(node.op in (gradient, derivative) for node in graph.nodes):
+        pipeline.specialise(types)
+        pipeline.expand_gradients()
+    pipeline.simplify(types)
+    pipeline.cut_tiles()
+    conditions = len(pipeline.graph.outputs) - len(graph.outputs)
+    return Optimised(pipeline.graph, as_decisions(pipeline.decisions), conditions)
 
-    def checked(new: Graph, after: str) -> Graph:
-        if options.verify:
-            verify(new, graph, after)
-        return new
 
-    if any(node.op is gradient for node in graph.nodes):
-        marked = rebuild(
-            lambda *inputs: replay_with_variables(graph, inputs), types, Simplifier(rewriting)
-        )
-        graph = checked(marked, "specialising")
-        if "taylor" in options.disabled or not has_fixed_shapes(graph):
-            expanded, account = (
-                expand_gradients(graph),
-                ["every gradient: reverse: Taylor mode is off or cannot apply"],
-            )
+class _Pipeline:
+    """A graph on its way through the passes."""
+
+    def __init__(self, graph: Graph, options: Options) -> None:
+        self.graph = graph
+        self.decisions: list[Decision] = []
+        self._options = options
+        self._lines = {node.line for node in graph.nodes}
+
+    def specialise(self, types: Sequence[Type]) -> None:
+        """Fix the sizes, mark the gradients' targets, and expand the forward derivatives."""
+        graph = self.graph
+        into = self._new_graph()
+        inliner = Inliner(into)
+        visit = inliner if self._is_on("taylor") else None
+        marked = rebuild(lambda *inputs: replay_with_variables(graph, inputs, visit), types, into)
+        self._advance("specialising", marked, inliner.decisions)
+        if inliner.decisions:
+            expanded = expand_curves(marked, self._new_graph, self._is_on("collapse"))
+            self._advance("expanding forward derivatives", *expanded)
+
+    def expand_gradients(self) -> None:
+        if not any(node.op is gradient for node in self.graph.nodes):
+            return
+        if not self._is_on("taylor"):
+            expanded = expand_in_reverse(self.graph, GradientReason.TAYLOR_OFF)
+        elif culprit := _sized_by_data(self.graph):
+            expanded = expand_in_reverse(self.graph, GradientReason.SIZE_FROM_DATA, culprit)
         else:
-            if rewriting:
-                graph = checked(
-                    split_joined_batches(flatten_grids(graph)), "laying points out as rows"
-                )
-            expanded, account = expand_derivatives(
-                graph, lambda: Simplifier(rewriting), "collapse" not in options.disabled
-            )
-        graph = checked(expanded, "expanding gradients")
-    simplified = rebuild(
-        lambda *inputs: evaluate(graph, inputs), types, Simplifier(rewriting, final=True)
-    )
-    graph = checked(simplified, "simplifying")
-    if "tiles" not in options.disabled and has_fixed_shapes(graph):
-        tiled, tile_account = cut_row_tiles(graph, hoist="hoist" not in options.disabled)
-        graph, account = checked(tiled, "cutting row tiles"), [*account, *tile_account]
-    return Optimised(graph, as_decisions(account), len(graph.outputs) - results)
+            if self._is_on("simplify"):
+                rows = split_joined_batches(flatten_grids(self.graph))
+                self._advance("laying points out as rows", rows)
+            expanded = expand_either_way(self.graph, self._new_graph, self._is_on("collapse"))
+        self._advance("expanding gradients", *expanded)
+
+    def simplify(self, types: Sequence[Type]) -> None:
+        graph = self.graph
+        into = Simplifier(self._is_on("simplify"), final=True)
+        self._advance("simplifying", rebuild(lambda *inputs: evaluate(graph, inputs), types, into))
+        # A Program's notes also cover what these results do not need.
+        notes = [note for note in into.notes if isinstance(note, Expansion)]
+        self.decisions += [_as_decision(note) for note in notes if note.line in self._lines]
+
+    def cut_tiles(self) -> None:
+        if self._is_on("tiles") and not _sized_by_data(self.graph):
+            self._advance("cutting row tiles", *cut_row_tiles(self.graph, self._is_on("hoist")))
+
+    def _is_on(self, name: str) -> bool:
+        return name not in self._options.disabled
+
+    def _new_graph(self) -> Graph:
+        return Simplifier(self._is_on("simplify"))
+
+    def _advance(self, stage: str, graph: Graph, decisions: Sequence[Decision] = ()) -> None:
+        if self._options.verify:
+            verify(graph, self.graph, stage)
+        self.graph = graph
+        self.decisions += decisions
 
 
-def has_fixed_shapes(graph: Graph) -> bool:
-    """False if a size depends on data, as that of `nonzero` does."""
-    return all(is_concrete(out.shape) for node in graph.nodes for out in node.outputs)
+def _sized_by_data(graph: Graph) -> GraphNode | None:
+    """Find the first node with a result whose size depends on data, as that of `nonzero` does."""
+    for node in graph.nodes:
+        if not all(is_concrete(out.shape) for out in node.outputs):
+            return node
+    return None
+
+
+def _as_decision(note: Expansion) -> Decision:
+    reason = TransformReason.EXPANDED_AT_OP if note.op else TransformReason.EXPANDED
+    facts = {"transform": note.transform, "obstacle": note.obstacle}
+    return Decision(reason, note.op, note.line, facts)

@@ -1,18 +1,23 @@
 """Forward mode and Taylor mode as transforms of functions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from framework import tree
 from framework.calculus.forward import make_dual, split_dual
-from framework.calculus.series import make_series, split_series
-from framework.func.scope import Call, Function, Scope, changes, numeric_leaves, split_aux, tensors
+from framework.calculus.jets import Jet, Seed, along
+from framework.calculus.operators import Operator, single
+from framework.calculus.pending_jets import PendingJet
+from framework.core.graph import Graph
+from framework.func.arguments import Function, as_tangents, tensors
+from framework.func.scope import PartialCall, Scope
 from prim.layout import zeros_like
+from prim.operand import RECORDER
 from prim.value import Value
 
 
-class Pushed(NamedTuple):
-    """The leaves of a function's result. `derivatives[k]` holds derivative `k + 1` of each."""
+class Pushforward(NamedTuple):
+    """The leaves of a function's result, and a list like them for each derivative taken."""
 
     structure: tree.Structure
     values: list[Value]
@@ -20,82 +25,102 @@ class Pushed(NamedTuple):
     aux: Any
 
 
-def push_forward(
-    name: str, call: Call, derivatives: Sequence[Sequence[Value]], has_aux: bool = False
-) -> Pushed:
-    """Run a call along a curve. `derivatives[k]` holds derivative `k + 1` of each input, or None for zero."""
-    order = len(derivatives)
+def is_recording() -> bool:
+    """Tell whether a derivative can be left pending, for the compiler to expand."""
+    return isinstance(RECORDER.get(), Graph)
+
+
+def push_tangents(
+    name: str, call: PartialCall, tangents: Sequence[Value | None], has_aux: bool = False
+) -> Pushforward:
+    """Run a call in forward mode. A tangent of None is zero."""
     with Scope(name) as scope:
         scope.level.differentiating = name
+        duals = [make_dual(x, t, scope.level) for x, t in zip(call.values, tangents, strict=True)]
+        structure, results, aux = call.run(scope, duals, has_aux)
+        pairs = [split_dual(scope.release(y), scope.level) for y in results]
+        aux = scope.release_all(aux, lambda value: split_dual(value, scope.level)[0])
+    found = [zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
+    return Pushforward(structure, [y for y, _ in pairs], [found], aux)
 
-        def join(value: Value, *terms: Value) -> Value:
-            return (
-                make_dual(value, terms[0], scope.level)
-                if order == 1
-                else make_series(value, terms, scope.level)
-            )
 
-        def split(value: Value) -> tuple[Value, Sequence[Value]]:
-            if order != 1:
-                return split_series(value, scope.level, order)
-            primal, tangent = split_dual(value, scope.level)
-            return primal, [tangent]
+def push_operators(
+    name: str,
+    call: PartialCall,
+    seeds: Mapping[Seed, Value],
+    operators: Sequence[Operator],
+    has_aux: bool = False,
+    pending: bool = False,
+) -> Pushforward:
+    """Run a call in Taylor mode, or with `pending` leave the derivatives as one node."""
+    with Scope(name) as scope:
+        scope.level.differentiating = name
+        jet = PendingJet(scope.level, operators, name) if pending else Jet(scope.level, operators)
+        structure, results, aux = call.run(scope, jet.start(call.values, seeds), has_aux)
+        results = list(map(scope.release, results))
+        derivatives = jet.finish(results)
+        aux = scope.release_all(aux, jet.primal)
+    return Pushforward(structure, list(map(jet.primal, results)), derivatives, aux)
 
-        result, aux = split_aux(
-            name, call(scope, list(map(join, call.values, *derivatives))), has_aux
-        )
-        leaves, structure = numeric_leaves(f"{name}: the function's result", result)
-        pairs = [split(scope.release(leaf)) for leaf in leaves]
-        aux = scope.release_all(aux, lambda value: split(value)[0])
-    terms = [
-        [zeros_like(y) if found[k] is None else found[k] for y, found in pairs]
-        for k in range(order)
-    ]
-    return Pushed(structure, [y for y, _ in pairs], terms, aux)
+
+def _push_curve(
+    name: str, call: PartialCall, series: Sequence[Sequence[Value | None]], has_aux: bool = False
+) -> Pushforward:
+    """Run a call along a curve. `series[k]` holds derivative `k + 1` of each input, or None."""
+    seeds = {
+        Seed(argument, 0, order): value
+        for order, values in enumerate(series, 1)
+        for argument, value in enumerate(values)
+        if value is not None
+    }
+    operators = [single(along(0, order + 1)) for order in range(len(series))]
+    if len(series) == 1 and not is_recording():
+        return push_tangents(name, call, series[0], has_aux)
+    return push_operators(name, call, seeds, operators, has_aux, pending=is_recording())
 
 
 def jvp(
     fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
 ) -> tuple[Any, ...]:
-    """`fun(*primals)` and its derivative along `tangents`, which mirrors `primals`.
+    """Compute `fun(*primals)` and its derivative along `tangents`, by forward mode.
 
-    With `has_aux`, `fun` returns `(result, aux)` and `aux` comes back as a third item.
+    Args:
+        fun: A function of tensors, or of trees of them.
+        primals: A tuple of its arguments.
+        tangents: A tuple that mirrors `primals`. None stands for zero.
+        has_aux: Whether `fun` returns `(result, aux)`. Then `aux` comes back as a third item.
     """
-    call = Call.of_all("jvp", fun, primals)
+    call = PartialCall.of_all("jvp", fun, primals)
     given = tuple(tangents) if isinstance(tangents, list) else tangents
-    pushed = push_forward(
-        "jvp", call, [changes("jvp: tangents", given, call.structure, call.values)], has_aux
-    )
-    pair = (
-        tensors(pushed.structure, pushed.values),
-        tensors(pushed.structure, pushed.derivatives[0]),
-    )
-    return (*pair, pushed.aux) if has_aux else pair
+    values = as_tangents("jvp: tangents", given, call.structure, call.values)
+    pushed = _push_curve("jvp", call, [values], has_aux)
+    result = tensors(pushed.structure, pushed.values)
+    tangent = tensors(pushed.structure, pushed.derivatives[0])
+    return (result, tangent, pushed.aux) if has_aux else (result, tangent)
 
 
 def jet(fun: Function, primals: Sequence[Any], series: Sequence[Sequence[Any]]) -> tuple[Any, Any]:
-    """`fun(*primals)`, and its first `n` derivatives as the arguments move along a curve.
+    """Compute `fun(*primals)` and its first `n` derivatives as the arguments move along a curve.
 
     `series[i]` lists the first `n` derivatives of argument `i`. Each leaf of the second result is
     such a list. As in JAX, the terms are derivatives: divide term `k` by `k!` for a power series.
     """
-    call = Call.of_all("jet", fun, primals)
-    if not isinstance(series, tuple | list) or not all(
-        isinstance(terms, tuple | list) for terms in series
-    ):
+    call = PartialCall.of_all("jet", fun, primals)
+    if not isinstance(series, tuple | list) or not all(isinstance(x, tuple | list) for x in series):
         raise TypeError(
             "jet: series must hold a list of derivatives for each argument, such as ([dx, ddx],)."
         )
     lengths = [len(terms) for terms in series]
     if len(series) != len(primals) or len(set(lengths)) != 1:
         raise ValueError(
-            f"jet: each of the {len(primals)} arguments needs a series of one length, but got {lengths}."
+            f"jet: each of the {len(primals)} arguments needs a series of one length, "
+            f"but got {lengths}."
         )
-    derivatives = [
-        changes(f"jet: term {k} of series", terms, call.structure, call.values)
+    by_order = [
+        as_tangents(f"jet: term {k} of series", terms, call.structure, call.values)
         for k, terms in enumerate(zip(*series, strict=True))
     ]
-    pushed = push_forward("jet", call, derivatives)
+    pushed = _push_curve("jet", call, by_order)
     result = tensors(pushed.structure, pushed.values)
     terms = [tensors(pushed.structure, values) for values in pushed.derivatives]
     return result, tree.map(lambda _, *of_leaf: list(of_leaf), result, *terms)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from framework import tree
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, store, stored, wrap
 from framework.ops.arguments import as_value
 from prim.errors import ShapeError
 from prim.value import Value
@@ -27,39 +27,43 @@ def functional_call(
     for name, given in state.items():
         if name not in own:
             raise KeyError(
-                f"functional_call: the layer has no parameter or buffer {name!r}; it has {list(own)}."
+                f"functional_call: the layer has no parameter or buffer {name!r}; "
+                f"it has {list(own)}."
             )
-        tensor, value = own[name], as_value(given)
-        if value.shape != tensor._held.shape:
+        tensor = own[name]
+        value = as_value(given)
+        if value.shape != stored(tensor).shape:
             raise ShapeError(
-                f"functional_call: {name!r} has shape {tensor.shape} but was given {list(value.shape)}."
+                f"functional_call: {name!r} has shape {tensor.shape} "
+                f"but was given {list(value.shape)}."
             )
         if tensor in replacements and replacements[tensor][0] is not given:
             raise ValueError(
-                f"functional_call: {name!r} is tied to another name that was given too; pass only one."
+                f"functional_call: {name!r} is tied to another name that was given too; "
+                "pass only one."
             )
         replacements[tensor] = given, value
 
     def is_replaced(leaf: Any) -> bool:
         return isinstance(leaf, Tensor) and leaf in replacements
 
-    # Swapping values, not attributes, also reaches tied weights and whatever else refers to the tensors.
-    originals = {tensor: tensor._held for tensor in replacements}
+    # Swapping values, not attributes, also reaches tied weights and other references.
+    originals = {tensor: stored(tensor) for tensor in replacements}
     try:
         for tensor, (_, value) in replacements.items():
-            tensor._held = value
+            store(tensor, value)
         result = layer(*(args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
         # A parameter that is returned as it is would get its own value back below.
         if any(map(is_replaced, tree.leaves(result))):
             result = tree.map(lambda leaf: wrap(leaf.value) if is_replaced(leaf) else leaf, result)
         updates = [
-            (given, tensor._held)
+            (given, stored(tensor))
             for tensor, (given, value) in replacements.items()
-            if tensor._held is not value
+            if stored(tensor) is not value
         ]
     finally:
         for tensor, original in originals.items():
-            tensor._held = original
+            store(tensor, original)
     for given, value in updates:
         if isinstance(given, Tensor):
             given.rebind(value)

@@ -1,73 +1,80 @@
-"""Whole Jacobians and second derivatives: one batched pass over a basis of directions."""
+"""Whole Jacobians and second derivatives, taken along a basis of directions."""
 
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 import prim
 from framework import tree
 from framework.calculus.batching import Batched, unbatch
+from framework.calculus.jets import Seed, along
+from framework.calculus.notes import Obstacle, note_expansion
+from framework.calculus.operators import Partial, Stack
 from framework.core.levels import new_level
-from framework.func.forward import jvp, push_forward
+from framework.func.arguments import ArgNums, Function, tensors, transformed
+from framework.func.forward import is_recording, jvp, push_operators, push_tangents
 from framework.func.reverse import Pullback, grad
-from framework.func.scope import ArgNums, Call, Function, tensors, transformed
+from framework.func.scope import PartialCall
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.layout import astype, expand_dims, move_axis, reshaped
 from prim.shapes import element_count
-from prim.value import Value
+from prim.value import HasType, Value
+
+# The compiler gives each direction of a pending Laplacian its own code. More travel as one batch.
+_MOST_UNROLLED = 8
 
 
 class Basis:
     """The unit directions of some values taken together, as one batch."""
 
-    def __init__(self, values: Sequence[Value]) -> None:
-        self._level = new_level()
+    def __init__(self, values: Sequence[HasType]) -> None:
         self._spans: list[tuple[Size, Size]] = []
-        self._size: Size = 0
+        size: Size = 0
         for value in values:
-            self._spans.append((self._size, element_count(value.shape)))
-            self._size += element_count(value.shape)
-        which = expand_dims(prim.iota(size=self._size, dtype=int64), 1)
+            self._spans.append((size, element_count(value.shape)))
+            size += element_count(value.shape)
+        self.stack = Stack(new_level(), size)
+        numbers = expand_dims(prim.iota(size=size, dtype=int64), 1)
         self.directions = []
         for value, (start, count) in zip(values, self._spans, strict=True):
             own = prim.iota(size=count, dtype=int64) + prim.size_value(size=start, dtype=int64)
-            units = reshaped(
-                astype(prim.equal(which, own), value.dtype), (self._size, *value.shape)
-            )
-            self.directions.append(Batched(units, self._level))
+            units = astype(prim.equal(numbers, own), value.dtype)
+            self.directions.append(Batched(reshaped(units, (size, *value.shape)), self.stack.level))
 
     def stacked(self, result: Value) -> Value:
-        """What came of each direction, along axis 0."""
-        return unbatch(result, self._level, self._size)
+        """Lay what came of each direction out along axis 0."""
+        return unbatch(result, *self.stack)
 
     def part(self, result: Value, k: int) -> Value:
-        """`stacked`, for the directions of value `k` alone."""
-        stack, (start, count) = self.stacked(result), self._spans[k]
-        return (
-            stack
-            if count == self._size
-            else prim.slice_axis(stack, axis=0, start=start, size=count, step=1)
-        )
+        """Do as `stacked` does, for the directions of value `k` alone."""
+        start, count = self._spans[k]
+        if count == self.stack.size:
+            return self.stacked(result)
+        return prim.slice_axis(self.stacked(result), axis=0, start=start, size=count, step=1)
 
 
 def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """A function that gives the Jacobian of `fun` by forward mode, which suits few inputs.
+    """Make a function that computes the Jacobian of `fun` by forward mode, which suits few inputs.
 
     In place of each result `y` it has a tree like the arguments `x`, of shapes `y.shape + x.shape`.
+    `argnums` and `has_aux` are as for `grad`.
     """
 
     @transformed("jacfwd", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        call = Call("jacfwd", fun, argnums, args, kwargs)
+        call = PartialCall("jacfwd", fun, argnums, args, kwargs)
+        note_expansion("jacfwd", Obstacle.BATCHED_DIRECTIONS)
         basis = Basis(call.values)
-        pushed = push_forward("jacfwd", call, [basis.directions], has_aux)
+        pushed = push_tangents("jacfwd", call, basis.directions, has_aux)
 
         def blocks(dy: Value) -> Any:
-            columns = [move_axis(basis.part(dy, k), 0, -1) for k in range(len(call.values))]
-            pairs = zip(columns, call.values, strict=True)
-            return tensors(
-                call.structure, [reshaped(block, (*dy.shape, *x.shape)) for block, x in pairs]
-            )
+            found = [
+                reshaped(move_axis(basis.part(dy, k), 0, -1), (*dy.shape, *x.shape))
+                for k, x in enumerate(call.values)
+            ]
+            return tensors(call.structure, found)
 
         result = tree.unflatten(pushed.structure, map(blocks, pushed.derivatives[0]))
         return (result, pushed.aux) if has_aux else result
@@ -76,37 +83,39 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
 
 
 def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """`jacfwd` by reverse mode, which suits few outputs."""
+    """Make the function that `jacfwd` makes, but by reverse mode, which suits few outputs."""
 
     @transformed("jacrev", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
-        call = Call("jacrev", fun, argnums, args, kwargs)
+        call = PartialCall("jacrev", fun, argnums, args, kwargs)
         pullback = Pullback("jacrev", call, has_aux)
 
         def blocks(k: int, y: Value) -> Any:
             basis = Basis([y])
-            rows = pullback(
-                [basis.directions[0] if j == k else None for j in range(len(pullback.values))]
-            )
-            return tensors(
-                call.structure, [reshaped(basis.stacked(dx), (*y.shape, *dx.shape)) for dx in rows]
-            )
+            seeds = [basis.directions[0] if j == k else None for j in range(len(pullback.values))]
+            found = [reshaped(basis.stacked(dx), (*y.shape, *dx.shape)) for dx in pullback(seeds)]
+            return tensors(call.structure, found)
 
-        result = tree.unflatten(
-            pullback.structure, [blocks(k, y) for k, y in enumerate(pullback.values)]
-        )
+        rows = [blocks(k, y) for k, y in enumerate(pullback.values)]
+        result = tree.unflatten(pullback.structure, rows)
         return (result, pullback.aux) if has_aux else result
 
     return jacobian
 
 
 def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """A function that gives all the second derivatives of `fun`, of shapes `y.shape + x.shape + x.shape`."""
+    """Make a function that computes all the second derivatives of `fun`.
+
+    They have the shapes `y.shape + x.shape + x.shape`. `argnums` and `has_aux` are as for `grad`.
+    """
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
 
 
 def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    """The Hessian of the scalar `fun` at `primals`, times `tangents`. Several primals give a tuple."""
+    """Multiply the Hessian of the scalar `fun` at `primals` by `tangents`, without forming it.
+
+    Both are tuples, as for `jvp`. Several primals give a tuple.
+    """
 
     def gradient(*args: Any) -> Any:
         return grad(fun, 0 if len(args) == 1 else tuple(range(len(args))))(*args)
@@ -115,16 +124,36 @@ def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
 
 
 def laplacian(fun: Function, argnums: ArgNums = 0) -> Function:
-    """A function that gives the sum of the second derivatives of `fun` along each element of the arguments."""
+    """Make a function that sums the second derivatives of `fun` along each input element.
+
+    The sum travels as one stream, so `d` elements cost about `d + 2` passes. `argnums` is as for
+    `grad`. Under `vmap`, it is the Laplacian at each point.
+    """
 
     @transformed("laplacian", fun)
     def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
-        call = Call("laplacian", fun, argnums, args, kwargs)
-        basis = Basis(call.values)
-        pushed = push_forward("laplacian", call, [basis.directions, [None] * len(call.values)])
-        return tensors(
-            pushed.structure,
-            [prim.reduce_sum(basis.stacked(term), 0) for term in pushed.derivatives[1]],
-        )
+        call = PartialCall("laplacian", fun, argnums, args, kwargs)
+        count = sum(element_count(x.shape) for x in call.values)
+        pending = is_recording() and isinstance(count, int) and 0 < count <= _MOST_UNROLLED
+        seeds: dict[Seed, Value]
+        if pending:
+            seeds = _unit_seeds(call.values)
+            operator = tuple(Partial(along(seed.curve, 2)) for seed in seeds)
+        else:
+            note_expansion("laplacian", Obstacle.BATCHED_DIRECTIONS)
+            basis = Basis(call.values)
+            seeds = {Seed(k, 0, 1): units for k, units in enumerate(basis.directions)}
+            operator = (Partial(along(0, 2), stack=basis.stack),)
+        pushed = push_operators("laplacian", call, seeds, [operator], pending=pending)
+        return tensors(pushed.structure, pushed.derivatives[0])
 
     return trace_of_hessian
+
+
+def _unit_seeds(values: Sequence[Value]) -> dict[Seed, Value]:
+    """Make a straight line along each element of the values."""
+    seeds: dict[Seed, Value] = {}
+    for k, value in enumerate(values):
+        for unit in np.eye(int(element_count(value.shape)), dtype=value.dtype):
+            seeds[Seed(k, len(seeds), 1)] = unit.reshape(value.shape)
+    return seeds

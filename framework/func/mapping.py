@@ -1,6 +1,6 @@
 """`vmap`, and the reading of `in_axes` and `out_axes` that `pmap` shares."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import prim
@@ -8,15 +8,15 @@ from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.core.axes import MappedAxis, mapping
 from framework.core.tensor import Tensor, wrap
-from framework.func.scope import (
+from framework.func.arguments import (
     Function,
-    Scope,
     is_int,
     is_numeric,
     numeric_leaves,
     tensors,
     transformed,
 )
+from framework.func.scope import Scope
 from framework.ops.arguments import as_value
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
@@ -26,7 +26,10 @@ from prim.value import Value
 
 
 class MappedArguments:
-    """The leaves of a call's arguments. `stacks` holds, by leaf, the mapped ones with their axis in front."""
+    """The leaves of a call's arguments.
+
+    `stacks` holds the mapped ones by their number, each with its mapped axis in front.
+    """
 
     def __init__(
         self,
@@ -39,49 +42,48 @@ class MappedArguments:
         self._args = args
         self.leaves, self._structure = tree.flatten((tuple(args), kwargs))
         prefix = tuple(in_axes) if isinstance(in_axes, list) else in_axes
-        axes = leaf_axes(f"{name}: in_axes", prefix, tuple(args), "args") + [0] * len(
-            tree.leaves(kwargs)
-        )
-        self._name, self.stacks = name, {}
+        axes = leaf_axes(f"{name}: in_axes", prefix, tuple(args), "args")
+        axes += [0] * len(tree.leaves(kwargs))
+        self._name = name
+        self.stacks: dict[int, Value] = {}
         for k, (leaf, axis) in enumerate(zip(self.leaves, axes, strict=True)):
             if axis is None:
                 continue
             if not is_numeric(leaf):
                 raise TypeError(
-                    f"{name}: {self._path(k)} is a {type(leaf).__name__}, which cannot be mapped over."
+                    f"{name}: {self._path(k)} is a {type(leaf).__name__}, "
+                    "which cannot be mapped over."
                 )
             value = as_value(leaf)
             if not -value.ndim <= axis < value.ndim:
                 raise ShapeError(
-                    f"{name}: {self._path(k)} has shape {list(value.shape)}, so it has no axis {axis} to map over. "
-                    "To share it, pass it by position with None in in_axes."
+                    f"{name}: {self._path(k)} has shape {list(value.shape)}, so it has no axis "
+                    f"{axis} to map over. To share it, pass it by position with None in in_axes."
                 )
             self.stacks[k] = move_axis(value, int(axis), 0)
         self.size = self._common_size(axis_size)
 
     def rebuilt(self, replaced: dict[int, Any]) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments with some leaves replaced. One that has no such leaf is the very object passed."""
-        args, kwargs = tree.unflatten(
-            self._structure, [replaced.get(k, leaf) for k, leaf in enumerate(self.leaves)]
-        )
+        """Rebuild the arguments with some leaves replaced. One with no such leaf is not copied."""
+        leaves = [replaced.get(k, leaf) for k, leaf in enumerate(self.leaves)]
+        args, kwargs = tree.unflatten(self._structure, leaves)
 
         def same(old: Any, new: Any) -> bool:
             return all(a is b for a, b in zip(tree.leaves(old), tree.leaves(new), strict=True))
 
-        return [
-            old if same(old, new) else new for old, new in zip(self._args, args, strict=True)
-        ], kwargs
+        pairs = zip(self._args, args, strict=True)
+        return [old if same(old, new) else new for old, new in pairs], kwargs
 
     def admitted(
-        self, scope: Scope, examples: dict[int, Value]
+        self, scope: Scope, examples: Mapping[int, Value]
     ) -> tuple[list[Any], dict[str, Any]]:
-        """The arguments for a call inside `scope`, in which the mapped leaves hold `examples`."""
+        """Rebuild the arguments for a call inside `scope`, with `examples` as mapped leaves."""
         shared = {
             k: x.value
             for k, x in enumerate(self.leaves)
             if isinstance(x, Tensor) and not x.stop_gradient
         }
-        return self.rebuilt({k: scope.admit(value) for k, value in (shared | examples).items()})
+        return self.rebuilt({k: scope.admit(value) for k, value in {**shared, **examples}.items()})
 
     def _common_size(self, axis_size: Size | None) -> Size:
         sizes = {k: stack.shape[0] for k, stack in self.stacks.items()}
@@ -104,7 +106,7 @@ class MappedArguments:
 
 
 def leaf_axes(what: str, axes: Any, values: Any, called: str) -> list[int | None]:
-    """The axis for each leaf of `values`, from an int, None, or a tree of them that is a prefix of it."""
+    """List the axis for each leaf of `values`, from an int, None, or a prefix tree of those."""
 
     def is_none(node: Any) -> bool:
         return node is None
@@ -118,7 +120,7 @@ def leaf_axes(what: str, axes: Any, values: Any, called: str) -> list[int | None
 
 
 def placed(name: str, stack: Value, axis: int) -> Value:
-    """A stack of results, with its first axis moved to where `out_axes` asks."""
+    """Move the first axis of a stack of results to where `out_axes` asks."""
     if not -stack.ndim <= axis < stack.ndim:
         raise ShapeError(
             f"{name}: out_axes {axis} is out of range for results of shape {list(stack.shape[1:])}."
@@ -129,11 +131,12 @@ def placed(name: str, stack: Value, axis: int) -> Value:
 def call_batched(
     name: str, fun: Function, arguments: MappedArguments, axis: MappedAxis
 ) -> tuple[Any, int]:
-    """`fun` on all the examples at once: a tree of tensors, which may be `Batched` at the level returned."""
-    with (
-        Scope(name) as scope,
-        mapping(axis, Batched(prim.iota(size=axis.size, dtype=int64), scope.level)),
-    ):
+    """Call `fun` on all the examples at once.
+
+    Returns its result, whose tensors may be `Batched`, and the level of that batch.
+    """
+    positions = prim.iota(size=axis.size, dtype=int64)
+    with Scope(name) as scope, mapping(axis, Batched(positions, scope.level)):
         examples = {k: Batched(stack, scope.level) for k, stack in arguments.stacks.items()}
         args, kwargs = arguments.admitted(scope, examples)
         leaves, structure = numeric_leaves(f"{name}: the function's result", fun(*args, **kwargs))
@@ -148,11 +151,16 @@ def vmap(
     axis_size: int | None = None,
     randomness: str = "different",
 ) -> Function:
-    """A function that applies `fun` to each slice of its arguments, with one op for all the slices.
+    """Make a function that applies `fun` to each slice of its arguments, each op only once.
 
-    `in_axes` and `out_axes` are an axis, None for a value that all examples share, or a tree of
-    those. Keyword arguments are mapped along axis 0. Collectives refer to the axis by `axis_name`.
-    Random ops draw anew for each example, unless `randomness` is "same".
+    Args:
+        fun: A function of one example.
+        in_axes: The axis to map over, None for a value that all examples share, or a tree of
+            those that mirrors the positional arguments. Keyword arguments are mapped along axis 0.
+        out_axes: Where the examples go in the results, in the same forms.
+        axis_name: The name by which collectives refer to this axis.
+        axis_size: The number of examples, needed only if no argument is mapped.
+        randomness: Whether random ops draw "different" values for each example, or the "same".
     """
     if randomness not in ("different", "same"):
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}.')

@@ -3,69 +3,60 @@
 from collections.abc import Sequence
 from typing import Any
 
+from framework.calculus.notes import Obstacle, note_expansion
 from framework.calculus.reverse import BackwardSlice
-from framework.core.taped import new_leaf
+from framework.core.taped import Taped, new_leaf
 from framework.dygraph.backward_pass import BackwardPass
-from framework.dygraph.grad import on_tape
-from framework.func.scope import (
-    ArgNums,
-    Call,
-    Function,
-    Scope,
-    changes,
-    numeric_leaves,
-    split_aux,
-    tensors,
-    transformed,
-)
-from framework.ops.arguments import as_value
+from framework.func.arguments import ArgNums, Function, as_tangents, tensors, transformed
+from framework.func.scope import PartialCall, Scope
+from prim.dtypes import is_inexact
 from prim.layout import ones_like, zeros_like
 from prim.shapes import type_of
 from prim.value import Value
 
 
 class Pullback:
-    """Runs a call on a tape of its own. Calling the result turns the outputs' cotangents into the inputs'.
+    """Runs a call on a tape of its own. Calling this pulls the results' cotangents back.
 
     With `is_readable`, Python may make constants of the values inside, as it may on the eager tape.
     """
 
     def __init__(
-        self, name: str, call: Call, has_aux: bool = False, is_readable: bool = False
+        self, name: str, call: PartialCall, has_aux: bool = False, is_readable: bool = False
     ) -> None:
+        self._name = name
         with Scope(name, is_tape=True) as scope:
             scope.level.differentiating = None if is_readable else name
             self._level = scope.tape
             self._inputs = [new_leaf(value, scope.tape) for value in call.values]
-            result, aux = split_aux(name, call(scope, self._inputs), has_aux)
-            leaves, self.structure = numeric_leaves(f"{name}: the function's result", result)
-            self._outputs = [as_value(leaf) for leaf in leaves]
-            self.values, self.aux = (
-                [scope.release(y) for y in self._outputs],
-                scope.release_all(aux),
-            )
+            self.structure, self._outputs, aux = call.run(scope, self._inputs, has_aux)
+            self.values = [scope.release(y) for y in self._outputs]
+            self.aux = scope.release_all(aux)
 
-    def __call__(self, cotangents: Sequence[Value]) -> list[Value]:
-        pairs = zip(self._outputs, cotangents, strict=True)
-        seeded = [(y, seed) for y, seed in pairs if seed is not None and on_tape(y, self._level)]
-        roots = [y for y, _ in seeded]
+    def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
+        note_expansion(self._name, Obstacle.REVERSE_MODE)
+        roots = []
+        seeds = []
+        for y, seed in zip(self._outputs, cotangents, strict=True):
+            if seed is not None and type(y) is Taped and y.level == self._level:
+                roots.append(y)
+                seeds.append(seed)
         path = BackwardSlice([y.source for y in roots], [x.source for x in self._inputs])
-        found = BackwardPass(roots, path, self._level, create_graph=False).run(
-            [seed for _, seed in seeded]
-        )
+        found = BackwardPass(roots, path, self._level, create_graph=False).run(seeds)
         return [found[x.source] if x.source in found else zeros_like(x) for x in self._inputs]
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
-    """`fun(*primals)`, and a function from a cotangent of that result to a tuple with one for each primal.
+    """Compute `fun(*primals)`, and a function that pulls a cotangent of that result back.
 
-    With `has_aux`, `fun` returns `(result, aux)` and `aux` comes back as a third item.
+    That function returns a tuple with a cotangent for each primal. With `has_aux`, `fun` returns
+    `(result, aux)` and `aux` comes back as a third item.
     """
-    call = Call.of_all("vjp", fun, primals)
+    call = PartialCall.of_all("vjp", fun, primals)
     pullback = Pullback("vjp", call, has_aux)
 
     def pull_back(cotangent: Any) -> tuple[Any, ...]:
-        seeds = changes("vjp: the cotangent", cotangent, pullback.structure, pullback.values)
+        seeds = as_tangents("vjp: the cotangent", cotangent, pullback.structure, pullback.values)
         return tensors(call.structure, pullback(seeds))
 
     result = tensors(pullback.structure, pullback.values)
@@ -73,34 +64,42 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """A function that gives `(fun(...), gradient)`, or `((value, aux), gradient)` with `has_aux`."""
+    """Make a function that returns `(fun(...), gradient)`. The arguments are those of `grad`.
+
+    With `has_aux` it returns `((value, aux), gradient)`.
+    """
 
     @transformed("grad", fun)
     def value_and_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
-        call = Call("grad", fun, argnums, args, kwargs)
+        call = PartialCall("grad", fun, argnums, args, kwargs)
         pullback = Pullback("grad", call, has_aux)
         if pullback.structure.kind is not None:
             found = pullback.structure.kind.__name__
             raise TypeError(
-                f"grad: the function must return one scalar, not a {found}. Did you mean has_aux=True?"
+                f"grad: the function must return one scalar, not a {found}. "
+                "Did you mean has_aux=True?"
             )
         (y,) = pullback.values
-        if y.shape != () or y.dtype.kind != "f":
+        if y.shape != () or not is_inexact(y.dtype):
             raise TypeError(
-                f"grad: the function must return a floating scalar, not {type_of(y)}. Sum it, or use jacrev."
+                f"grad: the function must return a floating scalar, not {type_of(y)}. "
+                "Sum it, or use jacrev."
             )
         value = tensors(pullback.structure, [y])
-        return (value, pullback.aux) if has_aux else value, tensors(
-            call.structure, pullback([ones_like(y)])
-        )
+        gradient = tensors(call.structure, pullback([ones_like(y)]))
+        return (value, pullback.aux) if has_aux else value, gradient
 
     return value_and_gradient
 
 
 def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """A function that gives the gradient of the scalar `fun` with respect to the arguments at `argnums`.
+    """Make a function that computes the gradient of `fun`, by reverse mode.
 
-    With `has_aux`, `fun` returns `(value, aux)` and the result is `(gradient, aux)`.
+    Args:
+        fun: A function that returns a floating scalar.
+        argnums: The position of the argument to differentiate with respect to, which may be a
+            tree. A tuple of positions gives a tuple of gradients.
+        has_aux: Whether `fun` returns `(value, aux)`. The result is then `(gradient, aux)`.
     """
     both = value_and_grad(fun, argnums, has_aux)
 

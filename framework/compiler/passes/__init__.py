@@ -1,1 +1,1 @@
-"""Graph-to-graph passes. Each replays a graph into a new one and leaves the old one as it was."""
+"""Graph-to-graph passes. Each builds a new graph, and leaves the old one as it was."""

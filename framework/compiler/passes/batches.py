@@ -5,30 +5,38 @@ piece. Applied to each piece on its own, the same ops keep its rows apart, and T
 """
 
 import itertools
+from typing import NamedTuple
 
 import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
-from framework.compiler.passes.independence import keeps_rows_apart, with_rows
+from framework.compiler.passes.independence import axis_maps, following_axis, with_rows
+from framework.compiler.passes.markers import variable
 from framework.compiler.passes.simplify import Simplifier
-from framework.compiler.passes.variables import variable
 from framework.core.graph import Graph
 from framework.core.replay import Replay
-from framework.core.rewriting import rebuild
+from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
-from prim.families import Elementwise
-from prim.shapes import type_of
 from prim.value import Value
 
 # Each piece gets its own copy of the network's code.
 _MOST_PIECES = 8
 
 
+class _Split(NamedTuple):
+    """A value as the pieces that it is joined from along `axis`."""
+
+    pieces: list[Value]
+    axis: int
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(piece.shape[self.axis] for piece in self.pieces)
+
+
 def split_joined_batches(graph: Graph) -> Graph:
-    """Split at each `concat` of rows that has, for a piece, the target of a gradient that is differentiated again."""
-    requests = [
-        GradientRequest.of(node.inputs, node.attrs) for node in graph.nodes if node.op is gradient
-    ]
-    points = {x for request in requests[:-1] for x in request.targets}
+    """Split at each `concat` of rows that takes in the target of a gradient other than the last."""
+    gradients = [node for node in graph.nodes if node.op is gradient]
+    points = {x for n in gradients[:-1] for x in GradientRequest.of(n.inputs, n.attrs).targets}
     joins = {
         node
         for node in graph.nodes
@@ -37,55 +45,43 @@ def split_joined_batches(graph: Graph) -> Graph:
     }
     if not joins:
         return graph
+    splits: dict[Symbol, _Split] = {}
 
-    def body(*inputs: Value) -> list[Value]:
-        replay, pieces = Replay(graph, inputs), dict[Symbol, list[Value]]()
-        for node in graph.nodes:
-            into.line = node.line
-            parts = (
-                replay.operands(node) if node in joins else _piece_by_piece(node, replay, pieces)
-            )
-            if parts is None:
-                replay.step(node)
-            else:
-                # The joined form is dropped unless something needs it, and a slice of it finds its piece.
-                pieces[node.outputs[0]], replay.values[node.outputs[0]] = (
-                    parts,
-                    prim.concat(*parts, axis=0),
-                )
-        return [replay.values[symbol] for symbol in graph.outputs]
+    def visit(node: GraphNode, replay: Replay) -> list[Value] | None:
+        split: _Split | None
+        if node in joins:
+            split = _Split(replay.operands(node), 0)
+        elif (split := _piece_by_piece(node, replay, splits)) is None:
+            return None
+        splits[node.outputs[0]] = split
+        # The joined form is dropped unless something needs it, and a slice of it finds its piece.
+        return [prim.concat(*split.pieces, axis=split.axis)]
 
-    into = Simplifier()
-    return rebuild(body, map(type_of, graph.inputs), into)
+    return map_nodes(graph, visit, Simplifier())
 
 
-def _piece_by_piece(
-    node: GraphNode, replay: Replay, pieces: dict[Symbol, list[Value]]
-) -> list[Value] | None:
-    """The node's result for each piece, if it acts on each row alone."""
-    op, splits = (
-        node.op,
-        {tuple(piece.shape[0] for piece in pieces[x]) for x in node.inputs if x in pieces},
-    )
-    if op is None or op is variable or len(splits) != 1:
+def _piece_by_piece(node: GraphNode, replay: Replay, splits: dict[Symbol, _Split]) -> _Split | None:
+    """Apply the node to each piece, if it acts on each row alone."""
+    split_operands = {k: splits[x] for k, x in enumerate(node.inputs) if x in splits}
+    all_sizes = {split.sizes for split in split_operands.values()}
+    if node.op is None or node.op is variable or node.op.multiple or len(all_sizes) != 1:
         return None
-    if not keeps_rows_apart(node, tuple(x in pieces for x in node.inputs)):
+    if (maps := axis_maps(node)) is None:
         return None
-    (sizes,), out = splits, node.outputs[0]
-    may_have_rows = (
-        isinstance(op, Elementwise) or op is prim.concat or (op is prim.matmul and out.ndim > 2)
-    )
+    axis = following_axis(maps[0], {k: split.axis for k, split in split_operands.items()})
+    if axis is None or node.attrs.get("shape", node.outputs[0].shape) != node.outputs[0].shape:
+        return None
 
-    def part(x: Symbol, k: int, start: int) -> Value:
-        if x in pieces:
-            return pieces[x][k]
-        if may_have_rows and x.ndim == out.ndim and x.shape[0] == out.shape[0]:
-            return prim.slice_axis(replay.values[x], axis=0, start=start, size=sizes[k], step=1)
-        return replay.values[x]
-
-    return [
-        op(*(part(x, k, start) for x in node.inputs), **with_rows(node.attrs, size))
-        for k, (start, size) in enumerate(
-            zip(itertools.accumulate(sizes, initial=0), sizes, strict=False)
-        )
-    ]
+    (sizes,) = all_sizes
+    starts = itertools.accumulate(sizes, initial=0)
+    results = []
+    for number, (size, start) in enumerate(zip(sizes, starts, strict=False)):
+        operands = replay.operands(node)
+        for k, followed in enumerate(maps[0][axis]):
+            if k in split_operands:
+                operands[k] = split_operands[k].pieces[number]
+            elif followed is not None:
+                window = {"axis": followed, "start": start, "size": size, "step": 1}
+                operands[k] = prim.slice_axis(operands[k], **window)
+        results.append(node.op(*operands, **with_rows(node.attrs, size, axis)))
+    return _Split(results, axis)

@@ -1,16 +1,25 @@
 """Finds sums of pending derivatives that can travel as one stream.
 
-A Laplacian in d dimensions then needs d + 2 streams, not 2d + 1. Only a derivative that nothing else
-needs is worth absorbing: the lower orders are computed anyway.
+A Laplacian in d dimensions then needs d + 2 streams, not 2d + 1. Only a derivative that nothing
+else needs is worth absorbing: the lower orders are computed anyway.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import NamedTuple, TypeAlias
 
 import prim
-from framework.calculus.taylor import Index, Operator, Term, splits
-from framework.compiler.passes.direction import pending
+from framework.calculus.operators import (
+    MultiIndex,
+    Operator,
+    Partial,
+    leibniz_terms,
+    single,
+    with_lower_orders,
+)
+from framework.compiler.passes.independence import row_axes_of
+from framework.compiler.passes.markers import curve, pending, variable
 from framework.compiler.passes.rewrites import scalar_of
 from framework.core.graph import Graph
 from framework.core.symbol import Symbol
@@ -27,7 +36,8 @@ class Summand(NamedTuple):
     operator: Operator | None = None
 
 
-Sums = dict[Symbol, list[Summand]]
+Sums: TypeAlias = dict[Symbol, list[Summand]]
+
 _SIGNS: dict[Op | None, tuple[int, ...]] = {
     prim.add: (1, 1),
     prim.subtract: (1, -1),
@@ -37,48 +47,83 @@ _SIGNS: dict[Op | None, tuple[int, ...]] = {
 
 
 def collapse_sums(graph: Graph) -> Sums:
-    """For each sum in which derivatives merge, the summands to compute it from."""
+    """List, for each sum in which derivatives merge, the summands to compute it from."""
     uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+    late = _after_a_network(graph)
     sums: Sums = {}
     inside: set[Symbol] = set()
-    late = _after_a_network(graph)
     for node in reversed(graph.nodes):
         if node.op in (prim.add, prim.subtract) and node.outputs[0] not in inside:
             sums[node.outputs[0]] = _summands(node.outputs[0], uses, late, inside)
 
     derivatives = [node.outputs[0] for node in graph.nodes if node.op is pending]
-    summed = Counter(s.value for summands in sums.values() for s in summands)
-    needed = {_index(d) for d in derivatives if summed[d] < uses[d]}
-    needed |= {part for d in derivatives for _, part, _ in splits(_index(d))[:-1]}
-    merged = {total: _merged(summands, needed) for total, summands in sums.items()}
-    merged = {
-        total: summands for total, summands in merged.items() if any(s.operator for s in summands)
-    }
-    return merged if len(streams(graph, merged)) < len(streams(graph, {})) else {}
+    summed = Counter(summand.value for summands in sums.values() for summand in summands)
+    needed = {_directions(x) for x in derivatives if summed[x] < uses[x]}
+    needed |= {lower for x in derivatives for _, lower, _ in leibniz_terms(_directions(x))[:-1]}
+    commutes = _commutation_test(graph)
+
+    def can_merge(summand: Summand) -> bool:
+        if summand.value.node.op is not pending or _directions(summand.value) in needed:
+            return False
+        return all(commutes(factor, summand.value) for factor in summand.factors)
+
+    collapsed = {}
+    for total, summands in sums.items():
+        merged = _merged(summands, can_merge)
+        if any(summand.operator for summand in merged):
+            collapsed[total] = merged
+    is_cheaper = len(carried_streams(graph, collapsed)) < len(carried_streams(graph, {}))
+    return collapsed if is_cheaper else {}
 
 
-def streams(graph: Graph, sums: Sums) -> set[Operator]:
-    """Every derivative that has to be carried through the graph, if these sums are collapsed."""
+def carried_streams(graph: Graph, sums: Sums) -> set[Operator]:
+    """Find every derivative that has to be carried through the graph if these sums collapse."""
     live = set(graph.outputs)
     operators: set[Operator] = set()
     for node in reversed(graph.nodes):
-        out = node.outputs[0] if node.outputs else None
-        if out in sums and out in live:
-            live.update(x for s in sums[out] for x in (s.value, *s.factors))
-            operators.update(s.operator for s in sums[out] if s.operator)
-        elif not live.isdisjoint(node.outputs):
+        if live.isdisjoint(node.outputs):
+            continue
+        if node.outputs[0] in sums:
+            for summand in sums[node.outputs[0]]:
+                live.update([summand.value, *summand.factors])
+                if summand.operator:
+                    operators.add(summand.operator)
+        else:
             live.update(node.inputs)
-            operators.update([(Term(node.attrs["index"]),)] if node.op is pending else [])
-    indices = {term.index_ for operator in operators for term in operator}
-    return operators | {(Term(part),) for index in indices for _, part, _ in splits(index)[1:-1]}
+            if node.op is pending:
+                operators.add(single(node.attrs["directions"]))
+    return set(with_lower_orders(operators))
 
 
-def _index(derivative: Symbol) -> Index:
-    return derivative.node.attrs["index"]
+def _directions(derivative: Symbol) -> MultiIndex:
+    return derivative.node.attrs["directions"]
+
+
+def _commutation_test(graph: Graph) -> Callable[[Symbol, Symbol], bool]:
+    """Make a test of whether a factor of a pending derivative can travel with its stream.
+
+    It can if it is one number, or one for each row where the rows are proved to stay apart.
+    """
+    variables = {n.attrs["number"]: n.outputs[0] for n in graph.nodes if n.op is variable}
+    has_curves = any(node.op is curve for node in graph.nodes)
+
+    @cache
+    def row_axes(number: int) -> dict[Symbol, int]:
+        return {} if has_curves else row_axes_of(graph, variables[number])
+
+    def commutes(factor: Symbol, derivative: Symbol) -> bool:
+        count = element_count(factor.shape)
+        (base,) = derivative.node.inputs
+        if count == 1:
+            return True
+        numbers = {number for number, _ in _directions(derivative)}
+        return (count,) == base.shape[:1] and all(row_axes(n).get(base) == 0 for n in numbers)
+
+    return commutes
 
 
 def _after_a_network(graph: Graph) -> set[Symbol]:
-    """Values that are no use as coefficients of a stream, because they are not known until it has run."""
+    """Find the values that cannot weight a stream, because they are known only once it has run."""
     late: set[Symbol] = set()
     for node in graph.nodes:
         if node.op in (pending, prim.matmul) or not late.isdisjoint(node.inputs):
@@ -89,23 +134,19 @@ def _after_a_network(graph: Graph) -> set[Symbol]:
 def _summands(
     total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: set[Symbol]
 ) -> list[Summand]:
-    """Open a sum up, through the linear steps that nothing else uses. Those are added to `inside`.
+    """Open a sum up, through the linear steps that nothing else uses. Those join `inside`.
 
     Each summand and factor has one element, or as many as the sum and in the same order.
     """
     count = element_count(total.shape)
-    summands, stack = [], [Summand(total)]
+    summands = []
+    stack = [Summand(total)]
     while stack:
         summand = stack.pop()
-        private = summand.value is total or uses[summand.value] == 1
-        parts = (
-            _parts(summand, late)
-            if private and element_count(summand.value.shape) == count
-            else None
-        )
-        if parts is None or any(
-            element_count(part.value.shape) not in (1, count) for part in parts
-        ):
+        is_private = summand.value is total or uses[summand.value] == 1
+        is_whole = element_count(summand.value.shape) == count
+        parts = _parts(summand, late) if is_private and is_whole else None
+        if parts is None or any(element_count(x.value.shape) not in (1, count) for x in parts):
             summands.append(summand)
         else:
             inside.add(summand.value)
@@ -114,7 +155,9 @@ def _summands(
 
 
 def _parts(summand: Summand, late: set[Symbol]) -> list[Summand] | None:
-    node, weight = summand.value.node, summand.weight
+    """Restate a summand in the operands of the op that made it, if that op is linear in them."""
+    node = summand.value.node
+    weight = summand.weight
     if node.op in _SIGNS:
         pairs = zip(node.inputs, _SIGNS[node.op], strict=True)
         return [summand._replace(value=x, weight=weight * sign) for x, sign in pairs]
@@ -124,28 +167,28 @@ def _parts(summand: Summand, late: set[Symbol]) -> list[Summand] | None:
         for x, factor in (node.inputs, node.inputs[::-1]):
             if number := scalar_of(factor):
                 return [summand._replace(value=x, weight=weight * number)]
-            whole = element_count(factor.shape) == element_count(summand.value.shape)
-            if element_count(factor.shape) == 1 or (whole and x in late and factor not in late):
+            is_whole = element_count(factor.shape) == element_count(summand.value.shape)
+            if element_count(factor.shape) == 1 or (is_whole and x in late and factor not in late):
                 return [summand._replace(value=x, factors=(*summand.factors, factor))]
     return None
 
 
-def _merged(summands: Iterable[Summand], needed: set[Index]) -> list[Summand]:
-    result, by_base = [], defaultdict(list)
+def _merged(summands: Iterable[Summand], can_merge: Callable[[Summand], bool]) -> list[Summand]:
+    """Join the derivatives of one value into one operator on it."""
+    result = []
+    by_base = defaultdict(list)
     for summand in summands:
-        # A coefficient commutes with row-wise ops if it is one number for each row, or for all.
-        commutes = all(
-            element_count(factor.shape) in (1, *summand.value.shape[:1])
-            for factor in summand.factors
-        )
-        if summand.value.node.op is pending and commutes and _index(summand.value) not in needed:
+        if can_merge(summand):
             by_base[summand.value.node.inputs[0]].append(summand)
         else:
             result.append(summand)
     for base, group in by_base.items():
-        group.sort(key=lambda summand: _index(summand.value))
+        if len(group) == 1:
+            result += group
+            continue
+        group.sort(key=lambda summand: _directions(summand.value))
         # Scaled to start with 1, so that the equations of a system share one stream.
         scale = group[0].weight
-        operator = tuple(Term(_index(s.value), s.weight / scale, s.factors) for s in group)
-        result += [Summand(base, scale, (), operator)] if len(group) > 1 else group
+        terms = [Partial(_directions(x.value), x.weight / scale, x.factors) for x in group]
+        result.append(Summand(base, scale, (), tuple(terms)))
     return result

@@ -2,253 +2,237 @@
 
 When rows are independent, column i of a gradient is the forward derivative along column i. Such a
 gradient becomes `pending` nodes, which name a derivative without computing it. Nested gradients
-then only lengthen an index, and unused columns vanish, before anything is expanded.
+then only lengthen a multi-index, and unused columns vanish, before anything is expanded.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import prim
-from framework.calculus.gradient_op import GradientRequest, gradient, used_part
+from framework.calculus.gradient_op import GradientRequest, gradient, read_node, used_part
 from framework.calculus.masks import Masked
+from framework.calculus.operators import single
 from framework.calculus.reverse import BackwardSlice, backpropagate
-from framework.calculus.streams import Stream
-from framework.calculus.taylor import EVERY_COLUMN, Derivation, Operator, Taylor, single
-from framework.compiler.passes.independence import keeps_elements_apart, keeps_rows_apart
-from framework.compiler.passes.variables import variable
+from framework.compiler.decisions import Decision
+from framework.compiler.passes.graph_taylor import EVERY_COLUMN, DeferringTaylor
+from framework.compiler.passes.independence import (
+    axis_maps,
+    keeps_elements_apart,
+    result_row_axes,
+)
+from framework.compiler.passes.markers import pending, variable
+from framework.compiler.passes.reasons import GradientReason
 from framework.core.graph import Graph
 from framework.core.replay import Replay
-from framework.core.rewriting import rebuild
+from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
 from prim.families import Elementwise
 from prim.layout import add_up, full, reshaped, zeros_like
-from prim.shapes import type_of
 from prim.value import Value
 
-# The derivative of the operand along the attribute `index`. It is expanded before anything runs.
-pending = Elementwise("pending", doc="", kernel=lambda x, *, index: NotImplemented, partials=[None])
-
 # With more columns than this, or more pending derivatives to extend, forward mode cannot win.
-_MOST_COLUMNS, _MOST_DERIVATIVES = 512, 20_000
+_MOST_COLUMNS = 512
+_MOST_DERIVATIVES = 20_000
 
 
 class Choice(NamedTuple):
     """What became of one gradient. `order` is 0 if it stays in reverse mode."""
 
-    line: str | None
     targets: tuple[int, ...]
     order: int
-    reason: str
+    decision: Decision
 
 
 class _Ineligible(Exception):
-    """Forward mode does not apply; the message says why."""
+    """Forward mode does not apply. `culprit` is the node in the way, if one is."""
+
+    def __init__(
+        self, reason: GradientReason, culprit: GraphNode | None = None, **facts: Any
+    ) -> None:
+        self.reason = reason
+        self.culprit = culprit
+        self.facts = facts
 
 
 def choose_directions(
-    graph: Graph, into: Graph, too_costly: dict[int, str]
+    graph: Graph, into: Graph, too_costly: Mapping[int, Mapping[str, int]]
 ) -> tuple[Graph, list[Choice]]:
-    """Replace each gradient that can go forward, unless it is for one of the `too_costly` variables."""
+    """Replace each gradient that can go forward by pending derivatives.
+
+    `too_costly` has the numbers of the variables to leave in reverse mode, with the costs found.
+    """
     users = defaultdict(list)
     for node in graph.nodes:
         for symbol in node.inputs:
             users[symbol].append(node)
-    used, choices = {*users, *graph.outputs}, []
-    taylor = _Deferring(into, {})
+    used = {*users, *graph.outputs}
+    choices = []
+    taylor = DeferringTaylor(into, variable)
 
-    def body(*inputs: Value) -> list[Value]:
-        replay = Replay(graph, inputs)
-        for node in graph.nodes:
-            if node.op is not gradient:
-                replay.step(node)
-                if node.op is variable:
-                    taylor.variables[node.attrs["number"]] = replay.values[node.outputs[0]]
-                continue
-            into.line = node.line
-            kept, request = used_part(node, replay.operands(node), used)
-            numbers = tuple(x.node.attrs.get("number", -1) for x in request.targets)
-            try:
-                if refusals := [too_costly[number] for number in numbers if number in too_costly]:
-                    raise _Ineligible(refusals[0])
-                columns = [
-                    _columns_used(out, [] if out in graph.outputs else users[out]) for out in kept
-                ]
-                plans = [
-                    _Forward(request._replace(targets=[x]), c)
-                    for x, c in zip(request.targets, columns, strict=True)
-                ]
-            except _Ineligible as refusal:
-                replay.bind(kept, request.defer())
-                choices.append(Choice(node.line, numbers, 0, str(refusal)))
-            else:
-                replay.bind(kept, [plan.emit(taylor) for plan in plans])
-                choices.append(
-                    Choice(
-                        node.line,
-                        numbers,
-                        max(plan.order for plan in plans),
-                        "rows are independent",
-                    )
-                )
-        return [replay.values[symbol] for symbol in graph.outputs]
+    def visit(node: GraphNode, replay: Replay) -> list[Value | None] | None:
+        if node.op is not gradient:
+            return None
+        kept, request = used_part(node, replay.operands(node), used)
+        numbers = tuple(x.node.attrs.get("number", -1) for x in request.targets)
+        try:
+            if costs := [too_costly[number] for number in numbers if number in too_costly]:
+                raise _Ineligible(GradientReason.COSTLIER, None, **costs[0])
+            plans = []
+            for target, out in zip(request.targets, kept, strict=True):
+                columns = _columns_used(out, [] if out in graph.outputs else users[out])
+                plans.append(_ForwardGradient(request._replace(targets=[target]), columns))
+        except _Ineligible as refusal:
+            results = request.defer()
+            facts = {"gradient": node.line, **refusal.facts}
+            choices.append(
+                Choice(numbers, 0, refusal.reason.about(refusal.culprit or node, **facts))
+            )
+        else:
+            results = [plan.record(taylor) for plan in plans]
+            order = max(plan.order for plan in plans)
+            choices.append(Choice(numbers, order, GradientReason.FORWARD.about(node, order=order)))
+        return list(map(dict(zip(kept, results, strict=True)).get, node.outputs))
 
-    return rebuild(body, map(type_of, graph.inputs), into), choices
+    return map_nodes(graph, visit, into), choices
 
 
 def _columns_used(result: Symbol, users: Sequence[GraphNode]) -> Collection[int]:
-    if (
-        result.ndim == 2
-        and users
-        and all(u.op is prim.slice_axis and u.attrs["axis"] == 1 for u in users)
-    ):
-        return {
-            u.attrs["start"] + k * u.attrs["step"] for u in users for k in range(u.attrs["size"])
-        }
-    return range(math.prod(map(int, result.shape[1:])))
+    only_sliced = all(user.op is prim.slice_axis and user.attrs["axis"] == 1 for user in users)
+    if result.ndim != 2 or not users or not only_sliced:
+        return range(math.prod(map(int, result.shape[1:])))
+    windows = [user.attrs for user in users]
+    return {w["start"] + k * w["step"] for w in windows for k in range(w["size"])}
 
 
-class _Forward:
-    """A gradient with one target: forward mode up to where rows first mix, reverse mode from there on."""
+class _ForwardGradient:
+    """A gradient with one target: forward mode up to where rows first mix, then reverse mode."""
 
     def __init__(self, request: GradientRequest, columns: Collection[int]) -> None:
-        (self.x,), self.request, self.columns = request.targets, request, columns
-        if request.blocked or request.stacked:
-            raise _Ineligible(
-                "it stops at a hook or a constant" if request.blocked else "its seeds are batched"
-            )
-        if self.x.node.op is not variable or not self.x.ndim or 0 in self.x.shape:
-            raise _Ineligible("the target has no rows")
+        (self._target,) = request.targets
+        self._request = request
+        self._columns = columns
+        if request.blocked:
+            raise _Ineligible(GradientReason.BLOCKED)
+        if request.stacked:
+            raise _Ineligible(GradientReason.STACKED_SEEDS)
+        if self._target.node.op is not variable or not self._target.ndim or 0 in self._target.shape:
+            raise _Ineligible(GradientReason.NO_ROWS)
         path: Any = request.path()
-        if _is_shared_by_rows(self.x, path):
-            raise _Ineligible("every row uses the target, as it does a parameter")
-        self.apart, self.diagonal = {self.x}, True
-        mixing, extended = [], [0]
-        for node, varying in path.wanted.items():
-            if node.op is gradient or node.op is variable:
-                raise _Ineligible(
-                    "it passes through another gradient, or another gradient's target"
-                )
-            clean = all(
-                x in self.apart for x, varies in zip(node.inputs, varying, strict=True) if varies
-            )
-            if clean and keeps_rows_apart(node, varying):
-                self.apart.add(node.outputs[0])
-                self.diagonal &= keeps_elements_apart(node, varying)
-                extended += [len(node.attrs["index"])] if node.op is pending else []
-            else:
-                mixing.append(node)
-        if any(node.op in (prim.matmul, pending) for node in mixing) or (
-            mixing and len(self.apart) == 1
-        ):
-            raise _Ineligible(f"{mixing[0].type} is not known to keep the target's rows apart")
-        if not self.diagonal and (
-            len(columns) > _MOST_COLUMNS or len(columns) * len(extended) > _MOST_DERIVATIVES
-        ):
-            raise _Ineligible(f"the target has too many columns ({len(columns)})")
-        if _may_be_flat(path) and not _seeds_are_plain(request, mixing):
-            raise _Ineligible("an exact zero might meet an infinite seed")
-        self.order = max(extended) + 1
+        if _is_shared_by_rows(self._target, path.wanted):
+            raise _Ineligible(GradientReason.PARAMETER)
+
+        self._row_axes = {self._target: 0}
+        self._is_diagonal = True
+        mixing = self._follow_rows(path.wanted)
+        extended = [len(x.node.attrs["directions"]) for x in self._row_axes if x.node.op is pending]
+        is_costly = any(node.op in (prim.matmul, pending) for node in mixing)
+        if is_costly or (mixing and len(self._row_axes) == 1):
+            raise _Ineligible(_why_rows_end(mixing[0]), mixing[0])
+        derivatives = len(columns) * (len(extended) + 1)
+        is_wide = len(columns) > _MOST_COLUMNS or derivatives > _MOST_DERIVATIVES
+        if is_wide and not self._is_diagonal:
+            raise _Ineligible(GradientReason.TOO_MANY_COLUMNS, columns=len(columns))
+        if (flat := _flat_piece(path.wanted)) and not _seeds_are_plain(request, mixing):
+            raise _Ineligible(GradientReason.INFINITE_SEED, flat)
+
+        self.order = max(extended, default=0) + 1
+        self._mixing = set(mixing)
         ends = [*request.outputs, *(x for node in mixing for x in node.inputs)]
-        self.frontier = [y for y in dict.fromkeys(ends) if y in self.apart]
+        self._frontier = [y for y in dict.fromkeys(ends) if y in self._row_axes]
 
-    def emit(self, taylor: Taylor) -> Value:
-        x, seeds = self.x, self._frontier_seeds()
+    def record(self, taylor: DeferringTaylor) -> Value:
+        """Record the gradient, as pending derivatives weighted by their seeds."""
+        x = self._target
+        seeds = self._frontier_seeds()
 
-        def along(column: int) -> list[Value]:
-            slopes = [
-                (taylor.derivative(y, single(((x.node.attrs["number"], column),))), s)
-                for y, s in seeds
-            ]
+        def along(column: int) -> list[tuple[Value, int]]:
+            """List the terms of one column, each with the axis of its rows."""
+            operator = single([(x.node.attrs["number"], column)])
+            tangents = [(taylor.derivative(y, operator), y) for y in seeds]
             return [
-                prim.cast(_weigh(slope, seed), dtype=x.dtype)
-                for slope, seed in slopes
-                if slope is not None
+                (prim.cast(_times_seed(tangent, seeds[y]), dtype=x.dtype), self._row_axes[y])
+                for tangent, y in tangents
+                if tangent is not None
             ]
 
-        if self.diagonal:
-            total = add_up(along(EVERY_COLUMN))
+        if self._is_diagonal:
+            total = add_up([term for term, _ in along(EVERY_COLUMN)])
             return zeros_like(x) if total is None else total
-        rows, pieces = x.shape[0], []
+        pieces = []
         for column in range(math.prod(x.shape[1:])):
-            terms = along(column) if column in self.columns else []
-            total = add_up(
-                [
-                    reshaped(prim.reduce_sum(t, range(1, t.ndim), keepdims=True), (rows, 1))
-                    for t in terms
-                ]
-            )
-            pieces.append(full((rows, 1), 0, x.dtype) if total is None else total)
+            terms = along(column) if column in self._columns else []
+            total = add_up([_row_totals(term, axis) for term, axis in terms])
+            pieces.append(full((x.shape[0], 1), 0, x.dtype) if total is None else total)
         return reshaped(prim.concat(*pieces, axis=1), x.shape)
 
-    def _frontier_seeds(self) -> list[tuple[Symbol, Any]]:
-        roots = [y.source for y in self.request.outputs]
-        tail = BackwardSlice(roots, [y.source for y in self.frontier])
-        tail.wanted = {
-            node: flags for node, flags in tail.wanted.items() if node.outputs[0] not in self.apart
-        }
-        found = backpropagate(
-            tail, zip(roots, self.request.seeds, strict=True), lambda n: (n.inputs, n.outputs)
-        )
-        return [(y, found[y.source]) for y in self.frontier if y.source in found]
+    def _follow_rows(self, path: Mapping[GraphNode, tuple[bool, ...]]) -> list[GraphNode]:
+        """Note where the rows lie in each value that keeps them apart, and list the other nodes."""
+        mixing = []
+        for node, varying in path.items():
+            assert node.op is not None
+            if node.op is gradient:
+                raise _Ineligible(GradientReason.THROUGH_GRADIENT, node)
+            if node.op is variable:
+                raise _Ineligible(GradientReason.THROUGH_TARGET, node)
+            found = result_row_axes(node, varying, self._row_axes)
+            if found is None or not node.op.has_jvp(node.attrs):
+                mixing.append(node)
+            else:
+                self._row_axes.update(found)
+                self._is_diagonal = self._is_diagonal and keeps_elements_apart(node, varying)
+        return mixing
+
+    def _frontier_seeds(self) -> dict[Symbol, Any]:
+        """Pull the seeds back through the ops that mix rows."""
+        roots = [y.source for y in self._request.outputs]
+        tail = BackwardSlice(roots, [y.source for y in self._frontier])
+        tail.wanted = {node: flags for node, flags in tail.wanted.items() if node in self._mixing}
+        found = backpropagate(tail, zip(roots, self._request.seeds, strict=True), read_node)
+        return {y: found[y.source] for y in self._frontier if y.source in found}
 
 
-def _is_shared_by_rows(x: Symbol, path: Any) -> bool:
-    """Whether `x` is a layer's weights. Other proofs would refuse it too, in words that help less."""
-    return x.ndim == 2 and any(
-        node.op is prim.matmul and node.inputs[1] is x for node in path.wanted
-    )
+def _why_rows_end(node: GraphNode) -> GradientReason:
+    assert node.op is not None
+    if axis_maps(node) is None:
+        return GradientReason.NO_AXIS_MAP
+    return GradientReason.MIXES_ROWS if node.op.has_jvp(node.attrs) else GradientReason.NO_JVP
 
 
-def _may_be_flat(path: BackwardSlice) -> bool:
-    """Whether a derivative may be exactly zero, after a selection or a step. A matrix product would fill it in."""
-    ops = {node.op for node in path.wanted}
-    steps = any(
-        isinstance(op, Elementwise) and op is not pending and None in op.partials for op in ops
-    )
-    return prim.matmul not in ops and (steps or prim.maximum in ops or prim.minimum in ops)
+def _is_shared_by_rows(x: Symbol, path: Collection[GraphNode]) -> bool:
+    """Tell whether `x` is a layer's weights. The proof would fail too, in words that help less."""
+    return x.ndim == 2 and any(node.op is prim.matmul and node.inputs[1] is x for node in path)
+
+
+def _flat_piece(path: Collection[GraphNode]) -> GraphNode | None:
+    """Find a selection or a step, after which a derivative may be exactly zero.
+
+    A matrix product would fill such zeros in.
+    """
+    if any(node.op is prim.matmul for node in path):
+        return None
+    for node in path:
+        is_step = isinstance(node.op, Elementwise) and None in node.op.partials
+        if (is_step and node.op is not pending) or node.op in (prim.maximum, prim.minimum):
+            return node
+    return None
 
 
 def _seeds_are_plain(request: GradientRequest, mixing: Sequence[GraphNode]) -> bool:
-    constants = (
-        seed.node.inputs[0] if seed.node.op is prim.broadcast_to else seed for seed in request.seeds
-    )
-    return all(x.node.op is prim.constant for x in constants) and all(
-        node.op and node.op.linear for node in mixing
-    )
+    """Tell whether the seeds are constants that reach the frontier through linear ops alone."""
+    origins = [x.node.inputs[0] if x.node.op is prim.broadcast_to else x for x in request.seeds]
+    are_constant = all(x.node.op is prim.constant for x in origins)
+    return are_constant and all(node.op and node.op.linear for node in mixing)
 
 
-def _weigh(slope: Value, seed: Any) -> Value:
-    return (
-        prim.where(seed.live, slope * seed.value, 0) if isinstance(seed, Masked) else slope * seed
-    )
+def _times_seed(tangent: Value, seed: Any) -> Value:
+    if isinstance(seed, Masked):
+        return prim.where(seed.live, tangent * seed.value, 0)
+    return tangent * seed
 
 
-class _Deferring(Taylor):
-    """Differentiates through expressions of pending derivatives, and leaves all else pending."""
-
-    def __init__(self, graph: Graph, variables: dict[int, Symbol]) -> None:
-        super().__init__(graph, variables)
-        self._over_pending: set[GraphNode] = set()
-        self._checked = 0
-
-    def derive(self, value: Value, operator: Operator) -> Derivation:
-        index = operator[0].index_
-        if not index or not self.depends_on(value).issuperset(number for number, _ in index):
-            return (yield from super().derive(value, operator))
-        node = value.node
-        if node.op is pending:
-            return Stream(pending(node.inputs[0], index=tuple(sorted(node.attrs["index"] + index))))
-        if node.op in (variable, prim.reshape) or self._is_over_pending(node):
-            return (yield from super().derive(value, operator))
-        return Stream(pending(value, index=index))
-
-    def _is_over_pending(self, node: GraphNode) -> bool:
-        for new in self.graph.nodes[self._checked :]:
-            if new.op is pending or any(
-                source and source[0] in self._over_pending for source in new.sources
-            ):
-                self._over_pending.add(new)
-        self._checked = len(self.graph.nodes)
-        return node in self._over_pending
+def _row_totals(term: Value, row_axis: int) -> Value:
+    """Sum each row of a term, as a column."""
+    others = [axis for axis in range(term.ndim) if axis != row_axis]
+    return reshaped(prim.reduce_sum(term, others, keepdims=True), (term.shape[row_axis], 1))

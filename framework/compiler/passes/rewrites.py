@@ -1,4 +1,7 @@
-"""Local algebra. Each rewrite keeps every derivative and, unless it says so, every bit. None declines."""
+"""Local algebra. A rewrite returns a simpler equivalent of one op, or None to decline.
+
+Each keeps every derivative and, unless it says so, every bit.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,12 +18,14 @@ from prim.operand import Attrs
 from prim.shapes import broadcast_shapes, is_concrete
 from prim.value import Value
 
-Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value]
+Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value | None]
 REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
 _MOST_PIECES = 128
 
 
 def rewrite(*ops: Op) -> Callable[[Rewrite], Rewrite]:
+    """Make a decorator that enters a rewrite for these ops."""
+
     def enter(function: Rewrite) -> Rewrite:
         for op in ops:
             REWRITES[op].append(function)
@@ -30,12 +35,12 @@ def rewrite(*ops: Op) -> Callable[[Rewrite], Rewrite]:
 
 
 def constant_of(x: Symbol) -> np.ndarray | None:
-    """The array, if `x` is a constant."""
+    """Return the array that `x` is, if it is a constant."""
     return x.node.attrs["value"] if x.node.op is prim.constant else None
 
 
 def scalar_of(x: Symbol) -> float | None:
-    """The number, if `x` is a constant with one element."""
+    """Return the number that `x` is, if it is a constant with one element."""
     array = constant_of(x)
     return array.item() if array is not None and array.size == 1 else None
 
@@ -44,8 +49,8 @@ def _operand_of(x: Symbol, op: Op) -> Symbol | None:
     return x.node.inputs[0] if x.node.op is op else None
 
 
-def sink_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """Apply an elementwise op before repeating, so that what is the same for every row is computed once."""
+def sink_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Apply an elementwise op before repeating, so that equal rows are computed once."""
     narrow = [x.node.inputs[0] if x.node.op is prim.broadcast_to else x for x in inputs]
     if narrow == list(inputs):
         return None
@@ -53,17 +58,17 @@ def sink_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.identity)
-def drop_identity(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def drop_identity(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return inputs[0]
 
 
 @rewrite(prim.cast)
-def drop_idle_cast(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def drop_idle_cast(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return inputs[0] if inputs[0].dtype == attrs["dtype"] else None
 
 
 @rewrite(prim.multiply)
-def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     for x, factor in (inputs, inputs[::-1]):
         if scalar_of(factor) in (1, -1):
             return broadcast(
@@ -73,8 +78,8 @@ def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.multiply)
-def lift_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """A sign commutes with rounding. Lifted out of products, it meets another sign or an addition."""
+def lift_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Lift a sign out of a product, to meet another or an addition. It commutes with rounding."""
     for x, y in (inputs, inputs[::-1]):
         if (inner := _operand_of(x, prim.negative)) is not None:
             return -(inner * y)
@@ -82,12 +87,12 @@ def lift_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.negative)
-def cancel_negations(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def cancel_negations(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return _operand_of(inputs[0], prim.negative)
 
 
 @rewrite(prim.add, prim.subtract)
-def absorb_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def absorb_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     x, y = inputs
     if (inner := _operand_of(y, prim.negative)) is not None:
         return x - inner if op is prim.add else x + inner
@@ -97,14 +102,15 @@ def absorb_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.power)
-def small_power(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def small_power(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     (x,) = inputs
     return x if attrs["exponent"] == 1 else x * x if attrs["exponent"] == 2 else None
 
 
 @rewrite(prim.reshape)
-def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    (x,), shape = inputs, attrs["shape"]
+def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    (x,) = inputs
+    shape = attrs["shape"]
     if x.shape == shape:
         return x
     if (inner := _operand_of(x, prim.reshape)) is not None:
@@ -117,12 +123,12 @@ def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.transpose)
-def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    (x,), perm = inputs, attrs["perm"]
+def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    (x,) = inputs
+    perm = attrs["perm"]
     moved = [axis for axis in perm if x.shape[axis] != 1]
-    if moved == sorted(moved) and (
-        x.ndim != 2 or perm == (0, 1)
-    ):  # A matrix's transpose marks a weight's gradient.
+    # A matrix's transpose stays even so, since it marks a weight's gradient.
+    if moved == sorted(moved) and (x.ndim != 2 or perm == (0, 1)):
         return reshaped(x, [x.shape[axis] for axis in perm])
     if (inner := _operand_of(x, prim.transpose)) is not None:
         return prim.transpose(inner, perm=tuple(x.node.attrs["perm"][axis] for axis in perm))
@@ -130,8 +136,9 @@ def merge_transposes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.broadcast_to)
-def merge_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    (x,), shape = inputs, attrs["shape"]
+def merge_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    (x,) = inputs
+    shape = attrs["shape"]
     if x.shape == shape:
         return x
     inner = _operand_of(x, prim.broadcast_to)
@@ -139,13 +146,13 @@ def merge_broadcasts(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.sum_to)
-def resolve_sum_to(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def resolve_sum_to(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return unbroadcast(inputs[0], attrs["shape"]) if is_concrete(attrs["shape"]) else None
 
 
 @rewrite(prim.reduce_sum, prim.reduce_max, prim.reduce_min)
-def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """Folding axes of size 1 only reshapes."""
+def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Reshape instead of reducing axes of size 1."""
     (x,) = inputs
     return (
         reshaped(x, op.result_type(inputs, attrs).shape)
@@ -155,18 +162,18 @@ def reduce_nothing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.supremum)
-def resolve_supremum(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def resolve_supremum(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     (x,) = inputs
     return prim.reduce_max(x, **attrs) if is_concrete(x.shape) and 0 not in x.shape else None
 
 
 @rewrite(prim.concat)
-def concat_one(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def concat_one(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return inputs[0] if len(inputs) == 1 else None
 
 
 @rewrite(prim.unslice)
-def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
+def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return (
         inputs[0]
         if attrs["step"] == 1 and inputs[0].shape[attrs["axis"]] == attrs["length"]
@@ -175,9 +182,12 @@ def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.slice_axis)
-def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """A slice that lies within one operand of a concat needs none of the others."""
-    (x,), axis, start, size = inputs, attrs["axis"], attrs["start"], attrs["size"]
+def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Take a slice that lies within one operand of a concat from that operand alone."""
+    (x,) = inputs
+    axis = attrs["axis"]
+    start = attrs["start"]
+    size = attrs["size"]
     if attrs["step"] != 1 or not is_concrete((start, size, *x.shape)):
         return None
     if size == x.shape[axis]:
@@ -191,12 +201,13 @@ def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.transpose)
-def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """`x[:, [0, 2]]` as slices, in which it is plain that rows stay apart."""
+def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Write `x[:, [0, 2]]` as slices, so that unused columns of a gradient can vanish."""
     picked = inputs[0].node
     if picked.op is not prim.gather or attrs["perm"] != (1, 0) or len(picked.inputs) != 2:
         return None
-    x, columns = _operand_of(picked.inputs[0], prim.transpose), constant_of(picked.inputs[1])
+    x = _operand_of(picked.inputs[0], prim.transpose)
+    columns = constant_of(picked.inputs[1])
     if (
         x is None
         or x.ndim != 2
@@ -215,8 +226,11 @@ def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.reduce_sum)
-def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """Terms that were stacked only to be summed, as plain additions, which can collapse. Only rounding differs."""
+def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Add up terms that were stacked only to be summed, so that they can collapse.
+
+    Only rounding differs.
+    """
     stack = inputs[0].node
     if (
         stack.op is not prim.concat
@@ -232,8 +246,11 @@ def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
 
 
 @rewrite(prim.matmul)
-def products_of_vectors(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """A batch of products with a vector, as a sum of elementwise ones, which fuses. Only rounding differs."""
+def products_of_vectors(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Write a batch of products with a vector as a sum of elementwise ones, which fuses.
+
+    Only rounding differs.
+    """
     x, y = inputs
     if x.ndim < 3 or x.shape[:-2] != y.shape[:-2] or x.dtype not in (float32, float64):
         return None
@@ -247,16 +264,16 @@ def products_of_vectors(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value
 
 
 @rewrite(prim.slice_axis, prim.concat, prim.matmul)
-def once_for_equal_rows(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-    """An op within each row of matrices whose rows are all the same need see only one."""
+def once_for_equal_rows(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Apply an op within rows to only one, if the rows of each matrix are all the same."""
     matrices = inputs[:1] if op is prim.matmul else inputs
     if any(x.ndim != 2 for x in inputs) or attrs.get("axis") == 0:
         return None
-    rows = [_operand_of(x, prim.broadcast_to) for x in matrices]
-    if matrices[0].shape[0] == 1 or any(
-        row is None or (row.ndim == 2 and row.shape[0] != 1) for row in rows
-    ):
-        return None
-    singles = [broadcast(row, (1, x.shape[1])) for row, x in zip(rows, matrices, strict=True)]
+    singles = []
+    for x in matrices:
+        row = _operand_of(x, prim.broadcast_to)
+        if x.shape[0] == 1 or row is None or (row.ndim == 2 and row.shape[0] != 1):
+            return None
+        singles.append(broadcast(row, (1, x.shape[1])))
     result = op(*singles, *inputs[len(matrices) :], **attrs)
     return broadcast(result, (matrices[0].shape[0], result.shape[1]))

@@ -1,4 +1,7 @@
-"""A graph that simplifies as it is built: decomposition, constant folding, algebra, common subexpressions."""
+"""A graph that simplifies as it is built.
+
+It decomposes composites, folds constants, applies the rewrites and merges common subexpressions.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -7,8 +10,9 @@ import numpy as np
 
 import prim
 from framework.calculus.gradient_op import gradient
+from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
-from framework.compiler.passes.variables import variable
+from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph
 from framework.core.symbol import Symbol
 from prim.families import Composite, Elementwise
@@ -27,7 +31,8 @@ class Simplifier(Graph):
 
     def __init__(self, rewriting: bool = True, final: bool = False) -> None:
         super().__init__()
-        self._rewriting, self._final = rewriting, final
+        self._rewriting = rewriting
+        self._final = final
         self._seen: dict[Hashable, Value] = {}
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
@@ -44,8 +49,8 @@ class Simplifier(Graph):
             self._seen[key] = self.append(op, inputs, attrs) if simpler is None else simpler
         return self._seen[key]
 
-    def _simplified(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value:
-        if op in (variable, prim.constant) or op.multiple:
+    def _simplified(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+        if op in (variable, curve, prim.constant) or op.multiple:
             return None
         # Checked first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
         shape = op.result_type(inputs, attrs, self.line).shape
@@ -68,7 +73,7 @@ class Simplifier(Graph):
 
 
 def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
-    """Equal for applications that must give equal results. None for one that has to stay as it is."""
+    """Make a key that is equal for applications with equal results. None if it must not merge."""
     if op is prim.constant:
         array = attrs["value"]
         return (array.dtype, array.shape, array.tobytes()) if array.size <= _SMALL else id(array)
@@ -79,18 +84,5 @@ def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
         or any(isinstance(x, Graph) for x in attrs.values())
     ):
         return None
-    key = (
-        op,
-        frozenset(inputs) if op in _COMMUTATIVE else tuple(inputs),
-        *map(_attribute_key, attrs.items()),
-    )
-    try:
-        hash(key)
-    except TypeError:
-        return None
-    return key
-
-
-def _attribute_key(item: tuple[str, Any]) -> Hashable:
-    # 0.0 == -0.0 and 1 == 1.0, but an op may tell them apart.
-    return (item[0], repr(item[1])) if isinstance(item[1], float) else item
+    operands = frozenset(inputs) if op in _COMMUTATIVE else tuple(inputs)
+    return op, operands, *[(name, attribute_key(value)) for name, value in attrs.items()]

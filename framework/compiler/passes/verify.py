@@ -5,15 +5,17 @@ from prim.shapes import is_concrete, type_of
 
 
 def verify(graph: Graph, before: Graph, after: str) -> None:
-    """Assert that values are defined before use, that types follow from ops, and that the results are kept."""
+    """Assert that values are defined before use, types follow from ops, and results keep theirs."""
     defined = set(graph.inputs)
     for node in graph.nodes:
         assert node.op is not None, f"after {after}: an input stands among the nodes"
         assert defined.issuperset(node.inputs), (
             f"after {after}: {node.type} uses a value before it is defined"
         )
-        known = node.op.result_type(node.inputs, node.attrs)
-        for expected, out in zip(known if node.op.multiple else [known], node.outputs, strict=True):
+        inferred = node.op.result_type(node.inputs, node.attrs)
+        for expected, out in zip(
+            inferred if node.op.multiple else [inferred], node.outputs, strict=True
+        ):
             assert expected == type_of(out) or not is_concrete(out.shape), (
                 f"after {after}: {node.type} has a wrong type"
             )

@@ -1,4 +1,4 @@
-"""Programs on which the fuzzer saw Taylor mode multiply a selected zero by an infinite or NaN slope."""
+"""Forward derivatives never multiply a selected zero by an infinite or NaN partial."""
 
 import numpy as np
 import pytest
@@ -26,3 +26,24 @@ def test_a_flat_piece_has_zero_derivatives_whatever_follows_it(function):
     assert [result.tolist() for result in derivatives(np.array([[-1.0], [-1.5]]))] == [
         [[0.0], [0.0]]
     ] * 2
+
+
+FORWARD_TRANSFORMS = {
+    "jvp": lambda f, x: [fw.func.jvp(f, (x,), (fw.ones_like(x),))[1]],
+    "jacfwd": lambda f, x: [fw.func.jacfwd(f)(x).sum(1)],
+    "jet": lambda f, x: fw.func.jet(f, (x,), ([fw.ones_like(x), None, None],))[1],
+    "laplacian": lambda f, x: [None, fw.func.laplacian(f)(x)],
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("transform", FORWARD_TRANSFORMS)
+@pytest.mark.parametrize("flat", [F.relu, lambda x: fw.maximum(x, 0), lambda x: fw.clip(x, 0, 9)])
+def test_forward_transforms_keep_a_flat_piece_flat(flat, transform, compiled):
+    def derivatives(x):
+        return FORWARD_TRANSFORMS[transform](lambda x: flat(x) ** 1.5, x)
+
+    run = fw.jit.to_static(derivatives, full_graph=True) if compiled else derivatives
+    found = run(fw.to_tensor([-1.0, 4.0]))
+    for term, at_four in zip(found, [3, 0.375, -0.046875], strict=False):
+        assert term is None or term.tolist() == pytest.approx([0, at_four])

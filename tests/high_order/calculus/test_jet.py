@@ -69,3 +69,27 @@ def test_jet_of_a_long_chain_does_not_recurse_along_it():
         return x * x
 
     assert float(jet(chain, (POINT,), ([1.0, 0.0],))[1][1]) == pytest.approx(2 * 1.0001**4000)
+
+
+@pytest.mark.parametrize("within", [fw.tanh, lambda z: fw.logcumsumexp(z, 0)])
+def test_an_eager_laplacian_carries_its_sum_as_one_stream(within):
+    rows = []
+    weights = np.random.default_rng(0).normal(size=(5, 5))
+
+    def kernel(x):
+        rows.append(x.size // 5)
+        return x @ weights
+
+    product = prim.families.Linear(
+        "counted_product",
+        doc="",
+        kernel=kernel,
+        infer=lambda x: x,
+        transpose=lambda g, _: g @ weights.T,
+        batch=lambda _, x: product(x),
+    )
+    x = fw.to_tensor(np.linspace(0, 1, 5))
+    found = fw.func.laplacian(lambda x: product(within(x * x)))(x)
+    assert sum(rows) == 5 + 2
+    hessian = fw.func.jacrev(fw.func.jacrev(lambda x: within(x * x) @ fw.to_tensor(weights)))(x)
+    assert_allclose(found, np.trace(hessian.numpy(), axis1=1, axis2=2))

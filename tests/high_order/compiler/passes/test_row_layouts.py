@@ -3,6 +3,7 @@
 import pytest
 
 import framework as fw
+from framework.compiler.passes.reasons import GradientReason, StreamReason
 from framework.compiler.tiles import Tiling
 from tests.pinn_cases import check, derivatives_of, gradient, make, mean_square, mlp, phases
 
@@ -19,7 +20,10 @@ def test_points_on_a_grid(grid):
         curvature = sum(gradient(slope[..., k].sum(), x)[..., k] for k in range(2))
         return mean_square(curvature - fw.arange(grid[-1]).astype("float64"))
 
-    check_one_phase(make(loss, [2, 8, 8, 1], points=[(*grid, 2)]), "2 derivatives travel as 1")
+    check_one_phase(
+        make(loss, [2, 8, 8, 1], points=[(*grid, 2)]),
+        (StreamReason.COLLAPSED, {"derivatives": 2, "streams": 1}),
+    )
 
 
 def test_a_grid_of_separate_coordinates_with_terms_along_one_axis():
@@ -28,7 +32,7 @@ def test_a_grid_of_separate_coordinates_with_terms_along_one_axis():
         residual = gradient(u, t) - gradient(gradient(u, x), x) * t[:, :1].detach()
         return (residual**2).mean(1).cumsum(0).sum() + mean_square(u[0] - u[-1])
 
-    check(make(loss, [2, 8, 8, 1], points=[(6, 7)] * 2), "forward, order 2")
+    check(make(loss, [2, 8, 8, 1], points=[(6, 7)] * 2), (GradientReason.FORWARD, {"order": 2}))
 
 
 def test_points_of_a_grid_that_meet_stay_in_reverse():
@@ -38,7 +42,7 @@ def test_points_of_a_grid_that_meet_stay_in_reverse():
 
     step = make(loss, [2, 8, 8, 1], points=[(6, 7, 2)])
     check(step)
-    assert "forward" not in step.explain()
+    assert not step.explain().of(GradientReason.FORWARD)
 
 
 def test_batches_that_are_joined_for_the_network():
@@ -51,6 +55,6 @@ def test_batches_that_are_joined_for_the_network():
 
     check(
         make(loss, [3, 8, 8, 1], points=[(30, 2), (11, 2)]),
-        "2 derivatives travel as 1",
+        (StreamReason.COLLAPSED, {"derivatives": 2, "streams": 1}),
         (Tiling.TILED, {"rows": 30}),
     )

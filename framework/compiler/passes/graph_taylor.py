@@ -1,0 +1,133 @@
+"""Taylor mode over a graph as it is recorded. The graph must merge equal nodes."""
+
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.calculus.operators import MultiIndex, Operator, single
+from framework.calculus.streams import Stream, masked, total
+from framework.calculus.taylor import NO_VARIABLES, Derivation, Taylor, weighted
+from framework.compiler.passes.markers import curve, pending, variable
+from framework.core.graph import Graph
+from framework.core.levels import new_level
+from framework.core.symbol import GraphNode, Symbol
+from prim.dtypes import is_inexact
+from prim.layout import broadcast, zeros_like
+from prim.op import Op
+from prim.value import Value
+
+# A `variable` moves along one column of its flattened rows, or along all of them at once.
+EVERY_COLUMN = -1
+
+
+class GraphTaylor(Taylor):
+    """Differentiates the symbols of `graph` along the nodes of `marker`, `variable` or `curve`."""
+
+    def __init__(self, graph: Graph, marker: Op) -> None:
+        super().__init__(new_level())
+        self.graph = graph
+        self._marker = marker
+        self._variables: dict[Symbol, frozenset[int]] = {}
+        self._scanned = 0
+
+    def derivative(self, value: Value, operator: Operator) -> Value | None:
+        """Record the operator applied to `value`. None stands for zero."""
+        line = self.graph.line
+        stream = self.stream(value, operator)
+        self.graph.line = line
+        return None if stream is None else stream.value
+
+    def dense_derivative(self, value: Value, operator: Operator) -> Value:
+        """Record the operator applied to `value`, even if that is zero."""
+        result = self.derivative(value, operator)
+        return zeros_like(value) if result is None else result
+
+    def variables_of(self, value: Any) -> frozenset[int]:
+        if not isinstance(value, Symbol):
+            return super().variables_of(value)
+        for node in self.graph.nodes[self._scanned :]:
+            self.scan(node)
+        self._scanned = len(self.graph.nodes)
+        return self._variables.get(value, NO_VARIABLES)
+
+    def scan(self, node: GraphNode) -> None:
+        """Note what the results of a new node depend on."""
+        reached = {node.attrs["number"]} if node.op is self._marker else set()
+        for x, source in zip(node.inputs, node.sources, strict=True):
+            if source is not None:
+                reached.update(self._variables.get(x, NO_VARIABLES))
+        if reached:
+            floating = [out for out in node.outputs if is_inexact(out.dtype)]
+            self._variables.update(dict.fromkeys(floating, frozenset(reached)))
+
+    def producer(self, value: Any) -> Any:
+        return value.node if isinstance(value, Symbol) else super().producer(value)
+
+    def resume(self, value: Any) -> None:
+        # A stream is attributed to the line of the op that it passes through.
+        if isinstance(value, Symbol) and value.node.line:
+            self.graph.line = value.node.line
+
+    def derive(self, value: Any, operator: Operator) -> Derivation:
+        if not isinstance(value, Symbol) or value.node.op is not self._marker:
+            return (yield from super().derive(value, operator))
+        if self._marker is variable:
+            return total([weighted(_unit(value, t.directions), t, value.ndim) for t in operator])
+        return (yield from _through_curve(value.node, operator))
+
+
+class DeferringTaylor(GraphTaylor):
+    """Differentiates through expressions of `pending` derivatives, and leaves all else pending."""
+
+    def __init__(self, graph: Graph, marker: Op) -> None:
+        super().__init__(graph, marker)
+        self._over_pending: set[GraphNode] = set()
+
+    def scan(self, node: GraphNode) -> None:
+        super().scan(node)
+        sources = (source[0] for source in node.sources if source)
+        if node.op is pending or not self._over_pending.isdisjoint(sources):
+            self._over_pending.add(node)
+
+    def derive(self, value: Any, operator: Operator) -> Derivation:
+        node = value.node if isinstance(value, Symbol) else None
+        (term,) = operator
+        if node is not None and node.op is pending:
+            directions = tuple(sorted(node.attrs["directions"] + term.directions))
+            return Stream(pending(node.inputs[0], directions=directions))
+        if node is None or node.op in (variable, curve, prim.reshape) or node in self._over_pending:
+            return (yield from super().derive(value, operator))
+        return Stream(pending(value, directions=term.directions))
+
+
+def _unit(target: Symbol, directions: MultiIndex) -> Stream | None:
+    """Give a variable's derivative along its own columns."""
+    if len(directions) > 1:
+        return None
+    ((_, column),) = directions
+    if column == EVERY_COLUMN:
+        return Stream(broadcast(np.ones((), target.dtype), target.shape))
+    row = np.zeros((1, *map(int, target.shape[1:])), target.dtype)
+    row.flat[column] = 1
+    return masked(prim.broadcast_to(row, shape=target.shape), row != 0)
+
+
+def _through_curve(node: GraphNode, operator: Operator) -> Derivation:
+    """Its own direction picks one of the given derivatives, and the others differentiate that."""
+    start, *given = node.inputs
+    by_order = dict(zip(node.attrs["orders"], given, strict=True))
+    passing = []
+    streams = []
+    for term in operator:
+        others = [
+            direction for direction in term.directions if direction[0] != node.attrs["number"]
+        ]
+        order = len(term.directions) - len(others)
+        if not order:
+            passing.append(term)
+        elif order in by_order:
+            streams.append(weighted((yield by_order[order], single(others)), term, start.ndim))
+    if passing:
+        streams.append((yield start, tuple(passing)))
+    return total(streams)
