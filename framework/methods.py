@@ -8,7 +8,8 @@ from typing import Any
 
 from framework import ops
 from framework.core.tensor import Tensor
-from framework.dygraph import accumulation, jacobians
+from framework.dygraph import accumulation
+from framework.dygraph.jacobian_slot import get_jac, set_jac
 from framework.ops import in_place, indexing, linalg
 from framework.torch_habits import TorchHabits
 
@@ -79,7 +80,7 @@ class TensorMethods(TorchHabits):
         return ops.equal(self, element).any().item()
 
     grad = property(accumulation.get_grad, accumulation.set_grad)
-    jac = property(jacobians.get_jac, jacobians.set_jac, lambda self: jacobians.set_jac(self, None))
+    jac = property(get_jac, set_jac, lambda self: set_jac(self, None))
     clear_grad = clear_gradient = accumulation.clear_gradient
     register_hook = accumulation.register_hook
     retain_grads = accumulation.retain_grads

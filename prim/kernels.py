@@ -16,7 +16,7 @@ SMALL = 2**12
 LARGE = 2**16
 
 
-class Kernel(Protocol):
+class PlaceKernel(Protocol):
     """A place's own code for one op, to be tried once an operand has `min_size` elements."""
 
     @property
@@ -27,14 +27,14 @@ class Kernel(Protocol):
         """Takes the operands and the attributes, and gives the result, or None to decline."""
 
 
-class KernelTable(dict["Op", Kernel | None]):
+class KernelTable(dict["Op", PlaceKernel | None]):
     """The kernels of one place. It calls `find` when it is first asked for an op."""
 
-    def __init__(self, find: Callable[[Op], Kernel | None]) -> None:
+    def __init__(self, find: Callable[[Op], PlaceKernel | None]) -> None:
         super().__init__()
         self._find = find
 
-    def __missing__(self, op: Op) -> Kernel | None:
+    def __missing__(self, op: Op) -> PlaceKernel | None:
         return self.setdefault(op, self._find(op))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import TYPE_CHECKING, TypeVar
@@ -14,7 +13,6 @@ AnyOp = TypeVar("AnyOp", bound="Op")
 _OPS: dict[str, Op] = {}
 # What `ops` returns. Hot paths index it, to save a call.
 OPS: Mapping[str, Op] = MappingProxyType(_OPS)
-_providers: list[str] = []
 _engine_nodes: set[str] = set()
 
 
@@ -26,11 +24,6 @@ def register(op: AnyOp) -> AnyOp:
     return op
 
 
-def add_provider(module: str) -> None:
-    """Name a module that registers more ops. It is imported before the registry is listed, or found lacking."""
-    _providers.append(module)
-
-
 def add_engine_node(name: str) -> None:
     """Name a kind of node that Programs hold although it is no registered op, such as a loop."""
     _engine_nodes.add(name)
@@ -38,15 +31,13 @@ def add_engine_node(name: str) -> None:
 
 def ops() -> Mapping[str, Op]:
     """Return every registered op, by name. The mapping is read-only."""
-    for module in _providers:
-        importlib.import_module(module)
     return OPS
 
 
 def find_op(name: str) -> Op:
     """Look an op up by its name."""
     try:
-        return _OPS.get(name) or ops()[name]
+        return _OPS[name]
     except KeyError:
         raise KeyError(f"No op is named {name!r}; prim.ops() lists them.") from None
 

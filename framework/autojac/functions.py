@@ -26,7 +26,7 @@ from framework.core.taped import CURRENT_TAPE, Taped
 from framework.core.tensor import Tensor, set_leaf_slot, wrap
 from framework.dygraph.accumulation import refuse_boundaries
 from framework.dygraph.grad import Tensors, tensor_list
-from framework.dygraph.jacobians import get_jac, set_jac
+from framework.dygraph.jacobian_slot import get_jac, set_jac
 from prim.layout import zeros_like
 
 

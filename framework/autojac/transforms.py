@@ -16,7 +16,7 @@ from framework.core.levels import new_level
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.dygraph.accumulation import accumulate_into
-from framework.dygraph.jacobians import check_jacobian, get_jac, jacobian_slot
+from framework.dygraph.jacobian_slot import check_jacobian, get_jac, jacobian_slot
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError

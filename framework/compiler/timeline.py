@@ -3,9 +3,7 @@
 from time import perf_counter_ns
 from typing import Self
 
-from prim.observers import OBSERVERS, current_observers
-
-LISTENERS = OBSERVERS
+from prim.observers import current_observers
 
 
 class Span:

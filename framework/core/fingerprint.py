@@ -38,17 +38,17 @@ def attribute_key(value: Any) -> Hashable:
         return type(value), *map(attribute_key, value)
     if hasattr(value, "fingerprint"):
         return value.fingerprint()
-    return value if isinstance(value, Hashable) else _Identity(value)
+    return value if isinstance(value, Hashable) else _ByIdentity(value)
 
 
-class _Identity:
+class _ByIdentity:
     """Compares an unhashable object by identity, and keeps it alive so that its id is its own."""
 
     def __init__(self, value: Any) -> None:
         self._value = value
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Identity) and other._value is self._value
+        return isinstance(other, _ByIdentity) and other._value is self._value
 
     def __hash__(self) -> int:
         return id(self._value)

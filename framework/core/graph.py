@@ -42,7 +42,7 @@ class Graph:
 
     def add_input(self, known: Type) -> Symbol:
         """Add an input of this type after the others."""
-        (symbol,) = self._node(None, (), {}, [known]).outputs
+        (symbol,) = _new_node(self, None, (), {}, [known]).outputs
         self.inputs.append(symbol)
         return symbol
 
@@ -103,26 +103,23 @@ class Graph:
         """Return a key that is equal for graphs with the same types, ops, attributes and wiring."""
         return fingerprint(self)
 
-    def _node(
-        self, op: Op | None, inputs: tuple[Symbol, ...], attrs: Attrs, types: Iterable[Type]
-    ) -> GraphNode:
-        differentiable = op is not None and op.differentiable
-        sources = tuple(
-            [x.source if differentiable and is_inexact(x.dtype) else None for x in inputs]
-        )
-        node = GraphNode(op, inputs, attrs, (), sources)
-        node.outputs = tuple(
-            [Symbol(type_, self, node, index) for index, type_ in enumerate(types)]
-        )
-        node.line = self.line
-        return node
+
+def _new_node(
+    graph: Graph, op: Op | None, inputs: tuple[Symbol, ...], attrs: Attrs, types: Iterable[Type]
+) -> GraphNode:
+    differentiable = op is not None and op.differentiable
+    sources = tuple([x.source if differentiable and is_inexact(x.dtype) else None for x in inputs])
+    node = GraphNode(op, inputs, attrs, (), sources)
+    node.outputs = tuple([Symbol(type_, graph, node, index) for index, type_ in enumerate(types)])
+    node.line = graph.line
+    return node
 
 
 def append_typed(
     graph: Graph, op: Op, inputs: Sequence[Symbol], attrs: Attrs, types: Iterable[Type]
 ) -> GraphNode:
     """Add a node whose result types are given, and so are not inferred again."""
-    node = graph._node(op, tuple(inputs), attrs, types)
+    node = _new_node(graph, op, tuple(inputs), attrs, types)
     graph.nodes.append(node)
     return node
 

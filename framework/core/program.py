@@ -8,9 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts, with_parts
 from framework.core.graph import Graph
@@ -19,14 +17,11 @@ from framework.core.node import Node
 from framework.core.symbol import Symbol
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, stored, wrap
-from prim.dtypes import DType
 from prim.errors import source_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs
 from prim.shapes import Type, type_of
 from prim.value import Value
-
-T = TypeVar("T")
 
 
 class Capture(NamedTuple):
@@ -73,18 +68,6 @@ class BaseProgram(Graph):
         # What stands for each outside tensor, and each outside gradient, as it is on entry.
         self.stand_ins: dict[Tensor, Value] = {}
         self.entry_gradients: dict[GradientSlot, Gradient] = {}
-
-    @property
-    def _stand_ins(self) -> dict[Tensor, Value]:
-        return self.stand_ins
-
-    @_stand_ins.setter
-    def _stand_ins(self, stand_ins: dict[Tensor, Value]) -> None:
-        self.stand_ins = stand_ins
-
-    @property
-    def _gradients(self) -> dict[GradientSlot, Gradient]:
-        return self.entry_gradients
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         self.line = source_line()
@@ -187,26 +170,3 @@ def current_program() -> BaseProgram | None:
     """Return the Program that this thread is recording."""
     recorder = RECORDER.get()
     return recorder if isinstance(recorder, BaseProgram) else None
-
-
-def host_value(read: Callable[[], Any], dtype: DType) -> Value:
-    """Read a number or array, such as a learning rate, that a Program reads anew on every run."""
-    now = np.asarray(read(), dtype)
-    program = current_program()
-    if program is None:
-        return now
-    return program.capture(lambda: host_value(read, dtype), type_of(now))
-
-
-def guarded(what: str, read: Callable[[], T], strict: bool = False) -> T:
-    """Return `read()`, and make any Program being recorded hold only while that stays the same.
-
-    `what` describes the value in messages. With `strict`, a static Program refuses to run once the
-    value has changed.
-    """
-    answer = read()
-    program = current_program()
-    while program is not None:
-        program.guards.append((StrictGuard if strict else Guard)(what, read, answer))
-        program = program.parent
-    return answer

@@ -135,9 +135,6 @@ class Tensor(Handle, TensorMethods):
         node.slots = node.slots or {}
         return node.slots.setdefault(index, GradientSlot(keeps=False))
 
-    def _as_leaf(self, value: Value, level: int) -> Taped:
-        return as_leaf(self, value, level)
-
     def _peek(self) -> Value:
         """Return the value for its type and flags, which static code may read after recording."""
         return self._held if type(innermost(self._held)) is Symbol else self.value
@@ -167,9 +164,6 @@ class Tensor(Handle, TensorMethods):
     def array(self) -> np.ndarray:
         """Return a read-only view of the elements."""
         refuse_detaching(self._held, "reading a tensor's elements")
-        return read_elements(self)
-
-    def _elements(self) -> np.ndarray:
         return read_elements(self)
 
     def numpy(self) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from prim.families.elementwise import Elementwise
 from prim.families.linear import Bilinear
 from prim.families.reduction import Reduction
-from prim.kernels import KERNEL_TABLES, Kernel, KernelTable
+from prim.kernels import KERNEL_TABLES, KernelTable, PlaceKernel
 from prim.op import Op
 
 
@@ -18,7 +18,7 @@ def install() -> None:
     KERNEL_TABLES[np.ndarray] = KernelTable(_find_kernel)
 
 
-def _find_kernel(op: Op) -> Kernel | None:
+def _find_kernel(op: Op) -> PlaceKernel | None:
     # Moving data, or drawing it, is no reason to load the compiler.
     if not isinstance(op, Elementwise | Reduction | Bilinear):
         return None

@@ -55,7 +55,8 @@ def test_the_graph_is_smaller_and_has_no_cycles():
         return len(BackwardSlice([y.value.source]).ancestors)
 
     assert nodes(leaf()) < nodes(leaf(1)) / 2
-    gc.collect()
+    while gc.collect():  # Finalizers of earlier tests' objects let go of more.
+        pass
     gc.disable()
     try:
         nodes(leaf())

@@ -163,3 +163,30 @@ def test_a_nan_inside_a_pylayer_names_its_own_line():
     expected = f"^log made a NaN, at {line_of(Logarithm.forward, 2)}"
     with pytest.raises(AnomalyError, match=expected), detect_anomaly():
         Logarithm.apply(tensor([-1.0]))
+
+
+def test_an_interpreted_program_names_the_recorded_line_and_changes_nothing():
+    def function(x):
+        return fw.log(x)
+
+    calls = fw.zeros([])
+    with fw.static.program_guard(program := fw.static.Program()):
+        y = function(fw.static.data("x", [1], "float64")) + 1
+        calls.add_(1)
+    executor = fw.static.Executor(compile=False)
+    with detect_anomaly():
+        assert executor.run(program, {"x": [1.0]}, [y])[0].tolist() == [1.0]
+        with pytest.raises(AnomalyError, match=f"^log made a NaN, at {line_of(function)}"):
+            executor.run(program, {"x": [-1.0]}, [y])
+    assert float(calls) == 1
+
+
+def test_nans_that_library_functions_mask_are_no_anomalies():
+    x = tensor([np.inf, 1.0], grad=False)
+    with detect_anomaly():
+        assert fw.isclose(x, x).tolist() == [True, True]
+
+
+def test_an_in_place_op_is_watched():
+    with pytest.raises(AnomalyError, match=r"^sqrt made a NaN"), detect_anomaly():
+        tensor([-1.0], grad=False).sqrt_()
