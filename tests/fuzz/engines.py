@@ -50,6 +50,12 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             return [fw.func.vmap(of_one)(fw.stack([x, x * 0.9]))]
         if program.transform == "jvp":
             return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [weights(x, 0)]))
+        if program.transform == "laplacian":
+
+            def in_plane(p):
+                return _floating(of_one(x + p[0] * weights(x, 0) + p[1] * weights(x, 1)))
+
+            return [body(*inputs), fw.func.laplacian(in_plane)(fw.zeros([2], x.dtype))]
         values, series = fw.func.jet(
             lambda x: _floating(of_one(x)), [x], [[weights(x, 0), weights(x, 1)]]
         )

@@ -302,7 +302,7 @@ def generate(seed):
         except (ValueError, TypeError, IndexError, OverflowError):
             continue
     outputs = sorted({made[-1], b.pick(made), b.pick(made)})
-    transform = b.pick([None] * 5 + ["vmap", "jvp", "jet"])
+    transform = b.pick([None] * 6 + ["vmap", "jvp", "jet", "laplacian"])
     return Program(
         seed, b.steps, outputs, b.pick([0, 1] if transform else [0, 0, 1, 1, 2, 3]), transform
     )

@@ -124,3 +124,25 @@ def test_jet_matches_nested_jvp(op, sample):
             np.testing.assert_allclose(
                 terms[order].numpy(), expected.numpy(), rtol=1e-8, atol=1e-9, strict=True
             )
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize(("op", "sample"), FLOATING_CASES)
+def test_a_collapsed_laplacian_matches_nested_jvp(op, sample, compiled):
+    rng = np.random.default_rng(3)
+    function, xs = of_floats(op, sample, rng)
+    first, second = (draws_like(xs, rng) for _ in range(2))
+
+    def on_surface(p):
+        surfaces = zip(xs, first, second, strict=True)
+        return function(*(x + a * p[0] + b * p[1] * (1 + p[0] + p[1]) for x, a, b in surfaces))
+
+    def second_derivative(unit):
+        slope = lambda p: fw.func.jvp(on_surface, (p,), (unit,))[1]  # noqa: E731
+        return fw.func.jvp(slope, (origin,), (unit,))[1]
+
+    origin = fw.zeros([2], "float64")
+    laplacian = fw.func.laplacian(on_surface)
+    found = (fw.jit.to_static(laplacian, full_graph=True) if compiled else laplacian)(origin)
+    for total, *terms in zip(found, *map(second_derivative, np.eye(2)), strict=True):
+        np.testing.assert_allclose(total.numpy(), sum(terms).numpy(), rtol=1e-8, atol=1e-9)
