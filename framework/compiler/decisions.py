@@ -62,14 +62,3 @@ class Explanation(str):
     def of(self, *reasons: Reason | type[Reason]) -> list[Decision]:
         """List the decisions that have one of these reasons, or one of these passes' reasons."""
         return [d for d in self.decisions if d.reason in reasons or type(d.reason) in reasons]
-
-
-class Unstructured(Reason):
-    """A sentence from a pass that does not yet record its own reasons."""
-
-    TEXT = "{text}"
-
-
-def as_decisions(account: Iterable[Any]) -> list[Decision]:
-    """Wrap the sentences among the decisions."""
-    return [Unstructured.TEXT.about(text=x) if isinstance(x, str) else x for x in account]

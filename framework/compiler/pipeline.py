@@ -6,7 +6,7 @@ from typing import NamedTuple
 from framework.calculus.derivative_op import derivative
 from framework.calculus.gradient_op import gradient
 from framework.calculus.notes import Expansion
-from framework.compiler.decisions import Decision, as_decisions
+from framework.compiler.decisions import Decision
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_joined_batches
 from framework.compiler.passes.curves import Inliner, expand_curves
@@ -45,7 +45,7 @@ def optimise(graph: Graph, types: Sequence[Type], options: Options) -> Optimised
     pipeline.simplify(types)
     pipeline.cut_tiles()
     conditions = len(pipeline.graph.outputs) - len(graph.outputs)
-    return Optimised(pipeline.graph, as_decisions(pipeline.decisions), conditions)
+    return Optimised(pipeline.graph, pipeline.decisions, conditions)
 
 
 class _Pipeline:
