@@ -17,7 +17,7 @@ from framework.compiler.backend import EAGER_KERNELS_ENABLED, EagerKernel
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import LaunchTable, driver
 from framework.compiler.cpu.kernels import Launch
-from framework.compiler.cpu.llvm.lowering import LARGE, LOWERINGS
+from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul import lower_matmul
@@ -33,6 +33,7 @@ from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
+from prim.kernels import LARGE
 from prim.op import Op
 from prim.operand import Attrs
 

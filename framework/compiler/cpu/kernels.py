@@ -91,16 +91,15 @@ class RecordReader:
 
     @contextmanager
     def items(self) -> Iterator[None]:
-        """Read a count, and loop over that many items, each of what the block reads.
-
-        The items must end the record.
-        """
+        """Read a count, and loop over that many items, each of what the block reads."""
         count = self.integer()
         with self.builder.loop(0, count, carried=[self.rest()]) as loop:
             (self._record,) = loop.values
             self._position = 0
             yield
             loop.next = [self.rest()]
+        (self._record,) = loop.results
+        self._position = 0
 
     def chunk(self, tasks: Register) -> tuple[Register, Register]:
         """Return the start and the end of this part's range of the tasks."""

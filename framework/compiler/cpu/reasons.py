@@ -31,4 +31,5 @@ class Fallback(Reason):
     EMPTY = "{op}: run by NumPy, as an operand or the result has no elements"
     UNSUPPORTED_OPERANDS = "{op}: run by NumPy, as its lowering does not cover {operands}"
     LARGE_WINDOWS = "{op}: run by NumPy, as its windows overlap and have over {limit} elements"
+    STRIDED_TABLE = "{op}: run by NumPy, as its table is not in row-major order"
     SMALL_GATHER = "{op}: run by NumPy, which is as fast for so few or such short rows"

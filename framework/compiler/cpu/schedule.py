@@ -106,6 +106,10 @@ class Schedule:
         if has_effects(node):
             self._fuser.close_all()
         operands = [self._for_python(symbol) for symbol in node.inputs]
+        if op is prim.gather and decision.reason is Native.ROW_KERNEL:
+            table = operands[0]
+            if isinstance(table, View) and not table.is_contiguous:
+                decision = Fallback.STRIDED_TABLE.about(node)
         results = [_buffer(symbol) for symbol in node.outputs]
         self.steps.append(OpCall(op, node.attrs, operands, results, decision))
         return results

@@ -61,7 +61,9 @@ def parallel_address() -> int:
 
 def _start_pool() -> int:
     with use_target("host"):
-        code = compile_module(_threaded_source() if os.name == "posix" else _serial_source())
+        source = _threaded_source() if os.name == "posix" else _serial_source()
+        # Its time goes in atomics and waits, which optimising would not shorten.
+        code = compile_module(source, quick=True)
     # Workers may still spin in this code while the interpreter shuts down, so it is never freed.
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(code))
     if os.name == "posix":

@@ -11,6 +11,7 @@ compile_module(str(module)).address("double")
 
 from __future__ import annotations
 
+import functools
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -43,6 +44,7 @@ _COMMUTATIVE = frozenset({"add", "mul", "and", "or", "xor"})
 _UNLIKELY = ', !prof !{!"branch_weights", i32 1, i32 9999}'
 
 
+@functools.cache
 def type_name(dtype: DType, lanes: int = 1) -> str:
     """Return LLVM's name for the type of a register. One lane is a plain scalar."""
     element = _ELEMENTS[dtype.str[1:]]

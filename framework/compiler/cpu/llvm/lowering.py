@@ -12,11 +12,10 @@ from framework.compiler.cpu.llvm import inverses, maths
 from framework.compiler.cpu.llvm.builder import Builder, Register
 from framework.core.graph import Graph
 from prim.dtypes import DType, bool_, float16, int32, int64
+from prim.kernels import LARGE
 from prim.op import Op
 from prim.operand import Attrs
 
-# From this many elements on, a threaded loop beats NumPy's, which uses one core.
-LARGE = 2**16
 # NumPy's `where` branches on each element, which is ten times slower on a mask like a ReLU's.
 _LARGE_MASK = 2**12
 

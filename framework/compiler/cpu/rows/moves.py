@@ -37,13 +37,18 @@ def is_worth_taking_natively(table: HasType, indices: HasType) -> bool:
 def take_rows(table: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     """Run `prim.gather`, natively where many rows are taken from a row-major table."""
     numbers = indices[0]
-    suits = len(indices) == 1 and is_worth_taking_natively(table, numbers)
-    if not (
-        suits and table.flags.c_contiguous and 0 <= numbers.min() <= numbers.max() < len(table)
+    if len(indices) > 1 or not (
+        is_worth_taking_natively(table, numbers) and table.flags.c_contiguous
     ):
         return prim.gather.run([table, *indices], {})
-    rows = np.empty((*numbers.shape, *table.shape[1:]), table.dtype)
+    height = len(table)
+    least = int(numbers.min())
+    if least < -height or int(numbers.max()) >= height:
+        return prim.gather.run([table, numbers], {})  # Raises the op's own error.
     numbers = np.ascontiguousarray(numbers, int64)
+    if least < 0:
+        numbers = numbers % height
+    rows = np.empty((*indices[0].shape, *table.shape[1:]), table.dtype)
     kernel = _MoveKernel(row_bytes(table), into_table=False)
     run_call(prepare_over_items(kernel, numbers.size, rows.nbytes, table, numbers, rows))
     return rows

@@ -10,7 +10,12 @@ from prim.dtypes import DType, bool_, float64, int64
 
 @dataclass(frozen=True)
 class PackKernel:
-    """Copies contiguous operands into one block, which a single register can then address."""
+    """Copies operands into one block, which a single register can then address.
+
+    Contiguous ones of any dtype come first, and then strided matrices of `dtype`.
+    """
+
+    dtype: DType
 
     def emit(self, module: Module, name: str) -> None:
         record = RecordReader(module, name)
@@ -21,6 +26,15 @@ class PackKernel:
             start, nbytes = record.integers(2)
             is_volatile = b.constant(False, bool_)
             b.call("llvm.memcpy.p0.p0.i64", b.offset(block, start), source, nbytes, is_volatile)
+        with record.items():
+            source = record.pointer()
+            start, columns, column_stride, rows, row_stride = record.integers(5)
+            with b.loop(0, rows) as row:
+                line = b.offset(source, row.index * row_stride, self.dtype)
+                out = b.offset(b.offset(block, start), row.index * columns, self.dtype)
+                with b.loop(0, columns) as column:
+                    address = b.offset(line, column.index * column_stride, self.dtype)
+                    b.store(b.load(address, self.dtype), b.offset(out, column.index, self.dtype))
 
 
 @dataclass(frozen=True)

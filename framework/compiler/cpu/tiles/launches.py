@@ -19,7 +19,7 @@ from framework.compiler.cpu.tiles.boundary_kernels import FinishKernel, PackKern
 from framework.compiler.cpu.tiles.layout import TileLayout
 from framework.compiler.cpu.tiles.microkernels import TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
-from framework.compiler.cpu.tiles.tile_kernel import TileKernel
+from framework.compiler.cpu.tiles.tile_kernel import TileKernel, layout_of
 from framework.compiler.cpu.views import SCRATCH_SLOT, View
 from framework.compiler.decisions import Decision
 from framework.compiler.tiles.region import Region, StepKind
@@ -32,6 +32,8 @@ _WORK_PER_THREAD = 400_000
 _TAPER = (0.6, 0.25, 0.1, 0.05)
 # Workspaces lie a page apart, so that one core's prefetcher does not pull in another's lines.
 _WORKSPACE_GAP = 4096
+# Instructions for each element.
+_STRIDED_COPY_COST = 4
 
 
 def lower_row_tiles(
@@ -40,16 +42,21 @@ def lower_row_tiles(
     """Emit the launches that fill a node's `results`, and return the kernel's figures."""
     region: Region = node.attrs["region"]
     tile = TileShape.on(current_target(), region.dtype)
-    layout = TileLayout(region, tile)
-    inputs = [fuser.contiguous(operand) for operand in operands]
-
-    copies = [(inputs[step.slot], start) for step, start in layout.uniforms.items()]
+    kernel = TileKernel(region, tile)
+    layout = layout_of(kernel)
+    # Any copies are made first, since no other launch may come between the three.
+    arrays = [
+        fuser.contiguous(operands[step.slot]) if step.kind is StepKind.LOAD else results[step.slot]
+        for step in layout.arrays
+    ]
+    pack = _PackLaunch(PackKernel(region.dtype))
+    for step, start in layout.uniforms.items():
+        pack.add(fuser, operands[step.slot], start)
     # The counter by which threads take chunks follows, on a line of its own.
-    copies.append((fuser.constant(np.zeros((), int64)), layout.uniform_bytes))
-    fuser.emit(_PackLaunch(PackKernel(), copies))
+    pack.add(fuser, fuser.constant(np.zeros((), int64)), layout.uniform_bytes)
+    fuser.emit(pack)
 
-    arrays = [(inputs if x.kind is StepKind.LOAD else results)[x.slot] for x in layout.arrays]
-    tiles = _TileLaunch(TileKernel(region, tile), arrays, node.attrs["rows"], layout)
+    tiles = _TileLaunch(kernel, arrays, node.attrs["rows"], layout)
     fuser.emit(tiles)
 
     sums = []
@@ -70,24 +77,42 @@ def lower_row_tiles(
     )
 
 
-@dataclass
 class _PackLaunch:
-    """Each copy is a source, and the byte of the workspace that it goes to."""
+    """Copies operands to the start of the workspace."""
 
-    kernel: PackKernel
-    copies: list[tuple[View, int]]
     label = "row_tiles: pack operands"
-    # The C library does the work.
-    work = 0
+
+    def __init__(self, kernel: PackKernel) -> None:
+        self.kernel = kernel
+        self._contiguous: list[tuple[View, int]] = []
+        self._strided: list[tuple[View, int]] = []
+
+    def add(self, fuser: Fuser, operand: Located, start: int) -> None:
+        """Have an operand copied to the byte `start`, in row-major order."""
+        view = fuser.in_memory(operand)
+        # A loop could copy these too, but compiling it would cost more than it saves.
+        if not view.is_contiguous and view.dtype == self.kernel.dtype and len(view.runs()) <= 2:
+            self._strided.append((view, start))
+        else:
+            self._contiguous.append((fuser.contiguous(view), start))
 
     @property
     def views(self) -> list[View]:
-        return [source for source, _ in self.copies]
+        return [source for source, _ in (*self._contiguous, *self._strided)]
+
+    @property
+    def work(self) -> int:
+        # The C library copies the contiguous ones.
+        return _STRIDED_COPY_COST * sum(source.size for source, _ in self._strided)
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
-        record = [SCRATCH_SLOT, workspace, len(self.copies)]
-        for source, start in self.copies:
+        record = [SCRATCH_SLOT, workspace, len(self._contiguous)]
+        for source, start in self._contiguous:
             record += [*locate(source), start, source.size * source.dtype.itemsize]
+        record.append(len(self._strided))
+        for source, start in self._strided:
+            inner, outer, *_ = (*source.runs(), (1, 0))
+            record += [*locate(source), start, *inner, *outer]
         return LaunchArguments(1, record)
 
 

@@ -3,6 +3,7 @@
 The row count is an argument and every constant an operand, so the code serves any batch size.
 """
 
+import functools
 from dataclasses import dataclass
 
 from framework.compiler.cpu.kernels import RecordReader
@@ -32,7 +33,13 @@ class TileKernel:
     tile: TileShape
 
     def emit(self, module: Module, name: str) -> None:
-        _TileEmitter(TileLayout(self.region, self.tile), RecordReader(module, name)).emit()
+        _TileEmitter(layout_of(self), RecordReader(module, name)).emit()
+
+
+@functools.lru_cache(maxsize=8)
+def layout_of(kernel: TileKernel) -> TileLayout:
+    """Lay a kernel out. It does not hold its layout, which would then fill the code cache."""
+    return TileLayout(kernel.region, kernel.tile)
 
 
 class _TileEmitter:

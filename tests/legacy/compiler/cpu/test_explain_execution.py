@@ -66,6 +66,12 @@ WINDOWS = {"sizes": (200,), "stride": (1,), "dilation": (1,), "padding": (0,)}
             "gather",
         ),
         (
+            lambda x: prim.gather(prim.transpose(x, perm=(1, 0)), np.arange(999) % 64),
+            np.arange(4096.0).reshape(64, 64),
+            Fallback.STRIDED_TABLE,
+            "gather",
+        ),
+        (
             lambda x: prim.overlap_add(x, **WINDOWS),
             np.ones((2, 150, 1)),
             Fallback.LARGE_WINDOWS,
@@ -164,6 +170,18 @@ def test_a_body_whose_sizes_depend_on_data_is_not_guessed_at():
         outcomes(explanation.of(Native.BODY, Native.DYNAMIC_BODY))
         == [(Native.DYNAMIC_BODY, "cond")] * 2
     )
+
+
+def test_a_recomputed_block_and_its_backward_pass_are_compiled_bodies():
+    def step(x):
+        y = fw.recompute(lambda x: fw.sin(x) * x, x)
+        return fw.grad(y, x)[0]
+
+    x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
+    explanation = fw.jit.to_static(step).explain(x)
+    assert not explanation.of(Fallback)
+    assert explanation.of(Native.BODY)
+    assert not any(inside(body).of(Fallback) for body in explanation.of(Native.BODY))
 
 
 def test_a_layer_that_reads_elements_is_reported_as_python():

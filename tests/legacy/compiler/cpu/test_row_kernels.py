@@ -18,9 +18,10 @@ def test_take_rows_is_numpys_indexing(dtype, layout, lowest):
     table = layout((100 * rng.normal(size=(50, 7, 11))).astype(dtype))
     indices = rng.integers(lowest, 50, (60, 70), "int32").T
     np.testing.assert_array_equal(take_rows(table, indices), table[indices])
-    indices[5, 5] = 50
-    with pytest.raises(IndexError):
-        take_rows(table, indices)
+    for outside in (50, -51):
+        indices[5, 5] = outside
+        with pytest.raises(IndexError):
+            take_rows(table, indices)
 
 
 def test_totals_tell_apart_indices_that_differ_in_any_bit():
