@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from framework.compiler.cpu.kernels import Kernel, Launch
+from framework.compiler.cpu.calling_convention import Kernel, Launch
 from framework.compiler.cpu.llvm.builder import Module
 from framework.compiler.cpu.llvm.engine import CompiledModule, compile_module, lock
 from framework.compiler.cpu.llvm.target import Target, current_target, host_target, use_target

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
-from framework.compiler.cpu.kernels import (
+from framework.compiler.cpu.calling_convention import (
     ARRAY_DATA_OFFSET,
     LIST_ITEMS_OFFSET,
     Kernel,
     Launch,
 )
+from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
 from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.engine import compile_module
 from framework.compiler.cpu.llvm.target import use_target

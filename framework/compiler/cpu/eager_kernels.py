@@ -14,9 +14,9 @@ import numpy as np
 
 import prim
 from framework.compiler.backend import EAGER_KERNELS_ENABLED, EagerKernel
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import LaunchTable, driver
-from framework.compiler.cpu.kernels import Launch
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.compiler.compiled_graph import CompiledGraph
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import LaunchTable
-from framework.compiler.cpu.kernels import Launch
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.schedule import OpCall, Schedule

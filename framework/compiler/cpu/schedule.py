@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, cast
 
 import prim
-from framework.compiler.cpu.kernels import Launch
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.cpu.loops.assembly import ASSEMBLERS, LARGEST_WINDOW, has_large_overlap
 from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from framework.compiler.cpu.kernels import Launch
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.views import SCRATCH_SLOT
 from prim.dtypes import uint8
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import prim
 from framework.compiler import timeline
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.driver import LaunchTable, driver
-from framework.compiler.cpu.kernels import Launch
 from framework.compiler.cpu.recycling import RECYCLER, SMALLEST_BYTES
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.compiler.cpu.schedule import OpCall

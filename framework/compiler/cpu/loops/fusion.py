@@ -19,7 +19,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 import prim
-from framework.compiler.cpu.kernels import Launch
+from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.loops.nest_kernel import Instruction
 from framework.compiler.cpu.loops.nests import Nest, nest_launches
 from framework.compiler.cpu.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import prim
-from framework.compiler.cpu.kernels import LaunchArguments, locate
+from framework.compiler.cpu.calling_convention import LaunchArguments, locate
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul_kernel import PACKED_ROWS, MatmulKernel

@@ -8,7 +8,7 @@ registers. It runs on our pool: BLAS threads spin after each call, and would tak
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.scratch import CACHE_LINE

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Module, Register
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
 from prim.dtypes import DType, bool_, float32, float64, int64

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framework.compiler.cpu.kernels import Launch, LaunchArguments, locate
+from framework.compiler.cpu.calling_convention import Launch, LaunchArguments, locate
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.nest_kernel import (

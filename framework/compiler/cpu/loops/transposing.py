@@ -7,7 +7,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framework.compiler.cpu.kernels import LaunchArguments, RecordReader, locate
+from framework.compiler.cpu.calling_convention import LaunchArguments, RecordReader, locate
 from framework.compiler.cpu.llvm.builder import Module
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.views import View

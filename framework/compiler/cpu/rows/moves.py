@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import prim
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.rows.row_loops import (
     BYTES_PER_THREAD,

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.driver import prepare_call
-from framework.compiler.cpu.kernels import RecordReader
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.rows.row_loops import copy_row, load_index, run_call
 from prim.dtypes import DType, int64

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Index, Module
 from framework.compiler.cpu.rows.row_loops import (
     along_row,

@@ -8,7 +8,7 @@ import numpy as np
 
 import prim
 from framework.compiler.backend import RowRule
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
 from framework.compiler.cpu.llvm.lowering import lower
 from framework.compiler.cpu.rows.row_loops import along_row, prepare_over_items, run_call

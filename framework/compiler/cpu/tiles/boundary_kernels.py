@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Module
 from framework.compiler.cpu.llvm.lowering import cast
 from prim.dtypes import DType, bool_, float64, int64

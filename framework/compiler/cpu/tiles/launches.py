@@ -9,17 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framework.compiler.cpu.calling_convention import LaunchArguments, locate
 from framework.compiler.cpu.code_cache import WORTH_OPTIMISING
-from framework.compiler.cpu.kernels import LaunchArguments, locate
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.scratch import CACHE_LINE, whole_lines
 from framework.compiler.cpu.tiles.boundary_kernels import FinishKernel, PackKernel
-from framework.compiler.cpu.tiles.layout import TileLayout
 from framework.compiler.cpu.tiles.microkernels import TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.tile_kernel import TileKernel, layout_of
+from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.cpu.views import SCRATCH_SLOT, View
 from framework.compiler.decisions import Decision
 from framework.compiler.tiles.region import Region, StepKind
@@ -111,8 +111,10 @@ class _PackLaunch:
             record += [*locate(source), start, source.size * source.dtype.itemsize]
         record.append(len(self._strided))
         for source, start in self._strided:
-            inner, outer, *_ = (*source.runs(), (1, 0))
-            record += [*locate(source), start, *inner, *outer]
+            runs = source.runs()
+            columns = runs[0]
+            rows = runs[1] if len(runs) == 2 else (1, 0)
+            record += [*locate(source), start, *columns, *rows]
         return LaunchArguments(1, record)
 
 

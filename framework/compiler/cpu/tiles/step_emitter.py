@@ -6,9 +6,9 @@ from functools import partial
 from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.llvm.lowering import cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
-from framework.compiler.cpu.tiles.layout import TileLayout
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.microkernels import VECTORS, TileShape, product_function
+from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.tiles.region import StepKind
 from prim.dtypes import DType, float64, int64, uint8
 

@@ -6,15 +6,15 @@ The row count is an argument and every constant an operand, so the code serves a
 import functools
 from dataclasses import dataclass
 
-from framework.compiler.cpu.kernels import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.llvm.lowering import cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
-from framework.compiler.cpu.tiles.layout import TileLayout
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.microkernels import TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter, fill_with_zeros
+from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.tiles.region import Region, StepKind
 from prim.dtypes import float64, int64
 

@@ -172,10 +172,10 @@ def test_a_body_whose_sizes_depend_on_data_is_not_guessed_at():
     )
 
 
-def test_a_recomputed_block_and_its_backward_pass_are_compiled_bodies():
+def test_a_recomputed_block_is_a_compiled_body():
     def step(x):
         y = fw.recompute(lambda x: fw.sin(x) * x, x)
-        return fw.grad(y, x)[0]
+        return y.detach(), fw.grad(y, x)[0]
 
     x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
     explanation = fw.jit.to_static(step).explain(x)
