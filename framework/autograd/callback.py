@@ -17,7 +17,7 @@ from framework.core.levels import innermost, new_level
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.func.reverse import Pullback
-from framework.func.scope import Call
+from framework.func.scope import PartialCall
 from prim.dims import Dim, Size
 from prim.dtypes import DType, is_inexact
 from prim.errors import NotConcreteError, ShapeError
@@ -152,7 +152,7 @@ def _pull_back(function: OnValues, wanted: Flags, seeded: Flags, *values: Value)
         inputs = [value if tensor is None else tensor.value for value, tensor in pairs]
         return [wrap(y) for y in compress(function(*inputs), seeded)]
 
-    call = Call.of_all("vjp", of_wanted, [wrap(x) for x in compress(values, wanted)])
+    call = PartialCall.of_all("vjp", of_wanted, [wrap(x) for x in compress(values, wanted)])
     return Pullback("vjp", call, is_readable=True)(values[len(wanted) :])
 
 

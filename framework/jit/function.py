@@ -13,17 +13,14 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any
 
-import numpy as np
-
 import prim
 from framework.compiler.decisions import Decision, Explanation
 from framework.core.conversion import dtype_or_default
-from framework.core.levels import innermost
 from framework.core.lru_cache import LRUCache
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
 from framework.jit.input_specs import OpenShapes, conform
-from framework.jit.obstacles import CallMode, Obstacle, definition_line, name_of
+from framework.jit.obstacles import CallMode, TraceObstacle, definition_line, name_of
 from framework.jit.signature import CallArguments, StaticArgument, describe_change
 from framework.jit.switches import CALL_OBSERVERS, RETRACE_CAUSE, RUN_EAGERLY
 from framework.jit.trace import Trace, is_transformed
@@ -98,7 +95,7 @@ class StaticFunction:
             return Explanation([self._mode(CallMode.INLINED)])
         arguments, open_shapes = self._bind(args, kwargs)
         if RUN_EAGERLY.get():
-            return Explanation(self._eager(Obstacle.SWITCHED_OFF.at(user_line())))
+            return Explanation(self._eager(TraceObstacle.SWITCHED_OFF.at(user_line())))
         decisions = []
         outcome = self._attempt(arguments, open_shapes).outcome
         if open_shapes and isinstance(outcome, Decision):
@@ -111,12 +108,10 @@ class StaticFunction:
     def _explain_trace(self, trace: Trace, tensors: list[Tensor]) -> list[Decision]:
         inputs = trace.inputs(tensors)
         if not is_transformed(inputs):
-            arrays = [np.asarray(innermost(value)) for value in inputs]
-            return list(trace.compiled.explain(arrays).decisions)
+            return list(trace.compiled.explain(inputs).decisions)
         if (obstacle := trace.obstacle_under_transform(inputs)) is not None:
             return self._eager(obstacle)
-        examples = [np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in inputs]
-        inside = trace.compiled.explain(examples).decisions
+        inside = trace.compiled.explain(inputs).decisions
         return [self._mode(CallMode.TRANSFORMED)._replace(inside=inside)]
 
     def _eager(self, obstacle: Decision) -> list[Decision]:

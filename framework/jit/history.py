@@ -22,7 +22,7 @@ from framework.core.symbol import Symbol
 from framework.core.taped import Taped, record
 from framework.jit.call import call
 from framework.jit.cutting import ancestors, cut_expanded_graph, cut_graph
-from framework.jit.obstacles import Obstacle
+from framework.jit.obstacles import TraceObstacle
 from prim.shapes import type_of
 from prim.value import Value
 
@@ -78,7 +78,7 @@ class History:
         # A cut point's bit is above all that it depends on, so its group precedes its users'.
         for mask, positions in sorted(by_dependencies.items()):
             if mask & (_HOOKED | _RELEASED) == _HOOKED and mask >= _FIRST:
-                raise Obstacle.OUTLIVING_HOOK.error(_hooked_line(results[positions[0]]))
+                raise TraceObstacle.OUTLIVING_HOOK.error(_hooked_line(results[positions[0]]))
             uses = [bool(mask & (_FIRST << k)) for k in range(len(origins))]
             cut_points = list(compress(computed, uses[len(leaves) :]))
             callee = None

@@ -13,7 +13,7 @@ from prim.errors import NotConcreteError
 
 
 class CallMode(Reason):
-    """How a call runs. In an explanation, the `Obstacle` that causes it comes next."""
+    """How a call runs. In an explanation, the `TraceObstacle` that causes it comes next."""
 
     EAGER = "{function} runs eagerly, for this reason:"
     TRACED_PER_SIZE = "{function} is traced for each size that input_spec leaves open, since:"
@@ -24,7 +24,7 @@ class CallMode(Reason):
     )
 
 
-class Obstacle(Reason):
+class TraceObstacle(Reason):
     """What keeps a call from being traced, or from using its trace."""
 
     SWITCHED_OFF = "Compiling is switched off in this thread"
@@ -57,7 +57,7 @@ class Obstacle(Reason):
 
 
 class ObstacleError(NotConcreteError):
-    """A `NotConcreteError` that names its `Obstacle`."""
+    """A `NotConcreteError` that names its `TraceObstacle`."""
 
     obstacle: Decision
 
@@ -68,13 +68,13 @@ def obstacle_behind(error: Exception, function: Callable[..., Any]) -> Decision:
         line = error.obstacle.line or definition_line(function) or error.line
         return error.obstacle._replace(line=line)
     if isinstance(error, NotConcreteError):
-        return Obstacle.NOT_CONCRETE.at(error.line, message=bare_message(error))
+        return TraceObstacle.NOT_CONCRETE.at(error.line, message=bare_message(error))
     lines = [
         f"{frame.f_code.co_filename}:{number}"
         for frame, number in traceback.walk_tb(error.__traceback__)
         if not is_library(frame.f_globals)
     ]
-    return Obstacle.FAILS_ON_OPEN_SIZE.at(
+    return TraceObstacle.FAILS_ON_OPEN_SIZE.at(
         lines[-1] if lines else None, error=type(error).__name__, message=str(error)
     )
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from framework.calculus.series import Series
+from framework.calculus.taylor import Series
 from framework.compiler import CompiledGraph
 from framework.compiler.decisions import Decision
 from framework.core import random, tree
@@ -19,7 +19,7 @@ from framework.core.tensor import Tensor, as_leaf, existing_leaf_slot, staged_st
 from framework.jit.call import apply_compiled
 from framework.jit.gradient_writes import GradientWrite
 from framework.jit.history import History
-from framework.jit.obstacles import Obstacle
+from framework.jit.obstacles import TraceObstacle
 from framework.jit.traits import Traits, describe_traits, gradient_types, traits
 from framework.programs.random_update import RandomStateUpdate
 from prim.errors import user_line
@@ -102,7 +102,7 @@ class Trace:
             return self.transform_obstacle
         # Through one op, Taylor mode would nest a graph for each order, at exponential cost.
         if any(type(layer) is Series for value in inputs for layer in layers(value)):
-            return Obstacle.UNDER_JET.at(user_line())
+            return TraceObstacle.UNDER_JET.at(user_line())
         return None
 
     def _try_once(self, tensors: list[Tensor]) -> Any:

@@ -22,7 +22,7 @@ from framework.core.taped import Taped
 from framework.core.tensor import Tensor, existing_leaf_slot, leaf_slot, stored, wrap
 from framework.jit.gradient_writes import GradientAction, GradientWrite
 from framework.jit.history import History
-from framework.jit.obstacles import Obstacle
+from framework.jit.obstacles import TraceObstacle
 from framework.jit.reads import holds_symbols
 from framework.jit.recording import TraceRecorder
 from framework.jit.signature import CallArguments
@@ -199,21 +199,21 @@ class TraceBuilder:
         # State must not take on a transform's wrappers, nor a cut of one tape cut every level.
         state: Mapping[Tensor, Value] = self._program.written
         if random.STATE in state:
-            return _blame(Obstacle.DRAWS_IN_TRANSFORM, [state[random.STATE]])
+            return _blame(TraceObstacle.DRAWS_IN_TRANSFORM, [state[random.STATE]])
         gradients = [*self._program.written_gradients.values()]
         gradients += [write.template for write in gradient_writes]
         if state or written or gradients:
             parts = [stored(part) for gradient in gradients for part in gradient_parts(gradient)]
-            return _blame(Obstacle.WRITES_IN_TRANSFORM, [*state.values(), *written, *parts])
+            return _blame(TraceObstacle.WRITES_IN_TRANSFORM, [*state.values(), *written, *parts])
         if new_leaves:
-            return _blame(Obstacle.NEW_LEAF_IN_TRANSFORM, new_leaves)
+            return _blame(TraceObstacle.NEW_LEAF_IN_TRANSFORM, new_leaves)
         for node in graph.nodes:
             if node.op is prim.stop_gradient:
-                return Obstacle.DETACHES_IN_TRANSFORM.about(node)
+                return TraceObstacle.DETACHES_IN_TRANSFORM.about(node)
         return None
 
 
-def _blame(obstacle: Obstacle, values: Sequence[Value]) -> Decision:
+def _blame(obstacle: TraceObstacle, values: Sequence[Value]) -> Decision:
     """Record an obstacle at the line that computed the first of these values."""
     symbols = (x for x in map(innermost, values) if isinstance(x, Symbol))
     return obstacle.at(next((symbol.node.line for symbol in symbols), None))
@@ -222,9 +222,9 @@ def _blame(obstacle: Obstacle, values: Sequence[Value]) -> Decision:
 def _refuse_hidden_symbols(leaves: Sequence[Any]) -> None:
     for leaf in leaves:
         if isinstance(leaf, Dim):
-            raise Obstacle.RETURNS_OPEN_SIZE.error()
+            raise TraceObstacle.RETURNS_OPEN_SIZE.error()
         if not isinstance(leaf, Tensor) and holds_symbols(getattr(leaf, "__dict__", None)):
-            raise Obstacle.RETURNS_OBJECT.error(kind=type(leaf).__name__)
+            raise TraceObstacle.RETURNS_OBJECT.error(kind=type(leaf).__name__)
 
 
 def _only_overwritten(program: TraceRecorder, results: list[Value]) -> set[Tensor]:

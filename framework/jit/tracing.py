@@ -18,7 +18,7 @@ from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
 from framework.jit.guards import PythonGuards
 from framework.jit.input_specs import OpenShapes
-from framework.jit.obstacles import Obstacle, bare_message, name_of, obstacle_behind
+from framework.jit.obstacles import TraceObstacle, bare_message, name_of, obstacle_behind
 from framework.jit.recording import TraceRecorder
 from framework.jit.signature import CallArguments
 from framework.jit.trace import Trace
@@ -55,7 +55,7 @@ def try_tracing(
 ) -> Attempt:
     """Trace a call. No tensor changes, whether or not that succeeds."""
     if not can_watch():
-        refusal = Obstacle.CANNOT_WATCH.error()
+        refusal = TraceObstacle.CANNOT_WATCH.error()
         if full_graph:
             raise refusal
         guard = Guard("Python's reporting", can_watch, False)
@@ -103,10 +103,12 @@ def _call_watched(
     finally:
         kept = watcher.reads.undo_symbolic_stores()
     if watcher.caught is not None:
-        raise Obstacle.CAUGHT_ERROR.error(watcher.caught.line, message=bare_message(watcher.caught))
+        raise TraceObstacle.CAUGHT_ERROR.error(
+            watcher.caught.line, message=bare_message(watcher.caught)
+        )
     if kept is not None:
-        raise Obstacle.KEEPS_TENSOR.error(kept.line, name=kept.location.name)
+        raise TraceObstacle.KEEPS_TENSOR.error(kept.line, name=kept.location.name)
     leaves, structure = tree.flatten((args, kwargs))
     if structure != old_structure or not all(map(is_, leaves, old_leaves)):
-        raise Obstacle.CHANGES_ARGUMENT.error()
+        raise TraceObstacle.CHANGES_ARGUMENT.error()
     return returned

@@ -151,7 +151,7 @@ class Permute(Exchange):
         sources = np.full(stack.shape[0], -1)
         for source, target in pattern:
             sources[target] = source
-        is_target = (sources >= 0).reshape(-1, *[1] * (stack.ndim - 1))
+        is_target: Any = (sources >= 0).reshape(-1, *[1] * (stack.ndim - 1))
         return prim.where(is_target, prim.gather(stack, sources), np.zeros((), stack.dtype))
 
     def transpose(self, cotangent: Value, position: Value, attrs: Attrs) -> Value:

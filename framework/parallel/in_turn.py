@@ -12,8 +12,8 @@ from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.levels import Wrapper, new_level
 from framework.core.taped import Taped, record
 from framework.core.tensor import store, stored, wrap
+from framework.func.arguments import Function, numeric_leaves
 from framework.func.mapping import MappedArguments
-from framework.func.scope import Function, numeric_leaves
 from framework.jit.switches import RUN_EAGERLY
 from framework.ops.arguments import as_value
 from framework.parallel.exchanges import Exchange, stacked

@@ -14,8 +14,8 @@ from framework.calculus.batching import unbatch
 from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.host_state import guarded
 from framework.core.tensor import constant
+from framework.func.arguments import Function, as_tensors, positions, tensors, transformed
 from framework.func.mapping import MappedArguments, call_batched, leaf_axes, placed
-from framework.func.scope import Function, as_tensors, positions, tensors, transformed
 from framework.jit import StaticFunction
 from framework.jit.switches import RUN_EAGERLY
 from framework.parallel.devices import device_count

@@ -30,8 +30,8 @@ from framework.core.pruning import prune
 from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import wrap
 from framework.dygraph import is_grad_enabled
+from framework.func.arguments import Function, numeric_leaves
 from framework.func.mapping import MappedArguments
-from framework.func.scope import Function, numeric_leaves
 from framework.ops.arguments import as_value
 from framework.parallel.teams import DivergedError, Team
 from prim.dtypes import int64

@@ -57,8 +57,7 @@ class FetchPlan:
         fed, state = self._arguments(feed)
         if self._program.initialises:
             return Explanation([Interpreted.STARTUP.about()])
-        with recording(None):
-            return self._compiled.explain([*fed, *state])
+        return self._compiled.explain([*fed, *state])
 
     def _try_once(self, feed: Mapping[str, Any] | None) -> list[np.ndarray] | None:
         """Run, or change nothing and return None if another thread drew random numbers first."""

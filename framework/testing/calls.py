@@ -12,7 +12,7 @@ from framework.core.conversion import to_array
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.dygraph import enable_grad
-from framework.func.scope import positions
+from framework.func.arguments import positions
 from framework.ops.arguments import as_value
 from prim.dtypes import is_inexact
 from prim.operand import recording

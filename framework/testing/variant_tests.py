@@ -9,7 +9,7 @@ from typing import Any
 
 from framework import static, tree
 from framework.core.tensor import Tensor, wrap
-from framework.func.scope import as_tensors, positions
+from framework.func.arguments import as_tensors, positions
 from framework.jit import to_static
 from framework.parallel import device_count, pmap
 

@@ -9,6 +9,8 @@ import pytest
 
 import framework as fw
 from framework.calculus.gradient_op import expand_gradients
+from framework.compiler.cpu.reasons import Fallback, Native
+from framework.compiler.decisions import Explanation
 from framework.core.bodies import OpWithBodies
 from framework.core.pruning import prune
 from framework.static.nn import cond, while_loop
@@ -59,6 +61,26 @@ def test_derived_bodies_keep_the_user_s_lines(holder, transform):
     trigonometry = [node for node in nodes if node.type in ("sin", "cos")]
     assert {node.line for node in trigonometry} == {SINE_LINE}
     assert ("cos" in {node.type for node in trigonometry}) == (transform in ("vjp", "jvp"))
+
+
+def sorted_sine(x):
+    return fw.sort(sine(x))
+
+
+@pytest.mark.parametrize("holder", ["cond", "scan"])
+def test_explain_looks_inside_bodies(holder):
+    def function(x):
+        if holder == "cond":
+            return cond(x.sum() > 0, lambda: sorted_sine(x), lambda: x)
+        return fw.func.scan(lambda carry, _: (sorted_sine(carry), None), x, length=3)[0]
+
+    explanation = fw.jit.to_static(function).explain(fw.ones([5]))
+    assert not explanation.of(Fallback)
+    bodies = explanation.of(Native.BODY)
+    assert {body.op for body in bodies} == {holder}
+    assert all(body.line.startswith(__file__) for body in bodies)
+    fallbacks = [d for body in bodies for d in Explanation(body.inside).of(Fallback.NO_LOWERING)]
+    assert {d.line for d in fallbacks} == {f"{__file__}:{sorted_sine.__code__.co_firstlineno + 1}"}
 
 
 def test_a_body_and_its_code_are_freed_with_the_program():

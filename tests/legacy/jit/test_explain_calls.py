@@ -9,7 +9,7 @@ import pytest
 import framework as fw
 from framework.compiler.decisions import Explanation
 from framework.jit import to_static
-from framework.jit.obstacles import CallMode, Obstacle
+from framework.jit.obstacles import CallMode, TraceObstacle
 from framework.programs.fetch_plan import Interpreted
 from framework.static import InputSpec
 
@@ -63,12 +63,12 @@ def leaves_a_hook(x, _):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (reads_a_value, Obstacle.NOT_CONCRETE),
-        (catches_the_error, Obstacle.CAUGHT_ERROR),
-        (keeps_a_tensor, Obstacle.KEEPS_TENSOR),
-        (changes_an_argument, Obstacle.CHANGES_ARGUMENT),
-        (returns_an_object, Obstacle.RETURNS_OBJECT),
-        (leaves_a_hook, Obstacle.OUTLIVING_HOOK),
+        (reads_a_value, TraceObstacle.NOT_CONCRETE),
+        (catches_the_error, TraceObstacle.CAUGHT_ERROR),
+        (keeps_a_tensor, TraceObstacle.KEEPS_TENSOR),
+        (changes_an_argument, TraceObstacle.CHANGES_ARGUMENT),
+        (returns_an_object, TraceObstacle.RETURNS_OBJECT),
+        (leaves_a_hook, TraceObstacle.OUTLIVING_HOOK),
     ],
 )
 def test_a_function_that_cannot_be_traced(function, reason):
@@ -85,7 +85,7 @@ def test_a_function_that_cannot_be_traced(function, reason):
 def test_a_compiled_call_has_no_obstacle():
     explanation = to_static(lambda x: x * 2).explain(fw.ones([2]))
     assert isinstance(explanation, Explanation) and explanation.decisions
-    assert not explanation.of(CallMode, Obstacle)
+    assert not explanation.of(CallMode, TraceObstacle)
 
 
 def test_compiling_that_is_switched_off():
@@ -95,7 +95,7 @@ def test_compiling_that_is_switched_off():
         explanation = double.explain(fw.ones([2]))
     finally:
         fw.jit.enable_to_static(True)
-    assert [d.reason for d in explanation.decisions] == [CallMode.EAGER, Obstacle.SWITCHED_OFF]
+    assert [d.reason for d in explanation.decisions] == [CallMode.EAGER, TraceObstacle.SWITCHED_OFF]
 
 
 def test_a_call_inside_another_trace():
@@ -114,7 +114,7 @@ def test_a_size_that_cannot_stay_open():
     mode, obstacle, *compiled = function.explain(fw.ones([3])).decisions
     assert mode.reason is CallMode.TRACED_PER_SIZE
     assert obstacle.line == marked_line(needs_the_length)
-    assert compiled and not Explanation(compiled).of(CallMode, Obstacle)
+    assert compiled and not Explanation(compiled).of(CallMode, TraceObstacle)
 
 
 def draws(x):
@@ -147,9 +147,9 @@ def under_vmap(function):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (draws, Obstacle.DRAWS_IN_TRANSFORM),
-        (writes, Obstacle.WRITES_IN_TRANSFORM),
-        (detaches, Obstacle.DETACHES_IN_TRANSFORM),
+        (draws, TraceObstacle.DRAWS_IN_TRANSFORM),
+        (writes, TraceObstacle.WRITES_IN_TRANSFORM),
+        (detaches, TraceObstacle.DETACHES_IN_TRANSFORM),
     ],
 )
 def test_what_a_transform_cannot_follow(function, reason):
@@ -166,7 +166,7 @@ def test_a_pure_function_is_one_op_for_vmap_but_not_for_jet():
     (mode,) = explained_under(under_vmap, fw.tanh)
     assert mode.reason is CallMode.TRANSFORMED and mode.inside
     reasons = [d.reason for d in explained_under(under_jet, fw.tanh)]
-    assert reasons == [CallMode.EAGER, Obstacle.UNDER_JET]
+    assert reasons == [CallMode.EAGER, TraceObstacle.UNDER_JET]
 
 
 def test_only_a_startup_program_is_interpreted():

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.jit.obstacles import Obstacle
+from framework.jit.obstacles import TraceObstacle
 from framework.jit.switches import RETRACE_CAUSE
 from framework.static import InputSpec
 
@@ -308,7 +308,7 @@ def test_python_control_flow_falls_back_from_untouched_state():
         f(tensor([1.0]))
     assert float(total) == 5.0 and len(caught) == 1 and caught[0].filename == __file__
     assert f"{__file__}:{function.__code__.co_firstlineno + 2}" in str(caught[0].message)
-    assert f.explain(tensor(1.0)).of(Obstacle.NOT_CONCRETE)
+    assert f.explain(tensor(1.0)).of(TraceObstacle.NOT_CONCRETE)
     with pytest.raises(TypeError, match="no elements"):
         fw.jit.to_static(function, full_graph=True)(tensor(1.0))
     assert float(total) == 5.0
