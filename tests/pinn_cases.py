@@ -120,9 +120,6 @@ def check(step, *expected):
     assert_agree(step.compiled(), step.eager())
     explanation = step.explain()
     for wanted in expected:
-        if isinstance(wanted, str):
-            assert wanted in explanation
-            continue
         reason, facts = wanted if isinstance(wanted, tuple) else (wanted, {})
         found = [decision.facts for decision in explanation.of(reason)]
         assert any(facts.items() <= each.items() for each in found), explanation

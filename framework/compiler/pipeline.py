@@ -6,6 +6,7 @@ from typing import NamedTuple
 from framework.calculus.derivative_op import derivative
 from framework.calculus.gradient_op import gradient
 from framework.calculus.notes import Expansion
+from framework.compiler.backend import backend_for
 from framework.compiler.decisions import Decision
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_joined_batches
@@ -93,7 +94,8 @@ class _Pipeline:
 
     def cut_tiles(self) -> None:
         if self._is_on("tiles") and not _sized_by_data(self.graph):
-            self._advance("cutting row tiles", *cut_row_tiles(self.graph, self._is_on("hoist")))
+            tiled = cut_row_tiles(self.graph, self._is_on("hoist"), backend_for())
+            self._advance("cutting row tiles", *tiled)
 
     def _is_on(self, name: str) -> bool:
         return name not in self._options.disabled

@@ -5,6 +5,7 @@ import pytest
 
 import framework as fw
 from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
 from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp, phases
 
@@ -100,10 +101,8 @@ def test_derivatives_written_with_function_transforms(transform):
 
     step = make(loss, [3, 8, 8, 8, 1], rows=101)
     check_one_phase(step, (Tiling.TILED, {"rows": 101}))
-    assert {decision.reason for decision in step.explain().of(Tiling)} <= {
-        Tiling.TILED,
-        Tiling.UNSTACKED,
-    }
+    reasons = {decision.reason for decision in step.explain().of(Tiling)}
+    assert reasons - {Tiling.UNSTACKED} == {Tiling.TILED}
 
 
 WITHIN_ROWS = {
@@ -126,4 +125,4 @@ def test_features_are_rearranged_inside_the_tile(name):
         d = derivatives_of(mlp(params, x, lambda z: WITHIN_ROWS[name](fw.tanh(z))), x)
         return mean_square(d(0, 0) + d(1, 1))
 
-    check_one_phase(make(loss, [2, 12, 12, 1]), "forward, order 2")
+    check_one_phase(make(loss, [2, 12, 12, 1]), (GradientReason.FORWARD, {"order": 2}))

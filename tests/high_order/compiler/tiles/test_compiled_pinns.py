@@ -6,6 +6,7 @@ import pytest
 import framework as fw
 from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import named_target, use_target
+from framework.compiler.passes.reasons import GradientReason, StreamReason
 from framework.compiler.tiles import Tiling
 from tests.pinn_cases import (
     ACTIVATIONS,
@@ -26,7 +27,12 @@ from tests.pinn_cases import (
 @pytest.mark.parametrize("name", ACTIVATIONS)
 def test_any_activation_goes_forward_and_is_tiled(name):
     step = make(lambda p, x: kuramoto(p, x, ACTIVATIONS[name]), [2, 7, 9, 1])
-    check(step, "forward, order 4", "carries 4 derivative streams", Tiling.TILED)
+    check(
+        step,
+        (GradientReason.FORWARD, {"order": 4}),
+        (StreamReason.CARRIED, {"streams": 4}),
+        Tiling.TILED,
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 7, 8, 24, 25, 3301])
@@ -57,7 +63,7 @@ def test_navier_stokes_with_separate_coordinates_and_trainable_coefficients():
         return total
 
     step = make(loss, [3, 10, 10, 3], extra=[(), (1,)], points=[(41, 1)] * 3)
-    check(step, "carries 3 derivative streams", Tiling.TILED)
+    check(step, (StreamReason.CARRIED, {"streams": 3}), Tiling.TILED)
 
 
 def test_gated_network_with_skips_fourier_features_and_a_hard_constraint():
@@ -71,7 +77,7 @@ def test_gated_network_with_skips_fourier_features_and_a_hard_constraint():
         return mean_square(d(0, 0) + 2 * d(1, 1))
 
     step = make(loss, [6, 9, 9, 9, 1], extra=[(6, 9), (6, 9), (2, 3)], points=[(60, 2)])
-    check(step, "2 derivatives travel as 1", Tiling.TILED)
+    check(step, (StreamReason.COLLAPSED, {"derivatives": 2, "streams": 1}), Tiling.TILED)
 
 
 def test_boundary_terms_on_other_points_and_on_a_slice():
@@ -141,7 +147,7 @@ def test_float32_error_is_at_most_twice_that_of_nested_reverse_mode(order):
         return Step(derivative, [], [x.astype(dtype)])
 
     exact, single = step("float64").eager()[0], step("float32")
-    assert f"forward, order {order}" in single.explain()
+    assert single.explain().of(GradientReason.FORWARD)[-1].facts["order"] == order
     assert np.linalg.norm(single.compiled()[0] - exact) <= 2 * np.linalg.norm(
         single.eager()[0] - exact
     )
@@ -160,4 +166,8 @@ def test_totals_of_totals_cost_no_further_pass_through_the_network():
 
 
 def test_wide_layers_go_forward_but_are_not_tiled():
-    check(make(kuramoto, [2, 200, 200, 1], rows=20), "forward, order 4", Tiling.WEIGHTS_TOO_LARGE)
+    check(
+        make(kuramoto, [2, 200, 200, 1], rows=20),
+        (GradientReason.FORWARD, {"order": 4}),
+        Tiling.WEIGHTS_TOO_LARGE,
+    )

@@ -8,6 +8,7 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler import compiler_options
+from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Refusal, Tiling
 from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp, phases
 
@@ -103,8 +104,8 @@ def test_why_a_plain_network_is_not_tiled(widths, options, reason, facts):
 
 
 def test_an_op_without_native_code_starts_a_phase(flip):
-    step = make(after_first_layer(lambda h: flip(h), 0), [2, *[6] * 16, 1])
-    check(step)
+    step = make(after_first_layer(lambda h: flip(h), 2), [2, 20, 20, 20, 20, 1])
+    check(step, (GradientReason.FORWARD, {"order": 2}))
     assert phases(step) == 3
     for decision in step.explain().of(Tiling.NEW_PHASE):
         assert (decision.op, decision.facts["cause"]) == ("flip_rows", Refusal.NO_TILE_CODE)

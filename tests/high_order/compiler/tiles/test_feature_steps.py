@@ -8,6 +8,7 @@ import prim
 from framework.compiler import CompiledGraph
 from framework.compiler.cpu.llvm.engine import compilation_count
 from framework.compiler.cpu.llvm.target import named_target, use_target
+from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
 from framework.core.graph import trace
 from prim.shapes import type_of
@@ -53,7 +54,7 @@ def step_with(between, total=mean_square, **options):
 @pytest.mark.parametrize("name", ALONG_FEATURES)
 def test_the_step_stays_in_one_phase(name):
     step = step_with(ALONG_FEATURES[name])
-    check(step)
+    check(step, (GradientReason.FORWARD, {"order": 2}))
     assert [decision.reason for decision in step.explain().of(Tiling)] == [Tiling.TILED]
 
 
