@@ -37,6 +37,7 @@ class Tiling(Reason):
     HOISTED = "{rows} rows: a factor that waits for {op} is hoisted out of the backward pass"
 
     NO_PRODUCT = "not tiled: there is no product of a batch of rows with one matrix"
+    SIZE_FROM_DATA = "not tiled: the data decide the size of {op}'s result"
     ONLY_OUTER_PRODUCTS = "{rows} rows: not tiled: every product has only one term"
     TOO_FEW_ROWS = "{rows} rows: not tiled: tiles need at least {needed}"
     TOO_FEW_ROWS_FOR_WIDTH = "{rows} rows: not tiled: layers {width} wide need at least {needed}"

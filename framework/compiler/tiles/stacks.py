@@ -27,8 +27,9 @@ def is_stacked(x: Symbol, rows: int) -> bool:
     """Check whether `x` is a matrix with a few consecutive rows for each row of a value."""
     if x.node.op is not prim.reshape or x.ndim != 2 or x.node.inputs[0].shape[:1] != (rows,):
         return False
-    heights = range(2 * rows, _TALLEST * rows + 1, rows)
-    return rows >= _FEWEST_POINTS and x.shape[1] != 0 and x.shape[0] in heights
+    if rows < _FEWEST_POINTS or x.shape[1] == 0:
+        return False
+    return x.shape[0] in range(2 * rows, _TALLEST * rows + 1, rows)
 
 
 def unstack_products(graph: Graph, batch: Batch) -> Graph:

@@ -10,7 +10,7 @@ import prim
 from framework.compiler import compiler_options
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Refusal, Tiling
-from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp, phases
+from tests.pinn_cases import Step, check, derivatives_of, kuramoto, make, mean_square, mlp, phases
 
 
 def register_flip(name, **declaration):
@@ -101,6 +101,26 @@ def test_why_a_plain_network_is_not_tiled(widths, options, reason, facts):
     assert decision.facts["rows"] == options.get("rows", 53)
     assert facts.items() <= decision.facts.items()
     assert " @ " in source_of(decision)
+
+
+@pytest.mark.parametrize(
+    ("points", "inner", "outer"),
+    [
+        (points, inner, outer)
+        for points in [(0,), (0, 0), (0, 3), (3, 0), (100,), (100, 0), (100, 2)]
+        for inner in (0, 7)
+        for outer in (0, 7)
+        if 0 in (*points, inner, outer)
+    ],
+)
+def test_products_with_an_empty_axis(points, inner, outer):
+    def loss(params, x):
+        return (fw.tanh(x @ params[0]) @ params[0].T + 1).sum()
+
+    step = Step(loss, [np.full((inner, outer), 0.1)], [np.ones((*points, inner))])
+    for found, expected in zip(step.compiled(), step.eager(), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=1e-12, strict=True)
+    assert phases(step) == 0
 
 
 def test_an_op_without_native_code_starts_a_phase(flip):
