@@ -9,13 +9,14 @@ from framework import tree
 from framework.core.levels import new_level
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
-from framework.func.arguments import ArgNums, as_primals, is_int
-from framework.func.arguments import Function as Function
-from framework.func.arguments import as_tensors as as_tensors
-from framework.func.arguments import numeric_leaves as numeric_leaves
-from framework.func.arguments import positions as positions
-from framework.func.arguments import tensors as tensors
-from framework.func.arguments import transformed as transformed
+from framework.func.arguments import (
+    ArgNums,
+    Function,
+    as_primals,
+    is_int,
+    numeric_leaves,
+    positions,
+)
 from framework.ops.arguments import as_value
 from prim.value import Value
 
@@ -149,6 +150,3 @@ class PartialCall:
             result, aux = result
         leaves, structure = numeric_leaves(f"{scope.name}: the function's result", result)
         return structure, list(map(as_value, leaves)), aux
-
-
-Call = PartialCall
