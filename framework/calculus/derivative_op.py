@@ -9,7 +9,7 @@ from typing import Any
 from framework.calculus.batching import Batched, Shared, unbatch
 from framework.calculus.graph_rules import batch_graph, example_types
 from framework.calculus.jets import Jet, Seed
-from framework.calculus.notes import Obstacle, note_expansion
+from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.operators import Operator
 from framework.core.graph import Graph
 from framework.core.levels import Wrapper, new_level
@@ -35,7 +35,7 @@ def _expand(
     The operands are the inputs of `body`, and then the derivatives of those that `seeds` name.
     """
     is_transformed = any(isinstance(x, Wrapper) for x in operands)
-    note_expansion(transform, Obstacle.OUTER_TRANSFORM if is_transformed else Obstacle.DECOMPOSED)
+    note_expansion(transform, Cause.OUTER_TRANSFORM if is_transformed else Cause.DECOMPOSED)
     count = len(body.inputs)
     jet = Jet(new_level(), operators)
     arguments = jet.start(operands[:count], dict(zip(seeds, operands[count:], strict=True)))

@@ -8,7 +8,7 @@ from prim.errors import source_line
 from prim.operand import RECORDER
 
 
-class Obstacle(StrEnum):
+class Cause(StrEnum):
     """Why a transform's derivative was not left for the compiler."""
 
     REVERSE_MODE = "it is written in reverse mode"
@@ -23,13 +23,13 @@ class Expansion(NamedTuple):
     """One call of a transform at the user's `line`, and the op that was in the way, if one was."""
 
     transform: str
-    obstacle: Obstacle
+    cause: Cause
     line: str | None
     op: str | None = None
 
 
-def note_expansion(transform: str, obstacle: Obstacle, op: str | None = None) -> None:
+def note_expansion(transform: str, cause: Cause, op: str | None = None) -> None:
     """Add a note to the graph that is being recorded, if there is one."""
     graph = RECORDER.get()
     if isinstance(graph, Graph):
-        graph.notes[Expansion(transform, obstacle, source_line(), op)] = None
+        graph.notes[Expansion(transform, cause, source_line(), op)] = None

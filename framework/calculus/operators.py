@@ -16,7 +16,7 @@ Direction: TypeAlias = tuple[int, int]
 MultiIndex: TypeAlias = tuple[Direction, ...]
 
 
-class Stack(NamedTuple):
+class DirectionBatch(NamedTuple):
     """Many directions that travel as one batch: the batch's level, and its size."""
 
     level: int
@@ -34,7 +34,7 @@ class Partial(NamedTuple):
     weight: float = 1.0
     factors: tuple[Value, ...] = ()
     axis: int = 0
-    stack: Stack | None = None
+    stack: DirectionBatch | None = None
 
 
 # A sum of derivatives commutes with linear ops, so it travels through them as a single stream.

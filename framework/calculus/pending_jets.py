@@ -11,7 +11,7 @@ import prim
 from framework.calculus.derivative_op import derivative
 from framework.calculus.gradient_op import gradient
 from framework.calculus.jets import Jet, Seed
-from framework.calculus.notes import Obstacle, note_expansion
+from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.operators import Operator
 from framework.calculus.taylor import Application
 from framework.core.graph import Graph, trace
@@ -46,16 +46,16 @@ class PendingJet(Jet):
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         if self._is_pending and (op is derivative or not isinstance(op, Composite)):
             if PAUSED_UP_TO.get() != self._paused_up_to:
-                self._catch_up(Obstacle.TAPE)
+                self._catch_up(Cause.TAPE)
             elif _is_repeatable(op, attrs):
                 return self.record(op, operands, attrs)
             else:
-                self._catch_up(Obstacle.OPAQUE_OP, op.name)
+                self._catch_up(Cause.OPAQUE_OP, op.name)
         return super().apply(op, operands, attrs)
 
     def finish(self, results: Sequence[Value]) -> list[list[Value]]:
         if self._is_pending and any(_has_hooks(series.inner) for series in self.producers):
-            self._catch_up(Obstacle.TAPE)
+            self._catch_up(Cause.TAPE)
         # The tape takes each result of a node to depend on every operand. So that a parameter gets
         # a gradient only where it does in eager code, results that read other ones go apart.
         bits, reads = self._reads_from_tape()
@@ -75,9 +75,9 @@ class PendingJet(Jet):
     def _is_computed(self, value: Any) -> bool:
         return self.owns(value) and value in self.producers
 
-    def _catch_up(self, obstacle: Obstacle, op: str | None = None) -> None:
+    def _catch_up(self, cause: Cause, op: str | None = None) -> None:
         """Take the derivatives of the ops so far, in the tape mode that they were applied in."""
-        note_expansion(self._transform, obstacle, op)
+        note_expansion(self._transform, cause, op)
         self._is_pending = False
         token = PAUSED_UP_TO.set(self._paused_up_to)
         try:

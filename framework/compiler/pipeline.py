@@ -17,7 +17,7 @@ from framework.compiler.passes.markers import replay_with_variables
 from framework.compiler.passes.reasons import GradientReason, TransformReason
 from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.verify import verify
-from framework.compiler.tiles import cut_row_tiles
+from framework.compiler.tiles import Tiling, cut_row_tiles
 from framework.core.graph import Graph
 from framework.core.replay import evaluate
 from framework.core.rewriting import rebuild
@@ -93,7 +93,11 @@ class _Pipeline:
         self.decisions += [_as_decision(note) for note in notes if note.line in self._lines]
 
     def cut_tiles(self) -> None:
-        if self._is_on("tiles") and not _sized_by_data(self.graph):
+        if not self._is_on("tiles"):
+            return
+        if culprit := _sized_by_data(self.graph):
+            self.decisions.append(Tiling.SIZE_FROM_DATA.about(culprit))
+        else:
             tiled = cut_row_tiles(self.graph, self._is_on("hoist"), backend_for())
             self._advance("cutting row tiles", *tiled)
 
@@ -120,5 +124,5 @@ def _sized_by_data(graph: Graph) -> GraphNode | None:
 
 def _as_decision(note: Expansion) -> Decision:
     reason = TransformReason.EXPANDED_AT_OP if note.op else TransformReason.EXPANDED
-    facts = {"transform": note.transform, "obstacle": note.obstacle}
+    facts = {"transform": note.transform, "cause": note.cause}
     return Decision(reason, note.op, note.line, facts)

@@ -9,8 +9,8 @@ import prim
 from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.jets import Seed, along
-from framework.calculus.notes import Obstacle, note_expansion
-from framework.calculus.operators import Partial, Stack
+from framework.calculus.notes import Cause, note_expansion
+from framework.calculus.operators import DirectionBatch, Partial
 from framework.core.levels import new_level
 from framework.func.arguments import ArgNums, Function, tensors, transformed
 from framework.func.forward import is_recording, jvp, push_operators, push_tangents
@@ -35,7 +35,7 @@ class Basis:
         for value in values:
             self._spans.append((size, element_count(value.shape)))
             size += element_count(value.shape)
-        self.stack = Stack(new_level(), size)
+        self.stack = DirectionBatch(new_level(), size)
         numbers = expand_dims(prim.iota(size=size, dtype=int64), 1)
         self.directions = []
         for value, (start, count) in zip(values, self._spans, strict=True):
@@ -65,7 +65,7 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
     @transformed("jacfwd", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("jacfwd", fun, argnums, args, kwargs)
-        note_expansion("jacfwd", Obstacle.BATCHED_DIRECTIONS)
+        note_expansion("jacfwd", Cause.BATCHED_DIRECTIONS)
         basis = Basis(call.values)
         pushed = push_tangents("jacfwd", call, basis.directions, has_aux)
 
@@ -140,7 +140,7 @@ def laplacian(fun: Function, argnums: ArgNums = 0) -> Function:
             seeds = _unit_seeds(call.values)
             operator = tuple(Partial(along(seed.curve, 2)) for seed in seeds)
         else:
-            note_expansion("laplacian", Obstacle.BATCHED_DIRECTIONS)
+            note_expansion("laplacian", Cause.BATCHED_DIRECTIONS)
             basis = Basis(call.values)
             seeds = {Seed(k, 0, 1): units for k, units in enumerate(basis.directions)}
             operator = (Partial(along(0, 2), stack=basis.stack),)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.calculus.notes import Obstacle, note_expansion
+from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.reverse import BackwardSlice
 from framework.core.taped import Taped, new_leaf
 from framework.dygraph.backward_pass import BackwardPass
@@ -34,7 +34,7 @@ class Pullback:
             self.aux = scope.release_all(aux)
 
     def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
-        note_expansion(self._name, Obstacle.REVERSE_MODE)
+        note_expansion(self._name, Cause.REVERSE_MODE)
         roots = []
         seeds = []
         for y, seed in zip(self._outputs, cotangents, strict=True):

@@ -30,8 +30,8 @@ class TransformReason(Reason):
     """What became of one call of a transform from `fw.func`."""
 
     TAYLOR = "fw.func.{transform}: forward, order {order}, in the compiler's Taylor mode"
-    EXPANDED = "fw.func.{transform}: compiled as written: {obstacle}"
-    EXPANDED_AT_OP = "fw.func.{transform}: compiled as written: {obstacle} ({op})"
+    EXPANDED = "fw.func.{transform}: compiled as written: {cause}"
+    EXPANDED_AT_OP = "fw.func.{transform}: compiled as written: {cause} ({op})"
 
 
 class StreamReason(Reason):

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import framework as fw
 import prim
-from framework.calculus.notes import Obstacle
+from framework.calculus.notes import Cause
 from framework.compiler import compiler_options
 from framework.compiler.passes.reasons import StreamReason, TransformReason
 from framework.func import grad, jacfwd, jet, jvp, laplacian, vmap
@@ -168,25 +168,23 @@ def whole_jacobian(params, x):
 
 
 @pytest.mark.parametrize(
-    ("loss", "transform", "obstacle", "op"),
+    ("loss", "transform", "cause", "op"),
     [
-        (cut_from_the_tape, "jvp", Obstacle.TAPE, None),
-        (through_a_branch, "jet", Obstacle.OPAQUE_OP, "cond"),
-        (inside_a_gradient, "laplacian", Obstacle.OUTER_TRANSFORM, None),
-        (inside_a_gradient, "grad", Obstacle.REVERSE_MODE, None),
-        (many_directions, "laplacian", Obstacle.BATCHED_DIRECTIONS, None),
-        (whole_jacobian, "jacfwd", Obstacle.BATCHED_DIRECTIONS, None),
+        (cut_from_the_tape, "jvp", Cause.TAPE, None),
+        (through_a_branch, "jet", Cause.OPAQUE_OP, "cond"),
+        (inside_a_gradient, "laplacian", Cause.OUTER_TRANSFORM, None),
+        (inside_a_gradient, "grad", Cause.REVERSE_MODE, None),
+        (many_directions, "laplacian", Cause.BATCHED_DIRECTIONS, None),
+        (whole_jacobian, "jacfwd", Cause.BATCHED_DIRECTIONS, None),
     ],
 )
-def test_a_derivative_that_is_not_left_pending_is_right_and_explained(
-    loss, transform, obstacle, op
-):
+def test_a_derivative_that_is_not_left_pending_is_right_and_explained(loss, transform, cause, op):
     step = make(loss, [2, 6, 6, 1], rows=7)
     check(step)
     (decision,) = [
         d for d in step.explain().of(TransformReason) if d.facts["transform"] == transform
     ]
-    assert (decision.facts["obstacle"], decision.op) == (obstacle, op)
+    assert (decision.facts["cause"], decision.op) == (cause, op)
     assert decision.line.startswith(__file__)
 
 
