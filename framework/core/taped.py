@@ -10,7 +10,7 @@ from typing import Any
 
 import prim
 from framework.core.levels import BASE_TAPE, Wrapper, layers
-from framework.core.node import Node, Source
+from framework.core.node import SERIALS, Node, Source
 from framework.core.symbol import Symbol
 from prim.dtypes import INEXACT_KINDS
 from prim.families import Composite
@@ -109,10 +109,17 @@ def record(
     Every tape node is made here. The first five arguments are those of `Node`. For an op with
     several results, `result` is a sequence. Any that cannot carry a gradient stays off the tape.
     """
-    node = Node(op, inputs, attrs, outputs, sources)
+    # Both objects are filled in here: calls of `__init__` are slow, and this is the hottest path.
+    node = _new_object(Node)
+    node.op = op
+    node.inputs = inputs
+    node.attrs = attrs
+    node.outputs = outputs
+    node.sources = sources
+    node.serial = next(SERIALS)
+    node.slots = None
     if op is not None and op.multiple:
         return _all_taped(result, node, level)
-    # Filled in here, which saves a call of `__init__` on the hottest path.
     taped = _new_object(Taped)
     taped.inner = result
     taped.source = node, 0

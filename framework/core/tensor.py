@@ -33,6 +33,8 @@ else:
     # `framework.methods` binds them, from above every package that they call.
     TensorMethods = object
 
+_new_object = object.__new__  # Looked up once, for the hottest path.
+
 
 class _AutomaticName:
     """The `name` of a tensor that was given none. A static Program makes one up when asked."""
@@ -249,7 +251,7 @@ def wrap(value: Value) -> Tensor:
     """Make a tensor that holds `value` itself."""
     if OBSERVERS:
         show_results(value)
-    tensor = object.__new__(Tensor)
+    tensor = _new_object(Tensor)
     tensor._held = value
     return tensor
 
