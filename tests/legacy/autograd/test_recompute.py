@@ -1,11 +1,13 @@
 """`recompute` gives the same gradients and keeps fewer values."""
 
 import tracemalloc
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import framework as fw
+from framework.compiler import compiled_graph
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -49,3 +51,16 @@ def test_recompute_keeps_no_intermediate_values():
 def test_recompute_calls_a_function_that_needs_values():
     x = tensor(3.0)
     assert fw.grad(fw.recompute(lambda x: x * x if x > 0 else x, x), x)[0].tolist() == 6.0
+
+
+def test_equal_eager_calls_compile_once_and_a_changed_number_is_seen():
+    def scaled(scale):
+        x = fw.to_tensor([0.5, 1.0], stop_gradient=False)
+        return fw.recompute(lambda x: fw.exp(x) * scale, x)
+
+    scaled(2.0)
+    with mock.patch.object(compiled_graph, "optimise", wraps=compiled_graph.optimise) as passes:
+        np.testing.assert_allclose(scaled(2.0), 2 * np.exp([0.5, 1.0]), rtol=1e-6)
+        assert passes.call_count == 0
+        np.testing.assert_allclose(scaled(3.0), 3 * np.exp([0.5, 1.0]), rtol=1e-6)
+        assert passes.call_count == 1
