@@ -51,7 +51,7 @@ def new_batch_size() -> dict[str, int]:
     import pinn
 
     import framework as fw
-    from framework.compiler.cpu.llvm.engine import compilation_count
+    from framework.compiler.cpu.llvm.jit import compilation_count
 
     residual, widths, points, _ = pinn.PROBLEMS["ks"]
     start, x = pinn.start(widths, 2 * points, "float32")

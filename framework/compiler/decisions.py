@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import string
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -13,13 +14,24 @@ from framework.core.symbol import GraphNode
 
 
 class Reason(Enum):
-    """The base of each pass's outcomes. A value is a sentence, with fields for op and facts."""
+    """The base of each pass's outcomes. A value is a sentence, with fields for op and facts.
+
+    A field such as `{launches:launch/launches}` gives a number with its noun.
+    """
 
     def about(self, node: GraphNode | None = None, /, **facts: Any) -> Decision:
         """Record this outcome, with the node that caused it."""
         if node is None:
             return Decision(self, facts=facts)
         return Decision(self, node.type, node.line, facts)
+
+
+class _Sentences(string.Formatter):
+    def format_field(self, value: Any, format_spec: str) -> str:
+        singular, is_noun, plural = format_spec.partition("/")
+        if is_noun:
+            return f"{value} {singular if value == 1 else plural}"
+        return format(value, format_spec)
 
 
 class Decision(NamedTuple):
@@ -35,7 +47,7 @@ class Decision(NamedTuple):
     inside: tuple[Decision, ...] = ()
 
     def __str__(self) -> str:
-        sentence = self.reason.value.format(op=self.op, **self.facts)
+        sentence = _Sentences().format(self.reason.value, op=self.op, **self.facts)
         if self.line:
             sentence += f" (at {self.line})"
         if self.inside:

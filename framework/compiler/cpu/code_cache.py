@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import Kernel, Launch
 from framework.compiler.cpu.llvm.builder import Module
-from framework.compiler.cpu.llvm.engine import CompiledModule, compile_module, lock
+from framework.compiler.cpu.llvm.jit import CompiledModule, compile_module, lock
 from framework.compiler.cpu.llvm.target import Target, current_target, host_target, use_target
 from framework.core.lru_cache import LRUCache
 

@@ -15,7 +15,7 @@ from framework.compiler.cpu.calling_convention import (
 )
 from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
 from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.engine import compile_module
+from framework.compiler.cpu.llvm.jit import compile_module
 from framework.compiler.cpu.llvm.target import use_target
 from framework.compiler.cpu.threads import parallel_address
 from framework.core.atomic import NativeCall

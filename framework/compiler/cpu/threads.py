@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.engine import compile_module, lock, register_symbols
+from framework.compiler.cpu.llvm.jit import compile_module, lock, register_symbols
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from prim.dtypes import int32, int64
 

@@ -23,7 +23,9 @@ class GradientReason(Reason):
     INFINITE_SEED = (
         "gradient at {gradient}: reverse: an exact zero from {op} might meet an infinite seed"
     )
-    COSTLIER = "gradient: reverse: forward mode needs {streams} streams and reverse mode {passes}"
+    COSTLIER = (
+        "gradient: reverse: forward mode needs {streams:stream/streams} and reverse mode {passes}"
+    )
 
 
 class TransformReason(Reason):
@@ -37,5 +39,5 @@ class TransformReason(Reason):
 class StreamReason(Reason):
     """What Taylor mode carries through the graph."""
 
-    CARRIED = "Taylor mode carries {streams} derivative streams beside the values"
+    CARRIED = "Taylor mode carries {streams:derivative stream/derivative streams} beside the values"
     COLLAPSED = "{derivatives} derivatives travel as {streams}"

@@ -26,8 +26,8 @@ class Tiling(Reason):
     """The outcomes of `cut_row_tiles`."""
 
     TILED = (
-        "{rows} rows, phase {phase}: tiles carry {products} products and {contractions} weight "
-        "gradients ({multiply_adds} multiply-adds a row)"
+        "{rows} rows, phase {phase}: tiles carry {products:product/products} and "
+        "{contractions:weight gradient/weight gradients} ({multiply_adds} multiply-adds a row)"
     )
     NEW_PHASE = "{rows} rows: phase {phase} waits for {op}, which {cause}"
     LEAVES_TILES = "{rows} rows: values leave the tiles for {op}, which {cause}"

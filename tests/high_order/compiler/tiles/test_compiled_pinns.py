@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import named_target, use_target
 from framework.compiler.passes.reasons import GradientReason, StreamReason
 from framework.compiler.tiles import Tiling

@@ -6,7 +6,7 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler import CompiledGraph
-from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import named_target, use_target
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling

@@ -14,7 +14,7 @@ import framework as fw
 import prim
 from framework.compiler.cpu import code_cache, recycling, scratch
 from framework.compiler.cpu.executable import CPUExecutable
-from framework.compiler.cpu.llvm.engine import compilation_count
+from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from framework.compiler.cpu.loops.transposing import TransposeKernel
 from framework.compiler.cpu.reasons import Fallback, Native

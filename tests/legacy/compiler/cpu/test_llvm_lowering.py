@@ -9,7 +9,7 @@ import pytest
 
 import prim
 from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.engine import compile_module
+from framework.compiler.cpu.llvm.jit import compile_module
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering, lower
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
