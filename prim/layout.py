@@ -7,7 +7,7 @@ import numpy as np
 
 from prim.dims import Dim, Size
 from prim.dtypes import DType, float16, float32
-from prim.kernels import LARGE
+from prim.kernel_tables import LARGE
 from prim.observed_arrays import NUMPY_ARRAYS
 from prim.op import Flags, late
 from prim.operand import LITERALS

@@ -11,7 +11,7 @@ from numpy import ndarray
 
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError, user_line
-from prim.kernels import KERNEL_TABLES, SMALL
+from prim.kernel_tables import KERNEL_TABLES, SMALL
 from prim.observers import OBSERVERS, Activity, observe
 from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Handle
 from prim.registry import OPS, find_op

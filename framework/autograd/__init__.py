@@ -2,7 +2,7 @@
 
 from framework.autograd.anomaly import AnomalyError, detect_anomaly
 from framework.autograd.incubate import jvp, vjp
-from framework.autograd.jacobians import Hessian, Jacobian, hessian, jacobian
+from framework.autograd.lazy_jacobians import Hessian, Jacobian, hessian, jacobian
 from framework.autograd.pylayer import PyLayer, PyLayerContext
 from framework.dygraph import backward
 

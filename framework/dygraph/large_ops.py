@@ -9,7 +9,7 @@ import numpy as np
 from prim.families.elementwise import Elementwise
 from prim.families.linear import Bilinear
 from prim.families.reduction import Reduction
-from prim.kernels import KERNEL_TABLES, KernelTable, PlaceKernel
+from prim.kernel_tables import KERNEL_TABLES, KernelTable, PlaceKernel
 from prim.op import Op
 
 

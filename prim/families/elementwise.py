@@ -8,7 +8,7 @@ from numpy import ndarray
 from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dtypes import DType
 from prim.errors import DTypeError
-from prim.kernels import LARGE
+from prim.kernel_tables import LARGE
 from prim.layout import add_up, align_batch, broadcast, times, unbroadcast
 from prim.observed_arrays import NUMPY_ARRAYS
 from prim.op import Flags, Op, Rule

@@ -33,7 +33,7 @@ from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
-from prim.kernels import LARGE
+from prim.kernel_tables import LARGE
 from prim.op import Op
 from prim.operand import Attrs
 

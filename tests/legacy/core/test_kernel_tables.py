@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import prim
-from prim.kernels import KERNEL_TABLES, KernelTable
+from prim.kernel_tables import KERNEL_TABLES, KernelTable
 
 
 class DeviceArray(np.ndarray):

@@ -13,7 +13,7 @@ from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.core.graph import trace
 from prim.families import Elementwise
-from prim.kernels import KERNEL_TABLES, LARGE
+from prim.kernel_tables import KERNEL_TABLES, LARGE
 from prim.shapes import type_of
 
 pytestmark = pytest.mark.skipif(

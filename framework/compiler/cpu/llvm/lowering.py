@@ -12,7 +12,7 @@ from framework.compiler.cpu.llvm import inverses, maths
 from framework.compiler.cpu.llvm.builder import Builder, Register
 from framework.core.graph import Graph
 from prim.dtypes import DType, bool_, float16, int32, int64
-from prim.kernels import LARGE
+from prim.kernel_tables import LARGE
 from prim.op import Op
 from prim.operand import Attrs
 
