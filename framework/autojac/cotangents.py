@@ -17,7 +17,7 @@ from framework.calculus.batching import Batched
 from framework.core.levels import Wrapper, new_level
 from prim.dims import Size
 from prim.dtypes import int64, is_inexact
-from prim.families import Bilinear, Elementwise
+from prim.families import BilinearOp, Elementwise
 from prim.layout import expand_dims, matrix_transpose, move_axis, reshaped
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
@@ -131,7 +131,7 @@ def _is_linear_in(op: Op, operands: Sequence[Any], positions: tuple[int, ...]) -
         # Conditions and indices are not among the operands that it is linear in.
         terms = [k for k, x in enumerate(operands) if _is_term(x)]
         return tuple(terms) == positions
-    if isinstance(op, Bilinear):
+    if isinstance(op, BilinearOp):
         return len(positions) == 1
     return isinstance(op, Elementwise) and positions in op.linear_in
 

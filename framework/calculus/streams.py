@@ -12,7 +12,7 @@ import numpy as np
 
 import prim
 from prim.dtypes import is_inexact
-from prim.families import Elementwise, Linear, Reduction
+from prim.families import Elementwise, LinearOp, Reduction
 from prim.layout import astype, broadcast, ones_like, zeros_like
 from prim.op import Op
 from prim.operand import LITERALS, RECORDER, Attrs, recording
@@ -94,7 +94,7 @@ def _result_mask(
     # A sum is rarely all zeros, and a collective must not run again for a mask.
     if isinstance(op, Reduction) or op.effectful:
         return None
-    fills_zeros = isinstance(op, Linear) and op.fills_zeros
+    fills_zeros = isinstance(op, LinearOp) and op.fills_zeros
     if not fills_zeros and all(stream is not None and stream.live is None for stream in data):
         return None
     if _is_same_for_all_rows(op, streams, operands, attrs):

@@ -29,7 +29,7 @@ from framework.calculus.operators import (
 from framework.calculus.streams import Stream, masked, through_linear, through_partial, times, total
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dtypes import is_inexact
-from prim.families import Bilinear, Composite, Elementwise
+from prim.families import BilinearOp, Composite, Elementwise
 from prim.layout import broadcast, expand_dims, zeros_like
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
@@ -183,7 +183,7 @@ class Taylor:
             streams = yield from self._operand_streams(node, position, operator)
             operands = list(map(self.primal, node.inputs))
             return through_linear(node.op, streams, operands, self.primal(value), node.attrs)
-        if isinstance(node.op, Bilinear) or node.op is prim.multiply:
+        if isinstance(node.op, BilinearOp) or node.op is prim.multiply:
             result = yield from self._through_product(node, operator)
         elif isinstance(node.op, Elementwise):
             result = yield from self._through_elementwise(node, node.op, operator)

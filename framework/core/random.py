@@ -6,7 +6,7 @@ import threading
 import numpy as np
 
 import prim
-from framework.core.axes import mapped_axes, position_along
+from framework.core.mapped_axes import mapped_axes, position_along
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, store, stored, wrap
 from prim.value import Value

@@ -7,7 +7,7 @@ product on the cores that an optimizer's step or an activation's derivative is a
 import numpy as np
 
 from prim.families.elementwise import Elementwise
-from prim.families.linear import Bilinear
+from prim.families.linear import BilinearOp
 from prim.families.reduction import Reduction
 from prim.kernel_tables import KERNEL_TABLES, KernelTable, PlaceKernel
 from prim.op import Op
@@ -20,7 +20,7 @@ def install() -> None:
 
 def _find_kernel(op: Op) -> PlaceKernel | None:
     # Moving data, or drawing it, is no reason to load the compiler.
-    if not isinstance(op, Elementwise | Reduction | Bilinear):
+    if not isinstance(op, Elementwise | Reduction | BilinearOp):
         return None
     from framework.compiler.backend import backend_for
 

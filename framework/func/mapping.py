@@ -6,7 +6,7 @@ from typing import Any
 import prim
 from framework import tree
 from framework.calculus.batching import Batched, unbatch
-from framework.core.axes import MappedAxis, mapping
+from framework.core.mapped_axes import MappedAxis, mapping
 from framework.core.tensor import Tensor, wrap
 from framework.func.arguments import (
     Function,

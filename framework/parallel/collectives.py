@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 
 import prim
 from framework import tree
-from framework.core.axes import mapped_axes, position_along
 from framework.core.host_state import guarded
+from framework.core.mapped_axes import mapped_axes, position_along
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_floating, as_value
 from framework.parallel import exchanges

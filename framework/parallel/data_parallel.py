@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.axes import MappedAxis
 from framework.core.gradient_slot import CLEARED
 from framework.core.host_state import guarded
+from framework.core.mapped_axes import MappedAxis
 from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph.accumulation import dense
 from framework.nn import Layer

@@ -12,7 +12,7 @@ import numpy as np
 
 import prim
 from framework.calculus.batching import Shared
-from framework.core.axes import MappedAxis
+from framework.core.mapped_axes import MappedAxis
 from framework.parallel.mpi import world
 from framework.parallel.teams import Team, membership
 from prim.layout import add_up, batch_all, expand_dims, move_axis, zeros_like

@@ -8,8 +8,8 @@ import numpy as np
 import prim
 from framework import tree
 from framework.core import random
-from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.levels import Wrapper, new_level
+from framework.core.mapped_axes import MappedAxis, mapped_axes, mapping
 from framework.core.taped import Taped, record
 from framework.core.tensor import store, stored, wrap
 from framework.func.arguments import Function, numeric_leaves

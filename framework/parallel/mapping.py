@@ -11,8 +11,8 @@ import numpy as np
 
 from framework import tree
 from framework.calculus.batching import unbatch
-from framework.core.axes import MappedAxis, mapped_axes, mapping
 from framework.core.host_state import guarded
+from framework.core.mapped_axes import MappedAxis, mapped_axes, mapping
 from framework.core.tensor import constant
 from framework.func.arguments import Function, as_tensors, positions, tensors, transformed
 from framework.func.mapping import MappedArguments, call_batched, leaf_axes, placed

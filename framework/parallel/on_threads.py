@@ -21,10 +21,10 @@ from framework.calculus.graph_rules import (
 from framework.compiler import CompiledGraph
 from framework.control.blocks import on_own_tape
 from framework.core import random
-from framework.core.axes import MappedAxis, mapping
 from framework.core.bodies import Body, OpWithBodies
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
+from framework.core.mapped_axes import MappedAxis, mapping
 from framework.core.program import BaseProgram, current_program
 from framework.core.pruning import prune
 from framework.core.taped import new_leaf, tape_of

@@ -4,16 +4,16 @@ from prim.families.composite import Composite, composite
 from prim.families.cumulative import Cumulative, cumulative
 from prim.families.elementwise import Elementwise, elementwise
 from prim.families.general import Primitive, primitive, register_primitive
-from prim.families.linear import Bilinear, Linear, bilinear, linear
+from prim.families.linear import BilinearOp, LinearOp, bilinear, linear
 from prim.families.per_matrix import PerMatrix, per_matrix
 from prim.families.reduction import Reduction, reduction
 
 __all__ = [
-    "Bilinear",
+    "BilinearOp",
     "Composite",
     "Cumulative",
     "Elementwise",
-    "Linear",
+    "LinearOp",
     "PerMatrix",
     "Primitive",
     "Reduction",

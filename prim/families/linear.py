@@ -11,7 +11,7 @@ from prim.registry import register
 from prim.value import Value
 
 
-class Linear(Primitive):
+class LinearOp(Primitive):
     """An op that is linear in its first operand. Any others are indices.
 
     `transpose(cotangent, x, *indices, **attrs)` may read only the shape and dtype of `x`.
@@ -45,7 +45,7 @@ class Linear(Primitive):
         return self(tangents[0], *operands[1:], **attrs)
 
 
-class Bilinear(Primitive):
+class BilinearOp(Primitive):
     """An op that is linear in each of its two operands.
 
     `transposes[k](cotangent, x, y, **attrs)` may read only the shape and dtype of operand `k`.
@@ -80,11 +80,11 @@ class Bilinear(Primitive):
         return add_up([through_x, through_y])
 
 
-def linear(name: str, *, numpy: Rule, **declaration: Any) -> Linear:
-    """Register a `Linear` primitive."""
-    return register(Linear(name, kernel=numpy, **declaration))
+def linear(name: str, *, numpy: Rule, **declaration: Any) -> LinearOp:
+    """Register a `LinearOp` primitive."""
+    return register(LinearOp(name, kernel=numpy, **declaration))
 
 
-def bilinear(name: str, *, numpy: Rule, **declaration: Any) -> Bilinear:
-    """Register a `Bilinear` primitive."""
-    return register(Bilinear(name, kernel=numpy, **declaration))
+def bilinear(name: str, *, numpy: Rule, **declaration: Any) -> BilinearOp:
+    """Register a `BilinearOp` primitive."""
+    return register(BilinearOp(name, kernel=numpy, **declaration))

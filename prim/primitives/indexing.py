@@ -9,7 +9,7 @@ from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
-from prim.families import Linear, linear
+from prim.families import LinearOp, linear
 from prim.layout import align_batch, batch_all, batch_size, move_axis, unbroadcast
 from prim.op import Flags
 from prim.primitives.creation import iota
@@ -99,7 +99,7 @@ def _batch_scatter_add(batched: Flags, *operands: Value, shape: Shape) -> Value:
     return scatter_add(updates, *indices, shape=(size, *shape))
 
 
-scatter_add: Linear = linear(
+scatter_add: LinearOp = linear(
     "scatter_add",
     doc="Add the updates into zeros of a given shape, at the indices: the transpose of `gather`.",
     numpy=_scatter_add,

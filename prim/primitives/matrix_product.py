@@ -5,7 +5,7 @@ import numpy as np
 from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.families import Bilinear, bilinear
+from prim.families import BilinearOp, bilinear
 from prim.families.elementwise import NUMBERS, common_dtype
 from prim.layout import align_batch, matrix_transpose, reshaped, unbroadcast
 from prim.op import Flags
@@ -53,7 +53,7 @@ def _batch_matmul(batched: Flags, x: Value, y: Value) -> Value:
     return matmul(*align_batch((x, y), batched))
 
 
-matmul: Bilinear = bilinear(
+matmul: BilinearOp = bilinear(
     "matmul",
     doc="Multiply matrices over the last two axes; the others broadcast.",
     numpy=_matmul,

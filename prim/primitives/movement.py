@@ -8,7 +8,7 @@ import numpy as np
 from prim.axis_maps import AxisMap, broadcast_axes, other_axes, reshaped_axes
 from prim.dims import Size, may_equal
 from prim.errors import ShapeError
-from prim.families import Linear, linear
+from prim.families import LinearOp, linear
 from prim.families.elementwise import common_dtype
 from prim.layout import batch_all, broadcast, expand_dims, unbroadcast, zeros_like
 from prim.op import Flags, Op
@@ -27,7 +27,7 @@ def _infer_reshape(x: Type, *, shape: Shape) -> Type:
     return Type(shape, x.dtype)
 
 
-reshape: Linear = linear(
+reshape: LinearOp = linear(
     "reshape",
     doc="Give the same elements, in row-major order, another shape.",
     numpy=lambda x, *, shape: x.reshape(shape),
@@ -45,7 +45,7 @@ def _infer_transpose(x: Type, *, perm: tuple[int, ...]) -> Type:
     return Type(tuple(x.shape[axis] for axis in perm), x.dtype)
 
 
-transpose: Linear = linear(
+transpose: LinearOp = linear(
     "transpose",
     doc="Permute the axes.",
     numpy=lambda x, *, perm: x.transpose(perm),
@@ -134,7 +134,7 @@ def _infer_slice_axis(x: Type, *, axis: int, start: Size, size: Size, step: int)
     return Type(with_size(x.shape, axis, size), x.dtype)
 
 
-slice_axis: Linear = linear(
+slice_axis: LinearOp = linear(
     "slice_axis",
     doc="Take `size` elements along one axis, `step` apart, from `start`.",
     numpy=_slice_axis,
@@ -162,7 +162,7 @@ def _infer_unslice(x: Type, *, axis: int, start: Size, length: Size, step: int) 
     return Type(with_size(x.shape, axis, length), x.dtype)
 
 
-unslice: Linear = linear(
+unslice: LinearOp = linear(
     "unslice",
     doc="Lay the operand into zeros along one axis of size `length`: the transpose of "
     "`slice_axis`.",

@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from prim.axis_maps import AxisMap, leading_axes
 from prim.errors import ShapeError
-from prim.families import Linear, linear
+from prim.families import LinearOp, linear
 from prim.samples import Sample
 from prim.shapes import Shape, Type
 from prim.value import HasType, Value
@@ -86,7 +86,7 @@ def _outer_axes(x: Type, spatial: int, result_spatial: int) -> AxisMap:
     return (*leading_axes(lead, lead + result_spatial), (x.ndim - 1,))
 
 
-extract_windows: Linear = linear(
+extract_windows: LinearOp = linear(
     "extract_windows",
     doc="Cut [..., *sizes, channels] into windows, as [..., *counts, *window, channels].",
     numpy=_extract_windows,
@@ -137,7 +137,7 @@ def _transpose_overlap_add(g: Value, x: Type, *, sizes: Shape, **geometry: Ints)
     return extract_windows(g, counts=counts, window=window, **geometry)
 
 
-overlap_add: Linear = linear(
+overlap_add: LinearOp = linear(
     "overlap_add",
     doc="Add windows into zeros of the given sizes: the transpose of `extract_windows`.",
     numpy=_overlap_add,

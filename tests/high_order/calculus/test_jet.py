@@ -80,7 +80,7 @@ def test_an_eager_laplacian_carries_its_sum_as_one_stream(within):
         rows.append(x.size // 5)
         return x @ weights
 
-    product = prim.families.Linear(
+    product = prim.families.LinearOp(
         "counted_product",
         doc="",
         kernel=kernel,

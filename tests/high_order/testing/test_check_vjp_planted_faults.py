@@ -8,7 +8,7 @@ import prim
 from framework.programs import fetch_plan
 from framework.testing import check_vjp
 from framework.testing.registry_check import check_registered
-from prim.families import Composite, Elementwise, Linear
+from prim.families import Composite, Elementwise, LinearOp
 
 X = np.array([[0.3, -1.2, 0.8], [1.7, 0.5, -0.4], [-0.9, 1.1, 0.2]])
 
@@ -39,7 +39,7 @@ def test_a_rule_that_is_wrong_only_at_order_3(dtype):
 
 def test_a_transposed_rule():
     def product(transpose):
-        return Linear(
+        return LinearOp(
             "planted", doc="", kernel=lambda x: X @ x, infer=lambda x: x, transpose=transpose
         )
 
