@@ -1,6 +1,7 @@
 """Ops that act on each element alone, and broadcast. They state their partial derivatives."""
 
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from numpy import ndarray
@@ -69,7 +70,7 @@ class Elementwise(Op):
         )
 
     def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
-        return broadcast_axes([t.shape for t in types])
+        return _axis_map(*[t.shape for t in types])
 
     def partial(self, k: int, operands: Sequence[Value], out: Any, attrs: Attrs) -> Any:
         """Compute the partial derivative along operand `k`.
@@ -139,6 +140,12 @@ class Elementwise(Op):
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(*align_batch(operands, batched), **attrs)
+
+
+# The compiler asks for each node, and most nodes have the same few shapes.
+@lru_cache(maxsize=1024)
+def _axis_map(*shapes: Shape) -> AxisMap:
+    return broadcast_axes(shapes)
 
 
 def common_dtype(types: Sequence[Type], accepts: str = ANY) -> DType:

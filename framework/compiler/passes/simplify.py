@@ -13,12 +13,12 @@ from framework.calculus.gradient_op import gradient
 from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
 from framework.core.fingerprint import attribute_key
-from framework.core.graph import Graph
+from framework.core.graph import Graph, append_typed
 from framework.core.symbol import Symbol
 from prim.families import Composite, Elementwise
 from prim.op import Op
 from prim.operand import Attrs, recording
-from prim.shapes import element_count, is_concrete
+from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
 
 # Folding or comparing larger constants would cost more memory and time than it saves.
@@ -44,32 +44,32 @@ class Simplifier(Graph):
         key = _key(op, inputs, attrs)
         if key is None:
             return self.append(op, inputs, attrs)
-        if key not in self._seen:
-            simpler = self._simplified(op, inputs, attrs) if self._rewriting else None
-            self._seen[key] = self.append(op, inputs, attrs) if simpler is None else simpler
-        return self._seen[key]
+        result = self._seen.get(key)
+        if result is None:
+            result = self._seen[key] = self._simplest(op, inputs, attrs)
+        return result
 
-    def _simplified(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
-        if op in (variable, curve, prim.constant) or op.multiple:
-            return None
-        # Checked first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
-        shape = op.result_type(inputs, attrs, self.line).shape
-        foldable = all(x.node.op is prim.constant for x in inputs) and op is not prim.broadcast_to
-        if (
-            foldable
-            and is_concrete((*shape, *attrs.values()))
-            and int(element_count(shape)) <= _SMALL
-        ):
+    def _simplest(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
+        """Record a constant, a rewrite or, failing those, the op itself."""
+        if not self._rewriting or op in (variable, curve, prim.constant) or op.multiple:
+            return self.append(op, inputs, attrs)
+        # Inferred first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
+        inferred = op.result_type(inputs, attrs, self.line)
+        if _can_fold(op, inputs, attrs, inferred.shape):
             with recording(None):
                 folded = np.array(op.run([constant_of(x) for x in inputs], attrs))
             return prim.constant(value=folded)
-        for rule in [
-            *([sink_broadcasts] if isinstance(op, Elementwise) else []),
-            *REWRITES.get(op, ()),
-        ]:
+        shared = [sink_broadcasts] if isinstance(op, Elementwise) else []
+        for rule in (*shared, *REWRITES.get(op, ())):
             if (simpler := rule(op, inputs, attrs)) is not None:
                 return simpler
-        return None
+        return append_typed(self, op, inputs, attrs, [inferred]).outputs[0]
+
+
+def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> bool:
+    if op is prim.broadcast_to or any(x.node.op is not prim.constant for x in inputs):
+        return False
+    return is_concrete((*shape, *attrs.values())) and int(element_count(shape)) <= _SMALL
 
 
 def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:
