@@ -10,6 +10,7 @@ from framework.calculus.streams import Stream, total
 from framework.calculus.taylor import Series, Taylor, weighted
 from prim.families import Composite
 from prim.layout import zeros_like
+from prim.observers import OBSERVERS, Activity, observe
 from prim.op import Op
 from prim.operand import Attrs
 from prim.value import Value
@@ -69,13 +70,17 @@ class Jet(Taylor):
             return super().apply(op, operands, attrs)
         result = self.record(op, operands, attrs)
         results = result if op.multiple else [result]
-        self.settle(results)
+        if OBSERVERS:
+            inputs = [list(map(self.primal, operands)), self._streams_of(operands)]
+            observe(Activity("jvp", op.name, inputs), self.settle, results)
+        else:
+            self.settle(results)
         # A value with no derivative left is a constant again, and costs nothing from here on.
         results = [x.inner if self.owns(x) and not any(x.streams.values()) else x for x in results]
         return tuple(results) if op.multiple else results[0]
 
-    def settle(self, values: Sequence[Any]) -> None:
-        """Work out every stream of the values, in order, and free all else."""
+    def settle(self, values: Sequence[Any]) -> list[Stream | None]:
+        """Work out and return every stream of the values, in order, and free all else."""
         self._is_deriving = True
         try:
             with np.errstate(all="ignore"):
@@ -84,3 +89,7 @@ class Jet(Taylor):
         finally:
             self._is_deriving = False
             self.forget()
+        return self._streams_of(values)
+
+    def _streams_of(self, values: Sequence[Any]) -> list[Stream | None]:
+        return [stream for x in filter(self.owns, values) for stream in x.streams.values()]

@@ -190,3 +190,19 @@ def test_nans_that_library_functions_mask_are_no_anomalies():
 def test_an_in_place_op_is_watched():
     with pytest.raises(AnomalyError, match=r"^sqrt made a NaN"), detect_anomaly():
         tensor([-1.0], grad=False).sqrt_()
+
+
+@pytest.mark.parametrize(
+    "derivative",
+    [
+        lambda f, x: fw.func.jet(f, (x,), ([x, x],)),
+        lambda f, x: fw.func.laplacian(f)(x),
+    ],
+    ids=["jet", "laplacian"],
+)
+def test_taylor_mode_blames_the_op_whose_derivative_made_the_nan(derivative):
+    x = fw.to_tensor([0.0, -1.0])
+    with fw.autograd.detect_anomaly():
+        derivative(lambda x: fw.nn.functional.relu(x) ** 1.5, x)
+        with pytest.raises(fw.autograd.AnomalyError, match="forward derivative of sqrt made"):
+            derivative(lambda x: fw.sqrt(x * x), x)
