@@ -7,7 +7,7 @@ import framework as fw
 import prim
 from framework.compiler.passes.reasons import GradientReason, StreamReason
 from framework.compiler.tiles import Tiling
-from tests.pinn_cases import check, derivatives_of, gradient, make, mean_square, mlp
+from tests.pinn_cases import assert_agree, check, derivatives_of, gradient, make, mean_square, mlp
 
 SECOND_ORDER = (GradientReason.FORWARD, {"order": 2})
 COLLAPSED = (StreamReason.COLLAPSED, {"derivatives": 2, "streams": 1})
@@ -83,6 +83,25 @@ def test_a_users_primitive_at_fourth_order():
         return mean_square(d(0, 0, 0, 0) + 2 * d(0, 0, 1, 1) + d(1))
 
     check(make(loss, [2, 6, 6, 1]), (GradientReason.FORWARD, {"order": 4}))
+
+
+def test_a_users_primitive_in_a_branch_not_taken_leaks_nothing_into_taylor_mode():
+    def make_step(norm_of):
+        def loss(params, x):
+            def gated(z):
+                z = fw.tanh(z) * (x[:, :1] > 0).astype(z.dtype)
+                return z + fw.where(x[:, :1] > 0, norm_of(z, x), 0)
+
+            d = derivatives_of(mlp(params, x, gated), x)
+            return mean_square(d(0, 0) + d(1, 1))
+
+        return make(loss, [2, 6, 6, 1])
+
+    step = make_step(lambda z, _: norm(z))
+    check(step, SECOND_ORDER)
+    never_zero = make_step(lambda z, x: (z * z + (x[:, :1] <= 0)).sum(1, keepdim=True).sqrt())
+    assert all(np.isfinite(result).all() for result in step.compiled())
+    assert_agree(step.compiled(), never_zero.eager())
 
 
 @pytest.mark.parametrize("within_rows", [lambda z: z / norm(z), lambda z: z.cumsum(-1)])
