@@ -67,6 +67,8 @@ def _push_curve(
     name: str, call: PartialCall, series: Sequence[Sequence[Value | None]], has_aux: bool = False
 ) -> Pushforward:
     """Run a call along a curve. `series[k]` holds derivative `k + 1` of each input, or None."""
+    if len(series) == 1 and not is_recording():
+        return push_tangents(name, call, series[0], has_aux)
     seeds = {
         Seed(argument, 0, order): value
         for order, values in enumerate(series, 1)
@@ -74,8 +76,6 @@ def _push_curve(
         if value is not None
     }
     operators = [single(along(0, order + 1)) for order in range(len(series))]
-    if len(series) == 1 and not is_recording():
-        return push_tangents(name, call, series[0], has_aux)
     return push_operators(name, call, seeds, operators, has_aux, pending=is_recording())
 
 

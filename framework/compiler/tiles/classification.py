@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import prim
 from framework.compiler.backend import Backend
+from framework.compiler.passes.independence import axis_maps
 from framework.compiler.tiles.reasons import Refusal
 from framework.compiler.tiles.region import StepKind
 from framework.core.graph import Graph
@@ -18,7 +19,7 @@ from prim.axis_maps import AxisMap
 from prim.dtypes import DType, float32, float64, is_inexact
 from prim.op import Op
 from prim.operand import Attrs
-from prim.shapes import Shape, element_count, type_of, with_size
+from prim.shapes import Shape, element_count, with_size
 
 TILE_DTYPES = (float32, float64)
 
@@ -90,9 +91,8 @@ def weight_bytes(product: GraphNode, rows: int) -> int:
 
 def axis_map_of(node: GraphNode) -> AxisMap | None:
     """Return the axis map of a node's first result. No op with several results has a step."""
-    assert node.op is not None
-    declared = node.op.axis_map([type_of(x) for x in node.inputs], node.attrs)
-    return declared[0] if declared and node.op.multiple else declared
+    maps = axis_maps(node)
+    return maps[0] if maps else None
 
 
 class Batch(NamedTuple):
