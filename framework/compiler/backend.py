@@ -161,7 +161,8 @@ def _cpu_backend() -> Backend:
 def get_num_threads() -> int:
     """Return how many threads generated code uses.
 
-    At first that is `OMP_NUM_THREADS`, or else the number of cores that this process may use.
+    At first that is `OMP_NUM_THREADS`, or else the number of cores that this process may use,
+    within its cgroup's CPU quota.
     """
     return backend_for("cpu").get_num_threads()
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.jit import compile_module, lock, register_symbols
 from framework.compiler.cpu.llvm.target import host_target, use_target
+from framework.core.cpu_quota import cpu_quota
 from prim.dtypes import int32, int64
 
 MAX_THREADS = 1024
@@ -24,9 +25,8 @@ def _default_count() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested) > 0:
         return int(requested)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores or 1, cpu_quota() or MAX_THREADS)
 
 
 _count = min(_default_count(), MAX_THREADS)
