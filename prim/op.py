@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from contextvars import Context
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy import ndarray
 
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError, user_line
+from prim.kernel_context import KERNEL_CONTEXT
 from prim.kernel_tables import KERNEL_TABLES, SMALL
 from prim.observers import OBSERVERS, Activity, observe
 from prim.operand import LITERALS, RECORDER, Attrs, Dispatcher, Handle
@@ -21,11 +21,6 @@ from prim.value import HasType, Scalar, Value
 
 Rule: TypeAlias = Callable[..., Any]
 Flags: TypeAlias = tuple[bool, ...]
-
-# NumPy keeps its floating-point warnings in a context variable. Running a kernel in a copy of
-# this context silences them at a twentieth of the cost of `np.errstate`.
-_QUIET = Context()
-_QUIET.run(np.seterr, all="ignore")
 
 
 class Op:
@@ -92,8 +87,8 @@ class Op:
                         return out
                     break
             if attrs:
-                return _QUIET.copy().run(self.kernel, *arrays, **attrs)
-            return _QUIET.copy().run(self.kernel, *arrays)
+                return KERNEL_CONTEXT.copy().run(self.kernel, *arrays, **attrs)
+            return KERNEL_CONTEXT.copy().run(self.kernel, *arrays)
         except (ValueError, TypeError):
             # Types are checked only now, so that correct eager code does not pay for it.
             if type(self).infer is not Op.infer:
@@ -180,7 +175,7 @@ def _literal(number: float, dtype: np.dtype[Any]) -> np.ndarray:
         raise DTypeError(
             f"The float {number} cannot be combined with {dtype}; cast the operand first."
         )
-    return _QUIET.copy().run(np.asarray, number, dtype)
+    return KERNEL_CONTEXT.copy().run(np.asarray, number, dtype)
 
 
 def late(name: str) -> Rule:

@@ -22,6 +22,7 @@ from framework.core.taped import new_leaf, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import no_grad
 from prim.errors import NotConcreteError
+from prim.kernel_context import numpy_allocator
 from prim.layout import expand_dims, zeros_like
 from prim.op import Flags, Op
 from prim.operand import RECORDER, Attrs
@@ -99,7 +100,8 @@ def _call_rule(
     A Jacobian brings its rows as such a batch.
     """
     try:
-        return rule(seeds)
+        with numpy_allocator():
+            return rule(seeds)
     except NotConcreteError:
         top = max(seeds, key=lambda x: getattr(x, "level", 0))
         if type(top) is not Batched:

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from framework.calculus.streams import Stream, through_linear, through_partial, total
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dtypes import is_inexact
 from prim.families import Composite, Elementwise
+from prim.kernel_context import KernelSettings
 from prim.layout import broadcast
 from prim.observed_arrays import apply_rule
 from prim.op import Op
@@ -45,7 +44,7 @@ class Dual(Wrapper):
         result = op(*primals, **attrs)
         if not op.differentiable or not (op.multiple or is_inexact(result.dtype)):
             return result
-        with np.errstate(all="ignore"):
+        with KernelSettings():
             found = apply_rule("jvp", op, _result_streams, op, streams, primals, result, attrs)
         duals = tuple(
             out if stream is None else Dual(out, stream.value, self.level, stream.live)

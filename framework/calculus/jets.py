@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from framework.calculus.operators import Direction, Operator, with_lower_orders
 from framework.calculus.streams import Stream, total
 from framework.calculus.taylor import Series, Taylor, weighted
 from prim.families import Composite
+from prim.kernel_context import KernelSettings
 from prim.layout import zeros_like
 from prim.observers import OBSERVERS, Activity, observe
 from prim.op import Op
@@ -83,7 +82,7 @@ class Jet(Taylor):
         """Work out and return every stream of the values, in order, and free all else."""
         self._is_deriving = True
         try:
-            with np.errstate(all="ignore"):
+            with KernelSettings():
                 for value in filter(self.owns, values):
                     value.streams = {op: self.stream(value, op) for op in self._carried}
         finally:

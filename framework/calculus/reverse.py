@@ -5,8 +5,6 @@ from functools import partial
 from operator import attrgetter
 from typing import Any, TypeAlias
 
-import numpy as np
-
 import prim
 from framework.calculus.masks import Masked, accumulate, masked_vjp, multiple_vjp
 from framework.core.graph import Graph, trace
@@ -14,6 +12,7 @@ from framework.core.node import Node, Source
 from framework.core.replay import Replay, attribute_to, keeping_line
 from framework.core.symbol import GraphNode
 from prim.families import Composite, Elementwise
+from prim.kernel_context import KernelSettings
 from prim.observed_arrays import apply_rule, with_observed_arrays
 from prim.observers import OBSERVERS
 from prim.op import Flags, Op
@@ -130,7 +129,7 @@ def backpropagate(
 
     target_nodes = {node for node, _ in path.targets}
     wanted_by = path.wanted
-    with np.errstate(all="ignore"), keeping_line():
+    with KernelSettings(), keeping_line():
         for node in reversed(path.ancestors):
             wanted = wanted_by.get(node)
             if len(node.outputs) == 1:

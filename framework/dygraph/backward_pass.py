@@ -14,11 +14,11 @@ from framework.core.program import current_program
 from framework.core.symbol import Symbol
 from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.core.tensor import Tensor, wrap
-from framework.dygraph.allocator import keep_freed_memory
 from framework.dygraph.derivative_cache import cache_derivative
 from prim.dtypes import INEXACT_KINDS
 from prim.errors import NotConcreteError, ShapeError
 from prim.families.elementwise import CachedDerivative, Elementwise
+from prim.kernel_context import numpy_allocator
 from prim.observers import OBSERVERS, show_results
 from prim.operand import RECORDER
 from prim.shapes import Type, type_of
@@ -50,7 +50,6 @@ class BackwardPass:
         try:
             if self.deferred:
                 return self._defer(seeds)
-            keep_freed_memory()
             roots = [
                 (y.source, self._for_rules(seed))
                 for y, seed in zip(self.outputs, seeds, strict=True)
@@ -112,7 +111,8 @@ class BackwardPass:
     def _run_hooks(self, source: Source, cotangent: Any) -> Any:
         for hook in _hooks(source):
             given = unmasked(cotangent)
-            replacement = hook(wrap(given))
+            with numpy_allocator():
+                replacement = hook(wrap(given))
             if replacement is None:
                 continue
             expected = type_of(given)

@@ -22,6 +22,7 @@ from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul import lower_matmul
 from framework.compiler.cpu.loops.nest_kernel import COMBINERS
+from framework.compiler.cpu.recycling import start_recycling
 from framework.compiler.cpu.scratch import (
     borrow_scratch,
     place_buffers,
@@ -33,6 +34,7 @@ from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
+from prim.kernel_context import KERNEL_CONTEXT
 from prim.kernel_tables import LARGE
 from prim.op import Op
 from prim.operand import Attrs
@@ -53,6 +55,7 @@ _runners: LRUCache[Hashable, _Runner] = LRUCache(_LAYOUTS_KEPT)
 
 def find_eager_kernel(op: Op) -> EagerKernel | None:
     """Return the generated code for `op` on large arrays, if it ever beats NumPy."""
+    start_recycling()  # The question first arises when arrays are large enough to need it.
     lowering = LOWERINGS.get(op.name)
     min_size = _MIN_SIZES.get(op) if lowering is None else lowering.eager_size
     return None if min_size is None else EagerKernel(partial(_run, op), min_size)
@@ -92,7 +95,7 @@ class _OpLaunches:
         release_scratch_with(self, buffer_bytes)
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> np.ndarray:
-        out = np.empty(self._shape, self._dtype)
+        out = KERNEL_CONTEXT.copy().run(np.empty, self._shape, self._dtype)
         scratch = borrow_scratch(self._scratch_bytes)
         addresses = self._table.addresses
         self._drive(addresses[0], len(addresses), [scratch, *arrays, out])

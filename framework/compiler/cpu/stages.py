@@ -1,6 +1,6 @@
 """The two kinds of thing that an executable runs. Both work on a call's arrays, listed by slot."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,14 @@ import prim
 from framework.compiler import timeline
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.driver import LaunchTable, driver
-from framework.compiler.cpu.recycling import RECYCLER, SMALLEST_BYTES
+from framework.compiler.cpu.recycling import start_recycling
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.compiler.cpu.schedule import OpCall
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from prim.dims import Dim, Size, substitute
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
+from prim.kernel_context import KERNEL_CONTEXT
 from prim.observers import OBSERVERS
 from prim.operand import RECORDER
 
@@ -45,20 +46,21 @@ class NativeStage:
         self.launches = launches
         self.received: list[int] = []
         self.released: list[int] = []
-        self._created: list[tuple[Callable[..., np.ndarray], int, Sizes, DType]] = []
+        self._created: list[tuple[int, Sizes, DType]] = []
         self._drive = driver()
+        start_recycling()
 
     def create(self, buffer: Buffer) -> None:
         """Have each run start by making an array for this buffer."""
-        empty = np.empty if buffer.nbytes < SMALLEST_BYTES else RECYCLER.empty
-        self._created.append((empty, buffer.slot, buffer.shape, buffer.dtype))
+        self._created.append((buffer.slot, buffer.shape, buffer.dtype))
 
     def run(self, arrays: list[Any], table: LaunchTable) -> None:
         as_array = np.asarray
         for slot in self.received:
             arrays[slot] = as_array(arrays[slot], None, "C")
-        for empty, slot, shape, dtype in self._created:
-            arrays[slot] = empty(shape, dtype)
+        as_kernel = KERNEL_CONTEXT.copy().run
+        for slot, shape, dtype in self._created:
+            arrays[slot] = as_kernel(np.empty, shape, dtype)
         if not OBSERVERS:
             self._drive(table.addresses[0], len(self.launches), arrays)
             return

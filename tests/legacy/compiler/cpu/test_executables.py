@@ -12,7 +12,7 @@ import pytest
 
 import framework as fw
 import prim
-from framework.compiler.cpu import code_cache, recycling, scratch
+from framework.compiler.cpu import code_cache, scratch
 from framework.compiler.cpu.executable import CPUExecutable
 from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
@@ -418,16 +418,6 @@ def test_an_interrupt_leaves_the_plan_and_the_pool_sound():
             np.testing.assert_array_equal(plan([x])[0], (x @ x + 1) * 2)
     finally:
         signal.signal(signal.SIGVTALRM, handler)
-
-
-def test_recycled_memory_is_bounded(monkeypatch):
-    monkeypatch.setattr(recycling, "CAPACITY_BYTES", 10**6)
-    recycler = recycling.Recycler()
-    kept = []
-    for size in range(10_000, 400_000, 7_000):
-        kept = [*kept[-2:], recycler.empty((size,), float32)]
-        assert 0 <= recycler.held_bytes <= 10**6
-        assert not any(np.shares_memory(kept[-1], other) for other in kept[:-1])
 
 
 def test_new_shapes_and_constants_need_no_new_code_and_the_cache_is_bounded(monkeypatch):
