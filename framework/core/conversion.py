@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.casting import convert
 from prim.dtypes import DType, as_dtype, float32
 from prim.errors import DTypeError
 from prim.shapes import check_rank
@@ -42,8 +43,11 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
     if dtype is None:
         untyped = isinstance(data, list | tuple) or type(data) is float
         dtype = _default_dtype if untyped and array.dtype == np.float64 else array.dtype
+    dtype = as_dtype(dtype)
+    if dtype.kind != "f" and array.dtype.kind == "f":
+        array = convert(array, dtype)
     with np.errstate(over="ignore"):
-        return np.array(array, as_dtype(dtype), order="C")
+        return np.array(array, dtype, order="C")
 
 
 def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:

@@ -49,7 +49,11 @@ __all__ = [
 
 
 def cast(x: TensorLike, dtype: Any) -> Tensor:
-    """Convert `x` to `dtype`. Gradients flow through a cast between floating dtypes."""
+    """Convert `x` to `dtype`. Gradients flow through a cast between floating dtypes.
+
+    A float is rounded toward zero to int32, or to int64 if that is `dtype`. NaN and floats out of
+    that range give its lowest integer. A narrower dtype keeps the low bits: -1.5 is 255 in uint8.
+    """
     return wrap(prim.cast(as_value(x), dtype=as_dtype(dtype)))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from prim.casting import convert
 from prim.dtypes import bool_
 from prim.errors import DTypeError
 from prim.families import Elementwise, elementwise
@@ -61,7 +62,7 @@ cast = register(
     Cast(
         "cast",
         doc="Convert the operand to another dtype.",
-        kernel=lambda x, *, dtype: x.astype(dtype, copy=False),
+        kernel=convert,
         partials=[1],
         samples=[Sample((2, 3), dtype=np.dtype("float64"))],
     )

@@ -98,11 +98,8 @@ def _divmod(x: Register, y: Register) -> tuple[Register, Register]:
 
 
 def _truncate(x: Register, dtype: DType) -> Register:
-    """Convert a float to an integer. Out of range, do what the processor does, as NumPy does."""
+    """Convert a float to an integer. Out of range, give the lowest one, as `prim.casting` does."""
     b = x.builder
-    if not b.target.is_x86:
-        suffix = b.constant(0, dtype, x.lanes).suffix
-        return b.pure_call(f"llvm.fptosi.sat.{suffix}.{x.suffix}", [x], dtype, x.lanes)
     lowest = int(np.iinfo(dtype).min)
     return b.select(maths.fabs(x) < -float(lowest), b.convert("fptosi", x, dtype), lowest)
 

@@ -108,8 +108,6 @@ def test_awkward_values_give_numpys_answer(name, target):
         reversed(list(applications(name))), styles, strict=False
     ):
         arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
-        if name == "cast" and dtypes[0].kind == "f" and attrs["dtype"].kind in "iu":
-            arrays = [arrays[0][np.abs(arrays[0]) < 128]]  # C leaves the others undefined.
         expected, found = (
             op.run(arrays, attrs),
             native(name, *arrays, lanes=lanes, quick=quick, **attrs),
