@@ -4,6 +4,7 @@ project(primgrad NONE)
 enable_testing()
 
 find_program(PYTHON NAMES python3 python REQUIRED DOC "The interpreter that has the dev extra installed")
+set(SLOWDOWN 1 CACHE STRING "Multiplies the time limits, for an interpreter that runs under an emulator")
 
 # Each test is a process of its own. Without cached bytecode, each would spend seconds on its imports.
 set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
@@ -12,13 +13,28 @@ set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BI
 set(shards_of_test_registry_sweep 6)
 set(shards_of_test_random_pinns 2)
 
+# These also get the label "platform": their results can depend on the processor or its libraries.
+set(platform_tests
+  high_order/compiler/tiles/test_compiled_pinns
+  high_order/test_registry_sweep
+  legacy/compiler/cpu/
+  legacy/ops/test_casts
+  legacy/optimizer/test_sparse_adagrad
+  legacy/prim/
+  legacy/storage/)
+list(JOIN platform_tests "|" platform_pattern)
+
 # A test is labelled with its suite and its folders: `ctest -L high_order`, `ctest -L optimizer`.
-function(add_suite suite timeout)
+function(add_suite suite seconds)
+  math(EXPR timeout "${seconds} * ${SLOWDOWN}")
   file(GLOB_RECURSE files CONFIGURE_DEPENDS RELATIVE "${PROJECT_SOURCE_DIR}/tests" "tests/${suite}/test_*.py")
   foreach(file IN LISTS files)
     cmake_path(GET file PARENT_PATH folder)
     cmake_path(GET file STEM stem)
     string(REPLACE "/" ";" labels "${folder}")
+    if(file MATCHES "^(${platform_pattern})")
+      list(APPEND labels platform)
+    endif()
     set(count 1)
     if(DEFINED shards_of_${stem})
       set(count ${shards_of_${stem}})

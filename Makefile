@@ -1,17 +1,31 @@
 PYTHON ?= python3
 VENV := .venv
 BENCH_VENV := .venv-bench
+OPENMPI_VENV := .venv-openmpi
+ARM := build/arm
+# Which tests `make test-arm` runs, as CTest's options. Empty means all, which takes hours.
+ARM_TESTS ?= -L platform
 # The environment's own cmake and mpiexec come first.
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
+CTEST := $(IN_VENV) ctest --parallel 2 --output-on-failure --no-tests=error
 
-.PHONY: demo test lint fuzz bench clean
+.PHONY: demo test test-arm test-openmpi lint fuzz bench clean
 
 demo: $(VENV)/.plot
 	$(VENV)/bin/python examples/beam.py --out build
 
 test: $(VENV)/.dev
 	$(IN_VENV) cmake -S . -B build/ctest -DPYTHON="$(CURDIR)/$(VENV)/bin/python"
-	$(IN_VENV) ctest --test-dir build/ctest --parallel 2 --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	$(CTEST) --test-dir build/ctest $(CTEST_FLAGS)
+
+test-arm: $(VENV)/.dev $(ARM)/.installed
+	$(IN_VENV) cmake -S . -B $(ARM)/ctest -DPYTHON="$(CURDIR)/$(ARM)/root/usr/bin/python" -DSLOWDOWN=20
+	$(CTEST) --test-dir $(ARM)/ctest $(ARM_TESTS) $(CTEST_FLAGS)
+
+# The parallel tests under the system's MPI. On Debian: apt-get install openmpi-bin.
+test-openmpi: $(OPENMPI_VENV)/.system-mpi
+	$(OPENMPI_VENV)/bin/python -m pip install --quiet --disable-pip-version-check pytest hypothesis
+	$(OPENMPI_VENV)/bin/python -m pytest -q tests/legacy/parallel
 
 lint: $(VENV)/.dev
 	$(IN_VENV) ruff check .
@@ -26,10 +40,15 @@ bench: $(BENCH_VENV)/.bench
 	PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python -m benchmarks $(BENCH_FLAGS)
 
 clean:
-	rm -rf build dist *.egg-info $(VENV) $(BENCH_VENV)
+	rm -rf build dist *.egg-info $(VENV) $(BENCH_VENV) $(OPENMPI_VENV)
 
 # Each stamp is named after the extra that it stands for, so the demo does not wait for the test tools.
-$(VENV)/.plot $(VENV)/.dev $(BENCH_VENV)/.bench: pyproject.toml
+$(VENV)/.plot $(VENV)/.dev $(BENCH_VENV)/.bench $(OPENMPI_VENV)/.system-mpi: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst .,,$(@F))]"
+	touch $@
+
+$(ARM)/.installed: pyproject.toml $(wildcard tests/arm/*) | $(VENV)/.dev
+	rm -rf $(ARM)
+	tests/arm/install.sh $(VENV)/bin/python $(ARM)
 	touch $@
