@@ -3,6 +3,9 @@
 The gradient of an RMSE is that of the sum of squares, times one number. Applied first, the number
 makes the backward pass wait for every row, in a second phase. Applied to the finished sums, it
 does not.
+
+Only results that come after a sum or a matrix product are computed that way, since those round
+differently in any case. `1 - (x / x.max()) ** 2` is computed as it is written, and never negative.
 """
 
 import operator
@@ -25,34 +28,39 @@ from prim.layout import broadcast, reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
 
-# How far from 1 a factor may lie, as a power of the largest float. Terms beyond the rest of the
-# range do not matter.
+# How far from 1 a factor may lie, as a power of the largest float.
 _MODERATE_POWER = 0.4
 
 
 class _Factored(NamedTuple):
-    """Stands for `value` times the 0-d `factor`."""
+    """Stands for `value` times the 0-d `factor`. `summed` if the factor has passed a sum."""
 
     value: Value
-    factor: Value
+    factor: Symbol
+    summed: bool
 
 
 def hoist_late_factors(graph: Graph, tiled: Collection[GraphNode]) -> Graph | None:
     """Scale the `tiled` nodes as late as they can be. Return None if no factor moves.
 
-    That is the same arithmetic only while each factor is of moderate size: zero and infinity would
-    meet other operands than they do as written. So the graph gains a last result, which says
-    whether all of them were.
+    That is the same arithmetic only while each factor is of moderate size, as zero and infinity
+    would meet other operands than they do as written, and while the unscaled values stay in range.
+    So the graph gains a last result, which says whether all that held.
     """
     into = Simplifier(rewriting=False)
     hoister = _Hoister(tiled)
 
     def body(*inputs: Value) -> list[Value]:
         results = Replay(graph, inputs).run(hoister.visit)
-        live = prune(into, map(into.own, results)).nodes
-        factors = dict.fromkeys(hoister.applied[node] for node in live if node in hoister.applied)
-        if factors:
-            results.append(reduce(operator.and_, map(_is_moderate, factors)))
+        live = set(prune(into, map(into.own, results)).nodes)
+        conditions = [
+            _stayed_in_range(product, factor)
+            for product, factor in hoister.applied.items()
+            if product.node in live
+        ]
+        if conditions:
+            conditions += [_is_moderate(x) for x in hoister.factors if x.node in live]
+            results.append(reduce(operator.and_, conditions))
         return results
 
     hoisted = rebuild(body, map(type_of, graph.inputs), into)
@@ -66,8 +74,9 @@ class _Hoister:
         self._tiled = tiled
         self._late: set[Symbol] = set()
         self._factored: dict[Symbol, _Factored] = {}
-        # The new nodes that multiply by a hoisted factor, each with that factor.
-        self.applied: dict[GraphNode, Value] = {}
+        # An ordered set of the hoisted factors, and the scaled results, each with its factor.
+        self.factors: dict[Symbol, None] = {}
+        self.applied: dict[Symbol, Value] = {}
 
     def visit(self, node: GraphNode, replay: Replay) -> Sequence[Value] | None:
         if node in self._tiled or not self._late.isdisjoint(node.inputs):
@@ -82,9 +91,12 @@ class _Hoister:
         result = self._take_factor(node, values, replay) or self._pass_factor_on(node, values)
         if result is None:
             return None
-        product = prim.multiply(result.value, result.factor)
         self._factored[node.outputs[0]] = result
-        self.applied[product.node] = result.factor
+        self.factors[result.factor] = None
+        if not result.summed:
+            return None
+        product = prim.multiply(result.value, result.factor)
+        self.applied[product] = result.factor
         return [product]
 
     def _take_factor(
@@ -100,18 +112,21 @@ class _Hoister:
         number = reshaped(replay.values[node.inputs[k]], ())
         other = self._factored.get(node.inputs[1 - k])
         value = broadcast(values[1 - k], node.outputs[0].shape)
-        return _Factored(value, node.op(1 if other is None else other.factor, number))
+        factor = node.op(1 if other is None else other.factor, number)
+        return _Factored(value, factor, summed=False)
 
     def _pass_factor_on(self, node: GraphNode, values: Sequence[Value]) -> _Factored | None:
         """Leave the operands' factors out, if the node is linear in whatever has one."""
         op = node.op
         assert op is not None
-        factors = [self._factored[x].factor for x in node.inputs if x in self._factored]
-        if not factors:
+        scaled = [self._factored[x] for x in node.inputs if x in self._factored]
+        if not scaled:
             return None
+        factors = [x.factor for x in scaled]
+        summed = op in (prim.matmul, prim.reduce_sum) or all(x.summed for x in scaled)
         scales_numerator = op is prim.divide and node.inputs[1] not in self._factored
         if op in (prim.multiply, prim.matmul) or scales_numerator:
-            return _Factored(op(*values), reduce(prim.multiply, factors))
+            return _Factored(op(*values), reduce(prim.multiply, factors), summed)
         # A cast would need the factor in another dtype.
         is_linear = op in (prim.add, prim.subtract, prim.negative) or (
             op.linear and op is not prim.cast
@@ -120,7 +135,7 @@ class _Hoister:
         terms = [x for x in node.inputs if is_inexact(x.dtype)]
         all_scaled = all(x in self._factored or _is_zero(x) for x in terms)
         if is_linear and all_scaled and len(set(factors)) == 1:
-            return _Factored(op(*values, **node.attrs), factors[0])
+            return _Factored(op(*values, **node.attrs), factors[0], summed)
         return None
 
     def _is_late_number(self, x: Symbol) -> bool:
@@ -134,3 +149,12 @@ def _is_zero(x: Symbol) -> bool:
 def _is_moderate(factor: Value) -> Value:
     limit = float(np.finfo(factor.dtype).max) ** _MODERATE_POWER
     return (abs(factor) < limit) & (abs(factor) > 1 / limit)
+
+
+def _stayed_in_range(product: Value, factor: Value) -> Value:
+    """Check that `product`, before it was scaled, neither overflowed nor lost digits that count."""
+    limits = np.finfo(product.dtype)
+    peak = prim.reduce_max(abs(product), tuple(range(product.ndim)))
+    # A factor below 1 would only have made the terms underflow sooner.
+    kept_digits = (abs(factor) <= 1) | (peak > abs(factor) * float(limits.tiny / limits.eps))
+    return (peak < np.inf) & kept_digits

@@ -7,7 +7,7 @@ import framework as fw
 from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
-from tests.pinn_cases import check, derivatives_of, kuramoto, make, mean_square, mlp, phases
+from tests.pinn_cases import Step, check, derivatives_of, kuramoto, make, mean_square, mlp, phases
 
 
 def check_one_phase(step, *expected):
@@ -74,6 +74,39 @@ def test_an_extreme_late_factor_gives_what_eager_code_gives(total, is_finite):
     assert all(np.isfinite(x).all() for x in expected) == is_finite
     for found, reference in zip(step.compiled(), expected, strict=True):
         np.testing.assert_allclose(found, reference, rtol=1e-8, atol=1e-12)
+
+
+@pytest.mark.parametrize(("size", "length"), [(1e12, 1e28), (1e-14, 1e-32)])
+def test_sums_that_leave_the_range_without_their_late_factor_are_repeated(size, length):
+    def loss(params, x):
+        # The first weights' gradient is about `length`, and without the factor `size` times that.
+        return fw.sqrt(mean_square(fw.tanh(x @ params[0]) @ params[1] - size))
+
+    rng = np.random.default_rng(0)
+    params = [rng.normal(size=(2, 8)) / length, rng.normal(size=(8, 1))]
+    points = rng.uniform(-1, 1, (53, 2)) * length
+    if size < 1:
+        params[0] *= size
+    step = Step(loss, [x.astype("float32") for x in params], [points.astype("float32")])
+    assert step.explain().of(Tiling.HOISTED)
+    for found, expected in zip(step.compiled(), step.eager(), strict=True):
+        assert 0 < abs(expected).max() < np.inf
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * abs(expected).max())
+
+
+def test_rows_are_divided_by_a_late_number_as_written():
+    first, last = fw.randn([2, 8]), fw.randn([8, 1])
+
+    @fw.jit.to_static(full_graph=True)
+    def profile(x):
+        h = fw.tanh(x @ first)
+        peak = (h @ last).abs().max()
+        ratio = h @ last / peak
+        return fw.sqrt(1 - ratio * ratio), (h / peak @ last).sum()
+
+    assert profile.explain(fw.rand([53, 2])).of(Tiling.HOISTED)
+    for _ in range(30):
+        assert float(profile(fw.rand([53, 2]))[0].min()) == 0
 
 
 def test_slices_and_totals_compile_no_new_code_for_a_new_batch_size():
