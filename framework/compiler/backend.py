@@ -37,6 +37,7 @@ class Lowering(NamedTuple):
         cache_derivatives: Whether eager mode should compute each of the op's derivatives once,
             as a fused formula. The op must be smooth, and its rule must read only the operand.
         accepts: Given the operands' dtypes and the attributes, whether `emit` can handle them.
+        approximate: Whether the last digits of a result may differ from those of the op's kernel.
     """
 
     emit: Callable[..., Any]
@@ -44,6 +45,7 @@ class Lowering(NamedTuple):
     eager_size: int | None = None
     cache_derivatives: bool = False
     accepts: Callable[[Sequence[DType], Attrs], bool] | None = None
+    approximate: bool = False
 
     @property
     def is_cheap(self) -> bool:

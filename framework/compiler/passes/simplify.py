@@ -10,6 +10,7 @@ import numpy as np
 
 import prim
 from framework.calculus.gradient_op import gradient
+from framework.compiler.backend import backend_for
 from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
 from framework.core.fingerprint import attribute_key
@@ -68,6 +69,10 @@ class Simplifier(Graph):
 
 def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> bool:
     if op is prim.broadcast_to or any(x.node.op is not prim.constant for x in inputs):
+        return False
+    # Generated code and NumPy may round cos(c) apart, and `cos(x) - cos(c)` must be 0 at x = c.
+    lowering = backend_for().lowering(op, [x.dtype for x in inputs], attrs)
+    if lowering is not None and lowering.approximate:
         return False
     return is_concrete((*shape, *attrs.values())) and int(element_count(shape)) <= _SMALL
 

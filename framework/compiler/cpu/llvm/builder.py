@@ -224,13 +224,14 @@ class Builder:
         ]
 
     def binary(self, name: str, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
-        """Emit an arithmetic or bitwise instruction. A float product may fuse with a sum."""
+        """Emit an arithmetic or bitwise instruction. A float result is rounded on its own."""
         x, y = self.alike(left, right)
         # One order of the operands lets `pure` see that `a + b` is `b + a`.
         if name in _COMMUTATIVE and x.name > y.name:
             x, y = y, x
         if x.dtype.kind == "f":
-            name = f"f{name}" if name in ("div", "rem") else f"f{name} contract"
+            # No fast-math flags: `r * r - x * x` must be 0 where r == x, as it is in NumPy.
+            name = f"f{name}"
         elif name in ("div", "rem"):
             name = ("s" if x.dtype.kind == "i" else "u") + name
         return self.pure(f"{name} {x}, {y.name}", x.dtype, x.lanes)

@@ -59,7 +59,7 @@ def asinh(x: Register) -> Register:
     square = x * x
     root = x.builder.intrinsic("sqrt", 1 + square)
     argument = magnitude + square / (1 + root)
-    return copysign(_log1p_or_asymptote(magnitude, argument), x)
+    return copysign(x.builder.minimum(magnitude, _log1p_or_asymptote(magnitude, argument)), x)
 
 
 def acosh(x: Register) -> Register:
@@ -73,5 +73,5 @@ def acosh(x: Register) -> Register:
 def atanh(x: Register) -> Register:
     magnitude = fabs(x)
     outside_domain = magnitude > 1
-    result = 0.5 * log1p(2 * magnitude / (1 - magnitude))
+    result = x.builder.maximum(magnitude, 0.5 * log1p(2 * magnitude / (1 - magnitude)))
     return x.builder.select(outside_domain, math.nan, copysign(result, x))

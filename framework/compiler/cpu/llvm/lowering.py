@@ -1,9 +1,11 @@
 """The instructions for each elementwise primitive. An entry in `LOWERINGS` makes an op fuse.
 
-Results are NumPy's, NaN and division by zero included, but for rounding.
+Results are NumPy's, NaN and division by zero included: bit for bit, or for an approximation to a
+few units in the last place.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -161,6 +163,8 @@ def _formula(x: Register, *, graph: Graph) -> Register:
     return values[graph.outputs[0]]
 
 
+_approximation = partial(Lowering, approximate=True)
+
 LOWERINGS: dict[str, Lowering] = {
     "identity": Lowering(lambda x: x, cost=0),
     "stop_gradient": Lowering(lambda x: x, cost=1),
@@ -183,8 +187,8 @@ LOWERINGS: dict[str, Lowering] = {
     "floor": Lowering(lambda x: x.builder.intrinsic("floor", x), cost=1),
     "round": Lowering(lambda x: x.builder.intrinsic("rint", x), cost=1),
     "sqrt": Lowering(lambda x: x.builder.intrinsic("sqrt", x), cost=6, eager_size=LARGE),
-    "power": Lowering(_power, cost=1, accepts=_accepts_power),
-    "pow": Lowering(
+    "power": _approximation(_power, cost=1, accepts=_accepts_power),
+    "pow": _approximation(
         lambda x, y: maths.from_libm("pow", x, y),
         cost=200,
         accepts=lambda dtypes, _attrs: dtypes[0].kind == "f",
@@ -197,29 +201,29 @@ LOWERINGS: dict[str, Lowering] = {
     "bitwise_or": Lowering(lambda x, y: x | y, cost=1),
     "bitwise_xor": Lowering(lambda x, y: x ^ y, cost=1),
     "bitwise_not": Lowering(lambda x: ~x, cost=1),
-    "exp": Lowering(maths.exp, cost=12, eager_size=LARGE),
-    "expm1": Lowering(maths.expm1, cost=12, eager_size=LARGE),
-    "log": Lowering(maths.log, cost=12, eager_size=LARGE),
-    "log1p": Lowering(maths.log1p, cost=12, eager_size=LARGE),
-    "sin": Lowering(maths.sin, cost=12, eager_size=LARGE, cache_derivatives=True),
-    "cos": Lowering(maths.cos, cost=12, eager_size=LARGE, cache_derivatives=True),
-    "tanh": Lowering(maths.tanh, cost=12, eager_size=LARGE, cache_derivatives=True),
-    "sech_squared": Lowering(maths.sech_squared, cost=12, eager_size=LARGE),
-    "sigmoid": Lowering(maths.sigmoid, cost=12, eager_size=LARGE, cache_derivatives=True),
-    "erf": Lowering(maths.erf, cost=24, eager_size=LARGE, cache_derivatives=True),
-    "erfc": Lowering(maths.erfc, cost=24, eager_size=LARGE),
-    "sinh": Lowering(maths.sinh, cost=24),
-    "cosh": Lowering(maths.cosh, cost=24),
-    "tan": Lowering(maths.tan, cost=24),
-    "asin": Lowering(inverses.asin, cost=24),
-    "acos": Lowering(inverses.acos, cost=24),
-    "atan": Lowering(inverses.atan, cost=24),
-    "atan2": Lowering(inverses.atan2, cost=24),
-    "asinh": Lowering(inverses.asinh, cost=24),
-    "acosh": Lowering(inverses.acosh, cost=24),
-    "atanh": Lowering(inverses.atanh, cost=24),
-    "logarithm": Lowering(_logarithm, cost=200),
-    "xlogy": Lowering(_xlogy, cost=12),
+    "exp": _approximation(maths.exp, cost=12, eager_size=LARGE),
+    "expm1": _approximation(maths.expm1, cost=12, eager_size=LARGE),
+    "log": _approximation(maths.log, cost=12, eager_size=LARGE),
+    "log1p": _approximation(maths.log1p, cost=12, eager_size=LARGE),
+    "sin": _approximation(maths.sin, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "cos": _approximation(maths.cos, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "tanh": _approximation(maths.tanh, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "sech_squared": _approximation(maths.sech_squared, cost=12, eager_size=LARGE),
+    "sigmoid": _approximation(maths.sigmoid, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "erf": _approximation(maths.erf, cost=24, eager_size=LARGE, cache_derivatives=True),
+    "erfc": _approximation(maths.erfc, cost=24, eager_size=LARGE),
+    "sinh": _approximation(maths.sinh, cost=24),
+    "cosh": _approximation(maths.cosh, cost=24),
+    "tan": _approximation(maths.tan, cost=24),
+    "asin": _approximation(inverses.asin, cost=24),
+    "acos": _approximation(inverses.acos, cost=24),
+    "atan": _approximation(inverses.atan, cost=24),
+    "atan2": _approximation(inverses.atan2, cost=24),
+    "asinh": _approximation(inverses.asinh, cost=24),
+    "acosh": _approximation(inverses.acosh, cost=24),
+    "atanh": _approximation(inverses.atanh, cost=24),
+    "logarithm": _approximation(_logarithm, cost=200),
+    "xlogy": _approximation(_xlogy, cost=12),
     # A graph of the ops above: see `compiler/formulas.py`.
-    "formula": Lowering(_formula, cost=24, eager_size=1),
+    "formula": _approximation(_formula, cost=24, eager_size=1),
 }

@@ -1,6 +1,8 @@
 """Transcendental functions as straight-line vector code, because calls to libm do not vectorise.
 
-Each is within a few units in the last place over the whole range, with or without FMA.
+Each is within a few units in the last place over the whole range, with or without FMA. That is not
+enough near a bound: `acosh(cosh(x))` and `sqrt(x - tanh(x))` are NaN if the error has the wrong
+sign. So each also keeps within its range, and on its own side of its tangent at 0.
 """
 
 import math
@@ -14,6 +16,9 @@ from prim.dtypes import DType, float32, float64, int32, int64
 
 # Beyond this, repeated multiplication loses more than a few units in the last place.
 _LARGEST_MULTIPLIED_POWER = 16
+# `_decay` counts in units of 2**-64, so that nothing underflows before a result does.
+_ONE_BITS = 64
+_ONE = 2.0**_ONE_BITS
 
 
 class _FloatFormat(NamedTuple):
@@ -23,6 +28,7 @@ class _FloatFormat(NamedTuple):
     mantissa: int
     bias: int
     exp_limit: float  # Beyond this, in either direction, exp is 0 or infinite.
+    tanh_limit: float  # Below this, NumPy's tanh may be less than 1.
     exp_terms: int
     log_terms: int
     sin_terms: int
@@ -32,10 +38,28 @@ class _FloatFormat(NamedTuple):
 
 _FORMATS = {
     float32: _FloatFormat(
-        int32, 23, 127, 110.0, exp_terms=5, log_terms=3, sin_terms=3, erf_terms=7, erfc_terms=10
+        int32,
+        mantissa=23,
+        bias=127,
+        exp_limit=110.0,
+        tanh_limit=10.0,
+        exp_terms=5,
+        log_terms=3,
+        sin_terms=3,
+        erf_terms=7,
+        erfc_terms=10,
     ),
     float64: _FloatFormat(
-        int64, 52, 1023, 750.0, exp_terms=11, log_terms=7, sin_terms=6, erf_terms=13, erfc_terms=23
+        int64,
+        mantissa=52,
+        bias=1023,
+        exp_limit=750.0,
+        tanh_limit=19.1,
+        exp_terms=11,
+        log_terms=7,
+        sin_terms=6,
+        erf_terms=13,
+        erfc_terms=23,
     ),
 }
 
@@ -117,32 +141,37 @@ def expm1(x: Register) -> Register:
     b = x.builder
     (q, s, t) = _exp_factors(x)
     scale = s * t
-    return b.select(x > 40, exp(x), copysign(b.fma(q, scale, scale - 1), x))
+    return b.select(fabs(x) > 4, exp(x) - 1, copysign(b.fma(q, scale, scale - 1), x))
 
 
 def _decay(x: Register) -> tuple[Register, Register, Register]:
-    """Return `e`, `e - 1` and `1 / (1 + e)` for `e = exp(-2|x|)`, each to full precision."""
+    """Return `e`, `e - _ONE` and `1 / (e + _ONE)` for `e = exp(-2|x|) * _ONE`, to every digit."""
     b = x.builder
     q, n = _exp_parts(b.maximum(-_FORMATS[x.dtype].exp_limit, fabs(x) * -2))
-    scale = _power_of_two(n, 64) * 2.0**-64  # The detour reaches the subnormal numbers.
+    scale = _power_of_two(n, _ONE_BITS)
     e = b.fma(q, scale, scale)
-    return e, b.fma(q, scale, scale - 1), 1 / (1 + e)
+    return e, b.fma(q, scale, scale - _ONE), 1 / (e + _ONE)
 
 
 def tanh(x: Register) -> Register:
+    b = x.builder
+    float_format = _FORMATS[x.dtype]
     _, e_minus_one, inverse = _decay(x)
-    return copysign(e_minus_one * inverse, x)
+    # This rounds to the float below 1 until `tanh_limit`, so that log(1 - tanh(x)) stays finite.
+    gap = 2.0 ** -(float_format.mantissa + 1)
+    ceiling = b.fma(fabs(x), gap / 2 / float_format.tanh_limit, 1 - gap)
+    return copysign(b.minimum(b.minimum(fabs(x), ceiling), e_minus_one * -inverse), x)
 
 
 def sech_squared(x: Register) -> Register:
     e, _, inverse = _decay(x)
-    return (e * 4) * (inverse * inverse)
+    return x.builder.minimum(1, e * (4 * _ONE * inverse) * inverse)
 
 
 def sigmoid(x: Register) -> Register:
     # Its derivative is sech_squared(x / 2) / 4, so the two share everything up to here.
     e, _, inverse = _decay(x * 0.5)
-    return x.builder.select(x < 0, e, 1) * inverse
+    return x.builder.select(x < 0, e, _ONE) * inverse
 
 
 def log(x: Register) -> Register:
@@ -173,7 +202,8 @@ def log1p(x: Register) -> Register:
     rounded = 1 + x
     # To first order, this is what rounding the sum took from its logarithm.
     correction = b.select((rounded > 0) & (rounded < math.inf), (x - (rounded - 1)) / rounded, 0)
-    return b.select(b.compare("==", rounded, 1), x, log(rounded) + correction)
+    result = log(rounded) + correction
+    return b.select(result >= x, x, result)
 
 
 def _circular(name: str, x: Register, quarter_turns: int) -> Register:
@@ -250,21 +280,28 @@ def erfc(x: Register) -> Register:
     return x.builder.select(x < 0, 2 - tail, tail)
 
 
-def _half_exp(x: Register) -> tuple[Register, Register, Register]:
-    """Return `exp(|x|) / 2`, which overflows later than `exp`, and `_decay`'s `e` and `e - 1`."""
+def _half_exp(x: Register) -> Register:
+    """Compute `exp(|x|) / 2`, which overflows later than `exp`."""
     q, s, t = _exp_factors(fabs(x))
-    e, e_minus_one, _ = _decay(x)
-    return x.builder.fma(q, s, s) * (t * 0.5), e, e_minus_one
+    return x.builder.fma(q, s, s) * (t * 0.5)
 
 
 def sinh(x: Register) -> Register:
-    half, _, e_minus_one = _half_exp(x)
-    return copysign(half * e_minus_one, x)
+    b = x.builder
+    z = -(x * x)  # The series of sin, at an imaginary argument.
+    coefficients = fit(polynomials.sin_remainder, -1.0, 0.0, _FORMATS[x.dtype].sin_terms + 1)
+    near_zero = b.fma(x * z, polynomial(z, coefficients), x)
+    half = _half_exp(x)
+    return b.select(z > -1, near_zero, copysign(half - 0.25 / half, x))
 
 
 def cosh(x: Register) -> Register:
-    half, e, _ = _half_exp(x)
-    return half * (1 + e)
+    b = x.builder
+    z = -(x * x)
+    coefficients = fit(polynomials.cos_remainder, -1.0, 0.0, _FORMATS[x.dtype].sin_terms + 1)
+    near_zero = b.fma(z, polynomial(z, coefficients), 1)
+    half = _half_exp(x)
+    return b.select(z > -1, near_zero, half + 0.25 / half)
 
 
 def tan(x: Register) -> Register:
@@ -286,12 +323,7 @@ def power(x: Register, exponent: float) -> Register:
     if exponent == 0.5:
         return b.intrinsic("sqrt", x)
     if magnitude <= _LARGEST_MULTIPLIED_POWER and (2 * magnitude) % 1 == 0:
-        if magnitude % 1:
-            x = _fractional_base(x)
-            result = b.intrinsic("sqrt", x) * whole_power(x, int(magnitude))
-        else:
-            result = whole_power(x, int(magnitude))
-        return 1 / result if exponent < 0 else result
+        return _inverse_power(x, magnitude) if exponent < 0 else _multiplied_power(x, exponent)
     if x.dtype == float32 and magnitude < 2**23:
         rounded = float(float32.type(exponent))
         if rounded % 1:
@@ -299,6 +331,27 @@ def power(x: Register, exponent: float) -> Register:
             wide = b.convert("fpext", _fractional_base(x), float64)
             return b.convert("fptrunc", exp(log(wide) * rounded), float32)
     return from_libm("pow", x, exponent)
+
+
+def _multiplied_power(x: Register, exponent: float) -> Register:
+    """Raise `x` to a non-negative multiple of 1/2."""
+    if exponent % 1 == 0:
+        return whole_power(x, int(exponent))
+    x = _fractional_base(x)
+    return x.builder.intrinsic("sqrt", x) * whole_power(x, int(exponent))
+
+
+def _inverse_power(x: Register, exponent: float) -> Register:
+    """Compute `1 / x**exponent`, for a positive multiple of 1/2."""
+    if exponent <= 1:
+        return 1 / _multiplied_power(x, exponent)
+    # The power overflows before its inverse is 0, so a large x first shrinks by a power of 4.
+    b = x.builder
+    factor = 4.0 ** -math.ceil(_FORMATS[x.dtype].mantissa / (2 * exponent))
+    is_large = fabs(x) > 1
+    one = b.constant(1, x.dtype, x.lanes)
+    denominator = _multiplied_power(b.select(is_large, x * factor, x), exponent)
+    return b.select(is_large, factor**exponent, one) / denominator
 
 
 def _fractional_base(x: Register) -> Register:

@@ -6,6 +6,7 @@ import itertools
 import mpmath
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
 import prim
 from framework.compiler.cpu.llvm.builder import POINTER, Module
@@ -113,8 +114,9 @@ def test_awkward_values_give_numpys_answer(name, target):
             native(name, *arrays, lanes=lanes, quick=quick, **attrs),
         )
         assert found.dtype == expected.dtype
+        if found.dtype.kind != "f" or not LOWERINGS[name].approximate:
+            assert_array_equal(found, expected, err_msg=f"{dtypes} {attrs}")
         if found.dtype.kind != "f":
-            np.testing.assert_array_equal(found, expected, err_msg=f"{dtypes} {attrs}")
             continue
         limits = np.finfo(found.dtype)
         np.testing.assert_allclose(
@@ -128,7 +130,7 @@ def test_awkward_values_give_numpys_answer(name, target):
             name == "power" and attrs["exponent"] == 0.5
         ):
             zeros = (expected == 0) & (found == 0)
-            np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
+            assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
 
 
 EXACT = {
@@ -188,6 +190,96 @@ def test_maths_is_within_a_few_ulps(name, dtype, target):
             )
         ]
     assert np.max(ulps) <= allowed, x[np.argmax(ulps) % x.size]
+
+
+def around(centre, dtype, count=200):
+    """The floats nearest to a positive number."""
+    integer = f"i{dtype.itemsize}"
+    return (np.array(centre, dtype).view(integer) + np.arange(-count, count, dtype=integer)).view(
+        dtype
+    )
+
+
+def edges(dtype):
+    """Arguments of both signs, crowded near 0 and where functions saturate or overflow."""
+    limits = np.finfo(dtype)
+    overflow = np.log(float(limits.max))
+    underflow = -np.log(float(limits.smallest_subnormal))
+    centres = [1, np.pi / 2, np.pi, overflow, overflow + np.log(2)]
+    parts = [
+        [0, limits.smallest_subnormal, limits.max],
+        np.geomspace(limits.eps / 8, 1, 6000),
+        np.linspace(1, 40, 3000),
+        np.linspace(underflow - 1, underflow + 3, 101),
+        np.linspace(underflow / 2, underflow / 2 + 2, 101),
+        *(around(centre, dtype) for centre in centres),
+    ]
+    x = np.concatenate(parts).astype(dtype)
+    return np.concatenate([x, -x])
+
+
+# What holds in mathematics, of an argument and its result, and is still true after rounding.
+BOUNDS = {
+    "exp": lambda x, y: y >= np.maximum(1 + x, 0),
+    "expm1": lambda x, y: y >= np.maximum(x, -1),
+    "log": lambda x, y: y <= x - 1,
+    "log1p": lambda x, y: y <= x,
+    "sin": lambda x, y: abs(y) <= np.minimum(abs(x), 1),
+    "cos": lambda x, y: abs(y) <= 1,
+    "tanh": lambda x, y: abs(y) <= np.minimum(abs(x), 1),
+    "sech_squared": lambda x, y: (y >= 0) & (y <= 1),
+    "sigmoid": lambda x, y: (y >= 0) & (y <= 1) & np.where(x < 0, y <= 0.5, y >= 0.5),
+    "erf": lambda x, y: abs(y) <= 1,
+    "erfc": lambda x, y: (y >= 0) & (y <= 2) & np.where(x < 0, y >= 1, y <= 1),
+    "sinh": lambda x, y: abs(y) >= abs(x),
+    "cosh": lambda x, y: y >= 1,
+    "tan": lambda x, y: (abs(y) >= abs(x)) | (abs(x) > 1.5),
+    "asin": lambda x, y: (abs(y) >= abs(x)) & (abs(y) <= np.pi / 2),
+    "acos": lambda x, y: (y >= 0) & (y <= np.pi),
+    "atan": lambda x, y: abs(y) <= np.minimum(abs(x), np.pi / 2),
+    "asinh": lambda x, y: abs(y) <= abs(x),
+    "acosh": lambda x, y: y >= 0,
+    "atanh": lambda x, y: abs(y) >= abs(x),
+}
+# The limits that a function only approaches. A logarithm of the distance to one is common.
+ASYMPTOTES = {
+    "exp": [0],
+    "expm1": [-1],
+    "tanh": [-1, 1],
+    "sech_squared": [0],
+    "sigmoid": [0, 1],
+    "erf": [-1, 1],
+    "erfc": [0, 2],
+}
+
+
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("name", EXACT)
+def test_maths_keeps_within_its_bounds(name, dtype, target):
+    x = edges(dtype)
+    expected = prim.ops()[name].run([x], {})
+    found = native(name, x)
+    assert_array_equal(native(name, x, quick=True), found)
+    finite = np.isfinite(expected)
+    assert_array_equal(x[finite & ~(np.isfinite(found) & BOUNDS[name](x, found))], [])
+    for limit in ASYMPTOTES.get(name, []):
+        assert_array_equal(x[(found == limit) & (expected != limit)], [])
+    is_exact = np.isin(x, [0, 1]) & np.isin(expected, [0, 0.5, 1])
+    assert_array_equal(found[is_exact], expected[is_exact])
+
+
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("exponent", [-1.5, -2, -3, -7.5, -16])
+def test_a_negative_power_reaches_the_subnormal_numbers(exponent, dtype):
+    limits = np.finfo(dtype)
+    results = np.geomspace(2 * float(limits.smallest_subnormal), float(limits.max) / 2, 2000)
+    x = (results ** (1 / exponent)).astype(dtype)
+    np.testing.assert_allclose(
+        native("power", x, exponent=exponent),
+        x.astype(float64) ** exponent,
+        rtol=(4 - exponent) * limits.eps,
+        atol=limits.smallest_subnormal,
+    )
 
 
 def test_tanh_and_its_slope_share_one_division():
