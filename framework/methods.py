@@ -50,6 +50,17 @@ class TensorMethods(TorchHabits):
     __ror__ = _reflected(ops.bitwise_or)
     __xor__ = ops.bitwise_xor
     __rxor__ = _reflected(ops.bitwise_xor)
+    __iadd__ = in_place.augmented(ops.add)
+    __isub__ = in_place.augmented(ops.subtract)
+    __imul__ = in_place.augmented(ops.multiply)
+    __itruediv__ = in_place.augmented(ops.divide)
+    __ifloordiv__ = in_place.augmented(ops.floor_divide)
+    __imod__ = in_place.augmented(ops.remainder)
+    __ipow__ = in_place.augmented(ops.pow)
+    __imatmul__ = in_place.augmented(ops.matmul)
+    __iand__ = in_place.augmented(ops.bitwise_and)
+    __ior__ = in_place.augmented(ops.bitwise_or)
+    __ixor__ = in_place.augmented(ops.bitwise_xor)
     __lt__ = ops.less_than
     __le__ = ops.less_equal
     __gt__ = ops.greater_than

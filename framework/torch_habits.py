@@ -6,12 +6,14 @@ import builtins
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+import prim
 from framework import ops
 from framework.core.places import as_place
 from framework.core.reported_shape import UnknownSize
 from framework.core.tensor import Tensor, store
+from framework.core.views import DATA, as_view, link_of, set_link, stands_in_for_paddle
 from framework.dygraph import accumulation
-from framework.ops import in_place
+from framework.ops import in_place, write_back
 from prim.dims import Dim
 from prim.dtypes import SUPPORTED
 from prim.shapes import element_count
@@ -37,12 +39,12 @@ class _Data(Tensor):
     """The result of `x.data`: a tensor without history, whose in-place changes reach `x`."""
 
     def __init__(self, owner: Tensor) -> None:
-        store(self, owner.detach().value)
-        self._owner = owner
+        value = owner.value
+        store(self, prim.stop_gradient(value))
+        as_view(self, owner, value.shape, DATA, None)
 
-    def rebind(self, value: Value) -> None:
-        super().rebind(value)
-        self._owner.overwrite(value)
+    def overwrite(self, value: Value) -> None:
+        write_back.overwrite(self, value)
 
 
 def _sizes(given: tuple[Any, ...]) -> Any:
@@ -123,7 +125,14 @@ class TorchHabits:
         return self.to("gpu")
 
     def contiguous(self: Any) -> Tensor:
-        """Return this tensor, since its layout in memory never shows."""
+        """Return this tensor or, under `install_as_paddle()`, a copy where Paddle makes one."""
+        link = link_of(self)
+        if link is None or write_back.is_contiguous(self):
+            return self
+        if stands_in_for_paddle():
+            return ops.clone(self)
+        if not link.kind.always_writes:
+            set_link(self, None)  # A change would not reach the source in Paddle either.
         return self
 
     def dim(self: Any) -> builtins.int:
@@ -131,7 +140,7 @@ class TorchHabits:
         return self.ndim
 
     def view(self, *shape: Any) -> Tensor:
-        """Reshape this tensor. Unlike torch's view, the result shares no later change with it."""
+        """Apply `fw.reshape`, with the sizes as one list or one by one."""
         return ops.reshape(self, _sizes(shape))
 
     def view_as(self, other: Tensor) -> Tensor:

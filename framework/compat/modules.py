@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any
 
 from framework.compat.legacy import legacy_paths
+from framework.core.views import PaddleStandIn
 
 # Paddle's submodules that we have under the same name.
 _SAME_PATH = (
@@ -29,7 +30,7 @@ _SAME_PATH = (
 )
 
 
-class PaddleModule(ModuleType):
+class PaddleModule(PaddleStandIn):
     """A module of the given names. Its `AttributeError` says that primgrad stands in for Paddle."""
 
     def __init__(self, name: str, names: Mapping[str, Any]) -> None:
@@ -60,7 +61,8 @@ def _public_names(module: Any) -> dict[str, Any]:
 def install_as_paddle() -> None:
     """Make `import paddle` and its submodules resolve to primgrad, for the rest of this process.
 
-    Call it before anything imports `paddle`. A second call does nothing.
+    Call it before anything imports `paddle`. A second call does nothing. From then on, an
+    in-place change of a view, such as `x.detach()` or `x.T`, reaches its source as in Paddle.
     """
     present = sys.modules.get("paddle")
     if isinstance(present, PaddleModule):

@@ -188,7 +188,7 @@ class Closure:
             if tensor is STATE:
                 tensor.rebind(_latest_rng_state(value))
             elif _have_no_history(writes):
-                tensor.overwrite(value)
+                Tensor.overwrite(tensor, value)  # The blocks have written back for any view.
             else:
                 tensor.rebind(value)
         return results[len(self.state) :]

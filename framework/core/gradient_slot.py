@@ -34,12 +34,14 @@ Gradient: TypeAlias = "Tensor | RowGradient | Cleared | None"
 class GradientSlot:
     """Shared by a tensor and its node, so that the tape never refers to the tensor itself."""
 
-    __slots__ = ("after_backward", "held", "hooks", "jacobian", "keeps")
+    __slots__ = ("after_backward", "held", "hooks", "jacobian", "keeps", "resets")
 
     def __init__(self, keeps: bool) -> None:
         # Whether `backward()` stores a gradient here. If not, the slot only holds hooks.
         self.keeps = keeps
         self.held: Gradient = None
+        # How often the user has dropped or replaced the gradient, which unlinks those handed out.
+        self.resets = 0
         self.hooks: list[Callable[[Any], Any]] = []
         # Where `.jac` accumulates, once it is asked for.
         self.jacobian: GradientSlot | None = None

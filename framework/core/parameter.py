@@ -17,6 +17,7 @@ class Parameter(Tensor):
 
     def __init__(self, array: np.ndarray, name: str | None = None, trainable: bool = True) -> None:
         store(self, as_leaf(self, array, BASE_TAPE) if trainable else array)
+        self._origin = None
         self.name = name or f"param_{next(_numbers)}"
 
     @property

@@ -64,6 +64,8 @@ class BaseProgram(Graph):
         # Tape nodes that `backward()` has used up, as it would have in eager code.
         self.released: set[Node] = set()
         self.written: dict[Tensor, Value] = {}
+        # The tensors that the user's code changes in place, each with a line that does.
+        self.edited: dict[Tensor, str] = {}
         self.written_gradients: dict[GradientSlot, Gradient] = {}
         # What stands for each outside tensor, and each outside gradient, as it is on entry.
         self.stand_ins: dict[Tensor, Value] = {}

@@ -24,10 +24,11 @@ from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.observers import OBSERVERS, show_results
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Handle
-from prim.shapes import Shape, element_count, type_of
+from prim.shapes import element_count, type_of
 from prim.value import Value
 
 if TYPE_CHECKING:
+    from framework.core.views import Link
     from framework.methods import TensorMethods
 else:
     # `framework.methods` binds them, from above every package that they call.
@@ -57,8 +58,8 @@ class Tensor(Handle, TensorMethods):
 
     name = cast("str | None", _AutomaticName())
     _slot: GradientSlot | None = None
-    # Set on `x[key]` alone: x, the key, x's shape and the value taken.
-    _origin: tuple[Tensor, Any, Shape, Value]
+    # For a view (see `core.views`): its link, the value taken, and any source that it keeps alive.
+    _origin: tuple[Link, Value | None, Tensor | None] | None
 
     def __init__(self, data: Any) -> None:
         self._held: Value = constant(to_array(data))
@@ -111,16 +112,24 @@ class Tensor(Handle, TensorMethods):
             # A graph holds the cut even where no tape needs it: forward mode may come later.
             recorded = type(data) is Symbol and data.graph is RECORDER.get()
             if recorded or tape_of(value) is not None or differentiating(value):
-                self.rebind(prim.stop_gradient(value))
+                self._change_role(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if not is_inexact(value.dtype):
                 raise DTypeError(
                     f"Only floating tensors have gradients, and this one is {value.dtype}."
                 )
             leaf = as_leaf(self, prim.identity(value), CURRENT_TAPE.get())
-            self.rebind(leaf)
+            self._change_role(leaf)
             if (enrolled := getattr(leaf.level, "enrolled", None)) is not None:
                 enrolled.append((self, value, leaf))
+
+    def _change_role(self, value: Value) -> None:
+        """Hold the same elements with other history. Only a detached view stays a view."""
+        before = self._held
+        self.rebind(value)
+        origin = getattr(self, "_origin", None)
+        if origin is not None and origin[1] is before and origin[0].kind.detaches:
+            self._origin = origin[0], self._held, None
 
     @property
     def is_leaf(self) -> bool:
@@ -253,6 +262,7 @@ def wrap(value: Value) -> Tensor:
         show_results(value)
     tensor = _new_object(Tensor)
     tensor._held = value
+    tensor._origin = None
     return tensor
 
 
@@ -320,23 +330,6 @@ existing_leaf_slot: Callable[[Tensor], GradientSlot | None] = attrgetter("_slot"
 def set_leaf_slot(tensor: Tensor, slot: GradientSlot) -> None:
     """Make `tensor` share the gradient and the hooks in `slot`."""
     tensor._slot = slot
-
-
-def link_to_base(part: Tensor, base: Tensor, key: Any, base_shape: Shape) -> None:
-    """Note that `part` now holds `base[key]`, so that an in-place change can reach `base`."""
-    part._origin = base, key, base_shape, part._held
-
-
-def base_of(part: Tensor) -> tuple[Tensor, Any] | None:
-    """Return the tensor and the key that `part` was taken from, if it is still linked to them."""
-    origin = getattr(part, "_origin", None)
-    if origin is None:
-        return None
-    base, key, base_shape, taken = origin
-    # A part that an optimizer or `stop_gradient` gave a value of its own stands alone.
-    if taken is not part._held or base_shape != base._held.shape:
-        return None
-    return base, key
 
 
 def constant(array: np.ndarray) -> Value:

@@ -1,7 +1,9 @@
 """`backward`, and the `.grad` that it fills."""
 
 import operator
+import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import prim
@@ -11,6 +13,7 @@ from framework.core.levels import BASE_TAPE
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, store, wrap
+from framework.core.views import DETACH, Link, link_of, set_link
 from framework.dygraph.backward_pass import BackwardPass
 from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
 from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
@@ -18,6 +21,7 @@ from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import zeros_like
 from prim.observed_arrays import with_observed_arrays
+from prim.operand import recording
 from prim.shapes import Shape, type_of
 from prim.value import Value
 
@@ -125,6 +129,23 @@ class _DenseGradient(Tensor):
 
 def get_grad(tensor: Tensor) -> Tensor | None:
     """The gradient accumulated so far: None at first, and zeros after `clear_grad()`."""
+    gradient = _gradient_of(tensor)
+    if gradient is not None and current_program() is None and link_of(gradient) is None:
+        # In Paddle, a gradient that the user keeps shares its elements with the later ones.
+        source = partial(_current_gradient, weakref.ref(tensor), tensor.gradient_slot().resets)
+        set_link(gradient, Link(source, gradient.value.shape, DETACH, None, None))
+    return gradient
+
+
+def _current_gradient(owner: weakref.ref[Tensor], resets: int) -> Tensor | None:
+    tensor = owner()
+    with recording(None):
+        if tensor is None or tensor.gradient_slot().resets != resets:
+            return None
+        return _gradient_of(tensor)
+
+
+def _gradient_of(tensor: Tensor) -> Tensor | None:
     slot = tensor.gradient_slot()
     held: Gradient = slot.gradient
     if held is CLEARED:
@@ -140,7 +161,9 @@ def set_grad(tensor: Tensor, gradient: Any) -> None:
         raise ShapeError(
             f"The gradient of a {type_of(tensor.value)} tensor cannot be {type_of(value)}."
         )
-    tensor.gradient_slot().gradient = None if value is None else wrap(value)
+    slot = tensor.gradient_slot()
+    slot.resets += 1
+    slot.gradient = None if value is None else wrap(value)
 
 
 def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
@@ -152,6 +175,7 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
     program = current_program()
     if set_to_zero and program is not None and program.defer_clearing(slot):
         return
+    slot.resets += not set_to_zero
     slot.gradient = CLEARED if set_to_zero and slot.gradient is not None else None
 
 

@@ -23,9 +23,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from framework.core.levels import innermost
+from framework.core.lost_writes import peek_stored
 from framework.core.parameter import Parameter
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, stored
+from framework.core.tensor import Tensor
 from framework.jit.accesses import ATTRIBUTE, COMPUTED, GLOBAL, NAMED, StateAccess
 from framework.jit.guards import CONTAINERS, MISSING, Location, PythonGuards, contents, is_small
 from framework.jit.provenance import OutsideObjects, is_library
@@ -247,7 +248,7 @@ def holds_symbols(value: Any) -> bool:
     """Say whether this is a symbolic tensor, or a small container with one among its own items."""
     is_container = isinstance(value, tuple | list | dict) and is_small(value)
     items = contents(value) if is_container else [value]
-    return any(isinstance(x, Tensor) and type(innermost(stored(x))) is Symbol for x in items)
+    return any(isinstance(x, Tensor) and type(innermost(peek_stored(x))) is Symbol for x in items)
 
 
 def _is_stored_attribute(owner: Any, name: str) -> bool:

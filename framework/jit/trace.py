@@ -13,6 +13,7 @@ from framework.compiler import CompiledGraph
 from framework.compiler.decisions import Decision
 from framework.core import random, tree
 from framework.core.levels import BASE_TAPE, Wrapper, layers
+from framework.core.lost_writes import note_lost_write
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, as_leaf, existing_leaf_slot, staged_store, stored, wrap
@@ -21,6 +22,7 @@ from framework.jit.gradient_writes import GradientWrite
 from framework.jit.history import History
 from framework.jit.obstacles import TraceObstacle
 from framework.jit.traits import Traits, describe_traits, gradient_types, traits
+from framework.ops.write_back import acts_as_alias, sources_of
 from framework.programs.random_update import RandomStateUpdate
 from prim.errors import user_line
 from prim.shapes import Type
@@ -56,6 +58,10 @@ class Trace:
     stores: list[tuple[int, int]]
     new_leaves: list[tuple[int, int]]
     gradient_writes: list[GradientWrite]
+    # The user's line for each argument that is changed in place, and for each handle that misses
+    # a change to its view.
+    edited: dict[int, str]
+    lost_writes: dict[int, str]
     # It takes the outputs from `update_start` on.
     update: RandomStateUpdate
     update_start: int
@@ -88,11 +94,21 @@ class Trace:
         return values + [read(tensors) for read in self.readers] if self.readers else values
 
     def run(self, tensors: list[Tensor]) -> Any:
-        """Return the function's result, or `NotImplemented` if a transform needs eager code."""
+        """Return the function's result, or `NotImplemented` if the call needs eager code."""
+        missing = []
+        for position, line in self.edited.items():
+            # The graph knows nothing of an argument's sources, which it may also read or write.
+            if acts_as_alias(tensors[position]):
+                return NotImplemented
+            missing += [(source, line) for source in sources_of(tensors[position])]
         while (handles := self._try_once(tensors)) is None:
             pass
         if handles is NotImplemented:
             return NotImplemented
+        if missing or self.lost_writes:
+            missing += [(handles[handle], line) for handle, line in self.lost_writes.items()]
+            for source, line in missing:
+                note_lost_write(source, line)
         leaves = [handles[x] if isinstance(x, int) else x[0] for x in self.result_leaves]
         return tree.unflatten(self.result_structure, leaves)
 

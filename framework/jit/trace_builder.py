@@ -15,6 +15,7 @@ from framework.core import random, tree
 from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts
 from framework.core.graph import Graph
 from framework.core.levels import innermost
+from framework.core.lost_writes import take_lost_write
 from framework.core.program import Guard
 from framework.core.pruning import prune
 from framework.core.symbol import Symbol
@@ -40,6 +41,12 @@ class TraceBuilder:
     def __init__(self, program: TraceRecorder, arguments: CallArguments, returned: Any) -> None:
         self._program = program
         self._arguments = arguments.tensors
+        # Taken first, since the reads below are not the user's.
+        self._lost_writes = {
+            program.originals.get(tensor, tensor): line
+            for tensor in (*program.proxies, *program.stand_ins)
+            if (line := take_lost_write(tensor)) is not None
+        }
         leaves, self._structure = tree.flatten(returned)
         _refuse_hidden_symbols(leaves)
         self._leaves = [program.originals.get(x, x) if isinstance(x, Tensor) else x for x in leaves]
@@ -103,6 +110,10 @@ class TraceBuilder:
             stores=stores,
             new_leaves=list(new_leaves),
             gradient_writes=gradient_writes,
+            edited={
+                k: program.edited[x] for k, x in enumerate(program.proxies) if x in program.edited
+            },
+            lost_writes={self._handles[x]: line for x, line in self._lost_writes.items()},
             update=update,
             update_start=len(self._outputs),
             history=history,

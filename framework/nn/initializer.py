@@ -11,6 +11,7 @@ import numpy as np
 
 from framework import ops
 from framework.core.tensor import Tensor
+from framework.ops.write_back import overwrite
 from framework.programs.mode import default_startup_program, static_program
 from prim.dtypes import DType
 from prim.errors import ShapeError
@@ -42,7 +43,7 @@ class Initializer:
     def __call__(self, param: Tensor, block: Any = None) -> None:
         """Overwrite `param`: now or, in static mode, when the startup program runs."""
         with recording(None if static_program() is None else default_startup_program()):
-            param.overwrite(self.sample(param.shape, param.dtype).value)
+            overwrite(param, self.sample(param.shape, param.dtype).value)
 
 
 class Constant(Initializer):

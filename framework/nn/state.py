@@ -7,6 +7,7 @@ import numpy as np
 
 from framework.core.atomic import set_atomically
 from framework.core.conversion import to_declared_array
+from framework.core.lost_writes import take_lost_write
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, staged_store
 from prim.dtypes import DType
@@ -40,6 +41,7 @@ def load_state(
                     f"set_state_dict: {key!r} has shape {tensor.shape} in the layer but "
                     f"{list(array.shape)} in the state. Nothing was changed."
                 )
+            take_lost_write(tensor)
             writes.append(staged_store(tensor, tensor.successor(np.array(array, order="C"))))
     set_atomically(writes)
     return missing, unexpected

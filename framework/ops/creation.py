@@ -7,12 +7,14 @@ import numpy as np
 
 import prim
 from framework.core.conversion import dtype_or_default, to_array
+from framework.core.lost_writes import take_lost_write
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
 from framework.ops.arguments import TensorLike, as_value, contains_tensors, stack_nested, value_like
 from framework.ops.checking import factory
 from framework.ops.in_place import set_value
 from framework.ops.sizes import as_shape, as_single_size
+from framework.ops.write_back import refresh, write_back
 from prim import layout
 from prim.dims import Dim, Size, as_size, max_size
 from prim.dtypes import int64
@@ -204,8 +206,11 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     copy = wrap(prim.identity(as_value(x)))
     if output is None:
         return copy
+    take_lost_write(output)
     if output.is_leaf and not output.stop_gradient:
         set_value(output, copy)
+    elif copy.value.shape == (old := refresh(output)).shape and copy.dtype == old.dtype:
+        write_back(output, copy.value, Tensor.rebind)
     else:
         output.rebind(copy.value)
     return output

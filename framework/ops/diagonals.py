@@ -8,8 +8,10 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_option, as_value, promote, value_like
 from framework.ops.checking import checked
+from framework.ops.indexing import SLICE, getitem
 from framework.ops.shaping import flatten, moveaxis
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import max_size, min_size
@@ -30,6 +32,11 @@ __all__ = [
     "triu",
     "triu_indices",
 ]
+
+
+_DIAGONAL = SLICE._replace(
+    strides=lambda shape, strides, _: (*strides[:-2], strides[-2] + strides[-1])
+)
 
 
 def _keep_where(x: Value, keep: Value, fill: float = 0) -> Tensor:
@@ -70,8 +77,9 @@ def diagonal(
     first_row = max(-offset, 0)
     first_column = max(offset, 0)
     count = min_size(rows - first_row, columns - first_column)
-    steps = wrap(prim.iota(size=max_size(count, 0) if offset else count, dtype=int64))
-    return matrices[..., steps + first_row, steps + first_column]
+    steps = prim.iota(size=max_size(count, 0) if offset else count, dtype=int64)
+    key = ..., steps + first_row, steps + first_column
+    return as_view(getitem(matrices.value, key), matrices, matrices.value.shape, _DIAGONAL, key)
 
 
 @checked

@@ -12,9 +12,10 @@ import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_value, resolve_axis, value_like
 from framework.ops.checking import checked
-from framework.ops.indexing import getitem, with_items
+from framework.ops.indexing import SLICE, getitem, with_items
 from framework.ops.sizes import as_shape, as_sizes
 from prim import layout
 from prim.composites.lookups import indices_along
@@ -378,7 +379,7 @@ def strided_slice(
     key = [builtins.slice(None)] * value.ndim
     for axis, *bounds in zip(*map(as_sizes, (axes, starts, ends, strides)), strict=True):
         key[normalise_axis(int(axis), value.ndim)] = builtins.slice(*bounds)
-    return getitem(value, tuple(key))
+    return as_view(getitem(value, tuple(key)), x, value.shape, SLICE, key)
 
 
 @checked

@@ -8,14 +8,16 @@ import numpy as np
 
 import prim
 from framework.core.conversion import to_declared_array
+from framework.core.lost_writes import take_lost_write
 from framework.core.program import current_program
 from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
+from framework.core.views import DETACH, as_view, link_of
 from framework.ops.arguments import TensorLike, value_like
 from framework.ops.checking import checked
-from framework.ops.indexing import with_items
+from framework.ops.indexing import ITEMS, SELECTION, with_items
 from framework.ops.random import normal, uniform
-from framework.ops.write_back import refresh, write_back
+from framework.ops.write_back import acts_as_alias, refresh, reshape_in_place, write_back
 from prim.composites.lookups import diagonal_offsets
 from prim.dims import may_equal
 from prim.dtypes import is_inexact
@@ -32,7 +34,8 @@ _KINDS = "buif"
 
 def detach(x: Tensor) -> Tensor:
     """Return a tensor with the same elements and no history, so that no gradient flows back."""
-    return wrap(prim.stop_gradient(x.value))
+    value = x.value
+    return as_view(wrap(prim.stop_gradient(value)), x, value.shape, DETACH, None)
 
 
 def set_value(x: Tensor, value: TensorLike) -> None:
@@ -40,11 +43,13 @@ def set_value(x: Tensor, value: TensorLike) -> None:
 
     The tensor keeps its dtype and takes no history from `value`. A leaf stays the same leaf.
     """
+    take_lost_write(x)
     program = current_program()
     if program is not None and program.sets_at_once(x, value):
         elements = np.asarray(value)
         with recording(None):
             return set_value(x, elements)
+    old = refresh(x)
     if isinstance(value, Tensor):
         if is_inexact(value.dtype) and not is_inexact(x.dtype):
             raise DTypeError(
@@ -54,7 +59,7 @@ def set_value(x: Tensor, value: TensorLike) -> None:
         new = astype(value.value, x.dtype)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())
-    if new.shape != refresh(x).shape:
+    if new.shape != old.shape:
         raise ShapeError(
             f"set_value: the tensor has shape {x.shape} but the value has {list(new.shape)}."
         )
@@ -78,6 +83,8 @@ def _update(what: str, x: Tensor, new: Value) -> None:
 @checked
 def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
     """Carry out `x[key] = value`. Where an index repeats, the last value wins."""
+    if key is ... or (type(key) is slice and key.start is key.stop is key.step is None):
+        take_lost_write(x)
     old = refresh(x)
     new = with_items(old, key, value_like(value, old))
     write_back(x, new, functools.partial(_update, "Item assignment"))
@@ -100,7 +107,7 @@ def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callabl
                 f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold."
             )
         if reshapes:
-            update(x, new)
+            reshape_in_place(x, new, update)
             return x
         if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
             raise ShapeError(
@@ -114,12 +121,35 @@ def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callabl
     return method
 
 
+def augmented(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
+    """Make the method for an operator such as `+=`. As in Paddle, it returns a new tensor.
+
+    Python carries out `view[key] += y` by reading, adding and assigning. The reading is done again
+    here, from the source, so that a view which was kept does not bring old elements back.
+    """
+
+    def method(x: Tensor, y: Any) -> Tensor:
+        link = link_of(x)
+        if link is not None and link.kind in (ITEMS, SELECTION):
+            view = link.source()
+            if (
+                view is not None
+                and acts_as_alias(view)
+                and refresh(view).shape == link.source_shape
+            ):
+                x = wrap(link.kind.take(view.value, link.detail))
+        return function(x, y)
+
+    return method
+
+
 def copy_(x: Tensor, src: TensorLike, blocking: bool = True) -> Tensor:
     """Replace the elements with those of `src`, broadcast to this shape, and return this tensor.
 
     A leaf that needs a gradient stays one. Any other tensor takes the history of `src`. `blocking`
     has no effect.
     """
+    take_lost_write(x)
     old = refresh(x)
     write_back(x, prim.identity(broadcast(value_like(src, old), old.shape)), _replace)
     return x

@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.core.tensor import Tensor, link_to_base, wrap
+from framework.core.strides import Strides
+from framework.core.tensor import Tensor
+from framework.core.views import ViewKind, as_view, link_of
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
 from framework.ops.sizes import as_single_size
@@ -18,7 +20,7 @@ from prim.value import Value
 
 __all__: list[str] = []
 
-_SYMBOLIC = (Dim, Tensor)
+_PLAIN = frozenset({int, type(None)})
 
 
 @checked
@@ -29,19 +31,23 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     """
     value = as_value(x)
     items = _key_items(key)
-    if _is_leading_mask(items, value):
+    if not any(map(_is_array, items)):
+        part = wrap_distinct(_read_basic(value, items), value)
+        return as_view(part, x, value.shape, ITEMS, items)
+    selected = wrap_distinct(_select(value, items), value)
+    if not any(_is_array(item) and (item.ndim or _is_mask(item)) for item in items):
+        return as_view(selected, x, value.shape, ITEMS, items)
+    if isinstance(x, Tensor) and link_of(x) is not None:
+        return as_view(selected, x, value.shape, SELECTION, items)
+    return selected
+
+
+def _select(x: Value, items: list[Any]) -> Value:
+    if _is_leading_mask(items, x):
         # Through `where`, so that an element left out adds exactly zero to a gradient.
-        mask = expand_dims(items[0], range(items[0].ndim, value.ndim))
-        masked = prim.where(mask, value, np.zeros((), value.dtype))
-        return wrap(_read(masked, items))
-    part = wrap_distinct(_read(value, items), value)
-    if isinstance(x, Tensor):
-        for item in items:
-            if type(item) is not slice and _is_array(item) and (item.ndim or _is_mask(item)):
-                return part
-        # After basic indexing, `write_back` carries in-place changes of the part to `x`.
-        link_to_base(part, x, tuple(items), value.shape)
-    return part
+        mask = expand_dims(items[0], range(items[0].ndim, x.ndim))
+        x = prim.where(mask, x, np.zeros((), x.dtype))
+    return _read(x, items)
 
 
 def with_items(x: Value, key: Any, new: Value) -> Value:
@@ -96,7 +102,13 @@ def _key_items(key: Any) -> list[Any]:
 
 
 def _index_item(item: Any) -> Any:
-    if item is None or item is ... or type(item) in (int, slice):
+    if type(item) is slice:
+        if type(item.start) in _PLAIN and type(item.stop) in _PLAIN and type(item.step) in _PLAIN:
+            return item
+        # A part keeps its key, so a bound must not be a tensor or an array that can change.
+        bounds = item.start, item.stop, item.step
+        return slice(*(None if bound is None else as_single_size(bound) for bound in bounds))
+    if item is None or item is ... or type(item) is int:
         return item
     if isinstance(item, Dim | np.integer):
         return as_size(item)
@@ -134,8 +146,10 @@ def _check_mask(mask: Value, shape: Shape) -> None:
 
 
 def _read(x: Value, items: list[Any]) -> Value:
-    if any(map(_is_array, items)):
-        return _read_advanced(x, items)
+    return _read_advanced(x, items) if any(map(_is_array, items)) else _read_basic(x, items)
+
+
+def _read_basic(x: Value, items: list[Any]) -> Value:
     windows, shape = _windows(x.shape, items)
     for axis, window in windows.items():
         x = prim.slice_axis(x, axis=axis, **window)
@@ -218,7 +232,7 @@ def _position(index: Size, length: Size, axis: int) -> Size:
 def _window(length: Size, window: slice) -> dict[str, Any]:
     """Resolve a slice of an axis to the `start`, `size` and `step` of `slice_axis`."""
     if isinstance(length, int) and not (
-        isinstance(window.start, _SYMBOLIC) or isinstance(window.stop, _SYMBOLIC)
+        isinstance(window.start, Dim) or isinstance(window.stop, Dim)
     ):
         chosen = range(*window.indices(length))
         return {"start": chosen.start, "size": len(chosen), "step": chosen.step}
@@ -231,7 +245,6 @@ def _window(length: Size, window: slice) -> dict[str, Any]:
     def clamped(bound: Any, default: Size) -> Size:
         if bound is None:
             return default
-        bound = as_single_size(bound)
         if isinstance(bound, Dim):
             is_negative = max_size(0, min_size(1, -bound))  # 1 or 0, once the size is known.
             return min_size(max_size(bound + length * is_negative, low), high)
@@ -268,3 +281,25 @@ def _gather(x: Value, indices: dict[int, Value], adjacent: bool) -> Value:
         order = (*range(index_ndim, split), *range(index_ndim), *range(split, result.ndim))
         result = prim.transpose(result, perm=order)
     return result
+
+
+def _part_strides(shape: Shape, strides: Strides, items: list[Any]) -> Strides:
+    remaining = iter(strides)
+    kept: list[Size] = []
+    for item in _without_ellipsis(items, len(shape)):
+        stride = 0 if item is None else next(remaining)
+        if item is None or isinstance(item, slice):
+            kept.append(stride * (getattr(item, "step", None) or 1))
+    return (*kept, *remaining)
+
+
+ITEMS = ViewKind(
+    take=lambda x, items: getitem(x, tuple(items)).value,
+    put=lambda x, items, new: with_items(x, tuple(items), new),
+    strides=_part_strides,
+    always_writes=True,
+)
+# The same elements, taken by a function such as `unbind`.
+SLICE = ITEMS._replace(always_writes=False)
+# What arrays select is a copy. It is linked to a view only for the sake of `view[key] += y`.
+SELECTION = ITEMS._replace(put=None, always_writes=False)

@@ -6,8 +6,10 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
+from framework.ops.indexing import SLICE
 from framework.ops.sizes import as_sizes, is_sequence
 from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
@@ -116,7 +118,11 @@ def unbind(input: TensorLike, axis: int = 0) -> list[Tensor]:
     slices = (
         prim.slice_axis(value, axis=axis, start=k, size=1, step=1) for k in range(value.shape[axis])
     )
-    return [wrap(drop_axes(piece, axis)) for piece in slices]
+    leading = [slice(None)] * axis
+    return [
+        as_view(wrap(drop_axes(piece, axis)), input, value.shape, SLICE, [*leading, k])
+        for k, piece in enumerate(slices)
+    ]
 
 
 @checked
@@ -126,7 +132,7 @@ def unstack(x: TensorLike, axis: int = 0, num: int | None = None) -> list[Tensor
     Give their number as `num` if the size of the axis is not known until run time.
     """
     if num is None:
-        return unbind(x, axis)
+        return unbind(as_value(x), axis)  # Copies, as in Paddle.
     return [piece for part in split(x, [1] * num, axis) for piece in unbind(part, axis)]
 
 

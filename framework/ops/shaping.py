@@ -5,6 +5,7 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.core.views import RESHAPE, TRANSPOSE, as_view
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
 from framework.ops.sizes import Axis, as_axes, as_shape, as_sizes, reduced_axes
@@ -20,6 +21,7 @@ from prim.shapes import (
     normalise_axis,
     with_size,
 )
+from prim.value import Value
 
 __all__ = [
     "atleast_1d",
@@ -86,7 +88,13 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
         if isinstance(count, int) and isinstance(rest, int) and count % rest:
             raise ShapeError(f"no size for -1 turns shape {list(value.shape)} into {sizes}")
         sizes[sizes.index(-1)] = count // rest
-    return wrap(prim.reshape(value, shape=tuple(sizes)))
+    return _reshaped_view(x, value, prim.reshape(value, shape=tuple(sizes)))
+
+
+def _reshaped_view(x: TensorLike, value: Value, result: Value) -> Tensor:
+    """Wrap `result`, which is the `value` of `x` in some shape, as a view of `x`."""
+    view = wrap(prim.identity(result) if result is value else result)
+    return as_view(view, x, value.shape, RESHAPE, result.shape)
 
 
 @checked
@@ -101,7 +109,8 @@ def flatten(
     if start >= stop:
         raise ShapeError(f"start_axis {start_axis} comes after stop_axis {stop_axis}")
     merged = element_count(shape[start:stop])
-    return wrap(prim.reshape(value, shape=(*shape[:start], merged, *shape[stop:])))
+    result = prim.reshape(value, shape=(*shape[:start], merged, *shape[stop:]))
+    return _reshaped_view(x, value, result)
 
 
 @checked
@@ -114,7 +123,7 @@ def transpose(x: TensorLike, perm: Sequence[int], name: str | None = None) -> Te
         )
     value = as_value(x)
     perm = tuple(normalise_axis(axis, value.ndim) for axis in perm)
-    return wrap(prim.transpose(value, perm=perm))
+    return as_view(wrap(prim.transpose(value, perm=perm)), x, value.shape, TRANSPOSE, perm)
 
 
 @checked
@@ -125,7 +134,7 @@ def squeeze(x: TensorLike, axis: Axis = None, name: str | None = None) -> Tensor
     """
     value = as_value(x)
     axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)
-    return wrap_distinct(drop_axes(value, [k for k in axes if value.shape[k] == 1]), value)
+    return _reshaped_view(x, value, drop_axes(value, [k for k in axes if value.shape[k] == 1]))
 
 
 @checked
@@ -134,7 +143,7 @@ def unsqueeze(x: TensorLike, axis: int | Sequence[int], name: str | None = None)
     value = result = as_value(x)
     for position in as_axes(axis):
         result = expand_dims(result, position)
-    return wrap_distinct(result, value)
+    return _reshaped_view(x, value, result)
 
 
 @checked
@@ -176,7 +185,7 @@ def unflatten(x: TensorLike, axis: int, shape: Any, name: str | None = None) -> 
     """Split one axis into several, of the sizes in `shape`. One size may be -1."""
     value = as_value(x)
     axis = normalise_axis(axis, value.ndim)
-    return reshape(value, (*value.shape[:axis], *as_sizes(shape), *value.shape[axis + 1 :]))
+    return reshape(x, (*value.shape[:axis], *as_sizes(shape), *value.shape[axis + 1 :]))
 
 
 @checked
@@ -185,7 +194,7 @@ def t(input: TensorLike, name: str | None = None) -> Tensor:
     value = as_value(input)
     if value.ndim > 2:
         raise ShapeError("at most 2 dimensions are allowed; use transpose")
-    return transpose(value, range(value.ndim)[::-1])
+    return transpose(input, range(value.ndim)[::-1])
 
 
 @checked
@@ -197,7 +206,7 @@ def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> 
     perm = list(range(value.ndim))
     perm[first] = second
     perm[second] = first
-    return transpose(value, perm)
+    return transpose(x, perm)
 
 
 @checked
@@ -211,7 +220,7 @@ def moveaxis(x: TensorLike, source: Axis, destination: Axis, name: str | None = 
     moved = dict(zip(targets, sources, strict=True))
     others = (axis for axis in range(value.ndim) if axis not in sources)
     perm = [moved[axis] if axis in moved else next(others) for axis in range(value.ndim)]
-    return transpose(value, perm)
+    return transpose(x, perm)
 
 
 @checked
@@ -300,8 +309,8 @@ def meshgrid(*args: Any, indexing: str = "ij", name: str | None = None) -> list[
 
 def _at_least(ndim: int, inputs: Sequence[TensorLike]) -> Any:
     results = [
-        wrap_distinct(expand_dims(value, range(ndim - value.ndim)), value)
-        for value in map(as_value, inputs)
+        _reshaped_view(x, value, expand_dims(value, range(ndim - value.ndim)))
+        for x, value in zip(inputs, map(as_value, inputs), strict=True)
     ]
     return results[0] if len(results) == 1 else results
 

@@ -1,45 +1,232 @@
-"""Write an in-place change of `x[key]` back to `x`, for a key of ints and slices.
+"""Carries an in-place change of a view to the tensors that it was taken from.
 
-There are no views. Instead the result of such indexing, a *part*, remembers its base and its key.
+`x[key]` and `x.data` always write back. The other views do under `install_as_paddle()`; otherwise
+their source warns when it is next read.
 """
 
-from collections.abc import Callable
-from typing import Any
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
+from typing import NamedTuple, TypeAlias
 
-from framework.core.tensor import Tensor, base_of, link_to_base, stored
-from framework.ops.indexing import getitem, with_items
+import numpy as np
+
+import prim
+from framework.core.host_state import guarded
+from framework.core.levels import differentiating, innermost
+from framework.core.lost_writes import note_lost_write, peek_stored, take_lost_write
+from framework.core.program import current_program
+from framework.core.strides import Strides, reshaped_strides, row_major
+from framework.core.taped import PAUSED_UP_TO
+from framework.core.tensor import Tensor
+from framework.core.views import (
+    DATA,
+    RESHAPE,
+    Link,
+    link_of,
+    recorded_links,
+    set_link,
+    stands_in_for_paddle,
+)
+from prim.errors import user_line
+from prim.shapes import element_count
 from prim.value import Value
 
 __all__: list[str] = []
 
+Assign: TypeAlias = Callable[[Tensor, Value], None]
+
+
+class _Hop(NamedTuple):
+    """The links from a view to the nearest of its sources that is alive, the latest first."""
+
+    view: Tensor
+    links: list[Link]
+    source: Tensor
+
+    @property
+    def always_writes(self) -> bool:
+        return all(link.kind.always_writes for link in self.links)
+
+    @property
+    def shares_history(self) -> bool:
+        if any(link.kind.detaches for link in self.links):
+            return False
+        # Paddle lets a view change a leaf's elements, even while the tape is on.
+        return self.always_writes or self.source.stop_gradient or not self.source.is_leaf
+
+    def values(self) -> list[Value]:
+        """Take the view again. Return the source's value, those on the way, and the view's."""
+        values = [self.source.value]
+        for link in reversed(self.links):
+            values.append(link.kind.take(values[-1], link.detail))
+        return values
+
+    def put(self, new: Value) -> Value:
+        """Return the source's value with `new` in the view's place."""
+        operands = self._replace(links=self.links[1:]).values()
+        for link, operand in zip(self.links, reversed(operands), strict=True):
+            assert link.kind.put is not None
+            new = link.kind.put(operand, link.detail, new)
+        return new
+
 
 def refresh(x: Tensor) -> Value:
-    """Bring `x` up to date with the tensors that it is a part of, and return its value."""
-    for part, base, key in reversed(_links(x)):
-        part.rebind(getitem(base, key).value)
-        link_to_base(part, base, key, stored(base).shape)
+    """Bring `x` up to date with the tensors that it writes back to, and return its value."""
+    for hop in reversed(_writing(_hops(x))):
+        link = link_of(hop.view)
+        current = hop.values()[-1]
+        if hop.shares_history:
+            hop.view.rebind(current)
+        else:
+            _set_elements(hop.view, current)
+        set_link(hop.view, link)
     return x.value
 
 
-def write_back(x: Tensor, new: Value, assign: Callable[[Tensor, Value], None]) -> None:
-    """Give `x` a new value by calling `assign`, and update each tensor that it is a part of."""
-    links = _links(x)
-    writes = [(x, new)]
-    for _, base, key in links:
-        new = with_items(base.value, key, new)
-        writes.append((base, new))
+def write_back(x: Tensor, new: Value, assign: Assign) -> None:
+    """Give `x` a new value by calling `assign`, and pass the change on to its sources."""
+    hops = _hops(x)
+    writing = _writing(hops)
+    tensors = [x, *(hop.source for hop in writing)]
+    links = list(map(link_of, tensors))
+    values = [new]
+    for hop in writing:
+        values.append(hop.put(values[-1]))
+    writes = list(zip(tensors, values, strict=True))
+    with_history = 1 + len(list(takewhile(lambda hop: hop.shares_history, writing)))
     # The outermost goes first: it may be a leaf that refuses, and then nothing has changed.
-    for tensor, value in reversed(writes):
+    for tensor, value in reversed(writes[:with_history]):
         assign(tensor, value)
-    for part, base, key in links:
-        link_to_base(part, base, key, stored(base).shape)
+    for tensor, value in writes[with_history:]:
+        _set_elements(tensor, value)
+    for tensor, link in zip(tensors, links, strict=True):
+        set_link(tensor, link)
+    program = current_program()
+    while program is not None:
+        program.edited.update(dict.fromkeys(tensors, user_line()))
+        program = program.parent
+    for hop in hops[len(writing) :]:
+        if innermost(peek_stored(hop.source)) is not innermost(new):
+            note_lost_write(hop.source, user_line())
 
 
-def _links(part: Tensor) -> list[tuple[Tensor, Tensor, Any]]:
-    """List (part, base, key) for each indexing step that led to `part`, the latest first."""
+def overwrite(x: Tensor, value: Value) -> None:
+    """Do what `x.overwrite(value)` does, and pass the change on to the sources of `x`."""
+    take_lost_write(x)
+    refresh(x)
+    write_back(x, value, Tensor.overwrite)
+
+
+def reshape_in_place(x: Tensor, new: Value, assign: Assign) -> None:
+    """Give `x` its elements in another shape. A view stays one, and no source changes."""
+    link = link_of(x)
+    old_shape = x.value.shape
+    assign(x, new)
+    if link is not None:
+        set_link(x, Link(lambda: None, old_shape, RESHAPE, new.shape, link))
+
+
+def acts_as_alias(x: Tensor) -> bool:
+    """Tell whether `x` is a view that promises what sharing memory gives.
+
+    Those are `data` with its parts, and all views under `install_as_paddle()`.
+    """
+    if link_of(x) is None:
+        return False
+    hops = _writing(_hops(x))
+    if stands_in_for_paddle():
+        return bool(hops)
+    return any(link.kind is DATA for hop in hops for link in hop.links)
+
+
+def sources_of(x: Tensor) -> list[Tensor]:
+    """List the tensors whose elements `x` would share in Paddle."""
+    return [hop.source for hop in _hops(x)]
+
+
+def is_contiguous(x: Tensor) -> bool:
+    """Tell whether Paddle would hold the elements of `x` side by side, in row-major order."""
+    links = list(recorded_links(link_of(x)))
+    if not links:
+        return True
+    shape = x.value.shape
+    return reshaped_strides(shape, _layout(links)[1], (element_count(shape),)) == (1,)
+
+
+def _set_elements(x: Tensor, new: Value) -> None:
+    """Give `x` other elements, and leave it the history that it has."""
+    old = x.value
+    if x.is_leaf and not (x.stop_gradient and differentiating(old)):
+        Tensor.overwrite(x, new)
+        return
+    unpaused = PAUSED_UP_TO.set(0)
+    try:
+        # A zero with the derivatives of `old`. Subtracting it keeps the sign of a zero element.
+        finite = prim.where(abs(old) < np.inf, old, 0.0)
+        x.rebind(prim.stop_gradient(new) - (prim.stop_gradient(finite) - finite))
+    finally:
+        PAUSED_UP_TO.reset(unpaused)
+
+
+def _writing(hops: list[_Hop]) -> list[_Hop]:
+    """Keep the hops that a write passes."""
+    always = list(takewhile(lambda hop: hop.always_writes, hops))
+    if len(always) < len(hops) and guarded("install_as_paddle", stands_in_for_paddle):
+        return hops
+    return always
+
+
+def _hops(view: Tensor) -> list[_Hop]:
+    """List the hops from `view` to each tensor whose elements it would share in Paddle."""
+    path = list(_path(view))
+    if any(link.kind is RESHAPE for link, _ in path[:-1]):
+        del path[_layout([link for link, _ in path])[0] :]
+    hops = []
     links = []
-    while (origin := base_of(part)) is not None:
-        base, key = origin
-        links.append((part, base, key))
-        part = base
-    return links
+    for link, source in path:
+        links.append(link)
+        if source is not None:
+            hops.append(_Hop(view, links, source))
+            view = source
+            links = []
+    return hops
+
+
+def _path(view: Tensor) -> Iterator[tuple[Link, Tensor | None]]:
+    """Yield each link that led to `view`, the latest first, with its source if that is alive."""
+    link = link_of(view)
+    while link is not None and link.kind.put is not None:
+        source = link.source()
+        if source is view:  # A gradient that is still the current one.
+            return
+        if source is None:
+            yield link, None
+            link = link.parent
+            continue
+        shape = source._peek().shape
+        if shape != link.source_shape:
+            if element_count(shape) != element_count(link.source_shape):
+                return
+            # The source has been reshaped in place.
+            yield link, None
+            link = Link(weakref.ref(source), shape, RESHAPE, link.source_shape, None)
+        yield link, source
+        view = source
+        link = link_of(source)
+
+
+def _layout(links: Sequence[Link]) -> tuple[int, Strides]:
+    """Count the latest links that would share memory in Paddle, and give the view's strides.
+
+    A reshape copies where no strides describe its result, as in `x.T.reshape([-1])`.
+    """
+    shared = len(links)
+    strides = row_major(links[-1].source_shape)
+    for position, link in reversed(list(enumerate(links))):
+        found = link.kind.strides(link.source_shape, strides, link.detail)
+        if found is None:
+            shared = position
+            found = row_major(link.detail)
+        strides = found
+    return shared, strides
