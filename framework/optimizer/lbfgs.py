@@ -38,7 +38,8 @@ class LBFGS(Optimizer):
     `callback(n_iter, loss)` is called after each iteration, and stops the step by returning True.
 
     `stop_reason` then says why the step ended: "max_iter", "max_eval", "tolerance_grad",
-    "tolerance_change", "line_search", "non_finite" or "callback".
+    "tolerance_change", "line_search", "non_finite" or "callback". A step that can make no
+    progress counts as one iteration.
     """
 
     def __init__(
@@ -153,13 +154,16 @@ class LBFGS(Optimizer):
         tolerance = group["tolerance_change"]
         max_eval = group["max_eval"] or max(group["max_iter"] * 5 // 4, group["max_iter"] + 1)
         loss, gradient = objective(objective.accepted)
+        # An iteration counts even if it finds nothing to do, so a loop over `n_iter` always ends.
+        self._n_iter += 1
         if not math.isfinite(loss) or not np.isfinite(gradient).all():
             return "non_finite"
         if _max_abs(gradient) <= group["tolerance_grad"]:
             return "tolerance_grad"
-        for remaining in reversed(range(int(group["max_iter"]))):
-            self._n_iter += 1
-            memory.update(gradient, int(group["history_size"]))
+        last_iteration = self._n_iter + int(group["max_iter"]) - 1
+        capacity = int(group["history_size"])
+        memory.update(gradient, capacity)
+        while True:
             found = self._take_step(objective, group, loss, gradient)
             if found == "line_search" and memory.history:
                 # The curvature may be stale, so steepest descent gets one try.
@@ -168,8 +172,12 @@ class LBFGS(Optimizer):
             if isinstance(found, str):
                 return found
             move, trial = found
+            if trial.loss >= loss and objective.is_negligible(move):
+                return "tolerance_change"
             objective.accepted = objective.accepted + move
+            # The pair is completed now, since the next step may have another closure.
             memory.last = (move, gradient)
+            memory.update(trial.gradient, capacity)
             loss_change = abs(loss - trial.loss)
             loss = trial.loss
             gradient = trial.gradient
@@ -181,16 +189,19 @@ class LBFGS(Optimizer):
                 return "tolerance_grad"
             if _max_abs(move) <= tolerance or loss_change < tolerance:
                 return "tolerance_change"
-            if remaining and objective.evaluations >= max_eval:
+            if self._n_iter >= last_iteration:
+                return "max_iter"
+            if objective.evaluations >= max_eval:
                 return "max_eval"
-        return "max_iter"
+            self._n_iter += 1
 
     def _take_step(
         self, objective: "_Objective", group: Group, loss: float, gradient: np.ndarray
     ) -> tuple[np.ndarray, Trial] | str:
         """Return the next move and the trial at its end, or the reason for making none."""
-        direction = self._memory.direction(gradient)
-        start = Trial(0.0, loss, float(gradient @ direction), gradient)
+        with np.errstate(all="ignore"):
+            direction = self._memory.direction(gradient)
+            start = Trial(0.0, loss, float(gradient @ direction), gradient)
         if start.derivative >= -group["tolerance_change"]:
             return "tolerance_change"
 
@@ -207,7 +218,7 @@ class LBFGS(Optimizer):
             trial = try_step(step)
             if not math.isfinite(trial.loss + trial.derivative):
                 return "non_finite"
-            return step * direction, trial
+            return "tolerance_change" if trial.repeats(start) else (step * direction, trial)
         resolution = group["tolerance_change"] / _max_abs(direction)
         trial = strong_wolfe(try_step, start, step, resolution, _LINE_SEARCH_TRIES)
         return "line_search" if trial is start else (trial.step * direction, trial)
@@ -243,7 +254,8 @@ class _Memory:
     active: list[int] = field(default_factory=list)
     # Each entry is (s, y, s @ y).
     history: list[tuple[np.ndarray, np.ndarray, float]] = field(default_factory=list)
-    # The latest move and the gradient before it, which await the gradient after it.
+    # The latest move and the gradient before it, which await the gradient after it. Stored states
+    # may end with one.
     last: tuple[np.ndarray, np.ndarray] | None = None
 
     def update(self, gradient: np.ndarray, capacity: int) -> None:
@@ -310,6 +322,12 @@ class _Objective:
             return float(loss), _flatten(parts)
         penalty = self._decay / 2 * float(point @ point)
         return float(loss) + penalty, _flatten(parts) + self._decay * point
+
+    def is_negligible(self, move: np.ndarray) -> bool:
+        """Tell whether a move would change no more than the last few bits of any parameter."""
+        precisions = [8 * float(np.finfo(param.dtype).eps) for param in self._params]
+        precision = np.repeat(precisions, [param.size for param in self._params])
+        return bool((np.abs(move) <= precision * np.abs(self.accepted)).all())
 
     def load(self, point: np.ndarray) -> None:
         """Give the parameters these values."""

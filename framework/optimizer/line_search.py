@@ -19,14 +19,18 @@ class Trial(NamedTuple):
     derivative: float
     gradient: np.ndarray
 
+    def repeats(self, other: "Trial") -> bool:
+        """Tell whether the distance between two trials was lost to rounding."""
+        return self.loss == other.loss and self.derivative == other.derivative
+
 
 def strong_wolfe(
     try_step: Callable[[float], Trial], start: Trial, step: float, resolution: float, tries: int
 ) -> Trial:
     """Search for a trial that meets both conditions, starting with `step`.
 
-    The search gives up after `tries` evaluations, or when the candidates are within `resolution` of
-    each other. It then returns the lowest trial that decreased enough, which may be `start` itself.
+    The search gives up after `tries` evaluations, or when the candidates are within `resolution` or
+    rounding of each other. It then returns the lowest trial that decreased enough, or else `start`.
     """
     # `low` is the best point so far. Once there is a `high`, an acceptable step lies between them.
     low = start
@@ -34,6 +38,11 @@ def strong_wolfe(
     for _ in range(tries):
         previous = low
         trial = try_step(step)
+        if trial.repeats(low):
+            if high is not None:
+                break
+            step *= 10
+            continue
         armijo_bound = start.loss + _SUFFICIENT_DECREASE * trial.step * start.derivative
         decreased = trial.loss <= armijo_bound and trial.loss <= low.loss
         if not (decreased and math.isfinite(trial.loss + trial.derivative)):
@@ -55,7 +64,8 @@ def strong_wolfe(
             margin = (right - left) / 10
             middle = (left + right) / 2
             step = _cubic_minimum(low, high, left + margin, right - margin, fallback=middle)
-    return low
+    # The bound of a short step rounds to the starting loss, which a tie then meets.
+    return low if low.loss < start.loss else start
 
 
 def _cubic_minimum(a: Trial, b: Trial, lower: float, upper: float, fallback: float) -> float:
