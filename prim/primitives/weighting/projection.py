@@ -68,4 +68,9 @@ def non_negative_fit(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Find the non-negative combination of the columns that is nearest to `target`."""
     from scipy.optimize import nnls
 
-    return nnls(columns, target, maxiter=100 * columns.shape[1])[0]
+    # SciPy 1.15 goes wrong once it has as many columns in use as there are rows. Rows of zeros
+    # keep it from that, and leave the problem as it is.
+    rows, count = columns.shape
+    spare = np.zeros((max(count + 1 - rows, 0), count))
+    padded_target = np.concatenate([target, np.zeros(len(spare))])
+    return nnls(np.concatenate([columns, spare]), padded_target, maxiter=100 * count)[0]

@@ -1,3 +1,4 @@
+import itertools
 import json
 from pathlib import Path
 
@@ -236,6 +237,39 @@ def test_pcd_ignores_a_zero_row():
         assert_allclose(
             agg.PCD(0.3)(np.insert(matrix, 1, 0, axis=0)), agg.PCD(0.3)(matrix), atol=1e-10
         )
+
+
+def pcd_by_trying_every_active_set(matrix, tau):
+    first, *others = matrix / np.linalg.norm(matrix, axis=1, keepdims=True)
+    for count in range(matrix.shape[1] + 1):
+        for active in itertools.combinations(others, count):
+            bounds = np.reshape(active, (count, len(first)))
+            multipliers = np.linalg.solve(bounds @ bounds.T, tau - bounds @ first)
+            update = first + multipliers @ bounds
+            if (multipliers >= 0).all() and (others @ update >= tau - 1e-12).all():
+                return update * np.linalg.norm(matrix[0]) / np.linalg.norm(update)
+    return matrix[0]
+
+
+def test_pcd_with_more_objectives_than_parameters():
+    # SciPy 1.15's nnls, given these as they are, is wrong for about one in a hundred.
+    for matrix in np.random.default_rng(0).normal(size=(400, 5, 2)):
+        expected = pcd_by_trying_every_active_set(matrix, 0.02)
+        assert_allclose(agg.PCD(0.02, eps=1e-30)(matrix).numpy(), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("name", ["PCD", "CAGrad", "UPGrad", "DualProj"])
+def test_nnls_is_given_more_rows_than_columns(name, monkeypatch):
+    """SciPy 1.15 needs that, and this test notices its absence under any release."""
+    shapes = []
+
+    def recorded(matrix, target, **options):
+        shapes.append(matrix.shape)
+        return nnls(matrix, target, **options)
+
+    monkeypatch.setattr("scipy.optimize.nnls", recorded)
+    make(name)(jacobian("full", columns=2))
+    assert shapes and all(rows > columns for rows, columns in shapes)
 
 
 def test_preferences_must_be_finite():
