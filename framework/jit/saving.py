@@ -6,7 +6,7 @@ from typing import Any
 from framework.jit.function import to_static
 from framework.nn.translated import TranslatedLayer
 from framework.programs.stored_models import stored_ops
-from framework.static.freezing import freeze_function
+from framework.static.freezing import freeze_function, state_dict_of
 from framework.storage.files import File
 from framework.storage.model import read_model, write_model
 
@@ -17,7 +17,8 @@ def save(layer: Callable[..., Any], path: File, input_spec: Sequence[Any] | None
     The file is `path` + ".pgmodel". `input_spec` has an `InputSpec` or an example for each
     argument; by default it is the one given to `to_static`.
     """
-    write_model(path, freeze_function("jit.save", layer, input_spec), stored_ops())
+    model = freeze_function("jit.save", layer, input_spec)
+    write_model(path, model, stored_ops(), state_dict_of(layer))
 
 
 def load(path: File) -> Any:

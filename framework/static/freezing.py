@@ -100,10 +100,15 @@ def freeze_function(caller: str, function: Callable[..., Any], input_spec: Any) 
         raise TypeError(
             f"{caller}: the function must return tensors, or lists, tuples and dicts of them."
         )
-    state_dict = layer.state_dict() if hasattr(layer, "state_dict") else {}
     # A shared tensor keeps the first of its keys.
-    names = {tensor: key for key, tensor in reversed(state_dict.items())}
+    names = {tensor: key for key, tensor in reversed(state_dict_of(function).items())}
     return freeze_program(program, feeds, results, names)
+
+
+def state_dict_of(function: Callable[..., Any]) -> dict[str, Tensor]:
+    """Return the state dict of a layer, or of a method's layer. Other functions have none."""
+    layer = getattr(function, "__self__", function)
+    return layer.state_dict() if hasattr(layer, "state_dict") else {}
 
 
 def unused_name(name: str, taken: Container[str]) -> str:

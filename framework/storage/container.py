@@ -76,7 +76,18 @@ def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]
             f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. "
             "Store long lists as arrays."
         )
-    write_atomically(file, safetensors.numpy.save(packed, metadata))
+    content = memoryview(safetensors.numpy.save(packed))
+    end = 8 + int.from_bytes(content[:8], "little")
+    # safetensors would write the metadata in another order each time.
+    header = {"__metadata__": metadata, **json.loads(bytes(content[8:end]))}
+    write_atomically(file, _encode_header(header), content[end:])
+
+
+def _encode_header(header: Mapping[str, Any]) -> bytes:
+    """Write the header after its length, padded so that the arrays are aligned."""
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return len(text).to_bytes(8, "little") + text
 
 
 def _header_size_bound(metadata: Mapping[str, str], arrays: Mapping[str, np.ndarray]) -> int:

@@ -37,21 +37,23 @@ def opened(file: File) -> Iterator[IO[bytes]]:
         yield _require_binary(file, "read")
 
 
-def write_atomically(file: File, content: bytes) -> None:
-    """Write `content`. If this is interrupted, a path holds all of the old or all of the new."""
+def write_atomically(file: File, *pieces: bytes | memoryview) -> None:
+    """Write the pieces. If this is interrupted, a path holds all of the old or all of the new."""
     if not is_path(file):
         stream = _require_binary(file, "write")
-        remaining = memoryview(content)
-        # A raw stream may take only part of what it is given.
-        while remaining and (written := stream.write(remaining)) is not None:
-            remaining = remaining[written:]
+        for piece in pieces:
+            remaining = memoryview(piece)
+            # A raw stream may take only part of what it is given.
+            while remaining and (written := stream.write(remaining)) is not None:
+                remaining = remaining[written:]
         return
     if not os.path.basename(os.fsdecode(file)):
         raise ValueError(f"{file!r} names no file; add a name after the directory.")
     path = Path(os.path.realpath(os.fsdecode(file)))
     if path.exists() and not path.is_file():
         # A pipe or a device must not be replaced, and a directory is an error.
-        path.write_bytes(content)
+        with open(path, "wb") as stream:
+            stream.writelines(pieces)
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
@@ -59,7 +61,7 @@ def write_atomically(file: File, content: bytes) -> None:
         with open(temporary, "xb") as stream:
             if path.exists():
                 shutil.copymode(path, temporary)
-            stream.write(content)
+            stream.writelines(pieces)
             stream.flush()
             os.fsync(stream.fileno())
         os.replace(temporary, path)

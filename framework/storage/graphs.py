@@ -33,8 +33,7 @@ class GraphEncoder(Encoder):
         if isinstance(value, Type):
             return {"type": self._type(value)}
         if isinstance(value, Dim):
-            terms = [[factor, *map(self._atom, atoms)] for atoms, factor in value.terms.items()]
-            return {"size": terms}
+            return {"size": self._terms(value)}
         return super().encode(value, path)
 
     def _graph(self, graph: Graph, path: tuple[Any, ...]) -> dict[str, Any]:
@@ -68,10 +67,19 @@ class GraphEncoder(Encoder):
     def _type(self, value: HasType) -> list[Any]:
         return [value.dtype.name, *(self.encode(size) for size in value.shape)]
 
+    def _terms(self, size: Dim) -> list[Any]:
+        # In memory, the order follows the variables' names, which differ from trace to trace.
+        terms = [
+            [factor, *sorted(map(self._atom, atoms), key=str)]
+            for atoms, factor in size.terms.items()
+        ]
+        return sorted(terms, key=str)
+
     def _atom(self, atom: Atom) -> Any:
-        if atom.arguments:
-            return [atom.name, *map(self.encode, atom.arguments)]
-        return self._variables.setdefault(atom.name, len(self._variables))
+        if not atom.arguments:
+            return self._variables.setdefault(atom.name, len(self._variables))
+        arguments = [self.encode(argument) for argument in atom.arguments]
+        return [atom.name, *(sorted(arguments, key=str) if atom.name == "broadcast" else arguments)]
 
 
 class GraphDecoder(Decoder):

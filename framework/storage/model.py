@@ -34,12 +34,21 @@ class Model(NamedTuple):
     results: Any
 
 
-def write_model(file: File, model: Model, ops: Mapping[str, Op]) -> None:
-    """Store a model whose graph uses only `ops`. A path gets the suffix if it lacks it."""
+def write_model(
+    file: File, model: Model, ops: Mapping[str, Op], state_dict: Mapping[str, Tensor] | None = None
+) -> None:
+    """Store a model whose graph uses only `ops`. A path gets the suffix if it lacks it.
+
+    Other libraries find a weight under each of its keys in `state_dict` too.
+    """
     encoder = GraphEncoder(ops)
     with recording(None):
         # Encoded first and with no path, the weights are stored under their own names.
         manifest = {"state": encoder.encode(model.state)}
+        weights = set(model.state.values())
+        for key, tensor in (state_dict or {}).items():
+            if tensor in weights and key not in model.state:
+                encoder.encode(tensor, (key,))
         manifest |= {
             key: encoder.encode(value, (key,))
             for key, value in model._asdict().items()

@@ -70,12 +70,11 @@ class Encoder:
         )
 
     def _tensor(self, tensor: Tensor, path: tuple[Any, ...]) -> Any:
+        # Other libraries look for a tied tensor under each of its paths, and safetensors lets no
+        # two names share bytes. The manifest names only the first copy, which keeps the tie.
+        data = self._array(tensor.array(), path)
         if tensor not in self._tensors:
-            fields = {
-                "data": self._array(tensor.array(), path),
-                "name": tensor.name,
-                "stop_gradient": tensor.stop_gradient,
-            }
+            fields = {"data": data, "name": tensor.name, "stop_gradient": tensor.stop_gradient}
             tag = "parameter" if isinstance(tensor, Parameter) else "tensor"
             self._tensors[tensor] = {tag: fields}
         return self._tensors[tensor]

@@ -42,6 +42,12 @@ def test_state_of_version_1():
     assert repr(state) == repr(expected)
 
 
+def test_a_model_of_version_1_with_a_weight_that_is_stored_once_and_used_twice():
+    layer = fw.jit.load(FIXTURES / "tied-v1")
+    assert list(layer.state_dict()) == ["0.weight"]
+    assert layer(fw.eye(2)).tolist() == [[7, 10], [15, 22]]
+
+
 def test_inference_model_of_version_1():
     """The model gives u = tanh(x @ w), its gradient, and its mean second derivative along x[:, 0].
 
