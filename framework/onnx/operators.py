@@ -54,7 +54,11 @@ def translate(b: OnnxBuilder, graph: Graph, operands: Sequence[str]) -> list[str
     for node in graph.nodes:
         inputs = [names[symbol] for symbol in node.inputs]
         results: str | list[str]
-        if node.type in _DIRECT:
+        if _gives_no_elements(node):
+            # There is nothing to compute, and ONNX's type inference and onnxruntime's optimiser
+            # get several operators wrong where they can see a size of zero.
+            results = [b.reshape(b.constant(np.zeros(0, x.dtype)), x.shape) for x in node.outputs]
+        elif node.type in _DIRECT:
             results = b(_DIRECT[node.type], *inputs)
         elif node.type in _TRANSLATIONS:
             results = _TRANSLATIONS[node.type](b, node, *inputs, **node.attrs)
@@ -64,6 +68,11 @@ def translate(b: OnnxBuilder, graph: Graph, operands: Sequence[str]) -> list[str
             )
         define(node.outputs, [results] if isinstance(results, str) else results)
     return [names[symbol] for symbol in graph.outputs]
+
+
+def _gives_no_elements(node: GraphNode) -> bool:
+    # `nonzero` must run all the same, since its count is read from its result.
+    return node.type != "nonzero" and all(0 in out.shape for out in node.outputs)
 
 
 def _translates(*names: str) -> Callable[[_T], _T]:
@@ -90,8 +99,16 @@ _TRANSLATIONS.update(
         "CumSum", x, b.scalar(axis), reverse=int(reverse)
     ),
     argmax=lambda b, _, x, *, axis: b("ArgMax", x, axis=axis, keepdims=0),
-    nonzero=lambda b, _, x: b("Transpose", b("NonZero", b.cast(x, bool_))),
 )
+
+
+@_translates("nonzero")
+def _nonzero(b: OnnxBuilder, node: GraphNode, x: str) -> str:
+    mask = b.cast(x, bool_)
+    if node.inputs[0].ndim:
+        return b("Transpose", b("NonZero", mask))
+    # A scalar's position has no coordinates, but onnxruntime would give it one.
+    return b("Transpose", b("Slice", b("NonZero", b.reshape(mask, [1])), b.sizes(0), b.sizes(0)))
 
 
 @_translates("bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not")

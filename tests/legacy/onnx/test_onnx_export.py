@@ -1,3 +1,5 @@
+import contextlib
+import functools
 import io
 
 import numpy as np
@@ -164,6 +166,60 @@ def test_branches_and_loops_with_their_gradients():
     assert_matches_eager(
         function, [InputSpec([None, 2])], [rows], [-rows], [rows[:1]], [rows[:0]], atol=1e-4
     )
+
+
+def with_an_empty_axis(op):
+    """Yield the op's samples, with all the axes of one length emptied, where they still fit it."""
+    for sample in op.samples:
+        arrays = sample.draw(np.random.default_rng(0), np.dtype("float32"))
+        for length in {size for x in arrays for size in x.shape}:
+            emptied = [x[(*(slice(0 if n == length else n) for n in x.shape), ...)] for x in arrays]
+            with contextlib.suppress(ValueError, IndexError):
+                op.result_type(emptied, sample.attrs)
+                op(*emptied, **sample.attrs)
+                yield emptied, sample.attrs
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in PRIMITIVES
+        if name not in WITHOUT_EQUIVALENT and any(with_an_empty_axis(prim.ops()[name]))
+    ],
+)
+def test_every_primitive_with_an_empty_axis(name):
+    op = prim.ops()[name]
+    for arrays, attrs in with_an_empty_axis(op):
+        assert_matches_eager(functools.partial(op, **attrs), arrays, arrays)
+
+
+@pytest.mark.parametrize("shape", [(0, 3), (2, 0)])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: [fw.sort(x, 0), fw.sort(x, 1), fw.topk(x, 0)[0]],
+        lambda x: [*fw.cummax(x, 0), *fw.cummin(x, 1), fw.cumprod(x, 1)],
+        lambda x: [x.sum(1, keepdim=True) ** 2],
+        lambda x: [x.sum(0), fw.logsumexp(x, 1), x.T @ x, x @ x.T],
+        lambda x: [fw.take_along_axis(x, fw.argsort(x), 1), x[x > 0], x[::-2, 1:]],
+        lambda x: [fw.nn.functional.pad(x, [1, 1, 2, 0]), fw.tile(x, [2, 0])],
+        lambda x: fw.func.scan(lambda total, row: (total + row, fw.sort(total)), x.sum(0), x),
+    ],
+    ids=["sorting", "running", "broadcast", "sums", "indexing", "padding", "scan"],
+)
+def test_an_empty_axis_may_be_declared_or_fed(function, shape):
+    def with_gradient(x):
+        results = function(x)
+        return results, fw.grad(sum(y.sum() for y in results if not y.stop_gradient), x)
+
+    for declared in (shape, [None, None], [None if size else 0 for size in shape]):
+        assert_matches_eager(with_gradient, [InputSpec(declared)], [np.ones(shape, "float32")])
+
+
+def test_the_position_of_a_scalar_has_no_coordinates():
+    calls = [[np.array(value, "float32")] for value in (0, 2)]
+    assert_matches_eager(fw.nonzero, calls[0], *calls)
 
 
 def test_names_and_paths(tmp_path):
