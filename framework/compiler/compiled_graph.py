@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from framework.calculus.gradient_op import expand_gradients
-from framework.compiler.backend import EAGER_KERNELS_ENABLED, Executable, backend_for
-from framework.compiler.decisions import Decision, Explanation
+from framework.compiler.backend import EAGER_KERNELS_ENABLED, backend_for
+from framework.compiler.decisions import Explanation
 from framework.compiler.options import Options, current_options
-from framework.compiler.pipeline import optimise
+from framework.compiler.specialisation import Specialisation
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from framework.core.pruning import prune
@@ -37,14 +37,6 @@ def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         EAGER_KERNELS_ENABLED.reset(token)
 
 
-class _Specialisation(NamedTuple):
-    """The code for one set of shapes, and what the passes decided. See `Optimised`."""
-
-    executable: Executable
-    decisions: list[Decision]
-    conditions: int
-
-
 class CompiledGraph:
     """A graph ready to run. It may hold composites, `gradient` nodes and symbolic dimensions.
 
@@ -57,7 +49,7 @@ class CompiledGraph:
     def __init__(self, graph: Graph | Callable[[], Graph]) -> None:
         self._graph = prune(graph) if isinstance(graph, Graph) else graph
         self._backend = backend_for()
-        self._by_shapes: LRUCache[Hashable, _Specialisation] = LRUCache(_SHAPES_KEPT)
+        self._by_shapes: LRUCache[Hashable, Specialisation] = LRUCache(_SHAPES_KEPT)
         self._derived: LRUCache[Hashable, tuple[CompiledGraph, Any]] = LRUCache(_DERIVED_KEPT)
 
     @property
@@ -70,15 +62,14 @@ class CompiledGraph:
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
         if RECORDER.get() is None:
-            return self._run(arrays, current_options())
+            return self._specialise(arrays)(arrays)
         with recording(None):
-            return self._run(arrays, current_options())
+            return self._specialise(arrays)(arrays)
 
     def explain(self, arrays: Sequence[HasType]) -> Explanation:
         """Report how the graph runs for arguments of these shapes."""
         with recording(None):
-            executable, decisions, _ = self._specialise(arrays, current_options())
-            return Explanation([*decisions, *executable.decisions()])
+            return Explanation(self._specialise(arrays).decisions())
 
     def derive(
         self, rule: Callable[..., tuple[Graph, Extra]], *settings: Hashable
@@ -99,25 +90,16 @@ class CompiledGraph:
             return self
         return self.derive(_with_sizes, frozenset(sizes.items()))[0]
 
-    def _run(self, arrays: Sequence[np.ndarray], options: Options) -> list[np.ndarray]:
-        executable, _, conditions = self._specialise(arrays, options)
-        results = executable(arrays)
-        if not conditions:
-            return results
-        if all(results[-conditions:]):
-            return results[:-conditions]
-        return self._run(arrays, options._replace(disabled=options.disabled | {"hoist"}))
-
-    def _specialise(self, arrays: Sequence[HasType], options: Options) -> _Specialisation:
+    def _specialise(self, arrays: Sequence[HasType]) -> Specialisation:
+        options = current_options()
         key = (options, self._backend.target, *[array.shape for array in arrays])
         # Threads that race here each run the passes, but share the machine code.
         return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
 
-    def _compile(self, arrays: Sequence[HasType], options: Options) -> _Specialisation:
+    def _compile(self, arrays: Sequence[HasType], options: Options) -> Specialisation:
         pairs = zip(arrays, self.graph.inputs, strict=True)
         types = [Type(array.shape, x.dtype) for array, x in pairs]
-        graph, decisions, conditions = optimise(self.graph, types, options)
-        return _Specialisation(self._backend.compile(graph), decisions, conditions)
+        return Specialisation(self.graph, types, options, self._backend)
 
 
 def _with_sizes(graph: Graph, sizes: frozenset[tuple[str, Size]]) -> tuple[Graph, None]:

@@ -4,10 +4,12 @@ A Laplacian in d dimensions then needs d + 2 streams, not 2d + 1. Only a derivat
 else needs is worth absorbing: the lower orders are computed anyway.
 """
 
+import math
+import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import prim
 from framework.calculus.operators import (
@@ -18,6 +20,7 @@ from framework.calculus.operators import (
     single,
     with_lower_orders,
 )
+from framework.compiler.conditions import moderate_limit
 from framework.compiler.passes.independence import row_axes_of
 from framework.compiler.passes.markers import curve, pending, variable
 from framework.compiler.passes.rewrites import scalar_of
@@ -44,12 +47,17 @@ _SIGNS: dict[Op | None, tuple[int, ...]] = {
     prim.negative: (-1,),
     prim.reshape: (1,),
 }
+# Weights of up to this many bits stay as they are, since a weight of 1 saves a product.
+_WEIGHT_BITS = 2
 
 
-def collapse_sums(graph: Graph) -> Sums:
-    """List, for each sum in which derivatives merge, the summands to compute it from."""
+def collapse_sums(graph: Graph, move_coefficients: bool = True) -> Sums:
+    """List, for each sum in which derivatives merge, the summands to compute it from.
+
+    Without `move_coefficients`, a product is opened up only if one factor is a constant.
+    """
     uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
-    late = _after_a_network(graph)
+    late = _after_a_network(graph) if move_coefficients else None
     sums: Sums = {}
     inside: set[Symbol] = set()
     for node in reversed(graph.nodes):
@@ -76,10 +84,21 @@ def collapse_sums(graph: Graph) -> Sums:
     return collapsed if is_cheaper else {}
 
 
-def carried_streams(graph: Graph, sums: Sums) -> set[Operator]:
-    """Find every derivative that has to be carried through the graph if these sums collapse."""
+def moved_coefficients(sums: Sums) -> list[tuple[Symbol, int]]:
+    """List the factors that the sums regroup, each with the number of factors in its product.
+
+    An infinite one would turn into NaN inside a network, or when spread over a sum.
+    """
+    summands = [summand for summands in sums.values() for summand in summands]
+    products: list[tuple[Any, ...]] = [summand.factors for summand in summands]
+    products += [term.factors for summand in summands for term in summand.operator or ()]
+    return list(dict.fromkeys((x, len(factors)) for factors in products for x in factors))
+
+
+def streams_read(graph: Graph, sums: Sums) -> list[tuple[Symbol, Operator]]:
+    """List the values and the operators on them that the results need if these sums collapse."""
     live = set(graph.outputs)
-    operators: set[Operator] = set()
+    found = []
     for node in reversed(graph.nodes):
         if live.isdisjoint(node.outputs):
             continue
@@ -87,12 +106,17 @@ def carried_streams(graph: Graph, sums: Sums) -> set[Operator]:
             for summand in sums[node.outputs[0]]:
                 live.update([summand.value, *summand.factors])
                 if summand.operator:
-                    operators.add(summand.operator)
+                    found.append((summand.value, summand.operator))
         else:
             live.update(node.inputs)
             if node.op is pending:
-                operators.add(single(node.attrs["directions"]))
-    return set(with_lower_orders(operators))
+                found.append((node.inputs[0], single(node.attrs["directions"])))
+    return found
+
+
+def carried_streams(graph: Graph, sums: Sums) -> set[Operator]:
+    """Find every derivative that has to be carried through the graph if these sums collapse."""
+    return set(with_lower_orders(operator for _, operator in streams_read(graph, sums)))
 
 
 def _directions(derivative: Symbol) -> MultiIndex:
@@ -132,7 +156,7 @@ def _after_a_network(graph: Graph) -> set[Symbol]:
 
 
 def _summands(
-    total: Symbol, uses: Counter[Symbol], late: set[Symbol], inside: set[Symbol]
+    total: Symbol, uses: Counter[Symbol], late: set[Symbol] | None, inside: set[Symbol]
 ) -> list[Summand]:
     """Open a sum up, through the linear steps that nothing else uses. Those join `inside`.
 
@@ -154,23 +178,33 @@ def _summands(
     return summands
 
 
-def _parts(summand: Summand, late: set[Symbol]) -> list[Summand] | None:
-    """Restate a summand in the operands of the op that made it, if that op is linear in them."""
+def _parts(summand: Summand, late: set[Symbol] | None) -> list[Summand] | None:
+    """Restate a summand in the operands of the op that made it, if that op is linear in them.
+
+    With no `late` values given, only constants count as coefficients.
+    """
     node = summand.value.node
     weight = summand.weight
     if node.op in _SIGNS:
         pairs = zip(node.inputs, _SIGNS[node.op], strict=True)
         return [summand._replace(value=x, weight=weight * sign) for x, sign in pairs]
     if node.op is prim.divide and (divisor := scalar_of(node.inputs[1])):
-        return [summand._replace(value=node.inputs[0], weight=weight / divisor)]
+        return _reweighted(summand, node.inputs[0], weight / divisor)
     if node.op is prim.multiply:
         for x, factor in (node.inputs, node.inputs[::-1]):
             if number := scalar_of(factor):
-                return [summand._replace(value=x, weight=weight * number)]
+                return _reweighted(summand, x, weight * number)
+            if late is None:
+                continue
             is_whole = element_count(factor.shape) == element_count(summand.value.shape)
             if element_count(factor.shape) == 1 or (is_whole and x in late and factor not in late):
                 return [summand._replace(value=x, factors=(*summand.factors, factor))]
     return None
+
+
+def _reweighted(summand: Summand, value: Symbol, weight: float) -> list[Summand] | None:
+    is_usable = sys.float_info.min <= abs(weight) < math.inf
+    return [summand._replace(value=value, weight=weight)] if is_usable else None
 
 
 def _merged(summands: Iterable[Summand], can_merge: Callable[[Summand], bool]) -> list[Summand]:
@@ -183,12 +217,23 @@ def _merged(summands: Iterable[Summand], can_merge: Callable[[Summand], bool]) -
         else:
             result.append(summand)
     for base, group in by_base.items():
-        if len(group) == 1:
-            result += group
-            continue
-        group.sort(key=lambda summand: _directions(summand.value))
-        # Scaled to start with 1, so that the equations of a system share one stream.
-        scale = group[0].weight
-        terms = [Partial(_directions(x.value), x.weight / scale, x.factors) for x in group]
-        result.append(Summand(base, scale, (), tuple(terms)))
+        # Beside the largest weight, a far smaller one would underflow.
+        least = max(abs(x.weight) for x in group) / moderate_limit(base.dtype) ** 2
+        alike = [x for x in group if abs(x.weight) >= least]
+        result += [x for x in group if abs(x.weight) < least]
+        result += alike if len(alike) == 1 else [_as_operator(base, alike)]
     return result
+
+
+def _as_operator(base: Symbol, group: Sequence[Summand]) -> Summand:
+    """Take a common scale out, so that the equations of a system share one stream.
+
+    That is the first weight, times a power of two that brings the largest near 1. Such a power
+    changes no digit, so the results do not depend on the units.
+    """
+    group = sorted(group, key=lambda summand: _directions(summand.value))
+    first = group[0].weight
+    _, excess = math.frexp(max(abs(x.weight / first) for x in group))
+    scale = first if excess <= _WEIGHT_BITS else math.ldexp(first, excess - 1)
+    terms = [Partial(_directions(x.value), x.weight / scale, x.factors) for x in group]
+    return Summand(base, scale, (), tuple(terms))

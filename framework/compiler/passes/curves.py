@@ -6,15 +6,15 @@ such a result only lengthens a multi-index, and sums collapse, just as with nest
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from framework.calculus.derivative_op import derivative
 from framework.calculus.jets import Seed
 from framework.calculus.operators import Operator, single
+from framework.compiler.conditions import Rewritten
 from framework.compiler.decisions import Decision
-from framework.compiler.passes.collapse import carried_streams, collapse_sums
-from framework.compiler.passes.expansion import describe_streams, expand_pending
+from framework.compiler.passes.expansion import Expander
 from framework.compiler.passes.graph_taylor import DeferringTaylor
 from framework.compiler.passes.markers import curve
 from framework.compiler.passes.reasons import TransformReason
@@ -101,16 +101,12 @@ class Inliner:
         return add_up(terms)
 
 
-def expand_curves(
-    graph: Graph, new_graph: Callable[[], Graph], collapse: bool
-) -> tuple[Graph, list[Decision]]:
+def expand_curves(graph: Graph, expander: Expander) -> Rewritten:
     """Expand the pending derivatives of a graph that an `Inliner` built, and drop its markers."""
-    sums = collapse_sums(graph) if collapse else {}
-    expanded = expand_pending(graph, sums, curve, new_graph())
+    expanded = expander.expand(graph, expander.find_sums(graph), curve)
 
     def drop_marker(node: GraphNode, replay: Replay) -> list[Any] | None:
         return [replay.values[node.inputs[0]]] if node.op is curve else None
 
     # Separate calls on the same points then share their forward pass, and so their backward pass.
-    merged = map_nodes(expanded, drop_marker, new_graph())
-    return merged, describe_streams(carried_streams(graph, sums))
+    return expanded._replace(graph=map_nodes(expanded.graph, drop_marker, expander.new_graph()))

@@ -15,6 +15,7 @@ from framework.calculus.gradient_op import GradientRequest, gradient, read_node,
 from framework.calculus.masks import Masked
 from framework.calculus.operators import single
 from framework.calculus.reverse import BackwardSlice, backpropagate
+from framework.compiler.conditions import Units
 from framework.compiler.decisions import Decision
 from framework.compiler.passes.graph_taylor import EVERY_COLUMN, DeferringTaylor
 from framework.compiler.passes.independence import (
@@ -57,7 +58,7 @@ class _Ineligible(Exception):
 
 
 def choose_directions(
-    graph: Graph, into: Graph, too_costly: Mapping[int, Mapping[str, int]]
+    graph: Graph, into: Graph, too_costly: Mapping[int, Mapping[str, int]], units: Units
 ) -> tuple[Graph, list[Choice]]:
     """Replace each gradient that can go forward by pending derivatives.
 
@@ -69,7 +70,7 @@ def choose_directions(
             users[symbol].append(node)
     used = {*users, *graph.outputs}
     choices = []
-    taylor = DeferringTaylor(into, variable)
+    taylor = DeferringTaylor(into, variable, units)
 
     def visit(node: GraphNode, replay: Replay) -> list[Value | None] | None:
         if node.op is not gradient:
@@ -149,13 +150,15 @@ class _ForwardGradient:
 
         def along(column: int) -> list[tuple[Value, int]]:
             """List the terms of one column, each with the axis of its rows."""
-            operator = single([(x.node.attrs["number"], column)])
-            tangents = [(taylor.derivative(y, operator), y) for y in seeds]
-            return [
-                (prim.cast(_times_seed(tangent, seeds[y]), dtype=x.dtype), self._row_axes[y])
-                for tangent, y in tangents
-                if tangent is not None
-            ]
+            direction = (x.node.attrs["number"], column)
+            terms = []
+            for y, seed in seeds.items():
+                if (tangent := taylor.derivative(y, single([direction]))) is not None:
+                    term = prim.cast(_times_seed(tangent, seed), dtype=x.dtype)
+                    if (step := taylor.step(direction)) != 1:
+                        term = term * (1 / step)
+                    terms.append((term, self._row_axes[y]))
+            return terms
 
         if self._is_diagonal:
             total = add_up([term for term, _ in along(EVERY_COLUMN)])

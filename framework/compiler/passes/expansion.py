@@ -1,42 +1,136 @@
 """Expands `pending` derivatives into Taylor streams."""
 
 import math
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from framework.calculus.operators import Operator, single
+from framework.compiler.conditions import (
+    Precautions,
+    Rewritten,
+    Risk,
+    all_hold,
+    is_within,
+    magnitude,
+    moderate_limit,
+)
 from framework.compiler.decisions import Decision
-from framework.compiler.passes.collapse import Summand, Sums
+from framework.compiler.passes.collapse import (
+    Summand,
+    Sums,
+    carried_streams,
+    collapse_sums,
+    moved_coefficients,
+    streams_read,
+)
 from framework.compiler.passes.graph_taylor import GraphTaylor
-from framework.compiler.passes.markers import pending
+from framework.compiler.passes.markers import pending, variable
 from framework.compiler.passes.reasons import StreamReason
+from framework.compiler.passes.units import is_in_range, rescaled_values
 from framework.core.graph import Graph
 from framework.core.replay import Replay
-from framework.core.rewriting import map_nodes
-from framework.core.symbol import GraphNode
+from framework.core.rewriting import rebuild
+from framework.core.symbol import GraphNode, Symbol
 from prim.layout import add_up, broadcast, reshaped
 from prim.op import Op
-from prim.shapes import Shape, element_count
+from prim.shapes import Shape, element_count, type_of
 from prim.value import Value
 
 
-def expand_pending(graph: Graph, sums: Sums, marker: Op, into: Graph) -> Graph:
-    """Replace each `pending` node by its stream, and each of the `sums` by its summands."""
-    taylor = GraphTaylor(into, marker)
+class Expander(NamedTuple):
+    """How to expand: into which kind of graph, whether sums collapse, and with what precautions."""
 
-    def visit(node: GraphNode, replay: Replay) -> list[Value] | None:
+    new_graph: Callable[[], Graph]
+    collapse: bool
+    taken: Precautions
+
+    def find_sums(self, graph: Graph) -> Sums:
+        return collapse_sums(graph) if self.collapse else {}
+
+    def expand(self, graph: Graph, sums: Sums, marker: Op) -> Rewritten:
+        """Replace each `pending` node by its stream, and each of the `sums` by its summands."""
+        coefficients = moved_coefficients(sums)
+        decisions = []
+        if coefficients and self.taken.coefficients_stay:
+            sums = collapse_sums(graph, move_coefficients=False)
+            decisions.append(StreamReason.COEFFICIENTS_STAY.about())
+        # The tangents of a curve are the caller's, and eager mode carries the same streams.
+        units = self.taken.units if marker is variable else ()
+        if units:
+            steps = ", ".join(f"{2.0**exponent:.2g}" for _, exponent in units)
+            decisions.append(StreamReason.IN_UNITS.about(steps=steps))
+        taylor = GraphTaylor(self.new_graph(), marker, units)
+        risks: list[Risk] = []
+
+        def body(*inputs: Value) -> list[Value]:
+            expansion = _Expansion(Replay(graph, inputs), sums, taylor)
+            results = expansion.replay.run(expansion.visit)
+            conditions = {
+                Risk.COEFFICIENT: [expansion.is_moderate(*pair) for pair in coefficients],
+                Risk.STREAM: list(expansion.streams_in_range()) if marker is variable else [],
+            }
+            risks.extend(risk for risk, found in conditions.items() if found)
+            return [*results, *(all_hold(conditions[risk]) for risk in risks)]
+
+        expanded = rebuild(body, map(type_of, graph.inputs), taylor.graph)
+        return Rewritten(expanded, [*_describe(carried_streams(graph, sums)), *decisions], risks)
+
+
+class _Expansion(NamedTuple):
+    replay: Replay
+    sums: Sums
+    taylor: GraphTaylor
+
+    def visit(self, node: GraphNode, _: Replay) -> list[Value] | None:
         # What a collapsed sum no longer uses is still expanded here, and dropped as dead code.
         if node.op is pending:
-            operator = single(node.attrs["directions"])
-            return [taylor.dense_derivative(replay.values[node.inputs[0]], operator)]
-        if len(node.outputs) == 1 and (out := node.outputs[0]) in sums:
-            terms = [_summand(summand, out.shape, replay, taylor) for summand in sums[out]]
+            return [self._dense_stream(node.inputs[0], single(node.attrs["directions"]))]
+        if len(node.outputs) == 1 and (out := node.outputs[0]) in self.sums:
+            terms = [self._summand(summand, out.shape) for summand in self.sums[out]]
             return [broadcast(add_up(terms), out.shape)]
         return None
 
-    return map_nodes(graph, visit, into)
+    def is_moderate(self, factor: Symbol, factor_count: int) -> Value:
+        """Tell whether a product of so many factors like this one is zero or moderate."""
+        size = magnitude(self.replay.values[factor])
+        return is_within(size, moderate_limit(factor.dtype) ** (1 / factor_count)) | (size <= 0)
+
+    def streams_in_range(self) -> Iterator[Value]:
+        """Yield a condition for each stream that could leave the range before its result does."""
+        graph = self.replay.graph
+        rescaled = rescaled_values(graph)
+        for base, operator in streams_read(graph, self.sums):
+            if base in rescaled and any(len(term.directions) > 1 for term in operator):
+                value = self.replay.values[base]
+                stream = self.taylor.derivative(value, self._restated(operator, value))
+                if stream is not None:
+                    yield is_in_range(stream, value)
+
+    def _summand(self, summand: Summand, shape: Shape) -> Value:
+        value = self.replay.values[summand.value]
+        if summand.operator:
+            value = self._dense_stream(summand.value, summand.operator)
+        value = _laid_out(value, shape)
+        if summand.factors:
+            value = value * math.prod(self._factors(summand.factors, shape))
+        return _times_number(value, summand.weight)
+
+    def _dense_stream(self, base: Symbol, operator: Operator) -> Value:
+        value = self.replay.values[base]
+        return self.taylor.dense_derivative(value, self._restated(operator, value))
+
+    def _restated(self, operator: Operator, value: Value) -> Operator:
+        """Give an operator the new graph's factors, with one number for each row of `value`."""
+        rows = value.shape[:1]
+        return tuple(term._replace(factors=self._factors(term.factors, rows)) for term in operator)
+
+    def _factors(self, symbols: Sequence[Any], shape: Shape) -> tuple[Value, ...]:
+        return tuple(_laid_out(self.replay.values[x], shape) for x in symbols)
 
 
-def describe_streams(carried: set[Operator]) -> list[Decision]:
+def _describe(carried: set[Operator]) -> list[Decision]:
     """Say how many streams are carried, and how many derivatives collapsed into some of them."""
     decisions = [StreamReason.CARRIED.about(streams=len(carried))] if carried else []
     if sizes := [len(operator) for operator in carried if len(operator) > 1]:
@@ -44,17 +138,14 @@ def describe_streams(carried: set[Operator]) -> list[Decision]:
     return decisions
 
 
-def _summand(summand: Summand, shape: Shape, replay: Replay, taylor: GraphTaylor) -> Value:
-    def factors(symbols: tuple[Any, ...], shape: Shape) -> tuple[Value, ...]:
-        return tuple(_laid_out(replay.values[x], shape) for x in symbols)
-
-    value = replay.values[summand.value]
-    if summand.operator:
-        rows = value.shape[:1]
-        operator = tuple(t._replace(factors=factors(t.factors, rows)) for t in summand.operator)
-        value = taylor.dense_derivative(value, operator)
-    coefficient = math.prod(factors(summand.factors, shape), start=summand.weight)
-    return _laid_out(value, shape) * coefficient
+def _times_number(value: Value, number: float) -> Value:
+    """Multiply by a number that the dtype may not hold, in stages that lead to the product."""
+    stage = 2.0 ** (np.finfo(value.dtype).maxexp // 2)
+    while not 1 / stage <= abs(number) <= stage:
+        factor = stage if abs(number) > 1 else 1 / stage
+        value = value * factor
+        number /= factor
+    return value * number
 
 
 def _laid_out(value: Value, shape: Shape) -> Value:

@@ -1,55 +1,52 @@
 """Expands every gradient of a graph, each in the direction that costs less."""
 
-from collections.abc import Callable
 from typing import Any
 
 from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.calculus.operators import Operator
-from framework.compiler.decisions import Decision
-from framework.compiler.passes.collapse import carried_streams, collapse_sums
+from framework.compiler.conditions import Rewritten
+from framework.compiler.passes.collapse import Sums, carried_streams
 from framework.compiler.passes.direction import Choice, choose_directions
-from framework.compiler.passes.expansion import describe_streams, expand_pending
+from framework.compiler.passes.expansion import Expander
 from framework.compiler.passes.markers import variable
 from framework.compiler.passes.reasons import GradientReason
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode
 
 
-def expand_either_way(
-    graph: Graph, new_graph: Callable[[], Graph], collapse: bool
-) -> tuple[Graph, list[Decision]]:
+def expand_either_way(graph: Graph, expander: Expander) -> Rewritten:
     """Replace the `gradient` nodes by Taylor streams where that pays, and else by reverse mode."""
     try:
-        expanded, decisions = _expand_forward(graph, new_graph, collapse)
+        deferred, sums, choices = defer_gradients(graph, expander)
+        goes_forward = any(choice.order for choice in choices)
+        expanded = expander.expand(deferred, sums, variable) if goes_forward else Rewritten(graph)
     except NotImplementedError as error:
         # A user's forward rule may be written in an op that has only a reverse rule.
         return expand_in_reverse(graph, GradientReason.RULE_FAILED, error=str(error))
-    return expand_gradients(expanded), decisions
+    decisions = [*(choice.decision for choice in choices), *expanded.decisions]
+    return Rewritten(expand_gradients(expanded.graph), decisions, expanded.risks)
 
 
 def expand_in_reverse(
     graph: Graph, reason: GradientReason, culprit: GraphNode | None = None, **facts: Any
-) -> tuple[Graph, list[Decision]]:
+) -> Rewritten:
     """Replace every `gradient` node by reverse mode, for one reason."""
     nodes = [node for node in graph.nodes if node.op is gradient]
     decisions = [reason.about(culprit or node, gradient=node.line, **facts) for node in nodes]
-    return expand_gradients(graph), decisions
+    return Rewritten(expand_gradients(graph), decisions)
 
 
-def _expand_forward(
-    graph: Graph, new_graph: Callable[[], Graph], collapse: bool
-) -> tuple[Graph, list[Decision]]:
+def defer_gradients(graph: Graph, expander: Expander) -> tuple[Graph, Sums, list[Choice]]:
+    """Turn the gradients that are cheaper forward into pending derivatives, and find their sums."""
     too_costly: dict[int, dict[str, int]] = {}
     while True:
-        deferred, choices = choose_directions(graph, new_graph(), too_costly)
-        sums = collapse_sums(deferred) if collapse else {}
-        carried = carried_streams(deferred, sums)
-        if not (losers := _cheaper_in_reverse(choices, carried)):
-            break
+        deferred, choices = choose_directions(
+            graph, expander.new_graph(), too_costly, expander.taken.units
+        )
+        sums = expander.find_sums(deferred)
+        if not (losers := _cheaper_in_reverse(choices, carried_streams(deferred, sums))):
+            return deferred, sums, choices
         too_costly |= losers
-    if any(choice.order for choice in choices):
-        graph = expand_pending(deferred, sums, variable, new_graph())
-    return graph, [*(choice.decision for choice in choices), *describe_streams(carried)]
 
 
 def _cheaper_in_reverse(choices: list[Choice], carried: set[Operator]) -> dict[int, dict[str, int]]:

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.calculus.operators import MultiIndex, Operator, single
+from framework.calculus.operators import Direction, MultiIndex, Operator, single
 from framework.calculus.streams import Stream, masked, total
 from framework.calculus.taylor import NO_VARIABLES, Derivation, Taylor, weighted
+from framework.compiler.conditions import Units
 from framework.compiler.passes.markers import curve, pending, variable
 from framework.core.graph import Graph
 from framework.core.levels import new_level
@@ -24,12 +25,17 @@ EVERY_COLUMN = -1
 class GraphTaylor(Taylor):
     """Differentiates the symbols of `graph` along the nodes of `marker`, `variable` or `curve`."""
 
-    def __init__(self, graph: Graph, marker: Op) -> None:
+    def __init__(self, graph: Graph, marker: Op, units: Units = ()) -> None:
         super().__init__(new_level())
         self.graph = graph
         self._marker = marker
+        self._units = dict(units)
         self._variables: dict[Symbol, frozenset[int]] = {}
         self._scanned = 0
+
+    def step(self, direction: Direction) -> float:
+        """Return how far a `variable` moves along a direction. Streams are not divided by that."""
+        return 2.0 ** self._units.get(direction, 0)
 
     def derivative(self, value: Value, operator: Operator) -> Value | None:
         """Record the operator applied to `value`. None stands for zero."""
@@ -73,15 +79,28 @@ class GraphTaylor(Taylor):
         if not isinstance(value, Symbol) or value.node.op is not self._marker:
             return (yield from super().derive(value, operator))
         if self._marker is variable:
-            return total([weighted(_unit(value, t.directions), t, value.ndim) for t in operator])
+            seeds = [(self._seed(value, term.directions), term) for term in operator]
+            return total([weighted(seed, term, value.ndim) for seed, term in seeds])
         return (yield from _through_curve(value.node, operator))
+
+    def _seed(self, target: Symbol, directions: MultiIndex) -> Stream | None:
+        """Give a variable's derivative along its own columns."""
+        if len(directions) > 1:
+            return None
+        (direction,) = directions
+        _, column = direction
+        if column == EVERY_COLUMN:
+            return Stream(broadcast(np.asarray(self.step(direction), target.dtype), target.shape))
+        row = np.zeros((1, *map(int, target.shape[1:])), target.dtype)
+        row.flat[column] = self.step(direction)
+        return masked(prim.broadcast_to(row, shape=target.shape), row != 0)
 
 
 class DeferringTaylor(GraphTaylor):
     """Differentiates through expressions of `pending` derivatives, and leaves all else pending."""
 
-    def __init__(self, graph: Graph, marker: Op) -> None:
-        super().__init__(graph, marker)
+    def __init__(self, graph: Graph, marker: Op, units: Units = ()) -> None:
+        super().__init__(graph, marker, units)
         self._over_pending: set[GraphNode] = set()
 
     def scan(self, node: GraphNode) -> None:
@@ -99,18 +118,6 @@ class DeferringTaylor(GraphTaylor):
         if node is None or node.op in (variable, curve, prim.reshape) or node in self._over_pending:
             return (yield from super().derive(value, operator))
         return Stream(pending(value, directions=term.directions))
-
-
-def _unit(target: Symbol, directions: MultiIndex) -> Stream | None:
-    """Give a variable's derivative along its own columns."""
-    if len(directions) > 1:
-        return None
-    ((_, column),) = directions
-    if column == EVERY_COLUMN:
-        return Stream(broadcast(np.ones((), target.dtype), target.shape))
-    row = np.zeros((1, *map(int, target.shape[1:])), target.dtype)
-    row.flat[column] = 1
-    return masked(prim.broadcast_to(row, shape=target.shape), row != 0)
 
 
 def _through_curve(node: GraphNode, operator: Operator) -> Derivation:

@@ -8,6 +8,7 @@ class GradientReason(Reason):
 
     FORWARD = "gradient: forward, order {order}: rows are independent"
     TAYLOR_OFF = "gradient: reverse: Taylor mode is switched off"
+    OUT_OF_RANGE = "gradient: reverse: Taylor streams would leave the range of their dtype"
     SIZE_FROM_DATA = "gradient at {gradient}: reverse: the data decide the size of {op}'s result"
     BLOCKED = "gradient: reverse: it stops at a hook or a constant"
     STACKED_SEEDS = "gradient: reverse: its seeds are batched"
@@ -41,3 +42,5 @@ class StreamReason(Reason):
 
     CARRIED = "Taylor mode carries {streams:derivative stream/derivative streams} beside the values"
     COLLAPSED = "{derivatives} derivatives travel as {streams}"
+    IN_UNITS = "Taylor mode steps along the inputs by {steps}, to keep its streams in range"
+    COEFFICIENTS_STAY = "terms with a coefficient that is extreme or not finite travel apart"

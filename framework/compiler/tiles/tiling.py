@@ -5,6 +5,7 @@ from typing import NamedTuple
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.decisions import Decision
+from framework.compiler.effects import is_observable
 from framework.compiler.tiles.batch_sizes import find_batches, multiplies_directions
 from framework.compiler.tiles.hoisting import hoist_late_factors
 from framework.compiler.tiles.objections import objection_to_batch, objection_to_partition
@@ -15,7 +16,6 @@ from framework.compiler.tiles.region import StepKind
 from framework.compiler.tiles.row_slices import mask_row_slices
 from framework.compiler.tiles.stacks import is_stacked, unstack_products
 from framework.core.graph import Graph
-from framework.core.pruning import has_effects
 from framework.core.symbol import GraphNode
 
 
@@ -35,7 +35,7 @@ def cut_row_tiles(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, l
     if not batches:
         return graph, [Tiling.NO_PRODUCT.about()]
     # A hoisted graph may have to run again, which nobody must be able to see.
-    hoist = hoist and not any(map(_is_observable, graph.nodes))
+    hoist = hoist and not any(map(is_observable, graph.nodes))
     decisions: list[Decision] = []
     objections = {}
     # The products of one batch may join another's tiles, as those of a stack do.
@@ -56,10 +56,6 @@ def cut_row_tiles(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, l
         decisions += [*rewrites, *_describe(partition, kernels)]
         remaining = find_batches(graph, backend)
     return graph, decisions + [objections[batch] for batch in remaining if batch in objections]
-
-
-def _is_observable(node: GraphNode) -> bool:
-    return has_effects(node) or (node.op is not None and node.op.reentrant)
 
 
 def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:

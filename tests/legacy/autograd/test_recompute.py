@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler import compiled_graph
+from framework.compiler import specialisation
 
 
 @pytest.fixture(params=["eager", "jit"])
@@ -59,7 +59,7 @@ def test_equal_eager_calls_compile_once_and_a_changed_number_is_seen():
         return fw.recompute(lambda x: fw.exp(x) * scale, x)
 
     scaled(2.0)
-    with mock.patch.object(compiled_graph, "optimise", wraps=compiled_graph.optimise) as passes:
+    with mock.patch.object(specialisation, "optimise", wraps=specialisation.optimise) as passes:
         np.testing.assert_allclose(scaled(2.0), 2 * np.exp([0.5, 1.0]), rtol=1e-6)
         assert passes.call_count == 0
         np.testing.assert_allclose(scaled(3.0), 3 * np.exp([0.5, 1.0]), rtol=1e-6)

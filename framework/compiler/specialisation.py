@@ -1,0 +1,153 @@
+"""Runs a graph for one set of types, with the precautions that each call's values need."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from framework.compiler.backend import Backend, Executable
+from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
+from framework.compiler.decisions import Decision
+from framework.compiler.effects import is_observable, split_at_effects
+from framework.compiler.options import Options
+from framework.compiler.passes.units import Survey
+from framework.compiler.pipeline import optimise, optimise_survey
+from framework.core.graph import Graph
+from framework.core.lru_cache import LRUCache
+from prim.errors import user_line
+from prim.shapes import Type
+
+_VARIANTS_KEPT = 8
+
+
+class _Trial(NamedTuple):
+    """The values of a run that has had no effect yet, and the risks whose conditions failed."""
+
+    values: list[np.ndarray]
+    failed: set[Risk]
+
+
+class _Variant:
+    """The code for some precautions. Its effects wait until its conditions have been read."""
+
+    def __init__(self, optimised: Rewritten, backend: Backend) -> None:
+        graph, self._decisions, risks = optimised
+        self.risks = risks
+        self._late_risks: Sequence[Risk] = ()
+        self._tail: Executable | None = None
+        if risks and any(map(is_observable, graph.nodes)):
+            graph, tail, is_early = split_at_effects(graph, len(risks))
+            self.risks = list(compress(risks, is_early))
+            self._late_risks = [r for r, early in zip(risks, is_early, strict=True) if not early]
+            self._tail = backend.compile(tail)
+        self._head = backend.compile(graph)
+
+    def start(self, arrays: Sequence[np.ndarray]) -> _Trial:
+        return _read_conditions(self._head(arrays), self.risks)
+
+    def finish(self, values: list[np.ndarray]) -> list[np.ndarray]:
+        if self._tail is None:
+            return values
+        results, failed = _read_conditions(self._tail(values), self._late_risks)
+        for risk in failed:
+            warnings.warn(
+                f"The derivatives in this compiled call (at {user_line()}) may have left the "
+                "range of their dtype. They follow a collective or a callback, so it cannot be "
+                "repeated. Rescale the inputs, or use "
+                f"fw.jit.compiler_options(disable=[{risk.value!r}]).",
+                RuntimeWarning,
+                stacklevel=1,
+            )
+        return results
+
+    def decisions(self) -> list[Decision]:
+        after = self._tail.decisions() if self._tail else []
+        return [*self._decisions, *self._head.decisions(), *after]
+
+
+def _read_conditions(results: list[np.ndarray], risks: Sequence[Risk]) -> _Trial:
+    count = len(results) - len(risks)
+    pairs = zip(risks, results[count:], strict=True)
+    return _Trial(results[:count], {risk for risk, holds in pairs if not holds})
+
+
+class Specialisation:
+    """A graph compiled for one set of types and options.
+
+    A call starts with the precautions that the last one ended with, but which results it gives does
+    not depend on that. Threads may share one.
+    """
+
+    def __init__(
+        self, graph: Graph, types: Sequence[Type], options: Options, backend: Backend
+    ) -> None:
+        self._graph = graph
+        self._types = types
+        self._options = options
+        self._backend = backend
+        self._variants: LRUCache[Precautions, _Variant] = LRUCache(_VARIANTS_KEPT)
+        self._start_with(NO_PRECAUTIONS)
+
+    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        taken, variant = self._first
+        trial = variant.start(arrays)
+        if trial.failed or taken.coefficients_stay:
+            variant, trial = self._settle(taken, trial, arrays)
+        return variant.finish(trial.values)
+
+    def decisions(self) -> list[Decision]:
+        """List what was decided for the code that the next call starts with."""
+        return self._first[1].decisions()
+
+    def _start_with(self, taken: Precautions) -> None:
+        self._first = (taken, self._variant(taken))
+
+    def _variant(self, taken: Precautions) -> _Variant:
+        if (variant := self._variants.get(taken)) is None:
+            optimised = optimise(self._graph, self._types, self._options, taken)
+            variant = self._variants.put(taken, _Variant(optimised, self._backend))
+        return variant
+
+    def _settle(
+        self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
+    ) -> tuple[_Variant, _Trial]:
+        """Try other variants until one calls for no further change."""
+        trials = {taken: trial}
+        while (taken := self._revised(taken, trials[taken], arrays)) not in trials:
+            trials[taken] = self._variant(taken).start(arrays)
+        # Code without a pass has no condition that would tell when to use it again.
+        self._start_with(taken._replace(avoided=frozenset()))
+        return self._variant(taken), trials[taken]
+
+    def _revised(
+        self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
+    ) -> Precautions:
+        """Take the cheapest precaution that a trial calls for, or drop one that it did not need."""
+        must_stay = Risk.COEFFICIENT in trial.failed
+        if must_stay != taken.coefficients_stay and Risk.COEFFICIENT in self._variant(taken).risks:
+            return taken._replace(coefficients_stay=must_stay)
+        needs_reverse_mode = False
+        if Risk.STREAM in trial.failed:
+            executable, survey = self._surveyor
+            *readings, values_are_finite = executable(arrays)
+            rates = survey.rates(readings)
+            if (units := survey.units_for(rates, taken.units)) != taken.units:
+                return taken._replace(units=units)
+            # The condition also fails for a stream of true zeros, or a NaN that is masked later.
+            overflowed = bool(values_are_finite) and not all(map(_is_finite, trial.values))
+            needs_reverse_mode = overflowed or survey.is_too_wide(rates)
+        if Risk.LATE_FACTOR in trial.failed:
+            return taken.avoiding(Risk.LATE_FACTOR)
+        return taken.avoiding(Risk.STREAM) if needs_reverse_mode else taken
+
+    @cached_property
+    def _surveyor(self) -> tuple[Executable, Survey]:
+        graph, survey = optimise_survey(self._graph, self._types, self._options)
+        return self._backend.compile(graph), survey
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    return bool(np.isfinite(array).all())
