@@ -283,7 +283,8 @@ def _scan(
     for k in range(carried, len(results)):
         # After no steps at all, the runtime does not know the shape of a slice.
         results[k] = b.reshape(results[k], node.outputs[k].shape)
-        if reverse:
+        # ONNX 1.17 infers a size of 1 for an empty axis that is reversed.
+        if reverse and length != 0:
             results[k] = _slice(b, node, results[k], axis=0, start=length - 1, size=length, step=-1)
     return results
 
