@@ -52,6 +52,11 @@ class Lowering(NamedTuple):
         """Whether computing the result again costs less than keeping it in memory."""
         return self.cost == 0
 
+    @property
+    def size(self) -> int:
+        """Roughly how many instructions it adds to a loop. The costliest ops are only calls."""
+        return min(max(self.cost, 1), 24)
+
 
 class EagerKernel(NamedTuple):
     """Generated code for one op, worth trying once an operand has `min_size` elements.
@@ -107,7 +112,7 @@ class Backend(Protocol):
         """Find the generated code that eager mode uses for `op` on large arrays, if any."""
 
     def compile(self, graph: Graph) -> Executable:
-        """Compile a graph of primitives whose inputs have concrete shapes."""
+        """Compile a graph of primitives and `ElementwiseComposite`s, with concrete inputs."""
 
     def copy(self, array: np.ndarray) -> np.ndarray:
         """Copy an array into new memory of its own, in row-major order."""

@@ -31,6 +31,8 @@ class Watcher:
         self.caught: NotConcreteError | None = None
         self._unwinding: dict[int, NotConcreteError] = {}
         self._is_in_cleanup = False
+        # Library code that is never watched, by id. Nearly every call is to some.
+        self._ignored: dict[int, CodeType] = {}
 
     def call(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Call the function, and watch it."""
@@ -46,13 +48,16 @@ class Watcher:
                 sys.settrace(debugger)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
-        if self._is_in_cleanup:
+        if id(frame.f_code) in self._ignored or self._is_in_cleanup:
             return None
         if _is_cleanup(frame.f_code):
             self._is_in_cleanup = True
             return self._on_cleanup
         if not is_library(frame.f_globals):
             self.reads.enter(frame)
+        elif not frame.f_globals["__name__"].startswith((_LAYERS, _SCHEDULERS)):
+            self._ignored[id(frame.f_code)] = frame.f_code
+            return None
         elif not self._is_watched_method(frame):
             return None
         # From Python 3.13, a frame that has no `f_trace` yet ignores `f_trace_opcodes`.
@@ -62,12 +67,9 @@ class Watcher:
         return self._on_instruction
 
     def _is_watched_method(self, frame: FrameType) -> bool:
-        """Say whether this library code reads attributes of `self` that must be guarded."""
-        module = frame.f_globals["__name__"]
-        if module == _SCHEDULERS:
-            if getattr(frame.f_back, "f_trace", None) != self._on_instruction:
-                return False
-        elif not module.startswith(_LAYERS):
+        """Say whether this layer or scheduler reads attributes of `self` that must be guarded."""
+        is_scheduler = frame.f_globals["__name__"] == _SCHEDULERS
+        if is_scheduler and getattr(frame.f_back, "f_trace", None) != self._on_instruction:
             return False
         return "self" in frame.f_code.co_varnames[:1] + frame.f_code.co_freevars
 

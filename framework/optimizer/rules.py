@@ -46,6 +46,10 @@ class UpdateRule:
         """Say whether a row-sparse gradient updates only its own rows, or must be made dense."""
         return False
 
+    def is_elementwise(self) -> bool:
+        """Say whether each element of a parameter is updated apart from the others."""
+        return True
+
     def update(
         self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters
     ) -> Value:
@@ -166,6 +170,9 @@ class AdagradRule(UpdateRule):
 
     def supports_sparse(self, has_weight_decay: bool) -> bool:
         return not has_weight_decay
+
+    def is_elementwise(self) -> bool:
+        return not self.row_wise
 
     def update(
         self, param: Value, grad: Value, state: State, lr: Value, hyper: Hyperparameters

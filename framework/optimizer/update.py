@@ -4,22 +4,26 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
-from typing import NamedTuple, TypeAlias, cast
+from types import SimpleNamespace
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
 import prim
 from framework.compiler import CompiledGraph
+from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.levels import innermost
 from framework.core.tensor import Tensor, staged_store, stored, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
-from framework.optimizer.rules import STEP, Hyperparameters, UpdateRule
+from framework.optimizer.rules import STEP, UpdateRule
 from framework.row_sparse import arithmetic_dtype, put_rows, row_totals
 from prim.dtypes import DType
 from prim.layout import astype, reshaped
+from prim.operand import Attrs
+from prim.registry import add_engine_node
 from prim.shapes import Shape, Type
 from prim.value import Value
 
@@ -58,10 +62,13 @@ _UpdateKey: TypeAlias = tuple[Recipe, int, bool]
 
 def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
     """Add the step to the Program that is being recorded. Each group has one of `hyper_vectors`."""
-    values = [prim.stop_gradient(tensor.value) for tensor in _operands(updates)]
+    values = [tensor.value for tensor in _operands(updates)]
     results = _step(_keys(updates), hyper_vectors, iter(values))
     for (target, indices), new in zip(_destinations(updates), results, strict=True):
-        target.overwrite(new if indices is None else put_rows(target.value, indices.value, new))
+        if indices is None:
+            target.rebind(target.successor(new))
+        else:
+            target.overwrite(put_rows(target.value, indices.value, new))
 
 
 def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
@@ -133,19 +140,6 @@ def _compile_step(
     return CompiledGraph(trace(step, [Type(shape, dtype) for shape, dtype in types]))
 
 
-class _HyperVector:
-    """The entries of a group's vector as attributes, each sliced out when it is first used."""
-
-    def __init__(self, names: Sequence[str], vector: Value, dtype: DType) -> None:
-        self._names = names
-        self._vector = astype(vector, dtype)
-
-    def __getattr__(self, name: str) -> Value:
-        entry = prim.slice_axis(self._vector, axis=0, start=self._names.index(name), size=1, step=1)
-        vars(self)[name] = reshaped(entry, ())
-        return vars(self)[name]
-
-
 class _UpdateValues:
     """One parameter's value, state and gradient. With a sparse gradient, only its rows of them."""
 
@@ -169,19 +163,47 @@ class _UpdateValues:
                 slot: prim.gather(x, indices) if x.ndim else x for slot, x in self.state.items()
             }
 
-    def apply_rule(self, hyper: Hyperparameters) -> list[Value]:
+    def apply_rule(self, hyperparameters: Sequence[Value]) -> list[Value]:
         """Return the new parameter, and then its new state in the order of the rule's slots."""
-        recipe = self.recipe
-        param = astype(self.param, self.dtype)
-        grad = -self.grad if recipe.maximize else self.grad
-        if recipe.decay is not None:
-            coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else hyper.weight_decay
-            grad = grad + coeff * recipe.decay._penalty_gradient(param)
-        if STEP in self.state:
-            self.state[STEP] = self.state[STEP] + 1.0
-        lr = hyper.lr if recipe.lr_scale == 1 else hyper.lr * recipe.lr_scale
-        param = recipe.rule.update(param, grad, self.state, lr, hyper)
-        return [astype(param, self.param.dtype), *self.state.values()]
+        apply = _update if self.recipe.rule.is_elementwise() else _apply_rule
+        operands = (astype(self.param, self.dtype), self.grad, *self.state.values())
+        param, *state = apply(*operands, *hyperparameters, recipe=self.recipe)
+        return [astype(param, self.param.dtype), *state]
+
+
+def _apply_rule(*operands: Value, recipe: Recipe) -> tuple[Value, ...]:
+    """Return the new parameter, and then its new state in the order of the rule's slots.
+
+    The operands are the parameter, its gradient, its state and the hyperparameters.
+    """
+    values = map(prim.stop_gradient, operands)
+    param = next(values)
+    grad = next(values)
+    state = {slot: next(values) for slot in recipe.rule.slots()}
+    hyper: Any = SimpleNamespace(**dict(zip(recipe.hyper_names, values, strict=True)))
+    if recipe.maximize:
+        grad = -grad
+    if recipe.decay is not None:
+        coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else hyper.weight_decay
+        grad = grad + coeff * recipe.decay._penalty_gradient(param)
+    if STEP in state:
+        state[STEP] = state[STEP] + 1.0
+    lr = hyper.lr if recipe.lr_scale == 1 else hyper.lr * recipe.lr_scale
+    param = recipe.rule.update(param, grad, state, lr, hyper)
+    return param, *state.values()
+
+
+class _OptimizerUpdate(ElementwiseComposite):
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
+        param, _, *rest = types
+        return param, *rest[: -len(attrs["recipe"].hyper_names)]
+
+
+# Not registered: a stored model holds no composite.
+_update = _OptimizerUpdate(
+    "optimizer_update", _apply_rule, kernel=None, fused_vjp=None, multiple=True
+)
+add_engine_node(_update.name)
 
 
 def _step(
@@ -190,14 +212,21 @@ def _step(
     """Compute the new value of every target. `values` are in the order of `_operands`."""
     updates = [_UpdateValues(key, values) for key in keys]
     _clip(updates)
-    hypers: dict[tuple[int, DType], _HyperVector] = {}
+    hypers: dict[tuple[int, DType], list[Value]] = {}
     results = []
-    for update, (recipe, group, _) in zip(updates, keys, strict=True):
+    for update, (_, group, _) in zip(updates, keys, strict=True):
         dtype = update.dtype
         if (group, dtype) not in hypers:
-            hypers[group, dtype] = _HyperVector(recipe.hyper_names, hyper_vectors[group], dtype)
+            hypers[group, dtype] = _entries(astype(hyper_vectors[group], dtype))
         results += update.apply_rule(hypers[group, dtype])
     return results
+
+
+def _entries(vector: Value) -> list[Value]:
+    return [
+        reshaped(prim.slice_axis(vector, axis=0, start=k, size=1, step=1), ())
+        for k in range(int(vector.shape[0]))
+    ]
 
 
 def _clip(updates: Sequence[_UpdateValues]) -> None:

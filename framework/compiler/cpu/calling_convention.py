@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from framework.compiler.cpu.llvm.builder import POINTER, Module, Register
+from framework.compiler.cpu.llvm.builder import POINTER, Index, Module, Register
 from framework.compiler.cpu.views import View
 from prim.dtypes import int64
 
@@ -66,9 +66,9 @@ class RecordReader:
 
     def __init__(self, module: Module, name: str) -> None:
         self.builder = module.function(name, [POINTER, int64, int64])
-        frame, self.part, self.parts = self.builder.arguments
-        self._record = self.builder.field(frame, 0)
-        self._arrays = self.builder.field(frame, 1)
+        self.frame, self.part, self.parts = self.builder.arguments
+        self._record = self.builder.field(self.frame, 0)
+        self._arrays = self.builder.field(self.frame, 1)
         self._position = 0
 
     def integer(self) -> Register:
@@ -80,10 +80,12 @@ class RecordReader:
 
     def pointer(self) -> Register:
         """Read an array's slot and a byte offset, and return that address."""
-        b = self.builder
-        array = b.load(b.offset(self._arrays, self.integer(), POINTER), POINTER)
-        data = b.load(b.offset(array, ARRAY_DATA_OFFSET), POINTER)
-        return b.offset(data, self.integer())
+        return _address(self._arrays, *self.integers(2))
+
+    def skip(self, count: int) -> int:
+        """Pass over so many entries, and return the position of the first."""
+        self._position += count
+        return self._position - count
 
     def rest(self) -> Register:
         """Return the address of the entries not yet read."""
@@ -104,3 +106,16 @@ class RecordReader:
     def chunk(self, tasks: Register) -> tuple[Register, Register]:
         """Return the start and the end of this part's range of the tasks."""
         return tasks * self.part // self.parts, tasks * (self.part + 1) // self.parts
+
+
+def pointer_at(frame: Register, position: Index) -> Register:
+    """Do as `RecordReader.pointer` does, anywhere in the record and in any function."""
+    b = frame.builder
+    entries = b.offset(b.field(frame, 0), position, int64)
+    return _address(b.field(frame, 1), b.field(entries, 0, int64), b.field(entries, 1, int64))
+
+
+def _address(arrays: Register, slot: Register, byte: Register) -> Register:
+    b = arrays.builder
+    array = b.load(b.offset(arrays, slot, POINTER), POINTER)
+    return b.offset(b.load(b.offset(array, ARRAY_DATA_OFFSET), POINTER), byte)

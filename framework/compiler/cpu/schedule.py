@@ -9,6 +9,7 @@ import prim
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.cpu.loops.assembly import ASSEMBLERS, LARGEST_WINDOW, has_large_overlap
+from framework.compiler.cpu.loops.composites import CompositeFuser
 from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending
 from framework.compiler.cpu.loops.matmul import lower_matmul
 from framework.compiler.cpu.loops.nest_kernel import COMBINERS
@@ -17,6 +18,7 @@ from framework.compiler.cpu.rows.moves import is_worth_taking_natively
 from framework.compiler.cpu.tiles.launches import lower_row_tiles
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from framework.compiler.decisions import Decision
+from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.tiles.region import row_tiles
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
@@ -63,6 +65,7 @@ class Schedule:
             zip(graph.inputs, self.inputs, strict=True)
         )
         self._fuser = Fuser(self.steps.append)
+        self._composites = CompositeFuser(self._fuser)
         self.constants = self._fuser.constants
 
         nodes = prune(graph).nodes
@@ -93,6 +96,8 @@ class Schedule:
             results = [_buffer(symbol).view() for symbol in node.outputs]
             self.decisions.append(lower_row_tiles(self._fuser, node, self._operands(node), results))
             return results
+        if isinstance(op, ElementwiseComposite):
+            return self._composites.apply(node, self._operands(node))
         obstacle = _obstacle(op, node)
         if obstacle is not None:
             return self._call_kernel(op, node, obstacle)

@@ -36,6 +36,8 @@ from prim.value import Value
 # With more columns than this, or more pending derivatives to extend, forward mode cannot win.
 _MOST_COLUMNS = 512
 _MOST_DERIVATIVES = 20_000
+# Nor with more targets than this for each gradient in the graph, as each target takes a stream.
+_MOST_TARGETS = 16
 
 
 class Choice(NamedTuple):
@@ -68,7 +70,9 @@ def choose_directions(
     for node in graph.nodes:
         for symbol in node.inputs:
             users[symbol].append(node)
-    used = {*users, *graph.outputs}
+    returned = set(graph.outputs)
+    used = {*users, *returned}
+    gradients = sum(node.op is gradient for node in graph.nodes)
     choices = []
     taylor = DeferringTaylor(into, variable, units)
 
@@ -80,9 +84,11 @@ def choose_directions(
         try:
             if costs := [too_costly[number] for number in numbers if number in too_costly]:
                 raise _Ineligible(GradientReason.COSTLIER, None, **costs[0])
-            plans = []
+            plans: list[_ForwardGradient] = []
             for target, out in zip(request.targets, kept, strict=True):
-                columns = _columns_used(out, [] if out in graph.outputs else users[out])
+                if len(plans) == _MOST_TARGETS * gradients:
+                    raise _Ineligible(GradientReason.COSTLIER, streams=len(kept), passes=gradients)
+                columns = _columns_used(out, [] if out in returned else users[out])
                 plans.append(_ForwardGradient(request._replace(targets=[target]), columns))
         except _Ineligible as refusal:
             results = request.defer()

@@ -11,6 +11,7 @@ import numpy as np
 import prim
 from framework.calculus.gradient_op import gradient
 from framework.compiler.backend import backend_for
+from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
 from framework.core.fingerprint import attribute_key
@@ -38,7 +39,7 @@ class Simplifier(Graph):
 
     def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         inputs = [self.own(operand) for operand in op.typed(operands)]
-        if isinstance(op, Composite):
+        if isinstance(op, Composite) and not self._keeps_whole(op, inputs):
             return op.decompose(inputs, attrs)
         if self._final and op in (variable, prim.stop_gradient):
             return inputs[0]
@@ -49,6 +50,9 @@ class Simplifier(Graph):
         if result is None:
             result = self._seen[key] = self._simplest(op, inputs, attrs)
         return result
+
+    def _keeps_whole(self, op: Composite, inputs: Sequence[Symbol]) -> bool:
+        return self._rewriting and isinstance(op, ElementwiseComposite) and op.stays_whole(inputs)
 
     def _simplest(self, op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Any:
         """Record a constant, a rewrite or, failing those, the op itself."""

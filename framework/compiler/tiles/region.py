@@ -43,7 +43,7 @@ class StepKind(Enum):
     CUMSUM = auto()
     # A result whose first axis is the rows.
     STORE = auto()
-    # A result: the sum of the operands over all rows.
+    # A result: the sum of the operand over all rows.
     TOTAL = auto()
     # A result: the sum, over all rows and each pair of operands, of their outer product.
     CONTRACT = auto()

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,14 @@ class RegionBuilder:
         self, kind: StepKind, operands: Sequence[tuple[Symbol, int]], result_type: Type
     ) -> int:
         """Make a TOTAL or a CONTRACT of the operands a result. Return the result's slot."""
-        return self._add_result(kind, [self._rows(x, axis) for x, axis in operands], result_type)
+        terms = [self._rows(x, axis) for x, axis in operands]
+        if kind is StepKind.TOTAL:
+            terms = [reduce(self._add, terms)]
+        return self._add_result(kind, terms, result_type)
+
+    def _add(self, x: int, y: int) -> int:
+        like = self._steps[x]
+        return self._step(StepKind.MAP, [x, y], width=like.width, dtype=like.dtype, op=prim.add)
 
     def _add_result(self, kind: StepKind, operands: Sequence[int], result_type: Type) -> int:
         width = self._steps[operands[0]].width

@@ -397,8 +397,12 @@ class Builder:
         """Load an entry of an array of 8-byte slots, which is how kernels take their arguments."""
         return self.load(self.offset(record, 8 * slot), dtype)
 
-    def table(self, integers: Sequence[int]) -> Register:
-        """Declare a constant array of 64-bit integers, and return its address."""
+    def table(self, items: Sequence[int | str]) -> Register:
+        """Declare a constant array of 64-bit integers, and return its address.
+
+        A string stands for the address of the function of that name.
+        """
+        integers = [f"ptrtoint (ptr @{k} to i64)" if isinstance(k, str) else k for k in items]
         name = f"@table{len(self.module.declarations)}"
         entries = ", ".join(f"i64 {k}" for k in integers)
         declaration = f"{name} = private constant [{len(integers)} x i64] [{entries}]"

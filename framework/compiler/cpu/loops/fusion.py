@@ -20,15 +20,17 @@ import numpy as np
 
 import prim
 from framework.compiler.cpu.calling_convention import Launch
+from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.loops.nest_kernel import Instruction
 from framework.compiler.cpu.loops.nests import Nest, nest_launches
 from framework.compiler.cpu.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along
+from framework.core.graph import Graph
 from prim.dtypes import DType
 from prim.op import Op
 from prim.operand import Attrs
 
 # Larger groups spill registers, overrun the prefetcher and are slow to compile.
-_MAX_OPS = 256
+_MAX_INSTRUCTIONS = 320
 _MAX_STREAMS = 24
 
 
@@ -42,6 +44,10 @@ class Traversal(NamedTuple):
     @staticmethod
     def of(view: View) -> Traversal:
         return Traversal(view.buffer, view.offset, view.runs())
+
+    @property
+    def moves(self) -> bool:
+        return any(stride for _, stride in self.runs)
 
     def view(self, shape: Sizes) -> View:
         return View(self.buffer, self.offset, shape, strides_along(self.runs, shape))
@@ -72,6 +78,7 @@ class FusionGroup:
     # The counts of elements at which the nest must have a boundary between two axes.
     boundaries: set[int]
     ops: list[FusedOp] = field(default_factory=list)
+    instructions: int = 0
     # The traversals that move through memory.
     streams: set[Traversal] = field(default_factory=set)
     # How all of the group's reductions traverse their results.
@@ -119,6 +126,19 @@ class Fuser:
         group, sources = self._join(operands, shape)
         return self._add(FusedOp(group, op, sources, attrs, shape, dtype))
 
+    def apply_graph(self, graph: Graph, operands: Sequence[Located], shape: Sizes) -> list[Pending]:
+        """Add a graph of elementwise ops, all to one group. Each of its values has `shape`."""
+        group, sources = self._join(operands, shape)
+        values = dict(zip(graph.inputs, sources, strict=True))
+        results = {}
+        for node in graph.nodes:
+            assert node.op is not None
+            (out,) = node.outputs
+            inputs = [values[x] for x in node.inputs]
+            values[out] = fused = FusedOp(group, node.op, inputs, node.attrs, shape, out.dtype)
+            results[out] = self._add(fused)
+        return [results[x] for x in graph.outputs]
+
     def reduce(self, op: Op, x: Located, kept: Sizes) -> Pending:
         """Add a reduction to `kept`, the operand's shape with a 1 for each reduced axis."""
         if kept == x.shape:
@@ -157,6 +177,12 @@ class Fuser:
         assert x.producer.target is not None
         return x.producer.target.buffer.view(x.shape)
 
+    def store(self, values: Sequence[Located]) -> None:
+        """See that values are put in memory when their groups close, whoever uses them."""
+        for x in values:
+            if isinstance(x, Pending):
+                x.producer.uses += 1
+
     def contiguous(self, x: Located) -> View:
         """Do as `in_memory`, with the elements adjacent and in row-major order."""
         view = self.in_memory(x)
@@ -178,6 +204,7 @@ class Fuser:
 
     def _add(self, fused: FusedOp) -> Pending:
         fused.group.ops.append(fused)
+        fused.group.instructions += 1 if fused.is_reduction else LOWERINGS[fused.op.name].size
         return Pending(fused, fused.shape)
 
     def _join(
@@ -198,8 +225,10 @@ class Fuser:
         while True:
             sources = [self._source(x, shape) for x in operands]
             producers = [source for source in sources if isinstance(source, FusedOp)]
-            groups = list(dict.fromkeys(producer.group for producer in producers))
+            groups = list({producer.group: None for producer in producers})
             traversals = [x for x in (*sources, target) if isinstance(x, Traversal)]
+            if len(groups) == 1 and not reduces and _extend(groups[0], traversals):
+                return groups[0], sources
             fresh = _empty_group(count, traversals)
             if target and reduces:
                 fresh.reduction_runs = target.runs
@@ -224,6 +253,7 @@ class Fuser:
             for fused in other.ops:
                 fused.group = merged
             merged.ops += other.ops
+            merged.instructions += other.instructions
             merged.boundaries |= other.boundaries
             merged.streams |= other.streams
             merged.reduction_runs = merged.reduction_runs or other.reduction_runs
@@ -245,8 +275,20 @@ class Fuser:
 def _empty_group(count: int, traversals: Sequence[Traversal]) -> FusionGroup:
     """Make a group over `count` elements that fits these traversals."""
     boundaries = {1, count}.union(*(boundaries_of(x.runs) for x in traversals))
-    streams = {x for x in traversals if any(stride for _, stride in x.runs)}
+    streams = {x for x in traversals if x.moves}
     return FusionGroup(boundaries, streams=streams)
+
+
+def _extend(group: FusionGroup, traversals: Sequence[Traversal]) -> bool:
+    """Add traversals to a group in the commonest case: it has room, and needs no new axis."""
+    has_room = (
+        group.instructions < _MAX_INSTRUCTIONS
+        and len(group.streams) + len(traversals) <= _MAX_STREAMS
+    )
+    if not has_room or any(len(x.runs) > 1 for x in traversals):
+        return False
+    group.streams.update(x for x in traversals if x.moves)
+    return True
 
 
 def _can_merge(groups: Sequence[FusionGroup]) -> bool:
@@ -254,7 +296,7 @@ def _can_merge(groups: Sequence[FusionGroup]) -> bool:
     return (
         all(outer % inner == 0 for inner, outer in itertools.pairwise(boundaries))
         and len({group.reduction_runs for group in groups} - {None}) <= 1
-        and sum(len(group.ops) for group in groups) < _MAX_OPS
+        and sum(group.instructions for group in groups) < _MAX_INSTRUCTIONS
         and len(set().union(*(group.streams for group in groups))) <= _MAX_STREAMS
     )
 

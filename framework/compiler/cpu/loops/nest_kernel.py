@@ -20,7 +20,7 @@ from prim.op import Op
 COMBINERS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
 
 
-class Stride(enum.Enum):
+class Stride(enum.IntEnum):
     """What the code knows of a stride. A `GIVEN` one comes in the record."""
 
     ZERO = 0

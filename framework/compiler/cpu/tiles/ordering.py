@@ -1,6 +1,7 @@
 """Orders a region's steps, and fuses the elementwise ones of each layer into one loop."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -9,6 +10,12 @@ from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.tiles.region import StepKind
 
 _FUSED = (StepKind.MAP, StepKind.TOTAL)
+# In instructions. LLVM's time grows faster than a function's length, so a longer loop is cut up.
+_LONGEST_LOOP = 1280
+_LONGEST_PIECE = 384
+# A piece also ends after so many costly functions. They hide the traffic between pieces, and the
+# processor overlaps the iterations of a short loop, which it cannot do along one long chain.
+_FUNCTIONS_IN_PIECE = 6
 
 
 @dataclass(eq=False)
@@ -49,16 +56,66 @@ def order_tasks(steps: list[LinkedStep]) -> list[TileTask]:
             loops[key] = FeatureLoop(step.width)
             tasks.append(loops[key])
         loops[key].steps.append(step)
-    home = {step: loop for loop in loops.values() for step in loop.steps}
+    tasks = [piece for task in tasks for piece in _pieces(task)]
+    pieces = [task for task in tasks if isinstance(task, FeatureLoop)]
+    home = {step: loop for loop in pieces for step in loop.steps}
     for step in steps:
         for operand in step.operands:
-            if operand in home and _gap(operand, step):
+            if operand not in home or home[operand] is home.get(step):
+                continue
+            # On one level, they are in two pieces of a loop.
+            if _gap(operand, step) or level[operand] == level[step]:
                 home[operand].stored.add(operand)
-    for loop in loops.values():
+    for loop in pieces:
         _store_or_recompute(loop, home)
-    for loop in loops.values():
+    for loop in pieces:
         _order_body(loop)
     return tasks
+
+
+def code_size(task: TileTask) -> int:
+    """Estimate how many instructions a task adds to a kernel."""
+    if isinstance(task, FeatureLoop):
+        return sum(map(code_size, task.steps))
+    if task.kind is StepKind.MAP and task.op is not None:
+        return LOWERINGS[task.op.name].size
+    return len(task.operands)
+
+
+def _pieces(task: TileTask) -> Iterator[TileTask]:
+    """Yield the task or, if it is a long loop, consecutive parts of it."""
+    if not isinstance(task, FeatureLoop) or code_size(task) <= _LONGEST_LOOP:
+        yield task
+        return
+    own = set(task.steps)
+    used = {x for step in task.steps for x in step.operands}
+    ordered = _depth_first([step for step in task.steps if step not in used], own)
+    piece = FeatureLoop(task.width)
+    size = 0
+    functions = 0
+    for steps in _sharing_terms([step for step in ordered if step in own]):
+        if size >= _LONGEST_PIECE or functions == _FUNCTIONS_IN_PIECE:
+            yield piece
+            piece = FeatureLoop(task.width)
+            size = 0
+            functions = 0
+        piece.steps += steps
+        size += sum(map(code_size, steps))
+        functions += _is_function(steps[0])
+    yield piece
+
+
+def _sharing_terms(steps: list[LinkedStep]) -> list[list[LinkedStep]]:
+    """Group the costly functions of one operand, such as sin and cos, which share most work."""
+    groups: dict[tuple[LinkedStep, bool], list[LinkedStep]] = defaultdict(list)
+    for step in steps:
+        shares = _is_function(step)
+        groups[step.operands[0] if shares else step, shares].append(step)
+    return list(groups.values())
+
+
+def _is_function(step: LinkedStep) -> bool:
+    return len(step.operands) == 1 and code_size(step) > 1
 
 
 def _gap(operand: LinkedStep, user: LinkedStep) -> int:
@@ -128,16 +185,21 @@ def _is_cheap(step: LinkedStep) -> bool:
 
 
 def _order_body(loop: FeatureLoop) -> None:
-    """Go depth first from each result, so that a value is read or computed only when needed."""
     computed = {*loop.steps, *loop.recomputed}
-    done = set()
-    stack = [x for x in reversed(loop.steps) if x in loop.stored or x.kind is StepKind.TOTAL]
+    results = [x for x in loop.steps if x in loop.stored or x.kind is StepKind.TOTAL]
+    loop.body = _depth_first(results, computed)
+    loop.reads = set(loop.body) - computed
+
+
+def _depth_first(results: list[LinkedStep], computed: set[LinkedStep]) -> list[LinkedStep]:
+    """List the steps behind each result in turn, so that each is read or computed when needed."""
+    done: dict[LinkedStep, None] = {}
+    stack = results[::-1]
     while stack:
         step = stack[-1]
         missing = [x for x in step.operands if x not in done] if step in computed else []
         if missing:
             stack.extend(reversed(missing))
-        elif stack.pop() not in done:
-            done.add(step)
-            loop.body.append(step)
-    loop.reads = done - computed
+        else:
+            done[stack.pop()] = None
+    return list(done)

@@ -1,4 +1,4 @@
-"""The code of the steps that are not fused into loops. `StepKind` says what each one does."""
+"""The code of a region's tasks. `StepKind` says what each step does."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,8 +6,10 @@ from functools import partial
 from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.llvm.lowering import cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.tiles.addressing import Offsets
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.microkernels import VECTORS, TileShape, product_function
+from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.tiles.region import StepKind
 from prim.dtypes import DType, float64, int64, uint8
@@ -21,14 +23,15 @@ class StepEmitter:
 
     def __init__(
         self,
-        b: Builder,
         layout: TileLayout,
+        offsets: Offsets,
         workspace: Register,
         uniforms: Register,
         valid_rows: Register,
     ) -> None:
-        self.b = b
+        self.b = workspace.builder
         self.layout = layout
+        self.offsets = offsets
         self.tile = layout.tile
         self.workspace = workspace
         self.uniforms = uniforms
@@ -49,10 +52,16 @@ class StepEmitter:
         if step.kind is not StepKind.SLICE:
             emitters[step.kind](step)
 
-    def transfer(self, step: LinkedStep, array: Register) -> None:
+    def loop(self, loop: FeatureLoop) -> None:
+        b = self.b
+        with b.loop(0, loop.width) as feature, b.loop(0, self.tile.rows, self.tile.lanes) as row:
+            self._loop_body(loop, feature.index, row.index)
+
+    def transfer(self, step: LinkedStep, array: Register, first_row: Register) -> None:
         """Transpose between a row-major array and the tile. Padding repeats the last real row."""
         b = self.b
         dtype = step.dtype
+        array = b.offset(array, first_row * step.width, dtype)
         is_load = step.kind is StepKind.LOAD
         value = self._address(step if is_load else step.operands[0])
         with b.loop(0, self.tile.rows if is_load else self.valid_rows) as row:
@@ -65,6 +74,35 @@ class StepEmitter:
                 else:
                     b.store(b.load(inside, dtype), outside)
 
+    def _loop_body(self, loop: FeatureLoop, feature: Register, row: Register) -> None:
+        b = self.b
+        lanes = self.tile.lanes
+        element = feature * self.tile.rows + row
+
+        def address(step: LinkedStep) -> Register:
+            # The part that varies first, so that all values of a dtype share one address register.
+            within = element if step.width == loop.width else row
+            return b.offset(b.offset(self.workspace, within, step.dtype), self.offsets.of(step))
+
+        values: dict[LinkedStep, Register] = {}
+        for step in loop.body:
+            if step.kind is StepKind.UNIFORM:
+                base = b.offset(self.uniforms, feature if step.width > 1 else 0, step.dtype)
+                number = b.load(b.offset(base, self.offsets.of(step)), step.dtype)
+                values[step] = b.splat(number, lanes)
+            elif step in loop.reads:
+                values[step] = b.load(address(step), step.dtype, lanes)
+            elif step.kind is StepKind.TOTAL:
+                is_real = b.first_lanes(self.valid_rows - row, lanes)
+                term = b.select(is_real, values[step.operands[0]], 0)
+                sums = b.offset(self._address(step), feature * lanes, step.dtype)
+                b.store(b.load(sums, step.dtype, lanes) + term, sums)
+            else:
+                assert step.op is not None
+                values[step] = lower(b, step.op, [values[x] for x in step.operands], step.attrs)
+                if step in loop.stored:
+                    b.store(values[step], address(step))
+
     def _product(self, step: LinkedStep) -> None:
         x, weights = step.operands
         function = product_function(self.b.module, self.tile, x.width, step.width)
@@ -74,11 +112,13 @@ class StepEmitter:
         b = self.b
         name = f"clear_padding.{self.tile.dtype.name}"
         clear_padding = subroutine(b.module, name, 1, 2, partial(_clear_padding, self.tile))
-        with b.when(self.valid_rows < self.tile.rows, rare=True):
-            for x in dict.fromkeys(step.operands):
-                b.call(clear_padding, self._address(x), x.width, self.valid_rows)
+        table = self.offsets.of_operands(step)
+        is_last = self.valid_rows < self.tile.rows
+        with b.when(is_last, rare=True), b.loop(0, len(step.operands), 2) as pair:
+            for k, x in enumerate(step.operands[:2]):
+                start = b.field(b.offset(table, pair.index, int64), k, int64)
+                b.call(clear_padding, b.offset(self.workspace, start), x.width, self.valid_rows)
         function = self.layout.contraction(step).function(b.module)
-        table = b.table([self.layout.offsets[x] for x in step.operands])
         pairs = len(step.operands) // 2
         pair_width = step.operands[0].width + step.operands[1].width
         pairs_at_once = max(1, _CONTRACTION_BYTES // (pair_width * self.layout.feature_bytes(step)))
@@ -171,11 +211,11 @@ class StepEmitter:
             self._store(_add_in_float64(self._load(totals, step.dtype), terms), totals)
 
     def _address(self, step: LinkedStep, feature: Index = 0) -> Register:
-        value = self.b.offset(self.workspace, self.layout.offsets[step])
+        value = self.b.offset(self.workspace, self.offsets.of(step))
         return self.b.offset(value, feature * self.tile.rows, step.dtype)
 
     def _uniform(self, step: LinkedStep) -> Register:
-        return self.b.offset(self.uniforms, self.layout.uniforms[step])
+        return self.b.offset(self.uniforms, self.offsets.of(step))
 
     def _clear(self, step: LinkedStep) -> None:
         fill_with_zeros(self.b, self._address(step), step.width * self.layout.feature_bytes(step))

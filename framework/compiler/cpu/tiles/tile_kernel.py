@@ -6,20 +6,23 @@ The row count is an argument and every constant an operand, so the code serves a
 import functools
 from dataclasses import dataclass
 
-from framework.compiler.cpu.calling_convention import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader, pointer_at
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
-from framework.compiler.cpu.llvm.lowering import cast, lower
+from framework.compiler.cpu.llvm.lowering import cast
 from framework.compiler.cpu.llvm.subroutines import subroutine
-from framework.compiler.cpu.tiles.linking import LinkedStep
+from framework.compiler.cpu.tiles.addressing import ConstantOffsets
 from framework.compiler.cpu.tiles.microkernels import TileShape
-from framework.compiler.cpu.tiles.ordering import FeatureLoop
+from framework.compiler.cpu.tiles.ordering import FeatureLoop, code_size
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter, fill_with_zeros
+from framework.compiler.cpu.tiles.task_table import emit_task_table
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
-from framework.compiler.tiles.region import Region, StepKind
+from framework.compiler.tiles.region import Region
 from prim.dtypes import float64, int64
 
 # Sums move into float64 after this many tiles, so that their error does not grow with the batch.
 _TILES_PER_FLUSH = 64
+# In instructions. Up to here each task has code of its own, with constant addresses.
+_LONGEST_UNROLLED = 2400
 
 
 @dataclass(frozen=True)
@@ -52,7 +55,7 @@ class _TileEmitter:
         self.counter = record.pointer()
         self.workspace = self.b.offset(record.pointer(), record.part * workspace_stride)
         self.totals = record.pointer()
-        self.arrays = {step: record.pointer() for step in layout.arrays}
+        self.arrays = {step: record.skip(2) for step in layout.arrays}
         self.chunk_bounds = record.rest()
         self.running_sums = self.b.offset(self.workspace, layout.value_bytes)
 
@@ -81,15 +84,21 @@ class _TileEmitter:
 
     def _tile(self, first_row: Register) -> None:
         b = self.b
-        valid_rows = b.minimum(self.rows - first_row, self.layout.tile.rows)
-        steps = StepEmitter(b, self.layout, self.workspace, self.uniforms, valid_rows)
-        for task in self.layout.tasks:
+        layout = self.layout
+        frame = self.record.frame
+        valid_rows = b.minimum(self.rows - first_row, layout.tile.rows)
+        if sum(map(code_size, layout.tasks)) > _LONGEST_UNROLLED:
+            context = (frame, self.workspace, self.uniforms, first_row, valid_rows)
+            emit_task_table(b, layout, self.arrays, *context)
+            return
+        offsets = ConstantOffsets(b, layout)
+        steps = StepEmitter(layout, offsets, self.workspace, self.uniforms, valid_rows)
+        for task in layout.tasks:
             if isinstance(task, FeatureLoop):
-                function = _loop_function(b.module, self.layout, task)
+                function = _loop_function(b.module, layout, task)
                 b.call(function, self.workspace, self.uniforms, valid_rows)
             elif task in self.arrays:
-                rows = b.offset(self.arrays[task], first_row * task.width, task.dtype)
-                steps.transfer(task, rows)
+                steps.transfer(task, pointer_at(frame, self.arrays[task]), first_row)
             else:
                 steps.emit(task)
 
@@ -109,39 +118,6 @@ def _loop_function(module: Module, layout: TileLayout, loop: FeatureLoop) -> str
     """Define `f(workspace, uniforms, valid_rows)`, which runs one loop over a tile."""
 
     def body(b: Builder) -> None:
-        tile = layout.tile
-        with b.loop(0, loop.width) as feature, b.loop(0, tile.rows, tile.lanes) as row:
-            _emit_loop_body(b, layout, loop, feature.index, row.index)
+        StepEmitter(layout, ConstantOffsets(b, layout), *b.arguments).loop(loop)
 
     return subroutine(module, f"loop.{len(module.functions)}", 2, 1, body)
-
-
-def _emit_loop_body(
-    b: Builder, layout: TileLayout, loop: FeatureLoop, feature: Register, row: Register
-) -> None:
-    workspace, uniforms, valid_rows = b.arguments
-    lanes = layout.tile.lanes
-    element = feature * layout.tile.rows + row
-
-    def address(step: LinkedStep) -> Register:
-        # The part that varies first, so that every value of a dtype shares one address register.
-        base = b.offset(workspace, element if step.width == loop.width else row, step.dtype)
-        return b.offset(base, layout.offsets[step])
-
-    values: dict[LinkedStep, Register] = {}
-    for step in loop.body:
-        if step.kind is StepKind.UNIFORM:
-            base = b.offset(uniforms, feature if step.width > 1 else 0, step.dtype)
-            values[step] = b.splat(b.load(b.offset(base, layout.uniforms[step]), step.dtype), lanes)
-        elif step in loop.reads:
-            values[step] = b.load(address(step), step.dtype, lanes)
-        elif step.kind is StepKind.TOTAL:
-            first, *rest = (values[x] for x in step.operands)
-            term = b.select(b.first_lanes(valid_rows - row, lanes), sum(rest, first), 0)
-            sums = b.offset(b.offset(workspace, layout.offsets[step]), feature * lanes, step.dtype)
-            b.store(b.load(sums, step.dtype, lanes) + term, sums)
-        else:
-            assert step.op is not None
-            values[step] = lower(b, step.op, [values[x] for x in step.operands], step.attrs)
-            if step in loop.stored:
-                b.store(values[step], address(step))

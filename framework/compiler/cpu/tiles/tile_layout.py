@@ -55,6 +55,10 @@ class TileLayout:
                 self.sum_count += whole_lines(self._count_running_sums(step))
         self.workspace_bytes = self.value_bytes + self.sum_count * tile.dtype.itemsize
 
+    def start(self, step: LinkedStep) -> int:
+        """Return the byte at which a value starts, among the uniforms or else in a workspace."""
+        return self.uniforms[step] if step.kind is StepKind.UNIFORM else self.offsets[step]
+
     def feature_bytes(self, step: LinkedStep) -> int:
         return self.tile.rows * step.dtype.itemsize
 
