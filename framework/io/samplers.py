@@ -56,7 +56,7 @@ class BatchSampler:
         self._source: Any = sampler if dataset is None else dataset
         self.sampler = sampler
         self.shuffle = shuffle
-        self.batch_size = batch_size
+        self.batch_size = int(batch_size)
         self.drop_last = drop_last
         self.seed = seed
         self.epoch = 0

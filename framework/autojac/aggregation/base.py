@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.core.conversion import to_array
 from framework.core.host_state import guarded
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating
@@ -195,7 +196,7 @@ def as_vector(what: str, vector: TensorLike | None) -> Tensor | None:
     if vector is not None and not isinstance(vector, Tensor):
         with recording(None):
             require(bool(np.isfinite(vector).all()), f"{what} must be finite", vector)
-            vector = Tensor(np.asarray(vector, float64))
+            vector = Tensor(to_array(vector, float64))
     if vector is not None and vector.ndim != 1:
         raise ShapeError(f"{what} must have one dimension, but has shape {vector.shape}.")
     return vector

@@ -101,3 +101,9 @@ def test_random_split_partitions():
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_batch_size_may_be_a_narrow_numpy_integer():
+    loader = DataLoader(TensorDataset([fw.arange(500)]), batch_size=np.uint8(200))
+    assert len(loader) == 3
+    assert [len(batch) for (batch,) in loader] == [200, 200, 100]
