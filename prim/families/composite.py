@@ -3,9 +3,8 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
-import numpy as np
-
 from prim.guard import is_eager_enabled
+from prim.kernel_context import KernelSettings
 from prim.observed_arrays import apply_rule
 from prim.op import Flags, Op, Rule, late
 from prim.operand import RECORDER, Attrs, Operand, recording, unwrap
@@ -63,7 +62,7 @@ class Composite(Op):
         if self._has_kernel and not is_eager_enabled():
             return super().run(arrays, attrs, observed)
         try:
-            with np.errstate(all="ignore"):
+            with KernelSettings():
                 return apply_rule("composite", self, self.decompose, arrays, attrs)
         except (ValueError, TypeError):
             # The body's operators are NumPy's, whose errors name neither the op nor the line.
