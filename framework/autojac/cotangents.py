@@ -2,18 +2,22 @@
 
 Derivative rules are linear in the cotangent and call only ops, so these forms pass through them
 unannounced. An op that would break a form gets an ordinary batch instead: coupled rows cost
-more, but the result is the same.
+more, but the result is the same. Where even that would not fit in memory, only types go on, and
+the engine comes back for those parameters with a few losses at a time.
 """
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import prim
-from framework.autojac.aggregation.base import as_matrix, gram
-from framework.calculus.batching import Batched
+from framework.autojac import chunks
+from framework.autojac.aggregation.base import as_matrix
+from framework.autojac.chunks import Rows, bytes_of, estimate, take
+from framework.calculus.batching import Batched, unbatch
 from framework.core.levels import Wrapper, new_level
 from prim.dims import Size
 from prim.dtypes import int64, is_inexact
@@ -22,19 +26,41 @@ from prim.layout import expand_dims, matrix_transpose, move_axis, reshaped
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
 from prim.shapes import Shape, Type, element_count, type_of
-from prim.value import Scalar, Value
+from prim.value import HasType, Scalar, Value
 
 
-class LossBatch(NamedTuple):
-    """The number of losses, and the levels of the dense form and of the compact ones above it."""
+class LossBatch:
+    """The losses of one backward pass, and the memory that their dense cotangents take.
 
-    size: Size
-    dense_level: int
-    level: int
+    Dense cotangents are for the `chosen` losses alone. Unless the caller knows that the batch
+    `fits` in memory, those that would not are left out.
 
-    @staticmethod
-    def of(size: Size) -> LossBatch:
-        return LossBatch(size, new_level(), new_level())
+    Attributes:
+        dense_level: The level of a `Batched` cotangent. The forms here have `level`, above it.
+        peak_bytes: The most that one loss's dense cotangents took, or would have, at one time.
+    """
+
+    def __init__(self, size: Size, chosen: Rows = None, fits: bool = False) -> None:
+        self.size = size
+        self.chosen = chosen
+        self.dense_level = new_level()
+        self.level = new_level()
+        self.peak_bytes = 0
+        self._fits = fits
+        self._dense: list[tuple[weakref.ref[Dense], int]] = []
+
+    def track(self, cotangent: Dense) -> None:
+        """Count a dense cotangent for as long as the backward pass holds it."""
+        self._dense.append((weakref.ref(cotangent), bytes_of(cotangent)))
+
+    def has_room(self, types: Sequence[HasType]) -> bool:
+        """Tell whether dense values of these types fit beside those that are held."""
+        held = [(x, nbytes) for ref, nbytes in self._dense if (x := ref()) is not None]
+        self._dense = [(weakref.ref(x), nbytes) for x, nbytes in held]
+        new_bytes = sum(map(bytes_of, types))
+        self.peak_bytes = max(self.peak_bytes, new_bytes + sum(nbytes for _, nbytes in held))
+        needed = new_bytes + sum(nbytes for x, nbytes in held if not x.is_left_out)
+        return self._fits or estimate(self.size, needed) <= chunks.JACOBIAN_BYTES
 
 
 class CompactCotangent(Wrapper):
@@ -43,7 +69,7 @@ class CompactCotangent(Wrapper):
     __slots__ = ("batch", "dtype", "shape")
     batch: LossBatch
 
-    def to_dense(self) -> Batched:
+    def to_dense(self) -> Value:
         """Expand this form into an ordinary batch."""
         raise NotImplementedError
 
@@ -52,18 +78,49 @@ class CompactCotangent(Wrapper):
         raise NotImplementedError
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
-        batches = [
-            x
-            for x in operands
-            if isinstance(x, CompactCotangent | Batched) and x.level >= self.batch.dense_level
-        ]
-        if all(type(x) is type(self) for x in batches):
+        forms = [x for x in operands if isinstance(x, CompactCotangent)]
+        if all(type(x) is type(self) for x in forms):
             result = self.apply_compact(op, operands, attrs)
             if result is not None:
                 return result
-        return op(
-            *(x.to_dense() if isinstance(x, CompactCotangent) else x for x in operands), **attrs
-        )
+        return self.apply_dense(op, operands, attrs)
+
+    def apply_dense(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        """Apply `op` to ordinary batches if there is room, and else only infer its results."""
+        inferred = op.result_type(op.typed(operands), attrs)
+        results = inferred if op.multiple else [inferred]
+        forms = [x for x in operands if isinstance(x, CompactCotangent)]
+        has_room = self.batch.has_room([*results, *(x for x in forms if type(x) is not Dense)])
+        if has_room and not any(type(x) is Dense and x.is_left_out for x in forms):
+            batches = (x.to_dense() if isinstance(x, CompactCotangent) else x for x in operands)
+            computed = op(*batches, **attrs)
+            results = computed if op.multiple else [computed]
+        dense = tuple(Dense(result, self.batch) for result in results)
+        return dense if op.multiple else dense[0]
+
+
+class Dense(CompactCotangent):
+    """An ordinary batch, `inner`, or only its `Type` if it was left out for lack of room."""
+
+    __slots__ = ("__weakref__",)
+
+    def __init__(self, inner: Any, batch: LossBatch) -> None:
+        self.inner = inner
+        self.batch = batch
+        self.level = batch.level
+        self.shape = inner.shape
+        self.dtype = inner.dtype
+        batch.track(self)
+
+    @property
+    def is_left_out(self) -> bool:
+        return isinstance(self.inner, Type)
+
+    def to_dense(self) -> Value:
+        return self.inner
+
+    def apply_compact(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> None:
+        return None
 
 
 class RowBlocks(CompactCotangent):
@@ -82,10 +139,11 @@ class RowBlocks(CompactCotangent):
     def to_dense(self) -> Batched:
         count = self.batch.size
         index = prim.iota(size=count, dtype=int64)
-        is_own = prim.equal(expand_dims(index, 1), index)
-        mask = reshaped(is_own, (count, *[1] * self.axis, count, *[1] * (self.ndim - self.axis)))
+        is_own = prim.equal(expand_dims(take(index, self.batch.chosen), 1), index)
+        chosen = is_own.shape[0]
+        mask = reshaped(is_own, (chosen, *[1] * self.axis, count, *[1] * (self.ndim - self.axis)))
         dense = prim.select(mask, self._blocks(), 0)
-        return Batched(reshaped(dense, (count, *self.shape)), self.batch.dense_level)
+        return Batched(reshaped(dense, (chosen, *self.shape)), self.batch.dense_level)
 
     def _blocks(self) -> Value:
         """Split `axis` in two: which loss, and where in its block."""
@@ -118,11 +176,10 @@ class RowBlocks(CompactCotangent):
                 return axis
         return None
 
-    def _summed_over_rows(self, axes: tuple[int, ...], keepdims: bool) -> Batched:
-        per_loss = move_axis(self._blocks(), self.axis, 0)
-        return Batched(
-            prim.reduce_sum(per_loss, [axis + 1 for axis in axes], keepdims), self.batch.dense_level
-        )
+    def _summed_over_rows(self, axes: tuple[int, ...], keepdims: bool) -> Dense:
+        per_loss = take(move_axis(self._blocks(), self.axis, 0), self.batch.chosen)
+        sums = prim.reduce_sum(per_loss, [axis + 1 for axis in axes], keepdims)
+        return Dense(Batched(sums, self.batch.dense_level), self.batch)
 
 
 def _is_linear_in(op: Op, operands: Sequence[Any], positions: tuple[int, ...]) -> bool:
@@ -191,9 +248,9 @@ class OuterProducts(CompactCotangent):
         return OuterProducts(left, reshaped(y, (*blocks, y.shape[1])), batch)
 
     def to_dense(self) -> Batched:
-        return Batched(
-            prim.matmul(matrix_transpose(self.inner), self.right), self.batch.dense_level
-        )
+        left = take(self.inner, self.batch.chosen)
+        right = take(self.right, self.batch.chosen)
+        return Batched(prim.matmul(matrix_transpose(left), right), self.batch.dense_level)
 
     def apply_compact(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Value | None:
         if op is prim.transpose and attrs["perm"] == (1, 0):
@@ -224,32 +281,8 @@ class OuterProducts(CompactCotangent):
         return self if op is prim.identity else None
 
 
-def gramian_of(cotangent: Value, batch: LossBatch) -> Value | None:
-    """Compute the inner products of the losses' cotangents, or None if they are all zero."""
-    if type(cotangent) is OuterProducts and _factors_are_cheaper(cotangent):
-        return _gramian_of_factors(cotangent)
+def jacobian_of(cotangent: Value, batch: LossBatch) -> Value:
+    """Return a cotangent as a matrix, with a row for each of the batch's chosen losses."""
     dense = cotangent.to_dense() if isinstance(cotangent, CompactCotangent) else cotangent
-    if type(dense) is not Batched or dense.level != batch.dense_level:
-        # No loss's seed reached it, and the rules are linear in the seed.
-        return None
-    return gram(as_matrix(dense.inner))
-
-
-def _gramian_of_factors(outer: OuterProducts) -> Value:
-    count = outer.batch.size
-    terms = outer.inner.shape[1]
-    rows, columns = outer.shape
-    left = gram(reshaped(outer.inner, (count * terms, rows)))
-    right = gram(reshaped(outer.right, (count * terms, columns)))
-    products = left * right
-    if terms == 1:
-        return products
-    return prim.reduce_sum(reshaped(products, (count, terms, count, terms)), (1, 3))
-
-
-def _factors_are_cheaper(outer: OuterProducts) -> bool:
-    terms = outer.inner.shape[1]
-    rows, columns = outer.shape
-    if not (isinstance(terms, int) and isinstance(rows, int) and isinstance(columns, int)):
-        return False
-    return terms * terms * (rows + columns) <= 2 * rows * columns
+    count = batch.size if batch.chosen is None else batch.chosen.shape[0]
+    return as_matrix(unbatch(dense, batch.dense_level, count))

@@ -7,7 +7,8 @@ from numpy.testing import assert_allclose
 import framework as fw
 import prim
 from framework import nn
-from framework.autojac import Engine
+from framework.autojac import Engine, chunks
+from framework.compiler.cpu import scratch
 
 
 class Net(nn.Layer):
@@ -104,6 +105,69 @@ def test_no_per_sample_gradient_of_a_weight_is_made(name):
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < one_jacobian / 5
+
+
+def gramian_function(net, losses, mode):
+    def gramian(x):
+        return Engine(net, batch_dim=0).compute_gramian(losses(net, x))
+
+    if mode == "eager":
+        return gramian
+    spec = [fw.static.InputSpec([None, net.a.weight.shape[0]], "float64")]
+    return fw.jit.to_static(gramian, full_graph=True, input_spec=spec if mode == "open" else None)
+
+
+def burgers(net, x):
+    x = x.detach()
+    x.stop_gradient = False
+    u = fw.tanh(net.b(fw.tanh(net.a(x)))).sum(1)
+    slopes = fw.grad(u, x, create_graph=True)[0]
+    curvature = fw.grad(slopes[:, 0], x, create_graph=True)[0][:, 0]
+    return slopes[:, 1] + u * slopes[:, 0] - 0.01 * curvature
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [(name, "eager") for name in LOSSES]
+    + [(name, "compiled") for name in ("reused", "masked", "batch statistics", "hooked")]
+    + [(name, "open") for name in ("reused", "batch statistics")],
+)
+def test_chunks_give_the_same_gramian(name, mode, monkeypatch):
+    net = Net()
+    rows = 4 if name in ("looked up", "rows beside columns", "regrouped") else 7
+    x = fw.to_tensor(np.random.default_rng(1).normal(size=(rows, 4)))
+    whole = gramian_function(net, LOSSES[name], "eager")(x).numpy()
+    budgets = {"eager": [(100, 1), (700, 400), (700, 3000)], "compiled": [(700, 400)]}
+    for jacobian_bytes, chunk_bytes in budgets.get(mode, [(100_000, 200_000)]):
+        monkeypatch.setattr(chunks, "JACOBIAN_BYTES", jacobian_bytes)
+        monkeypatch.setattr(chunks, "CHUNK_BYTES", chunk_bytes)
+        found = gramian_function(net, LOSSES[name], mode)(x)
+        assert_allclose(found.numpy(), whole, rtol=1e-10, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("losses", "width", "mode"),
+    [
+        (burgers, 64, "eager"),
+        (burgers, 64, "compiled"),
+        (LOSSES["derived weight"], 64, "eager"),
+        (LOSSES["batch statistics"], 16, "eager"),
+        (LOSSES["batch statistics"], 16, "compiled"),
+        (hooked, 16, "eager"),
+    ],
+)
+def test_working_memory_is_bounded(losses, width, mode, monkeypatch):
+    monkeypatch.setattr(chunks, "JACOBIAN_BYTES", 2**21)
+    monkeypatch.setattr(chunks, "CHUNK_BYTES", 2**20)
+    gramian = gramian_function(Net(width), losses, mode)
+    x = fw.to_tensor(np.random.default_rng(1).normal(size=(400, width)))
+    gramian(x)
+    scratch._spare_scratch.clear()
+    tracemalloc.start()
+    gramian(x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 20 * 2**20
 
 
 def test_frozen_parameters_and_other_layers_have_no_share():
