@@ -72,7 +72,8 @@ def _class(path, kind, seen):
                 yield f"{path}.{name}{_signature(function)}"
 
 
-_SET_UP = ("__init__", "__post_init__")
+# The last is Python's own, from 3.14.
+_SET_UP = ("__init__", "__post_init__", "__annotate_func__")
 _SOURCES = tuple(str(Path(package.__file__).parent) for package in (framework, prim))
 
 

@@ -10,6 +10,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from framework.jit.accesses import accesses
+from framework.jit.instructions import listening, report_instructions
 from framework.jit.provenance import is_library
 from framework.jit.reads import ReadLog
 from prim.errors import NotConcreteError
@@ -38,14 +39,13 @@ class Watcher:
         """Call the function, and watch it."""
         self.reads.begin(function, (*args, *kwargs.values()))
         debugger = sys.gettrace()
-        # Python 3.12 reports instructions only if it is asked before `settrace`.
-        sys._getframe().f_trace_opcodes = True
-        sys.settrace(self._on_call)
-        try:
-            return function(*args, **kwargs)
-        finally:
-            if sys.gettrace() == self._on_call:
-                sys.settrace(debugger)
+        with listening(self._on_instruction):
+            sys.settrace(self._on_call)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                if sys.gettrace() == self._on_call:
+                    sys.settrace(debugger)
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
         if id(frame.f_code) in self._ignored or self._is_in_cleanup:
@@ -60,10 +60,8 @@ class Watcher:
             return None
         elif not self._is_watched_method(frame):
             return None
-        # From Python 3.13, a frame that has no `f_trace` yet ignores `f_trace_opcodes`.
-        frame.f_trace = self._on_instruction
         frame.f_trace_lines = False
-        frame.f_trace_opcodes = True
+        report_instructions(frame)
         return self._on_instruction
 
     def _is_watched_method(self, frame: FrameType) -> bool:

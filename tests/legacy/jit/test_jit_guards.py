@@ -1,11 +1,13 @@
 """A change to a Python value that a trace read gives a new trace, and no other change does."""
 
 import collections
+import cProfile
 import dataclasses
 import functools
 import gc
 import sys
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -379,3 +381,35 @@ def test_a_change_to_a_container_argument_reaches_the_caller():
     with pytest.warns(UserWarning, match="changes a list or a dict"):
         f(ONE, losses)
     assert float(losses["double"]) == 2.0
+
+
+def test_reads_are_seen_while_a_profiler_runs_and_after():
+    rate = 1.0
+
+    def scaled(x):
+        return x * rate
+
+    before, during, after = (fw.jit.to_static(scaled) for _ in range(3))
+    before(ONE)
+    with cProfile.Profile():
+        during(ONE)
+    after(ONE)
+    rate = 2.0
+    assert [float(f(ONE)) for f in (before, during, after)] == [2.0, 2.0, 2.0]
+
+
+def test_reads_are_seen_after_another_thread_runs_the_same_code():
+    settings = {"rate": 1.0}
+
+    def rate_after(meanwhile):
+        meanwhile()
+        return settings["rate"]
+
+    def in_another_thread():
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(rate_after, int).result()
+
+    f = fw.jit.to_static(lambda x: x * rate_after(in_another_thread))
+    assert float(f(ONE)) == 1.0
+    settings["rate"] = 2.0
+    assert float(f(ONE)) == 2.0
