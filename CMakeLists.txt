@@ -16,9 +16,13 @@ set(shards_of_test_random_pinns 2)
 # These also get the label "platform": their results can depend on the processor or its libraries.
 set(platform_tests
   high_order/compiler/tiles/test_compiled_pinns
+  high_order/compiler/tiles/test_feature_steps
+  high_order/prim/
   high_order/test_registry_sweep
+  legacy/autojac/test_aggregators
   legacy/compiler/cpu/
   legacy/ops/test_casts
+  legacy/ops/test_forward_values
   legacy/optimizer/test_sparse_adagrad
   legacy/prim/
   legacy/storage/)
