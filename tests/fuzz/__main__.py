@@ -1,4 +1,7 @@
-"""`python -m tests.fuzz --programs N --seed S` checks the programs of seeds S to S + N - 1."""
+"""`python -m tests.fuzz --programs N --seed S` checks the programs of seeds S to S + N - 1.
+
+One seed in five also gives a program at the edge of a domain or of the floats' range.
+"""
 
 import argparse
 import sys
@@ -6,8 +9,16 @@ from collections import Counter
 
 from tqdm import tqdm
 
+from tests.fuzz.edges import generate_edge_case
 from tests.fuzz.judge import FAILED, judge, shrink
 from tests.fuzz.programs import generate
+
+
+def programs(seeds):
+    for seed in tqdm(seeds, unit="seed", disable=None):
+        yield generate(seed)
+        if seed % 5 == 0:
+            yield generate_edge_case(seed)
 
 
 def main():
@@ -16,10 +27,7 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     outcomes = Counter()
-    for seed in tqdm(
-        range(options.seed, options.seed + options.programs), unit="program", disable=None
-    ):
-        program = generate(seed)
+    for program in programs(range(options.seed, options.seed + options.programs)):
         outcome = judge(program).outcome
         outcomes[outcome] += 1
         if outcome == FAILED:

@@ -58,10 +58,12 @@ def judge(program):
                     f"{name}: {level}.{k} is {got.dtype}{got.shape}, not {want.dtype}{want.shape}",
                 )
             # Another way of taking a derivative may avoid eager's inf - inf, but must not add one.
-            wrong = _differs(want, got, tolerance) & (np.isfinite(want) if level else True)
+            compared = np.isfinite(want) if level or program.strict else True
+            wrong = _differs(program, want, got, tolerance) & compared
             if wrong.any():
                 verdict = Verdict(UNSTABLE)
-                wrong &= ~unstable_elements(program, level, k, want, tolerance)
+                excused = unstable_elements(program, level, k, want, tolerance)
+                wrong &= ~(excused & np.isfinite(got) if program.strict else excused)
             if wrong.any():
                 return Verdict(
                     FAILED,
@@ -97,11 +99,13 @@ def _pairs(expected, found):
             )
 
 
-def _differs(want, got, tolerance):
+def _differs(program, want, got, tolerance):
     if want.dtype.kind != "f":
         return want != got
+    limits = np.finfo(want.dtype)
+    least = float(limits.tiny / limits.eps) if program.strict else 1
     want, got = want.astype("float64"), got.astype("float64")
-    scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=least)
     return ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
@@ -126,5 +130,5 @@ def unstable_elements(program, level, k, want, tolerance):
     # Moving the values breaks ties, which hides the cancellation in a gradient that a tie splits.
     for scale in [fw.multiply] * 12 + [_scale_derivative] * 4:
         found = engines.eager(program, partial(disturb, scale))[level][k]
-        moved |= _differs(want, found.reshape(want.shape), tolerance / 4)
+        moved |= _differs(program, want, found.reshape(want.shape), tolerance / 4)
     return moved

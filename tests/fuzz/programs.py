@@ -12,7 +12,6 @@ from prim.families import Elementwise
 
 SIZES = [0, 1, 1, 2, 2, 3, 3, 3, 4, 5, 7, 17, 53]
 SPECIALS = [np.nan, np.inf, -np.inf, 0.0, -0.0, 1.0, -1.0, 1e-30, 60.0, -200.0]
-MAX_ELEMENTS = 4000
 
 
 class Step(NamedTuple):
@@ -27,7 +26,8 @@ class Step(NamedTuple):
 class Program(NamedTuple):
     """Steps, where step `k` gives value `k`.
 
-    The outputs are transformed, and then differentiated `order` times.
+    The outputs are transformed, and then differentiated `order` times. In a `strict` program,
+    rounding is no excuse for a result that is not finite, and a small result counts in full.
     """
 
     seed: int
@@ -35,6 +35,7 @@ class Program(NamedTuple):
     outputs: list[int]
     order: int
     transform: str | None
+    strict: bool = False
 
     def used(self):
         """The steps that the outputs need, in order."""
@@ -63,6 +64,8 @@ class Program(NamedTuple):
 
 class Builder:
     """Runs each step as it is added, to learn the values' types and to drop an invalid step."""
+
+    max_elements = 4000
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -142,7 +145,7 @@ class Builder:
     def add(self, text, function, *operands):
         """The new step's number. Raises if eager code refuses it."""
         result = function(*(self.values[k] for k in operands))
-        if result.size > MAX_ELEMENTS:
+        if result.size > self.max_elements:
             raise ValueError("too large")
         self.steps.append(Step(text, function, operands))
         self.values.append(result)

@@ -5,14 +5,18 @@ import pytest
 
 import prim
 from tests.fuzz import engines
-from tests.fuzz.judge import AGREED, FAILED, judge, shrink, unstable_elements
+from tests.fuzz.edges import generate_edge_case
+from tests.fuzz.judge import AGREED, FAILED, UNSTABLE, judge, shrink, unstable_elements
 from tests.fuzz.programs import Program, Step, generate
 
 
-@pytest.mark.parametrize("start", range(0, 160, 40))
-def test_the_engines_agree(start):
+@pytest.mark.parametrize(
+    ("generator", "start"),
+    [*((generate, start) for start in range(0, 160, 40)), (generate_edge_case, 0)],
+)
+def test_the_engines_agree(generator, start):
     outcomes = []
-    for program in map(generate, range(start, start + 40)):
+    for program in map(generator, range(start, start + 40)):
         outcomes.append(judge(program).outcome)
         if outcomes[-1] == FAILED:
             smallest, verdict = shrink(program)
@@ -45,3 +49,12 @@ def test_cancellation_in_a_gradient_that_a_tie_shares_out_is_unstable():
     (slopes,) = engines.eager(program)[1]
     moved = unstable_elements(program, 1, 0, slopes, 1e-9)
     assert np.argwhere(moved).tolist() == [[0, 0]]
+
+
+def test_a_nan_at_an_edge_is_caught_though_rounding_explains_it(monkeypatch):
+    x = np.linspace(0.1, 2, 50)
+    steps = [Step("x", array=x), Step("rim", lambda r, x: (r * r - x * x).sqrt(), (0, 0))]
+    program = Program(0, steps, [1], 0, None)
+    monkeypatch.setattr(engines, "compiled", lambda _: [[x * np.nan]])
+    assert judge(program).outcome == UNSTABLE
+    assert judge(program._replace(strict=True)).outcome == FAILED
