@@ -55,7 +55,8 @@ CASES: dict[str, Case] = {
     "per_example": _engines("per_example.py", (), "fw-jit", "jax"),
     "mpi_scaling": {f"{n}-rank": Run(("mpi_scaling.py",), ranks=n) for n in (1, 2)},
     **{
-        name: {"probe": Run(("probes.py", name))} for name in ("new_batch_size", "derivative_error")
+        name: {"probe": Run(("probes.py", name))}
+        for name in ("new_batch_size", "derivative_error", "long_programs")
     },
     **{
         f"deepxde_{problem}": _engines("deepxde_training.py", (problem,), "fw", "paddle")

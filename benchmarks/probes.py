@@ -1,6 +1,6 @@
 """Measurements that are not a training step's time.
 
-python probes.py matmul_rate|import_time|new_batch_size|derivative_error  ->  one JSON line
+python probes.py NAME  ->  one JSON line, from the function of that name
 """
 
 import json
@@ -114,9 +114,41 @@ def derivative_error() -> dict[str, Any]:
     }
 
 
+def long_programs() -> dict[str, float]:
+    """Time the first call for a chain of elementwise ops, and for Adam over many small layers."""
+    import framework as fw
+
+    def first_call(layers: int, links: int) -> float:
+        net = fw.nn.Sequential(*(fw.nn.Linear(4, 4) for _ in range(layers)))
+        optimizer = fw.optimizer.Adam(parameters=net.parameters())
+
+        @fw.jit.to_static(full_graph=True)
+        def train(u: fw.Tensor) -> None:
+            for layer in net:
+                u = fw.tanh(layer(u))
+            for _ in range(links):
+                u = u + 0.01 * fw.sin(u)
+            (u**2).mean().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        began = time.perf_counter()
+        train(fw.rand([1000, 4]))
+        return time.perf_counter() - began
+
+    first_call(1, 1)  # Loads LLVM.
+    chain = [first_call(2, links) for links in (200, 800)]
+    layers = [first_call(count, 0) for count in (125, 500)]
+    return {
+        "chain_growth": chain[1] / chain[0],
+        "parameter_growth": layers[1] / layers[0],
+        "thousand_parameters_s": layers[1],
+    }
+
+
 if __name__ == "__main__":
     probes = {
         probe.__name__: probe
-        for probe in (matmul_rate, import_time, new_batch_size, derivative_error)
+        for probe in (matmul_rate, import_time, new_batch_size, derivative_error, long_programs)
     }
     print(json.dumps(probes[sys.argv[1]]()))

@@ -93,6 +93,12 @@ def bounds(results: Results) -> Iterator[Bound]:
     yield Bound(
         "poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s"
     )
+    for what, key, unit in (
+        ("First call, a chain of 800 links over one of 200", "chain_growth", "x"),
+        ("First call, 1,000 parameter tensors over 250", "parameter_growth", "x"),
+        ("First call, 1,000 parameter tensors", "thousand_parameters_s", " s"),
+    ):
+        yield Bound(what, results["long_programs"].value("probe", key), 5, unit)
     error = results["derivative_error"].value("probe", "worst_ratio")
     yield Bound(
         "float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x"

@@ -15,6 +15,7 @@ from framework.compiler.effects import is_observable, split_at_effects
 from framework.compiler.options import Options
 from framework.compiler.passes.units import Survey
 from framework.compiler.pipeline import optimise, optimise_survey
+from framework.core.collector import collector_paused
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from prim.errors import user_line
@@ -107,8 +108,9 @@ class Specialisation:
 
     def _variant(self, taken: Precautions) -> _Variant:
         if (variant := self._variants.get(taken)) is None:
-            optimised = optimise(self._graph, self._types, self._options, taken)
-            variant = self._variants.put(taken, _Variant(optimised, self._backend))
+            with collector_paused():
+                optimised = optimise(self._graph, self._types, self._options, taken)
+                variant = self._variants.put(taken, _Variant(optimised, self._backend))
         return variant
 
     def _settle(

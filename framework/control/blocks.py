@@ -9,6 +9,7 @@ import prim
 from framework.calculus.batching import Batched
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.reverse import BackwardSlice
+from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.core.gradient_slot import Gradient, GradientSlot
 from framework.core.graph import Graph, trace
 from framework.core.levels import BASE_TAPE, innermost, layers
@@ -200,7 +201,8 @@ def _origin(capture: Capture) -> Tensor | Symbol:
 
 
 def _have_no_history(values: Iterable[Value]) -> bool:
-    return all(symbol_of(value).node.op is prim.stop_gradient for value in values)
+    ops = (symbol_of(value).node.op for value in values)
+    return all(op is prim.stop_gradient or isinstance(op, ElementwiseComposite) for op in ops)
 
 
 def _latest_rng_state(state: Value) -> Value:

@@ -13,6 +13,7 @@ import numpy as np
 from framework.compiler.decisions import Decision
 from framework.control.blocks import on_own_tape
 from framework.core import tree
+from framework.core.collector import collector_paused
 from framework.core.program import Guard
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
@@ -65,7 +66,7 @@ def try_tracing(
     numpy_state = np.random.get_state(legacy=False)
     with closing(TraceRecorder(arguments.tensors, open_shapes)) as program:
         try:
-            with on_own_tape(program, is_grad_enabled()):
+            with collector_paused(), on_own_tape(program, is_grad_enabled()):
                 returned = _call_watched(
                     watcher, function, *arguments.with_tensors(program.proxies)
                 )

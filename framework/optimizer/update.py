@@ -15,6 +15,7 @@ from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.levels import innermost
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, staged_store, stored, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
@@ -65,10 +66,12 @@ def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Valu
     values = [tensor.value for tensor in _operands(updates)]
     results = _step(_keys(updates), hyper_vectors, iter(values))
     for (target, indices), new in zip(_destinations(updates), results, strict=True):
-        if indices is None:
-            target.rebind(target.successor(new))
-        else:
+        if indices is not None:
             target.overwrite(put_rows(target.value, indices.value, new))
+        elif type(new) is Symbol and new.node.op is _update:
+            target.rebind(target.successor(new))  # It needs no `stop_gradient` node.
+        else:
+            target.overwrite(new)
 
 
 def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:

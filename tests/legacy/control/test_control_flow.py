@@ -127,8 +127,9 @@ def test_state_and_draws_follow_the_path_taken(mode):
     assert run(mode) == run(MODES["eager"]) and run(mode)[1] == 4.0
 
 
-def test_an_optimizer_step_can_be_conditional():
-    w = fw.create_parameter([1], "float64", default_initializer=fw.nn.initializer.Constant(1.0))
+@pytest.mark.parametrize("dtype", ["float16", "float64"])
+def test_an_optimizer_step_can_be_conditional(dtype):
+    w = fw.create_parameter([1], dtype, default_initializer=fw.nn.initializer.Constant(1.0))
     opt = fw.optimizer.SGD(0.5, parameters=[w])
 
     @fw.jit.to_static(full_graph=True)
@@ -138,8 +139,8 @@ def test_an_optimizer_step_can_be_conditional():
         opt.clear_grad()
 
     for x in (1.0, np.nan, 2.0):
-        step(tensor([x]))
-    assert w.tolist() == [-0.5]
+        step(fw.to_tensor([x], dtype))
+    assert w.tolist() == [-0.5] and w.is_leaf
 
 
 def test_a_gradient_inside_a_body(mode):
