@@ -27,13 +27,17 @@ OPTIMIZERS = {
 def start(name):
     fw.seed(0)
     net = fw.nn.Sequential(fw.nn.Linear(2, 3), fw.nn.Tanh(), fw.nn.Linear(3, 1))
+    if name == "LBFGS":
+        # It magnifies rounding, which differs between the processor that pickled it and this one.
+        net.to(dtype="float64")
     return net, OPTIMIZERS[name](net.parameters())
 
 
 def train(net, optimizer, steps):
     def closure():
         optimizer.clear_grad()
-        loss = (net(fw.to_tensor([[1.0, 2.0], [-1.0, 0.5]])) - 3).square().mean()
+        x = fw.to_tensor([[1.0, 2.0], [-1.0, 0.5]], net[0].weight.dtype)
+        loss = (net(x) - 3).square().mean()
         loss.backward()
         return loss
 
