@@ -6,10 +6,10 @@ import builtins
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-import prim
 from framework import ops
 from framework.core.places import as_place
 from framework.core.reported_shape import UnknownSize
+from framework.core.shortcut import apply_stop_gradient
 from framework.core.tensor import Tensor, store
 from framework.core.views import DATA, as_view, link_of, set_link, stands_in_for_paddle
 from framework.dygraph import accumulation
@@ -40,7 +40,7 @@ class _Data(Tensor):
 
     def __init__(self, owner: Tensor) -> None:
         value = owner.value
-        store(self, prim.stop_gradient(value))
+        store(self, apply_stop_gradient(value))
         as_view(self, owner, value.shape, DATA, None)
 
     def overwrite(self, value: Value) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import prim
 from framework.control.custom_derivative import no_jvp_error
 from framework.core import tree
+from framework.core.conversion import snapshot
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, stored, wrap
@@ -33,9 +34,10 @@ class PyLayerContext:
     def save_for_backward(self, *tensors: Any) -> None:
         """Keep these for `saved_tensor`.
 
-        One that is neither an argument nor a result is a constant from then on.
+        One that is neither an argument nor a result is a constant from then on. A NumPy array is
+        copied.
         """
-        self._saved = tensors
+        self._saved = tuple(map(snapshot, tensors))
 
     def saved_tensor(self) -> tuple[Any, ...]:
         """Return what was given to `save_for_backward`."""

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from prim.casting import convert
-from prim.dtypes import DType, as_dtype, float32
+from prim.dtypes import DType, as_dtype, float32, float64, int64
 from prim.errors import DTypeError
+from prim.operand import LITERALS
 from prim.shapes import check_rank
 
+_SEQUENCES = (list, tuple)  # Built once: a union would be made anew for each item.
 _default_dtype = float32
 
 
@@ -31,9 +33,34 @@ def dtype_or_default(dtype: Any = None) -> DType:
     return _default_dtype if dtype is None else as_dtype(dtype)
 
 
+def as_unmasked_array(data: Any, dtype: Any = None) -> np.ndarray:
+    """Do as `np.asarray`, but refuse a masked array, whose mask that would drop."""
+    array = np.asarray(data, dtype)
+    if array is not data and type(data) not in LITERALS:
+        refuse_masked(data)
+    return array
+
+
+def refuse_masked(data: Any) -> None:
+    """Raise if `data` is a masked array, or a nested list that holds one."""
+    if isinstance(data, _SEQUENCES):
+        if not LITERALS.issuperset(map(type, data)):
+            for item in data:
+                refuse_masked(item)
+    # Only subclasses are asked, because the first use of `np.ma` imports it.
+    elif isinstance(data, np.ndarray) and type(data) is not np.ndarray and np.ma.isMA(data):
+        raise DTypeError(
+            "A tensor has no mask, so it cannot take a masked array. "
+            "Pass array.filled(value), or array.compressed() for the unmasked elements."
+        )
+
+
 def to_array(data: Any, dtype: Any = None) -> np.ndarray:
-    """Make a row-major copy of `data`. Arrays keep their dtype; Python floats take the default."""
-    array = np.asarray(data)
+    """Make a row-major copy of `data`. Arrays keep their dtype; Python floats take the default.
+
+    Unsigned integers of more than 8 bits, which tensors lack, become int64.
+    """
+    array = as_unmasked_array(data)
     if array.dtype.kind not in "biuf":
         found = f"it holds {array.dtype} items"
         if array.dtype.kind == "c":
@@ -41,13 +68,36 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
         raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
     check_rank(array.ndim)
     if dtype is None:
-        untyped = isinstance(data, list | tuple) or type(data) is float
-        dtype = _default_dtype if untyped and array.dtype == np.float64 else array.dtype
+        array, dtype = _with_natural_dtype(data, array)
     dtype = as_dtype(dtype)
+    if dtype == array.dtype:
+        return np.array(array, dtype, order="C")
     if dtype.kind != "f" and array.dtype.kind == "f":
         array = convert(array, dtype)
     with np.errstate(over="ignore"):
         return np.array(array, dtype, order="C")
+
+
+def _with_natural_dtype(data: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
+    """Return NumPy's `array` of `data`, or a more exact one, and the dtype that a tensor takes."""
+    if array.dtype.kind == "u" and array.itemsize > 1:
+        if array.size and array.max() > np.iinfo(int64).max:
+            raise DTypeError(f"{array.max()} is too large for int64, the widest integer dtype.")
+        return array, int64
+    if type(data) is float:
+        return array, _default_dtype
+    if isinstance(data, _SEQUENCES) and array.dtype == float64:
+        # NumPy makes floats of a list that mixes uint64 with signed integers.
+        if array.size and _all_integers(data) and abs(array).max() < 2**63:
+            return np.array(data, object), int64
+        return array, _default_dtype
+    return array, array.dtype
+
+
+def _all_integers(data: Any) -> bool:
+    if isinstance(data, _SEQUENCES):
+        return all(map(_all_integers, data))
+    return isinstance(data, int | np.integer)
 
 
 def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
@@ -56,7 +106,7 @@ def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
     Rounding to a floating dtype is allowed, and any other loss is refused. `what` names the data in
     the error.
     """
-    array = np.asarray(data)
+    array = as_unmasked_array(data)
     if array.dtype == dtype:
         return array
     if array.dtype.kind in "biuf":
@@ -69,3 +119,11 @@ def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
     raise DTypeError(
         f"{what} is declared {dtype} but was given {array.dtype} values, which it cannot hold."
     )
+
+
+def snapshot(value: Any) -> Any:
+    """Copy an array or a list that its owner may refill. Return anything else as it is."""
+    if isinstance(value, np.ndarray):
+        refuse_masked(value)
+        return np.array(value)
+    return list(map(snapshot, value)) if type(value) is list else value

@@ -1,6 +1,7 @@
 """The commonest eager call, an elementwise op on floating arrays, without the general dispatch.
 
-Each function gives what `op(...)` would give, or None if the call is not of that kind.
+`apply_unary` and `apply_binary` give what `op(...)` would give, or None if the call is not of that
+kind.
 """
 
 from functools import lru_cache
@@ -8,10 +9,12 @@ from typing import Any
 
 from numpy import ndarray
 
+import prim
 from framework.core.levels import BASE_TAPE
 from framework.core.taped import PAUSED_UP_TO, Taped, record, unread_by
 from prim.dtypes import INEXACT_KINDS, DType
 from prim.families import Elementwise
+from prim.observers import OBSERVERS
 from prim.operand import LITERALS, RECORDER, Attrs
 from prim.shapes import Shape, Type, broadcast_shapes
 from prim.value import Value
@@ -40,8 +43,11 @@ def apply_unary(op: Any, x: Value) -> Value | None:
     return record(op, (x_type or x,), _NO_ATTRS, out_types or (out,), (source,), out, BASE_TAPE)
 
 
-def apply_binary(op: Any, x: Value, y: Any) -> Value | None:
-    """Apply `op` to a floating array and either an array of its dtype or a Python number."""
+def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Value | None:
+    """Apply `op` to a floating array and either an array of its dtype or a Python number.
+
+    A borrowed `y` is the caller's, who may refill it, so the tape keeps a copy.
+    """
     x_source = y_source = None
     if type(x) is Taped and x.level == BASE_TAPE:
         x_source = x.source
@@ -65,8 +71,18 @@ def apply_binary(op: Any, x: Value, y: Any) -> Value | None:
     if placeholders is None:
         return out
     x_type, y_type, out_types = placeholders
+    if y_is_borrowed and y_type is None and y_shape is not None:
+        y = y.copy("K")
     inputs = x_type or x, y_type or y
     return record(op, inputs, _NO_ATTRS, out_types or (out,), (x_source, y_source), out, BASE_TAPE)
+
+
+def apply_stop_gradient(x: Value) -> Value:
+    """Apply `stop_gradient`, which for an array needs no kernel."""
+    inner = x.inner if type(x) is Taped and x.level == BASE_TAPE else x
+    if type(inner) is ndarray and RECORDER.get() is None and not OBSERVERS:
+        return inner
+    return prim.stop_gradient(x)
 
 
 @lru_cache(maxsize=4096)

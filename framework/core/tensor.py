@@ -10,7 +10,8 @@ import numpy as np
 
 import prim
 from framework.core.atomic import Write
-from framework.core.conversion import to_array
+from framework.core.constants import interned
+from framework.core.conversion import snapshot, to_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph
 from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
@@ -96,7 +97,8 @@ class Tensor(Handle, TensorMethods):
         return as_leaf(self, constant, old.level)
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Any:
-        result = op(*[x.value if isinstance(x, Tensor) else x for x in operands], **attrs)
+        values = [x.value if isinstance(x, Tensor) else _operand(x) for x in operands]
+        result = op(*values, **{name: snapshot(attr) for name, attr in attrs.items()})
         return tuple(map(wrap, result)) if op.multiple else wrap(result)
 
     @property
@@ -334,7 +336,13 @@ def set_leaf_slot(tensor: Tensor, slot: GradientSlot) -> None:
 
 def constant(array: np.ndarray) -> Value:
     """Return the array, or its symbol while a Program is recorded."""
-    return array if RECORDER.get() is None else prim.constant(value=array)
+    return array if RECORDER.get() is None else prim.constant(value=interned(array))
+
+
+def _operand(x: Any) -> Any:
+    """Copy an op's operand that is a caller's array."""
+    own = snapshot(x)
+    return own if type(own) is not np.ndarray or RECORDER.get() is None else interned(own)
 
 
 def refuse_detaching(value: Value, action: str) -> None:

@@ -83,7 +83,7 @@ def as_view(view: Tensor, source: Any, source_shape: Shape, kind: ViewKind, deta
     """Link a new tensor to the argument that it was taken from, if that is a tensor. Return it."""
     if not isinstance(source, Tensor):
         return view
-    parent = link_of(source)
+    parent = getattr(source, "_origin", None) and link_of(source)
     if parent is not None and kind.detaches and _repeats_detach(parent):
         parent = parent.parent  # So that `x = x.detach()` in a loop builds no chain.
     link = _new_tuple(Link, (weakref.ref(source), source_shape, kind, detail, parent))

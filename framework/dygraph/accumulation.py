@@ -21,7 +21,7 @@ from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import zeros_like
 from prim.observed_arrays import with_observed_arrays
-from prim.operand import recording
+from prim.operand import RECORDER, recording
 from prim.shapes import Shape, type_of
 from prim.value import Value
 
@@ -130,7 +130,7 @@ class _DenseGradient(Tensor):
 def get_grad(tensor: Tensor) -> Tensor | None:
     """The gradient accumulated so far: None at first, and zeros after `clear_grad()`."""
     gradient = _gradient_of(tensor)
-    if gradient is not None and current_program() is None and link_of(gradient) is None:
+    if gradient is not None and link_of(gradient) is None and RECORDER.get() is None:
         # In Paddle, a gradient that the user keeps shares its elements with the later ones.
         source = partial(_current_gradient, weakref.ref(tensor), tensor.gradient_slot().resets)
         set_link(gradient, Link(source, gradient.value.shape, DETACH, None, None))

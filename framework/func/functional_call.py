@@ -6,6 +6,7 @@ from typing import Any
 from framework import tree
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.ops.arguments import as_value
+from framework.ops.write_back import refresh, write_back
 from prim.errors import ShapeError
 from prim.value import Value
 
@@ -66,5 +67,6 @@ def functional_call(
             store(tensor, original)
     for given, value in updates:
         if isinstance(given, Tensor):
-            given.rebind(value)
+            refresh(given)
+            write_back(given, value, Tensor.rebind)
     return result

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from framework import ops
+from framework.core.conversion import as_unmasked_array
 from framework.core.tensor import Tensor
 from framework.ops.write_back import overwrite
 from framework.programs.mode import default_startup_program, static_program
@@ -61,7 +62,7 @@ class Assign(Initializer):
 
     def __init__(self, value: Any, name: str | None = None) -> None:
         with recording(None):
-            self.value = np.array(value)
+            self.value = np.array(as_unmasked_array(value))
 
     def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
         fits_flat = self.value.ndim <= 1 and self.value.size == math.prod(shape)

@@ -173,7 +173,10 @@ def binary(
 ) -> Tensor:
     """Promote two operands and apply `op`. Floating arrays of one dtype take the fast path."""
     if isinstance(x, Tensor):
-        result = apply_binary(op, stored(x), stored(y) if isinstance(y, Tensor) else y)
+        if isinstance(y, Tensor):
+            result = apply_binary(op, stored(x), stored(y))
+        else:
+            result = apply_binary(op, stored(x), y, y_is_borrowed=True)
         if result is not None:
             return wrap(result)
     return wrap(op(*promote(x, y, floating=floating)))

@@ -1,12 +1,12 @@
 """Functions that make tensors."""
 
 import operator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import prim
-from framework.core.conversion import dtype_or_default, to_array
+from framework.core.conversion import dtype_or_default, refuse_masked, snapshot, to_array
 from framework.core.lost_writes import take_lost_write
 from framework.core.places import as_place
 from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
@@ -76,8 +76,31 @@ def _detach(caller: str, value: Value) -> Value:
     return prim.stop_gradient(value)
 
 
+class _CapsuleExporter(NamedTuple):
+    """Offers a DLPack capsule in the form that NumPy takes."""
+
+    capsule: Any
+
+    def __dlpack__(self, **_: Any) -> Any:
+        return self.capsule
+
+
 def from_dlpack(dlpack: Any) -> Tensor:
-    """Make a tensor from a copy of any object that has a `__dlpack__` method."""
+    """Make a tensor from a copy of a DLPack capsule, or of an object with a `__dlpack__` method.
+
+    A capsule can be read only once.
+    """
+    refuse_masked(dlpack)
+    if type(dlpack).__name__ == "PyCapsule":
+        # Its consumer renames a capsule, and only the `repr` shows the name.
+        if '"used_dltensor' in repr(dlpack):
+            raise ValueError("from_dlpack: this capsule has been consumed. Export a new one.")
+        dlpack = _CapsuleExporter(dlpack)
+    elif not hasattr(dlpack, "__dlpack__"):
+        raise TypeError(
+            "from_dlpack takes a DLPack capsule or an object with a __dlpack__ method, "
+            f"not a {type(dlpack).__name__}."
+        )
     return to_tensor(np.from_dlpack(dlpack))
 
 
@@ -99,7 +122,7 @@ def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None
     if isinstance(fill_value, Tensor | Dim):
         fill = _detach("full", value_like(fill_value, Type((), dtype)))
         return wrap(prim.broadcast_to(layout.reshaped(fill, ()), shape=as_shape(shape)))
-    return wrap(layout.full(as_shape(shape), fill_value, dtype))
+    return wrap(layout.full(as_shape(shape), snapshot(fill_value), dtype))
 
 
 @factory

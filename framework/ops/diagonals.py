@@ -1,7 +1,8 @@
 """Triangles and diagonals. Offset 0 is the main diagonal, and positive ones lie above it."""
 
 import itertools
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,7 @@ def diagonal(
     """
     matrices = moveaxis(x, [axis1, axis2], [-2, -1])
     rows, columns = matrices.value.shape[-2:]
+    offset = operator.index(offset)
     first_row = max(-offset, 0)
     first_column = max(offset, 0)
     count = min_size(rows - first_row, columns - first_column)
@@ -94,11 +96,12 @@ def _embed_diagonal(x: Value, offset: int, fill: float) -> Tensor:
     """Make matrices with the last axis of `x` on a diagonal, and `fill` elsewhere."""
     if not x.ndim:
         raise ShapeError("at least 1 dimension is needed")
+    offset = operator.index(offset)
     size = x.shape[-1] + abs(offset)
     if offset:
         x = prim.unslice(x, axis=x.ndim - 1, start=max(offset, 0), length=size, step=1)
     rows = expand_dims(x, -2)
-    on_diagonal = prim.equal(diagonal_offsets((size, size)), int(offset))
+    on_diagonal = prim.equal(diagonal_offsets((size, size)), offset)
     return _keep_where(rows, on_diagonal, fill)
 
 
@@ -133,13 +136,21 @@ def diagflat(x: TensorLike, offset: int = 0, name: str | None = None) -> Tensor:
     return diag(flatten(x), offset)
 
 
+def _triangle_indices(
+    find: Callable[..., Any], row: int, col: int | None, offset: int, dtype: Any
+) -> Tensor:
+    # As Python's ints, because NumPy's own arithmetic on an unsigned one would wrap.
+    positions = find(*map(int, (row, offset, row if col is None else col)))
+    return wrap(as_value(np.array(positions, as_dtype(dtype))))
+
+
 def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
     """Return the positions that `tril` keeps in a matrix of `row` by `col`.
 
     The result has shape `[2, n]`: the row indices, then the column indices. `col` defaults to
     `row`.
     """
-    return wrap(as_value(np.array(np.tril_indices(row, offset, col), as_dtype(dtype))))
+    return _triangle_indices(np.tril_indices, row, col, offset, dtype)
 
 
 def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:
@@ -148,7 +159,7 @@ def triu_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any =
     The result has shape `[2, n]`: the row indices, then the column indices. `col` defaults to
     `row`.
     """
-    return wrap(as_value(np.array(np.triu_indices(row, offset, col), as_dtype(dtype))))
+    return _triangle_indices(np.triu_indices, row, col, offset, dtype)
 
 
 @checked

@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import prim
-from framework.core.conversion import to_declared_array
+from framework.core.conversion import as_unmasked_array, to_declared_array
 from framework.core.lost_writes import take_lost_write
 from framework.core.program import current_program
+from framework.core.shortcut import apply_stop_gradient
 from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
 from framework.core.views import DETACH, as_view, link_of
@@ -35,7 +34,8 @@ _KINDS = "buif"
 def detach(x: Tensor) -> Tensor:
     """Return a tensor with the same elements and no history, so that no gradient flows back."""
     value = x.value
-    return as_view(wrap(prim.stop_gradient(value)), x, value.shape, DETACH, None)
+    detached = apply_stop_gradient(value)
+    return as_view(wrap(detached), x, value.shape, DETACH, None)
 
 
 def set_value(x: Tensor, value: TensorLike) -> None:
@@ -46,7 +46,7 @@ def set_value(x: Tensor, value: TensorLike) -> None:
     take_lost_write(x)
     program = current_program()
     if program is not None and program.sets_at_once(x, value):
-        elements = np.asarray(value)
+        elements = as_unmasked_array(value)
         with recording(None):
             return set_value(x, elements)
     old = refresh(x)

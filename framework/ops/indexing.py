@@ -21,6 +21,8 @@ from prim.value import Value
 __all__: list[str] = []
 
 _PLAIN = frozenset({int, type(None)})
+# The commonest items of a key, which each index one axis.
+_ONE_AXIS = frozenset({int, slice})
 
 
 @checked
@@ -35,7 +37,7 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
         part = wrap_distinct(_read_basic(value, items), value)
         return as_view(part, x, value.shape, ITEMS, items)
     selected = wrap_distinct(_select(value, items), value)
-    if not any(_is_array(item) and (item.ndim or _is_mask(item)) for item in items):
+    if not any(map(_selects, items)):
         return as_view(selected, x, value.shape, ITEMS, items)
     if isinstance(x, Tensor) and link_of(x) is not None:
         return as_view(selected, x, value.shape, SELECTION, items)
@@ -47,7 +49,7 @@ def _select(x: Value, items: list[Any]) -> Value:
         # Through `where`, so that an element left out adds exactly zero to a gradient.
         mask = expand_dims(items[0], range(items[0].ndim, x.ndim))
         x = prim.where(mask, x, np.zeros((), x.dtype))
-    return _read(x, items)
+    return _read_advanced(x, items)
 
 
 def with_items(x: Value, key: Any, new: Value) -> Value:
@@ -64,7 +66,7 @@ def with_items(x: Value, key: Any, new: Value) -> Value:
 def _write_advanced(x: Value, items: list[Any], new: Value) -> Value:
     """Scatter `new` to the flat positions that a key with arrays selects."""
     count = element_count(x.shape)
-    positions = _read(reshaped(prim.iota(size=count, dtype=int64), x.shape), items)
+    positions = _read_advanced(reshaped(prim.iota(size=count, dtype=int64), x.shape), items)
     flat_shape = [element_count(positions.shape)]
     updates = reshaped(_broadcast_update(new, positions.shape), flat_shape)
     result = prim.scatter_set(reshaped(x, [count]), reshaped(positions, flat_shape), updates)
@@ -126,6 +128,11 @@ def _is_array(item: Any) -> bool:
     return hasattr(item, "shape")
 
 
+def _selects(item: Any) -> bool:
+    """Tell whether an item of a key makes the result a copy. A 0-d index acts as an int."""
+    return _is_array(item) and (item.ndim > 0 or item.dtype == bool_)
+
+
 def _is_mask(item: Any) -> bool:
     return _is_array(item) and item.dtype == bool_
 
@@ -143,10 +150,6 @@ def _check_mask(mask: Value, shape: Shape) -> None:
         raise IndexError(
             f"a mask of shape {list(mask.shape)} does not match the axes it indexes, {list(shape)}"
         )
-
-
-def _read(x: Value, items: list[Any]) -> Value:
-    return _read_advanced(x, items) if any(map(_is_array, items)) else _read_basic(x, items)
 
 
 def _read_basic(x: Value, items: list[Any]) -> Value:
@@ -211,6 +214,8 @@ def _windows(shape: Shape, items: list[Any]) -> tuple[dict[int, dict[str, Any]],
 
 
 def _without_ellipsis(items: list[Any], ndim: int) -> list[Any]:
+    if len(items) <= ndim and _ONE_AXIS.issuperset(map(type, items)):
+        return items
     ellipses = [k for k, item in enumerate(items) if item is ...]
     indexed_axes = sum(
         item.ndim if _is_mask(item) else item is not None and item is not ... for item in items

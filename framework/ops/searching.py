@@ -5,9 +5,8 @@ A NaN sorts as the largest element, and equal elements keep their order.
 
 from typing import Any
 
-import numpy as np
-
 import prim
+from framework.core.conversion import as_unmasked_array
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_value, promote, resolve_axis
 from framework.ops.checking import checked
@@ -168,7 +167,7 @@ def quantile(
     "linear", "lower", "higher", "nearest" or "midpoint". A NaN among the elements gives NaN.
     """
     value = as_floating(x)
-    fractions = np.asarray(q, float64)
+    fractions = as_unmasked_array(q, float64)
     if not ((fractions >= 0) & (fractions <= 1)).all():
         raise ValueError(f"quantile: q must be between 0 and 1, not {q}.")
     axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)

@@ -1,5 +1,6 @@
 """Functions that rearrange elements or change their dtype."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from prim.dtypes import as_dtype
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, reshaped
 from prim.shapes import (
+    Shape,
     broadcast_shapes,
     check_rank,
     element_count,
@@ -72,23 +74,28 @@ def reshape(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
     unless `x` is known to be empty.
     """
     value = as_value(x)
-    count = element_count(value.shape)
-    sizes = [
-        value.shape[k] if s == 0 and count != 0 and k < value.ndim else s
-        for k, s in enumerate(as_sizes(shape))
-    ]
+    sizes = as_sizes(shape)
     check_rank(len(sizes))
+    if not all(type(size) is int and size > 0 for size in sizes):
+        sizes = _resolved_sizes(value.shape, sizes)
+    return _reshaped_view(x, value, prim.reshape(value, shape=sizes))
+
+
+def _resolved_sizes(old: Shape, given: Shape) -> Shape:
+    """Replace each 0, and the -1, among the sizes that are given to `reshape`."""
+    count = element_count(old)
+    sizes = [old[k] if s == 0 and count != 0 and k < len(old) else s for k, s in enumerate(given)]
     if sizes.count(-1) > 1 or any(isinstance(size, int) and size < -1 for size in sizes):
         raise ShapeError(f"a shape may hold one -1 and no other negative size, but got {sizes}")
     if -1 in sizes:
         if 0 in sizes:
             # Any size would do. Paddle takes the one that fits when the empty axes are left out.
-            count = element_count(size for size in value.shape if size != 0)
+            count = element_count(size for size in old if size != 0)
         rest = element_count(size for size in sizes if size not in (-1, 0))
         if isinstance(count, int) and isinstance(rest, int) and count % rest:
-            raise ShapeError(f"no size for -1 turns shape {list(value.shape)} into {sizes}")
+            raise ShapeError(f"no size for -1 turns shape {list(old)} into {sizes}")
         sizes[sizes.index(-1)] = count // rest
-    return _reshaped_view(x, value, prim.reshape(value, shape=tuple(sizes)))
+    return tuple(sizes)
 
 
 def _reshaped_view(x: TensorLike, value: Value, result: Value) -> Tensor:
@@ -122,7 +129,7 @@ def transpose(x: TensorLike, perm: Sequence[int], name: str | None = None) -> Te
             "To swap two, write x.transpose(a, b) or swapaxes(x, a, b)."
         )
     value = as_value(x)
-    perm = tuple(normalise_axis(axis, value.ndim) for axis in perm)
+    perm = tuple(map(normalise_axis, perm, itertools.repeat(value.ndim)))
     return as_view(wrap(prim.transpose(value, perm=perm)), x, value.shape, TRANSPOSE, perm)
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import prim
+from framework.core.conversion import refuse_masked
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
 from prim.dims import Size, as_size
@@ -25,12 +26,16 @@ _SIZE_ARITHMETIC = {
     prim.slice_axis,
     prim.subtract,
 }
+_INT = frozenset({int})
 _PASS_THROUGH = {prim.cast, prim.identity, prim.stop_gradient}
 
 
 def as_sizes(sizes: Any) -> tuple[Size, ...]:
     """Convert one size, or a sequence of them, to a tuple of ints and symbolic sizes."""
+    if type(sizes) in (list, tuple) and _INT.issuperset(map(type, sizes)):
+        return tuple(sizes)
     if isinstance(sizes, Tensor | np.ndarray):
+        refuse_masked(sizes)
         sizes = _to_list(sizes) if isinstance(sizes, Tensor) else sizes.tolist()
     if not isinstance(sizes, Sequence):
         sizes = [sizes]

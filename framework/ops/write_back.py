@@ -73,6 +73,8 @@ class _Hop(NamedTuple):
 
 def refresh(x: Tensor) -> Value:
     """Bring `x` up to date with the tensors that it writes back to, and return its value."""
+    if link_of(x) is None:
+        return x.value
     for hop in reversed(_writing(_hops(x))):
         link = link_of(hop.view)
         current = hop.values()[-1]
@@ -86,29 +88,41 @@ def refresh(x: Tensor) -> Value:
 
 def write_back(x: Tensor, new: Value, assign: Assign) -> None:
     """Give `x` a new value by calling `assign`, and pass the change on to its sources."""
-    hops = _hops(x)
-    writing = _writing(hops)
-    tensors = [x, *(hop.source for hop in writing)]
-    links = list(map(link_of, tensors))
-    values = [new]
-    for hop in writing:
-        values.append(hop.put(values[-1]))
-    writes = list(zip(tensors, values, strict=True))
-    with_history = 1 + len(list(takewhile(lambda hop: hop.shares_history, writing)))
-    # The outermost goes first: it may be a leaf that refuses, and then nothing has changed.
-    for tensor, value in reversed(writes[:with_history]):
-        assign(tensor, value)
-    for tensor, value in writes[with_history:]:
-        _set_elements(tensor, value)
-    for tensor, link in zip(tensors, links, strict=True):
-        set_link(tensor, link)
+    if link_of(x) is None:
+        assign(x, new)
+        changed = [x]
+    else:
+        changed = _write_view(x, new, assign)
     program = current_program()
     while program is not None:
-        program.edited.update(dict.fromkeys(tensors, user_line()))
+        program.edited.update(dict.fromkeys(changed, user_line()))
         program = program.parent
+
+
+def _write_view(view: Tensor, new: Value, assign: Assign) -> list[Tensor]:
+    """Do as `write_back` does for a view, and return the tensors that have changed."""
+    hops = _hops(view)
+    writing = _writing(hops)
+    with_history = [(view, new)]
+    elements_only: list[tuple[Tensor, Value]] = []
+    value = new
+    for hop in writing:
+        value = hop.put(value)
+        writes = with_history if hop.shares_history and not elements_only else elements_only
+        writes.append((hop.source, value))
+    links = {tensor: link_of(tensor) for tensor, _ in with_history + elements_only}
+    # The outermost goes first: it may be a leaf that refuses, and then nothing has changed.
+    for tensor, value in reversed(with_history):
+        assign(tensor, value)
+    for tensor, value in elements_only:
+        _set_elements(tensor, value)
+    for tensor, link in links.items():
+        set_link(tensor, link)
     for hop in hops[len(writing) :]:
+        # A gradient that was cleared takes its change itself, so its source may have it already.
         if innermost(peek_stored(hop.source)) is not innermost(new):
             note_lost_write(hop.source, user_line())
+    return list(links)
 
 
 def overwrite(x: Tensor, value: Value) -> None:

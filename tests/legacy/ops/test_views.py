@@ -485,3 +485,10 @@ def test_detaching_again_and_again_builds_no_chain():
     for _ in range(50):
         x = x.detach().add_(1)
     assert len(list(recorded_links(link_of(x)))) <= 3 and first.item() == 50
+
+
+def test_functional_call_updates_a_buffer_that_is_given_as_data():
+    running = fw.zeros([1])
+    batch = fw.to_tensor([[9.0], [11.0]])
+    fw.func.functional_call(fw.nn.BatchNorm1D(1, momentum=0.5), {"_mean": running.data}, batch)
+    assert running.tolist() == [5]
