@@ -131,8 +131,8 @@ def __dir__() -> list[str]:
 
 _methods.bind()
 _large_ops.install()
-# MPICH's mpiexec sets these.
-if "MPI_LOCALNRANKS" in _os.environ and _os.environ.get("PMI_SIZE") != "1":
+# MPICH's and Open MPI's mpiexec set these.
+if _os.environ.get("PMI_SIZE", "1") != "1" or _os.environ.get("OMPI_COMM_WORLD_SIZE", "1") != "1":
     from framework.parallel import launch as _launch
 
     _launch.watch_for_early_end()

@@ -2,14 +2,18 @@
 
 import copy
 import json
+import os
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 import framework as fw
 from framework import parallel
+from framework.parallel import mpi
+from prim.dtypes import SUPPORTED
 
 
 def collectives():
@@ -45,6 +49,73 @@ def collectives():
         parallel.pmap(curvature, "i", backend="mpi")(fw.to_tensor(float(rank))).item()
         == 4 * 4 * 6 * 6
     )
+    every_dtype_in_small_pieces()
+
+
+def extreme_values(dtype):
+    """A row for each of 4 ranks. Sums overflow, and are long enough for MPI's vector loops."""
+    rng = np.random.default_rng(0)
+    shape = (4, 4, 67)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    if dtype.kind != "f":
+        return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
+    # Whole numbers, whose sum is the same in any order, unless it is made in float16.
+    values = rng.integers(-2000, 2000, shape).astype(dtype)
+    values[:, 0, :3] = [[np.inf, np.inf, 6e4], [1, -np.inf, 6e4], [1, 1, -6e4], [1, 1, -6e4]]
+    values[range(4), 1, range(4)] = np.nan
+    return values
+
+
+def every_collective(x):
+    groups = [[3, 0], [1, 2]]
+    return {
+        "psum": parallel.psum(x, "i"),
+        "psum in groups": parallel.psum(x, "i", axis_index_groups=groups),
+        "psum of a scalar": parallel.psum(x[0, 0], "i"),
+        "psum of nothing": parallel.psum(x[:0], "i"),
+        "pmax": parallel.pmax(x, "i"),
+        "pmin": parallel.pmin(x, "i"),
+        "pmean": parallel.pmean(x if x.is_floating_point() else x.astype("int8"), "i"),
+        "psum_scatter": parallel.psum_scatter(x, "i"),
+        "all_gather": parallel.all_gather(x.T, "i"),
+        "all_gather of nothing": parallel.all_gather(x[:0], "i"),
+        "all_to_all": parallel.all_to_all(x, "i", 0, 1),
+        "all_to_all in groups": parallel.all_to_all(x[:2], "i", 0, 0, axis_index_groups=groups),
+        "ppermute": parallel.ppermute(x, "i", [(0, 1), (1, 0), (2, 2)]),
+    }
+
+
+class CountingCommunicator:
+    """Notes the size of each buffer that MPI is given."""
+
+    def __init__(self, communicator, sizes):
+        self.communicator = communicator
+        self.sizes = sizes
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            self.sizes.extend(x.size for x in arguments if isinstance(x, np.ndarray))
+            return getattr(self.communicator, name)(*arguments)
+
+        return call
+
+
+def every_dtype_in_small_pieces():
+    world = mpi.world()
+    counts = []
+    world._all = world._groups[None] = CountingCommunicator(world._all, counts)
+    mpi._PIECE_BYTES = 200
+    for dtype in SUPPORTED:
+        values = extreme_values(dtype)
+        with fw.testing.fake_pmap():
+            expected = parallel.pmap(every_collective, "i")(values)
+            found = parallel.pmap(every_collective, "i", backend="mpi")(values[world.rank])
+        for name, stack in expected.items():
+            own = stack.numpy()[world.rank]
+            assert_array_equal(found[name].numpy(), own, f"{name}, {dtype}", strict=True)
+        assert_array_equal(world.broadcast(values[world.rank]), values[0], strict=True)
+    assert max(counts) == 200
 
 
 def network(seed):
@@ -69,6 +140,14 @@ def train(model, points, compiled):
 
 
 def data_parallel():
+    # Each rank has 8 cores in common with the other, but a quota of 6 between them.
+    os.environ.pop("OMP_NUM_THREADS", None)
+    mpi.usable_cores = lambda: set(range(8))
+    mpi.cpu_quota = lambda: 6
+    parallel.get_rank()
+    assert fw.get_num_threads() == 3
+    fw.set_num_threads(1)
+
     fw.set_default_dtype("float64")
     rank, points = parallel.get_rank(), np.random.default_rng(0).normal(size=(16, 2))
     expected = train(network(0), points, compiled=False)
@@ -118,6 +197,23 @@ def exits_inside_a_step():
 
 def sends_another_shape():
     wait_for_everyone(1 + parallel.get_rank())
+
+
+def finalizes_early():
+    if parallel.get_rank() == 1:
+        sys.modules["mpi4py.MPI"].Finalize()
+        sys.exit()
+    wait_for_everyone()
+
+
+def has_children():
+    if parallel.get_rank() == 1:
+        alone = "import framework as fw; assert fw.parallel.get_world_size() == 1"
+        subprocess.run([sys.executable, "-c", alone], check=True)
+        if (child := os.fork()) == 0:
+            wait_for_everyone()
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 1
+    wait_for_everyone()
 
 
 if __name__ == "__main__":
