@@ -3,7 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.calculus.streams import Stream, through_linear, through_partial, total
+import prim
+from framework.calculus.streams import (
+    Stream,
+    through_linear,
+    through_partial,
+    through_quotient,
+    through_rule,
+    times,
+    total,
+)
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dtypes import is_inexact
 from prim.families import Composite, Elementwise
@@ -58,6 +67,9 @@ def _result_streams(
 ) -> list[Stream | None]:
     if op.linear and not op.multiple:
         return [through_linear(op, streams, primals, result, attrs)]
+    if op is prim.divide and streams[1]:
+        stream = through_quotient(streams[0], times(Stream(result), streams[1]), primals[1])
+        return [stream and Stream(broadcast(stream.value, result.shape), stream.live)]
     if isinstance(op, Elementwise):
         terms = []
         for k, stream in enumerate(streams):
@@ -65,8 +77,7 @@ def _result_streams(
                 terms.append(through_partial(op, k, partial, stream, primals))
         stream = total(terms)
         return [stream and Stream(broadcast(stream.value, result.shape), stream.live)]
-    tangents = op.jvp([stream and stream.value for stream in streams], primals, result, attrs)
-    return [None if x is None else Stream(x) for x in (tangents if op.multiple else [tangents])]
+    return through_rule(op, streams, primals, result, attrs)
 
 
 def make_dual(primal: Value, tangent: Value | None, level: int) -> Value:
@@ -76,6 +87,12 @@ def make_dual(primal: Value, tangent: Value | None, level: int) -> Value:
 
 def split_dual(value: Value, level: int) -> tuple[Value, Value | None]:
     """Take a value apart into its primal, and its tangent at that level or None."""
+    primal, stream = split_stream(value, level)
+    return primal, stream and stream.value
+
+
+def split_stream(value: Value, level: int) -> tuple[Value, Stream | None]:
+    """Do as `split_dual` does, but keep the tangent's mask."""
     if type(value) is Dual and value.level == level:
-        return value.inner, value.tangent
+        return value.inner, Stream(value.tangent, value.live)
     return value, None

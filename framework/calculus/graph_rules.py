@@ -1,4 +1,4 @@
-"""The derivatives and the batched form of a whole graph, for the rules of ops that hold one."""
+"""The backward pass and the batched form of a graph, for the rules of ops that hold one."""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from framework.calculus.batching import Batched, unbatch
-from framework.calculus.forward import make_dual, split_dual
 from framework.calculus.gradient_op import GradientRequest, expand_gradients
 from framework.calculus.masks import Masked, unmasked
 from framework.calculus.reverse import BackwardSlice, graph_vjp
@@ -108,31 +107,6 @@ def packed(cotangents: Iterable[Any], likes: Iterable[Value], masked: bool) -> l
 def unpacked(values: Sequence[Value], masked: bool) -> list[Any]:
     """Undo `packed`."""
     return list(map(Masked, values[::2], values[1::2]) if masked else values)
-
-
-def jvp_graph(
-    graph: Graph, types: Sequence[Type], has_tangent: Flags, forced: Flags | None = None
-) -> tuple[Graph, Flags]:
-    """Build the graph of forward mode, and flag the outputs that get a tangent.
-
-    It takes the inputs and the flagged ones' tangents, and gives the outputs and then their
-    tangents. A `forced` output has a tangent even if it is identically zero.
-    """
-    graph = expand_gradients(graph)
-    level = new_level()
-    gets_tangent: list[bool] = []
-
-    def push_forward(*values: Value) -> list[Value]:
-        pairs = zip(values, spread(values[len(types) :], has_tangent), strict=False)
-        duals = [make_dual(x, tangent, level) for x, tangent in pairs]
-        results = [split_dual(out, level) for out in evaluate(graph, duals)]
-        found = present(tangent for _, tangent in results)
-        gets_tangent.extend(either(found, forced or found))
-        flagged = compress(results, gets_tangent)
-        tangents = [zeros_like(out) if tangent is None else tangent for out, tangent in flagged]
-        return [*(out for out, _ in results), *tangents]
-
-    return trace(push_forward, [*types, *compress(types, has_tangent)]), tuple(gets_tangent)
 
 
 def batch_graph(

@@ -6,6 +6,7 @@ multiply a zero tangent by an infinite partial derivative, so such zeros are kep
 
 from collections.abc import Sequence
 from functools import reduce
+from operator import and_, or_
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,8 +48,7 @@ def times(a: Stream | None, b: Stream | None) -> Stream | None:
     product = prim.multiply(a.value, b.value)
     if a.live is None and b.live is None:
         return Stream(product)
-    live = reduce(lambda x, y: x & y, _distinct_masks([a, b]))
-    return masked(prim.select(live, product, 0), live)
+    return _within(product, reduce(and_, _distinct_masks([a, b])))
 
 
 def total(streams: Sequence[Stream | None]) -> Stream | None:
@@ -57,9 +57,16 @@ def total(streams: Sequence[Stream | None]) -> Stream | None:
     if not present:
         return None
     value = reduce(prim.add, [stream.value for stream in present])
-    if any(stream.live is None for stream in present):
-        return Stream(value)
-    return masked(value, reduce(lambda x, y: x | y, _distinct_masks(present)))
+    return masked(value, live_in_any(present))
+
+
+def through_quotient(numerator: Stream | None, known: Stream | None, y: Value) -> Stream | None:
+    """Solve a derivative of `out * y = x` for that of `out`, given x's and the other terms.
+
+    The partial derivatives would divide by ever higher powers of `y`, which soon leave the range.
+    """
+    rest = total([numerator, known and Stream(prim.negative(known.value), known.live)])
+    return rest and times(rest, Stream(prim.divide(1, y)))
 
 
 def through_partial(
@@ -71,6 +78,44 @@ def through_partial(
     if type(partial) in LITERALS:
         return stream if partial == 1 else Stream(prim.multiply(stream.value, partial), stream.live)
     return times(Stream(partial, op.takes_part(k, operands)), stream)
+
+
+def through_rule(
+    op: Op, streams: Sequence[Stream | None], operands: Sequence[Any], out: Any, attrs: Attrs
+) -> list[Stream | None]:
+    """Apply the op's own forward rule, and list a stream for each result."""
+    if op.takes_masks:
+        return list(op.jvp(streams, operands, out, attrs))
+    found = op.jvp([stream and stream.value for stream in streams], operands, out, attrs)
+    live = _switch(op, streams)
+    return [None if x is None else _within(x, live) for x in (found if op.multiple else [found])]
+
+
+def through_bilinear(op: Op, a: Stream | None, b: Stream | None, attrs: Attrs) -> Stream | None:
+    """Apply a product such as `matmul` to two streams."""
+    if a is None or b is None:
+        return None
+    switches = [live for live in _distinct_masks([a, b]) if not live.ndim]
+    return _within(op(a.value, b.value, **attrs), reduce(and_, switches) if switches else None)
+
+
+def live_in_any(streams: Sequence[Stream | None]) -> Value | None:
+    """Join the masks of some streams, of which at least one is not None."""
+    present = [stream for stream in streams if stream is not None]
+    if any(stream.live is None for stream in present):
+        return None
+    return reduce(or_, _distinct_masks(present))
+
+
+def _switch(op: Op, streams: Sequence[Stream | None]) -> Value | None:
+    """Give a 0-d mask that is false where all the streams are zero throughout, if they have one."""
+    is_switched = all(s is None or (s.live is not None and not s.live.ndim) for s in streams)
+    # A collective, or an op that may hold one, also takes the streams of other ranks.
+    return live_in_any(streams) if is_switched and not (op.effectful or op.reentrant) else None
+
+
+def _within(value: Value, live: Value | None) -> Stream | None:
+    return Stream(value) if live is None else masked(prim.select(live, value, 0), live)
 
 
 def through_linear(
@@ -93,10 +138,11 @@ def _result_mask(
         return data[0].live if data[0] else None
     # A sum is rarely all zeros, and a collective must not run again for a mask.
     if isinstance(op, Reduction) or op.effectful:
-        return None
-    fills_zeros = isinstance(op, LinearOp) and op.fills_zeros
-    if not fills_zeros and all(stream is not None and stream.live is None for stream in data):
-        return None
+        return _switch(op, streams)
+    if not (isinstance(op, LinearOp) and op.fills_zeros) and all(data):
+        masks = [stream and stream.live for stream in data]
+        if all(live is masks[0] and (live is None or not live.ndim) for live in masks):
+            return masks[0]
     if _is_same_for_all_rows(op, streams, operands, attrs):
         # One row serves, and it is known now, so a recorded graph holds the mask as a constant.
         with recording(None):
@@ -143,7 +189,7 @@ def _selected_mask(condition: Value, first: Stream | None, second: Stream | None
     for stream, taken in ((first, condition), (second, ~condition)):
         if stream is not None:
             sides.append(taken if stream.live is None else taken & stream.live)
-    return reduce(lambda x, y: x | y, sides)
+    return reduce(or_, sides)
 
 
 def _distinct_masks(streams: Sequence[Stream]) -> list[Value]:

@@ -26,7 +26,18 @@ from framework.calculus.operators import (
     leibniz_terms,
     single,
 )
-from framework.calculus.streams import Stream, masked, through_linear, through_partial, times, total
+from framework.calculus.streams import (
+    Stream,
+    live_in_any,
+    masked,
+    through_bilinear,
+    through_linear,
+    through_partial,
+    through_quotient,
+    through_rule,
+    times,
+    total,
+)
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dtypes import is_inexact
 from prim.families import BilinearOp, Composite, Elementwise
@@ -185,6 +196,8 @@ class Taylor:
             return through_linear(node.op, streams, operands, self.primal(value), node.attrs)
         if isinstance(node.op, BilinearOp) or node.op is prim.multiply:
             result = yield from self._through_product(node, operator)
+        elif node.op is prim.divide and self.variables_of(node.inputs[1]):
+            result = yield from self._through_quotient(node, operator)
         elif isinstance(node.op, Elementwise):
             result = yield from self._through_elementwise(node, node.op, operator)
         else:
@@ -233,7 +246,7 @@ class Taylor:
         def product(a: Stream | None, b: Stream | None) -> Stream | None:
             if node.op is prim.multiply:
                 return times(a, b)
-            return Stream(node.op(a.value, b.value, **node.attrs)) if a and b else None
+            return through_bilinear(node.op, a, b, node.attrs)
 
         x, y = node.inputs
         terms = [
@@ -246,6 +259,18 @@ class Taylor:
                     cross = product((yield x, single(left)), (yield y, single(right)))
                     terms.append(weighted(cross, term, node.outputs[0].ndim, weight))
         return total(terms)
+
+    def _through_quotient(self, node: Application, operator: Operator) -> Derivation:
+        (out,) = node.outputs
+        y = node.inputs[1]
+        numerator, divisor = yield from self._operand_streams(node, 0, operator)
+        terms = [times(Stream(self.primal(out)), divisor)]
+        for term in operator:
+            for weight, left, right in leibniz_terms(term.directions)[1:-1]:
+                inner = yield y, single(right)
+                outer = (yield out, single(left)) if inner else None
+                terms.append(weighted(times(outer, inner), term, out.ndim, weight))
+        return through_quotient(numerator, total(terms), self.primal(y))
 
     def _through_elementwise(
         self, node: Application, op: Elementwise, operator: Operator
@@ -280,8 +305,7 @@ class Taylor:
         if is_sum or len(operator[0].directions) == 1:
             # The operands' top orders enter linearly, so they stay collapsed in one stream.
             streams = yield from self._operand_streams(node, position, operator)
-            tangent = self._jvp(node, [stream and stream.value for stream in streams], False)
-            terms.append(None if tangent[position] is None else Stream(tangent[position]))
+            terms.append(self._jvp(node, streams, False)[position])
         for term in operator:
             if len(term.directions) > 1:
                 shifts = []
@@ -289,31 +313,32 @@ class Taylor:
                     shifts.append((yield from self._shift(operand, term.directions, is_sum)))
                 tangent = self._jvp(node, shifts, True)[position]
                 if tangent is not None:
-                    stream = yield tangent, single(term.directions[1:])
+                    stream = yield tangent.value, single(term.directions[1:])
                     terms.append(weighted(stream, term, out.ndim))
         return total(terms)
 
-    def _jvp(self, node: Application, tangents: Sequence[Any], tracked: bool) -> Sequence[Any]:
-        """Apply the op's forward rule once for these tangents, to series or to primal values."""
-        if all(tangent is None for tangent in tangents):
+    def _jvp(
+        self, node: Application, streams: Sequence[Stream | None], tracked: bool
+    ) -> Sequence[Stream | None]:
+        """Apply the op's forward rule once for these streams, to series or to primal values."""
+        if not any(streams):
             return [None] * len(node.outputs)
-        key = (node, tracked, *map(id, tangents))
+        key = (node, tracked, *(stream and tuple(map(id, stream)) for stream in streams))
         if key not in self._rule_results:
             operands = [x if tracked else self.primal(x) for x in node.inputs]
             outputs = tuple(x if tracked else self.primal(x) for x in node.outputs)
-            if node.op.multiple:
-                results = node.op.jvp(tangents, operands, outputs, node.attrs)
-            else:
-                results = [node.op.jvp(tangents, operands, outputs[0], node.attrs)]
-            self._rule_results[key] = results, tangents
+            out = outputs if node.op.multiple else outputs[0]
+            found = through_rule(node.op, streams, operands, out, node.attrs)
+            self._rule_results[key] = found, streams
         return self._rule_results[key][0]
 
     def _shift(
         self, value: Any, directions: MultiIndex, without_top: bool
-    ) -> Generator[tuple[Any, Operator], Stream | None, Series | None]:
+    ) -> Generator[tuple[Any, Operator], Stream | None, Stream | None]:
         """Make the series of the derivative of `value` along the first of the directions.
 
-        With `without_top`, the derivative along all of them counts as zero.
+        Its mask holds at every order. With `without_top`, the derivative along all of the
+        directions counts as zero.
         """
         first = directions[0]
         streams = []
@@ -326,7 +351,7 @@ class Taylor:
             inner = streams[0].value if streams[0] else zeros_like(value)
             shift = self._shifts[origin] = Series(inner, self, self.variables_of(value))
             self._shift_origins[shift] = origin
-        return self._shifts[origin]
+        return Stream(self._shifts[origin], live_in_any(streams))
 
     def _through_shift(self, shift: Series, operator: Operator) -> Derivation:
         value, first, omitted = self._shift_origins[shift]

@@ -8,11 +8,9 @@ import numpy as np
 import prim
 from framework.calculus.graph_rules import (
     batch_graph,
-    either,
     example_types,
     given,
     has_masks,
-    jvp_graph,
     makes_masks,
     packed,
     present,
@@ -21,9 +19,16 @@ from framework.calculus.graph_rules import (
     unpacked,
     vjp_graph,
 )
+from framework.calculus.graph_tangents import (
+    common_forms,
+    forms_of,
+    jvp_graph,
+    pack_streams,
+    tangent_graph,
+    unpack_streams,
+)
 from framework.control.graph_op import GraphOp, Prepare
 from framework.core.bodies import Body
-from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.layout import batch_size, expand_dims
 from prim.op import Flags
@@ -67,17 +72,15 @@ class Cond(GraphOp):
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
         types = types_of(operands[1:])
-        has_tangent = present(tangents[1:])
-        # Both branches must give a tangent wherever one of them does.
-        out_has_tangent = either(*(jvp_graph(g, types, has_tangent)[1] for g in attrs.values()))
-        count = len(out_has_tangent)
-        if not any(out_has_tangent):
-            return [None] * count
-        pushforwards = {}
-        for side, graph in attrs.items():
-            both, _ = jvp_graph(graph, types, has_tangent, out_has_tangent)
-            pushforwards[side] = prune(both, both.outputs[count:], keep_effects=False)
-        return spread(self(*operands, *given(tangents), **pushforwards), out_has_tangent)
+        forms = forms_of(tangents[1:])
+        out_forms = common_forms(*(jvp_graph(graph, types, forms)[1] for graph in attrs.values()))
+        if not any(out_forms):
+            return [None] * len(out_forms)
+        pushforwards = {
+            side: tangent_graph(graph, types, forms, out_forms)[0] for side, graph in attrs.items()
+        }
+        streams = pack_streams(tangents[1:], operands[1:], forms)
+        return unpack_streams(self(*operands, *streams, **pushforwards), out_forms)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         types = example_types(operands[1:], batched[1:])

@@ -9,11 +9,13 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
-    given,
-    jvp_graph,
-    present,
-    spread,
     types_of,
+)
+from framework.calculus.graph_tangents import (
+    forms_of,
+    pack_streams,
+    tangent_graph,
+    unpack_streams,
 )
 from framework.calculus.reverse import graph_vjp
 from framework.control.graph_op import GraphOp, Prepare
@@ -52,9 +54,10 @@ class Checkpoint(GraphOp):
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
-        both, out_has_tangent = jvp_graph(attrs["body"], types_of(operands), present(tangents))
-        pushforward = prune(both, both.outputs[len(out_has_tangent) :], keep_effects=False)
-        return spread(evaluate(pushforward, [*operands, *given(tangents)]), out_has_tangent)
+        forms = forms_of(tangents)
+        pushforward, out_forms = tangent_graph(attrs["body"], types_of(operands), forms)
+        streams = pack_streams(tangents, operands, forms)
+        return unpack_streams(evaluate(pushforward, [*operands, *streams]), out_forms)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         types = example_types(operands, batched)

@@ -37,8 +37,6 @@ class GraphOp(OpWithBodies):
 
     multiple = True
     reentrant = True
-    # Whether `vjp` accepts `Masked` cotangents, which keep a branch not taken out of the gradient.
-    takes_masks = False
 
     def __init__(self, name: str) -> None:
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)

@@ -17,7 +17,6 @@ from framework.calculus.graph_rules import (
     example_types,
     given,
     has_masks,
-    jvp_graph,
     makes_masks,
     packed,
     present,
@@ -26,7 +25,17 @@ from framework.calculus.graph_rules import (
     unpacked,
     vjp_graph,
 )
+from framework.calculus.graph_tangents import (
+    Form,
+    Forms,
+    forms_of,
+    jvp_graph,
+    pack_streams,
+    packed_count,
+    unpack_streams,
+)
 from framework.calculus.reverse import BackwardSlice
+from framework.calculus.streams import Stream
 from framework.control.branch import cond, select_examples
 from framework.control.graph_op import GraphOp, Prepare, trace_body
 from framework.core.bodies import Body
@@ -36,7 +45,7 @@ from framework.core.replay import evaluate
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
-from prim.layout import astype, batch_size, broadcast, move_axis, zeros_like
+from prim.layout import astype, batch_size, broadcast, expand_dims, move_axis
 from prim.op import Flags
 from prim.operand import Attrs
 from prim.shapes import Type
@@ -142,9 +151,10 @@ class Scan(GraphOp):
         results = apply_scan(
             loop.step, loop.carry, loop.stacks, loop.constants, attrs["length"], attrs["reverse"]
         )
-        y_count = len(loop.out_has_tangent) - carried
+        y_count = len(loop.out_forms) - carried
         _, d_carry, _, d_ys = _split(results, carried, len(loop.carry) - carried, y_count)
-        return spread([*d_carry, *d_ys], loop.out_has_tangent)
+        streams = unpack_streams([*d_carry, *d_ys], loop.out_forms)
+        return [*streams[:carried], *(y and _with_mask_by_step(y) for y in streams[carried:])]
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         carried = attrs["carried"]
@@ -227,7 +237,7 @@ class While(GraphOp):
         carried = attrs["carried"]
         loop = _jvp_loop(attrs["body"], operands, tangents, carried, stacked=0)
         results = apply_while(loop.step, loop.carry, loop.constants, attrs["limit"])
-        return spread(results[carried:], loop.out_has_tangent)
+        return unpack_streams(results[carried:], loop.out_forms)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         carried = attrs["carried"]
@@ -327,33 +337,33 @@ class _JvpLoop(NamedTuple):
     carry: list[Value]
     stacks: list[Value]
     constants: list[Value]
-    out_has_tangent: Flags
+    out_forms: Forms
 
 
 def _jvp_loop(
     body: Graph,
     operands: Sequence[Value],
-    tangents: Sequence[Value | None],
+    streams: Sequence[Stream | None],
     carried: int,
     stacked: int,
 ) -> _JvpLoop:
     types = _body_types(types_of(operands), carried, stacked)
     y_count = len(body.outputs) - carried
-    # A carried value that has a tangent at any step has one from the start.
-    has_tangent = present(tangents)
+    # The form of a carried stream must hold it at every step.
+    carry_forms, stack_forms, constant_forms = _split(forms_of(streams), carried, stacked)
+    # A stack is passed slice by slice, and so must its mask be.
+    stack_forms = tuple(Form.MASKED if form is Form.SWITCHED else form for form in stack_forms)
     while True:
-        forced = has_tangent[:carried] + (False,) * y_count
-        pushforward, out_has_tangent = jvp_graph(body, types, has_tangent, forced)
-        if out_has_tangent[:carried] == has_tangent[:carried]:
+        forms = carry_forms + stack_forms + constant_forms
+        pushforward, out_forms = jvp_graph(body, types, forms, carry_forms)
+        if out_forms[:carried] == carry_forms:
             break
-        has_tangent = out_has_tangent[:carried] + has_tangent[carried:]
+        carry_forms = out_forms[:carried]
 
-    tangents = [
-        zeros_like(x) if tangent is None and is_needed else tangent
-        for x, tangent, is_needed in zip(operands, tangents, has_tangent, strict=True)
-    ]
     carry, stacks, constants = _split(operands, carried, stacked)
-    d_carry, d_stacks, d_constants = map(given, _split(tangents, carried, stacked))
+    d_carry, d_stacks, d_constants = _split(
+        pack_streams(streams, operands, forms), packed_count(carry_forms), packed_count(stack_forms)
+    )
 
     def step(*values: Value) -> list[Value]:
         c, dc, x, dx, k, dk = _split(
@@ -364,8 +374,15 @@ def _jvp_loop(
         return [*c, *dc, *y, *dy]
 
     return _JvpLoop(
-        step, [*carry, *d_carry], [*stacks, *d_stacks], [*constants, *d_constants], out_has_tangent
+        step, [*carry, *d_carry], [*stacks, *d_stacks], [*constants, *d_constants], out_forms
     )
+
+
+def _with_mask_by_step(stack: Stream) -> Stream:
+    """Align a stack of 0-d masks with the steps, which lie along axis 0."""
+    if stack.live is None:
+        return stack
+    return Stream(stack.value, expand_dims(stack.live, range(stack.live.ndim, stack.value.ndim)))
 
 
 def _batch_body(

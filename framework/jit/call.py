@@ -10,7 +10,6 @@ from framework.calculus.graph_rules import (
     example_types,
     given,
     has_masks,
-    jvp_graph,
     makes_masks,
     packed,
     present,
@@ -19,9 +18,14 @@ from framework.calculus.graph_rules import (
     unpacked,
     vjp_graph,
 )
+from framework.calculus.graph_tangents import (
+    forms_of,
+    pack_streams,
+    tangent_graph,
+    unpack_streams,
+)
 from framework.compiler import CompiledGraph
 from framework.core.graph import Graph
-from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.layout import batch_size
 from prim.op import Flags, Op
@@ -55,10 +59,10 @@ class CompiledCall(Op):
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
         types = tuple(types_of(operands))
-        pushforward, out_has_tangent = attrs["callee"].derive(
-            _pushforward, types, present(tangents)
-        )
-        return spread(apply_compiled(pushforward, [*operands, *given(tangents)]), out_has_tangent)
+        forms = forms_of(tangents)
+        pushforward, out_forms = attrs["callee"].derive(tangent_graph, types, forms)
+        streams = pack_streams(tangents, operands, forms)
+        return unpack_streams(apply_compiled(pushforward, [*operands, *streams]), out_forms)
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         callee = attrs["callee"]
@@ -88,9 +92,3 @@ def _pullback(
 ) -> tuple[Graph, bool]:
     masked = masked or makes_masks(graph, seeded, wanted)
     return vjp_graph(graph, types, seeded, wanted, masked), masked
-
-
-def _pushforward(graph: Graph, types: Sequence[Type], has_tangent: Flags) -> tuple[Graph, Flags]:
-    both, out_has_tangent = jvp_graph(graph, types, has_tangent)
-    tangents = both.outputs[len(out_has_tangent) :]
-    return prune(both, tangents, keep_effects=False), out_has_tangent

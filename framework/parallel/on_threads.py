@@ -13,10 +13,14 @@ from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
     given,
-    jvp_graph,
     present,
     spread,
     vjp_graph,
+)
+from framework.calculus.graph_tangents import (
+    Form,
+    jvp_graph,
+    unpack_streams,
 )
 from framework.compiler import CompiledGraph
 from framework.control.blocks import on_own_tape
@@ -75,9 +79,11 @@ class Replicated(OpWithBodies):
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
         types = _slice_types(operands)
-        both, out_has_tangent = attrs["body"].derive(jvp_graph, types, present(tangents))
+        forms = tuple(Form.ZERO if tangent is None else Form.DENSE for tangent in tangents)
+        both, out_forms = attrs["body"].derive(jvp_graph, types, forms)
         results = self(*operands, *given(tangents), body=both, axis=attrs["axis"])
-        return spread(results[len(out) :], out_has_tangent)
+        streams = unpack_streams(results[len(out) :], out_forms)
+        return [stream and stream.value for stream in streams]
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         size = batch_size(operands, batched)

@@ -47,3 +47,66 @@ def test_forward_transforms_keep_a_flat_piece_flat(flat, transform, compiled):
     found = run(fw.to_tensor([-1.0, 4.0]))
     for term, at_four in zip(found, [3, 0.375, -0.046875], strict=False):
         assert term is None or term.tolist() == pytest.approx([0, at_four])
+
+
+def zeros(x):
+    return fw.zeros(x.shape, x.dtype)
+
+
+def flat_in_a_branch(x):
+    return fw.static.nn.cond(x.sum() > 0, lambda: F.relu(x), lambda: x)
+
+
+def constant_in_a_branch(x):
+    y = fw.static.nn.cond(x.sum() > 0, lambda: zeros(x), lambda: x)
+    return y @ fw.ones([2, 2]) + y.sum() + y.flip(0) + F.relu(x)
+
+
+def flat_before_a_branch(x):
+    flat = F.relu(x)
+    return fw.static.nn.cond(x.sum() > 0, lambda: flat**1.5, lambda: x) ** (2 / 3)
+
+
+def constant_at_the_first_step(x):
+    def step(carry, _):
+        return x * x, (carry @ fw.eye(2)) ** 1.5
+
+    return fw.func.scan(step, zeros(x), fw.ones([2]))[1][0] + F.relu(x)
+
+
+def flat_in_a_stack(x):
+    return fw.func.scan(lambda carry, row: (carry, row**1.5), 0.0, F.relu(x))[1] ** (2 / 3)
+
+
+def flat_in_a_loop(x):
+    def step(count, y):
+        return count + 1, F.relu(x) + y
+
+    return fw.static.nn.while_loop(lambda count, _: count < 1, step, [fw.zeros([]), zeros(x)])[1]
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("transform", ["jvp", "jacfwd", "jet", "laplacian"])
+@pytest.mark.parametrize(
+    "relu",
+    [
+        flat_in_a_branch,
+        constant_in_a_branch,
+        flat_before_a_branch,
+        constant_at_the_first_step,
+        flat_in_a_stack,
+        flat_in_a_loop,
+        lambda x: fw.recompute(F.relu, x),
+        fw.jit.to_static(F.relu, full_graph=True),
+    ],
+)
+def test_a_piece_stays_flat_across_control_flow(relu, transform, compiled):
+    """Each function equals `relu` at these points, and the root's slope at 0 is infinite."""
+
+    def derivatives(x):
+        return FORWARD_TRANSFORMS[transform](lambda x: fw.sqrt(relu(x)), x)
+
+    run = fw.jit.to_static(derivatives, full_graph=True) if compiled else derivatives
+    found = run(fw.to_tensor([-1.0, 4.0]))
+    for term, at_four in zip(found, [1 / 4, -1 / 32, 3 / 256], strict=False):
+        assert term is None or term.tolist() == pytest.approx([0, at_four], rel=1e-5)
