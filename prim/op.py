@@ -41,8 +41,10 @@ class Op:
     effectful = False
     # Whether the kernel calls back into the framework, and so needs the caller's context variables.
     reentrant = False
-    # Whether `vjp` takes and gives masked cotangents, and so must not be handed plain values.
+    # Whether `vjp` takes and gives masked cotangents, and `jvp` streams, in place of plain values.
     takes_masks = False
+    # A primitive's value in other ops, for backends to use once no derivative is left to take.
+    expansion: Rule | None = None
 
     def __init__(
         self, name: str, *, doc: str, kernel: Rule, samples: Iterable[Sample] = ()

@@ -79,7 +79,7 @@ def _apply_substitute(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value |
     """Compute an op from others. Return None if it is to stay."""
     if op.name in FOR_FLOAT64 and inputs[0].dtype == float64:
         return FOR_FLOAT64[op.name](*inputs, **attrs)
-    substitute = FOR_EVERY_DTYPE.get(op.name) or _STRUCTURAL.get(op.name)
+    substitute = FOR_EVERY_DTYPE.get(op.name) or _STRUCTURAL.get(op.name) or op.expansion
     return None if substitute is None else substitute(*inputs, **attrs)
 
 

@@ -19,9 +19,14 @@ from framework.ops.products import cross, matmul
 from framework.ops.shaping import moveaxis
 from framework.ops.sizes import Axis, as_axes, reduced_axes
 from prim.composites.lookups import diagonal_offsets
+from prim.composites.maths import clamp_cosine
+from prim.composites.reductions import degrees_of_freedom
+from prim.composites.scaling import centred_squares, deviations, rescued
 from prim.dims import Dim, max_size
 from prim.errors import ShapeError
-from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose
+from prim.layout import astype, broadcast, drop_axes, expand_dims, matrix_transpose, widened
+from prim.primitives.factorisations import dependent_columns
+from prim.primitives.norms import scale_for
 from prim.primitives.reductions import largest
 from prim.primitives.solving import identity_like, square
 from prim.shapes import normalise_axes
@@ -219,20 +224,23 @@ def slogdet(x: TensorLike, name: str | None = None) -> Tensor:
     return stack(prim.slogdet(_as_square(x)))
 
 
-def _as_symmetric(x: TensorLike, upper: bool) -> Value:
+def _mirrored(a: Value, upper: bool) -> Value:
+    offsets = diagonal_offsets(a.shape)
+    return prim.select(offsets >= 0 if upper else offsets <= 0, a, matrix_transpose(a))
+
+
+def _as_symmetric(x: TensorLike, upper: bool, tolerance: float = 1e-4) -> Value:
     """Make a symmetric matrix by mirroring the upper or the lower triangle of `x`.
 
-    A matrix that is already symmetric to 1 part in 10,000 is left as it is, so that its gradient is
-    symmetric too.
+    A matrix that is already symmetric, to `tolerance` of its largest element, is left as it is, so
+    that its gradient is symmetric too.
     """
     a = _as_square(x)
     detached = prim.stop_gradient(a)
-    offsets = diagonal_offsets(a.shape)
     asymmetry = largest(abs(detached - matrix_transpose(detached)), (-2, -1))
     magnitude = largest(abs(detached), (-2, -1))
-    is_symmetric = asymmetry < 1e-4 * magnitude
-    in_triangle = offsets >= 0 if upper else offsets <= 0
-    return prim.select(is_symmetric | in_triangle, a, matrix_transpose(a))
+    is_symmetric = (asymmetry <= tolerance * magnitude) & (magnitude < math.inf)
+    return prim.select(is_symmetric, a, _mirrored(a, upper))
 
 
 @checked
@@ -332,9 +340,15 @@ def pinv(
 ) -> Tensor:
     """Compute the Moore-Penrose pseudo-inverse.
 
-    Singular values up to `rcond` times the largest count as zero. `hermitian` has no effect.
+    Singular values up to `rcond` times the largest count as zero. With `hermitian`, only the lower
+    triangle is read.
     """
-    return wrap(prim.pinv(as_floating(x), rcond=as_option("rcond", rcond)))
+    a = as_floating(x)
+    if hermitian:
+        # An inverse magnifies any asymmetry, so only an exactly symmetric matrix keeps both halves.
+        a = _as_symmetric(a, upper=False, tolerance=0)
+        a = 0.5 * a + 0.5 * matrix_transpose(a)
+    return wrap(prim.pinv(a, rcond=as_option("rcond", rcond)))
 
 
 @checked
@@ -349,18 +363,51 @@ def lstsq(
 
     Return the solution, the sum of squared residuals for each column of `y`, the rank of `x` and
     its singular values. `rcond` is as for `pinv`, and defaults to the dtype's epsilon times the
-    larger side of `x`. `driver` has no effect.
+    larger side of `x`. `driver` is "gelsy", "gelsd" or "gelss", which all do this, or "gels", which
+    solves a system of full rank by QR and so drops no singular value, however small.
     """
-    a, b = map(wrap, promote(as_floating(x), as_floating(y)))
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise ValueError(
+            f"lstsq: driver must be 'gels', 'gelsy', 'gelsd', 'gelss' or None, not {driver!r}."
+        )
+    given = promote(as_floating(x), as_floating(y))
+    dtype = given[0].dtype
+    a, b = (wrap(widened(operand)) for operand in given)
     values = svdvals(a)
     if rcond is None:
         static_sizes = [size for size in a.value.shape[-2:] if type(size) is int]
-        rcond = float(np.finfo(a.dtype).eps) * max(static_sizes, default=1)
-    solution = pinv(a, rcond) @ b
+        rcond = float(np.finfo(dtype).eps) * max(static_sizes, default=1)
+    # The scale cancels. Without it, the inverse's derivatives may overflow and the solution's not.
+    scale = _scale_of(a.value)
+    inverse = pinv(a / scale, rcond)
+    rank = (values > rcond * values[..., :1]).sum(-1)
+    if driver == "gels":
+        by_qr, is_full_rank = _pinv_by_qr((a / scale).value)
+        inverse = wrap(prim.where(expand_dims(is_full_rank, (-2, -1)), by_qr, inverse.value))
+        rank = wrap(is_full_rank).where((values >= 0).sum(-1), rank)
+    solution = inverse @ (b / scale) if b.ndim > 1 else (inverse @ (b[:, None] / scale))[..., 0]
     fitted = a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]
     residuals = (fitted - b).square().sum(-2 if b.ndim > 1 else -1)
-    rank = (values > rcond * values[..., :1]).sum(-1)
+    solution, residuals, values = (
+        wrap(astype(t.value, dtype)) for t in (solution, residuals, values)
+    )
     return solution, residuals, rank, values
+
+
+def _scale_of(a: Value) -> Tensor:
+    """Choose a power of two near the largest element of each matrix, as a constant."""
+    return wrap(scale_for(largest(abs(prim.stop_gradient(a)), (-2, -1))))
+
+
+def _pinv_by_qr(a: Value) -> tuple[Value, Value]:
+    """Compute the pseudo-inverse of each matrix that has full rank, and tell which ones have."""
+    extra_columns = a.shape[-1] - a.shape[-2]
+    if isinstance(extra_columns, int) and extra_columns > 0:
+        inverse, is_full_rank = _pinv_by_qr(matrix_transpose(a))
+        return matrix_transpose(inverse), is_full_rank
+    q, r = prim.qr(a)
+    is_full_rank = ~wrap(dependent_columns(r)).any([-2, -1]).value
+    return prim.solve(r, matrix_transpose(q), triangle="upper", strict=False), is_full_rank
 
 
 @checked
@@ -370,9 +417,11 @@ def matrix_rank(
     """Count the singular values above `tol`.
 
     `tol` defaults to the largest of them times the dtype's epsilon times the larger side of `x`.
-    `hermitian` has no effect.
+    With `hermitian`, only the lower triangle is read.
     """
     a = prim.stop_gradient(as_floating(x))
+    if hermitian:
+        a = _mirrored(_as_square(a), upper=False)
     values = svdvals(a)
     rounding = values[..., :1] * float(np.finfo(a.dtype).eps) * max_size(*a.shape[-2:])
     return (values > (rounding if tol is None else tol)).sum(-1)
@@ -382,7 +431,9 @@ def matrix_rank(
 def cond(x: TensorLike, p: float | str | None = None, name: str | None = None) -> Tensor:
     """Compute the condition number in the `matrix_norm` that `p` names, by default the 2-norm."""
     if p not in (None, 2, -2):
-        return matrix_norm(x, p) * matrix_norm(inv(x), p)
+        a = _as_square(x)
+        scaled = wrap(a) / _scale_of(a)
+        return matrix_norm(scaled, p) * matrix_norm(inv(scaled), p)
     values = svdvals(x)
     return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
 
@@ -441,19 +492,28 @@ def cov(
     With `rowvar=False` they are the columns. The divisor is the number of observations, less 1 if
     `ddof` is true.
     """
-    samples = wrap(as_floating(x))
-    if samples.ndim not in (1, 2):
-        raise ShapeError("1 or 2 dimensions are needed")
-    samples = samples if rowvar else samples.T
-    centred = samples - samples.mean(-1, keepdim=True)
-    return centred @ centred.T / (samples.value.shape[-1] - int(ddof))
+    samples = _as_variables(x, rowvar)
+    axes = (samples.ndim - 1,)
+    centred = wrap(deviations(widened(samples), axes))
+    divisor = wrap(degrees_of_freedom(centred.value, axes, int(ddof)))
+    covariance = rescued(
+        (centred @ centred.T / divisor).value, lambda: (centred @ (centred / divisor).T).value
+    )
+    return wrap(astype(covariance, samples.dtype))
 
 
 @checked
 def corrcoef(x: TensorLike, rowvar: bool = True, name: str | None = None) -> Tensor:
     """Compute the correlation matrix of the rows of `x`, or of its columns if not `rowvar`."""
-    covariance = cov(x, rowvar)
-    if not covariance.ndim:
-        return covariance / covariance
-    deviation = covariance.diagonal().sqrt()
-    return covariance / deviation / deviation[:, None]
+    samples = _as_variables(x, rowvar)
+    spread = centred_squares(widened(samples), (samples.ndim - 1,))
+    units = wrap(prim.divide(spread.scaled, prim.sqrt(spread.total)))
+    return wrap(astype(clamp_cosine((units @ units.T).value), samples.dtype))
+
+
+def _as_variables(x: TensorLike, rowvar: bool) -> Value:
+    """Lay the observations of each variable along the last axis."""
+    samples = wrap(as_floating(x))
+    if samples.ndim not in (1, 2):
+        raise ShapeError("1 or 2 dimensions are needed")
+    return (samples if rowvar else samples.T).value

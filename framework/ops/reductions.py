@@ -11,7 +11,6 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import Axis, reduced_axes
-from prim.composites.maths import root_of_sum
 from prim.dtypes import bool_
 from prim.layout import astype
 
@@ -144,7 +143,10 @@ def std(
 
     Where the variance is 0, the derivative is 0.
     """
-    return wrap(root_of_sum(var(x, axis, unbiased, keepdim, correction=correction).value))
+    value = as_floating(x)
+    correction = int(unbiased) if correction is None else operator.index(correction)
+    axes = reduced_axes(axis, value.ndim)
+    return wrap(prim.standard_deviation(value, axis=axes, keepdims=keepdim, correction=correction))
 
 
 @checked

@@ -1,14 +1,21 @@
 """Gradient clipping. An optimizer applies its `grad_clip` first, before weight decay."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.optimizer.checks import positive, real
 from prim.dtypes import float64
 from prim.layout import add_up, astype
+from prim.primitives.norms import scale_for
+from prim.primitives.reductions import largest
 from prim.value import Value
+
+# Up to this power, float64 holds every float32.
+_HIGHEST_PLAIN_ORDER = 6
 
 
 class ClipGradBase:
@@ -72,14 +79,15 @@ class _ClipByNorm(ClipGradBase):
     def _scale_together(
         self, gradients: Sequence[Value], contributions: Sequence[Value]
     ) -> list[Value]:
-        # In float64, because the squares of exploding float32 gradients overflow.
+        scale = common_scale(gradients, 2)
         squares = [
-            astype(gradient, float64) * astype(contribution, float64)
+            prim.multiply(in_units(gradient, scale), in_units(contribution, scale))
             for gradient, contribution in zip(gradients, contributions, strict=True)
         ]
         total = add_up([prim.reduce_sum(square, axis=None, keepdims=False) for square in squares])
-        scale = prim.minimum(prim.divide(self.clip_norm, prim.sqrt(abs(total))), 1.0)
-        return [gradient * astype(scale, gradient.dtype) for gradient in gradients]
+        ratio = prim.divide(self.clip_norm, prim.sqrt(abs(total)))
+        factor = prim.minimum(ratio if scale is None else prim.divide(ratio, scale), 1.0)
+        return [shrunk(gradient, factor) for gradient in gradients]
 
 
 class ClipGradByNorm(_ClipByNorm):
@@ -97,3 +105,30 @@ class ClipGradByGlobalNorm(_ClipByNorm):
 
     def _clip(self, gradients: Sequence[Value], contributions: Sequence[Value]) -> list[Value]:
         return self._scale_together(gradients, contributions)
+
+
+def common_scale(gradients: Sequence[Value], order: float) -> Value | None:
+    """Choose a unit in which float64 holds the gradients' powers, or None if it does anyway."""
+    if order <= _HIGHEST_PLAIN_ORDER and all(x.dtype != float64 for x in gradients):
+        return None
+    peak = largest_magnitude(gradients)
+    if order <= _HIGHEST_PLAIN_ORDER:
+        return scale_for(peak)
+    return prim.select((peak > 0) & (peak < math.inf), peak, 1)
+
+
+def largest_magnitude(gradients: Sequence[Value]) -> Value:
+    """Find the largest absolute value in any gradient, as a float64. It is 0 if there is none."""
+    peaks = [astype(largest(abs(x), None, keepdims=False), float64) for x in gradients]
+    return reduce(prim.maximum, peaks[1:], prim.maximum(0, peaks[0]))
+
+
+def in_units(gradient: Value, scale: Value | None) -> Value:
+    """Convert a gradient to float64, in the unit that `common_scale` chose."""
+    wide = astype(gradient, float64)
+    return wide if scale is None else prim.divide(wide, scale)
+
+
+def shrunk(gradient: Value, factor: Value) -> Value:
+    """Multiply a gradient by a float64 factor, which its own dtype may round to 0."""
+    return astype(prim.multiply(astype(gradient, float64), factor), gradient.dtype)

@@ -4,12 +4,25 @@ import math
 
 import numpy as np
 
+from prim.composites.scaling import rescued
 from prim.families import composite
-from prim.primitives import equal, exp, log1p, maximum, power, round, select, sin, sqrt, where
+from prim.primitives import (
+    equal,
+    exp,
+    log1p,
+    maximum,
+    minimum,
+    power,
+    round,
+    select,
+    sin,
+    stop_gradient,
+    where,
+)
 from prim.samples import Draw, Interval, Sample
 from prim.value import Value
 
-__all__ = ["clip", "hypot", "lerp", "logaddexp", "sinc"]
+__all__ = ["clip", "lerp", "logaddexp", "sinc"]
 
 _SINC_SERIES = [(-1) ** k * 4**k / math.factorial(2 * k + 1) for k in range(14)]
 
@@ -43,33 +56,10 @@ def logaddexp(x: Value, y: Value) -> Value:
     return select(equal(x, y) & equal(x, -math.inf), -math.inf, high + log1p(exp(gap)))
 
 
-def root_of_sum(total: Value, p: float = 2) -> Value:
-    """Take the p-th root of a sum of p-th powers, with a norm's conventional derivative 0 at 0."""
-    # A norm has no second derivative at 0. The power 1.5 has derivative 0 there, and then gives NaN
-    # rather than a number.
-    zero = equal(total, 0)
-    safe = select(zero, 1, total)
-    root = sqrt(safe) if p == 2 else power(safe, exponent=1 / p)
-    return select(zero, power(select(zero, total, 1), exponent=1.5), root)
-
-
-@composite(samples=[Sample(Draw((2, 3), Interval(0.5, 2.0)), (3,))])
-def hypot(x: Value, y: Value) -> Value:
-    """Compute sqrt(x**2 + y**2), without overflow."""
-    x, y = maximum.typed((x, y))
-    # As the longer side plus a rest, no derivative along it is a difference of nearly equal terms.
-    ordered = abs(x) >= abs(y)
-    long = select(ordered, x, y)
-    short = select(ordered, y, x)
-    origin = equal(x, 0) & equal(y, 0)
-    scale = abs(select(origin, 1, long))
-    ratio = short / scale
-    tip = root_of_sum(
-        power(select(origin, x, 1), exponent=2) + power(select(origin, y, 1), exponent=2)
-    )
-    length = select(origin, tip, scale + short * (ratio / (1 + sqrt(1 + ratio * ratio))))
-    # Infinite even if the other side is NaN, as IEEE 754 has it.
-    return select(equal(abs(x), math.inf), abs(x), select(equal(abs(y), math.inf), abs(y), length))
+def clamp_cosine(cosine: Value) -> Value:
+    """Take off the rounding error that carries a cosine past ±1, and keep every derivative."""
+    fixed = stop_gradient(cosine)
+    return cosine - (fixed - minimum(maximum(fixed, -1), 1))
 
 
 @composite(samples=[Sample((2, 3), Draw((3,), Interval(-1.0, -0.5)), Draw((), Interval(0.5, 1.0)))])
@@ -84,4 +74,15 @@ def clip(x: Value, low: Value, high: Value) -> Value:
 def lerp(x: Value, y: Value, weight: Value) -> Value:
     """Compute x + weight * (y - x), exactly at both ends."""
     x, y, weight = maximum.typed((x, y, weight))
-    return select(weight < 0.5, x + weight * (y - x), y - (1 - weight) * (y - x))
+    near_x = weight < 0.5
+    start = select(near_x, x, y)
+    step = select(near_x, weight, weight - 1)
+
+    def with_care() -> Value:
+        stays = (equal(step, 0) | equal(x, y)) & equal(x, x) & equal(y, y) & equal(step, step)
+        half_gap = 0.5 * y - 0.5 * x
+        by_halves = 2 * (0.5 * start + step * half_gap)
+        weighted = (1 - weight) * x + weight * y
+        return select(stays, start, select(abs(half_gap) < math.inf, by_halves, weighted))
+
+    return rescued(start + step * (y - x), with_care)

@@ -5,10 +5,10 @@ from functools import reduce
 
 import numpy as np
 
-from prim.composites.maths import root_of_sum
+from prim.composites.scaling import average, deviations, headroom, rescued
 from prim.dims import max_size
 from prim.families import composite
-from prim.layout import astype, drop_axes, full, reshaped, widened
+from prim.layout import astype, drop_axes, full, widened
 from prim.primitives import (
     concat,
     cumprod,
@@ -23,14 +23,15 @@ from prim.primitives import (
     select,
     size_value,
     slice_axis,
-    stop_gradient,
+    sqrt,
 )
+from prim.primitives.norms import p_norm
 from prim.primitives.reductions import largest
 from prim.samples import Draw, Interval, Sample
 from prim.shapes import Axes, element_count, normalise_axes, with_size
 from prim.value import Value
 
-__all__ = ["logsumexp", "mean", "prod", "variance", "vector_norm"]
+__all__ = ["logsumexp", "mean", "prod", "standard_deviation", "variance", "vector_norm"]
 
 _SAMPLES = [Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 2, 2), axis=(0, 2))]
 # Up to this many factors are multiplied one by one, because plain products fuse.
@@ -40,10 +41,7 @@ _FEW_FACTORS = 16
 @composite(samples=[Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 3))])
 def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Average over axes."""
-    wide = widened(x)
-    count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
-    total = reduce_sum(wide, axis, keepdims)
-    return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
+    return astype(average(widened(x), normalise_axes(axis, x.ndim), keepdims), x.dtype)
 
 
 @composite(
@@ -86,12 +84,36 @@ def logsumexp(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
 @composite(samples=[*_SAMPLES, Sample((4,), correction=0)])
 def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1) -> Value:
     """Sum the squared distances from the mean, and divide by the count less `correction`."""
+    axes = normalise_axes(axis, x.ndim)
+    centred = deviations(widened(x), axes)
+    divisor = degrees_of_freedom(centred, axes, correction)
+    # Not on a scale: its square would overflow in derivatives that are themselves in range.
+    result = rescued(
+        reduce_sum(power(centred, exponent=2), axes, keepdims) / divisor,
+        lambda: reduce_sum(centred * (centred / divisor), axes, keepdims),
+    )
+    return astype(result, x.dtype)
+
+
+@composite(samples=[*_SAMPLES, Sample((4,), correction=0)])
+def standard_deviation(
+    x: Value, *, axis: Axes = None, keepdims: bool = False, correction: int = 1
+) -> Value:
+    """Compute the root of `variance`, even where that is out of range. The derivative at 0 is 0."""
+    axes = normalise_axes(axis, x.ndim)
     wide = widened(x)
-    count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
-    degrees_of_freedom = max_size(count - correction, 0)
-    deviations = wide - mean(wide, axis=axis, keepdims=True)
-    total = reduce_sum(power(deviations, exponent=2), axis, keepdims)
-    return astype(total / size_value(size=degrees_of_freedom, dtype=wide.dtype), x.dtype)
+    # The deviations and their norm may overflow where the result does not.
+    shrink = headroom(wide, axes)
+    length = p_norm(deviations(wide if shrink is None else wide * shrink, axes), axes, True, p=2)
+    result = length / sqrt(degrees_of_freedom(wide, axes, correction))
+    result = result if shrink is None else result / shrink
+    return astype(result if keepdims else drop_axes(result, axes), x.dtype)
+
+
+def degrees_of_freedom(x: Value, axes: tuple[int, ...], correction: int) -> Value:
+    """Count the elements over axes less `correction`, as a number of the dtype of `x`."""
+    count = element_count(x.shape[a] for a in axes)
+    return size_value(size=max_size(count - correction, 0), dtype=x.dtype)
 
 
 @composite(
@@ -104,18 +126,11 @@ def variance(x: Value, *, axis: Axes = None, keepdims: bool = False, correction:
 def vector_norm(x: Value, *, p: float = 2, axis: Axes = None, keepdims: bool = False) -> Value:
     """Compute the p-norm over axes, without overflow. The derivative at 0 is 0."""
     axes = normalise_axes(axis, x.ndim)
-    wide = widened(x)
     if p == 1 or any(x.shape[a] == 0 for a in axes):
         return reduce_sum(abs(x), axes, keepdims)
     if p == 0:
         return reduce_sum(astype(not_equal(x, 0), x.dtype), axes, keepdims)
-    extreme = largest if p > 0 else reduce_min
     if math.isinf(p):
-        size = extreme(abs(x), axes, keepdims)
+        size = (largest if p > 0 else reduce_min)(abs(x), axes, keepdims)
         return select(size < 0, 0, size)  # An axis that is fed empty gives -inf.
-    scale = extreme(abs(stop_gradient(wide)), axes, keepdims=True)
-    scale = select((scale > 0) & (scale < math.inf), scale, 1)
-    # An even power needs no abs(), whose kink would spoil higher derivatives at a zero element.
-    scaled = (wide if p % 2 == 0 else abs(wide)) / scale
-    total = reduce_sum(power(scaled, exponent=p), axes, keepdims)
-    return astype(reshaped(scale, total.shape) * root_of_sum(total, p), x.dtype)
+    return astype(p_norm(widened(x), axes, keepdims, p=p), x.dtype)

@@ -58,6 +58,9 @@ class Elementwise(Op):
         self.returns = returns
         # The groups of operands in which the result is jointly linear, the others being fixed.
         self.linear_in = tuple(linear_in)
+        # For some operands, `rule(tangent, *operands, out)`: the tangent times the partial, taken
+        # in a safer order. It reads no more than the partial does.
+        self.products: dict[int, Rule] = {}
         self._reads = [_parameters_read(partial, len(partials) + 1) for partial in partials]
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
@@ -100,6 +103,8 @@ class Elementwise(Op):
         """
         if self.partials[k] == 1:
             return tangent
+        if k in self.products:
+            return self.products[k](tangent, *operands, out)
         partial = self.partial(k, operands, out, attrs)
         # Most of an eager backward pass, so it comes first.
         if type(partial) in NUMPY_ARRAYS and partial.size < LARGE:

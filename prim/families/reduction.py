@@ -21,7 +21,7 @@ class Reduction(Op):
     """An op that reduces over the axes in `axis`.
 
     `partial(x, out, axis)` is the derivative along each element, and gets `out` with its axes kept.
-    With no `partial` the op is a plain sum.
+    Further attributes follow as keywords. With no `partial` the op is a plain sum.
     """
 
     def __init__(
@@ -39,8 +39,10 @@ class Reduction(Op):
         self.allows_empty = allows_empty
         self.linear = partial is None
 
-    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False) -> Any:  # type: ignore[override]
-        return super().__call__(x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims))
+    def __call__(self, x: Value, axis: Axes = None, keepdims: bool = False, **attrs: Any) -> Any:  # type: ignore[override]
+        return super().__call__(
+            x, axis=normalise_axes(axis, x.ndim), keepdims=bool(keepdims), **attrs
+        )
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         shape = types[0].shape
@@ -68,18 +70,23 @@ class Reduction(Op):
         cotangent = with_axes_kept(cotangent, attrs)
         if self.partial is None:
             return [broadcast(cotangent, x.shape)]
-        return [cotangent * self.partial(x, with_axes_kept(out, attrs), attrs["axis"])]
+        return [cotangent * self._partial_at(x, out, attrs)]
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
     ) -> Any:
         (tangent,) = tangents
         if self.partial is not None:
-            tangent = tangent * self.partial(operands[0], with_axes_kept(out, attrs), attrs["axis"])
-        return _reduce_sum(tangent, **attrs)
+            tangent = tangent * self._partial_at(operands[0], out, attrs)
+        return _reduce_sum(tangent, attrs["axis"], attrs["keepdims"])
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        return self(operands[0], [axis + 1 for axis in attrs["axis"]], attrs["keepdims"])
+        return self(operands[0], **{**attrs, "axis": [axis + 1 for axis in attrs["axis"]]})
+
+    def _partial_at(self, x: Value, out: Value, attrs: Attrs) -> Value:
+        assert self.partial is not None
+        others = {name: value for name, value in attrs.items() if name != "keepdims"}
+        return self.partial(x, with_axes_kept(out, attrs), **others)
 
 
 def with_axes_kept(result: Value, attrs: Attrs) -> Value:

@@ -10,6 +10,7 @@ from prim.primitives.indexing import *
 from prim.primitives.logic import *
 from prim.primitives.matrix_product import *
 from prim.primitives.movement import *
+from prim.primitives.norms import *
 from prim.primitives.reductions import *
 from prim.primitives.searching import *
 from prim.primitives.selection import *

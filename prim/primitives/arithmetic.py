@@ -8,6 +8,7 @@ import numpy as np
 from prim.errors import DTypeError
 from prim.families import Elementwise, elementwise
 from prim.families.elementwise import ANY, NUMBERS
+from prim.layout import times
 from prim.op import Rule
 from prim.operand import Attrs
 from prim.primitives.logic import equal
@@ -84,6 +85,9 @@ divide = elementwise(
     linear_in=[(0,)],
     check_on=(_ANYWHERE, _POSITIVE),
 )
+# The partial out / y is often out of range where its product with the cotangent is not, as in the
+# second derivative of log(1e-25 * x).
+divide.products = {1: lambda g, _x, y, out: times(-(g / y), out)}
 
 
 def _reciprocal(y: Value | float) -> Value | float:
@@ -103,6 +107,9 @@ def _power_derivative(x: Value, _out: Value, *, exponent: float) -> Value | floa
     # Stopping at exponent 0 keeps every derivative of a polynomial finite at x = 0.
     if exponent in (0, 1):
         return exponent or None
+    if exponent < 0:
+        # A quotient's derivatives stay in range for longer than ever lower powers do.
+        return exponent * divide(power(x, exponent=exponent), x)
     return exponent * (x if exponent == 2 else power(x, exponent=exponent - 1))
 
 

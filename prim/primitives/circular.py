@@ -5,6 +5,7 @@ import numpy as np
 from prim.families import elementwise
 from prim.op import Op
 from prim.primitives.arithmetic import maximum, power
+from prim.primitives.logic import equal
 from prim.primitives.selection import select, stop_gradient
 from prim.samples import Interval
 from prim.value import Value
@@ -43,8 +44,10 @@ def _over_squared_radius(x: Value, y: Value) -> Value:
     """Compute x / (x**2 + y**2), scaled so that the squares stay in range."""
     x, y = maximum.typed((x, y))
     scale = maximum(abs(stop_gradient(x)), abs(stop_gradient(y)))
-    x = x / scale
-    y = y / scale
+    # Infinitely far out, any direction gives the limit, 0.
+    far = equal(scale, np.inf)
+    x = select(far, 1, x / scale)
+    y = select(far, 1, y / scale)
     return x / (x * x + y * y) / scale
 
 

@@ -3,7 +3,7 @@
 The vectors of a repeated eigenvalue or singular value have no derivative, and get NaN.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,15 @@ from prim.families.elementwise import FLOATS, common_dtype
 from prim.layout import add_up, expand_dims
 from prim.layout import matrix_transpose as mT
 from prim.op import Op
+from prim.primitives.arithmetic import sqrt
 from prim.primitives.logic import equal
-from prim.primitives.reductions import largest, reduce_sum
-from prim.primitives.selection import select
+from prim.primitives.norms import scale_for
+from prim.primitives.reductions import largest, reduce_sum, smallest
+from prim.primitives.selection import select, stop_gradient
 from prim.primitives.solving import (
     column_less_row,
-    for_lapack,
     identity_like,
+    on_finite,
     solve,
     square,
     well_conditioned,
@@ -51,22 +53,19 @@ def _as_row(vector: Value) -> Value:
     return expand_dims(vector, -2)
 
 
-def _factors(
-    factorise: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    """Factorise in the dtype of `a`. A matrix that is not finite gets NaN, and no LAPACK error."""
-    finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    stand_in = np.eye(*a.shape[-2:], dtype=a.dtype)
-    parts = factorise(for_lapack(np.where(finite, a, stand_in)))
-    return tuple(
-        np.where(finite if p.ndim == a.ndim else finite[..., 0], p, np.nan).astype(a.dtype)
-        for p in parts
-    )
+def _unit(factor: Value) -> Value:
+    """Choose a constant scale for a triangular factor, midway between its diagonal's extremes.
+
+    Rules work in this unit. Their steps then have derivatives of the same size as their results'.
+    """
+    sizes = _as_row(abs(_diagonal(stop_gradient(factor))))
+    middle = sqrt(largest(sizes, -1)) * sqrt(smallest(sizes, -1))
+    return scale_for(select(middle > 0, middle, 1))
 
 
 def _cholesky(a: np.ndarray) -> np.ndarray:
     try:
-        return _factors(lambda m: [np.linalg.cholesky(_symmetric(m))], a)[0]
+        return on_finite(lambda m: [np.linalg.cholesky(_symmetric(m))], a)[0]
     except np.linalg.LinAlgError:
         raise np.linalg.LinAlgError(
             f"cholesky: a matrix is not positive definite (at {user_line()})"
@@ -80,14 +79,17 @@ def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
 
 
 def _cholesky_vjp(g: Value, out: Value, _a: Value) -> Value:
-    upper = mT(out)
+    unit = _unit(out)
+    upper = mT(out) / unit
     middle = _symmetric(_lower(upper @ _lower(g, 1), 0.5))
-    return _between_inverses(upper, middle, "upper")
+    return _between_inverses(upper, middle, "upper") / unit
 
 
 def _cholesky_jvp(tangents: Sequence[Value], out: Value, _a: Value) -> Value:
-    whitened = _between_inverses(out, _symmetric(tangents[0]), "lower")
-    return out @ _lower(whitened, 0.5)
+    unit = _unit(out)
+    lower = out / unit
+    whitened = _between_inverses(lower, _symmetric(tangents[0]) / unit, "lower")
+    return lower @ _lower(whitened, 0.5)
 
 
 cholesky: Op = per_matrix(
@@ -123,8 +125,14 @@ def _over_gaps(a: Value, values: Value) -> Value:
     return _quotient(numerators, gaps, values)
 
 
-def _over_gaps_of_squares(a: Value, values: Value) -> Value:
-    return _over_gaps(a, values) / _off_diagonal(_as_row(values) + expand_dims(values, -1), 1)
+def _shares(values: Value) -> Value:
+    """Divide each column's value by the sum of that and its row's.
+
+    With `_over_gaps`, this divides by a difference of squares without forming a square.
+    """
+    halves = 0.5 * values
+    sums = _as_row(halves) + expand_dims(halves, -1)
+    return _off_diagonal(_as_row(halves), 0) / _off_diagonal(sums, 1)
 
 
 def _eigh_vjp(g: Sequence[Value | None], out: Sequence[Value], a: Value) -> Value:
@@ -158,7 +166,7 @@ eigh: Op = per_matrix(
     "eigh",
     doc="Find the rising eigenvalues, and the eigenvectors as columns, of the symmetric part of "
     "the operand.",
-    numpy=lambda a: _factors(_eigh, a),
+    numpy=lambda a: on_finite(_eigh, a),
     infer=lambda a: (Type(square(a).shape[:-1], a.dtype), a),
     vjp=_eigh_vjp,
     jvp=_eigh_jvp,
@@ -203,7 +211,7 @@ def _svd_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Valu
 
     def one_side(left: Value, cotangent: Value, right: Value) -> Value:
         overlap = mT(left) @ cotangent
-        rotation = _over_gaps_of_squares(overlap - mT(overlap), values) * _as_row(values)
+        rotation = _over_gaps(overlap - mT(overlap), values) * _shares(values)
         return add_up([left @ rotation, _outside(left, cotangent, values)]) @ mT(right)
 
     if along_u is not None:
@@ -218,8 +226,8 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     (tangent,) = tangents
 
     def one_side(left: Value, projected: Value) -> Value:
-        scaled = (mT(left) @ projected) * _as_row(values)
-        rotation = _over_gaps_of_squares(scaled + mT(scaled), values)
+        scaled = (mT(left) @ projected) * _shares(values)
+        rotation = _over_gaps(scaled + mT(scaled), values)
         return add_up([left @ rotation, _outside(left, projected, values)])
 
     projected = tangent @ mT(vh)
@@ -232,7 +240,7 @@ def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
 svd: Op = per_matrix(
     "svd",
     doc="Compute the thin singular value decomposition U, S, Vh, with S falling.",
-    numpy=lambda a: _factors(_svd, a),
+    numpy=lambda a: on_finite(_svd, a),
     infer=_thin_types,
     vjp=_svd_vjp,
     jvp=_svd_jvp,
@@ -246,24 +254,38 @@ def _infer_pinv(a: Type, *, rcond: float) -> Type:
     return Type((*a.shape[:-2], a.shape[-1], a.shape[-2]), a.dtype)
 
 
+def _balanced(out: Value, a: Value) -> tuple[Value, Value, Value]:
+    """Scale a pseudo-inverse down and its matrix up, to one size. Return them, and the scale.
+
+    The rules multiply up to three pseudo-inverses, which would otherwise leave the range.
+    """
+    of_out, of_a = (scale_for(largest(abs(stop_gradient(x)), (-2, -1))) for x in (out, a))
+    scale = scale_for(sqrt(of_out) / sqrt(of_a))
+    return out / scale, a * scale, scale
+
+
 def _pinv_jvp(tangents: Sequence[Value], out: Value, a: Value, *, rcond: float) -> Value:
-    (tangent,) = tangents
+    out, a, scale = _balanced(out, a)
+    tangent = tangents[0] * scale
     left = out @ (mT(out) @ mT(tangent))
     right = mT(tangent) @ mT(out) @ out
-    return (left - left @ a @ out) + (right - out @ (a @ right)) - out @ tangent @ out
+    return ((left - left @ a @ out) + (right - out @ (a @ right)) - out @ tangent @ out) * scale
 
 
 def _pinv_vjp(g: Value, out: Value, a: Value, *, rcond: float) -> Value:
+    out, a, scale = _balanced(out, a)
+    g = g * scale
     left = mT(g) @ (out @ mT(out))
     right = mT(out) @ (out @ mT(g))
-    return (left - a @ (out @ left)) + (right - right @ (out @ a)) - mT(out) @ g @ mT(out)
+    outside = (left - a @ (out @ left)) + (right - right @ (out @ a))
+    return (outside - mT(out) @ g @ mT(out)) * scale
 
 
 pinv: Op = per_matrix(
     "pinv",
     doc="Compute the pseudo-inverse, dropping singular values up to `rcond` of the largest. It "
     "is differentiated at constant rank.",
-    numpy=lambda a, *, rcond: _factors(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
+    numpy=lambda a, *, rcond: on_finite(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
     infer=_infer_pinv,
     vjp=_pinv_vjp,
     jvp=_pinv_jvp,
@@ -285,17 +307,24 @@ def _infer_qr(a: Type) -> tuple[Type, Type]:
 
 def _qr(a: np.ndarray) -> tuple[np.ndarray, ...]:
     _infer_qr(type_of(a))
-    return _factors(np.linalg.qr, a)
+    return on_finite(np.linalg.qr, a)
+
+
+def dependent_columns(r: Value) -> Value:
+    """Mark the diagonal of a QR's `r` at each column that depends on those before it."""
+    return equal(column_less_row(r.shape[-1]), 0) & _is_rounding(r, r, -2)
 
 
 def _as_divisor(r: Value) -> Value:
-    """Put NaN on the diagonal of `r` for a column that depends on those before it."""
-    return select(equal(column_less_row(r.shape[-1]), 0) & _is_rounding(r, r, -2), np.nan, r)
+    return select(dependent_columns(r), np.nan, r)
 
 
 def _qr_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value:
     q, r = out
-    along_q, along_r = g
+    unit = _unit(r)
+    r = r / unit
+    along_q = None if g[0] is None else g[0] / unit
+    along_r = g[1]
     through_r = None if along_r is None else r @ mT(along_r)
     through_q = None if along_q is None else -(mT(along_q) @ q)
     mixed = add_up([through_r, through_q])
@@ -305,10 +334,12 @@ def _qr_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value
 
 def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     q, r = out
+    unit = _unit(r)
+    r = r / unit
     divided = mT(solve(mT(_as_divisor(r)), mT(tangents[0]), triangle="lower", strict=False))
     inside = mT(q) @ divided
     upper = mT(_lower(inside + mT(inside), 0.5))
-    return divided - q @ upper, upper @ r
+    return (divided - q @ upper) / unit, upper @ r
 
 
 qr: Op = per_matrix(

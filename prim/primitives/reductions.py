@@ -101,5 +101,16 @@ supremum = reduction(
 
 def largest(x: Value, axis: Axes, keepdims: bool = True) -> Value:
     """Take the largest element over axes that may be empty, now or in a later feed."""
+    return (supremum if _may_be_empty(x, axis) else reduce_max)(x, axis, keepdims)
+
+
+def smallest(x: Value, axis: Axes, keepdims: bool = True) -> Value:
+    """Take the smallest element over axes that may be empty, which gives inf."""
+    if _may_be_empty(x, axis):
+        return -supremum(-x, axis, keepdims)
+    return reduce_min(x, axis, keepdims)
+
+
+def _may_be_empty(x: Value, axis: Axes) -> bool:
     sizes = [x.shape[k] for k in normalise_axes(axis, x.ndim)]
-    return (reduce_max if is_concrete(sizes) and 0 not in sizes else supremum)(x, axis, keepdims)
+    return not is_concrete(sizes) or 0 in sizes

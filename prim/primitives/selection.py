@@ -18,7 +18,7 @@ from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes
 from prim.value import Scalar, Value
 
-__all__ = ["cast", "identity", "select", "stop_gradient", "where"]
+__all__ = ["cast", "finite_or", "identity", "select", "stop_gradient", "where"]
 
 identity = elementwise(
     "identity",
@@ -125,3 +125,13 @@ select = _selector(
     "Choose as `where` does, between branches whose derivatives are finite everywhere, so that "
     "no mask need follow them.",
 )
+
+finite_or = elementwise(
+    "finite_or",
+    doc="Take the first operand where it is finite, else the second, which is the same quantity "
+    "computed with more care. The derivatives are those of the first throughout.",
+    numpy=lambda x, fallback: np.where(np.isfinite(x), x, fallback),
+    derivative=(1, 0),
+)
+finite_or.linear = True
+finite_or.expansion = lambda x, fallback: select(abs(x) < np.inf, x, fallback)

@@ -1,7 +1,7 @@
 """Linear systems and determinants, over the last two axes. The other axes are a batch."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -38,6 +38,23 @@ def for_lapack(x: np.ndarray) -> np.ndarray:
     return x.astype(np.promote_types(x.dtype, float32), copy=False)
 
 
+def on_finite(
+    routine: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    """Apply a LAPACK routine, in the dtype of `a`. A matrix that is not finite gets NaN throughout.
+
+    LAPACK never sees such a matrix: what it makes of one depends on the platform.
+    """
+    if np.isfinite(a).all():
+        return tuple(np.asarray(part, a.dtype) for part in routine(for_lapack(a)))
+    finite = np.isfinite(a).all((-2, -1))
+    stand_in = np.eye(*a.shape[-2:], dtype=a.dtype)
+    parts = routine(for_lapack(np.where(finite[..., None, None], a, stand_in)))
+    masks = [finite.reshape(finite.shape + (1,) * (part.ndim - finite.ndim)) for part in parts]
+    pairs = zip(masks, parts, strict=True)
+    return tuple(np.where(mask, part, np.nan).astype(a.dtype) for mask, part in pairs)
+
+
 def column_less_row(size: Size) -> Value:
     """Compute how far each place of a square matrix is above the diagonal."""
     steps = iota(size=size, dtype=int64)
@@ -72,17 +89,22 @@ def _solve(
     from scipy.linalg import solve_triangular
 
     shape, dtype = _infer_solve(a, b)
-    a = for_lapack(a)
+    a = for_lapack(a if triangle is None else np.tril(a) if triangle == "lower" else np.triu(a))
     b = for_lapack(b)
-    if triangle is None:
+    # What LAPACK makes of a matrix that is not finite depends on the platform, so it sees none.
+    finite = np.isfinite(a).all((-2, -1))
+    if triangle is None and finite.all():
         try:
             return np.linalg.solve(a, b).astype(dtype, copy=False)
         except np.linalg.LinAlgError:
             pass  # The loop finds which matrices are singular.
+    finite = np.broadcast_to(finite, shape[:-2])
     a = np.broadcast_to(a, (*shape[:-2], *a.shape[-2:]))
     b = np.broadcast_to(b, shape)
     out = np.full(shape, np.nan, dtype)
     for k in np.ndindex(shape[:-2]):
+        if not finite[k]:
+            continue
         try:
             if triangle is None:
                 out[k] = np.linalg.solve(a[k], b[k])
@@ -150,7 +172,7 @@ def _infer_det(a: Type) -> Type:
 det: Op = per_matrix(
     "det",
     doc="Compute the determinant. Singular matrices are ordinary points at every order.",
-    numpy=lambda a: np.asarray(np.linalg.det(for_lapack(a)), a.dtype),
+    numpy=lambda a: on_finite(lambda m: [np.linalg.det(m)], a)[0],
     infer=_infer_det,
     vjp=lambda g, _out, a: multiply(_as_matrices(g), cofactors(a)),
     jvp=lambda tangents, _out, a: reduce_sum(multiply(tangents[0], cofactors(a)), (-2, -1)),
@@ -182,6 +204,13 @@ def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
     u, values, vh = np.linalg.svd(np.where(finite, a, 0).astype(float64))
     rotated = [u.mT @ direction @ vh.mT for direction in directions]
+    # The steps pass through the determinant, which may be out of range where the result is not. So
+    # they work on powers of two that bring the operands near 1, and the result is homogeneous.
+    kept = max(size - degree, 1)
+    exponent = np.rint(np.frexp(values[..., :kept])[1].mean(-1, keepdims=True)).astype(int)
+    values = np.ldexp(values, -exponent)
+    exponents = [np.frexp(abs(r).max((-2, -1), keepdims=True))[1] for r in rotated]
+    rotated = [np.ldexp(r, -e) for r, e in zip(rotated, exponents, strict=True)]
     # Adding t to the `degree` smallest singular values gives a polynomial of that degree in t. Its
     # mean over a circle is its value at 0, and on a circle as wide as the next singular value no
     # division cancels digits.
@@ -192,6 +221,7 @@ def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     adjugate = np.mean(on_circle, axis=0)
     sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
     result = np.where(radius[..., None] == 0, 0, sign * (u @ adjugate.mT @ vh))
+    result = np.ldexp(result, (size - degree) * exponent[..., None] + sum(exponents))
     return np.where(finite, result, np.nan).astype(a.dtype)
 
 
@@ -240,7 +270,7 @@ def _log_det_gradient(a: Value) -> Value:
 slogdet: Op = per_matrix(
     "slogdet",
     doc="Compute the sign of the determinant, and the logarithm of its absolute value.",
-    numpy=lambda a: tuple(np.asarray(part, a.dtype) for part in np.linalg.slogdet(for_lapack(a))),
+    numpy=lambda a: on_finite(np.linalg.slogdet, a),
     infer=lambda a: (_infer_det(a),) * 2,
     vjp=lambda g, _out, a: (
         None if g[1] is None else multiply(_as_matrices(g[1]), _log_det_gradient(a))

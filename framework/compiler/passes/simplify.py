@@ -43,6 +43,8 @@ class Simplifier(Graph):
             return op.decompose(inputs, attrs)
         if self._final and op in (variable, prim.stop_gradient):
             return inputs[0]
+        if self._final and op.expansion is not None:
+            return op.expansion(*inputs, **attrs)
         key = _key(op, inputs, attrs)
         if key is None:
             return self.append(op, inputs, attrs)

@@ -8,7 +8,6 @@ Only results that come after a sum or a matrix product are computed that way, si
 differently in any case. `1 - (x / x.max()) ** 2` is computed as it is written, and never negative.
 """
 
-import operator
 from collections.abc import Collection, Sequence
 from functools import reduce
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 import prim
+from framework.compiler.conditions import all_hold, is_within, moderate_limit
 from framework.compiler.passes.rewrites import scalar_of
 from framework.compiler.passes.simplify import Simplifier
 from framework.core.graph import Graph
@@ -27,9 +27,6 @@ from prim.dtypes import is_inexact
 from prim.layout import broadcast, reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
-
-# How far from 1 a factor may lie, as a power of the largest float.
-_MODERATE_POWER = 0.4
 
 
 class _Factored(NamedTuple):
@@ -60,7 +57,7 @@ def hoist_late_factors(graph: Graph, tiled: Collection[GraphNode]) -> Graph | No
         ]
         if conditions:
             conditions += [_is_moderate(x) for x in hoister.factors if x.node in live]
-            results.append(reduce(operator.and_, conditions))
+            results.append(all_hold(conditions))
         return results
 
     hoisted = rebuild(body, map(type_of, graph.inputs), into)
@@ -147,8 +144,7 @@ def _is_zero(x: Symbol) -> bool:
 
 
 def _is_moderate(factor: Value) -> Value:
-    limit = float(np.finfo(factor.dtype).max) ** _MODERATE_POWER
-    return (abs(factor) < limit) & (abs(factor) > 1 / limit)
+    return is_within(abs(factor), moderate_limit(factor.dtype))
 
 
 def _stayed_in_range(product: Value, factor: Value) -> Value:

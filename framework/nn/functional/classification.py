@@ -12,7 +12,7 @@ from framework.ops.checking import checked
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
-from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped
+from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped, widened
 from prim.shapes import Shape, element_count, normalise_axis
 from prim.value import Value
 
@@ -62,8 +62,9 @@ def _class_weights(what: str, weight: TensorLike, log_p: Value) -> Value:
 
 def _weighted_mean(losses: Value, weights: Value) -> Tensor:
     """Divide the total loss by the total weight, or by 1 if that is 0."""
-    total = prim.reduce_sum(weights)
-    return wrap(prim.reduce_sum(losses) / prim.select(prim.equal(total, 0), 1, total))
+    total = prim.reduce_sum(widened(weights))
+    mean = prim.reduce_sum(widened(losses)) / prim.select(prim.equal(total, 0), 1, total)
+    return wrap(astype(mean, losses.dtype))
 
 
 def _hard_label_loss(

@@ -8,11 +8,12 @@ import math
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import check_choice
-from framework.nn.functional.normalisation import floored_norm
+from framework.nn.functional.normalisation import unit_vectors
 from framework.ops.arguments import TensorLike, as_floating, as_option, promote
 from framework.ops.checking import checked
+from prim.composites.maths import clamp_cosine
 from prim.errors import ShapeError
-from prim.layout import astype, broadcast
+from prim.layout import astype, broadcast, widened
 from prim.shapes import broadcast_shapes
 from prim.value import Value
 
@@ -202,9 +203,6 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
     """
     x, y = promote(x1, x2, floating=True)
     shape = broadcast_shapes(x.shape, y.shape)
-    x = broadcast(x, shape)
-    y = broadcast(y, shape)
     eps = as_option("eps", eps)
-    x = x / floored_norm(x, 2.0, axis, eps)
-    y = y / floored_norm(y, 2.0, axis, eps)
-    return wrap(prim.reduce_sum(x * y, axis))
+    u, v = (unit_vectors(broadcast(widened(z), shape), 2.0, axis, eps) for z in (x, y))
+    return wrap(astype(clamp_cosine(prim.reduce_sum(u * v, axis)), x.dtype))

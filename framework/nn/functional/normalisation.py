@@ -1,5 +1,6 @@
 """Normalisation over features, channels or the batch."""
 
+import math
 from collections.abc import Sequence
 
 import prim
@@ -9,12 +10,15 @@ from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import as_sizes
 from framework.programs.mode import training_flag
+from prim.composites.normalisation import normalised
+from prim.composites.scaling import centred_squares, count_of, squares
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, reshaped, widened
 from prim.op import Op
+from prim.primitives.norms import root, sum_of_powers
 from prim.primitives.reductions import largest
-from prim.shapes import element_count
+from prim.shapes import element_count, normalise_axes
 from prim.value import Value
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
@@ -109,8 +113,8 @@ def group_norm(
     shape = (*value.shape[:axis], num_groups, group_size, *value.shape[axis + 1 :])
     grouped = reshaped(value, shape)
     within = tuple(other for other in range(1, grouped.ndim) if other != axis)
-    normalised = prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon))
-    result = reshaped(normalised, value.shape)
+    standard = prim.layer_norm(grouped, axis=within, epsilon=as_option("epsilon", epsilon))
+    result = reshaped(standard, value.shape)
     return _scale_and_shift("group_norm", result, axis, weight, bias)
 
 
@@ -161,22 +165,25 @@ def batch_norm(
         along_channels(f"batch_norm: {what}", prim.stop_gradient(as_value(statistic)), wide, axis)
         for what, statistic in (("running_mean", running_mean), ("running_var", running_var))
     ]
+    epsilon = as_option("epsilon", epsilon)
+
+    def by_running_stats() -> Value:
+        mean, variance = running
+        return (wide - mean) * (1 / prim.sqrt(variance + epsilon))
+
     batch: list[Value] = []
-    mean, variance = running
     use_batch_stats = training if use_global_stats is None else not use_global_stats
     if use_batch_stats:
         others = tuple(other for other in range(value.ndim) if other != axis)
-        mean = prim.mean(wide, axis=others, keepdims=True)
-        centred = wide - mean
-        variance = prim.mean(centred * centred, axis=others, keepdims=True)
-        batch = [mean, variance]
+        spread = centred_squares(wide, others, epsilon)
+        batch = [spread.centre, spread.total / count_of(wide, others) * spread.scale * spread.scale]
+        standard = normalised(spread, others, epsilon)
         flag = training_flag()
         if flag is not True:
-            mean, variance = (
-                prim.select(flag, *choices) for choices in zip(batch, running, strict=True)
-            )
-    normalised = (wide - mean) * (1 / prim.sqrt(variance + as_option("epsilon", epsilon)))
-    result = _scale_and_shift("batch_norm", astype(normalised, value.dtype), axis, weight, bias)
+            standard = prim.select(flag, standard, by_running_stats())
+    else:
+        standard = by_running_stats()
+    result = _scale_and_shift("batch_norm", astype(standard, value.dtype), axis, weight, bias)
     if use_batch_stats and training and element_count(value.shape) != 0:
         momentum = as_option("momentum", momentum)
         for tensor, old, new in zip((running_mean, running_var), running, batch, strict=True):
@@ -185,21 +192,24 @@ def batch_norm(
     return result
 
 
-def floored_norm(x: Value, p: float, axis: int, floor: float) -> Value:
-    """Compute `max(p-norm, floor)` along `axis`, keeping it. Every derivative is finite at 0."""
+def unit_vectors(x: Value, p: float, axis: int, floor: float) -> Value:
+    """Divide by `max(p-norm, floor)` along `axis`. Every derivative is finite at 0."""
     if not p > 0:
         raise ValueError(f"p must be positive, but is {p}.")
-    peak = largest(abs(x), axis)
-    if p == float("inf"):
-        return prim.maximum(peak, floor)
-    # The norm is homogeneous, so a constant scale changes nothing but keeps the powers in range.
-    is_zero = peak <= 0
-    scale = prim.select(is_zero, 1, prim.stop_gradient(peak))
-    scaled = x / scale if p % 2 == 0 else abs(x / scale)
-    total = prim.reduce_sum(prim.power(scaled, exponent=p), axis, keepdims=True)
-    total = prim.select(is_zero, 1, total)
-    norm = scale * (prim.sqrt(total) if p == 2 else prim.power(total, exponent=1 / p))
-    return prim.select(is_zero | (norm < floor), floor, norm)
+    if p == math.inf:
+        return x / prim.maximum(largest(abs(x), axis), floor)
+    axes = normalise_axes(axis, x.ndim)
+    # The scale cancels, so the norm itself need not be in range.
+    if p == 2:
+        scaled, total, scale, _ = squares(x, axes, floor * floor)
+    else:
+        peak = prim.maximum(largest(abs(prim.stop_gradient(x)), axis), floor)
+        scale = prim.select(peak > 0, peak, 1)
+        scaled = x / scale
+        total = sum_of_powers(scaled, axes, p)
+    is_zero = total <= 0
+    norm = root(prim.select(is_zero, 1, total), p)
+    return scaled / prim.select(is_zero | (norm < floor / scale), floor / scale, norm)
 
 
 @checked
@@ -208,6 +218,5 @@ def normalize(
 ) -> Tensor:
     """Divide `x` by its `p`-norm along `axis`, or by `epsilon` where the norm is smaller."""
     value = as_floating(x)
-    wide = widened(value)
-    norm = floored_norm(wide, as_option("p", p), axis, as_option("epsilon", epsilon))
-    return wrap(astype(wide / norm, value.dtype))
+    units = unit_vectors(widened(value), as_option("p", p), axis, as_option("epsilon", epsilon))
+    return wrap(astype(units, value.dtype))

@@ -5,7 +5,6 @@ A row-sparse gradient stays row-sparse, and a cleared one stays cleared.
 
 import math
 from collections.abc import Iterable
-from functools import reduce
 
 import numpy as np
 
@@ -13,10 +12,10 @@ import prim
 from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
 from framework.core.tensor import Tensor, constant, wrap
 from framework.optimizer.checks import non_negative, positive
+from framework.optimizer.clipping import common_scale, in_units, largest_magnitude, shrunk
 from framework.row_sparse import row_totals
 from prim.dtypes import float32, float64
 from prim.layout import add_up, astype, ones_like
-from prim.primitives.reductions import largest
 from prim.value import Value
 
 # Paddle and torch both add this to the norm that they divide by.
@@ -40,16 +39,22 @@ def clip_grad_norm_(
     gradients = _gradients(parameters)
     if not gradients:
         return wrap(constant(np.zeros((), float32)))
-    norm = _total_norm(gradients, order)
+    units, unit = _total_norm(gradients, order)
+    norm = prim.multiply(units, unit)
     if error_if_nonfinite and not math.isfinite(wrap(norm).item()):
         raise RuntimeError(
             f"clip_grad_norm_: the gradients' norm is {wrap(norm).item()}, "
             "so they cannot be clipped."
         )
-    scale = prim.minimum(prim.divide(limit, norm + _EPSILON), 1.0)
+    # Finite gradients are clipped even if their norm is beyond float64.
+    factor = prim.select(
+        norm < math.inf,
+        prim.divide(limit, norm + _EPSILON),
+        prim.divide(prim.divide(limit, units), unit),
+    )
+    factor = prim.minimum(factor, 1.0)
     for gradient in gradients:
-        scaled = astype(gradient.value, float64) * scale
-        gradient.replace(astype(scaled, gradient.value.dtype))
+        gradient.replace(shrunk(gradient.value, factor))
     dtype = np.result_type(float32, *(gradient.value.dtype for gradient in gradients))
     return wrap(astype(norm, dtype))
 
@@ -109,16 +114,15 @@ def _gradients(parameters: Tensor | Iterable[Tensor]) -> list[_Gradient]:
     ]
 
 
-def _total_norm(gradients: list[_Gradient], order: float) -> Value:
-    # In float64, because the powers of exploding float32 gradients overflow.
-    magnitudes = [abs(astype(gradient.totals(), float64)) for gradient in gradients]
+def _total_norm(gradients: list[_Gradient], order: float) -> tuple[Value, Value | float]:
+    """Compute the norm in float64, as a number of units and the unit."""
+    totals = [gradient.totals() for gradient in gradients]
     if order == math.inf:
-        peaks = [largest(magnitude, None, keepdims=False) for magnitude in magnitudes]
-        # From 0, because the largest element of an empty gradient is -inf.
-        return reduce(prim.maximum, peaks[1:], prim.maximum(0, peaks[0]))
+        return largest_magnitude(totals), 1.0
+    scale = common_scale(totals, order)
     powers = [
-        gradient.per_lookup(magnitude**order)
-        for gradient, magnitude in zip(gradients, magnitudes, strict=True)
+        gradient.per_lookup(prim.power(abs(in_units(total, scale)), exponent=order))
+        for gradient, total in zip(gradients, totals, strict=True)
     ]
     total = add_up([prim.reduce_sum(power, axis=None, keepdims=False) for power in powers])
-    return total ** (1 / order)
+    return prim.power(total, exponent=1 / order), 1.0 if scale is None else scale

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from framework import ops
 from framework.core.parameter import Parameter
-from framework.core.tensor import Tensor, leaf_slot, set_leaf_slot
+from framework.core.tensor import Tensor, leaf_slot, set_leaf_slot, wrap
 from framework.nn.layer import Layer
 from framework.programs.parameters import make_parameter
+from prim.composites.scaling import Squares, squares
+from prim.layout import widened
 
 L = TypeVar("L", bound=Layer)
 # The name of each normalised weight of a layer, with the axis that its norms leave out.
@@ -39,7 +40,8 @@ def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
     direction = _parameter_like(weight, weight.shape, lambda: weight, f"{weight.name}_v")
 
     def initial_length() -> Tensor:
-        return _norm(weight, axis).reshape(shape).astype(weight.dtype)
+        summed = _squares(weight, axis)
+        return wrap(summed.root(1, _EPSILON) * summed.scale).reshape(shape).astype(weight.dtype)
 
     length = _parameter_like(weight, shape, initial_length, f"{weight.name}_g")
     plain, weights = _origin(layer)
@@ -79,19 +81,18 @@ def _parameter_like(
     return param
 
 
-def _norm(direction: Tensor, axis: int | None) -> Tensor:
-    wide = direction.astype("float32") if direction.dtype == "float16" else direction
-    others = [k for k in range(wide.ndim) if k != axis]
-    squares = ops.sum(wide * wide, others, keepdim=True) if others else wide * wide
-    return ops.sqrt(squares + _EPSILON)
+def _squares(direction: Tensor, axis: int | None) -> Squares:
+    others = tuple(k for k in range(direction.ndim) if k != axis)
+    return squares(widened(direction.value), others, _EPSILON)
 
 
 def _weight_property(name: str, axis: int | None) -> property:
     def read(self: Layer) -> Tensor:
         direction = vars(self)[f"{name}_v"]
         length = vars(self)[f"{name}_g"]
-        norm = _norm(direction, axis)
-        return (direction * (length.reshape(norm.shape) / norm)).astype(direction.dtype)
+        summed = _squares(direction, axis)
+        norm = wrap(summed.root(1, _EPSILON))
+        return (wrap(summed.scaled) * (length.reshape(norm.shape) / norm)).astype(direction.dtype)
 
     return property(read)
 
