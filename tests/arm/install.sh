@@ -4,7 +4,7 @@
 #
 # Usage: install.sh PYTHON FOLDER, where PYTHON is this machine's own, with pip.
 set -eu
-python=$1
+python=$(realpath --no-symlinks "$1")
 folder=$(realpath -m "$2")
 scripts=$(dirname "$(realpath "$0")")
 host=$(dpkg --print-architecture)

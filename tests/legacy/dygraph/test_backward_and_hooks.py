@@ -1,4 +1,6 @@
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -139,9 +141,16 @@ def test_grad_modes_are_restored_after_an_exception():
 
 
 def test_no_grad_holds_for_one_thread():
+    with ThreadPoolExecutor(1) as pool:
+        x = pool.submit(leaf).result()
+        with fw.no_grad():
+            assert not pool.submit(lambda: x * 2).result().stop_gradient
+
+
+def test_a_new_thread_inherits_no_grad_only_where_python_passes_contexts_on():
     results = []
     with fw.no_grad():
         thread = threading.Thread(target=lambda: results.append(leaf() * 2))
         thread.start()
         thread.join()
-    assert not results[0].stop_gradient
+    assert results[0].stop_gradient == getattr(sys.flags, "thread_inherit_context", False)
