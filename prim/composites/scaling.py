@@ -48,6 +48,7 @@ def _elements(x: Value) -> np.ndarray | np.generic | None:
     return held if isinstance(held, np.ndarray | np.generic) else None
 
 
+@quietly
 def rescued(plain: Value, fallback: Callable[[], Value]) -> Value:
     """Take the value of `fallback()` where `plain` is not finite, and keep its derivatives."""
     held = _elements(plain)
