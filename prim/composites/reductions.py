@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from prim.composites.scaling import average, deviations, headroom, rescued
+from prim.composites.scaling import deviations, headroom, rescued
 from prim.dims import max_size
 from prim.families import composite
 from prim.layout import astype, drop_axes, full, widened
@@ -41,7 +41,10 @@ _FEW_FACTORS = 16
 @composite(samples=[Sample((2, 3), axis=(1,), keepdims=True), Sample((2, 3))])
 def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Average over axes."""
-    return astype(average(widened(x), normalise_axes(axis, x.ndim), keepdims), x.dtype)
+    wide = widened(x)
+    axes = normalise_axes(axis, x.ndim)
+    # No guard against an overflowing sum, as `deviations` has: it would cost every loss a pass.
+    return astype(reduce_sum(wide, axes, keepdims) / degrees_of_freedom(wide, axes, 0), x.dtype)
 
 
 @composite(

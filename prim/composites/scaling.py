@@ -63,12 +63,12 @@ def count_of(x: Value, axes: tuple[int, ...]) -> Value | float:
     return float(count) if isinstance(count, int) else size_value(size=count, dtype=x.dtype)
 
 
-def average(x: Value, axes: tuple[int, ...], keepdims: bool = True) -> Value:
+def _average(x: Value, axes: tuple[int, ...]) -> Value:
     """Average over axes, even where the sum overflows."""
     count = count_of(x, axes)
     return rescued(
-        reduce_sum(x, axes, keepdims) / count,
-        lambda: reduce_sum(stop_gradient(x) * _SHRINK, axes, keepdims) / (count * _SHRINK),
+        reduce_sum(x, axes, keepdims=True) / count,
+        lambda: reduce_sum(stop_gradient(x) * _SHRINK, axes, keepdims=True) / (count * _SHRINK),
     )
 
 
@@ -76,8 +76,8 @@ def average(x: Value, axes: tuple[int, ...], keepdims: bool = True) -> Value:
 def deviations(x: Value, axes: tuple[int, ...]) -> Value:
     """Subtract the mean over axes. Equal elements give exactly 0, however large they are."""
     # The second mean takes out the rounding error of the first.
-    rough = x - average(stop_gradient(x), axes)
-    return rough - average(rough, axes)
+    rough = x - _average(stop_gradient(x), axes)
+    return rough - _average(rough, axes)
 
 
 def headroom(x: Value, axes: tuple[int, ...]) -> Value | None:

@@ -44,7 +44,6 @@ HOMOGENEOUS = {
     "cov": (linalg.cov, 2, TALL),
     "var": (lambda x: x.var(1), 2, TALL),
     "std": (lambda x: x.std(1), 1, TALL),
-    "mean": (lambda x: (x * x.detach().sign()).mean(0), 1, TALL),
     "norm": (lambda x: x.norm(axis=1), 1, TALL),
     "norm_3": (lambda x: x.norm(3, axis=1), 1, TALL),
     "norm_half": (lambda x: x.norm(0.5, axis=1), 1, TALL),
@@ -123,7 +122,7 @@ def test_scale_law(name, differentiate):
 
 
 @pytest.mark.parametrize(
-    "name", ["layer_norm", "batch_norm", "cosine", "var", "std", "mean", "norm", "hypot", "svd_u"]
+    "name", ["layer_norm", "batch_norm", "cosine", "var", "std", "norm", "hypot", "svd_u"]
 )
 def test_scale_law_compiled(name):
     check_scale_law(name, in_reverse, fw.jit.to_static(full_graph=True), ["float32"])
@@ -176,23 +175,12 @@ def test_each_row_has_its_own_scale_and_keeps_epsilon(mode):
 def test_statistics_whose_sums_overflow(mode):
     def statistics(same, outlier, opposed):
         variances = outlier.var(), linalg.cov(outlier)
-        return same.mean(), same.var(), same.std(), *variances, opposed.std(), opposed.mean()
+        return same.var(), same.std(), *variances, opposed.std()
 
     operands = [np.full(7, 3.3e38), np.r_[1e20, np.zeros(99)], np.r_[3e38, np.full(9, -3e38)]]
     found = mode(statistics)(*(fw.to_tensor(x, "float32") for x in operands))
-    expected = [3.3e38, 0, 0, 1e38, 1e38, operands[2].std(ddof=1), -2.4e38]
+    expected = [0, 0, 1e38, 1e38, operands[2].std(ddof=1)]
     assert_allclose(list(map(float, found)), expected, rtol=1e-5)
-
-
-@modes
-def test_a_mean_keeps_tiny_elements_infinities_and_its_gradient(mode):
-    def with_gradient(x):
-        return x.mean(1), fw.grad(x.mean(1).sum(), x)[0]
-
-    rows = np.array([[2e-38] * 4, [3e38] * 4, [INF, 1, 1, 1], [INF, -INF, 1, 1]], "float32")
-    mean, gradient = mode(with_gradient)(fw.to_tensor(rows, stop_gradient=False))
-    assert_array_equal(mean, np.array([2e-38, 3e38, INF, math.nan], "float32"))
-    assert_array_equal(gradient, 0.25)
 
 
 def test_batch_norm_keeps_running_statistics_whose_sums_overflow():
