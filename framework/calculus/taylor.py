@@ -14,7 +14,7 @@ from __future__ import annotations
 import math
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import prim
 from framework.calculus.batching import unbatch
@@ -243,21 +243,23 @@ class Taylor:
         return self._rule_results[node]
 
     def _through_product(self, node: Application, operator: Operator) -> Derivation:
-        def product(a: Stream | None, b: Stream | None) -> Stream | None:
-            if node.op is prim.multiply:
-                return times(a, b)
-            return through_bilinear(node.op, a, b, node.attrs)
-
         x, y = node.inputs
-        terms = [
-            product((yield x, self._at_operand(node, 0, 0, operator)), Stream(self.primal(y))),
-            product(Stream(self.primal(x)), (yield y, self._at_operand(node, 0, 1, operator))),
+        of_x, of_y = yield from self._operand_streams(node, 0, operator)
+        products = [
+            _Product(of_x, Stream(self.primal(y))),
+            _Product(Stream(self.primal(x)), of_y),
         ]
         if self.variables_of(x) and self.variables_of(y):
             for term in operator:
                 for weight, left, right in leibniz_terms(term.directions)[1:-1]:
-                    cross = product((yield x, single(left)), (yield y, single(right)))
-                    terms.append(weighted(cross, term, node.outputs[0].ndim, weight))
+                    a = yield x, single(left)
+                    b = yield y, single(right)
+                    products.append(_Product(a, b, term, weight))
+        is_elementwise = node.op is prim.multiply
+        terms = []
+        for a, b, term, weight in _collect_like_terms(products) if is_elementwise else products:
+            product = times(a, b) if is_elementwise else through_bilinear(node.op, a, b, node.attrs)
+            terms.append(weighted(product, term, node.outputs[0].ndim, weight))
         return total(terms)
 
     def _through_quotient(self, node: Application, operator: Operator) -> Derivation:
@@ -358,6 +360,28 @@ class Taylor:
         (term,) = operator
         longer = single((first, *term.directions))
         return None if longer[0].directions == omitted else (yield value, longer)
+
+
+class _Product(NamedTuple):
+    """One term of Leibniz's rule: two streams, with `weight` times the coefficient of `term`."""
+
+    left: Stream | None
+    right: Stream | None
+    term: Partial = Partial(())
+    weight: int = 1
+
+
+def _collect_like_terms(products: Sequence[_Product]) -> list[_Product]:
+    """Merge the commutative products of equal factors, as a square or `f * f'` has in pairs."""
+    collected: dict[Hashable, _Product] = {}
+    for product in products:
+        left, right, term, weight = product
+        if left and right:
+            factors = frozenset(tuple(map(id, stream)) for stream in (left, right))
+            key = (factors, term.weight, term.stack, term.axis, *map(id, term.factors))
+            earlier = collected[key].weight if key in collected else 0
+            collected[key] = product._replace(weight=earlier + weight)
+    return list(collected.values())
 
 
 def weighted(stream: Stream | None, term: Partial, ndim: int, weight: float = 1) -> Stream | None:
