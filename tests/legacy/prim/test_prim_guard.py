@@ -1,4 +1,4 @@
-import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -41,12 +41,11 @@ def test_a_scope_covers_every_call_and_survives_exceptions():
 
 
 def test_a_guard_holds_for_one_thread():
-    seen = []
-    with prim.prim_guard():
-        thread = threading.Thread(target=lambda: seen.append(switches()))
-        thread.start()
-        thread.join()
-    assert seen == [(False, False)]
+    with ThreadPoolExecutor(1) as pool:
+        # Started first, since a free-threaded Python's new thread inherits its starter's context.
+        pool.submit(switches).result()
+        with prim.prim_guard():
+            assert pool.submit(switches).result() == (False, False)
 
 
 @pytest.mark.parametrize("enabled", [False, True])
