@@ -110,3 +110,22 @@ def test_a_piece_stays_flat_across_control_flow(relu, transform, compiled):
     found = run(fw.to_tensor([-1.0, 4.0]))
     for term, at_four in zip(found, [1 / 4, -1 / 32, 3 / 256], strict=False):
         assert term is None or term.tolist() == pytest.approx([0, at_four], rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "relu", [flat_in_a_branch, constant_in_a_branch, constant_at_the_first_step, flat_in_a_loop]
+)
+def test_a_laplacian_sums_the_masks_of_its_directions_too(relu):
+    """Under `vmap` control flow is one op, whose masks have the batch of directions."""
+    laplacian = fw.func.laplacian(lambda x: fw.exp(fw.sqrt(relu(x))))
+    found = fw.func.vmap(laplacian)(fw.to_tensor([[-1.0, 4.0]]))
+    assert found.tolist() == [pytest.approx([0, np.exp(2) / 32], rel=1e-5)]
+
+
+def test_a_laplacian_through_a_compiled_flat_piece():
+    relu = fw.jit.to_static(F.relu, full_graph=True)
+    laplacian = fw.func.laplacian(
+        lambda x: fw.exp(fw.sqrt(flat_in_a_branch(relu(x) + x * 0))).sum()
+    )
+    x = fw.to_tensor([4.0] * 200)
+    assert float(fw.jit.to_static(laplacian)(x)) == pytest.approx(200 * np.exp(2) / 32, rel=1e-4)
