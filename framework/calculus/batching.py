@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import prim
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dims import Size
+from prim.dtypes import int64
 from prim.errors import NotConcreteError
 from prim.families import Composite
-from prim.layout import broadcast
+from prim.layout import astype, broadcast
 from prim.op import Op
 from prim.operand import Attrs
 from prim.value import Value
@@ -58,3 +60,8 @@ def unbatch(value: Value, level: int, size: Size) -> Value:
     if type(value) is Batched and value.level == level:
         return value.inner
     return broadcast(value, (size, *value.shape))
+
+
+def any_example(flags: Value) -> Value:
+    """Tell where a flag is true for any of the examples along axis 0."""
+    return prim.reduce_sum(astype(flags, int64), axis=(0,), keepdims=False) > 0

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import prim
-from framework.calculus.batching import Batched, unbatch
+from framework.calculus.batching import Batched, any_example, unbatch
 from framework.calculus.operators import (
     Direction,
     MultiIndex,
@@ -39,9 +39,9 @@ from framework.calculus.streams import (
     total,
 )
 from framework.core.levels import Wrapper, refuse_escaped
-from prim.dtypes import int64, is_inexact
+from prim.dtypes import is_inexact
 from prim.families import BilinearOp, Composite, Elementwise
-from prim.layout import astype, broadcast, expand_dims, zeros_like
+from prim.layout import broadcast, expand_dims, zeros_like
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
 from prim.shapes import type_of
@@ -392,7 +392,7 @@ def weighted(stream: Stream | None, term: Partial, ndim: int, weight: float = 1)
     if term.stack is not None:
         value = prim.reduce_sum(unbatch(value, *term.stack), 0)
         if type(live) is Batched and live.level == term.stack.level:
-            live = prim.reduce_sum(astype(live.inner, int64), 0) > 0
+            live = any_example(live.inner)
     trailing_axes = range(1, ndim - term.axis)
     factors = [expand_dims(x, trailing_axes) if x.ndim else x for x in term.factors]
     coefficient: Any = math.prod(factors, start=float(term.weight * weight))

@@ -11,12 +11,7 @@ from framework.calculus.graph_rules import (
     example_types,
     types_of,
 )
-from framework.calculus.graph_tangents import (
-    forms_of,
-    pack_streams,
-    tangent_graph,
-    unpack_streams,
-)
+from framework.calculus.graph_tangents import forms_of, pack_streams, tangent_graph, unpack_streams
 from framework.calculus.reverse import graph_vjp
 from framework.control.graph_op import GraphOp, Prepare
 from framework.core.bodies import Body

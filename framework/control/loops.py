@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-import prim
+from framework.calculus.batching import any_example
 from framework.calculus.graph_rules import (
     batch_graph,
     either,
@@ -43,9 +43,8 @@ from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.dims import Size
-from prim.dtypes import int64
 from prim.errors import ShapeError
-from prim.layout import astype, batch_size, broadcast, expand_dims, move_axis
+from prim.layout import batch_size, broadcast, expand_dims, move_axis
 from prim.op import Flags
 from prim.operand import Attrs
 from prim.shapes import Type
@@ -258,10 +257,12 @@ class While(GraphOp):
 
         def step_unfinished(_: Value, *values: Value) -> list[Value]:
             stepped = select_examples(values[0], evaluate(body, values), values[:carried])
-            return [_any(stepped[0]), *stepped]
+            return [any_example(stepped[0]), *stepped]
 
         carry = _add_batch_axes(carry, batched, every_carry, size)
-        results = apply_while(step_unfinished, [_any(carry[0]), *carry], constants, attrs["limit"])
+        results = apply_while(
+            step_unfinished, [any_example(carry[0]), *carry], constants, attrs["limit"]
+        )
         return results[1:]
 
 
@@ -407,7 +408,3 @@ def _add_batch_axes(
         broadcast(x, (size, *x.shape)) if needs and not has else x
         for x, has, needs in zip(values, has_batch, needs_batch, strict=False)
     ]
-
-
-def _any(flags: Value) -> Value:
-    return prim.reduce_sum(astype(flags, int64), axis=(0,), keepdims=False) > 0

@@ -18,12 +18,7 @@ from framework.calculus.graph_rules import (
     unpacked,
     vjp_graph,
 )
-from framework.calculus.graph_tangents import (
-    forms_of,
-    pack_streams,
-    tangent_graph,
-    unpack_streams,
-)
+from framework.calculus.graph_tangents import forms_of, pack_streams, tangent_graph, unpack_streams
 from framework.compiler import CompiledGraph
 from framework.core.graph import Graph
 from framework.core.replay import evaluate

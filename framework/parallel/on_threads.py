@@ -17,11 +17,7 @@ from framework.calculus.graph_rules import (
     spread,
     vjp_graph,
 )
-from framework.calculus.graph_tangents import (
-    Form,
-    jvp_graph,
-    unpack_streams,
-)
+from framework.calculus.graph_tangents import Form, jvp_graph, unpack_streams
 from framework.compiler import CompiledGraph
 from framework.control.blocks import on_own_tape
 from framework.core import random

@@ -42,9 +42,10 @@ _FEW_FACTORS = 16
 def mean(x: Value, *, axis: Axes = None, keepdims: bool = False) -> Value:
     """Average over axes."""
     wide = widened(x)
-    axes = normalise_axes(axis, x.ndim)
+    count = element_count(x.shape[a] for a in normalise_axes(axis, x.ndim))
     # No guard against an overflowing sum, as `deviations` has: it would cost every loss a pass.
-    return astype(reduce_sum(wide, axes, keepdims) / degrees_of_freedom(wide, axes, 0), x.dtype)
+    total = reduce_sum(wide, axis, keepdims)
+    return astype(total / size_value(size=count, dtype=wide.dtype), x.dtype)
 
 
 @composite(
