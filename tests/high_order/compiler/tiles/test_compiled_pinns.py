@@ -107,9 +107,12 @@ def test_padding_rows_reach_no_result():
 
 def test_a_new_batch_size_compiles_no_new_code():
     make(kuramoto, [2, 10, 10, 1], rows=200).compiled()
+    step = make(kuramoto, [2, 10, 10, 1], rows=333)
     before = compilation_count()
-    check(make(kuramoto, [2, 10, 10, 1], rows=333))
+    step.compiled()
     assert compilation_count() == before
+    # Only now, since the eager reference compiles kernels of its own.
+    check(step)
 
 
 def test_the_same_thread_count_gives_the_same_bits():
