@@ -12,6 +12,7 @@ drives it over a graph.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Generator, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
@@ -190,6 +191,10 @@ class Taylor:
         position = next(k for k, out in enumerate(node.outputs) if out is value)
         if isinstance(node.op, Composite):
             return (yield self._decomposed(node)[position], operator)
+        # First derivatives are cheapest from the partial, which all directions share.
+        is_higher = any(len(term.directions) > 1 for term in operator)
+        if is_higher and isinstance(node.op, Elementwise) and node.op.up_to_constant:
+            return (yield node.op.up_to_constant(*node.inputs), operator)
         if node.op.linear and not node.op.multiple:
             streams = yield from self._operand_streams(node, position, operator)
             operands = list(map(self.primal, node.inputs))
@@ -245,34 +250,38 @@ class Taylor:
     def _through_product(self, node: Application, operator: Operator) -> Derivation:
         x, y = node.inputs
         of_x, of_y = yield from self._operand_streams(node, 0, operator)
-        products = [
-            _Product(of_x, Stream(self.primal(y))),
-            _Product(Stream(self.primal(x)), of_y),
-        ]
+        is_elementwise = node.op is prim.multiply
+        if is_elementwise and x is y:
+            # All the streams of a square share one doubling.
+            products = [_Product(of_x, Stream(self.primal(prim.add(x, x))))]
+        else:
+            products = [
+                _Product(of_x, Stream(self.primal(y))),
+                _Product(Stream(self.primal(x)), of_y),
+            ]
         if self.variables_of(x) and self.variables_of(y):
             for term in operator:
                 for weight, left, right in leibniz_terms(term.directions)[1:-1]:
                     a = yield x, single(left)
                     b = yield y, single(right)
                     products.append(_Product(a, b, term, weight))
-        is_elementwise = node.op is prim.multiply
         terms = []
         for a, b, term, weight in _collect_like_terms(products) if is_elementwise else products:
             product = times(a, b) if is_elementwise else through_bilinear(node.op, a, b, node.attrs)
-            terms.append(weighted(product, term, node.outputs[0].ndim, weight))
-        return total(terms)
+            terms.append(_Weighted(product, term, weight))
+        return _weighted_total(terms, node.outputs[0].ndim)
 
     def _through_quotient(self, node: Application, operator: Operator) -> Derivation:
         (out,) = node.outputs
         y = node.inputs[1]
         numerator, divisor = yield from self._operand_streams(node, 0, operator)
-        terms = [times(Stream(self.primal(out)), divisor)]
+        terms = [_Weighted(times(Stream(self.primal(out)), divisor))]
         for term in operator:
             for weight, left, right in leibniz_terms(term.directions)[1:-1]:
                 inner = yield y, single(right)
                 outer = (yield out, single(left)) if inner else None
-                terms.append(weighted(times(outer, inner), term, out.ndim, weight))
-        return through_quotient(numerator, total(terms), self.primal(y))
+                terms.append(_Weighted(times(outer, inner), term, weight))
+        return through_quotient(numerator, _weighted_total(terms, out.ndim), self.primal(y))
 
     def _through_elementwise(
         self, node: Application, op: Elementwise, operator: Operator
@@ -290,14 +299,15 @@ class Taylor:
             if partial is None:
                 continue
             for term in operator if self.variables_of(partial) else ():
-                first, *rest = term.directions
+                # Taking the rarest direction out leaves the fewest terms.
+                first, *rest = sorted(term.directions, key=term.directions.count)
                 for weight, left, right in reversed(leibniz_terms(tuple(rest))[1:]):
                     inner = yield operand, single((first, *right))
                     outer = (yield partial, single(left)) if inner else None
-                    terms.append(weighted(times(outer, inner), term, out.ndim, weight))
+                    terms.append(_Weighted(times(outer, inner), term, weight))
             top = yield operand, self._at_operand(node, 0, k, operator)
-            terms.append(through_partial(op, k, self.primal(partial), top, primals))
-        return total(terms)
+            terms.append(_Weighted(through_partial(op, k, self.primal(partial), top, primals)))
+        return _weighted_total(terms, out.ndim)
 
     def _through_jvp_rule(self, node: Application, position: int, operator: Operator) -> Derivation:
         """Take one derivative by the op's rule, and the others of what that rule computes."""
@@ -382,6 +392,27 @@ def _collect_like_terms(products: Sequence[_Product]) -> list[_Product]:
             earlier = collected[key].weight if key in collected else 0
             collected[key] = product._replace(weight=earlier + weight)
     return list(collected.values())
+
+
+class _Weighted(NamedTuple):
+    """A stream, with `weight` times the coefficient of `term`."""
+
+    stream: Stream | None
+    term: Partial = Partial(())
+    weight: int = 1
+
+
+def _weighted_total(terms: Sequence[_Weighted], ndim: int) -> Stream | None:
+    """Add the terms up, applying each binomial weight of a derivative once."""
+    groups: dict[Hashable, list[_Weighted]] = defaultdict(list)
+    for x in terms:
+        # Not by the coefficient's value, or the order of the sum would depend on the units.
+        groups[id(x.term), x.weight].append(x)
+    sums = []
+    for group in groups.values():
+        _, term, weight = group[0]
+        sums.append(weighted(total([x.stream for x in group]), term, ndim, weight))
+    return total(sums)
 
 
 def weighted(stream: Stream | None, term: Partial, ndim: int, weight: float = 1) -> Stream | None:

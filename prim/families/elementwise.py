@@ -61,6 +61,8 @@ class Elementwise(Op):
         # For some operands, `rule(tangent, *operands, out)`: the tangent times the partial, taken
         # in a safer order. It reads no more than the partial does.
         self.products: dict[int, Rule] = {}
+        # `rule(*operands)` differs from the result by a constant, and has cheaper Taylor streams.
+        self.up_to_constant: Rule | None = None
         self._reads = [_parameters_read(partial, len(partials) + 1) for partial in partials]
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:

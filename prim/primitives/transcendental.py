@@ -59,6 +59,8 @@ sech_squared: Elementwise = elementwise(
     numpy=lambda x: np.square(np.reciprocal(np.cosh(x))),
     derivative=lambda x, out: -2 * (tanh(x) * out),
 )
+# 1 - tanh(x)**2 cancels in the tails. Its derivatives do not, since they lose the 1.
+sech_squared.up_to_constant = lambda x: -(tanh(x) * tanh(x))
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:

@@ -79,10 +79,10 @@ def multiply_by_unit(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | 
 
 @rewrite(prim.multiply)
 def lift_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
-    """Lift a sign out of a product, to meet another or an addition. It commutes with rounding."""
+    """Move a sign into a constant, or out to meet another or a sum. It commutes with rounding."""
     for x, y in (inputs, inputs[::-1]):
         if (inner := _operand_of(x, prim.negative)) is not None:
-            return -(inner * y)
+            return -(inner * y) if scalar_of(y) is None else inner * -y
     return None
 
 

@@ -44,6 +44,34 @@ def test_jet_through_a_scan(compiled):
     assert [float(term) for term in found] == [32, 48, 48, 24]
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_streams_of_tanh_keep_their_digits_where_it_has_rounded_to_one(dtype, compiled):
+    points = [-30.0, -12.0, 0.25, 25.0]
+
+    def terms(x):
+        ones = fw.ones_like(x)
+        return jet(fw.tanh, (x,), ([ones, ones, *[0 * ones] * 4],))[1]
+
+    found = (fw.jit.to_static(terms) if compiled else terms)(fw.to_tensor(points, dtype))
+    for order, term in enumerate(found, 1):
+        with mpmath.workdps(90):
+            expected = [
+                float(mpmath.diff(lambda t, x=x: mpmath.tanh(x + t + t * t / 2), 0, order))
+                for x in points
+            ]
+        assert_allclose(term.numpy(), expected, rtol=100 * np.finfo(dtype).eps)
+
+
+def test_each_substitute_differs_from_its_op_by_a_constant():
+    ops = [op for op in prim.ops().values() if getattr(op, "up_to_constant", None)]
+    assert ops
+    for op in ops:
+        for sample in op.samples:
+            operands = sample.draw(np.random.default_rng(0))
+            assert np.ptp(op(*operands) - op.up_to_constant(*operands)) < 1e-14, op.name
+
+
 def test_jet_of_trees():
     series = [[{"a": 1.0, "b": 0.0}, {"a": 0.0, "b": 2.0}, {"a": 0.0, "b": 0.0}]]
     _, terms = jet(lambda p: {"product": p["a"] * p["b"]}, [{"a": 0.0, "b": 0.0}], series)
