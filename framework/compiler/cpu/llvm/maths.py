@@ -88,10 +88,10 @@ def polynomial(x: Register, coefficients: Sequence[float]) -> Register:
     return total
 
 
-def _reduce_range(x: Register, parts: Sequence[float]) -> tuple[Register, Register]:
-    """Write x as `n * sum(parts) + r`. Return r, and an integer whose low bits are those of n."""
+def _reduce_range(x: Register, parts: Sequence[float], plus: int = 0) -> tuple[Register, Register]:
+    """Write x as `n * sum(parts) + r`. Return r, and an integer with the low bits of `n + plus`."""
     # Adding a number whose last place is 1 rounds to a whole number, and leaves it in the mantissa.
-    rounder = 1.5 * 2.0 ** _FORMATS[x.dtype].mantissa
+    rounder = 1.5 * 2.0 ** _FORMATS[x.dtype].mantissa + plus
     shifted = x.builder.fma(x, 1 / sum(parts), rounder)
     n = shifted - rounder
     for part in parts:
@@ -109,15 +109,15 @@ def _expm1_near_zero(r: Register, radius: float = 0.347) -> Register:
     return r.builder.fma(r * r, polynomial(r, coefficients), r)
 
 
-def _exp_parts(x: Register) -> tuple[Register, Register]:
-    """Write exp(x) as `2**n * (1 + q)`. Return q, and an integer whose low bits are those of n."""
-    r, n = _reduce_range(x, _ln2(_FORMATS[x.dtype]))
+def _exp_parts(x: Register, plus: int = 0) -> tuple[Register, Register]:
+    """Write exp(x) as `2**n * (1 + q)`. Return q, and n as `_reduce_range` does."""
+    r, n = _reduce_range(x, _ln2(_FORMATS[x.dtype]), plus)
     return _expm1_near_zero(r), n
 
 
-def _power_of_two(n: Register, plus: int = 0) -> Register:
+def _power_of_two(n: Register) -> Register:
     float_format = _FORMATS[float32 if n.dtype == int32 else float64]
-    return _from_bits((n + (float_format.bias + plus)) << float_format.mantissa)
+    return _from_bits((n + float_format.bias) << float_format.mantissa)
 
 
 def _exp_factors(x: Register) -> tuple[Register, Register, Register]:
@@ -145,22 +145,24 @@ def expm1(x: Register) -> Register:
 
 
 def _decay(x: Register) -> tuple[Register, Register, Register]:
-    """Return `e`, `e - _ONE` and `1 / (e + _ONE)` for `e = exp(-2|x|) * _ONE`, to every digit."""
+    """Return `e`, `_ONE - e` and `1 / (e + _ONE)` for `e = exp(-2|x|) * _ONE`, to every digit."""
     b = x.builder
-    q, n = _exp_parts(b.maximum(-_FORMATS[x.dtype].exp_limit, fabs(x) * -2))
-    scale = _power_of_two(n, _ONE_BITS)
+    float_format = _FORMATS[x.dtype]
+    argument = b.maximum(-float_format.exp_limit, fabs(x) * -2)
+    q, biased_exponent = _exp_parts(argument, plus=float_format.bias + _ONE_BITS)
+    scale = _from_bits(biased_exponent << float_format.mantissa)
     e = b.fma(q, scale, scale)
-    return e, b.fma(q, scale, scale - _ONE), 1 / (e + _ONE)
+    return e, b.fma(-q, scale, _ONE - scale), 1 / (e + _ONE)
 
 
 def tanh(x: Register) -> Register:
     b = x.builder
     float_format = _FORMATS[x.dtype]
-    _, e_minus_one, inverse = _decay(x)
+    _, one_minus_e, inverse = _decay(x)
     # This rounds to the float below 1 until `tanh_limit`, so that log(1 - tanh(x)) stays finite.
     gap = 2.0 ** -(float_format.mantissa + 1)
     ceiling = b.fma(fabs(x), gap / 2 / float_format.tanh_limit, 1 - gap)
-    return copysign(b.minimum(b.minimum(fabs(x), ceiling), e_minus_one * -inverse), x)
+    return copysign(b.minimum(b.minimum(fabs(x), ceiling), one_minus_e * inverse), x)
 
 
 def sech_squared(x: Register) -> Register:

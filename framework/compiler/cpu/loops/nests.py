@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import Launch, LaunchArguments, locate
+from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.nest_kernel import (
@@ -27,6 +28,10 @@ _LONGEST_SUM = 1024
 # The extent of a block along the vector axis when the loops inside or around it cross rows.
 _STRIP = 256
 _GATHERED_STRIP = 64
+# Along a shorter axis, interleaved vectors would waste lanes or not repay their longer code.
+_SHORTEST_INTERLEAVED = 4096
+# The registers that each of the interleaved vectors may take.
+_REGISTERS_PER_CHAIN = 8
 # Vector instructions that make a second thread worth waking.
 _WORK_PER_PART = 12_000
 # What reaching memory costs for one vector, in instructions.
@@ -120,6 +125,15 @@ def _lanes(nest: Nest) -> int:
     return current_target().vector_bytes // max(4, *(view.dtype.itemsize for view in nest.views))
 
 
+def _vectors_at_once(nest: Nest, vector_axis: int) -> int:
+    is_long = nest.shape[vector_axis] >= _SHORTEST_INTERLEAVED
+    is_adjacent = all(view.strides[vector_axis] in (0, 1) for view in nest.views)
+    if nest.reductions or not (is_long and is_adjacent):
+        return 1
+    gains = gains_from_interleaving(x.op for x in nest.instructions)
+    return current_target().vector_registers // _REGISTERS_PER_CHAIN if gains else 1
+
+
 def _contiguous_along(axis: int, like: View) -> View:
     """Make a buffer for the elements of `like`, adjacent along `axis`."""
     order = sorted(range(len(like.shape)), key=lambda k: k == axis)
@@ -133,7 +147,8 @@ def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]
     axes = range(len(shape))
     reduced = [axis for axis in axes if nest.reductions and views[-1].strides[axis] == 0]
     order = sorted(axes, key=lambda axis: (axis in reduced, axis == vector_axis))
-    blocks = _block_sizes(nest, order, vector_axis, lanes)
+    step = lanes * _vectors_at_once(nest, vector_axis)
+    blocks = _block_sizes(nest, order, vector_axis, step)
 
     # Each block along the reduced axes leaves a partial result, and a second nest reduces those.
     counts = _block_counts(shape, blocks)
@@ -153,8 +168,8 @@ def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]
         rank=len(shape),
         kept=len(shape) - len(reduced),
         vector_axis=order.index(vector_axis),
-        lanes=lanes,
-        tail=_tail(shape[vector_axis], lanes),
+        lanes=step,
+        tail=_tail(shape[vector_axis], step),
         accesses=tuple(_access(view, order) for view in views),
         instructions=tuple(nest.instructions),
         stores=tuple(value for value, _ in nest.stores),
@@ -199,7 +214,7 @@ def _block_sizes(nest: Nest, order: Sequence[int], vector_axis: int, lanes: int)
     blocks = list(nest.shape)
     blocks[vector_axis] = _even_block(nest.shape[vector_axis], strip)
     # Whole vectors, so that only the last block has a tail.
-    blocks[vector_axis] += -blocks[vector_axis] % 16
+    blocks[vector_axis] += -blocks[vector_axis] % max(16, lanes)
     room //= blocks[vector_axis]
     for axis in reversed(order):
         if axis != vector_axis:

@@ -211,12 +211,21 @@ def _lane_totals(b: Builder, vectors: Sequence[Register]) -> Register:
     span = 1
     while len(level) > 1:
         # Each vector holds `span` totals, repeated across it. Two make one with twice as many.
-        kept = [k + lanes * bool(k & span) for k in range(lanes)]
-        crossed = [(k ^ span) + lanes * bool(k & span) for k in range(lanes)]
+        first, second = _merging_shuffles(lanes, span, vectors[0].dtype)
         pairs = zip(level[::2], [*level[1::2], level[-1]], strict=False)
-        level = [b.shuffle(x, y, kept) + b.shuffle(x, y, crossed) for x, y in pairs]
+        level = [b.shuffle(x, y, first) + b.shuffle(x, y, second) for x, y in pairs]
         span *= 2
     (totals,) = level
     while totals.lanes > span:
         totals = b.binary("add", *b.halves(totals))
     return totals
+
+
+def _merging_shuffles(lanes: int, span: int, dtype: DType) -> tuple[list[int], list[int]]:
+    """Return two shuffles of a pair, whose sum has `span` totals of each vector in turn."""
+    if span == 1 and dtype.itemsize == 4:
+        # Interleaving within 16 bytes is a quick instruction; crossing single lanes is not.
+        lower = [k // 4 * 4 + k % 4 // 2 + lanes * (k % 2) for k in range(lanes)]
+        return lower, [k + 2 for k in lower]
+    kept = [k + lanes * bool(k & span) for k in range(lanes)]
+    return kept, [k ^ span for k in kept]

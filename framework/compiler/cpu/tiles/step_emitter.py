@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from framework.compiler.cpu.llvm.builder import Builder, Index, Register
+from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
 from framework.compiler.cpu.llvm.lowering import cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.tiles.addressing import Offsets
@@ -15,7 +16,8 @@ from framework.compiler.tiles.region import StepKind
 from prim.dtypes import DType, float64, int64, uint8
 
 # The pairs of one contraction call must stay in the second-level cache while it passes over them.
-_CONTRACTION_BYTES = 256 * 1024
+# Processors with wider vectors have larger caches, so the limit goes by the bytes in a vector.
+_CONTRACTION_BYTES = {16: 256 * 1024, 32: 256 * 1024, 64: 512 * 1024}
 
 
 class StepEmitter:
@@ -54,8 +56,9 @@ class StepEmitter:
 
     def loop(self, loop: FeatureLoop) -> None:
         b = self.b
-        with b.loop(0, loop.width) as feature, b.loop(0, self.tile.rows, self.tile.lanes) as row:
-            self._loop_body(loop, feature.index, row.index)
+        lanes = self.tile.rows if _is_interleaved(loop) else self.tile.lanes
+        with b.loop(0, loop.width) as feature, b.loop(0, self.tile.rows, lanes) as row:
+            self._loop_body(loop, feature.index, row.index, lanes)
 
     def transfer(self, step: LinkedStep, array: Register, first_row: Register) -> None:
         """Transpose between a row-major array and the tile. Padding repeats the last real row."""
@@ -74,9 +77,8 @@ class StepEmitter:
                 else:
                     b.store(b.load(inside, dtype), outside)
 
-    def _loop_body(self, loop: FeatureLoop, feature: Register, row: Register) -> None:
+    def _loop_body(self, loop: FeatureLoop, feature: Register, row: Register, lanes: int) -> None:
         b = self.b
-        lanes = self.tile.lanes
         element = feature * self.tile.rows + row
 
         def address(step: LinkedStep) -> Register:
@@ -93,8 +95,7 @@ class StepEmitter:
             elif step in loop.reads:
                 values[step] = b.load(address(step), step.dtype, lanes)
             elif step.kind is StepKind.TOTAL:
-                is_real = b.first_lanes(self.valid_rows - row, lanes)
-                term = b.select(is_real, values[step.operands[0]], 0)
+                term = self._without_padding(values[step.operands[0]], row)
                 sums = b.offset(self._address(step), feature * lanes, step.dtype)
                 b.store(b.load(sums, step.dtype, lanes) + term, sums)
             else:
@@ -102,6 +103,14 @@ class StepEmitter:
                 values[step] = lower(b, step.op, [values[x] for x in step.operands], step.attrs)
                 if step in loop.stored:
                     b.store(values[step], address(step))
+
+    def _without_padding(self, vector: Register, row: Register) -> Register:
+        """Zero the lanes that hold no real row, which only a last tile has."""
+        b = self.b
+        result = [vector]
+        with b.when(self.valid_rows < self.tile.rows, result, rare=True):
+            result[0] = b.select(b.first_lanes(self.valid_rows - row, vector.lanes), vector, 0)
+        return result[0]
 
     def _product(self, step: LinkedStep) -> None:
         x, weights = step.operands
@@ -121,7 +130,8 @@ class StepEmitter:
         function = self.layout.contraction(step).function(b.module)
         pairs = len(step.operands) // 2
         pair_width = step.operands[0].width + step.operands[1].width
-        pairs_at_once = max(1, _CONTRACTION_BYTES // (pair_width * self.layout.feature_bytes(step)))
+        pair_bytes = pair_width * self.layout.feature_bytes(step)
+        pairs_at_once = max(1, _CONTRACTION_BYTES[b.target.vector_bytes] // pair_bytes)
         calls = -(-pairs // pairs_at_once)
         for k in range(calls):
             first = pairs * k // calls
@@ -236,6 +246,14 @@ def fill_with_zeros(b: Builder, address: Register, nbytes: int) -> None:
     step = min(nbytes & -nbytes, b.target.vector_bytes) or 1
     with b.loop(0, nbytes, step) as loop:
         b.store(b.constant(0, uint8, step), b.offset(address, loop.index))
+
+
+def _is_interleaved(loop: FeatureLoop) -> bool:
+    """Tell whether a loop takes all the rows of a feature at once."""
+    # A total's running sums are one vector wide.
+    if any(step.kind is StepKind.TOTAL for step in loop.steps):
+        return False
+    return gains_from_interleaving(x.op for x in loop.body if x.op and x not in loop.reads)
 
 
 def _first_feature(run: Register, length: int, stride: int) -> Register:

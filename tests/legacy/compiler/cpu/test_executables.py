@@ -100,6 +100,19 @@ def test_a_chain_with_a_broadcast_a_reshape_and_a_sum_is_one_loop(target):
     assert not explained(plan).of(Fallback)
 
 
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("length", [4096, 4097, 8192 + 33, 30_011])
+def test_a_long_loop_of_functions_takes_several_vectors_at_once(length, dtype, target):
+    def function(x, row, column):
+        y = prim.sin(x * column) + prim.tanh(row)
+        return [y, x < row]
+
+    arrays = [normal(*shape, dtype=dtype) for shape in [(3, length), (length,), (3, 1)]]
+    arrays[0][1, -1] = 1e15  # The C library reduces this one.
+    plan = check(function, *arrays, tolerance=8 * np.finfo(dtype).eps)
+    assert max(launch.kernel.lanes for launch in plan._launches) > current_target().lanes(dtype)
+
+
 @pytest.mark.parametrize("dtype", [float32, float64, int8, int64, bool_], ids=str)
 def test_reductions_over_every_set_of_axes(dtype, target):
     ops = [prim.reduce_max, prim.reduce_min, *([] if dtype == bool_ else [prim.reduce_sum])]
@@ -289,6 +302,7 @@ def test_nothing_is_read_past_an_arrays_end(target):
     check(
         lambda x: [x + 1, prim.reduce_sum(x, 0), swapped(x) * 2, x @ swapped(x), swapped(x) @ x], x
     )
+    check(lambda x: [prim.tanh(x)], before_a_guard_page(whole(4099)), tolerance=1e-6)
 
 
 def test_indices_past_two_to_the_31():

@@ -133,6 +133,17 @@ def test_awkward_values_give_numpys_answer(name, target):
             assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]))
 
 
+@pytest.mark.parametrize("name", REGISTERED)
+def test_interleaved_vectors_get_the_bits_of_a_single_one(name, target):
+    lanes = current_target().lanes(float32)
+    # Tiles take three vectors at once, and other loops two or four.
+    cases = zip(applications(name, [float32, float64, int64]), [3, 4, 3, 2], strict=False)
+    for (op, dtypes, attrs), vectors in cases:
+        arrays = [grid.ravel() for grid in np.meshgrid(*map(awkward, dtypes))]
+        found = native(op.name, *arrays, lanes=vectors * lanes, **attrs)
+        assert_array_equal(found, native(op.name, *arrays, **attrs), err_msg=f"{dtypes} {attrs}")
+
+
 EXACT = {
     "exp": (mpmath.exp, 1.5),
     "expm1": (mpmath.expm1, 2.5),

@@ -1,0 +1,21 @@
+"""Which loops take several vectors at a time.
+
+A function such as tanh is one long chain of dependent instructions. The processor sees too few
+iterations ahead to fill its waits, so the code itself must hold several chains side by side.
+"""
+
+from collections.abc import Iterable
+
+from framework.compiler.cpu.llvm.lowering import LOWERINGS
+from prim.op import Op
+
+# The costs of the functions that are inline code. Dearer ops are calls, one for each lane.
+_FUNCTION_COSTS = range(12, 25)
+# In instructions. A longer loop has enough independent work, or would take too long to compile.
+_LONGEST_INTERLEAVED = 64
+
+
+def gains_from_interleaving(ops: Iterable[Op]) -> bool:
+    """Tell whether a loop of these elementwise ops is short, and waits on a function."""
+    costs = [max(LOWERINGS[op.name].cost, 1) for op in ops]
+    return sum(costs) <= _LONGEST_INTERLEAVED and any(cost in _FUNCTION_COSTS for cost in costs)
