@@ -49,10 +49,12 @@ class FinishKernel:
         lanes = b.target.lanes(float64)
         chunks, sum_count = record.integers(2)
         totals = record.pointer()
-        with b.loop(1, chunks) as chunk, b.loop(0, sum_count, lanes) as loop:
+        with b.loop(0, sum_count, lanes) as loop:
             total = b.offset(totals, loop.index, float64)
-            term = b.offset(total, chunk.index * sum_count, float64)
-            b.store(b.load(total, float64, lanes) + b.load(term, float64, lanes), total)
+            with b.loop(1, chunks, carried=[b.load(total, float64, lanes)]) as chunk:
+                term = b.offset(total, chunk.index * sum_count, float64)
+                chunk.next = [chunk.values[0] + b.load(term, float64, lanes)]
+            b.store(chunk.results[0], total)
         with record.items():
             width, term_count = record.integers(2)
             starts = record.pointer()

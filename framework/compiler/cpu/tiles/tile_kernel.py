@@ -76,11 +76,13 @@ class _TileEmitter:
         first = b.field(bounds, 0, int64)
         stop = b.field(bounds, 1, int64)
         totals = b.offset(self.totals, chunk * self.layout.sum_count, float64)
-        fill_with_zeros(b, totals, self.layout.sum_count * float64.itemsize)
+        # The first flush sets the totals, and an empty chunk has none.
+        with b.when(first >= stop, rare=True):
+            fill_with_zeros(b, totals, self.layout.sum_count * float64.itemsize)
         with b.loop(first, stop, _TILES_PER_FLUSH) as run:
             with b.loop(run.index, b.minimum(run.index + _TILES_PER_FLUSH, stop)) as tile:
                 self._tile(tile.index * self.layout.tile.rows)
-            self._flush(totals)
+            self._flush(totals, has_totals=run.index > first)
 
     def _tile(self, first_row: Register) -> None:
         b = self.b
@@ -102,15 +104,17 @@ class _TileEmitter:
             else:
                 steps.emit(task)
 
-    def _flush(self, totals: Register) -> None:
-        """Add the running sums to a chunk's totals, and clear them."""
+    def _flush(self, totals: Register, has_totals: Register) -> None:
+        """Add the running sums to a chunk's totals, if it has any yet, and clear them."""
         b = self.b
         dtype, lanes, _ = self.layout.tile
         with b.loop(0, self.layout.sum_count, lanes) as loop:
             running = b.offset(self.running_sums, loop.index, dtype)
             total = b.offset(totals, loop.index, float64)
-            term = cast(b.load(running, dtype, lanes), dtype=float64)
-            b.store(b.load(total, float64, lanes) + term, total)
+            sums = [cast(b.load(running, dtype, lanes), dtype=float64)]
+            with b.when(has_totals, sums):
+                sums[0] += b.load(total, float64, lanes)
+            b.store(sums[0], total)
             b.store(b.constant(0, dtype, lanes), running)
 
 

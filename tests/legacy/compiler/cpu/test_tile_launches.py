@@ -8,6 +8,7 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler.cpu.executable import CPUExecutable
+from framework.compiler.cpu.tiles import launches
 from framework.compiler.tiles.region import Region, StepKind, TileStep, row_tiles
 from framework.core.graph import trace
 from prim.dtypes import bool_, float32, float64
@@ -89,6 +90,23 @@ def test_operands_in_any_layout(matrix, dtype):
     graph = trace(lambda *inputs: masked_layer(*operands(*inputs)), map(type_of, arrays))
     results = CPUExecutable(graph)(arrays)
     for found, wanted in zip(results, expected(*operands(*arrays)), strict=True):
+        np.testing.assert_array_equal(found, wanted, strict=True)
+
+
+@pytest.mark.parametrize("chunks", [[0, 0.5, 0.5, 1], [0, 0, 1, 1]], ids=["middle", "ends"])
+def test_a_chunk_may_be_empty_or_span_several_flushes(chunks, monkeypatch):
+    arrays = [
+        whole(10_001, INNER, dtype=float32),
+        whole(INNER, OUTER, dtype=float32),
+        rng.random(OUTER) < 0.5,
+    ]
+    graph = trace(masked_layer, map(type_of, arrays))
+    # This leaves other totals in the scratch memory.
+    CPUExecutable(graph)(arrays)
+    monkeypatch.setattr(
+        launches, "_chunk_bounds", lambda tiles, _: [int(x * tiles) for x in chunks]
+    )
+    for found, wanted in zip(CPUExecutable(graph)(arrays), expected(*arrays), strict=True):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
