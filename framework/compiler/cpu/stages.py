@@ -58,15 +58,18 @@ class NativeStage:
         as_array = np.asarray
         for slot in self.received:
             arrays[slot] = as_array(arrays[slot], None, "C")
-        as_kernel = KERNEL_CONTEXT.copy().run
-        for slot, shape, dtype in self._created:
-            arrays[slot] = as_kernel(np.empty, shape, dtype)
+        KERNEL_CONTEXT.copy().run(self._make_arrays, arrays)
         if not OBSERVERS:
             self._drive(table.addresses[0], len(self.launches), arrays)
             return
         for launch, address in zip(self.launches, table.addresses, strict=True):
             with timeline.Span("kernel", launch.label):
                 self._drive(address, 1, arrays)
+
+    def _make_arrays(self, arrays: list[Any]) -> None:
+        empty = np.empty
+        for slot, shape, dtype in self._created:
+            arrays[slot] = empty(shape, dtype)
 
 
 class PythonStage:

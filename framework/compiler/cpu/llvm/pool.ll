@@ -73,7 +73,7 @@ idle:
   ret i1 false
 }
 
-; Spins for a fraction of a millisecond, which spans the gap between two kernels or two steps.
+; Spins for about a millisecond, which spans the Python between two steps even on cold caches.
 define internal ptr @work(ptr %unused) nounwind {
 entry:
   br label %look
@@ -84,7 +84,7 @@ look:
 idle:
   call void @wait(i64 %turn)
   %next = add i64 %turn, 1
-  %patient = icmp slt i64 %next, 8192
+  %patient = icmp slt i64 %next, 32768
   br i1 %patient, label %look, label %tired
 tired:
   call i32 @pthread_mutex_lock(ptr @mutex)
