@@ -18,6 +18,8 @@ from prim.dtypes import DType, float64, int64, uint8
 # The pairs of one contraction call must stay in the second-level cache while it passes over them.
 # Processors with wider vectors have larger caches, so the limit goes by the bytes in a vector.
 _CONTRACTION_BYTES = {16: 256 * 1024, 32: 256 * 1024, 64: 512 * 1024}
+# The processor prefetches for so many arrays in one loop. With more, the code asks for each itself.
+_ARRAYS_FOLLOWED = 64
 
 
 class StepEmitter:
@@ -86,8 +88,11 @@ class StepEmitter:
             within = element if step.width == loop.width else row
             return b.offset(b.offset(self.workspace, within, step.dtype), self.offsets.of(step))
 
+        in_memory = {x for x in loop.reads | loop.stored if x.kind is not StepKind.UNIFORM}
         values: dict[LinkedStep, Register] = {}
         for step in loop.body:
+            if len(in_memory) > _ARRAYS_FOLLOWED and step in in_memory and step.width > 1:
+                b.prefetch(b.offset(address(step), self.layout.feature_bytes(step)))
             if step.kind is StepKind.UNIFORM:
                 base = b.offset(self.uniforms, feature if step.width > 1 else 0, step.dtype)
                 number = b.load(b.offset(base, self.offsets.of(step)), step.dtype)
