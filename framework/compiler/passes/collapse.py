@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 import prim
 from framework.calculus.operators import (
     MultiIndex,
@@ -47,8 +49,8 @@ _SIGNS: dict[Op | None, tuple[int, ...]] = {
     prim.negative: (-1,),
     prim.reshape: (1,),
 }
-# Weights of up to this many bits stay as they are, since a weight of 1 saves a product.
-_WEIGHT_BITS = 2
+# A weight of 1 saves a product, so the other weights may take this share of a dtype's exponents.
+_WEIGHT_RANGE = 1 / 64
 
 
 def collapse_sums(graph: Graph, move_coefficients: bool = True) -> Sums:
@@ -234,6 +236,7 @@ def _as_operator(base: Symbol, group: Sequence[Summand]) -> Summand:
     group = sorted(group, key=lambda summand: _directions(summand.value))
     first = group[0].weight
     _, excess = math.frexp(max(abs(x.weight / first) for x in group))
-    scale = first if excess <= _WEIGHT_BITS else math.ldexp(first, excess - 1)
+    is_near = excess <= _WEIGHT_RANGE * np.finfo(base.dtype).maxexp
+    scale = first if is_near else math.ldexp(first, excess - 1)
     terms = [Partial(_directions(x.value), x.weight / scale, x.factors) for x in group]
     return Summand(base, scale, (), tuple(terms))
