@@ -29,7 +29,7 @@ from prim.dtypes import float64, int64
 # Multiply-adds below which handing work to another thread costs more than it saves.
 _WORK_PER_THREAD = 400_000
 # The chunks of an even part of the tiles. Small ones come last, so that threads finish together.
-_TAPER = (0.6, 0.25, 0.1, 0.05)
+_TAPER = (0.6, 0.28, 0.09, 0.03)
 # Workspaces lie a page apart, so that one core's prefetcher does not pull in another's lines.
 _WORKSPACE_GAP = 4096
 # Instructions for each element.
