@@ -175,7 +175,9 @@ class Builder:
 
     def __str__(self) -> str:
         parameters = ", ".join(map(str, self.arguments))
-        head = f"define void @{self.name}({parameters}) nounwind {self.attributes} {{"
+        # On a stack aligned as C has it, spilled vectors straddle cache lines in some processes.
+        attributes = f"nounwind alignstack({self.target.vector_bytes}) {self.attributes}"
+        head = f"define void @{self.name}({parameters}) {attributes} {{"
         return "\n".join([head, "entry:", *self._allocas, *self._lines, "ret void", "}"])
 
     def emit(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import NamedTuple
+from functools import partial, reduce
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from prim.dtypes import DType, int64
 
 # Vectors across the rows of a tile. Three leave the most registers for sums.
 VECTORS = 3
+
+Sums: TypeAlias = Sequence[Register]
 
 
 class TileShape(NamedTuple):
@@ -34,6 +36,12 @@ class TileShape(NamedTuple):
     @property
     def rows(self) -> int:
         return VECTORS * self.lanes
+
+    @property
+    def unroll(self) -> int:
+        """How many terms a turn of an inner loop adds."""
+        # AVX2's blocks are too small to hide the loop's branch. SSE2 and NEON would spill.
+        return 4 if self.registers == 16 else 1
 
     def address(self, b: Builder, value: Register, feature: Index, vector: int = 0) -> Register:
         """Return the address of one vector of a value's feature."""
@@ -74,6 +82,19 @@ def _each_block(b: Builder, run: _BlockRun) -> Iterator[Index]:
             yield loop.index
 
 
+def _accumulate(
+    b: Builder, add_term: Callable[[Sums, Index], Sums], sums: Sums, terms: range, unroll: int
+) -> Sums:
+    """Add the terms to the sums in order, `unroll` in each turn of a loop and the rest after it."""
+    looped = terms[: len(terms) - len(terms) % unroll]
+    if looped:
+        with b.loop(looped.start, looped.stop, unroll * terms.step, carried=sums) as turn:
+            following = [turn.index + k * terms.step for k in range(1, unroll)]
+            turn.next = reduce(add_term, [turn.index, *following], turn.values)
+        sums = turn.results
+    return reduce(add_term, terms[len(looped) :], sums)
+
+
 def product_function(module: Module, tile: TileShape, inner: int, outer: int) -> str:
     """Define `f(x, weights, out)`, which multiplies each row by an `inner` x `outer` matrix."""
     name = f"product.{inner}.{outer}.{tile.dtype.name}"
@@ -85,18 +106,22 @@ def _emit_product(tile: TileShape, inner: int, outer: int, b: Builder) -> None:
     dtype = tile.dtype
     zero = b.constant(0, dtype, tile.lanes)
     widest = min(8, (tile.registers - VECTORS - 1) // VECTORS)
+
+    def add_feature(column: Index, sums: Sums, feature: Index) -> Sums:
+        vectors = [tile.load(b, x, feature, v) for v in range(VECTORS)]
+        line = b.offset(b.offset(weights, column, dtype), feature * outer, dtype)
+        earlier = iter(sums)
+        updated = []
+        for j in range(len(sums) // VECTORS):
+            weight = b.splat(b.load(b.offset(line, j, dtype), dtype), tile.lanes)
+            updated += [b.fma(vector, weight, next(earlier)) for vector in vectors]
+        return updated
+
     for run in _block_runs(outer, widest):
         with _each_block(b, run) as column:
-            with b.loop(0, inner, carried=[zero] * (run.size * VECTORS)) as term:
-                vectors = [tile.load(b, x, term.index, v) for v in range(VECTORS)]
-                line = b.offset(b.offset(weights, column, dtype), term.index * outer, dtype)
-                sums = iter(term.values)
-                updated = []
-                for j in range(run.size):
-                    weight = b.splat(b.load(b.offset(line, j, dtype), dtype), tile.lanes)
-                    updated += [b.fma(vector, weight, next(sums)) for vector in vectors]
-                term.next = updated
-            for position, total in enumerate(term.results):
+            zeros = [zero] * (run.size * VECTORS)
+            totals = _accumulate(b, partial(add_feature, column), zeros, range(inner), tile.unroll)
+            for position, total in enumerate(totals):
                 b.store(total, tile.address(b, tile.address(b, out, column), 0, position))
 
 
@@ -166,28 +191,32 @@ class Contraction:
 
     def _emit_block(
         self, b: Builder, top: Register, height: int, first_column: Register, width: int
-    ) -> Sequence[Register]:
+    ) -> Sums:
         """Return, for each element of a block, a vector of partial sums over all the pairs."""
         tile = self.tile
         workspace, offsets, _, pairs = b.arguments
         left_corner = tile.address(b, workspace, top)
         right_corner = tile.address(b, workspace, first_column)
         zeros = [b.constant(0, tile.dtype, tile.lanes)] * (height * width)
+
+        def add_rows(left: Register, right: Register, sums: Sums, row: Index) -> Sums:
+            xs = b.offset(left, row, tile.dtype)
+            ys = b.offset(right, row, tile.dtype)
+            columns = [tile.load(b, ys, k) for k in range(width)]
+            earlier = iter(sums)
+            updated = []
+            for k in range(height):
+                x = tile.load(b, xs, k)
+                updated += [b.fma(x, y, next(earlier)) for y in columns]
+            return updated
+
         with b.loop(0, pairs, carried=zeros) as pair:
             entry = b.offset(offsets, pair.index * 2, int64)
             left = b.offset(left_corner, b.field(entry, 0, int64))
             right = b.offset(right_corner, b.field(entry, 1, int64))
-            with b.loop(0, tile.rows, tile.lanes, carried=pair.values) as row:
-                xs = b.offset(left, row.index, tile.dtype)
-                ys = b.offset(right, row.index, tile.dtype)
-                columns = [tile.load(b, ys, k) for k in range(width)]
-                sums = iter(row.values)
-                updated = []
-                for k in range(height):
-                    x = tile.load(b, xs, k)
-                    updated += [b.fma(x, y, next(sums)) for y in columns]
-                row.next = updated
-            pair.next = row.results
+            rows = range(0, tile.rows, tile.lanes)
+            add_term = partial(add_rows, left, right)
+            pair.next = _accumulate(b, add_term, pair.values, rows, tile.unroll)
         return pair.results
 
     def _add_across_lanes(self, b: Builder, vectors: Sequence[Register], sums: Register) -> None:
