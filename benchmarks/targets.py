@@ -11,7 +11,7 @@ from benchmarks.results import Results
 
 # Derivatives that Taylor mode must carry through a layer. The value counts, and a sum of top-order
 # derivatives counts once.
-_STREAMS = {"burgers": 3, "ks": 5, "plate": 11, "poisson10": 12}
+_STREAMS = {"burgers": 3, "ks": 5, "plate": 9, "poisson10": 12}
 
 
 class Speed(NamedTuple):

@@ -24,7 +24,9 @@ from framework.calculus.operators import (
     MultiIndex,
     Operator,
     Partial,
+    chain_splits,
     leibniz_terms,
+    product_splits,
     single,
 )
 from framework.calculus.streams import (
@@ -260,11 +262,10 @@ class Taylor:
                 _Product(Stream(self.primal(x)), of_y),
             ]
         if self.variables_of(x) and self.variables_of(y):
-            for term in operator:
-                for weight, left, right in leibniz_terms(term.directions)[1:-1]:
-                    a = yield x, single(left)
-                    b = yield y, single(right)
-                    products.append(_Product(a, b, term, weight))
+            for left, right, term, weight in product_splits(operator):
+                a = yield x, left
+                b = yield y, right
+                products.append(_Product(a, b, term, weight))
         terms = []
         for a, b, term, weight in _collect_like_terms(products) if is_elementwise else products:
             product = times(a, b) if is_elementwise else through_bilinear(node.op, a, b, node.attrs)
@@ -276,17 +277,15 @@ class Taylor:
         y = node.inputs[1]
         numerator, divisor = yield from self._operand_streams(node, 0, operator)
         terms = [_Weighted(times(Stream(self.primal(out)), divisor))]
-        for term in operator:
-            for weight, left, right in leibniz_terms(term.directions)[1:-1]:
-                inner = yield y, single(right)
-                outer = (yield out, single(left)) if inner else None
-                terms.append(_Weighted(times(outer, inner), term, weight))
+        for left, right, term, weight in product_splits(operator):
+            inner = yield y, right
+            outer = (yield out, left) if inner else None
+            terms.append(_Weighted(times(outer, inner), term, weight))
         return through_quotient(numerator, _weighted_total(terms, out.ndim), self.primal(y))
 
     def _through_elementwise(
         self, node: Application, op: Elementwise, operator: Operator
     ) -> Derivation:
-        """Apply Leibniz's rule to the first derivative, which is p * x' for a partial p."""
         (out,) = node.outputs
         primals = list(map(self.primal, node.inputs))
         terms = []
@@ -298,12 +297,10 @@ class Taylor:
             partial = self._rule_results[node, k]
             if partial is None:
                 continue
-            for term in operator if self.variables_of(partial) else ():
-                # Taking the rarest direction out leaves the fewest terms.
-                first, *rest = sorted(term.directions, key=term.directions.count)
-                for weight, left, right in reversed(leibniz_terms(tuple(rest))[1:]):
-                    inner = yield operand, single((first, *right))
-                    outer = (yield partial, single(left)) if inner else None
+            if self.variables_of(partial):
+                for left, right, term, weight in chain_splits(operator):
+                    inner = yield operand, right
+                    outer = (yield partial, left) if inner else None
                     terms.append(_Weighted(times(outer, inner), term, weight))
             top = yield operand, self._at_operand(node, 0, k, operator)
             terms.append(_Weighted(through_partial(op, k, self.primal(partial), top, primals)))
@@ -378,7 +375,7 @@ class _Product(NamedTuple):
     left: Stream | None
     right: Stream | None
     term: Partial = Partial(())
-    weight: int = 1
+    weight: float = 1
 
 
 def _collect_like_terms(products: Sequence[_Product]) -> list[_Product]:
@@ -399,7 +396,7 @@ class _Weighted(NamedTuple):
 
     stream: Stream | None
     term: Partial = Partial(())
-    weight: int = 1
+    weight: float = 1
 
 
 def _weighted_total(terms: Sequence[_Weighted], ndim: int) -> Stream | None:

@@ -1,7 +1,8 @@
 """Finds sums of pending derivatives that can travel as one stream.
 
 A Laplacian in d dimensions then needs d + 2 streams, not 2d + 1. Only a derivative that nothing
-else needs is worth absorbing: the lower orders are computed anyway.
+else needs is worth absorbing: the lower orders are computed anyway. The order just below a sum's
+highest is needed only in one combination for each direction, so it may collapse too.
 """
 
 import math
@@ -82,8 +83,9 @@ def collapse_sums(graph: Graph, move_coefficients: bool = True) -> Sums:
         merged = _merged(summands, can_merge)
         if any(summand.operator for summand in merged):
             collapsed[total] = merged
-    is_cheaper = len(carried_streams(graph, collapsed)) < len(carried_streams(graph, {}))
-    return collapsed if is_cheaper else {}
+    deeper = {total: list(map(_collapsed_below, merged)) for total, merged in collapsed.items()}
+    choices: list[Sums] = [{}, collapsed, deeper]
+    return min(choices, key=lambda choice: len(carried_streams(graph, choice)))
 
 
 def moved_coefficients(sums: Sums) -> list[tuple[Symbol, int]]:
@@ -240,3 +242,16 @@ def _as_operator(base: Symbol, group: Sequence[Summand]) -> Summand:
     scale = first if is_near else math.ldexp(first, excess - 1)
     terms = [Partial(_directions(x.value), x.weight / scale, x.factors) for x in group]
     return Summand(base, scale, (), tuple(terms))
+
+
+def _collapsed_below(summand: Summand) -> Summand:
+    """Mark the highest terms of a summand's operator, if each coefficient is one number."""
+    if not summand.operator:
+        return summand
+    order = max(len(term.directions) for term in summand.operator)
+    terms = []
+    for term in summand.operator:
+        is_uniform = all(element_count(x.shape) == 1 for x in term.factors)
+        is_highest = len(term.directions) == order
+        terms.append(term._replace(collapses_below=order > 2 and is_highest and is_uniform))
+    return summand._replace(operator=tuple(terms))
