@@ -12,7 +12,7 @@ from framework.core.atomic import NativeCall
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped
-from framework.core.tensor import Tensor, staged_store, stored, wrap
+from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
 from prim.dtypes import float64
 from prim.families.general import Primitive
 
@@ -46,7 +46,7 @@ class RowWriter(Primitive):
             return [self._in_place(innermost(stored(tensor)), indices, rows)]
         table = self._copy(innermost(stored(tensor)))
         write_rows = self._in_place(table, indices, rows)
-        return [write_rows, (setattr, *staged_store(tensor, tensor.successor(table)))]
+        return [write_rows, (setattr, *staged_overwrite(tensor, table))]
 
 
 def as_row_write(new: Symbol, old: Symbol) -> tuple[RowWriter, Symbol, Symbol] | None:

@@ -9,7 +9,7 @@ from framework.core.levels import innermost
 from framework.core.program import BaseProgram
 from framework.core.row_writes import RowWriter, as_row_write
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, staged_store, stored, wrap
+from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
 from prim.value import Value
 
 
@@ -41,7 +41,7 @@ class StateUpdate:
     def commit(self, arrays: Sequence[Any], also: Sequence[Write] = ()) -> None:
         """Store the arrays computed for `symbols`, and make the writes in `also`: all or none."""
         values = iter(arrays)
-        writes = [staged_store(tensor, tensor.successor(next(values))) for tensor in self._tensors]
+        writes = list(map(staged_overwrite, self._tensors, values))
         for slot, gradient in self._gradients.items():
             parts = [wrap(next(values)) for _ in gradient_parts(gradient)]
             writes.append((slot, "held", with_parts(gradient, parts)))

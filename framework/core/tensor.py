@@ -288,6 +288,13 @@ def staged_store(tensor: Tensor, value: Value) -> Write:
     return tensor, "_held", value
 
 
+def staged_overwrite(tensor: Tensor, constant: Value) -> Write:
+    """Describe `tensor.overwrite(constant)`, outside any recording, as such a write."""
+    # Most of what a training step writes is an optimizer's state, which is on no tape.
+    is_plain = type(tensor._held) is np.ndarray
+    return tensor, "_held", constant if is_plain else tensor.successor(constant)
+
+
 def read_elements(tensor: Tensor) -> np.ndarray:
     """Return a read-only view of the elements, even if that drops a transform's derivative.
 

@@ -21,14 +21,15 @@ _COMPUTED = "a result that needs a gradient"
 
 def traits(value: Value) -> Traits:
     """Return the traits of a tensor that holds `value`."""
+    if type(value) is np.ndarray:
+        return value.shape, value.dtype, _CONSTANT, ()
     if type(value) is Taped and value.level == BASE_TAPE:
         inner = value.inner
         node = value.source[0]
         if node.op is not None:
             return inner.shape, inner.dtype, _COMPUTED, ()
         return inner.shape, inner.dtype, _LEAF, tuple(node.slots[0].hooks) if node.slots else ()
-    is_constant = type(value) is np.ndarray or tape_of(value) is None
-    return value.shape, value.dtype, _CONSTANT if is_constant else _COMPUTED, ()
+    return value.shape, value.dtype, _CONSTANT if tape_of(value) is None else _COMPUTED, ()
 
 
 def describe_traits(old: Traits, new: Traits) -> str:

@@ -9,7 +9,7 @@ from framework.core.atomic import set_atomically
 from framework.core.conversion import to_declared_array
 from framework.core.lost_writes import take_lost_write
 from framework.core.parameter import Parameter
-from framework.core.tensor import Tensor, staged_store
+from framework.core.tensor import Tensor, staged_overwrite
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
 from prim.operand import recording
@@ -42,7 +42,7 @@ def load_state(
                     f"{list(array.shape)} in the state. Nothing was changed."
                 )
             take_lost_write(tensor)
-            writes.append(staged_store(tensor, tensor.successor(np.array(array, order="C"))))
+            writes.append(staged_overwrite(tensor, np.array(array, order="C")))
     set_atomically(writes)
     return missing, unexpected
 

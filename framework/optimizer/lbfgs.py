@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.core.atomic import set_atomically
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, staged_store, wrap
+from framework.core.tensor import Tensor, staged_overwrite, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import get_grad
 from framework.optimizer import snapshots
@@ -335,7 +335,7 @@ class _Objective:
         with np.errstate(over="ignore"):
             for param, piece in zip(self._params, np.split(point, self._ends), strict=False):
                 value = piece.astype(param.dtype).reshape(param.shape)
-                writes.append(staged_store(param, param.successor(value)))
+                writes.append(staged_overwrite(param, value))
         set_atomically(writes)
 
 

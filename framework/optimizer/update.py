@@ -16,7 +16,7 @@ from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, staged_store, stored, wrap
+from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.rules import STEP, UpdateRule
@@ -81,7 +81,7 @@ def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value])
     calls: list[NativeCall] = []
     for (target, indices), new in zip(_destinations(updates), results, strict=True):
         if indices is None:
-            tensor, attribute, value = staged_store(target, target.successor(new))
+            tensor, attribute, value = staged_overwrite(target, new)
             calls.append((setattr, tensor, attribute, value))
         else:
             calls += put_rows.calls(target, indices.array(), new)
