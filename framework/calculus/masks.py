@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy import ndarray
 
 import prim
 from framework.calculus.live_slices import LiveSlices, any_along
@@ -16,6 +17,7 @@ from prim.dtypes import int64
 from prim.families import Cumulative, Elementwise, PerMatrix, Reduction
 from prim.families.per_matrix import broadcast_batches
 from prim.families.reduction import with_axes_kept
+from prim.kernel_tables import LARGE
 from prim.layout import astype, broadcast, expand_dims, matrix_transpose, plus, unbroadcast
 from prim.op import Flags, Op
 from prim.operand import Attrs
@@ -41,6 +43,9 @@ def unmasked(cotangent: Any) -> Any:
 
 def accumulate(a: Any, b: Any) -> Any:
     """Add two cotangents, either of which may be masked."""
+    # What `plus` would do for most of an eager backward pass, without the call.
+    if type(a) is ndarray and type(b) is ndarray and a.size < LARGE:
+        return a + b
     if type(a) is not Masked and type(b) is not Masked:
         return plus(a, b)
     total = unmasked(a) + unmasked(b)

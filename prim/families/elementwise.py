@@ -63,6 +63,9 @@ class Elementwise(Op):
         self.products: dict[int, Rule] = {}
         # `rule(*operands)` differs from the result by a constant, and has cheaper Taylor streams.
         self.up_to_constant: Rule | None = None
+        # Whether `scale` returns each operand's tangent itself. A selection's also masks it.
+        is_unmasked = type(self).scale is Elementwise.scale
+        self._is_identity = [is_unmasked and partial == 1 for partial in partials]
         self._reads = [_parameters_read(partial, len(partials) + 1) for partial in partials]
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
@@ -103,7 +106,7 @@ class Elementwise(Op):
 
         A diagonal Jacobian is its own transpose, so this serves cotangents too.
         """
-        if self.partials[k] == 1:
+        if self._is_identity[k]:
             return tangent
         if k in self.products:
             return self.products[k](tangent, *operands, out)
@@ -129,7 +132,12 @@ class Elementwise(Op):
             return (self.scale(0, cotangent, operands, out, attrs) if wanted[0] else None,)
         results: list[Value | None] = [None] * len(wanted)
         for k, operand in enumerate(operands):
-            if wanted[k] and (scaled := self.scale(k, cotangent, operands, out, attrs)) is not None:
+            if not wanted[k]:
+                continue
+            # Sums are common in an eager backward pass, and need not pay for a call.
+            is_identity = self._is_identity[k]
+            scaled = cotangent if is_identity else self.scale(k, cotangent, operands, out, attrs)
+            if scaled is not None:
                 fits = scaled.shape == operand.shape
                 results[k] = scaled if fits else unbroadcast(scaled, operand.shape)
         return results
