@@ -60,7 +60,7 @@ def rescued(plain: Value, fallback: Callable[[], Value]) -> Value:
 def count_of(x: Value, axes: tuple[int, ...]) -> Value | float:
     """Count the elements that a reduction over `axes` takes, as a number that can divide `x`."""
     count = element_count(x.shape[a] for a in axes)
-    return float(count) if isinstance(count, int) else size_value(size=count, dtype=x.dtype)
+    return float(count) if type(count) is int else size_value(size=count, dtype=x.dtype)
 
 
 def _average(x: Value, axes: tuple[int, ...]) -> Value:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from numpy import ndarray
 
 from prim.axis_maps import AxisMap, broadcast_axes
+from prim.dims import Size
 from prim.dtypes import DType
 from prim.errors import DTypeError
 from prim.kernel_tables import LARGE
@@ -78,7 +79,7 @@ class Elementwise(Op):
         )
 
     def axis_map(self, types: Sequence[Type], attrs: Attrs) -> AxisMap:
-        return _axis_map(*[t.shape for t in types])
+        return _axis_map(*[tuple(map(_stand_in, t.shape)) for t in types])
 
     def partial(self, k: int, operands: Sequence[Value], out: Any, attrs: Attrs) -> Any:
         """Compute the partial derivative along operand `k`.
@@ -155,6 +156,11 @@ class Elementwise(Op):
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         return self(*align_batch(operands, batched), **attrs)
+
+
+def _stand_in(size: Size) -> Size:
+    """Broadcasting treats all known sizes but 1 alike, so one entry serves every row count."""
+    return 2 if isinstance(size, int) and size != 1 else size
 
 
 # The compiler asks for each node, and most nodes have the same few shapes.
