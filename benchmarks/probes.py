@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from typing import Any
+from unittest import mock
 
 
 def matmul_rate() -> dict[str, float]:
@@ -46,11 +47,17 @@ def import_time() -> dict[str, float]:
     return {"seconds": statistics.median(times[1:])}
 
 
-def new_batch_size() -> dict[str, int]:
-    """How many LLVM compilations three further batch sizes cost a compiled PINN step."""
+def new_batch_size() -> dict[str, float]:
+    """Measure what further batch sizes cost a compiled PINN step.
+
+    `compilations` counts LLVM's runs for three of them. `pass_runs` counts those of the passes for
+    40 more, and `milliseconds` is the median of what a first call takes beyond a second. In those
+    the step has a symbolic row count. `retraced_milliseconds` is for a step that is traced anew.
+    """
     import pinn
 
     import framework as fw
+    from framework.compiler import specialisation
     from framework.compiler.cpu.llvm.jit import compilation_count
 
     residual, widths, points, _ = pinn.PROBLEMS["ks"]
@@ -59,8 +66,7 @@ def new_batch_size() -> dict[str, int]:
     params = [fw.create_parameter(p.shape, "float32", default_initializer=assign(p)) for p in start]
     optimizer = fw.optimizer.Adam(parameters=params)
 
-    @fw.jit.to_static
-    def train(x: fw.Tensor) -> None:
+    def step(x: fw.Tensor) -> None:
         x = x.detach()
         x.stop_gradient = False
         pinn.nested_loss(
@@ -69,13 +75,36 @@ def new_batch_size() -> dict[str, int]:
         optimizer.step()
         optimizer.clear_grad()
 
+    def seconds(train: Any, size: int) -> float:
+        batch = fw.to_tensor(x[:size])
+        began = time.perf_counter()
+        train(batch)
+        return time.perf_counter() - began
+
+    def extra_milliseconds(train: Any, sizes: range) -> float:
+        return 1000 * statistics.median(seconds(train, n) - seconds(train, n) for n in sizes)
+
+    train = fw.jit.to_static(step)
     train(fw.to_tensor(x[:points]))
     before = compilation_count()
     if not before:
         raise RuntimeError("The step did not compile at all.")
     for size in (points - 1, 1000, 2 * points):
         train(fw.to_tensor(x[:size]))
-    return {"compilations": compilation_count() - before}
+    compilations = compilation_count() - before
+
+    symbolic = fw.jit.to_static(step, input_spec=[fw.static.InputSpec([None, widths[0]])])
+    for size in (1000, 1001):
+        seconds(symbolic, size)
+    with mock.patch.object(specialisation, "optimise", wraps=specialisation.optimise) as passes:
+        milliseconds = extra_milliseconds(symbolic, range(1002, 1039))
+        retraced_milliseconds = extra_milliseconds(train, range(1039, 1042))
+    return {
+        "compilations": compilations,
+        "pass_runs": passes.call_count,
+        "milliseconds": milliseconds,
+        "retraced_milliseconds": retraced_milliseconds,
+    }
 
 
 def derivative_error() -> dict[str, Any]:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 import numpy as np
 
 from framework.compiler.decisions import Decision
+from framework.compiler.resizing import PlannedGraph
 from framework.core.atomic import NativeCall
 from framework.core.graph import Graph
 from framework.core.places import CPUPlace, as_place
@@ -111,8 +112,11 @@ class Backend(Protocol):
     def eager_kernel(self, op: Op) -> EagerKernel | None:
         """Find the generated code that eager mode uses for `op` on large arrays, if any."""
 
-    def compile(self, graph: Graph) -> Executable:
-        """Compile a graph of primitives and `ElementwiseComposite`s, with concrete inputs."""
+    def compile(self, graph: Graph | PlannedGraph) -> Executable:
+        """Compile a graph of primitives and `ElementwiseComposite`s, with concrete inputs.
+
+        `resizing.lower` applies a function to either kind.
+        """
 
     def copy(self, array: np.ndarray) -> np.ndarray:
         """Copy an array into new memory of its own, in row-major order."""

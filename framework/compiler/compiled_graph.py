@@ -1,8 +1,9 @@
-"""Runs a graph on arrays, compiling it once for each set of shapes."""
+"""Runs a graph on arrays, with code for each set of shapes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -11,19 +12,20 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.compiler.backend import EAGER_KERNELS_ENABLED, backend_for
 from framework.compiler.decisions import Explanation
 from framework.compiler.options import Options, current_options
+from framework.compiler.resizing import Planner
 from framework.compiler.specialisation import Specialisation
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
-from prim.dims import Size
+from prim.dims import Size, as_size
 from prim.operand import RECORDER, recording
 from prim.shapes import Type, is_concrete
 from prim.value import HasType
 
 Extra = TypeVar("Extra")
 
-_SHAPES_KEPT = 16
+_SHAPES_KEPT = 128
 _DERIVED_KEPT = 16
 
 
@@ -88,7 +90,9 @@ class CompiledGraph:
         """Replace symbolic dimensions, for when this is an attribute of a node."""
         if all(is_concrete(x.shape) for x in self.graph.inputs):
             return self
-        return self.derive(_with_sizes, frozenset(sizes.items()))[0]
+        # A traced size must not outlive its tape in this cache.
+        plain = frozenset((name, as_size(size)) for name, size in sizes.items())
+        return self.derive(_with_sizes, plain)[0]
 
     def _specialise(self, arrays: Sequence[HasType]) -> Specialisation:
         options = current_options()
@@ -99,7 +103,11 @@ class CompiledGraph:
     def _compile(self, arrays: Sequence[HasType], options: Options) -> Specialisation:
         pairs = zip(arrays, self.graph.inputs, strict=True)
         types = [Type(array.shape, x.dtype) for array, x in pairs]
-        return Specialisation(self.graph, types, options, self._backend)
+        return Specialisation(self._planner, types, options, self._backend)
+
+    @cached_property
+    def _planner(self) -> Planner:
+        return Planner(self.graph)
 
 
 def _with_sizes(graph: Graph, sizes: frozenset[tuple[str, Size]]) -> tuple[Graph, None]:

@@ -15,6 +15,7 @@ import numpy as np
 import prim
 from framework.calculus.operators import Direction
 from framework.compiler.decisions import Decision
+from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
 from prim.dtypes import DType
 from prim.layout import widened
@@ -73,7 +74,7 @@ def moderate_limit(dtype: DType) -> float:
 def magnitude(x: Value) -> Value:
     """Compute the mean of the absolute values, which row tiles can add up as they go."""
     # Divided first, so that the sum does not overflow.
-    shares = abs(widened(x)) * (1 / max(int(element_count(x.shape)), 1))
+    shares = abs(widened(x)) * (1 / max(as_count(element_count(x.shape)), 1))
     return prim.reduce_sum(shares, range(x.ndim))
 
 

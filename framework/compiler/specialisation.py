@@ -1,25 +1,28 @@
 """Runs a graph for one set of types, with the precautions that each call's values need."""
 
 import warnings
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
 from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from framework.compiler.backend import Backend, Executable
-from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
+from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Risk
 from framework.compiler.decisions import Decision
 from framework.compiler.effects import is_observable, split_at_effects
 from framework.compiler.options import Options
 from framework.compiler.passes.units import Survey
 from framework.compiler.pipeline import optimise, optimise_survey
+from framework.compiler.resizing import Planner
 from framework.core.collector import collector_paused
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from prim.errors import user_line
 from prim.shapes import Type
+
+Facts = TypeVar("Facts")
 
 _VARIANTS_KEPT = 8
 
@@ -31,20 +34,40 @@ class _Trial(NamedTuple):
     failed: set[Risk]
 
 
+class _Facts(NamedTuple):
+    """What the passes say of a variant. The conditions of the late risks follow an effect."""
+
+    decisions: Sequence[Decision]
+    risks: Sequence[Risk]
+    late_risks: Sequence[Risk] = ()
+
+
+def _variant_graphs(
+    options: Options, taken: Precautions, graph: Graph, types: Sequence[Type]
+) -> tuple[list[Graph], _Facts]:
+    """Run the passes. Effects that must wait for a condition go into a second graph."""
+    graph, decisions, risks = optimise(graph, types, options, taken)
+    if not risks or not any(map(is_observable, graph.nodes)):
+        return [graph], _Facts(decisions, risks)
+    head, tail, is_early = split_at_effects(graph, len(risks))
+    late_risks = [risk for risk, early in zip(risks, is_early, strict=True) if not early]
+    return [head, tail], _Facts(decisions, list(compress(risks, is_early)), late_risks)
+
+
+def _survey_graphs(
+    options: Options, graph: Graph, types: Sequence[Type]
+) -> tuple[list[Graph], Survey]:
+    graph, survey = optimise_survey(graph, types, options)
+    return [graph], survey
+
+
 class _Variant:
     """The code for some precautions. Its effects wait until its conditions have been read."""
 
-    def __init__(self, optimised: Rewritten, backend: Backend) -> None:
-        graph, self._decisions, risks = optimised
-        self.risks = risks
-        self._late_risks: Sequence[Risk] = ()
-        self._tail: Executable | None = None
-        if risks and any(map(is_observable, graph.nodes)):
-            graph, tail, is_early = split_at_effects(graph, len(risks))
-            self.risks = list(compress(risks, is_early))
-            self._late_risks = [r for r, early in zip(risks, is_early, strict=True) if not early]
-            self._tail = backend.compile(tail)
-        self._head = backend.compile(graph)
+    def __init__(self, executables: Sequence[Executable], facts: _Facts) -> None:
+        self._decisions, self.risks, self._late_risks = facts
+        self._head = executables[0]
+        self._tail = executables[1] if len(executables) > 1 else None
 
     def start(self, arrays: Sequence[np.ndarray]) -> _Trial:
         return _read_conditions(self._head(arrays), self.risks)
@@ -83,9 +106,9 @@ class Specialisation:
     """
 
     def __init__(
-        self, graph: Graph, types: Sequence[Type], options: Options, backend: Backend
+        self, planner: Planner, types: Sequence[Type], options: Options, backend: Backend
     ) -> None:
-        self._graph = graph
+        self._planner = planner
         self._types = types
         self._options = options
         self._backend = backend
@@ -108,10 +131,17 @@ class Specialisation:
 
     def _variant(self, taken: Precautions) -> _Variant:
         if (variant := self._variants.get(taken)) is None:
-            with collector_paused():
-                optimised = optimise(self._graph, self._types, self._options, taken)
-                variant = self._variants.put(taken, _Variant(optimised, self._backend))
+            compiled = self._compile(_variant_graphs, self._options, taken)
+            variant = self._variants.put(taken, _Variant(*compiled))
         return variant
+
+    def _compile(
+        self, passes: Callable[..., tuple[list[Graph], Facts]], *settings: Hashable
+    ) -> tuple[list[Executable], Facts]:
+        key = (passes, *settings, self._backend.target)
+        with collector_paused():
+            graphs, facts = self._planner.run(partial(passes, *settings), self._types, key)
+            return list(map(self._backend.compile, graphs)), facts
 
     def _settle(
         self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
@@ -147,8 +177,8 @@ class Specialisation:
 
     @cached_property
     def _surveyor(self) -> tuple[Executable, Survey]:
-        graph, survey = optimise_survey(self._graph, self._types, self._options)
-        return self._backend.compile(graph), survey
+        (executable,), survey = self._compile(_survey_graphs, self._options)
+        return executable, survey
 
 
 def _is_finite(array: np.ndarray) -> bool:

@@ -11,6 +11,7 @@ from framework.compiler.cpu.llvm.target import Target, current_target
 from framework.compiler.cpu.rows.moves import prepare_row_write
 from framework.compiler.cpu.rows.totals import sum_rows_by_index
 from framework.compiler.cpu.rows.updates import update_rows
+from framework.compiler.resizing import PlannedGraph
 from framework.core.graph import Graph
 
 
@@ -31,7 +32,7 @@ class CPUBackend:
     def target(self) -> Target:
         return current_target()
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile(self, graph: Graph | PlannedGraph) -> Executable:
         return CPUExecutable(graph)
 
     def copy(self, array: np.ndarray) -> np.ndarray:

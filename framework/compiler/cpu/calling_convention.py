@@ -11,6 +11,7 @@ from typing import NamedTuple, Protocol
 
 from framework.compiler.cpu.llvm.builder import POINTER, Index, Module, Register
 from framework.compiler.cpu.views import View
+from framework.compiler.resizing import computed
 from prim.dtypes import int64
 
 # Kernels find their arrays in a Python list, since asking each array for its address from Python
@@ -54,6 +55,16 @@ class Launch(Protocol):
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         """Lay the call out for a thread count. It may use the scratch from byte `workspace` on."""
+
+
+def part_count(*limits: int) -> int:
+    """Return into how many parts to cut a launch, given the most that each consideration allows."""
+    return computed(max, 1, computed(min, *limits))
+
+
+def format_label(text: str, *fields: object) -> str:
+    """Fill in a launch's label. Shapes are written as lists."""
+    return computed(text.format, *[computed(list, x) if type(x) is tuple else x for x in fields])
 
 
 def locate(view: View) -> list[int]:

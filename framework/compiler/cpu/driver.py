@@ -3,7 +3,8 @@
 import ctypes
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.jit import compile_module
 from framework.compiler.cpu.llvm.target import use_target
 from framework.compiler.cpu.threads import parallel_address
+from framework.compiler.resizing import Unsized, computed
 from framework.core.atomic import NativeCall
 from prim.dtypes import int64
 
@@ -25,29 +27,38 @@ from prim.dtypes import int64
 _ADDRESS, _PARTS, _LENGTH, _RECORD = range(4)
 
 
-class LaunchTable:
-    """Launches as the driver reads them, for one thread count. `addresses` has one for each."""
+class LaunchTable(NamedTuple):
+    """Launches as the driver reads them, for one thread count. `addresses` has one for each.
 
-    def __init__(
-        self,
-        launches: Sequence[Launch],
-        code: Mapping[Kernel, MachineCode],
-        threads: int,
-        workspace: int,
-    ) -> None:
-        entries: list[int] = []
-        starts = []
-        self.workspace_bytes = 0
-        for launch in launches:
-            arguments = launch.arguments(threads, workspace)
-            starts.append(len(entries))
-            entries += _entry(code[launch.kernel], arguments.parts, arguments.record)
-            self.workspace_bytes = max(self.workspace_bytes, arguments.workspace_bytes)
-        # Both are held so that the addresses stay valid.
-        self._code = code
-        self._entries = np.array(entries, int64)
-        first = self._entries.ctypes.data
-        self.addresses = [first + int64.itemsize * start for start in starts]
+    The `entries` and the `code` are held so that the addresses stay valid.
+    """
+
+    addresses: list[int]
+    workspace_bytes: int
+    entries: np.ndarray
+    code: Unsized
+
+
+def launch_table(
+    launches: Sequence[Launch], code: Mapping[Kernel, MachineCode], threads: int, workspace: int
+) -> LaunchTable:
+    """Write the table for launches that may use the scratch from byte `workspace` on."""
+    integers: list[int] = []
+    starts = []
+    workspace_bytes = []
+    for launch in launches:
+        arguments = launch.arguments(threads, workspace)
+        starts.append(len(integers))
+        integers += _entry(code[launch.kernel], arguments.parts, arguments.record)
+        workspace_bytes.append(arguments.workspace_bytes)
+    entries = computed(_as_array, *integers)
+    first = computed(attrgetter("ctypes.data"), entries)
+    addresses = [first + int64.itemsize * start for start in starts]
+    return LaunchTable(addresses, computed(max, 0, *workspace_bytes), entries, Unsized(code))
+
+
+def _as_array(*integers: int) -> np.ndarray:
+    return np.array(integers, int64)
 
 
 def prepare_call(

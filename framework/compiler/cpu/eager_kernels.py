@@ -16,7 +16,7 @@ import prim
 from framework.compiler.backend import EAGER_KERNELS_ENABLED, EagerKernel
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
-from framework.compiler.cpu.driver import LaunchTable, driver
+from framework.compiler.cpu.driver import driver, launch_table
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import host_target, use_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
@@ -89,7 +89,7 @@ class _OpLaunches:
         result.buffer.slot = operands[-1].buffer.slot + 1
         buffer_bytes = place_buffers(launches)
         code = compile_launches(launches)
-        self._table = LaunchTable(launches, code, get_num_threads(), buffer_bytes)
+        self._table = launch_table(launches, code, get_num_threads(), buffer_bytes)
         self._scratch_bytes = buffer_bytes + self._table.workspace_bytes
         self._drive = driver()
         release_scratch_with(self, buffer_bytes)

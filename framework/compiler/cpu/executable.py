@@ -3,27 +3,22 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from framework.compiler.compiled_graph import CompiledGraph
-from framework.compiler.cpu.calling_convention import Launch
-from framework.compiler.cpu.code_cache import compile_launches
-from framework.compiler.cpu.driver import LaunchTable
-from framework.compiler.cpu.llvm.target import current_target
+from framework.compiler.cpu.llvm.target import current_target, use_target
 from framework.compiler.cpu.reasons import Native
-from framework.compiler.cpu.schedule import OpCall, Schedule
-from framework.compiler.cpu.scratch import (
-    borrow_scratch,
-    place_buffers,
-    release_scratch_with,
-    return_scratch,
-)
+from framework.compiler.cpu.routine import Routine, make_routine
+from framework.compiler.cpu.schedule import OpCall
+from framework.compiler.cpu.scratch import borrow_scratch, release_scratch_with, return_scratch
 from framework.compiler.cpu.stages import NativeStage, PythonStage, read_view, type_mismatch
 from framework.compiler.cpu.threads import get_num_threads
-from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, View
+from framework.compiler.cpu.views import Buffer
 from framework.compiler.decisions import Decision
+from framework.compiler.resizing import PlannedGraph, lower
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
 from prim.dims import Size
@@ -31,13 +26,7 @@ from prim.shapes import is_concrete, type_of
 
 _LABELS_LISTED = 40
 
-
-class _ThreadLayout(NamedTuple):
-    """All that depends on the thread count."""
-
-    threads: int
-    scratch_bytes: int
-    tables: dict[NativeStage, LaunchTable]
+_shape_and_dtype = attrgetter("shape", "dtype")
 
 
 class CPUExecutable:
@@ -46,142 +35,78 @@ class CPUExecutable:
     An op that cannot be lowered runs by its own kernel, between native calls.
     """
 
-    def __init__(self, graph: Graph) -> None:
-        schedule = Schedule(graph)
-        self._inputs = schedule.inputs
-        self._outputs = schedule.outputs
-        self._decisions = schedule.decisions
-        self._calls = [step for step in schedule.steps if isinstance(step, OpCall)]
-        self._launches = [step for step in schedule.steps if not isinstance(step, OpCall)]
-        self._code = compile_launches(self._launches)
-        self._runs_here = current_target().runs_here()
-        self._stages = list(_group_into_stages(schedule.steps))
-        self._initial_arrays = self._assign_slots(schedule.constants)
-        self._plan_lifetimes(schedule.constants)
-        self._buffer_bytes = place_buffers(self._launches)
-        self._layout = self._lay_out(get_num_threads())
+    def __init__(self, graph: Graph | PlannedGraph) -> None:
+        self._graph = graph
+        self._target = current_target()
+        self._runs_here = self._target.runs_here()
+        self._routine = self._lower()
         release_scratch_with(self, self.scratch_bytes)
 
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         if not self._runs_here:
             raise RuntimeError("This code was compiled for another processor, and cannot run here.")
-        arrays = self._initial_arrays.copy()
-        for buffer, array in zip(self._inputs, arguments, strict=True):
-            if array.shape != buffer.shape or array.dtype != buffer.dtype:
-                raise type_mismatch(f"Argument {buffer.slot - 1}", array, buffer)
-            arrays[buffer.slot] = array
-        threads, scratch_bytes, tables = self._layout
-        if threads != get_num_threads():
-            threads, scratch_bytes, tables = self._layout = self._lay_out(get_num_threads())
-        scratch = arrays[SCRATCH_SLOT] = borrow_scratch(scratch_bytes) if tables else None
+        routine = self._routine
+        if routine.threads != get_num_threads():
+            routine = self._routine = self._lower()
+        if list(map(_shape_and_dtype, arguments)) != routine.argument_types:
+            _check_arguments(arguments, routine)
+        scratch = borrow_scratch(routine.scratch_bytes) if routine.kernel_count else None
+        arrays: list[Any] = [scratch, *arguments, *routine.later_arrays]
         sizes: dict[str, Size] = {}
         try:
-            for stage in self._stages:
-                if isinstance(stage, NativeStage):
-                    stage.run(arrays, tables[stage])
-                else:
-                    stage.run(arrays, sizes)
+            for stage in routine.stages:
+                stage.run(arrays, sizes)
                 for slot in stage.released:
                     arrays[slot] = None
         finally:
             if scratch is not None:
                 return_scratch(scratch)
-        as_array = np.asarray
-        return [
-            as_array(arrays[x.slot]) if isinstance(x, Buffer) else read_view(x, arrays)
-            for x in self._outputs
-        ]
+        results = list(map(np.asarray, map(arrays.__getitem__, routine.output_slots)))
+        for position, view in routine.output_views:
+            results[position] = read_view(view, arrays)
+        return results
 
     @property
     def scratch_bytes(self) -> int:
         """The memory that a call needs for intermediate values."""
-        return self._layout.scratch_bytes
+        return self._routine.scratch_bytes
 
     def decisions(self) -> list[Decision]:
         """List the native launches, and what each op outside them runs as, with the reason."""
-        calls = [decision for call in self._calls for decision in _explain_call(call)]
-        return [*self._decisions, self._summarise_launches(), *calls]
+        routine = self._routine
+        calls = [stage.call for stage in routine.stages if isinstance(stage, PythonStage)]
+        explained = [decision for call in calls for decision in _explain_call(call)]
+        return [*routine.decisions, _summarise_launches(routine), *explained]
 
-    def _summarise_launches(self) -> Decision:
-        labels = Counter(launch.label for launch in self._launches)
-        listed = [
-            Native.LAUNCH.about(label=label)
-            for label, count in itertools.islice(labels.items(), _LABELS_LISTED)
-            for _ in range(count)
-        ]
-        if unlisted := len(self._launches) - len(listed):
-            listed.append(Native.MORE_LAUNCHES.about(count=unlisted))
-        summary = Native.SUMMARY.about(
-            launches=len(self._launches),
-            kernels=len(self._code),
-            calls=len(self._layout.tables),
-            scratch_bytes=self.scratch_bytes,
-        )
-        return summary._replace(inside=tuple(listed))
-
-    def _received(self) -> list[Buffer]:
-        """List the buffers whose arrays come from Python."""
-        return [*self._inputs, *(buffer for call in self._calls for buffer in call.results)]
-
-    def _assign_slots(self, constants: dict[Buffer, np.ndarray]) -> list[Any]:
-        """Give a slot to each buffer that Python sees, and return the list that a call starts from.
-
-        The others stay in scratch. Python code may hold on to an array, so none of these can.
-        """
-        handed_over = [_buffer_of(x) for call in self._calls for x in call.operands]
-        returned = map(_buffer_of, self._outputs)
-        buffers = list(dict.fromkeys([*self._received(), *constants, *handed_over, *returned]))
-        for slot, buffer in enumerate(buffers, SCRATCH_SLOT + 1):
-            buffer.slot = slot
-        return [None, *map(constants.get, buffers)]
-
-    def _plan_lifetimes(self, constants: dict[Buffer, np.ndarray]) -> None:
-        """Tell each stage which arrays to make or to make contiguous, and which to let go."""
-        received = set(self._received())
-        ready = set(constants)
-        last_use: dict[Buffer, NativeStage | PythonStage] = {}
-        for stage in self._stages:
-            if isinstance(stage, PythonStage):
-                used = [*map(_buffer_of, stage.call.operands), *stage.call.results]
-            else:
-                buffers = (view.buffer for launch in stage.launches for view in launch.views)
-                used = [buffer for buffer in buffers if buffer.slot != SCRATCH_SLOT]
-                for buffer in used:
-                    if buffer in ready:
-                        continue
-                    ready.add(buffer)
-                    if buffer in received:
-                        stage.received.append(buffer.slot)
-                    else:
-                        stage.create(buffer)
-            last_use.update(dict.fromkeys(used, stage))
-        kept = {*constants, *map(_buffer_of, self._outputs)}
-        for buffer, stage in last_use.items():
-            if buffer not in kept and stage is not self._stages[-1]:
-                stage.released.append(buffer.slot)
-
-    def _lay_out(self, threads: int) -> _ThreadLayout:
-        tables = {
-            stage: LaunchTable(stage.launches, self._code, threads, self._buffer_bytes)
-            for stage in self._stages
-            if isinstance(stage, NativeStage)
-        }
-        workspace_bytes = max((table.workspace_bytes for table in tables.values()), default=0)
-        return _ThreadLayout(threads, self._buffer_bytes + workspace_bytes, tables)
+    def _lower(self) -> Routine:
+        with use_target(self._target):
+            return lower(make_routine, self._graph, get_num_threads())
 
 
-def _group_into_stages(steps: Sequence[Launch | OpCall]) -> Iterator[NativeStage | PythonStage]:
-    launches: list[Launch] = []
-    for step in steps:
-        if not isinstance(step, OpCall):
-            launches.append(step)
-            continue
-        if launches:
-            yield NativeStage(launches)
-            launches = []
-        yield PythonStage(step)
-    if launches:
-        yield NativeStage(launches)
+def _check_arguments(arguments: Sequence[np.ndarray], routine: Routine) -> None:
+    pairs = zip(arguments, routine.argument_types, strict=True)
+    for position, (array, declared) in enumerate(pairs):
+        if _shape_and_dtype(array) != declared:
+            raise type_mismatch(f"Argument {position}", array, Buffer(*declared))
+
+
+def _summarise_launches(routine: Routine) -> Decision:
+    stages = [stage for stage in routine.stages if isinstance(stage, NativeStage)]
+    labels = Counter(label for stage in stages for label in stage.labels)
+    listed = [
+        Native.LAUNCH.about(label=label)
+        for label, count in itertools.islice(labels.items(), _LABELS_LISTED)
+        for _ in range(count)
+    ]
+    if unlisted := labels.total() - len(listed):
+        listed.append(Native.MORE_LAUNCHES.about(count=unlisted))
+    summary = Native.SUMMARY.about(
+        launches=labels.total(),
+        kernels=routine.kernel_count,
+        calls=len(stages),
+        scratch_bytes=routine.scratch_bytes,
+    )
+    return summary._replace(inside=tuple(listed))
 
 
 def _explain_call(call: OpCall) -> Iterator[Decision]:
@@ -197,7 +122,3 @@ def _explain_call(call: OpCall) -> Iterator[Decision]:
             yield decision._replace(inside=inside)
         else:
             yield decision._replace(reason=Native.DYNAMIC_BODY)
-
-
-def _buffer_of(value: View | Buffer) -> Buffer:
-    return value if isinstance(value, Buffer) else value.buffer

@@ -9,6 +9,7 @@ import numpy as np
 
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.views import SCRATCH_SLOT
+from framework.compiler.resizing import computed
 from prim.dtypes import uint8
 
 Item = TypeVar("Item", bound=Hashable)
@@ -61,7 +62,7 @@ def place_buffers(launches: Sequence[Launch]) -> int:
         [view.buffer for view in launch.views if view.buffer.slot == SCRATCH_SLOT]
         for launch in launches
     ]
-    starts, size = plan_scratch(uses, lambda buffer: Footprint(size_class(buffer.nbytes)))
+    starts, size = plan_scratch(uses, lambda buffer: Footprint(computed(size_class, buffer.nbytes)))
     for buffer, start in starts.items():
         buffer.start = start
     return size

@@ -1,15 +1,13 @@
 """The two kinds of thing that an executable runs. Both work on a call's arrays, listed by slot."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import prim
 from framework.compiler import timeline
-from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.driver import LaunchTable, driver
-from framework.compiler.cpu.recycling import start_recycling
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.compiler.cpu.schedule import OpCall
 from framework.compiler.cpu.views import Buffer, Sizes, View
@@ -35,49 +33,45 @@ def type_mismatch(what: str, array: np.ndarray, buffer: Buffer) -> Exception:
     )
 
 
-class NativeStage:
+class NativeStage(NamedTuple):
     """Consecutive launches, which run in one native call.
 
-    `received` are the slots of arrays from Python, which it first makes contiguous. `released` are
-    those that nothing later needs.
+    Attributes:
+        received: The slots of arrays from Python, which it first makes contiguous.
+        created: The slot and the type of each array that it first makes.
+        released: The slots that nothing later needs.
     """
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
-        self.launches = launches
-        self.received: list[int] = []
-        self.released: list[int] = []
-        self._created: list[tuple[int, Sizes, DType]] = []
-        self._drive = driver()
-        start_recycling()
+    table: LaunchTable
+    labels: list[str]
+    received: list[int]
+    created: list[tuple[int, Sizes, DType]]
+    released: list[int]
 
-    def create(self, buffer: Buffer) -> None:
-        """Have each run start by making an array for this buffer."""
-        self._created.append((buffer.slot, buffer.shape, buffer.dtype))
-
-    def run(self, arrays: list[Any], table: LaunchTable) -> None:
+    def run(self, arrays: list[Any], sizes: dict[str, Size]) -> None:
         as_array = np.asarray
         for slot in self.received:
             arrays[slot] = as_array(arrays[slot], None, "C")
         KERNEL_CONTEXT.copy().run(self._make_arrays, arrays)
+        addresses = self.table.addresses
         if not OBSERVERS:
-            self._drive(table.addresses[0], len(self.launches), arrays)
+            driver()(addresses[0], len(addresses), arrays)
             return
-        for launch, address in zip(self.launches, table.addresses, strict=True):
-            with timeline.Span("kernel", launch.label):
-                self._drive(address, 1, arrays)
+        for label, address in zip(self.labels, addresses, strict=True):
+            with timeline.Span("kernel", label):
+                driver()(address, 1, arrays)
 
     def _make_arrays(self, arrays: list[Any]) -> None:
         empty = np.empty
-        for slot, shape, dtype in self._created:
+        for slot, shape, dtype in self.created:
             arrays[slot] = empty(shape, dtype)
 
 
-class PythonStage:
+class PythonStage(NamedTuple):
     """One call of an op's own kernel. `released` are the slots that nothing later needs."""
 
-    def __init__(self, call: OpCall) -> None:
-        self.call = call
-        self.released: list[int] = []
+    call: OpCall
+    released: list[int]
 
     def run(self, arrays: list[Any], sizes: dict[str, Size]) -> None:
         """Call the kernel. `sizes` holds the dimensions that depend on data, and gains new ones."""

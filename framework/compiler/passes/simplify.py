@@ -3,7 +3,7 @@
 It decomposes composites, folds constants, applies the rewrites and merges common subexpressions.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from framework.compiler.backend import backend_for
 from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
+from framework.compiler.resizing import computed
 from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph, append_typed
 from framework.core.symbol import Symbol
@@ -63,8 +64,7 @@ class Simplifier(Graph):
         # Inferred first, so that no rewrite hides a mismatch of sizes that were symbolic until now.
         inferred = op.result_type(inputs, attrs, self.line)
         if _can_fold(op, inputs, attrs, inferred.shape):
-            with recording(None):
-                folded = np.array(op.run([constant_of(x) for x in inputs], attrs))
+            folded = computed(_fold, op, tuple(attrs.items()), *map(constant_of, inputs))
             return prim.constant(value=folded)
         shared = [sink_broadcasts] if isinstance(op, Elementwise) else []
         for rule in (*shared, *REWRITES.get(op, ())):
@@ -80,7 +80,12 @@ def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> b
     lowering = backend_for().lowering(op, [x.dtype for x in inputs], attrs)
     if lowering is not None and lowering.approximate:
         return False
-    return is_concrete((*shape, *attrs.values())) and int(element_count(shape)) <= _SMALL
+    return is_concrete((*shape, *attrs.values())) and element_count(shape) <= _SMALL
+
+
+def _fold(op: Op, attrs: Iterable[tuple[str, Any]], *arrays: np.ndarray) -> np.ndarray:
+    with recording(None):
+        return np.array(op.run(arrays, dict(attrs)))
 
 
 def _key(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Hashable:

@@ -2,6 +2,7 @@
 
 import prim
 from framework.compiler.backend import Backend
+from framework.compiler.resizing import as_count
 from framework.compiler.tiles.classification import Batch, axis_map_of
 from framework.compiler.tiles.stacks import is_stacked
 from framework.core.graph import Graph
@@ -22,7 +23,7 @@ def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
         if node.op is prim.matmul:
             left = node.inputs[0]
             if left not in transposed:
-                batches.setdefault(Batch(int(left.shape[0]), left.dtype, backend), node)
+                batches.setdefault(Batch(as_count(left.shape[0]), left.dtype, backend), node)
         elif _is_transposed(node, transposed):
             transposed.add(node.outputs[0])
 

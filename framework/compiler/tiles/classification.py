@@ -11,6 +11,7 @@ from typing import NamedTuple
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.passes.independence import axis_maps
+from framework.compiler.resizing import as_count
 from framework.compiler.tiles.reasons import Refusal
 from framework.compiler.tiles.region import StepKind
 from framework.core.graph import Graph
@@ -79,14 +80,14 @@ def row_shape(x: Symbol, axis: int) -> Shape:
 
 def width_of(x: Symbol, axis: int) -> int:
     """Count the features in one row."""
-    return int(math.prod(x.shape[:axis]) * math.prod(x.shape[axis + 1 :]))
+    return as_count(math.prod(x.shape[:axis]) * math.prod(x.shape[axis + 1 :]))
 
 
 def weight_bytes(product: GraphNode, rows: int) -> int:
     """Measure the matrix that a product of `rows` rows keeps in cache: a factor, or its result."""
     left, right = product.inputs
     matrix = right if left.shape[0] == rows else product.outputs[0]
-    return int(element_count(matrix.shape)) * matrix.dtype.itemsize
+    return as_count(element_count(matrix.shape)) * matrix.dtype.itemsize
 
 
 def axis_map_of(node: GraphNode) -> AxisMap | None:

@@ -2,6 +2,7 @@
 
 import prim
 from framework.compiler.decisions import Decision
+from framework.compiler.resizing import as_count
 from framework.compiler.tiles.classification import TILE_DTYPES, Batch, weight_bytes, width_of
 from framework.compiler.tiles.phases import Obstacle, Partition
 from framework.compiler.tiles.reasons import Refusal, Tiling
@@ -82,7 +83,7 @@ def _objection_to_width(partition: Partition) -> Decision | None:
     rows = partition.batch.rows
     products = [node for node, role in partition.members.items() if role.kind is StepKind.PRODUCT]
     widest = max(products, key=lambda product: max(product.inputs[1].shape))
-    width = int(max(widest.inputs[1].shape))
+    width = as_count(max(widest.inputs[1].shape))
     needed = _ROWS_PER_FEATURE * width
     if width <= partition.batch.backend.tile_limits.narrow_width or rows >= needed:
         return None
@@ -116,7 +117,7 @@ def _objection_to_overhead(partition: Partition, first_product: GraphNode) -> De
 
 
 def _largest_operand(obstacle: Obstacle) -> int:
-    return max(int(element_count(x.shape)) for x in obstacle.node.inputs)
+    return max(as_count(element_count(x.shape)) for x in obstacle.node.inputs)
 
 
 def _transferred_features(partition: Partition) -> int:
@@ -135,7 +136,7 @@ def _transferred_features(partition: Partition) -> int:
 def _repeated_multiply_adds(partition: Partition) -> int:
     """Count, for one row, the work of the products that later phases compute again."""
     return sum(
-        int(element_count(node.inputs[1].shape))
+        as_count(element_count(node.inputs[1].shape))
         for phase in range(1, partition.phase_count)
         for node in partition.computed_in(phase)
         if node.op is prim.matmul and partition.phase[node] < phase

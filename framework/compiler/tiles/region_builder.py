@@ -209,7 +209,8 @@ class RegionBuilder:
         return self._append(TileStep(kind, width, dtype, tuple(operands), op, pairs))
 
     def _append(self, step: TileStep) -> int:
-        self._steps.append(step)
+        # The code depends on each width, so a traced one is read outright.
+        self._steps.append(step._replace(width=int(step.width)))
         return len(self._steps) - 1
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 import prim
+from framework.compiler.resizing import computed
 from framework.compiler.tiles.classification import Role
 from framework.compiler.tiles.phases import Partition
 from framework.compiler.tiles.region import StepKind
@@ -117,9 +118,13 @@ class _Masker:
         rows = self._batch.rows
         window = self._windows[x]
         if window not in self.masks:
-            inside = np.zeros(rows, bool)
-            inside[window.start + window.step * np.arange(window.size)] = True
-            self.masks[window] = prim.constant(value=inside)
+            self.masks[window] = prim.constant(value=computed(_mask, rows, *window))
         axis = self._row_axes[x]
         mask = reshaped(self.masks[window], with_size((1,) * x.ndim, axis, rows))
         return prim.select(mask, self._widened[x], 0)
+
+
+def _mask(rows: int, start: int, size: int, step: int) -> np.ndarray:
+    inside = np.zeros(rows, bool)
+    inside[start::step][:size] = True
+    return inside

@@ -29,7 +29,7 @@ def is_stacked(x: Symbol, rows: int) -> bool:
         return False
     if rows < _FEWEST_POINTS or x.shape[1] == 0:
         return False
-    return x.shape[0] in range(2 * rows, _TALLEST * rows + 1, rows)
+    return x.shape[0] % rows == 0 and 2 <= x.shape[0] // rows <= _TALLEST
 
 
 def unstack_products(graph: Graph, batch: Batch) -> Graph:

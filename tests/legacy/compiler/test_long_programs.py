@@ -16,6 +16,7 @@ from framework import nn
 from framework.compiler.cpu import code_cache
 from framework.compiler.cpu.llvm.jit import compile_module
 from framework.core.lru_cache import LRUCache
+from tests.changing_sizes import without_plans
 
 compiled = fw.jit.to_static(full_graph=True)
 
@@ -92,7 +93,8 @@ def test_no_generated_function_grows_with_the_program(make, length, rows, monkey
 
         monkeypatch.setattr(code_cache, "_cache", LRUCache(1024))
         monkeypatch.setattr(code_cache, "compile_module", noting)
-        compiled(make(length, rows))()
+        with without_plans():
+            compiled(make(length, rows))()
         return max(body.count("\n") for text in texts for body in text.split("\ndefine "))
 
     assert longest_function(6 * length) < 1.5 * longest_function(2 * length)

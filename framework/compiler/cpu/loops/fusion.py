@@ -24,6 +24,7 @@ from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.loops.nest_kernel import Instruction
 from framework.compiler.cpu.loops.nests import Nest, nest_launches
 from framework.compiler.cpu.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along
+from framework.compiler.resizing import computed
 from framework.core.graph import Graph
 from prim.dtypes import DType
 from prim.op import Op
@@ -116,7 +117,7 @@ class Fuser:
         if array.size == 1:
             # Equal numbers share a buffer, and so a register.
             buffer = self._scalars.setdefault((array.dtype, array.tobytes()), buffer)
-        self.constants.setdefault(buffer, np.asarray(array, order="C"))
+        self.constants.setdefault(buffer, computed(np.asarray, array, None, "C"))
         return buffer.view(array.shape)
 
     def apply(

@@ -4,11 +4,17 @@ import math
 from dataclasses import dataclass
 
 import prim
-from framework.compiler.cpu.calling_convention import LaunchArguments, locate
+from framework.compiler.cpu.calling_convention import (
+    LaunchArguments,
+    format_label,
+    locate,
+    part_count,
+)
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul_kernel import PACKED_ROWS, MatmulKernel
 from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.resizing import computed_items
 
 # The most of the inner dimension that is packed at a time.
 _SLAB_DEPTH = 256
@@ -33,7 +39,7 @@ class MatmulLaunch:
         a, b, _ = self.views
         a_mark = "'" if self.kernel.a_transposed else ""
         b_mark = "'" if self.kernel.b_transposed else ""
-        return f"matmul {list(a.shape)}{a_mark} @ {list(b.shape[-2:])}{b_mark}"
+        return format_label("matmul {}{} @ {}{}", a.shape, a_mark, b.shape[-2:], b_mark)
 
     @property
     def work(self) -> int:
@@ -46,14 +52,14 @@ class MatmulLaunch:
         k = a.shape[-1]
         width = self.kernel.width
         itemsize = self.kernel.dtype.itemsize
-        parts = max(1, min(threads, self.work // _WORK_PER_PART))
+        parts = part_count(threads, self.work // _WORK_PER_PART)
         k_block = _block_size(k, _ceil_div(k, _SLAB_DEPTH), 16)
         widest = _PACKED_BYTES // itemsize // k_block // width * width
-        m_block, n_block = self._best_block(parts, widest)
+        m_block, n_block = computed_items(_best_block, self.kernel, out.shape, parts, widest)
         m_blocks = _ceil_div(m, m_block)
         n_blocks = _ceil_div(n, n_block)
         tasks = math.prod(batch) * m_blocks * n_blocks
-        parts = min(parts, tasks)
+        parts = part_count(parts, tasks)
         # One spare row keeps the panels out of one another's cache sets.
         panel_size = (k_block + 1) * width
         a_size = k_block * PACKED_ROWS
@@ -66,19 +72,20 @@ class MatmulLaunch:
         record += [*locate(a), *locate(b), *locate(out), SCRATCH_SLOT, workspace]
         return LaunchArguments(parts, record, parts * part_size * itemsize)
 
-    def _best_block(self, parts: int, widest: int) -> tuple[int, int]:
-        """Choose the block of C with which the busiest thread finishes soonest."""
-        *batch, m, n = self.views[2].shape
 
-        def time(block: tuple[int, int]) -> int:
-            rows, columns = block
-            tasks = math.prod(batch) * _ceil_div(m, rows) * _ceil_div(n, columns)
-            return _ceil_div(tasks, parts) * (rows + _PACKING_COST) * (columns + _PACKING_COST)
+def _best_block(kernel: MatmulKernel, shape: Sizes, parts: int, widest: int) -> tuple[int, int]:
+    """Choose the block of C, which has `shape`, with which the busiest thread finishes soonest."""
+    *batch, m, n = shape
 
-        fewest = _ceil_div(n, widest)
-        heights = {_block_size(m, count + 1, self.kernel.rows) for count in range(parts)}
-        breadths = {_block_size(n, count + fewest, self.kernel.width) for count in range(parts)}
-        return min(((rows, columns) for rows in heights for columns in breadths), key=time)
+    def time(block: tuple[int, int]) -> int:
+        rows, columns = block
+        tasks = math.prod(batch) * _ceil_div(m, rows) * _ceil_div(n, columns)
+        return _ceil_div(tasks, parts) * (rows + _PACKING_COST) * (columns + _PACKING_COST)
+
+    fewest = _ceil_div(n, widest)
+    heights = {_block_size(m, count + 1, kernel.rows) for count in range(parts)}
+    breadths = {_block_size(n, count + fewest, kernel.width) for count in range(parts)}
+    return min(((rows, columns) for rows in heights for columns in breadths), key=time)
 
 
 def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:

@@ -6,7 +6,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framework.compiler.cpu.calling_convention import Launch, LaunchArguments, locate
+from framework.compiler.cpu.calling_convention import (
+    Launch,
+    LaunchArguments,
+    format_label,
+    locate,
+    part_count,
+)
 from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.llvm.target import current_target
@@ -84,7 +90,7 @@ class NestLaunch:
         names = Counter(instruction.op.name for instruction in self.kernel.instructions)
         names.update(name for name, _ in self.kernel.reductions)
         ops = " ".join(name if count == 1 else f"{name}*{count}" for name, count in names.items())
-        return f"loop {list(self.shape)}: {'copy' if ops == 'identity' else ops}"
+        return format_label("loop {}: {}", self.shape, "copy" if ops == "identity" else ops)
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         counts = _block_counts(self.shape, self.blocks)
@@ -97,7 +103,7 @@ class NestLaunch:
             kinds = zip(self.order, access.strides, strict=True)
             record += locate(view)
             record += [view.strides[axis] for axis, kind in kinds if kind is Stride.GIVEN]
-        parts = max(1, min(threads, tasks, self.work // _WORK_PER_PART))
+        parts = part_count(threads, tasks, self.work // _WORK_PER_PART)
         return LaunchArguments(parts, record)
 
 

@@ -7,7 +7,13 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from framework.compiler.cpu.calling_convention import LaunchArguments, RecordReader, locate
+from framework.compiler.cpu.calling_convention import (
+    LaunchArguments,
+    RecordReader,
+    format_label,
+    locate,
+    part_count,
+)
 from framework.compiler.cpu.llvm.builder import Module
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.views import View
@@ -73,7 +79,7 @@ class TransposeLaunch:
 
     @property
     def label(self) -> str:
-        return f"transpose {list(self.views[0].shape)}"
+        return format_label("transpose {}", self.views[0].shape)
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         source, out = self.views
@@ -82,7 +88,7 @@ class TransposeLaunch:
         record = [tasks, rows, columns, source.strides[-1], out.strides[-2]]
         for axis in reversed(range(len(batch))):
             record += [batch[axis], source.strides[axis], out.strides[axis]]
-        parts = max(1, min(threads, tasks, self.work // _ELEMENTS_PER_PART))
+        parts = part_count(threads, tasks, self.work // _ELEMENTS_PER_PART)
         return LaunchArguments(parts, [*record, *locate(source), *locate(out)])
 
 
@@ -101,6 +107,6 @@ def transpose_launch(source: View, out: View, axis: int) -> TransposeLaunch:
     order = [*batch, across, axis]
     side = min(source.shape[axis], source.shape[across])
     full_vector = current_target().vector_bytes // max(4, source.dtype.itemsize)
-    lanes = min(full_vector, 1 << (side.bit_length() - 1))
+    lanes = full_vector if side >= full_vector else 1 << (int(side).bit_length() - 1)
     kernel = TransposeKernel(uint8 if source.dtype == bool_ else source.dtype, lanes, len(batch))
     return TransposeLaunch(kernel, [source.transpose(order), out.transpose(order)])

@@ -9,7 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from framework.compiler.cpu.calling_convention import LaunchArguments, locate
+from framework.compiler.cpu.calling_convention import (
+    LaunchArguments,
+    format_label,
+    locate,
+    part_count,
+)
 from framework.compiler.cpu.code_cache import WORTH_OPTIMISING
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
@@ -22,6 +27,7 @@ from framework.compiler.cpu.tiles.tile_kernel import TileKernel, layout_of
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.cpu.views import SCRATCH_SLOT, View
 from framework.compiler.decisions import Decision
+from framework.compiler.resizing import computed_items
 from framework.compiler.tiles.region import Region, StepKind
 from framework.core.symbol import GraphNode
 from prim.dtypes import float64, int64
@@ -144,7 +150,7 @@ class _TileLaunch:
         self.kernel = kernel
         self.views = views
         self.rows = rows
-        self.label = f"row_tiles: {rows} rows"
+        self.label = format_label("row_tiles: {} rows", rows)
         self.sum_count = layout.sum_count
         self._uniform_bytes = layout.uniform_bytes
         self._workspace_stride = whole_lines(layout.workspace_bytes) + _WORKSPACE_GAP
@@ -152,10 +158,11 @@ class _TileLaunch:
 
     def partition(self, threads: int) -> _Partition:
         tiles = -(-self.rows // self.kernel.tile.rows)
-        parts = max(1, min(threads, tiles, self._multiply_adds // _WORK_PER_THREAD))
+        parts = part_count(threads, tiles, self._multiply_adds // _WORK_PER_THREAD)
         first = self._uniform_bytes + CACHE_LINE
         totals = first + parts * self._workspace_stride
-        return _Partition(parts, _chunk_bounds(tiles, parts), first, self._workspace_stride, totals)
+        bounds = computed_items(_chunk_bounds, tiles, parts)
+        return _Partition(parts, bounds, first, self._workspace_stride, totals)
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         partition = self.partition(threads)

@@ -8,6 +8,7 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler.tiles import objections
+from tests.changing_sizes import check_row_counts
 from tests.pinn_cases import Step, assert_agree, layers, phases
 
 # Each takes a value, an axis that is usually not the rows', and a generator.
@@ -75,3 +76,8 @@ def test_tiles_agree_with_eager_code_even_where_they_do_not_pay(seed, monkeypatc
     step = random_step(seed)
     assert phases(step) > 0
     assert_agree(step.compiled(), step.eager())
+
+
+@pytest.mark.parametrize("seed", range(2 * len(LOSSES)))
+def test_random_layouts_agree_as_the_row_count_changes(seed):
+    check_row_counts(random_step(seed), seed)

@@ -5,6 +5,7 @@ import pytest
 
 import framework as fw
 import prim
+from tests.changing_sizes import check_row_counts
 from tests.pinn_cases import (
     ACTIVATIONS,
     Step,
@@ -102,3 +103,8 @@ def test_random_networks_agree(seed):
     expected = step.eager()
     assert_agree(step.interpreted(), expected)
     assert_agree(step.compiled(), expected)
+
+
+@pytest.mark.parametrize("seed", range(len(BETWEEN_LAYERS)))
+def test_random_networks_agree_as_the_row_count_changes(seed):
+    check_row_counts(random_step(seed), seed)

@@ -18,6 +18,7 @@ from framework.compiler.cpu.llvm.jit import compilation_count
 from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from framework.compiler.cpu.loops.transposing import TransposeKernel
 from framework.compiler.cpu.reasons import Fallback, Native
+from framework.compiler.cpu.schedule import Schedule
 from framework.compiler.decisions import Explanation
 from framework.core.graph import trace
 from framework.core.lru_cache import LRUCache
@@ -58,6 +59,10 @@ def whole(*shape, dtype=float32):
 
 def planned(function, *arrays):
     return CPUExecutable(trace(function, map(type_of, arrays)))
+
+
+def kernels(plan):
+    return [launch.kernel for launch in Schedule(plan._graph).steps]
 
 
 def explained(plan):
@@ -110,7 +115,7 @@ def test_a_long_loop_of_functions_takes_several_vectors_at_once(length, dtype, t
     arrays = [normal(*shape, dtype=dtype) for shape in [(3, length), (length,), (3, 1)]]
     arrays[0][1, -1] = 1e15  # The C library reduces this one.
     plan = check(function, *arrays, tolerance=8 * np.finfo(dtype).eps)
-    assert max(launch.kernel.lanes for launch in plan._launches) > current_target().lanes(dtype)
+    assert max(kernel.lanes for kernel in kernels(plan)) > current_target().lanes(dtype)
 
 
 @pytest.mark.parametrize("dtype", [float32, float64, int8, int64, bool_], ids=str)
@@ -194,7 +199,7 @@ def test_large_transposes(dtype, target):
 
     for shape in [(3, 67, 131), (2, 13, 1000)]:
         plan = check(function, whole(*shape, dtype=dtype))
-        assert any(isinstance(kernel, TransposeKernel) for kernel in plan._code)
+        assert any(isinstance(kernel, TransposeKernel) for kernel in kernels(plan))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -1,0 +1,140 @@
+"""Lays a scheduled graph out for running: its stages, and the slots of their arrays."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from framework.compiler.cpu.calling_convention import Launch
+from framework.compiler.cpu.code_cache import compile_launches
+from framework.compiler.cpu.driver import launch_table
+from framework.compiler.cpu.recycling import start_recycling
+from framework.compiler.cpu.schedule import OpCall, Schedule
+from framework.compiler.cpu.scratch import place_buffers
+from framework.compiler.cpu.stages import NativeStage, PythonStage
+from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.decisions import Decision
+from framework.compiler.resizing import computed
+from framework.core.graph import Graph
+from prim.dtypes import DType
+
+
+class Routine(NamedTuple):
+    """All that a call needs, for one thread count. It is plain data, so it can be resized.
+
+    Attributes:
+        later_arrays: What the slots after those of the scratch and the arguments start with.
+        output_slots: The slot of each result.
+        output_views: By position, the results that are only a view of their slot's array.
+        scratch_bytes: The memory for intermediate values.
+    """
+
+    threads: int
+    argument_types: list[tuple[Sizes, DType]]
+    later_arrays: list[Any]
+    stages: list[NativeStage | PythonStage]
+    output_slots: list[int]
+    output_views: list[tuple[int, View]]
+    scratch_bytes: int
+    kernel_count: int
+    decisions: list[Decision]
+
+
+def make_routine(graph: Graph, threads: int) -> Routine:
+    """Schedule a graph, compile its kernels and plan its memory."""
+    schedule = Schedule(graph)
+    launches = [step for step in schedule.steps if not isinstance(step, OpCall)]
+    code = compile_launches(launches)
+    slotted = _assign_slots(schedule)
+    buffer_bytes = place_buffers(launches)
+    scratch_bytes = [buffer_bytes]
+    stages: list[NativeStage | PythonStage] = []
+    uses = []
+    for group in _group_steps(schedule.steps):
+        if isinstance(group, OpCall):
+            stages.append(PythonStage(group, released=[]))
+            uses.append([*map(_buffer_of, group.operands), *group.results])
+            continue
+        start_recycling()
+        table = launch_table(group, code, threads, buffer_bytes)
+        scratch_bytes.append(buffer_bytes + table.workspace_bytes)
+        labels = [launch.label for launch in group]
+        stages.append(NativeStage(table, labels, received=[], created=[], released=[]))
+        buffers = (view.buffer for launch in group for view in launch.views)
+        uses.append([buffer for buffer in buffers if buffer.slot != SCRATCH_SLOT])
+    _plan_lifetimes(schedule, stages, uses)
+    return Routine(
+        threads,
+        argument_types=[(x.shape, x.dtype) for x in schedule.inputs],
+        later_arrays=list(map(schedule.constants.get, slotted[len(schedule.inputs) :])),
+        stages=stages,
+        output_slots=[_buffer_of(x).slot for x in schedule.outputs],
+        output_views=[(k, x) for k, x in enumerate(schedule.outputs) if isinstance(x, View)],
+        scratch_bytes=computed(max, 0, *scratch_bytes),
+        kernel_count=len(code),
+        decisions=schedule.decisions,
+    )
+
+
+def _group_steps(steps: Sequence[Launch | OpCall]) -> Iterator[list[Launch] | OpCall]:
+    """Gather consecutive launches, which run in one native call."""
+    launches: list[Launch] = []
+    for step in steps:
+        if not isinstance(step, OpCall):
+            launches.append(step)
+            continue
+        if launches:
+            yield launches
+            launches = []
+        yield step
+    if launches:
+        yield launches
+
+
+def _calls(schedule: Schedule) -> list[OpCall]:
+    return [step for step in schedule.steps if isinstance(step, OpCall)]
+
+
+def _received(schedule: Schedule) -> list[Buffer]:
+    """List the buffers whose arrays come from Python, the arguments first."""
+    return [*schedule.inputs, *(buffer for call in _calls(schedule) for buffer in call.results)]
+
+
+def _assign_slots(schedule: Schedule) -> list[Buffer]:
+    """Give a slot to each buffer that Python sees, and return those buffers in order.
+
+    The others stay in scratch. Python code may hold on to an array, so none of these can.
+    """
+    handed_over = [_buffer_of(x) for call in _calls(schedule) for x in call.operands]
+    returned = map(_buffer_of, schedule.outputs)
+    buffers = dict.fromkeys([*_received(schedule), *schedule.constants, *handed_over, *returned])
+    for slot, buffer in enumerate(buffers, SCRATCH_SLOT + 1):
+        buffer.slot = slot
+    return list(buffers)
+
+
+def _plan_lifetimes(
+    schedule: Schedule, stages: Sequence[NativeStage | PythonStage], uses: Sequence[list[Buffer]]
+) -> None:
+    """Tell each stage which arrays to make or to make contiguous, and which to let go."""
+    received = set(_received(schedule))
+    ready = set(schedule.constants)
+    last_use: dict[Buffer, NativeStage | PythonStage] = {}
+    for stage, used in zip(stages, uses, strict=True):
+        last_use.update(dict.fromkeys(used, stage))
+        if isinstance(stage, PythonStage):
+            continue
+        for buffer in used:
+            if buffer in ready:
+                continue
+            ready.add(buffer)
+            if buffer in received:
+                stage.received.append(buffer.slot)
+            else:
+                stage.created.append((buffer.slot, buffer.shape, buffer.dtype))
+    kept = {*schedule.constants, *map(_buffer_of, schedule.outputs)}
+    for buffer, stage in last_use.items():
+        if buffer not in kept and stage is not stages[-1]:
+            stage.released.append(buffer.slot)
+
+
+def _buffer_of(value: View | Buffer) -> Buffer:
+    return value if isinstance(value, Buffer) else value.buffer
