@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 from hypothesis import HealthCheck, settings
 
 import framework as fw
 from framework.compiler import compiler_options
+from tests.deferring import always_deferring
 
 # The same examples on every run, and no deadline, since a first call compiles.
 settings.register_profile(
@@ -31,6 +34,11 @@ def pytest_addoption(parser):
         metavar="K/N",
         help="run every Nth collected test, starting from the Kth",
     )
+    parser.addoption(
+        "--auto-compile",
+        choices=["compiled", "interpreted"],
+        help="run every test inside auto_compile, with every graph run that way",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -38,11 +46,13 @@ def pytest_collection_modifyitems(config, items):
 
 
 @pytest.fixture(autouse=True)
-def fresh_global_state():
+def fresh_global_state(request):
     """Each test starts from one seed, and cannot leave its mode or default dtype to the next."""
     fw.seed(0)
     dtype = fw.get_default_dtype()
-    with compiler_options(verify=True):
+    way = request.config.getoption("auto_compile")
+    block = always_deferring(compiles=way == "compiled") if way else nullcontext()
+    with compiler_options(verify=True), block:
         yield
     fw.disable_static()
     fw.set_default_dtype(dtype)

@@ -11,7 +11,10 @@ import prim
 LISTING = Path(__file__).with_name("public_api.txt")
 # Packages that the engine is built from. They are attributes of `framework` only because it imports
 # them.
-INTERNAL = {f"framework.{name}" for name in ("calculus", "compiler", "dygraph", "ops", "storage")}
+INTERNAL = {
+    f"framework.{name}"
+    for name in ("calculus", "compiler", "deferred", "dygraph", "ops", "storage")
+}
 
 
 def describe():

@@ -85,7 +85,7 @@ class BackwardSlice:
         return source[0] in self.wanted or source in self.targets
 
 
-def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: int) -> list[Node]:
+def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: float) -> list[Node]:
     seen = {node for node, _ in roots}
     found = list(seen)
     for user in found:  # It grows as it is read.

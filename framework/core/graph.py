@@ -9,6 +9,7 @@ import numpy as np
 
 import prim
 from framework.core.fingerprint import fingerprint
+from framework.core.lazy import Lazy
 from framework.core.levels import innermost
 from framework.core.replay import evaluate
 from framework.core.symbol import GraphNode, Symbol  # Released pickles find both here.
@@ -65,7 +66,7 @@ class Graph:
             if value.graph is not self:
                 raise value.foreign()
             return value
-        if not isinstance(value, np.ndarray | np.generic):
+        if not isinstance(value, np.ndarray | np.generic | Lazy):
             raise TypeError(
                 f"A Program cannot hold a {type(value).__name__}; pass it in as an argument."
             )
@@ -80,7 +81,7 @@ class Graph:
         """Read a tensor in an op's rule. One from outside is a constant, so needs no gradient."""
         inner = innermost(held)
         is_own = isinstance(inner, Symbol) and inner.graph is self
-        if isinstance(held, Operand) and not isinstance(held, Symbol) and not is_own:
+        if isinstance(held, Operand) and not isinstance(held, Symbol | Lazy) and not is_own:
             raise ValueError(
                 "An op's rule uses a tensor that needs a gradient; pass it as an operand instead."
             )

@@ -33,5 +33,8 @@ class LRUCache(Generic[Key, Item]):
                 self._items.popitem(last=False)
         return item
 
+    def values(self) -> list[Item]:
+        return list(self._items.values())
+
     def __len__(self) -> int:
         return len(self._items)

@@ -40,5 +40,5 @@ class Node:
         self.attrs = attrs
         self.outputs = outputs
         self.sources = sources
-        self.serial = next(SERIALS)
+        self.serial: float = next(SERIALS)
         self.slots: dict[int, GradientSlot] | None = None

@@ -10,6 +10,7 @@ from typing import Any
 from numpy import ndarray
 
 import prim
+from framework.core.lazy import DEFERRER, Lazy, computed
 from framework.core.levels import BASE_TAPE
 from framework.core.taped import PAUSED_UP_TO, Taped, record, unread_by
 from prim.dtypes import INEXACT_KINDS, DType
@@ -20,19 +21,26 @@ from prim.shapes import Shape, Type, broadcast_shapes
 from prim.value import Value
 
 _NO_ATTRS: Attrs = {}
+_ARRAYS = frozenset({ndarray, Lazy})
 
 
 def apply_unary(op: Any, x: Value) -> Value | None:
     """Apply `op` to a floating array, on the base tape or off it."""
+    operand = x
     source = None
     if type(x) is Taped and x.level == BASE_TAPE:
         source = x.source
         x = x.inner
-    if type(x) is not ndarray or type(op) is not Elementwise or RECORDER.get() is not None:
+    if type(x) not in _ARRAYS or type(op) is not Elementwise or RECORDER.get() is not None:
         return None
     dtype = x.dtype
     if dtype.kind not in INEXACT_KINDS:
         return None
+    deferrer = DEFERRER.get()
+    if deferrer is not None and (out := deferrer.defer(op, (operand,), _NO_ATTRS)) is not None:
+        return out
+    if type(x) is Lazy:
+        x = x.array()
     out = op.run((x,), _NO_ATTRS)
     if source is None or PAUSED_UP_TO.get():
         return out
@@ -48,6 +56,8 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
 
     A borrowed `y` is the caller's, who may refill it, so the tape keeps a copy.
     """
+    left = x
+    right = y
     x_source = y_source = None
     if type(x) is Taped and x.level == BASE_TAPE:
         x_source = x.source
@@ -55,12 +65,19 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     if type(y) is Taped and y.level == BASE_TAPE:
         y_source = y.source
         y = y.inner
-    if type(x) is not ndarray or type(op) is not Elementwise or RECORDER.get() is not None:
+    if type(x) not in _ARRAYS or type(op) is not Elementwise or RECORDER.get() is not None:
         return None
     dtype = x.dtype
-    needs_no_promotion = y.dtype is dtype if type(y) is ndarray else type(y) in LITERALS
+    needs_no_promotion = y.dtype is dtype if type(y) in _ARRAYS else type(y) in LITERALS
     if not needs_no_promotion or dtype.kind not in INEXACT_KINDS:
         return None
+    if (deferrer := DEFERRER.get()) is not None:
+        if y_is_borrowed and type(y) is ndarray:
+            right = y.copy("K")
+        if (out := deferrer.defer(op, (left, right), _NO_ATTRS)) is not None:
+            return out
+    if type(x) is Lazy or type(y) is Lazy:
+        x, y = computed((x, y))
     out = op.run((x, y), _NO_ATTRS)
     if not (x_source or y_source) or PAUSED_UP_TO.get():
         return out

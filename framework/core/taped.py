@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Any
 
 import prim
+from framework.core.lazy import DEFERRER, Lazy, computed
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import SERIALS, Node, Source
 from framework.core.symbol import Symbol
@@ -38,7 +39,9 @@ class Taped(Wrapper):
     A node keeps only inner values, never a `Taped`, so there are no cycles.
     """
 
-    __slots__ = ("source",)
+    __slots__ = ("source", "variable")
+    # Set once a deferred op has used this leaf: what stands for it in pending graphs.
+    variable: Any
     is_tape = True
     shape = _of_inner("shape")
     dtype = _of_inner("dtype")
@@ -51,6 +54,11 @@ class Taped(Wrapper):
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         level = self.level
         recorded = RECORDER.get() is not None
+        deferrer = DEFERRER.get()
+        if deferrer is not None and level == BASE_TAPE and not recorded:
+            result = deferrer.defer(op, operands, attrs)
+            if result is not None:
+                return result
         # In a Program the tape only says what depends on what; gradients are expanded later.
         symbolic = recorded and level == BASE_TAPE
         paused = level <= PAUSED_UP_TO.get()
@@ -62,6 +70,7 @@ class Taped(Wrapper):
         wanted = []
         # Whether only arrays lie underneath, so that a second dispatch would find no engine.
         on_arrays = level == BASE_TAPE and not recorded
+        has_lazy = False
         for operand in operands:
             if type(operand) is Taped and operand.level == level:
                 sources.append(operand.source)
@@ -73,6 +82,10 @@ class Taped(Wrapper):
             inners.append(operand)
             if type(operand) is Symbol:
                 on_arrays = False
+            elif type(operand) is Lazy:
+                has_lazy = True
+        if has_lazy and on_arrays:
+            inners = computed(inners)
         if paused:
             return op(*map(_cut, inners, wanted), **attrs)
 

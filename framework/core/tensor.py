@@ -14,6 +14,7 @@ from framework.core.constants import interned
 from framework.core.conversion import snapshot, to_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph
+from framework.core.lazy import concrete
 from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
 from framework.core.reported_shape import ReportedShape, reported
@@ -309,6 +310,7 @@ def read_elements(tensor: Tensor) -> np.ndarray:
         if recorder is None:
             raise data.foreign()
         raise NotConcreteError("A symbolic tensor has no elements until the Program runs")
+    data = concrete(data)
     if is_unset(data):
         raise RuntimeError(
             f"The parameter {tensor.name!r} has no value yet. Run the startup Program first."

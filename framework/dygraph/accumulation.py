@@ -15,6 +15,7 @@ from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, store, wrap
 from framework.core.views import DETACH, Link, link_of, set_link
 from framework.dygraph.backward_pass import BackwardPass
+from framework.dygraph.deferred_pass import defer_pass, release_deferred
 from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
 from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
 from framework.ops.arguments import as_value
@@ -49,8 +50,12 @@ def backward(
     refuse_boundaries(path)
     if lookups := lookups_on(path):
         path = ending_at(lookups, path, sources)
-    backward_pass = BackwardPass(roots, path, level, create_graph=False)
-    found = backward_pass.run(seeds)
+    found = defer_pass(roots, seeds, path, is_returned=False)
+    release: Callable[[], None] = partial(release_deferred, roots, path)
+    if found is None:
+        backward_pass = BackwardPass(roots, path, level, create_graph=False)
+        found = backward_pass.run(seeds)
+        release = backward_pass.release
     callbacks: dict[Callable[[], None], None] = {}
     for node, index in path.targets:
         assert node.slots is not None
@@ -68,7 +73,7 @@ def backward(
     for callback in callbacks:
         callback()
     if not retain_graph:
-        backward_pass.release()
+        release()
 
 
 def refuse_boundaries(path: BackwardSlice) -> None:

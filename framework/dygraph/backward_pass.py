@@ -8,6 +8,7 @@ import prim
 from framework.calculus.gradient_op import GradientRequest
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import BackwardSlice, backpropagate
+from framework.core.lazy import DEFERRER, computed
 from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.node import Node, Source
 from framework.core.program import current_program
@@ -15,10 +16,12 @@ from framework.core.symbol import Symbol
 from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.derivative_cache import cache_derivative
+from framework.dygraph.eager_tape import has_deferred_nodes, make_eager
 from prim.dtypes import INEXACT_KINDS
 from prim.errors import NotConcreteError, ShapeError
 from prim.families.elementwise import CachedDerivative, Elementwise
 from prim.kernel_context import numpy_allocator
+from prim.layout import ones_like
 from prim.observers import OBSERVERS, show_results
 from prim.operand import RECORDER
 from prim.shapes import Type, type_of
@@ -32,8 +35,17 @@ class BackwardPass:
     """Pulls seeds back from `outputs` along `path`, all on the tape of one level."""
 
     def __init__(
-        self, outputs: Sequence[Taped], path: BackwardSlice, level: int, create_graph: bool
+        self,
+        outputs: Sequence[Taped],
+        path: BackwardSlice,
+        level: int,
+        create_graph: bool,
+        hooks: bool = True,
     ) -> None:
+        if has_deferred_nodes(path):
+            make_eager(path)
+            path = BackwardSlice([y.source for y in outputs], path.targets, path.blocked)
+        self._runs_hooks = hooks
         self.outputs = outputs
         self.path = path
         self.level = level
@@ -41,10 +53,17 @@ class BackwardPass:
         self.visited: list[Node] = []
         self.deferred = level == BASE_TAPE and RECORDER.get() is not None
 
-    def run(self, seeds: Sequence[Value]) -> dict[Source, Value]:
-        """Return the cotangent of each target that gets one. That of any other is zero."""
+    def run(self, given: Sequence[Value | None]) -> dict[Source, Value]:
+        """Return the cotangent of each target that gets one. That of any other is zero.
+
+        A seed of None stands for ones.
+        """
         if not self.path.targets:
             return {}
+        pairs = zip(self.outputs, computed(given), strict=True)
+        seeds = [ones_like(y) if seed is None else seed for y, seed in pairs]
+        # The base tape has saved arrays, so there is nothing left to defer.
+        deferring = DEFERRER.set(None if self.level == BASE_TAPE else DEFERRER.get())
         paused = PAUSED_UP_TO.get()
         token = PAUSED_UP_TO.set(min(paused, self.level - 1) if self.create_graph else paused)
         try:
@@ -54,7 +73,8 @@ class BackwardPass:
                 (y.source, self._for_rules(seed))
                 for y, seed in zip(self.outputs, seeds, strict=True)
             ]
-            found = backpropagate(self.path, roots, self.read, self._run_hooks)
+            on_arrival = self._run_hooks if self._runs_hooks else None
+            found = backpropagate(self.path, roots, self.read, on_arrival)
             gradients = {source: unmasked(cotangent) for source, cotangent in found.items()}
             # All at once, so that an observer that objects to one does so before any is stored.
             if OBSERVERS:
@@ -62,6 +82,7 @@ class BackwardPass:
             return gradients
         finally:
             PAUSED_UP_TO.reset(token)
+            DEFERRER.reset(deferring)
 
     def release(self) -> None:
         """Let go of the values that the visited nodes saved."""

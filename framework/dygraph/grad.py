@@ -8,10 +8,11 @@ from framework.core.levels import Wrapper
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
+from framework.dygraph.deferred_pass import defer_pass
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, ones_like, zeros_like
+from prim.layout import astype, zeros_like
 from prim.value import Value
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
@@ -63,14 +64,18 @@ def grad(
         k = next(k for k in range(len(xs)) if k not in used)
         raise _unused_input(k, xs[k])
 
-    backward_pass = BackwardPass(roots, path, level, create_graph)
-    found = backward_pass.run(seeds)
+    found = defer_pass(roots, seeds, path, create_graph=create_graph)
+    is_one_node = True
+    if found is None:
+        backward_pass = BackwardPass(roots, path, level, create_graph)
+        found = backward_pass.run(seeds)
+        is_one_node = backward_pass.deferred
     results: list[Tensor | None] = [None] * len(xs)
     for k, x in used.items():
         gradient = found.get(x.source)
         if gradient is None:
             gradient = zeros_like(x)
-        if create_graph and not backward_pass.deferred:
+        if create_graph and not is_one_node:
             gradient = depending_on(gradient, roots, level)
         results[k] = wrap(gradient)
     return results
@@ -107,8 +112,8 @@ def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tens
 
 def seeded_outputs(
     caller: str, outputs: list[Tensor], seeds: Any, level: int
-) -> tuple[list[Taped], list[Value]]:
-    """Return the outputs that are on the tape of `level`, and a checked seed for each."""
+) -> tuple[list[Taped], list[Value | None]]:
+    """Return the outputs that are on the tape of `level`, and a checked seed or None for each."""
     if seeds is None:
         seeds = [None] * len(outputs)
     given = seeds if isinstance(seeds, list | tuple) else [seeds]
@@ -127,7 +132,7 @@ def seeded_outputs(
                 )
         if on_tape(y, level):
             roots.append(y)
-            checked.append(ones_like(y) if seed is None else seed)
+            checked.append(seed)
         elif level and isinstance(y, Wrapper) and y.level > level:
             raise ValueError(
                 f"{caller}: output {k} is inside a transform that its inputs are not; "

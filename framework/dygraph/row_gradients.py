@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import prim
 from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import GradientSlot, RowGradient
+from framework.core.lazy import DEFERRER
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Source
 from framework.core.taped import Taped
@@ -45,8 +46,13 @@ def sparse_lookup(weight: Tensor, indices: Value) -> Value:
     if type(table) is not Taped or table.level != BASE_TAPE or table.source[0].op is not None:
         return prim.gather(table, indices)
     # A value of its own, so that `backward` can block this use of the table and keep the others.
-    alias = prim.identity(table)
-    rows = prim.gather(alias, indices)
+    # It is not deferred, as a table that a pending op refers to cannot be updated in place.
+    deferring = DEFERRER.set(None)
+    try:
+        alias = prim.identity(table)
+        rows = prim.gather(alias, indices)
+    finally:
+        DEFERRER.reset(deferring)
     if type(rows) is not Taped or rows.level != BASE_TAPE:
         return rows
     rows.source[0].slots = {

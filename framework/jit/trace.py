@@ -12,6 +12,7 @@ from framework.calculus.taylor import Series
 from framework.compiler import CompiledGraph
 from framework.compiler.decisions import Decision
 from framework.core import random, tree
+from framework.core.lazy import computed
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.lost_writes import note_lost_write
 from framework.core.symbol import Symbol
@@ -131,7 +132,7 @@ class Trace:
         if set(map(type, arrays)) != _ONLY_ARRAYS:
             if is_transformed(inputs):
                 return self._run_transformed(tensors, inputs)
-            arrays = list(map(_as_array, arrays))
+            arrays = list(map(_as_array, computed(arrays)))
         outputs: list[Value] = list(self.compiled(arrays))
         handles = [*tensors, *self.captured, *map(wrap, [_PENDING] * self.made_count)]
         for handle, position in self.new_leaves:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.core.lazy import concrete
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_option, promote
 from framework.ops.checking import checked
@@ -471,6 +472,7 @@ def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
         result = identity + a @ result / degree
     # A Program cannot know how many are needed, so it holds them all and keeps or drops each.
     counts = squarings.value
+    counts = concrete(counts)
     rounds = int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MAX_SQUARINGS
     for done in range(rounds):
         result = wrap(prim.select(counts > done, (result @ result).value, result.value))

@@ -6,6 +6,7 @@ import numpy as np
 
 import prim
 from framework.core.conversion import dtype_or_default
+from framework.core.lazy import concrete
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_value
@@ -167,7 +168,7 @@ def multinomial(
     The weights must not be negative, and need not sum to 1. Without `replacement` no index repeats,
     so each row needs `num_samples` positive weights.
     """
-    weights = astype(prim.stop_gradient(as_value(x)), float64)
+    weights = concrete(astype(prim.stop_gradient(as_value(x)), float64))
     if weights.ndim not in (1, 2):
         raise ShapeError("the weights must have 1 or 2 dimensions")
     needed = 1 if replacement else num_samples

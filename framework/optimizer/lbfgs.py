@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from framework.core.atomic import set_atomically
+from framework.core.lazy import computed
+from framework.core.levels import innermost
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, staged_overwrite, wrap
+from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import get_grad
 from framework.optimizer import snapshots
@@ -314,6 +316,9 @@ class _Objective:
         if not self.evaluations:
             self.first_loss = loss
         self.evaluations += 1
+        # Deferred values take one run between them.
+        tensors = [x for x in (loss, *gradients) if isinstance(x, Tensor)]
+        computed((innermost(stored(x)) for x in tensors), early=False)
         parts = [
             np.zeros(param.size) if gradient is None else gradient.array()
             for param, gradient in zip(self._params, gradients, strict=True)

@@ -1,11 +1,11 @@
 """One step of an optimizer as a pure function of values, which is either recorded or run."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,18 +14,20 @@ from framework.compiler import CompiledGraph
 from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
+from framework.core.lazy import Lazy
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
+from framework.deferred.signatures import EngineOp
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.rules import STEP, UpdateRule
 from framework.row_sparse import arithmetic_dtype, put_rows, row_totals
 from prim.dtypes import DType
 from prim.layout import astype, reshaped
-from prim.operand import Attrs
+from prim.operand import RECORDER, Attrs
 from prim.registry import add_engine_node
-from prim.shapes import Shape, Type
+from prim.shapes import Shape, Type, type_of
 from prim.value import Value
 
 _shape_and_dtype = attrgetter("shape", "dtype")
@@ -93,11 +95,34 @@ def _compute(
 ) -> Sequence[np.ndarray]:
     # A function of its own, so that `arrays` is gone before rows are written: a table that
     # something else refers to would be copied whole.
-    values = map(innermost, map(stored, _operands(updates)))
-    arrays = list(map(np.asarray, [*hyper_vectors, *values]))
-    types = tuple(map(_shape_and_dtype, arrays))
-    keys = cast(Hashable, _keys(updates))
-    return _compile_step(keys, len(hyper_vectors), types)(arrays)
+    held = map(stored, _operands(updates))
+    values = [*hyper_vectors, *[x if type(x) is np.ndarray else innermost(x) for x in held]]
+    attrs = {"keys": _keys(updates), "group_count": len(hyper_vectors)}
+    pending = next((x for x in values if type(x) is Lazy and x.is_pending), None)
+    if pending is None:
+        return _whole_step.run(values, attrs)
+    return pending.application.deferrer.run_step(_whole_step, values, attrs)
+
+
+class _WholeStep(EngineOp):
+    """A step for all parameters. The operands are the hyperparameters, then `_operands`."""
+
+    def __call__(self, *operands: Any, **attrs: Any) -> Any:
+        if RECORDER.get() is None:
+            return self.run(operands, attrs)
+        count = attrs["group_count"]
+        return _step(attrs["keys"], operands[:count], iter(operands[count:]))
+
+    def run(self, arrays: Sequence[Any], attrs: Attrs, observed: bool = False) -> Any:
+        arrays = list(map(np.asarray, arrays))
+        return _compile_step(*attrs.values(), tuple(map(_shape_and_dtype, arrays)))(arrays)
+
+    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
+        graph = _compile_step(*attrs.values(), tuple(types)).graph
+        return tuple(map(type_of, graph.outputs))
+
+
+_whole_step = _WholeStep("optimizer_step", doc="", kernel=lambda *_, **__: NotImplemented)
 
 
 def _padded(update: ParameterUpdate) -> ParameterUpdate:

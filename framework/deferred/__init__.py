@@ -1,0 +1,1 @@
+"""Deferred execution: Python runs every time, and the arithmetic runs as cached graphs."""

@@ -1,0 +1,85 @@
+"""The nodes of a pending graph, and what the tape keeps of them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from framework.core.node import Node, Source
+
+if TYPE_CHECKING:
+    from framework.core.lazy import Lazy
+    from framework.deferred.deferrer import Deferrer
+    from framework.deferred.plans import Plan
+    from framework.deferred.signatures import Signature
+
+
+class Variable:
+    """The elements of a leaf that needs a gradient. Two leaves may share one array."""
+
+    __slots__ = ("array", "dtype", "shape")
+
+    def __init__(self, array: np.ndarray) -> None:
+        self.array = array
+        self.shape = array.shape
+        self.dtype = array.dtype
+
+
+Operands: TypeAlias = "list[Lazy | Variable | np.ndarray]"
+# Applications with their operands, which they themselves drop once they have run.
+History: TypeAlias = "Mapping[Application, Operands]"
+
+
+class Application:
+    """One use of an op. It never refers to the tape, whose gradients refer to it.
+
+    Attributes:
+        operands: None once every result is known, which frees all that led to them.
+        history: For a gradient, the applications that it passes through. They are part of its
+            graph even if they have run, which is how a read before `backward` keeps Taylor mode.
+        results: None for each that is not known yet.
+        serial: Its place in time, which is that of its tape node if it has one.
+        plan: The plan of the last run that it was part of, at `position`.
+    """
+
+    __slots__ = (
+        "deferrer",
+        "history",
+        "line",
+        "operands",
+        "plan",
+        "position",
+        "results",
+        "serial",
+        "signature",
+    )
+    deferrer: Deferrer
+    signature: Signature
+    operands: Operands | None
+    history: History | None
+    results: list[Any]
+    serial: float
+    line: str | None
+    plan: Plan | None
+    position: int
+
+    def fill(self, results: Any) -> None:
+        """Take all the results. One that is known already stays, since Python may have seen it."""
+        pairs = zip(self.results, results, strict=True)
+        self.results = [np.asarray(new) if old is None else old for old, new in pairs]
+        self.operands = self.history = None
+
+
+class Recipe(NamedTuple):
+    """What a deferred op's tape node has for its `inputs`: enough to apply the op again.
+
+    A gradient also has the nodes on its `path`, since a later `backward` may release those.
+    """
+
+    application: Application
+    operands: Operands
+    sources: tuple[Source | None, ...]
+    history: History | None
+    path: Mapping[Node, Recipe] | None

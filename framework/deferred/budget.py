@@ -1,0 +1,91 @@
+"""Decides when to compile, and when deferring does not pay at all.
+
+All figures are estimates in microseconds, made from counts and sizes and never from a clock. So a
+program takes the same decisions, and gives the same bits, on every run.
+"""
+
+from framework.deferred.journal import Journal
+from framework.deferred.plans import Plan
+
+# What deferring adds to eager code's time: for a run, and for each node of it.
+_COMPILED_OVERHEAD = 40, 2
+_INTERPRETED_OVERHEAD = 80, 10
+_NEW_SIGNATURE = 25
+# What compiling takes, in the same form, and the share of eager code's time that it then saves.
+_COMPILING = 30_000, 2000
+_SAVED = 0.7
+
+# Overhead may be this share of the work that is interpreted, and one part in `_REST` of the rest.
+_TOLERATED = 0.15
+_REST = 12
+_FIRST_CREDIT = 3000
+_MOST_CREDIT = 100_000
+# What may go into compiling before it has paid: enough for a few training steps.
+_ALLOWANCE = 700_000
+
+
+class Budget:
+    """Two accounts, which savings from compiled code fill.
+
+    Overhead is paid from `credit`. When that runs out, the next `rest` ops run eagerly. Compiling
+    is paid from `allowance`; without that, a plan waits until it has lost as much as it would take.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self.rest = 0
+        self._journal = journal
+        self._credit: float = _FIRST_CREDIT
+        self._allowance: float = _ALLOWANCE
+
+    def affords(self, plan: Plan) -> bool:
+        """Say whether to compile a plan now. If so, this pays for it."""
+        if plan.runs < 2 or not plan.can_compile or _saving(plan) <= 0:
+            return False
+        price = _price(_COMPILING, plan)
+        # A graph of a few small ops has to come often, however full the account is.
+        if plan.spent + min(self._allowance, 0.995 * price) < price:
+            return False
+        self._allowance -= max(price - plan.spent, 0)
+        plan.spent = 0
+        return True
+
+    def ran_compiled(self, plan: Plan) -> None:
+        saving = _saving(plan)
+        self._credit = min(self._credit + saving, _MOST_CREDIT)
+        self._allowance = min(self._allowance + saving / 2, _ALLOWANCE)
+
+    def interpreted(self, plan: Plan, repeated: float) -> None:
+        """Pay for an interpreted run, of which `repeated` was work that had been done before."""
+        lost = _price(_INTERPRETED_OVERHEAD, plan) + repeated
+        rested = self._pay(lost - _TOLERATED * plan.cost, plan.cost / len(plan.nodes))
+        # What comes again is taken to go on coming while ops run eagerly.
+        plan.spent += lost + plan.cost + (rested if plan.runs > 1 else 0)
+
+    def replayed(self, count: int, cost: float, repeated: float) -> None:
+        """Pay for `count` ops that went to the eager tape after all."""
+        self._pay(count * _INTERPRETED_OVERHEAD[1] + repeated, cost / count)
+
+    def inferred(self, cost: float) -> None:
+        """Pay for a new signature. A first step has many, and is let run to its end."""
+        self._credit -= _NEW_SIGNATURE
+        if self._credit < -3 * _FIRST_CREDIT:
+            self._pay(0, cost)
+
+    def _pay(self, amount: float, cost_per_op: float) -> float:
+        """Return the time for which ops now run eagerly."""
+        self._credit = min(self._credit - amount, _MOST_CREDIT)
+        if self._credit >= 0:
+            return 0
+        duration = (_FIRST_CREDIT - self._credit) * _REST
+        self.rest += int(duration / cost_per_op) + 1
+        self._journal.rests += 1
+        self._credit = _FIRST_CREDIT
+        return duration
+
+
+def _price(rate: tuple[int, int], plan: Plan) -> float:
+    return rate[0] + rate[1] * len(plan.nodes)
+
+
+def _saving(plan: Plan) -> float:
+    return _SAVED * plan.cost - _price(_COMPILED_OVERHEAD, plan)

@@ -1,0 +1,122 @@
+"""What is known of an op from the types of its operands, worked out once for each such call."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from enum import Enum, auto
+from math import prod
+from typing import Any
+
+import numpy as np
+
+import prim
+from prim.dtypes import is_inexact
+from prim.families import BilinearOp, Composite, Cumulative, Elementwise, Reduction
+from prim.op import Flags, Op
+from prim.operand import LITERALS, Attrs
+from prim.shapes import Type, is_concrete
+
+# Anybody else's op may read Python state in its kernel or its rules, so it cannot wait.
+_BUILT_IN = frozenset(op for op in vars(prim).values() if isinstance(op, Op))
+# No floating values make these raise.
+_TOTAL = (Elementwise, Reduction, BilinearOp, Cumulative, Composite)
+# A smaller op on arrays takes no longer to run than to record.
+WORTH_FUSING = 4096
+
+
+class Timing(Enum):
+    """When an op runs. Whatever may raise runs at its own line, as in eager code."""
+
+    LATER = auto()
+    # Its indices are checked now.
+    LATER_IF_IN_RANGE = auto()
+    # It may still be part of a compiled backward pass.
+    NOW = auto()
+    # The eager engine takes it, and raises any error about its types.
+    EAGERLY = auto()
+
+
+class Signature:
+    """An op with its attributes, its operands' types, and which of them are `wanted` by the tape.
+
+    Equal ones are one object, so a graph's key can hold them by identity.
+
+    Attributes:
+        types: Those of the results.
+        numbers: The position of each operand that is a Python number, and the dtype that it takes.
+        is_taped: Whether it leaves a node on the tape.
+        is_heavy: Whether it pays to defer it even if it is off the tape and its operands are ready.
+        passes_all: Whether a cotangent at its result is sure to reach every wanted operand.
+        cost: An estimate of its time in eager code, in microseconds.
+    """
+
+    __slots__ = (
+        "attrs",
+        "cost",
+        "is_heavy",
+        "is_taped",
+        "key",
+        "numbers",
+        "op",
+        "passes_all",
+        "timing",
+        "types",
+        "wanted",
+    )
+
+    def __init__(
+        self, key: Hashable, op: Op, operands: Sequence[Any], attrs: Attrs, wanted: Flags
+    ) -> None:
+        self.key = key
+        self.op = op
+        self.attrs = dict(attrs)
+        self.wanted = wanted
+        self.timing = Timing.EAGERLY
+        self.cost = 3.0
+        if op not in _BUILT_IN and not isinstance(op, EngineOp):
+            return
+        try:
+            typed = op.typed(operands)
+            inferred = op.infer([Type(x.shape, x.dtype) for x in typed], attrs)
+        except (ValueError, TypeError, IndexError, OverflowError):
+            return
+        self.types: tuple[Type, ...] = tuple(inferred) if op.multiple else (inferred,)
+        if not all(is_concrete(result.shape) for result in self.types):
+            return
+        self.timing = _timing(op, typed)
+        self.numbers = [(k, typed[k].dtype) for k, x in enumerate(operands) if type(x) in LITERALS]
+        self.is_taped = any(wanted) and any(is_inexact(result.dtype) for result in self.types)
+        self.passes_all = not isinstance(op, EngineOp) and None not in getattr(op, "partials", ())
+        values: list[Any] = [*typed, *self.types]
+        size = max(prod(x.shape) for x in values)
+        self.is_heavy = size >= WORTH_FUSING and _does_arithmetic(op)
+        self.cost += size / 3000
+        if isinstance(op, BilinearOp):
+            self.cost += prod(self.types[0].shape) * typed[0].shape[-1] / 25_000
+
+
+class EngineOp(Op):
+    """A backward pass or an optimizer's step, which a pending graph holds as one node."""
+
+    multiple = True
+
+
+def _timing(op: Op, operands: Iterable[Any]) -> Timing:
+    if isinstance(op, EngineOp):
+        return Timing.LATER
+    if not (op.linear or isinstance(op, _TOTAL)):
+        return Timing.NOW
+    has_indices = any(x.dtype.kind in "iu" for x in operands)
+    return Timing.LATER_IF_IN_RANGE if has_indices else Timing.LATER
+
+
+def _does_arithmetic(op: Op) -> bool:
+    is_marker = op is prim.identity or op is prim.stop_gradient
+    return isinstance(op, Elementwise | BilinearOp | Composite) and not is_marker
+
+
+def check_indices(signature: Signature, operands: Sequence[Any]) -> None:
+    """Raise what the op would for these integer operands. Zeros stand for the others."""
+    arrays = [
+        x if type(x) is np.ndarray else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        for x in operands
+    ]
+    signature.op.run(arrays, signature.attrs)

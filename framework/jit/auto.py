@@ -1,0 +1,71 @@
+"""`auto_compile`: eager code at compiled speed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+from framework.compiler.decisions import Explanation
+from framework.core.lazy import DEFERRER
+from framework.deferred.deferrer import Deferrer
+from framework.deferred.runner import Runner
+
+# What `DEFERRER` goes back to at the end of each block that this thread is in.
+_OUTER: ContextVar[tuple[Deferrer | None, ...]] = ContextVar("outer_deferrers", default=())
+
+
+class AutoCompile:
+    """What `auto_compile` returns. It may be entered many times, and by several threads."""
+
+    def __init__(self, *, warns: bool = True) -> None:
+        self._runner = Runner(warns)
+
+    def __enter__(self) -> AutoCompile:
+        _OUTER.set((*_OUTER.get(), DEFERRER.get()))
+        DEFERRER.set(Deferrer(self._runner))
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        deferrer = DEFERRER.get()
+        *outer, enclosing = _OUTER.get()
+        DEFERRER.set(enclosing)
+        _OUTER.set(tuple(outer))
+        if deferrer is not None:
+            deferrer.close(finish=error is None)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def deferred(*args: Any, **kwargs: Any) -> Any:
+            with self:
+                return function(*args, **kwargs)
+
+        vars(deferred)["report"] = self.report
+        return deferred
+
+    def report(self) -> Explanation:
+        """Say which graphs were compiled and how, and how often and where a run came early."""
+        return self._runner.journal.report()
+
+    def __str__(self) -> str:
+        return str(self.report())
+
+
+def auto_compile(function: Callable[..., Any] | None = None) -> Any:
+    """Compile eager code as it repeats, inside a block or a decorated function, in this thread.
+
+    Python runs as always, so any program gives its eager results, to rounding. Only the arithmetic
+    waits, until elements are read or an optimizer steps. The block, or the decorated function, has
+    a `report()`.
+
+    Example:
+        with fw.jit.auto_compile() as block:
+            train()
+        print(block.report())
+    """
+    if function is not None and not callable(function):
+        raise TypeError(
+            f"auto_compile: expected a function or no argument, not a {type(function).__name__}."
+        )
+    return AutoCompile() if function is None else AutoCompile()(function)
