@@ -36,5 +36,8 @@ class LRUCache(Generic[Key, Item]):
     def values(self) -> list[Item]:
         return list(self._items.values())
 
+    def discard(self, key: Key) -> None:
+        self._items.pop(key, None)
+
     def __len__(self) -> int:
         return len(self._items)

@@ -6,6 +6,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from prim.dims import Dim, as_size
+from prim.operand import RECORDER
 from prim.shapes import Shape
 
 
@@ -39,7 +40,6 @@ class UnknownSize(Dim):
     """Reads as -1, but stays symbolic in arithmetic and when it is passed back to an op."""
 
     __slots__ = ()
-    __hash__ = Dim.__hash__
 
     __add__ = __radd__ = _symbolic(Dim.__add__)
     __mul__ = __rmul__ = _symbolic(Dim.__mul__)
@@ -59,8 +59,18 @@ class UnknownSize(Dim):
             self._unknown()
         return same
 
+    def __hash__(self) -> int:
+        self._refuse_in_trace()
+        return super().__hash__()
+
     def __repr__(self) -> str:
+        self._refuse_in_trace()
         return "-1"
+
+    def _refuse_in_trace(self) -> None:
+        """Keep a trace from taking a key or a text for that of the size which eager code sees."""
+        if getattr(RECORDER.get(), "replays_call", False) and _user_compares():
+            self._unknown()
 
 
 class ReportedShape(list[Any]):

@@ -1,163 +1,255 @@
-"""Reads from bytecode where a function looks at, or assigns to, the state around it."""
+"""What Python reads and writes when it gets or sets an attribute or an item."""
 
 from __future__ import annotations
 
-import dis
+import functools
+import sys
+import types
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
-from types import CodeType
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Iterable
+from types import FunctionType, ModuleType
+from typing import Any
 
-# Where an access begins.
-GLOBAL = "global"
-VARIABLE = "variable"
-COMPUTED = "computed"  # At the result of an expression, such as a call, which tracing cannot see.
+import numpy as np
 
-# The kinds of step that follow.
-ATTRIBUTE = "attribute"
-ITEM = "item"
-NAMED = "named"  # The key is a variable that holds the name, as in `getattr(self, name)`.
+from framework.core.tensor import Tensor
+from framework.jit import purity
+from framework.jit.guards import (
+    LRU_CACHE,
+    MISSING,
+    Location,
+    container_type,
+    list_item,
+    native_attribute,
+)
+from framework.jit.obstacles import Doubt, TraceObstacle
+from framework.jit.provenance import is_library
+from framework.jit.uses import FIELDS, Uses, class_location
+from framework.nn.layer import Layer
+from framework.optimizer.lr import LRScheduler
 
-_NAME_LOADS = ("LOAD_CONST", "LOAD_FAST", "LOAD_DEREF")
-_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR")
-_COMPUTING = ("CALL", "BINARY_", "STORE_")
-_PREFIXES = ("EXTENDED_ARG", "PUSH_NULL", "NOT_TAKEN")
-
-_StoresByLine: TypeAlias = Mapping[int | None, list[dis.Instruction]]
-
-
-class StateAccess(NamedTuple):
-    """A name and the attributes and constant subscripts that follow it, as in `self.cfg["rate"]`.
-
-    It `updates` if it only serves an assignment to the same name, as in `calls += 1` and
-    `calls = calls + 1`.
-    """
-
-    scope: str
-    name: str
-    steps: tuple[tuple[str, Any], ...]
-    updates: bool
+# Descriptors that give a method, or that read what cannot change.
+_STATELESS = (
+    *(FunctionType, staticmethod, classmethod, purity.TUPLE_FIELD, LRU_CACHE),
+    *purity.NATIVE_CALLABLES,
+)
+_ARRAY_METADATA = ("shape", "dtype", "ndim", "size")
 
 
-@lru_cache(maxsize=2048)
-def accesses(code: CodeType) -> dict[int, StateAccess]:
-    """Find the access that begins at each bytecode offset."""
-    instructions, offsets = _instructions(code)
-    stores = defaultdict(list)
-    for instruction in instructions:
-        if instruction.opname.startswith("STORE_"):
-            stores[_position(instruction)[0]].append(instruction)
-    found = {}
-    for k, instruction in enumerate(instructions):
-        opname = instruction.opname
-        if "LOAD_FAST" in opname or opname in ("LOAD_DEREF", "LOAD_GLOBAL"):
-            access = _variable_access(instructions, k, stores)
-            # A local variable alone is not state: whatever it holds was read from somewhere else.
-            if access.steps or "LOAD_FAST" not in opname:
-                # An instruction that stores a variable and loads it again must run before the read.
-                found[offsets[k + opname.startswith("STORE_")]] = access
-        elif _reads_a_computed_object(code, instructions[k - 1], instruction):
-            found.setdefault(offsets[k], _computed_access(instructions, k, stores))
-    return found
+class Accesses(Uses):
+    """Follows Python's rules of look-up, to find the one location that an access touches."""
 
+    def call(self, function: Any, args: list[Any]) -> bool:
+        """Account for a call that an access makes, such as a property's."""
+        raise NotImplementedError
 
-def _instructions(code: CodeType) -> tuple[list[dis.Instruction], list[int]]:
-    """List the instructions that matter, and the offset at which tracing reports each."""
-    instructions = []
-    offsets = []
-    start = None
-    for instruction in dis.get_instructions(code):
-        # An instruction with a long argument is reported at the offset of its prefix.
-        if start is None:
-            start = instruction.offset
-        if instruction.opname not in _PREFIXES:
-            instructions.append(instruction)
-            offsets.append(start)
-        if instruction.opname != "EXTENDED_ARG":
-            start = None
-    return instructions, offsets
-
-
-def _variable_access(
-    instructions: Sequence[dis.Instruction], k: int, stores: _StoresByLine
-) -> StateAccess:
-    load = instructions[k]
-    callee = instructions[k - 1].argval if k else None
-    in_getattr = callee in ("getattr", "hasattr")
-    steps = tuple(_steps(instructions, k + 1, in_getattr))
-    if callee == "vars":
-        steps = (*steps, (ATTRIBUTE, "__dict__"))
-    root = load.argval
-    if isinstance(root, tuple):  # Python 3.13 loads two variables at once.
-        first, second = root
-        root = first if in_getattr else second
-        if in_getattr:
-            steps = ((NAMED, second),)
-    kind, last = steps[-1] if steps else (ATTRIBUTE, root)
-    updates = _updates(load, last if kind == ATTRIBUTE else ITEM, stores)
-    return StateAccess(GLOBAL if load.opname == "LOAD_GLOBAL" else VARIABLE, root, steps, updates)
-
-
-def _computed_access(
-    instructions: Sequence[dis.Instruction], k: int, stores: _StoresByLine
-) -> StateAccess:
-    load = instructions[k]
-    steps: tuple[tuple[str, Any], ...] = ((ATTRIBUTE, load.argval),)
-    if load.opname != "LOAD_CONST":
-        steps = tuple(_steps(instructions, k, in_getattr=False))
-    return StateAccess(COMPUTED, "...", steps, _updates(load, steps[-1][1], stores))
-
-
-def _reads_a_computed_object(
-    code: CodeType, before: dis.Instruction, this: dis.Instruction
-) -> bool:
-    is_computed = before.opname.startswith(_COMPUTING) or this.is_jump_target
-    if this.opname == "LOAD_CONST":
-        return is_computed and isinstance(this.argval, str) and "getattr" in code.co_names
-    return this.opname == "LOAD_SUPER_ATTR" or (is_computed and this.opname == "LOAD_ATTR")
-
-
-def _steps(
-    instructions: Sequence[dis.Instruction], k: int, in_getattr: bool
-) -> Iterator[tuple[str, Any]]:
-    """Yield the attributes and constant subscripts that are loaded from instruction `k` on."""
-    while k + 1 < len(instructions):
-        this = instructions[k]
-        following = instructions[k + 1]
-        if this.opname in _ATTRIBUTE_LOADS:
-            yield ATTRIBUTE, this.argval
-        elif this.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and _is_subscript(following):
-            yield ITEM, this.argval
-            k += 1
-        elif in_getattr and isinstance(this.argval, str) and this.opname.startswith(_NAME_LOADS):
-            yield ATTRIBUTE if this.opname == "LOAD_CONST" else NAMED, this.argval
+    def get_attribute(self, owner: Any, name: str) -> None:
+        """Account for `owner.name`."""
+        to_count = self.begins_count
+        cls = type(owner)
+        if issubclass(cls, super):
+            self._get_through_super(owner, name)
             return
-        elif not (this.opname == "COPY" and following.opname == "LOAD_ATTR"):
+        self._meet(owner)
+        if issubclass(cls, type):
+            descriptor = self._lookup(cls.__mro__, name)
+            if type(descriptor) in FIELDS:
+                self._get_through(descriptor, owner, name)
+            else:
+                self._get_through(self._lookup(owner.__mro__, name, to_count), None, name)
             return
-        k += 1
+        if issubclass(cls, ModuleType) and name not in vars(owner) and is_library(vars(owner)):
+            getattr(owner, name, None)  # A submodule that is imported on first use.
+        descriptor = self._lookup(cls.__mro__, name)
+        if not hasattr(type(descriptor), "__set__"):
+            if self._is_proxy(owner):
+                # The next call's tensor may have other attributes.
+                if descriptor is MISSING or name in vars(owner):
+                    raise Doubt(TraceObstacle.READS_ARGUMENT, name=name)
+            elif (namespace := self._namespace(owner)) is not None:
+                location = Location(dict.get, namespace, name, self._spelled(owner, name))
+                if self.journal.read(location, to_count) is not MISSING:
+                    return
+            elif name in (native_attribute(owner, "__dict__", None) or ()):
+                return
+        self._get_through(descriptor, owner, name)
+
+    def set_attribute(self, owner: Any, name: str, value: Any = None) -> None:
+        """Account for setting or deleting `owner.name`, past any `__setattr__` in Python."""
+        self._meet(owner)
+        spelled = self._spelled(owner, name)
+        descriptor = self._lookup(type(owner).__mro__, name)
+        if name in ("__dict__", "__class__") or (self._is_proxy(owner) and descriptor is MISSING):
+            raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
+        if isinstance(descriptor, property):
+            self.call(descriptor.fset, [owner, value] if descriptor.fset else [])
+        elif self._is_made(owner):
+            return
+        elif isinstance(owner, LRScheduler):
+            # A compiled step reads its rate once, and not where the function had set it.
+            raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
+        elif type(descriptor) is types.MemberDescriptorType:
+            self.journal.write(self._field(owner, name), self.ends_count)
+        elif hasattr(type(descriptor), "__set__"):
+            if type(type(descriptor).__set__) is not FunctionType:
+                raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
+        elif isinstance(owner, type):
+            self.journal.write(class_location(owner, name), self.ends_count)
+        elif self._is_proxy(owner):
+            raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
+        elif (namespace := self._namespace(owner)) is not None:
+            self.journal.write(Location(dict.get, namespace, name, spelled), self.ends_count)
+
+    def assign_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
+        """Account for `owner.name = value`, or without a value for `del owner.name`."""
+        method = self._special(owner, "__delattr__" if value is MISSING else "__setattr__")
+        if type(method) is not FunctionType or method is Layer.__setattr__:
+            self.set_attribute(owner, name, value)
+
+    def _get_through(self, descriptor: Any, owner: Any, name: str) -> None:
+        """Account for an attribute that comes from the class, as `descriptor`."""
+        kind = type(descriptor)
+        if not hasattr(kind, "__get__") or issubclass(kind, _STATELESS) or owner is None:
+            return
+        if kind is functools.cached_property and not self._is_made(owner):
+            raise Doubt(TraceObstacle.FILLS_CACHE, name=self._spelled(owner, name))
+        if issubclass(kind, property):
+            self.call(descriptor.fget, [owner])
+        elif kind not in FIELDS:
+            if type(kind.__get__) is not FunctionType and not self._is_made(owner):
+                raise Doubt(TraceObstacle.UNKNOWN_OBJECT, name=name, kind=kind.__name__)
+        elif name == "__dict__":
+            self._namespace_handed_out(owner)
+        elif self._is_made(owner) or issubclass(type(owner), purity.CONSTANTS):
+            return
+        elif isinstance(owner, np.ndarray) and name not in _ARRAY_METADATA:
+            self.use(owner)
+        elif not issubclass(type(owner), Tensor):
+            self.journal.read(self._field(owner, name), self.begins_count)
+
+    def _get_through_super(self, proxy: Any, name: str) -> None:
+        mro = proxy.__self_class__.__mro__
+        descriptor = self._lookup(mro[mro.index(proxy.__thisclass__) + 1 :], name)
+        self._get_through(descriptor, proxy.__self__, name)
+
+    def _lookup(self, mro: Iterable[type], name: str, to_count: bool = False) -> Any:
+        """Find a class attribute, and guard each class on the way to it."""
+        for cls in mro:
+            if not purity.is_frozen(cls) and cls not in self.made:
+                self.journal.read(class_location(cls, name), to_count)
+                to_count = False
+            if name in vars(cls):
+                return vars(cls)[name]
+        return MISSING
+
+    def _namespace_handed_out(self, owner: Any) -> None:
+        if self._is_proxy(owner):
+            raise Doubt(TraceObstacle.READS_ARGUMENT, name="__dict__")
+        if isinstance(owner, type):
+            return
+        if self._is_made(owner):
+            self.made.add(native_attribute(owner, "__dict__", None))
+        self._namespace(owner)
+
+    def list_members(self, layer: Layer) -> None:
+        """Account for a layer's search of its attributes for parameters, buffers or sublayers.
+
+        Its other attributes count only by their types, so that a new epoch number is no change.
+        """
+        if (namespace := self._namespace(layer)) is None:
+            return
+        name = type(layer).__name__
+        layout = (*namespace, *map(type, namespace.values()))
+        self.journal.read(Location(_has_layout, namespace, layout, f"the attributes of {name}"))
+        for key, member in namespace.items():
+            if isinstance(member, Layer | Tensor):
+                self.journal.read(Location(dict.get, namespace, key, f"{name}.{key}"))
+
+    def import_module(self, name: str, members: Iterable[str]) -> None:
+        """Account for an `import` statement, which must find its modules loaded."""
+        module = self.journal.read(Location(dict.get, sys.modules, name, name))
+        if module is MISSING or not all(x in vars(module) for x in members):
+            for member in members if module is not MISSING else ():
+                self.get_attribute(module, member)
+            if module is MISSING or not all(x in vars(module) for x in members):
+                raise Doubt(TraceObstacle.FILLS_CACHE, name="sys.modules")
+
+    def get_item(self, container: Any, key: Any, method_name: str = "__getitem__") -> bool:
+        """Account for `container[key]` or `key in container`. Return as `call` does."""
+        to_count = self.begins_count
+        method = self._special(container, method_name)
+        if type(method) is FunctionType:
+            return self.call(method, [container, key])
+        self._use_as_key(container, key)
+        is_search = method_name == "__contains__" and not isinstance(container, dict)
+        if is_search or (location := self._item(container, key)) is None:
+            self.use(container, deep=is_search, may_call=False)
+            if isinstance(container, defaultdict) and not dict.__contains__(container, key):
+                self.call(container.default_factory, [])
+                self.stores_result = container in self.made
+        elif (
+            self.journal.read(location, to_count) is MISSING
+            and isinstance(container, defaultdict)
+            and method_name == "__getitem__"
+        ):
+            self.call(container.default_factory, [])
+            if to_count:
+                self.journal.write(location, is_count=True)
+                self.journal.read(location, to_count)
+            else:
+                self.journal.write(location)
+        return method is MISSING
+
+    def set_item(self, container: Any, key: Any, value: Any = MISSING) -> bool:
+        """Account for `container[key] = value`, or without a value for its deletion."""
+        method = self._special(container, "__delitem__" if value is MISSING else "__setitem__")
+        if type(method) is FunctionType:
+            return self.call(method, [container, key, value])
+        self._use_as_key(container, key)
+        if value is not MISSING and (location := self._item(container, key)):
+            self.journal.write(location, self.ends_count)
+            return False
+        self.use(container, deep=False)
+        if isinstance(container, np.ndarray) or type(key) is slice:
+            self.use(value)
+        return True
+
+    def _item(self, container: Any, key: Any) -> Location | None:
+        """Return the location of one item of an outside dict or list, if a key can name it."""
+        base = container_type(container)
+        if base is None or container in self.made or not _is_plain_key(key):
+            return None
+        self._refuse_copied(container)
+        name = f"{self.journal.name_of(container)}[{key!r}]"
+        if issubclass(base, dict):
+            return Location(dict.get, container, key, name)
+        if base is list and type(key) is int and 0 <= key < list.__len__(container):
+            return Location(list_item, container, key, name)
+        return None
+
+    def _use_as_key(self, container: Any, key: Any) -> None:
+        self.use(key, may_call=False)
+        if container_type(container) and container not in self.made:
+            parts = key if type(key) is tuple else [key]
+            if any(map(self._is_proxy, parts)) and len(container):
+                raise Doubt(TraceObstacle.READS_ARGUMENT, name="identity")
+
+    def compare_identities(self, left: Any, right: Any) -> None:
+        """Account for `left is right`, which a proxy for a tensor argument may answer wrongly."""
+        for proxy, other in ((left, right), (right, left)):
+            if self._is_proxy(proxy) and isinstance(other, Tensor) and not self._is_proxy(other):
+                if self._originals[proxy] is other:
+                    raise Doubt(TraceObstacle.READS_ARGUMENT, name="identity")
+                other.value  # noqa: B018  Once captured, it is guarded against being the argument.
 
 
-def _is_subscript(instruction: dis.Instruction) -> bool:
-    if instruction.opname == "BINARY_OP":
-        return instruction.argrepr == "[]"
-    return instruction.opname == "BINARY_SUBSCR"
+def _is_plain_key(key: Any) -> bool:
+    if type(key) is tuple:
+        return all(map(_is_plain_key, key))
+    return type(key) in (str, bytes, int, bool, float, type(None), type) or isinstance(
+        key, np.number
+    )
 
 
-def _updates(load: dis.Instruction, name: Any, stores: _StoresByLine) -> bool:
-    """Say whether `load` begins the target of an assignment to `name`, or feeds it.
-
-    It counts as feeding only an assignment that is alone on its line.
-    """
-    on_line = stores.get(_position(load)[0], [])
-    later = [store for store in on_line if store.offset > load.offset and _target(store) == name]
-    return any(len(on_line) == 1 or _position(store) == _position(load) for store in later)
-
-
-def _target(store: dis.Instruction) -> Any:
-    return ITEM if store.opname == "STORE_SUBSCR" else store.argval
-
-
-def _position(instruction: dis.Instruction) -> tuple[int | None, int | None]:
-    where = instruction.positions
-    return (None, None) if where is None else (where.lineno, where.col_offset)
+def _has_layout(namespace: dict[str, Any], layout: tuple[Any, ...], _: Any) -> bool:
+    return (*namespace, *map(type, namespace.values())) == layout

@@ -9,29 +9,26 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
 import prim
 from framework.compiler.decisions import Decision, Explanation
 from framework.core.conversion import dtype_or_default
-from framework.core.lru_cache import LRUCache
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
 from framework.jit.input_specs import OpenShapes, conform
+from framework.jit.journal import Journal
 from framework.jit.obstacles import CallMode, TraceObstacle, definition_line, name_of
 from framework.jit.signature import CallArguments, StaticArgument, describe_change
-from framework.jit.switches import CALL_OBSERVERS, RETRACE_CAUSE, RUN_EAGERLY
+from framework.jit.switches import CALL_OBSERVERS, ON_WARM_UP, RETRACE_CAUSE, RUN_EAGERLY
 from framework.jit.trace import Trace, is_transformed
+from framework.jit.trace_cache import TraceCache
 from framework.jit.tracing import Attempt, try_tracing
 from framework.static.inputs import positional_names
 from prim.errors import user_line
 from prim.operand import RECORDER
-
-# Kinds of call that a function remembers, and traces of each kind that differ in what they read.
-SIGNATURES_KEPT = 64
-VARIANTS_KEPT = 8
 
 _functions: weakref.WeakSet[StaticFunction] = weakref.WeakSet()
 
@@ -59,7 +56,7 @@ class StaticFunction:
             )
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
-        self._attempts: LRUCache[Hashable, tuple[Attempt, ...]] = LRUCache(SIGNATURES_KEPT)
+        self._cache = TraceCache()
         self._latest_signature: tuple[Any, ...] | None = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()
@@ -71,18 +68,37 @@ class StaticFunction:
         if RECORDER.get() is not None:
             return self.dygraph_function(*args, **kwargs)
         arguments, open_shapes = self._bind(args, kwargs)
-        if not RUN_EAGERLY.get():
-            outcome = self._attempt(arguments, open_shapes).outcome
-            if open_shapes and type(outcome) is not Trace:
-                # The function needs the sizes, so it is traced for each.
-                outcome = self._attempt(arguments, {}).outcome
-            if type(outcome) is Trace:
-                result = outcome.run(arguments.tensors)
-                if result is not NotImplemented:
-                    return result
+        if RUN_EAGERLY.get():
+            return self._call_python(arguments, args, kwargs)
+        attempt, journal = self._attempt(arguments, open_shapes)
+        if open_shapes and type(attempt.outcome) is not Trace:
+            # The function needs the sizes, so it is traced for each.
+            attempt, journal = self._attempt(arguments, {})
+        attempt.uses.calls += 1
+        if not isinstance(attempt.outcome, Trace):
+            return self._call_deferred(arguments, args, kwargs)
+        if attempt.skipped and journal is None:
+            self._warn_once(
+                "skipped",
+                f"adds to {attempt.skipped} only while it is traced, and this call skips that. "
+                "Return what you want to keep.",
+                stacklevel=3,
+            )
+        result = attempt.outcome.run(arguments.tensors)
+        if result is NotImplemented:
+            if journal is not None:
+                journal.undo()
+            return self._call_python(arguments, args, kwargs)
+        for location, value in attempt.assignments:
+            location.write(value)
+        return result
+
+    def _call_deferred(self, arguments: CallArguments, args: Any, kwargs: Any) -> Any:
+        return self._call_python(arguments, args, kwargs)
+
+    def _call_python(self, arguments: CallArguments, args: Any, kwargs: Any) -> Any:
         if arguments.converted or self.input_spec:
-            positional, named = arguments.with_tensors(arguments.tensors)
-            return self.dygraph_function(*positional, **named)
+            args, kwargs = arguments.with_tensors(arguments.tensors)
         return self.dygraph_function(*args, **kwargs)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
@@ -95,14 +111,15 @@ class StaticFunction:
             return Explanation([self._mode(CallMode.INLINED)])
         arguments, open_shapes = self._bind(args, kwargs)
         if RUN_EAGERLY.get():
-            return Explanation(self._eager(TraceObstacle.SWITCHED_OFF.at(user_line())))
+            obstacle = TraceObstacle.SWITCHED_OFF.at(user_line())
+            return Explanation(self._untraced(CallMode.EAGER, obstacle))
         decisions = []
-        outcome = self._attempt(arguments, open_shapes).outcome
+        outcome = self._attempt(arguments, open_shapes)[0].outcome
         if open_shapes and isinstance(outcome, Decision):
             decisions = [self._mode(CallMode.TRACED_PER_SIZE), outcome]
-            outcome = self._attempt(arguments, {}).outcome
+            outcome = self._attempt(arguments, {})[0].outcome
         if isinstance(outcome, Decision):
-            return Explanation(self._eager(outcome))
+            return Explanation(self._untraced(CallMode.DEFERRED, outcome))
         return Explanation(decisions + self._explain_trace(outcome, arguments.tensors))
 
     def _explain_trace(self, trace: Trace, tensors: list[Tensor]) -> list[Decision]:
@@ -110,13 +127,13 @@ class StaticFunction:
         if not is_transformed(inputs):
             return list(trace.compiled.explain(inputs).decisions)
         if (obstacle := trace.obstacle_under_transform(inputs)) is not None:
-            return self._eager(obstacle)
+            return self._untraced(CallMode.EAGER, obstacle)
         inside = trace.compiled.explain(inputs).decisions
         return [self._mode(CallMode.TRANSFORMED)._replace(inside=inside)]
 
-    def _eager(self, obstacle: Decision) -> list[Decision]:
+    def _untraced(self, mode: CallMode, obstacle: Decision) -> list[Decision]:
         line = obstacle.line or definition_line(self.dygraph_function)
-        return [self._mode(CallMode.EAGER), obstacle._replace(line=line)]
+        return [self._mode(mode), obstacle._replace(line=line)]
 
     def _mode(self, mode: CallMode) -> Decision:
         return mode.about(function=name_of(self.dygraph_function))
@@ -142,37 +159,52 @@ class StaticFunction:
                 args[k] = StaticArgument(args[k])
         return CallArguments(args, kwargs), open_shapes
 
-    def _attempt(self, arguments: CallArguments, open_shapes: OpenShapes) -> Attempt:
-        """Find an attempt that holds for this call, or make one."""
+    def _attempt(
+        self, arguments: CallArguments, open_shapes: OpenShapes
+    ) -> tuple[Attempt, Journal | None]:
+        """Find an attempt that holds for this call, or make one. A new trace has its journal."""
         key = arguments.open_key(open_shapes) if open_shapes else arguments.key
         signature = (key, is_grad_enabled(), prim.is_static_enabled(), dtype_or_default())
-        for attempt in self._attempts.get(signature) or ():
-            if attempt.mismatch(arguments.tensors) is None:
-                return attempt
+        cache = self._cache
+        if attempt := cache.find(signature, arguments.tensors):
+            return attempt, None
         with self._lock:
             # Another thread may have traced it meanwhile.
-            earlier = self._attempts.get(signature) or ()
-            causes = [attempt.mismatch(arguments.tensors) for attempt in earlier]
-            if None in causes:
-                return earlier[causes.index(None)]
-            cause = causes[0] if causes else self._difference_from_latest(signature)
-            is_final = not open_shapes
-            token = RETRACE_CAUSE.set(cause)
-            try:
-                attempt = try_tracing(
-                    self.dygraph_function, arguments, open_shapes, self._full_graph and is_final
-                )
-            finally:
-                RETRACE_CAUSE.reset(token)
-            self._latest_signature = signature
-            self._attempts.put(signature, (attempt, *earlier[: VARIANTS_KEPT - 1]))
-            if is_final and not isinstance(attempt.outcome, Trace):
-                self._warn_once(str(attempt.outcome), f"runs eagerly. {attempt.outcome}.")
-            elif len(earlier) == VARIANTS_KEPT:
-                self._warn_once(
-                    "retraces", f"is traced again and again: {cause}. Hold what varies in a tensor."
-                )
-            return attempt
+            if attempt := cache.find(signature, arguments.tensors):
+                return attempt, None
+            if earlier := cache.attempts(signature):
+                cause = earlier[0].mismatch(arguments.tensors)
+            else:
+                cause = self._difference_from_latest(signature)
+            journal = None
+            if (attempt := cache.begin_storm(signature, cause)) is None:
+                attempt, journal = self._trace(arguments, open_shapes, cause)
+                self._latest_signature = signature
+                cache.add(signature, attempt)
+            if not open_shapes and isinstance(obstacle := attempt.outcome, Decision):
+                assert isinstance(obstacle.reason, TraceObstacle)
+                if not obstacle.reason.may_pass:
+                    self._warn_once("deferred", f"runs deferred. {obstacle}.", stacklevel=4)
+            return attempt, journal
+
+    def _trace(
+        self, arguments: CallArguments, open_shapes: OpenShapes, cause: str | None
+    ) -> tuple[Attempt, Journal | None]:
+        refunds: list[Callable[[], None]] = []
+        cause_token = RETRACE_CAUSE.set(cause)
+        refunds_token = ON_WARM_UP.set(refunds)
+        try:
+            full_graph = self._full_graph and not open_shapes
+            attempt, journal = try_tracing(
+                self.dygraph_function, arguments, open_shapes, full_graph
+            )
+        finally:
+            ON_WARM_UP.reset(refunds_token)
+            RETRACE_CAUSE.reset(cause_token)
+        if getattr(attempt.outcome, "reason", None) is TraceObstacle.FILLS_CACHE:
+            for refund in refunds:
+                refund()
+        return attempt, journal
 
     def _difference_from_latest(self, signature: tuple[Any, ...]) -> str | None:
         latest = self._latest_signature
@@ -182,10 +214,12 @@ class StaticFunction:
             return "the gradient mode, the prim switch or the default dtype changed"
         return describe_change(latest[0], signature[0], self._names)
 
-    def _warn_once(self, topic: str, message: str) -> None:
+    def _warn_once(self, topic: str, message: str, stacklevel: int) -> None:
         if topic not in self._warned:
             self._warned.add(topic)
-            warnings.warn(f"to_static: {name_of(self.dygraph_function)} {message}", stacklevel=4)
+            warnings.warn(
+                f"to_static: {name_of(self.dygraph_function)} {message}", stacklevel=stacklevel
+            )
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
@@ -238,7 +272,7 @@ def to_static(
     Args:
         input_spec: an `InputSpec` for each argument. One trace serves every size that is None.
         static_argnums: the positions of arguments that are part of the trace as a whole.
-        full_graph: raise if Python needs a tensor's value, instead of warning and running eagerly.
+        full_graph: raise if Python needs a tensor's value, instead of running deferred.
         build_strategy, backend: accepted for Paddle's sake. They have no effect.
     """
     if function is None:

@@ -8,19 +8,17 @@ and drop it when a profiler starts or another thread runs that code. They get th
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType
-from typing import Any, TypeAlias
-
-TraceFunction: TypeAlias = Callable[[FrameType, str, Any], Any]
+from typing import Any
 
 # The numbers that Python sets aside for debuggers, coverage and profilers come last.
 _TOOLS = (3, 4, 5, 2, 1, 0)
 
 _monitoring: Any = getattr(sys, "monitoring", None)
 _lock = threading.RLock()
-_listeners: list[TraceFunction] = []
+_blocks: list[object] = []
 # By identity, since code objects that compare equal are monitored apart.
 _monitored: dict[int, CodeType] = {}
 _tool: int | None = None
@@ -31,19 +29,27 @@ if hasattr(os, "register_at_fork"):
     )
 
 
+class InstructionListener:
+    """A trace function that gets the instructions of the frame whose `f_trace` it is."""
+
+    def __call__(self, frame: FrameType, event: str, argument: Any) -> None:
+        raise NotImplementedError
+
+
 @contextmanager
-def listening(listener: TraceFunction) -> Iterator[None]:
-    """Within a block, let `listener` get the instructions of the frames whose `f_trace` it is."""
+def listening() -> Iterator[None]:
+    """Within a block, let `report_instructions` take effect."""
+    block = object()
     try:
         with _lock:
-            _listeners.append(listener)
+            _blocks.append(block)
             if _monitoring and _tool is None:
                 _take_tool()
         yield
     finally:
         with _lock:
-            _listeners[:] = [other for other in _listeners if other != listener]
-            if not _listeners and _tool is not None:
+            _blocks[:] = [other for other in _blocks if other is not block]
+            if not _blocks and _tool is not None:
                 _free_tool()
 
 
@@ -78,5 +84,5 @@ def _free_tool() -> None:
 def _on_instruction(code: CodeType, offset: int) -> None:
     frame = sys._getframe(1)
     # The events come from every thread that runs the code.
-    if frame.f_trace is not None and frame.f_trace in _listeners:
+    if isinstance(frame.f_trace, InstructionListener):
         frame.f_trace(frame, "opcode", None)

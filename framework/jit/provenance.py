@@ -1,28 +1,32 @@
-"""Tells the user's code from libraries, and what a traced function found from what it made."""
+"""Tells whose code a frame runs, and what a traced function made from what it found."""
 
 import functools
+import gc
 import sys
+import weakref
 from collections.abc import Iterable, Mapping
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
+from framework.core.levels import innermost
+from framework.core.lost_writes import peek_stored
+from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
-from framework.jit.guards import contents, is_small
+from prim.dims import Dim
 
-_LIBRARIES = sys.stdlib_module_names | {
-    "framework",
-    "prim",
-    "numpy",
-    "scipy",
-    "llvmlite",
-    "networkx",
-    "_pytest",
-}
+_OWN_PACKAGES = frozenset({"framework", "prim"})
+_LIBRARIES = sys.stdlib_module_names | _OWN_PACKAGES | {"numpy", "scipy", "llvmlite", "networkx"}
+_ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
-    """Say whether these are the globals of a module whose reads need no guards."""
+    """Say whether these are the globals of primgrad, of what it builds on, or of Python itself."""
     return _is_library_name(namespace.get("__name__") or "")
+
+
+def is_own(module: Any) -> bool:
+    """Say whether this names one of primgrad's modules."""
+    return isinstance(module, str) and module.partition(".")[0] in _OWN_PACKAGES
 
 
 @functools.lru_cache(maxsize=1024)
@@ -32,39 +36,74 @@ def _is_library_name(module: str) -> bool:
     file = getattr(sys.modules.get(module), "__file__", None)
     if package in sys.stdlib_module_names and file is not None:
         return file.startswith(functools.__file__.removesuffix("functools.py"))
-    return package in _LIBRARIES
+    # The methods of a named tuple have a namespace of their own.
+    return package in _LIBRARIES or module.startswith("namedtuple_")
 
 
-class OutsideObjects:
-    """The objects that are known to outlive the call. Globals are added as they are read."""
+def running_line() -> str | None:
+    """Return `file:line` of the innermost frame that runs the user's code."""
+    frame: Any = sys._getframe(1)
+    while frame is not None and is_library(frame.f_globals):
+        frame = frame.f_back
+    return frame and f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+class MadeObjects:
+    """The objects that the call is known to have made. Any other counts as outside state."""
 
     def __init__(self) -> None:
+        # Each is kept alive, so that no other object takes its id.
         self._by_id: dict[int, Any] = {}
+        # But a generator must close as soon as it is dropped.
+        self._generators: set[weakref.ref[Any]] = set()
 
     def __contains__(self, value: Any) -> bool:
+        if type(value) is GeneratorType:
+            return weakref.ref(value) in self._generators
         return id(value) in self._by_id
 
-    def add(self, value: Any) -> None:
-        """Add an object, and its items and attributes at every depth."""
-        pending = [value]
-        while pending:
-            if (value := pending.pop()) not in self:
-                self._by_id[id(value)] = value
-                pending += _parts(value)
-
     def add_alone(self, value: Any) -> None:
-        """Add an object without what it holds."""
+        """Add an object without its parts."""
         self._by_id[id(value)] = value
 
+    def add(self, value: Any) -> None:
+        """Add an object, and every part of it that nothing else refers to."""
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            kind = type(value)
+            if kind in _ATOMS or issubclass(kind, Tensor) or value in self:
+                continue
+            parts = gc.get_referents(value)
+            # One reference is the owner's, one is in `parts`, and one is the argument.
+            counts = list(map(sys.getrefcount, parts))
+            pending += [part for part, count in zip(parts, counts, strict=True) if count == 3]
+            if kind is GeneratorType:
+                self._generators.add(weakref.ref(value))
+            else:
+                self._by_id[id(value)] = value
 
-def _parts(value: Any) -> Iterable[Any]:
-    if isinstance(value, list | tuple | dict):
-        return contents(value) if is_small(value) else ()
-    if isinstance(value, MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, functools.partial):
-        return value.func, value.args, value.keywords
-    if isinstance(value, FunctionType):
-        return value.__closure__, value.__defaults__
-    is_opaque = isinstance(value, type | ModuleType | Tensor) or not type(value).__dictoffset__
-    return () if is_opaque else [vars(value)]
+
+def is_symbolic(value: Any) -> bool:
+    """Say whether this is a tensor that a trace computes."""
+    return issubclass(type(value), Tensor) and type(innermost(peek_stored(value))) is Symbol
+
+
+def holds_symbols(value: Any, stand_ins: Iterable[Tensor] = ()) -> bool:
+    """Say whether this value leads to a symbolic tensor or size, or to one of `stand_ins`."""
+    wanted = set(map(id, stand_ins))
+    seen = set()
+    pending = [value]
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if kind in _ATOMS or id(value) in seen or issubclass(kind, type | ModuleType):
+            continue
+        seen.add(id(value))
+        if id(value) in wanted or is_symbolic(value) or issubclass(kind, Dim):
+            return True
+        if kind is FunctionType:
+            pending += [value.__closure__, value.__defaults__]
+        elif not issubclass(kind, Tensor) and not kind.__module__.startswith("framework.jit"):
+            pending += gc.get_referents(value)
+    return False

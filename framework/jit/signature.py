@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import repeat
@@ -21,11 +22,25 @@ _FROM_NUMPY = "a NumPy array"
 class StaticArgument:
     """An argument that is part of the trace: compared by value if it can be, else by identity."""
 
-    __slots__ = ("_key", "value")
+    __slots__ = ("_key", "_value", "is_weak")
 
     def __init__(self, value: Any) -> None:
-        self.value = value
-        self._key = _static_key(value)
+        kind = type(value)
+        # A cache key must not keep such an object, `self` for one, alive.
+        self.is_weak = (
+            kind.__weakrefoffset__ != 0
+            and kind.__eq__ is object.__eq__
+            and kind.__hash__ is object.__hash__
+        )
+        if self.is_weak:
+            self._key = self._value = weakref.ref(value)
+        else:
+            self._value = value
+            self._key = _static_key(value)
+
+    @property
+    def value(self) -> Any:
+        return self._value() if self.is_weak else self._value
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -52,7 +67,17 @@ def _static_key(value: Any) -> Any:
         hash(value)
     except TypeError:
         return id(value)
+    if type(value).__eq__ is not object.__eq__ and type(getattr(value, "__dict__", None)) is dict:
+        # Equal objects may still differ in an attribute, and only the first one's are guarded.
+        return type(value), value, *map(_attribute_key, vars(value).values())
     return type(value), value
+
+
+def _attribute_key(value: Any) -> Any:
+    # One level only, since objects may refer to each other.
+    if isinstance(value, int | float | str | tuple | np.generic):
+        return _static_key(value)
+    return id(value)
 
 
 class _RepeatedTensor(NamedTuple):
@@ -67,9 +92,10 @@ class CallArguments:
     The key is their nesting, or None for plain positional tensors, and then a part for each leaf.
     """
 
-    __slots__ = ("converted", "key", "leaves", "structure", "tensors")
+    __slots__ = ("converted", "given", "key", "leaves", "structure", "tensors")
 
     def __init__(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
+        self.given = args, kwargs
         self.structure: tree.Structure | None = None
         leaves = list(args)
         if kwargs or not all(map(isinstance, leaves, repeat(Tensor))):
@@ -90,8 +116,10 @@ class CallArguments:
             elif id(leaf) in positions:
                 parts.append(_RepeatedTensor(positions[id(leaf)]))
                 continue
-            else:
+            elif type(leaf) is Tensor:
                 parts.append(traits(stored(leaf)))
+            else:
+                parts.append((*traits(stored(leaf)), type(leaf)))
             positions[id(leaf)] = len(self.tensors)
             self.tensors.append(leaf)
         self.leaves = leaves
@@ -118,6 +146,11 @@ class CallArguments:
         return self.structure, *parts
 
 
+def static_arguments(key: tuple[Any, ...]) -> list[StaticArgument]:
+    """List the parts of a key that are not tensors."""
+    return [part for part in key[1:] if type(part) is StaticArgument]
+
+
 def describe_change(old: tuple[Any, ...], new: tuple[Any, ...], names: Sequence[str]) -> str:
     """Say which argument makes two keys differ. `names` are those of the positional parameters."""
     if old[0] != new[0] or len(old) != len(new):
@@ -134,6 +167,8 @@ def _describe(part: Any) -> str:
         return repr(part.value)
     if type(part) is _RepeatedTensor:
         return "the same tensor as another argument"
+    if isinstance(part[-1], type):
+        return f"a {part[-1].__name__}"
     return _FROM_NUMPY if part[-1] is _FROM_NUMPY else "a tensor"
 
 

@@ -14,3 +14,6 @@ RETRACE_CAUSE: ContextVar[str | None] = ContextVar("retrace_cause", default=None
 CALL_OBSERVERS: ContextVar[tuple[Callable[..., Any], ...]] = ContextVar(
     "call_observers", default=()
 )
+
+# While a function is traced: what to call if this trace turns out only to have filled a cache.
+ON_WARM_UP: ContextVar[list[Callable[[], None]] | None] = ContextVar("on_warm_up", default=None)

@@ -24,7 +24,7 @@ from framework.core.tensor import Tensor, existing_leaf_slot, leaf_slot, stored,
 from framework.jit.gradient_writes import GradientAction, GradientWrite
 from framework.jit.history import History
 from framework.jit.obstacles import TraceObstacle
-from framework.jit.reads import holds_symbols
+from framework.jit.provenance import holds_symbols
 from framework.jit.recording import TraceRecorder
 from framework.jit.signature import CallArguments
 from framework.jit.trace import Trace

@@ -8,7 +8,7 @@ from types import FrameType
 from typing import Any
 
 from framework.jit import StaticFunction
-from framework.jit.switches import RETRACE_CAUSE
+from framework.jit.switches import ON_WARM_UP, RETRACE_CAUSE
 from framework.parallel.mapping import MappedFunction
 from prim.operand import RECORDER
 
@@ -42,6 +42,8 @@ def assert_max_traces(fn: Callable[..., Any] | int | None = None, n: int | None 
     def counted(*args: Any, **kwargs: Any) -> Any:
         if RECORDER.get() is not None:
             _traces[key] += 1
+            if (refunds := ON_WARM_UP.get()) is not None:
+                refunds.append(lambda: _traces.subtract([key]))
             if _traces[key] > limit:
                 name = getattr(function, "__qualname__", type(function).__name__)
                 if _traces[key] == 1:

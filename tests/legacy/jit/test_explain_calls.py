@@ -74,7 +74,7 @@ def leaves_a_hook(x, _):
 def test_a_function_that_cannot_be_traced(function, reason):
     x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
     mode, obstacle = to_static(function).explain(x, []).decisions
-    assert mode.reason is CallMode.EAGER
+    assert mode.reason is CallMode.DEFERRED
     assert (obstacle.reason, obstacle.line) == (reason, marked_line(function))
     with pytest.warns(UserWarning) as warned:
         to_static(function)(x, [])

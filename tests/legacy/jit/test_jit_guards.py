@@ -15,7 +15,8 @@ import pytest
 import framework as fw
 from framework.jit.obstacles import CallMode
 
-pytestmark = pytest.mark.filterwarnings("error")
+# These tests count traces by appending to a list.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:to_static.* adds to `(traces|causes|log)`")
 SCALE = 2.0
 ONE = fw.ones([])
 
@@ -157,7 +158,7 @@ def test_a_call_from_a_debugger_s_prompt_leaves_no_unguarded_trace():
         sys.settrace(before)
     rate = 2.0
     assert [*results, float(f(ONE))] == [1.0, 2.0]
-    assert not f.explain(ONE).of(CallMode.EAGER)
+    assert not f.explain(ONE).of(CallMode)
 
 
 class Stack(fw.nn.Layer):
@@ -259,7 +260,7 @@ def test_the_function_s_own_scratch_state_does_not_retrace():
     assert [float(f(ONE)), float(f(ONE)), len(traces)] == [2.0, 2.0, 1]
 
 
-def test_a_sublayer_that_carries_a_tensor_runs_eagerly():
+def test_a_sublayer_that_carries_a_tensor_runs_deferred():
     class Sum(fw.nn.Layer):
         total = ONE
 
@@ -312,7 +313,7 @@ def test_a_counter_read_on_the_line_that_updates_it():
     assert [float(f(ONE)) for _ in range(3)] == [1.0, 2.0, 3.0]
 
 
-def test_a_caught_need_for_a_value_still_runs_eagerly():
+def test_a_caught_need_for_a_value_still_runs_deferred():
     @fw.jit.to_static
     def f(x):
         try:
@@ -325,7 +326,7 @@ def test_a_caught_need_for_a_value_still_runs_eagerly():
         assert float(f(ONE * 3)) == 9.0
 
 
-def test_a_tensor_carried_in_an_attribute_runs_eagerly():
+def test_a_tensor_carried_in_an_attribute_runs_deferred():
     state = types.SimpleNamespace(total=fw.zeros([]))
 
     @fw.jit.to_static
@@ -410,6 +411,7 @@ def test_reads_are_seen_after_another_thread_runs_the_same_code():
             pool.submit(rate_after, int).result()
 
     f = fw.jit.to_static(lambda x: x * rate_after(in_another_thread))
-    assert float(f(ONE)) == 1.0
+    with pytest.warns(UserWarning, match="runs deferred"):
+        assert float(f(ONE)) == 1.0
     settings["rate"] = 2.0
     assert float(f(ONE)) == 2.0

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.jit.function import SIGNATURES_KEPT
+from framework.jit.trace import Trace
+from framework.jit.trace_cache import PAYS_OFF, SIGNATURES_KEPT
 
 
 @fw.jit.to_static
@@ -156,17 +157,16 @@ def test_neither_a_trace_nor_a_logged_loss_keeps_arrays():
 
 
 def test_old_shapes_are_forgotten():
-    graphs = weakref.WeakSet()
+    def traces():
+        gc.collect()
+        return sum(type(x) is Trace for x in gc.get_objects())
 
-    @fw.jit.to_static
-    def f(x):
-        graphs.add(x.value.graph)
-        return x
-
-    for size in range(3 * SIGNATURES_KEPT):
-        f(np.zeros(size))
-    gc.collect()
-    assert len(graphs) <= SIGNATURES_KEPT
+    f, before = fw.jit.to_static(lambda x: x), traces()
+    for size in range(2 * SIGNATURES_KEPT):
+        x = fw.zeros([size])
+        for _ in range(PAYS_OFF):
+            f(x)
+    assert traces() - before == SIGNATURES_KEPT
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

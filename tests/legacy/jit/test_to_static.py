@@ -15,7 +15,8 @@ from framework.jit.obstacles import TraceObstacle
 from framework.jit.switches import RETRACE_CAUSE
 from framework.static import InputSpec
 
-pytestmark = pytest.mark.filterwarnings("error")
+# These tests count traces by appending to a list.
+pytestmark = pytest.mark.filterwarnings("error", "ignore:to_static.* adds to `(traces|causes|log)`")
 close = functools.partial(np.testing.assert_allclose, rtol=1e-10, atol=1e-12)
 
 
@@ -327,12 +328,12 @@ def test_a_failed_call_changes_nothing():
     assert float(total) == 0.0 and f(np.array([1])).tolist() == [2.0]
 
 
-def test_a_tensor_that_leaks_from_a_trace_is_refused():
-    leaked = []
-    fw.jit.to_static(lambda x: leaked.extend([x, x * 2]))(tensor(1.0))
-    for value in leaked:
-        with pytest.raises(ValueError, match="trace that has ended"):
-            value + 1
+def test_a_tensor_that_leaves_without_being_returned_has_its_value():
+    kept = []
+    f = fw.jit.to_static(lambda x: kept.extend([x, x * 2]))
+    with pytest.warns(UserWarning, match="leaves a tensor .* in `kept`"):
+        f(tensor(1.0)), f(tensor(5.0))
+    assert [float(value + 1) for value in kept] == [2.0, 3.0, 6.0, 11.0]
 
 
 def test_input_spec_checks_converts_and_shares_one_trace():

@@ -1,0 +1,70 @@
+"""Which Python code is followed while a function is traced."""
+
+from enum import Enum, auto
+from types import CodeType, FunctionType
+from typing import Any
+
+from framework.core.program import Guard
+from framework.jit.provenance import is_library, is_own
+
+
+class Watch(Enum):
+    ALWAYS = auto()
+    # Only when watched code calls it. What primgrad does with a library is its own affair.
+    WITH_CALLER = auto()
+    # The rest of primgrad, which guards the state that it reads by itself.
+    NEVER = auto()
+
+
+# Built-in layers keep their settings in attributes, as users' own do.
+_LAYERS = (
+    "framework.nn.layer",
+    "framework.nn.containers",
+    "framework.nn.translated",
+    "framework.nn.torch_names",
+    "framework.nn.utils.weight_norm",
+)
+# These only number a new layer, or are accounted for as a whole.
+_LAYER_PLUMBING = ("Layer.__init__", "Layer.__setattr__", "Layer._members", "Layer._watched")
+# These read and write files, or keep a position.
+_STATEFUL = ("framework.io", "framework.storage", "framework.onnx", "framework.profiler")
+# An optimizer reads its scheduler afresh on every call, but a rate that the user's code asks for
+# is a Python value.
+_SCHEDULERS = "framework.optimizer.lr"
+
+# Functions of ours with an effect that a trace neither repeats nor undoes.
+UNREPEATABLE = frozenset(
+    {
+        "make_parameter",
+        "Parameter.__init__",
+        "Optimizer.add_param_group",
+        "set_default_dtype",
+        "set_num_threads",
+        "enable_static",
+        "disable_static",
+        "enable_to_static",
+    }
+)
+
+
+def watch_for(function: FunctionType) -> Watch:
+    """Say when the instructions of a function are followed."""
+    return watch_for_code(function.__code__, function.__globals__)
+
+
+def watch_for_code(code: CodeType, namespace: dict[str, Any]) -> Watch:
+    """Do `watch_for` on a function's code and globals."""
+    if not is_library(namespace):
+        return Watch.ALWAYS
+    module = namespace["__name__"]
+    if not is_own(module) or module == _SCHEDULERS:
+        return Watch.WITH_CALLER
+    if module.startswith(_STATEFUL):
+        return Watch.ALWAYS
+    is_plumbing = code.co_qualname.partition(".<locals>")[0] in _LAYER_PLUMBING
+    return Watch.ALWAYS if module.startswith(_LAYERS) and not is_plumbing else Watch.NEVER
+
+
+def is_layer_guard(guard: Guard) -> bool:
+    """Say whether a layer made this guard. The journal has that read, and the writes too."""
+    return type(guard.read) is FunctionType and guard.read.__module__.startswith(_LAYERS)
