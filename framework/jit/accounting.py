@@ -7,6 +7,7 @@ as a property's, is watched in its turn.
 
 from __future__ import annotations
 
+import builtins
 import functools
 import re
 from contextvars import ContextVar
@@ -24,7 +25,7 @@ from framework.jit.guards import (
     container_type,
 )
 from framework.jit.obstacles import Doubt, TraceObstacle, name_of
-from framework.jit.provenance import is_own
+from framework.jit.provenance import is_library, is_own
 from framework.jit.switches import RETRACE_CAUSE
 from framework.jit.uses import KNOWN, full_name
 from framework.jit.watched_code import Watch, watch_for
@@ -155,7 +156,11 @@ class Accountant(Accesses):
         elif purity.is_pure(function):
             calls_first = function is iter and len(args) > 1
             return self._use_all(args, deep=calls_first or function not in purity.SHALLOW)
-        elif function is not globals:
+        elif function is eval and len(args) > 1 and type(args[1]) is dict:
+            # The expression is watched like any other code, unless it would pass for a library's.
+            if is_library(args[1]):
+                raise Doubt(TraceObstacle.UNKNOWN_CALL, name="eval")
+        elif function not in (globals, builtins.__build_class__):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name=full_name(function))
         return False
 

@@ -21,7 +21,11 @@ _ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes})
 
 def is_library(namespace: Mapping[str, Any]) -> bool:
     """Say whether these are the globals of primgrad, of what it builds on, or of Python itself."""
-    return _is_library_name(namespace.get("__name__") or "")
+    name = namespace.get("__name__") or ""
+    # The namespace of an `eval` may be a copy of a module's.
+    return (
+        is_library_name(name) and getattr(sys.modules.get(name), "__dict__", namespace) is namespace
+    )
 
 
 def is_own(module: Any) -> bool:
@@ -30,7 +34,8 @@ def is_own(module: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_library_name(module: str) -> bool:
+def is_library_name(module: str) -> bool:
+    """Do `is_library` by the name of a module."""
     package = module.partition(".")[0]
     # A user's `test.py` or `code.py` has the name of a standard module, but not its directory.
     file = getattr(sys.modules.get(module), "__file__", None)

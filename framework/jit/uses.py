@@ -23,7 +23,7 @@ from framework.jit.guards import (
 )
 from framework.jit.journal import Journal
 from framework.jit.obstacles import Doubt, TraceObstacle, name_of
-from framework.jit.provenance import MadeObjects, is_library, is_own, is_symbolic
+from framework.jit.provenance import MadeObjects, is_library, is_library_name, is_own, is_symbolic
 from framework.jit.watched_code import Watch, watch_for
 from framework.nn.layer import Layer
 
@@ -98,7 +98,7 @@ class Uses:
             if kind is types.SimpleNamespace and deep:
                 return [self._namespace(value) or vars(value)]
             return gc.get_referents(value) if deep or (is_view and value not in self.made) else ()
-        if deep and is_library({"__name__": kind.__module__}) and not is_own(kind.__module__):
+        if deep and is_library_name(str(kind.__module__)) and not is_own(kind.__module__):
             # Its methods are not watched if primgrad calls them.
             return [self._namespace(value)]
         return ()
@@ -159,7 +159,7 @@ class Uses:
         # So does primgrad with any method of a `PyLayer` or an optimizer.
         extends_ours = not issubclass(cls, Layer) and any(is_own(x.__module__) for x in cls.__mro__)
         for base in cls.__mro__:
-            if purity.is_frozen(base) or is_library({"__name__": base.__module__}):
+            if purity.is_frozen(base) or is_library_name(str(base.__module__)):
                 continue
             name = base.__name__
             self.journal.read(Location(getattr, base, "__mro__", f"{name}.__mro__"))

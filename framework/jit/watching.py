@@ -260,8 +260,24 @@ class _FrameWatcher(InstructionListener):
             return
         name = instruction.argval
         location = Location(dict.get, frame.f_globals, name, name)
-        if self._access(location, instruction) is MISSING:
+        is_made = frame.f_globals in self._accountant.made
+        if (location.read() if is_made else self._access(location, instruction)) is MISSING:
             self._accountant.journal.read(location._replace(owner=frame.f_builtins))
+
+    def _name(self, frame: FrameType, instruction: Instruction) -> None:
+        """Account for a name in the body of a class, or in an expression given to `eval`."""
+        namespace = frame.f_locals
+        name = instruction.argval
+        if frame.f_code.co_name != "<module>":
+            self._accountant.made.add_alone(namespace)
+        if instruction.opname == "STORE_NAME":
+            self._accountant.set_item(namespace, name, self._view.top(instruction))
+            return
+        if type(namespace) is not dict:
+            raise Doubt(TraceObstacle.UNKNOWN_STEP, name=instruction.opname)
+        self._accountant.get_item(namespace, name)
+        if name not in namespace:
+            self._global(frame, instruction)
 
     def _cell(self, frame: FrameType, instruction: Instruction) -> None:
         cell = self._view.variable(instruction.arg)
@@ -364,6 +380,7 @@ _HANDLERS: dict[str, Callable[[_FrameWatcher, FrameType, Instruction], bool | No
     opname: handler
     for opnames, handler in [
         ("LOAD_GLOBAL STORE_GLOBAL DELETE_GLOBAL", _FrameWatcher._global),
+        ("LOAD_NAME STORE_NAME", _FrameWatcher._name),
         ("LOAD_DEREF STORE_DEREF DELETE_DEREF", _FrameWatcher._cell),
         ("MAKE_FUNCTION", _FrameWatcher._make_function),
         ("LOAD_ATTR LOAD_METHOD IMPORT_FROM", _FrameWatcher._load_attribute),

@@ -140,6 +140,11 @@ def matched(subject):
         case [first, *_]:
             return first
 
+def class_body():
+    class Local:
+        value = G
+    return Local.value
+
 def imported():
     from os import environ
     return float(environ["GUARD_FUZZ"])
@@ -203,7 +208,16 @@ def state():
 
 # Each names the state that it touches, so that a program's reads and writes can meet.
 READS = {
-    "global": ["G", "globals()['G']", "globals().get('G')", "Doubler.apply(x).sum()", "cached(1)"],
+    "global": [
+        "G",
+        "globals()['G']",
+        "globals().get('G')",
+        "eval('G', globals())",
+        "eval('G')",
+        "class_body()",
+        "Doubler.apply(x).sum()",
+        "cached(1)",
+    ],
     "module": ["module.rate", "vars(module)['rate']"],
     "class": [
         *["thing.shared", "Base.shared", "type(thing).shared", "thing.of_class()"],
@@ -225,7 +239,12 @@ READS = {
         *["table['p']", "alias.get('r', 0.0)", "sum(table.values())", "'r' in table", "len(table)"],
         *["forwarding.p", "getattr(forwarding, 'r', 0.0)", "matched(table)", "{**table}['q']"],
         *["(lambda p, **_: p)(**table)", "next(iter(ordered.values()))", "tally['k']"],
-        *["sum(v for k, v in table.items())", "operator.itemgetter('p')(table)", "table is alias"],
+        *[
+            "sum(v for k, v in table.items())",
+            "operator.itemgetter('p')(table)",
+            "table is alias",
+            "eval('p', {**vars(math)}, table)",
+        ],
     ],
     "list": [
         *["numbers[0]", "numbers[-1]", "len(numbers)", "max(numbers)", "sum(numbers[1:])"],

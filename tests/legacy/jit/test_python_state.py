@@ -367,6 +367,16 @@ def with_numpy():
         return float(np.linalg.norm(table[2:]) + np.polynomial.legendre.leggauss(1)[0].sum())
 
 
+def with_a_class():
+    class Two:
+        one = 1.0
+
+        def __call__(self):
+            return self.one + math.cos(0)
+
+    return Two()()
+
+
 def with_a_match():
     match PAIR:
         case Pair(a, b=[]):
@@ -379,7 +389,9 @@ def with_a_match():
         with_scratch_objects,
         with_an_import,
         with_numpy,
+        with_a_class,
         with_a_match,
+        lambda: eval("sqrt(n)", {**vars(math), "n": 4}),
         lambda: Mode.FAST.value,
         lambda: Point(1.0, 2.0)._replace(x=0.0).y,
         lambda: dataclasses.replace(PAIR).a,
