@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
+import operator
 import re
 from contextvars import ContextVar
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ from framework.jit.guards import (
     MISSING,
     Location,
     container_type,
+    native_attribute,
 )
 from framework.jit.obstacles import Doubt, TraceObstacle, name_of
 from framework.jit.provenance import is_library, is_own
@@ -57,6 +60,10 @@ class Accountant(Accesses):
             if not purity.is_pure(function) and watch_for(function) is not Watch.NEVER:
                 return False
             return self._use_all(args)
+        if kind is operator.attrgetter and len(args) == 1:
+            for path in function.__reduce__()[1]:
+                self._get_path(args[0], path)
+            return False
         if kind is LRU_CACHE:
             return self._call_cached(function, args)
         if kind is FunctionType or issubclass(kind, purity.NATIVE_CALLABLES):
@@ -83,9 +90,24 @@ class Accountant(Accesses):
             return self._call_method(function.__name__, args[0], args[1:])
         return self._call_function(function, args)
 
+    def _get_path(self, owner: Any, path: str) -> None:
+        """Account for a dotted name, as long as finding the owner of each part runs no code."""
+        *steps, last = path.split(".")
+        for name in steps:
+            self.get_attribute(owner, name)
+            found = inspect.getattr_static(owner, name, MISSING)
+            if type(found) is MemberDescriptorType:
+                found = native_attribute(owner, name, MISSING)
+            if found is MISSING or hasattr(type(found), "__get__"):
+                raise Doubt(TraceObstacle.UNKNOWN_CALL, name=f"attrgetter({path!r})")
+            owner = found
+        self.get_attribute(owner, last)
+
     def _construct(self, cls: type, args: list[Any]) -> bool:
         self._meet_class(cls)
         base = self._native_base(cls)
+        if cls is operator.attrgetter:
+            return False
         if not purity.is_pure(base):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name=name_of(cls))
         if cls is type and len(args) != 1:

@@ -18,6 +18,7 @@ from framework.compiler.decisions import Decision, Explanation
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
+from framework.jit.auto import AutoCompile
 from framework.jit.input_specs import OpenShapes, conform
 from framework.jit.journal import Journal
 from framework.jit.obstacles import CallMode, TraceObstacle, definition_line, name_of
@@ -57,6 +58,8 @@ class StaticFunction:
         self._names = positional_names(function)
         self._observers = CALL_OBSERVERS.get()
         self._cache = TraceCache()
+        # It need not warn: a function that runs deferred has done so already.
+        self._deferred = AutoCompile(warns=False)
         self._latest_signature: tuple[Any, ...] | None = None
         self._warned: set[str] = set()
         self._lock = threading.RLock()
@@ -76,7 +79,8 @@ class StaticFunction:
             attempt, journal = self._attempt(arguments, {})
         attempt.uses.calls += 1
         if not isinstance(attempt.outcome, Trace):
-            return self._call_deferred(arguments, args, kwargs)
+            with self._deferred:
+                return self._call_python(arguments, args, kwargs)
         if attempt.skipped and journal is None:
             self._warn_once(
                 "skipped",
@@ -92,9 +96,6 @@ class StaticFunction:
         for location, value in attempt.assignments:
             location.write(value)
         return result
-
-    def _call_deferred(self, arguments: CallArguments, args: Any, kwargs: Any) -> Any:
-        return self._call_python(arguments, args, kwargs)
 
     def _call_python(self, arguments: CallArguments, args: Any, kwargs: Any) -> Any:
         if arguments.converted or self.input_spec:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import operator
 import types
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
@@ -90,6 +91,8 @@ class Uses:
                 self._refuse_copied(value)
                 self.journal.read_contents(value)
             return contents(value, base) if deep and base not in (np.ndarray, LRU_CACHE) else ()
+        if kind is operator.attrgetter and deep:
+            raise Doubt(TraceObstacle.UNKNOWN_CALL, name="attrgetter")
         if issubclass(kind, ModuleType | ContextVar):
             return ()
         if self._native_base(kind) is not object:
