@@ -1,10 +1,13 @@
-"""The command line: `python -m framework {check,info,demo}`."""
+"""The command line: `python -m framework {run,check,info,demo}`."""
 
 import argparse
 import importlib.metadata
+import os
 import platform
+import runpy
 import sys
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import framework
 import prim
@@ -33,6 +36,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     parser = argparse.ArgumentParser(prog="python -m framework", description=framework.__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
+    runner = commands.add_parser("run", help="run a Paddle script unedited, and compile it")
+    runner.add_argument("--eager", action="store_true", help="compile nothing")
+    runner.add_argument("--report", action="store_true", help="end by saying what was compiled")
+    runner.add_argument("script", help="a Python file")
+    runner.add_argument("arguments", nargs=argparse.REMAINDER, help="the script's own")
     checker = commands.add_parser("check", help="check ops' derivatives against finite differences")
     checker.add_argument(
         "ops", nargs="*", metavar="OP", help="names from prim.ops(); all of them by default"
@@ -43,6 +51,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     commands.add_parser("info", help="print versions, CPU features and threads")
     commands.add_parser("demo", help="train a beam on its fourth-order equation")
     options = parser.parse_args(arguments)
+    if options.command == "run":
+        if not os.path.exists(options.script):
+            runner.error(f"there is no file {options.script}")
+        # As they were typed, since argparse drops a "--" among them.
+        return run(arguments[arguments.index(options.script, 1) :], options.eager, options.report)
     if options.command == "info":
         return info()
     if options.order < 1:
@@ -50,6 +63,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     if unknown := [name for name in options.ops if name not in prim.ops()]:
         checker.error(f"no op is named {', '.join(unknown)}; prim.ops() lists the names")
     return check(options.ops or sorted(prim.ops()), options.order)
+
+
+def run(argv: list[str], eager: bool, report: bool) -> int:
+    """Do as `python script ...` does, with primgrad for Paddle and inside `auto_compile`."""
+    framework.compat.install_as_paddle()
+    sys.argv = argv
+    sys.path[0] = os.path.dirname(os.path.realpath(argv[0]))
+    block = framework.jit.auto_compile()
+    try:
+        with nullcontext() if eager else block:
+            runpy.run_path(argv[0], run_name="__main__")
+    finally:
+        if report:
+            print(block.report(), file=sys.stderr)
+    return 0
 
 
 def check(names: Sequence[str], order: int) -> int:

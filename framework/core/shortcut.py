@@ -72,7 +72,7 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     if not needs_no_promotion or dtype.kind not in INEXACT_KINDS:
         return None
     if (deferrer := DEFERRER.get()) is not None:
-        if y_is_borrowed and type(y) is ndarray:
+        if y_is_borrowed and type(right) is ndarray:
             right = y.copy("K")
         if (out := deferrer.defer(op, (left, right), _NO_ATTRS)) is not None:
             return out

@@ -1,6 +1,7 @@
 """`python -m tests.fuzz --programs N --seed S` checks the programs of seeds S to S + N - 1.
 
-One seed in five also gives a program at the edge of a domain or of the floats' range.
+One seed in five also gives a program at the edge of a domain or of the floats' range. Each also
+gives a training script, which is run eagerly and inside `auto_compile`.
 """
 
 import argparse
@@ -10,29 +11,39 @@ from collections import Counter
 from tqdm import tqdm
 
 from tests.fuzz.edges import generate_edge_case
-from tests.fuzz.judge import FAILED, judge, shrink
+from tests.fuzz.judge import AGREED, FAILED, judge, shrink
 from tests.fuzz.programs import generate
+from tests.fuzz.scripts import check_script
 
 
-def programs(seeds):
-    for seed in tqdm(seeds, unit="seed", disable=None):
-        yield generate(seed)
-        if seed % 5 == 0:
-            yield generate_edge_case(seed)
+def programs(seed):
+    yield generate(seed)
+    if seed % 5 == 0:
+        yield generate_edge_case(seed)
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.fuzz", description=__doc__)
     parser.add_argument("--programs", type=int, default=20_000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument(
+        "--engine", choices=["eager", "interpreted", "compiled", "dynamic", "deferred"]
+    )
     options = parser.parse_args()
     outcomes = Counter()
-    for program in programs(range(options.seed, options.seed + options.programs)):
-        outcome = judge(program).outcome
-        outcomes[outcome] += 1
-        if outcome == FAILED:
-            smallest, verdict = shrink(program)
-            tqdm.write(f"{smallest}\n{verdict.detail}\n")
+    seeds = range(options.seed, options.seed + options.programs)
+    for seed in tqdm(seeds, unit="seed", disable=None):
+        for program in programs(seed):
+            outcome = judge(program, options.engine).outcome
+            outcomes[outcome] += 1
+            if outcome == FAILED:
+                smallest, verdict = shrink(program)
+                tqdm.write(f"{smallest}\n{verdict.detail}\n")
+        if options.engine in (None, "deferred"):
+            difference = check_script(seed)
+            outcomes[FAILED if difference else f"scripts {AGREED}"] += 1
+            if difference:
+                tqdm.write(f"{difference}\n")
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     return int(FAILED in outcomes)
 

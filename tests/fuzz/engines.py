@@ -1,6 +1,7 @@
 """The ways to run a fuzzed program. Each gives a list of arrays for each derivative order."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from framework.compiler import compiler_options
 from framework.core.tensor import wrap
 from prim.dims import substitute
 from prim.layout import reshaped
+from tests.deferring import always_deferring
 
 
 def _floating(tensors):
@@ -97,6 +99,34 @@ def eager(program, *disturb):
 def compiled(program):
     with compiler_options(verify=True):
         return _on_tensors(fw.jit.to_static(as_function(program), full_graph=True), program)
+
+
+def deferred(program):
+    """Run inside `auto_compile`, with reads, writes and exceptions between the ops.
+
+    One program in three is compiled.
+    """
+    rng = np.random.default_rng(program.seed)
+
+    def interfere(value):
+        event = rng.integers(16)
+        if event == 0 and program.transform != "vmap":
+            repr(value)
+        elif event == 1:
+            with suppress(ValueError):
+                value.reshape([value.size + 1])
+        elif event == 2 and program.transform is None:
+            with suppress(IndexError):
+                value.flatten()[fw.to_tensor([value.size])]
+        elif event == 3:
+            # What was computed from a tensor must not see a later write to it.
+            copy = value.clone()
+            value = copy.clone()
+            copy.zero_()
+        return value
+
+    with compiler_options(verify=True), always_deferring(compiles=program.seed % 3 == 0):
+        return _on_tensors(as_function(program, interfere), program)
 
 
 def _as_program(program, unknown_share, compile):

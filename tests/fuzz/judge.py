@@ -27,8 +27,8 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def judge(program):
-    """Compare eager code with prim, and the static engines, against eager code without prim."""
+def judge(program, only=None):
+    """Compare every engine, or `only` the one of that name, against eager code without prim."""
     dtypes = set()
     try:
         expected = engines.eager(program, lambda value: dtypes.add(value.dtype.name) or value)
@@ -43,8 +43,11 @@ def judge(program):
         (engines.interpreted, odd),
         (engines.compiled, not odd),
         (engines.dynamic, not odd),
+        (engines.deferred, odd),
     ]
     for engine, decomposes in runs:
+        if only not in (None, engine.__name__):
+            continue
         name = f"{engine.__name__} with prim {'on' if decomposes else 'off'}"
         try:
             with prim.prim_guard(decomposes):
