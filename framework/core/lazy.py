@@ -65,16 +65,21 @@ class Lazy(Operand):
             return OPS[ufunc.__name__](*inputs)
         return getattr(ufunc, method)(*computed(inputs), **options)
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(np.ndarray, name):
-            raise AttributeError(name)
-        return getattr(self.array(), name)
-
     def __getitem__(self, key: Any) -> Any:
         return self.array()[key]
 
     def __bool__(self) -> bool:
         return bool(self.array())
+
+
+def _of_array(name: str) -> property:
+    return property(lambda lazy: getattr(lazy.array(), name))
+
+
+# One by one, since a `__getattr__` would slow every other attribute down.
+for _name in set(dir(np.ndarray)) - set(dir(Lazy)):
+    if not _name.startswith("_"):
+        setattr(Lazy, _name, _of_array(_name))
 
 
 def concrete(value: Any) -> Any:

@@ -36,8 +36,9 @@ def apply_unary(op: Any, x: Value) -> Value | None:
     dtype = x.dtype
     if dtype.kind not in INEXACT_KINDS:
         return None
+    # It waits however small it is, as in `defer_power`.
     deferrer = DEFERRER.get()
-    if deferrer is not None and (out := deferrer.defer(op, (operand,), _NO_ATTRS)) is not None:
+    if deferrer and (out := deferrer.defer(op, (operand,), _NO_ATTRS, True)) is not None:
         return out
     if type(x) is Lazy:
         x = x.array()
@@ -92,6 +93,17 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
         y = y.copy("K")
     inputs = x_type or x, y_type or y
     return record(op, inputs, _NO_ATTRS, out_types or (out,), (x_source, y_source), out, BASE_TAPE)
+
+
+def defer_power(x: Value, exponent: Any) -> Value | None:
+    """Defer a power of an array inside `auto_compile`, however small the array is.
+
+    Generated code and NumPy may round it apart, and `x**3 - c**3` must be 0 where `x` is `c`.
+    """
+    deferrer = DEFERRER.get()
+    if deferrer is None or type(x) not in _ARRAYS or RECORDER.get() is not None:
+        return None
+    return deferrer.defer(prim.power, (x,), {"exponent": exponent}, exponent != 2)
 
 
 def apply_stop_gradient(x: Value) -> Value:

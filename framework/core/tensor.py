@@ -151,7 +151,8 @@ class Tensor(Handle, TensorMethods):
 
     def _peek(self) -> Value:
         """Return the value for its type and flags, which static code may read after recording."""
-        return self._held if type(innermost(self._held)) is Symbol else self.value
+        held = self._held
+        return held if RECORDER.get() is None or type(innermost(held)) is Symbol else self.value
 
     @property
     def shape(self) -> ReportedShape:

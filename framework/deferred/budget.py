@@ -12,7 +12,7 @@ _COMPILED_OVERHEAD = 40, 2
 _INTERPRETED_OVERHEAD = 80, 10
 _NEW_SIGNATURE = 25
 # What compiling takes, in the same form, and the share of eager code's time that it then saves.
-_COMPILING = 30_000, 2000
+_COMPILING = 40_000, 3000
 _SAVED = 0.7
 
 # Overhead may be this share of the work that is interpreted, and one part in `_REST` of the rest.
@@ -21,7 +21,10 @@ _REST = 12
 _FIRST_CREDIT = 3000
 _MOST_CREDIT = 100_000
 # What may go into compiling before it has paid: enough for a few training steps.
-_ALLOWANCE = 700_000
+_ALLOWANCE = 1_200_000
+# The most that this gives towards one plan. Training goes on for long, and an evaluation may not.
+_ADVANCE_FOR_TRAINING = 0.995
+_ADVANCE = 0.75
 
 
 class Budget:
@@ -42,8 +45,8 @@ class Budget:
         if plan.runs < 2 or not plan.can_compile or _saving(plan) <= 0:
             return False
         price = _price(_COMPILING, plan)
-        # A graph of a few small ops has to come often, however full the account is.
-        if plan.spent + min(self._allowance, 0.995 * price) < price:
+        advance = (_ADVANCE_FOR_TRAINING if plan.trains else _ADVANCE) * price
+        if plan.spent + min(self._allowance, advance) < price:
             return False
         self._allowance -= max(price - plan.spent, 0)
         plan.spent = 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _MOST_PENDING = 128
 
 _new_object = object.__new__  # These skip Python-level constructors, on the hottest path.
 _new_tuple = tuple.__new__
+_shape = attrgetter("shape")
+_dtype = attrgetter("dtype")
 _LATER = Timing.LATER
 
 
@@ -46,10 +49,11 @@ class Deferrer:
         self._untaped: list[weakref.ref[Lazy]] = []
         self._first: Signature | None = None
 
-    def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+    def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
 
-        No operand has a wrapper other than the base tape's, and no array is written to later.
+        No operand has a wrapper other than the base tape's, and no array is written to later. A
+        small op that is off the tape, and whose operands are ready, is left unless it `waits`.
         """
         if self._budget.rest > 0:
             self._budget.rest -= 1
@@ -60,7 +64,6 @@ class Deferrer:
         key: list[Any] = [op, *attrs.items()] if attrs else [op]
         inputs: list[Any] = []
         sources: list[Source | None] = []
-        waits = False
         for x in operands:
             if type(x) is Taped:
                 if is_taping:
@@ -111,7 +114,7 @@ class Deferrer:
 
     def signature(self, op: Op, inputs: Sequence[Any], attrs: Attrs, wanted: Flags) -> Signature:
         """Look up the signature of an `EngineOp`."""
-        key = op, *attrs.values(), wanted, *[(x.shape, x.dtype) for x in inputs]
+        key = op, *attrs.values(), wanted, *map(_shape, inputs), *map(_dtype, inputs)
         return SIGNATURES.get(key) or self.runner.new_signature(key, op, inputs, attrs, wanted)
 
     def append(
@@ -130,14 +133,7 @@ class Deferrer:
         is_taped = signature.is_taped and sources is not None
         if not is_taped and len(self._untaped) >= _MOST_PENDING:
             self._run_if_due(signature, inputs)
-        application = _new_object(Application)
-        application.deferrer = self
-        application.signature = signature
-        application.operands = inputs
-        application.history = history
-        application.results = [None] * len(signature.types)
-        application.plan = None
-        application.line = source_line() if self.runner.wants_lines else None
+        application = self._new_application(signature, inputs, history)
         results: list[Lazy] = []
         for shape, dtype in signature.types:
             lazy = _new_object(Lazy)
@@ -163,10 +159,7 @@ class Deferrer:
 
     def compute(self, needed: Sequence[Lazy], *, early: bool = True) -> None:
         """Run what gives these values their elements, and with it what is off the tape."""
-        untaped = self._untaped
-        self._untaped = []
-        alive = (lazy for ref in reversed(untaped) if (lazy := ref()) is not None)
-        batch = gather(needed, alive)
+        batch = gather(needed, self._take_untaped())
         if batch.applications:
             self.runner.run(batch)
             if early:
@@ -174,17 +167,37 @@ class Deferrer:
 
     def run_step(self, op: Op, values: Sequence[Any], attrs: Attrs) -> list[ndarray]:
         """Apply an optimizer's step in one graph with its gradients, and return the results."""
-        inputs = [x if type(x) is Lazy and x.is_pending else np.asarray(x) for x in values]
+        inputs = [x if type(x) is ndarray or type(x) is Lazy else np.asarray(x) for x in values]
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
-        results = self.append(signature, inputs, None, joins_next_run=False)
-        self.compute(results, early=False)
-        return results[0].application.results
+        application = self._new_application(signature, inputs, None)
+        application.serial = next(SERIALS)
+        self.runner.run(gather([], self._take_untaped(), application))
+        return application.results
 
     def close(self, *, finish: bool) -> None:
         """Take no more ops. With `finish`, run those that are off the tape."""
         self._is_open = False
         if finish and self._untaped:
             self.compute([], early=False)
+
+    def _take_untaped(self) -> list[Lazy]:
+        """Return the results off the tape that are still alive, newest first, and forget them."""
+        untaped = self._untaped
+        self._untaped = []
+        return [lazy for ref in reversed(untaped) if (lazy := ref()) is not None]
+
+    def _new_application(
+        self, signature: Signature, inputs: list[Any], history: History | None
+    ) -> Application:
+        application = _new_object(Application)
+        application.deferrer = self
+        application.signature = signature
+        application.operands = inputs
+        application.history = history
+        application.results = [None] * len(signature.types)
+        application.plan = None
+        application.line = source_line() if self.runner.wants_lines else None
+        return application
 
     def _run_if_due(self, signature: Signature, inputs: Sequence[Any]) -> None:
         # Cut before an op like the first, so that a loop is cut into graphs that repeat.

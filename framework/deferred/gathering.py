@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-import numpy as np
+from numpy import ndarray
 
 from framework.core.lazy import Lazy
-from framework.deferred.applications import Application, Operands, Variable
+from framework.deferred.applications import Application, Operands
 
 _serial = attrgetter("serial")
 
@@ -21,27 +21,35 @@ class Batch(NamedTuple):
 
     key: tuple[Any, ...]
     applications: list[Application]
-    inputs: list[np.ndarray]
+    inputs: list[ndarray]
 
 
-def gather(needed: Sequence[Lazy], others: Iterable[Lazy]) -> Batch:
-    """Collect what computes `needed`, and each of the `others` that nothing before it uses."""
+def gather(
+    needed: Sequence[Lazy], others: Iterable[Lazy], step: Application | None = None
+) -> Batch:
+    """Collect what computes `needed`, and each of the `others` that nothing before it uses.
+
+    All the results of a `step` are asked for too.
+    """
     included: dict[Application, Operands] = {}
+    if step is not None and step.operands is not None:
+        included[step] = step.operands
+        _include(step.operands, included)
     roots = list(needed)
     _include(roots, included)
     for lazy in others:
-        if lazy.is_pending and (
-            lazy.application not in included or len(lazy.application.results) > 1
-        ):
+        has_siblings = len(lazy.application.results) > 1
+        if lazy.is_pending and (has_siblings or lazy.application not in included):
             roots.append(lazy)
             _include([lazy], included)
 
     applications = sorted(included, key=_serial)
     first_results: dict[Application, int] = {}
     input_numbers: dict[int, int] = {}
-    inputs: list[np.ndarray] = []
+    inputs: list[ndarray] = []
     key: list[Any] = []
     count = 0
+    next_input = ~0
     x: Any
     for application in applications:
         key.append(application.signature)
@@ -50,20 +58,21 @@ def gather(needed: Sequence[Lazy], others: Iterable[Lazy]) -> Batch:
             if kind is Lazy and (first := first_results.get(x.application)) is not None:
                 key.append(first + x.index)
                 continue
-            number = input_numbers.get(id(x))
-            if number is None:
-                number = input_numbers[id(x)] = ~len(inputs)
-                inputs.append(x.array if kind is Variable else x.array() if kind is Lazy else x)
+            number = input_numbers.setdefault(id(x), next_input)
+            if number == next_input:
+                next_input -= 1
+                inputs.append(x if kind is ndarray else x.array() if kind is Lazy else x.array)
             key.append(number)
         first_results[application] = count
         count += len(application.results)
-    key.append(
-        tuple([first_results[x.application] + x.index for x in roots if x.application in included])
-    )
+    asked = [first_results[x.application] + x.index for x in roots if x.application in included]
+    if step is not None:
+        asked += range(first_results[step], first_results[step] + len(step.results))
+    key.append(tuple(asked))
     return Batch(tuple(key), applications, inputs)
 
 
-def _include(roots: Sequence[Lazy], included: dict[Application, Operands]) -> None:
+def _include(roots: Sequence[Any], included: dict[Application, Operands]) -> None:
     stack: list[Sequence[Any]] = [roots]
     while stack:
         for x in stack.pop():

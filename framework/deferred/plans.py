@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
+from itertools import islice, repeat
+from operator import is_not
 from typing import Any, NamedTuple, TypeAlias
 
 import prim
@@ -13,7 +15,7 @@ from framework.core.shortcut import apply_stop_gradient
 from framework.core.taped import Taped, new_leaf
 from framework.deferred.applications import Application
 from framework.deferred.gathering import Batch
-from framework.deferred.signatures import Signature
+from framework.deferred.signatures import EngineOp, Signature
 from prim.dtypes import is_inexact
 from prim.errors import REPLAYED_LINE
 from prim.shapes import type_of
@@ -21,6 +23,8 @@ from prim.value import Value
 
 # An application's position in the plan, and which of its results.
 Output: TypeAlias = tuple[int, int]
+# The bytes of some inputs, by position.
+Constants: TypeAlias = dict[int, bytes]
 
 # So many of the last numbers that a graph computes are kept unasked, as logging reads them.
 _NUMBERS_KEPT = 32
@@ -41,7 +45,7 @@ class _Code(NamedTuple):
 
     graph: CompiledGraph
     outputs: list[tuple[int, list[int]]]
-    constants: dict[int, bytes]
+    constants: Constants
 
 
 class Plan:
@@ -53,6 +57,7 @@ class Plan:
 
     Attributes:
         cost: An estimate of its time in eager code, in microseconds.
+        trains: Whether it has a final backward pass or an optimizer's step.
         spent: The estimated time for which it has run without being compiled.
     """
 
@@ -64,6 +69,10 @@ class Plan:
         self.can_compile = True
         self._types = list(map(type_of, batch.inputs))
         self._differentiates = any(x.history is not None for x in batch.applications)
+        self.trains = any(
+            isinstance(node.signature.op, EngineOp) and not node.signature.attrs.get("create_graph")
+            for node in self.nodes
+        )
         self._costs = _costs(batch.applications)
         self.cost = sum(self._costs)
 
@@ -88,17 +97,19 @@ class Plan:
             if k not in self._variables and x.size <= (1 if is_inexact(x.dtype) else _FEW_INDICES)
         }
 
-    def begin(self, batch: Batch) -> None:
-        """Count a run, and give up the constants that its inputs contradict."""
+    def begin(self, batch: Batch) -> Constants:
+        """Count a run, give up the constants that its inputs contradict, and return the others."""
         self.runs += 1
         inputs = batch.inputs
         constants = self._constants
         if [inputs[k].tobytes() for k in constants] != list(constants.values()):
-            self._constants = {k: x for k, x in constants.items() if inputs[k].tobytes() == x}
+            constants = {k: x for k, x in constants.items() if inputs[k].tobytes() == x}
+            self._constants = constants
             self.code = None
         for position, application in enumerate(batch.applications):
             application.position = position
             application.plan = self
+        return constants
 
     def note_use(self, position: int, index: int) -> None:
         """Learn that a result was used after a run."""
@@ -128,9 +139,8 @@ class Plan:
         # In a fresh context no mode of the caller's applies, and nothing is deferred.
         Context().run(self._replay, batch.inputs, fill)
 
-    def compile(self, batch: Batch) -> None:
-        """Make the code, for the outputs and the constants that are known now."""
-        constants = self._constants
+    def compile(self, batch: Batch, constants: Constants) -> None:
+        """Make the code, for the outputs that are known now."""
         outputs: dict[int, list[int]] = {}
         for position, index in sorted(self._outputs):
             outputs.setdefault(position, []).append(index)
@@ -160,16 +170,22 @@ class Plan:
         compiled.explain(self._types)  # It compiles now, apart from any error of a run.
         self.code = _Code(compiled, list(outputs.items()), constants)
 
-    def run_compiled(self, batch: Batch) -> bool:
+    def run_compiled(self, batch: Batch, constants: Constants) -> bool:
         """Run the code and store its outputs. Return False if there is none for these inputs."""
         code = self.code
-        # Another thread may have compiled it for constants that this one has given up.
-        if code is None or code.constants is not self._constants:
+        if code is None:
+            return False
+        if code.constants is not constants:  # Another thread compiled it for its own.
+            self.code = None
             return False
         values = iter(code.graph(batch.inputs))
         for position, indices in code.outputs:
             application = batch.applications[position]
             results = application.results
+            if len(indices) == len(results) and not any(map(is_not, results, repeat(None))):
+                application.results = list(islice(values, len(results)))
+                application.operands = application.history = None
+                continue
             for index, value in zip(indices, values, strict=False):
                 if results[index] is None:
                     results[index] = value

@@ -7,7 +7,7 @@ from framework.core.lru_cache import LRUCache
 from framework.deferred.budget import Budget
 from framework.deferred.gathering import Batch
 from framework.deferred.journal import Journal, warn
-from framework.deferred.plans import Plan
+from framework.deferred.plans import Constants, Plan
 from framework.deferred.signatures import Signature
 from prim.op import Flags, Op
 from prim.operand import Attrs
@@ -45,10 +45,10 @@ class Runner:
         if plan is None:
             plan = PLANS.put(batch.key, Plan(batch))
             self.journal.met(plan)
-        plan.begin(batch)
+        constants = plan.begin(batch)
         if plan.code is None and self.budget.affords(plan):
-            _compile(plan, batch)
-        if plan.run_compiled(batch):
+            _compile(plan, batch, constants)
+        if plan.run_compiled(batch, constants):
             self.budget.ran_compiled(plan)
             self.journal.ran_compiled(plan)
             self.wants_lines = False
@@ -60,9 +60,9 @@ class Runner:
         self.wants_lines = True
 
 
-def _compile(plan: Plan, batch: Batch) -> None:
+def _compile(plan: Plan, batch: Batch, constants: Constants) -> None:
     try:
-        plan.compile(batch)
+        plan.compile(batch, constants)
     except Exception as error:  # The program is right as it stands, so it must go on.
         plan.can_compile = False
         warn(f"auto_compile: a graph runs eagerly, as compiling raised {error!r}.", RuntimeWarning)

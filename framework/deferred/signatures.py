@@ -84,7 +84,7 @@ class Signature:
         self.timing = _timing(op, typed)
         self.numbers = [(k, typed[k].dtype) for k, x in enumerate(operands) if type(x) in LITERALS]
         self.is_taped = any(wanted) and any(is_inexact(result.dtype) for result in self.types)
-        self.passes_all = not isinstance(op, EngineOp) and None not in getattr(op, "partials", ())
+        self.passes_all = not (isinstance(op, EngineOp) or _has_zero_derivative(op, attrs))
         values: list[Any] = [*typed, *self.types]
         size = max(prod(x.shape) for x in values)
         self.is_heavy = size >= WORTH_FUSING and _does_arithmetic(op)
@@ -106,6 +106,12 @@ def _timing(op: Op, operands: Iterable[Any]) -> Timing:
         return Timing.NOW
     has_indices = any(x.dtype.kind in "iu" for x in operands)
     return Timing.LATER_IF_IN_RANGE if has_indices else Timing.LATER
+
+
+def _has_zero_derivative(op: Op, attrs: Attrs) -> bool:
+    if op is prim.power:
+        return attrs["exponent"] == 0
+    return isinstance(op, Elementwise) and None in op.partials
 
 
 def _does_arithmetic(op: Op) -> bool:

@@ -1,7 +1,8 @@
 """A backward pass over deferred ops, as one node of the pending graph."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
+from collections.abc import Collection, Sequence
+from itertools import chain, compress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,9 @@ from prim.op import Flags
 from prim.operand import RECORDER, Attrs
 from prim.shapes import Type
 from prim.value import Value
+
+_sources = attrgetter("sources")
+_operands = attrgetter("operands")
 
 
 class _Pullback(EngineOp):
@@ -173,10 +177,14 @@ def _is_repeated_one(seed: Value) -> bool:
     return (seed.size == 1 or not any(seed.strides)) and seed.item(0) == 1
 
 
-def _targets(recipes: Iterable[Recipe], found: dict[Any, Any], path: BackwardSlice) -> list[Any]:
-    """Find the operand that each target was to the ops on the path."""
-    targets = path.targets
-    for source, operand in chain.from_iterable([zip(x[2], x[1], strict=True) for x in recipes]):
-        if source in targets and found.setdefault(source, operand) is not operand:
-            raise _Obstacle("a leaf that changed between two of its uses")
-    return [found[source] for source in targets]
+def _targets(
+    recipes: Collection[Recipe], outputs: dict[Any, Any], path: BackwardSlice
+) -> list[Any]:
+    """Find the operand that each target was to the ops on the path, or among the `outputs`."""
+    sources = [*outputs, *chain.from_iterable(map(_sources, recipes))]
+    operands = [*outputs.values(), *chain.from_iterable(map(_operands, recipes))]
+    taped = list(compress(operands, sources))
+    found = dict(zip(filter(None, sources), taped, strict=True))
+    if len(set(taped)) != len(found):
+        raise _Obstacle("a leaf that changed between two of its uses")
+    return list(map(found.__getitem__, path.targets))

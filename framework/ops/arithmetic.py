@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 import prim
+from framework.core.shortcut import defer_power
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, binary, promote, wrap_distinct
 from framework.ops.checking import checked
@@ -90,7 +91,8 @@ def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Raise each element of `x` to the power `y`."""
     base, exponent = _refuse_bools(prim.pow, promote(x, y))
     if type(exponent) in LITERALS:
-        return wrap(prim.power(base, exponent=exponent))
+        deferred = defer_power(base, exponent)
+        return wrap(prim.power(base, exponent=exponent) if deferred is None else deferred)
     return wrap(prim.pow(base, exponent))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import prim
 from framework.compiler import CompiledGraph
 from framework.compiler.elementwise_composite import ElementwiseComposite
-from framework.core.atomic import NativeCall, call_atomically
+from framework.core.atomic import NativeCall, call_atomically, set_atomically
 from framework.core.graph import trace
 from framework.core.lazy import Lazy
 from framework.core.levels import innermost
@@ -78,6 +78,10 @@ def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Valu
 
 def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
     """Compute every new value in one compiled call, and only then store them all."""
+    if all(len(update.gradient) == 1 for update in updates):
+        targets = [target for update in updates for target in update.targets]
+        set_atomically(list(map(staged_overwrite, targets, _compute(updates, hyper_vectors))))
+        return
     updates = [_padded(update) if len(update.gradient) > 1 else update for update in updates]
     results = _compute(updates, hyper_vectors)
     calls: list[NativeCall] = []

@@ -234,7 +234,7 @@ def run_script(seed, block=nullcontext, iterations=4):
     """Return all that the script showed and caught, and at the end what it kept."""
     s = State(seed)
     body = generate_script(seed)
-    for s.iteration in range(iterations):  # noqa: B020
+    for s.iteration in range(iterations):
         s.values = [s.x, s.x, s.x, s.values[3].detach() if seed % 3 == 0 else s.x]
         with s.blocks:
             s.blocks.enter_context(block())
