@@ -7,7 +7,7 @@ import sys
 import types
 from collections import defaultdict
 from collections.abc import Iterable
-from types import FunctionType, ModuleType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -49,6 +49,9 @@ class Accesses(Uses):
         cls = type(owner)
         if issubclass(cls, super):
             self._get_through_super(owner, name)
+            return
+        if cls is MethodType and name not in vars(MethodType).keys() - {"__doc__"}:
+            self.get_attribute(owner.__func__, name)
             return
         self._meet(owner)
         if issubclass(cls, type):
@@ -146,6 +149,7 @@ class Accesses(Uses):
         if self._is_proxy(owner):
             raise Doubt(TraceObstacle.READS_ARGUMENT, name="__dict__")
         if isinstance(owner, type):
+            self._read_class_namespace(owner)
             return
         if self._is_made(owner):
             self.made.add(native_attribute(owner, "__dict__", None))

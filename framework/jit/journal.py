@@ -26,6 +26,7 @@ from framework.jit.guards import (
 from framework.jit.obstacles import Doubt, TraceObstacle
 from framework.jit.provenance import MadeObjects, holds_symbols, is_symbolic, running_line
 from framework.jit.purity import CONSTANTS
+from prim.operand import RECORDER
 
 # Every call compares what was read, and beyond these sizes that would cost more than most steps.
 MAX_ITEMS = 20_000
@@ -101,6 +102,7 @@ class Journal:
             self.end_count()
             self._counting = location
         elif write is not None:
+            _refuse_in_callback(location.name)
             if write.is_counter:
                 self._reads[key] = location, write.before
         # A transform has put a symbolic tensor there, and will take it out again.
@@ -119,6 +121,7 @@ class Journal:
 
     def write(self, location: Location, is_count: bool = False) -> None:
         """Note a write. With `is_count`, it stores what was last loaded `to_count`."""
+        _refuse_in_callback(location.name)
         key = location.identity
         is_count = is_count and self._counting is not None and self._counting.identity == key
         if is_count:
@@ -143,15 +146,19 @@ class Journal:
             self._items += base.__len__(container)
         if self._bytes > MAX_BYTES or self._items > MAX_ITEMS:
             raise Doubt(TraceObstacle.TOO_LARGE, name=self.name_of(container))
-        self.append_to(container)
-        self._snapshots[id(container)].is_read = True
+        self._snapshot(container).is_read = True
 
     def append_to(self, container: Any) -> None:
         """Note that the function adds to a container, whatever that holds."""
+        _refuse_in_callback(self.name_of(container))
+        self._snapshot(container)
+
+    def _snapshot(self, container: Any) -> _Snapshot:
         if id(container) not in self._snapshots:
             base = container_type(container)
             before = contents(container, base)
             self._snapshots[id(container)] = _Snapshot(container, base, before, running_line())
+        return self._snapshots[id(container)]
 
     def undo(self) -> None:
         """Put back everything that the function wrote."""
@@ -289,6 +296,12 @@ class Journal:
         if type(value) is tuple:
             return all(map(self._can_assign, value))
         return value is MISSING or issubclass(type(value), CONSTANTS) or id(value) in self._found
+
+
+def _refuse_in_callback(name: str) -> None:
+    """Raise in the trial run of a callback, whose real runs come at another time than this one."""
+    if RECORDER.get() is None:
+        raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=name)
 
 
 def _is_private_and_empty(

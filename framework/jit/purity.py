@@ -79,6 +79,7 @@ _PURE_NAMES = {
     "gc": ["collect"],
     "inspect": ["signature", "getfullargspec"],
     "operator": ["itemgetter"],
+    "posix": ["fspath"],
     "re": "compile match fullmatch search split sub findall escape".split(),
     "sys": ["exc_info", "exception", "intern"],
     "types": ["SimpleNamespace", "GenericAlias"],

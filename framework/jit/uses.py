@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import inspect
 import operator
 import types
 from collections.abc import Callable, Iterable, Mapping
@@ -51,6 +52,8 @@ class Uses:
         self.copied: dict[int, Any] = {}
         # The tensor arguments, by the proxies that the function gets.
         self._originals = originals
+        # The ids of classes' dicts. They are guarded item by item, and never put back as a whole.
+        self._class_namespaces: set[int] = set()
         self._bases: dict[type, type] = {}
 
     def use(self, value: Any, deep: bool = True, may_call: bool = True) -> None:
@@ -87,7 +90,7 @@ class Uses:
                 raise Doubt(TraceObstacle.UNKNOWN_CALL, name=name_of(value))
             if base is np.ndarray and (value.dtype.hasobject or hasattr(value, "__dict__")):
                 raise self._unknown(value)
-            if value not in self.made:
+            if value not in self.made and id(value) not in self._class_namespaces:
                 self._refuse_copied(value)
                 self.journal.read_contents(value)
             return contents(value, base) if deep and base not in (np.ndarray, LRU_CACHE) else ()
@@ -101,6 +104,8 @@ class Uses:
             if kind is types.SimpleNamespace and deep:
                 return [self._namespace(value) or vars(value)]
             return gc.get_referents(value) if deep or (is_view and value not in self.made) else ()
+        if inspect.getattr_static(value, "__array_interface__", None) is not None:
+            raise self._unknown(value)
         if deep and is_library_name(str(kind.__module__)) and not is_own(kind.__module__):
             # Its methods are not watched if primgrad calls them.
             return [self._namespace(value)]
@@ -166,11 +171,21 @@ class Uses:
                 continue
             name = base.__name__
             self.journal.read(Location(getattr, base, "__mro__", f"{name}.__mro__"))
-            namespace = class_location(base, "").owner
-            self.journal.read(Location(_size, namespace, None, f"the attributes of {name}"))
-            for key, member in namespace.items():
-                if (extends_ours or key.startswith("__")) and callable(member):
-                    self.journal.read(class_location(base, key))
+            self._read_class_namespace(
+                base,
+                lambda key, member: (extends_ours or key.startswith("__")) and callable(member),
+            )
+
+    def _read_class_namespace(
+        self, cls: type, is_wanted: Callable[[str, Any], bool] | None = None
+    ) -> None:
+        """Guard the number of a class's own attributes, and all or some of their values."""
+        namespace = class_location(cls, "").owner
+        self._class_namespaces.add(id(namespace))
+        self.journal.read(Location(_size, namespace, None, f"the attributes of {cls.__name__}"))
+        for key, member in namespace.items():
+            if is_wanted is None or is_wanted(key, member):
+                self.journal.read(class_location(cls, key))
 
     def _native_base(self, cls: type) -> type:
         self._meet_class(cls)

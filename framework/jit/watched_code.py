@@ -1,7 +1,7 @@
 """Which Python code is followed while a function is traced."""
 
 from enum import Enum, auto
-from types import CodeType, FunctionType
+from types import CodeType, FrameType, FunctionType
 from typing import Any
 
 from framework.core.program import Guard
@@ -20,6 +20,7 @@ class Watch(Enum):
 _LAYERS = (
     "framework.nn.layer",
     "framework.nn.containers",
+    "framework.nn.initializer",
     "framework.nn.translated",
     "framework.nn.torch_names",
     "framework.nn.utils.weight_norm",
@@ -45,6 +46,28 @@ UNREPEATABLE = frozenset(
         "enable_to_static",
     }
 )
+
+# Only these may leave the recording: they work on constants, or make what every run will use.
+_MAY_RUN_EAGERLY = (
+    "framework.autograd.callback",
+    "framework.autojac",
+    "framework.calculus",
+    "framework.compiler",
+    "framework.control.graph_op",
+    "framework.dygraph",
+)
+
+
+def eager_caller(frame: FrameType) -> str | None:
+    """Name the function that enters `recording(None)` in this frame, unless it is one that may.
+
+    It would read and write real tensors, which no later call would do again.
+    """
+    caller: Any = frame.f_back
+    while caller.f_globals["__name__"] in ("contextlib", "framework.control.blocks"):
+        caller = caller.f_back
+    may = caller.f_globals["__name__"].startswith(_MAY_RUN_EAGERLY)
+    return None if may else caller.f_code.co_qualname
 
 
 def watch_for(function: FunctionType) -> Watch:

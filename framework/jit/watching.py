@@ -26,11 +26,13 @@ from framework.jit.instructions import InstructionListener, listening, report_in
 from framework.jit.obstacles import Doubt, TraceObstacle
 from framework.jit.provenance import is_library, is_own, is_symbolic
 from framework.jit.purity import PURE_INSIDE, makes_generator
-from framework.jit.watched_code import UNREPEATABLE, Watch, watch_for_code
+from framework.jit.watched_code import UNREPEATABLE, Watch, eager_caller, watch_for_code
 from framework.nn.layer import Layer
 from prim.errors import NotConcreteError
+from prim.operand import recording
 
 _PROBE = compile("lambda: settings['rate']", "<probe>", "eval").co_consts[0]
+_RECORDING = inspect.unwrap(recording).__code__
 _WEAKREF_CALLBACKS = (
     "WeakSet.__init__.<locals>._remove",
     "WeakKeyDictionary.__init__.<locals>.remove",
@@ -109,6 +111,10 @@ class Watcher:
             # The hook would stay on a tensor that outlives the call.
             if not is_symbolic(FrameView(frame).variable(0)):
                 return Doubt(TraceObstacle.UNKNOWN_CALL, name=code.co_qualname)
+        elif code is _RECORDING:
+            is_entry = frame.f_back is not None and frame.f_back.f_code.co_name == "__enter__"
+            if is_entry and FrameView(frame).variable(0) is None and (name := eager_caller(frame)):
+                return Doubt(TraceObstacle.UNKNOWN_CALL, name=name)
         elif code is Tensor.__repr__.__code__:
             if is_caller_watched:
                 return Doubt(TraceObstacle.NOT_CONCRETE, message="The function prints a tensor")

@@ -250,6 +250,61 @@ def test_a_rate_that_the_function_sets_on_a_scheduler():
     assert weight.tolist() == [-4]
 
 
+def test_a_shuffled_loader():
+    def make():
+        fw.seed(0)
+        loader = fw.io.DataLoader(fw.io.TensorDataset([fw.arange(20.0)]), shuffle=True)
+        return lambda x: (x * next(iter(loader))[0]).sum()
+
+    want = [float(f(ONE)) for f in [make()] * 3]
+    assert [float(f(ONE)) for f in [jit(make())] * 3] == want
+
+
+def test_a_state_that_the_function_loads():
+    layer = nn.Linear(1, 1, bias_attr=False)
+
+    @jit
+    def restart(x):
+        layer.set_state_dict({"weight": np.full((1, 1), 2.0)})
+        return layer(x)
+
+    for _ in range(2):
+        assert restart(fw.ones([1])).tolist() == [2]
+        layer.weight.set_value(np.zeros((1, 1)))
+
+
+def test_what_a_callback_writes():
+    state = types.SimpleNamespace()
+
+    class Peek(fw.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            state.last = float(x.numpy())
+            return x * 1
+
+        backward = staticmethod(lambda ctx, dy: dy)
+
+    f = jit(lambda x: Peek.apply(x) * state.last)
+    assert [(float(f(ONE * k)), state.last) for k in (2, 3)] == [(4, 2), (9, 3)]
+
+
+def test_the_dict_of_a_class_and_the_attributes_of_a_method():
+    class Settings:
+        rate = 1.0
+
+        def method(self):
+            pass
+
+    method = Settings().method
+    Settings.method.weight = 1.0
+    f = jit(lambda x: x * vars(Settings)["rate"] * method.weight)
+    assert float(f(ONE)) == 1
+    Settings.rate = 2.0
+    assert float(f(ONE)) == 2
+    Settings.method.weight = 3.0
+    assert float(f(ONE)) == 6 and is_traced(f, ONE)
+
+
 def test_a_parameter_that_the_function_makes():
     def make():
         fw.seed(1)
