@@ -13,7 +13,7 @@ import inspect
 import operator
 import re
 from contextvars import ContextVar
-from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -108,7 +108,7 @@ class Accountant(Accesses):
         base = self._native_base(cls)
         if cls is operator.attrgetter:
             return False
-        if not purity.is_pure(base):
+        if not purity.is_pure(base) or hasattr(cls, "__del__"):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name=name_of(cls))
         if cls is type and len(args) != 1:
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name="type")
@@ -194,6 +194,8 @@ class Accountant(Accesses):
             if receiver is not RETRACE_CAUSE and receiver is not RECORDER:
                 self.journal.read(Location(_context_value, receiver, None, receiver.name))
             return False
+        if base is GeneratorType:
+            return False  # It is one of this call's own, and is watched.
         is_made = receiver in self.made
         is_made_state = is_made and not issubclass(base, (*KNOWN, np.ndarray))
         if not is_made_state and not purity.is_pure_method(base, name):

@@ -5,6 +5,7 @@ import gc
 import sys
 import weakref
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from types import FunctionType, GeneratorType, ModuleType
 from typing import Any
 
@@ -61,11 +62,22 @@ class MadeObjects:
         self._by_id: dict[int, Any] = {}
         # But a generator must close as soon as it is dropped.
         self._generators: set[weakref.ref[Any]] = set()
+        self._open: list[weakref.ref[Any]] = []
 
     def __contains__(self, value: Any) -> bool:
         if type(value) is GeneratorType:
             return weakref.ref(value) in self._generators
         return id(value) in self._by_id
+
+    def close_generators(self, failure: type[BaseException]) -> None:
+        """End the suspended generators, whose `finally` blocks would otherwise run at any time.
+
+        Any `Exception` or `failure` that they raise is dropped.
+        """
+        while self._open:
+            if (generator := self._open.pop()()) is not None:
+                with suppress(failure, Exception):
+                    generator.close()
 
     def add_alone(self, value: Any) -> None:
         """Add an object without its parts."""
@@ -85,6 +97,7 @@ class MadeObjects:
             pending += [part for part, count in zip(parts, counts, strict=True) if count == 3]
             if kind is GeneratorType:
                 self._generators.add(weakref.ref(value))
+                self._open.append(weakref.ref(value))
             else:
                 self._by_id[id(value)] = value
 

@@ -66,6 +66,7 @@ class Watcher:
             try:
                 return function(*args, **kwargs)
             finally:
+                self.accountant.made.close_generators(Doubt)
                 self._is_on = False
                 if sys.gettrace() == self._on_call:
                     sys.settrace(debugger)
@@ -303,6 +304,9 @@ class _FrameWatcher(InstructionListener):
             if name in frame.f_code.co_cellvars and type(self._view.variable(index)) is CellType:
                 self._accountant.made.add(self._view.variable(index))
 
+    def _catch(self, _: FrameType, instruction: Instruction) -> None:
+        self._accountant.made.add_alone(self._view.top(instruction))
+
     def _load_attribute(self, _: FrameType, instruction: Instruction) -> None:
         self._accountant.get_attribute(self._view.top(instruction), instruction.argval)
 
@@ -388,6 +392,7 @@ _HANDLERS: dict[str, Callable[[_FrameWatcher, FrameType, Instruction], bool | No
         ("LOAD_GLOBAL STORE_GLOBAL DELETE_GLOBAL", _FrameWatcher._global),
         ("LOAD_NAME STORE_NAME", _FrameWatcher._name),
         ("LOAD_DEREF STORE_DEREF DELETE_DEREF", _FrameWatcher._cell),
+        ("PUSH_EXC_INFO", _FrameWatcher._catch),
         ("MAKE_FUNCTION", _FrameWatcher._make_function),
         ("LOAD_ATTR LOAD_METHOD IMPORT_FROM", _FrameWatcher._load_attribute),
         ("LOAD_SUPER_ATTR", _FrameWatcher._load_super_attribute),

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import contextlib
 import copy
 import dataclasses
 import enum
@@ -204,6 +205,25 @@ def test_what_ran_before_a_doubt_or_a_read_of_a_value_happens_once(capsys):
         assert float(jit(step)(ONE)) == 5
         assert (state.calls, state.log, state.array.tolist()) == (1, ["in", "out"], [1])
     assert capsys.readouterr().out == "once\n"
+
+
+def test_a_generator_of_a_trace_that_was_given_up_does_not_finish_later():
+    log = []
+
+    def values():
+        try:
+            yield 2.0
+        finally:
+            log.append("closed")
+
+    def step(x):
+        stream = values()
+        return x * next(stream) * (time.time() > 0)
+
+    f = jit(step)
+    assert float(f(ONE)) == 2
+    gc.collect()
+    assert log == ["closed"]
 
 
 def test_a_function_that_catches_everything_and_tries_again():
@@ -422,6 +442,18 @@ def with_numpy():
         return float(np.linalg.norm(table[2:]) + np.polynomial.legendre.leggauss(1)[0].sum())
 
 
+def with_an_error_through_a_context():
+    @contextlib.contextmanager
+    def context():
+        yield
+
+    try:
+        with context(), fw.no_grad():
+            raise KeyError
+    except KeyError:
+        return 2.0
+
+
 def with_a_class():
     class Two:
         one = 1.0
@@ -444,6 +476,7 @@ def with_a_match():
         with_scratch_objects,
         with_an_import,
         with_numpy,
+        with_an_error_through_a_context,
         with_a_class,
         with_a_match,
         lambda: eval("sqrt(n)", {**vars(math), "n": 4}),
