@@ -105,10 +105,11 @@ def choose_directions(
     return map_nodes(graph, visit, into), choices
 
 
-def _columns_used(result: Symbol, users: Sequence[GraphNode]) -> Collection[int]:
+def _columns_used(result: Symbol, users: Sequence[GraphNode]) -> Collection[int] | None:
+    """Find the columns of a gradient that are read. None stands for all."""
     only_sliced = all(user.op is prim.slice_axis and user.attrs["axis"] == 1 for user in users)
     if result.ndim != 2 or not users or not only_sliced:
-        return range(math.prod(map(int, result.shape[1:])))
+        return None
     windows = [user.attrs for user in users]
     return {w["start"] + k * w["step"] for w in windows for k in range(w["size"])}
 
@@ -116,7 +117,7 @@ def _columns_used(result: Symbol, users: Sequence[GraphNode]) -> Collection[int]
 class _ForwardGradient:
     """A gradient with one target: forward mode up to where rows first mix, then reverse mode."""
 
-    def __init__(self, request: GradientRequest, columns: Collection[int]) -> None:
+    def __init__(self, request: GradientRequest, columns: Collection[int] | None) -> None:
         (self._target,) = request.targets
         self._request = request
         self._columns = columns
@@ -137,10 +138,11 @@ class _ForwardGradient:
         is_costly = any(node.op in (prim.matmul, pending) for node in mixing)
         if is_costly or (mixing and len(self._row_axes) == 1):
             raise _Ineligible(_why_rows_end(mixing[0]), mixing[0])
-        derivatives = len(columns) * (len(extended) + 1)
-        is_wide = len(columns) > _MOST_COLUMNS or derivatives > _MOST_DERIVATIVES
+        count = math.prod(self._target.shape[1:]) if columns is None else len(columns)
+        derivatives = count * (len(extended) + 1)
+        is_wide = count > _MOST_COLUMNS or derivatives > _MOST_DERIVATIVES
         if is_wide and not self._is_diagonal:
-            raise _Ineligible(GradientReason.TOO_MANY_COLUMNS, columns=len(columns))
+            raise _Ineligible(GradientReason.TOO_MANY_COLUMNS, columns=count)
         if (flat := _flat_piece(path.wanted)) and not _seeds_are_plain(request, mixing):
             raise _Ineligible(GradientReason.INFINITE_SEED, flat)
 
@@ -171,7 +173,7 @@ class _ForwardGradient:
             return zeros_like(x) if total is None else total
         pieces = []
         for column in range(math.prod(x.shape[1:])):
-            terms = along(column) if column in self._columns else []
+            terms = along(column) if self._columns is None or column in self._columns else []
             total = add_up([_row_totals(term, axis) for term, axis in terms])
             pieces.append(full((x.shape[0], 1), 0, x.dtype) if total is None else total)
         return reshaped(prim.concat(*pieces, axis=1), x.shape)

@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 Tracer: TypeAlias = Callable[[Tape, list[Any]], Template]
 
 # There is a plan for each range of sizes, and for each size that equals some width.
-_PLANS_KEPT = 32
+_PLANS_KEPT = 64
 
 
 class _Plan(NamedTuple):
