@@ -90,7 +90,15 @@ class Executable(Protocol):
     argument or a constant, but no later call changes it. Threads may share one.
     """
 
-    def __call__(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]: ...
+    @property
+    def nbytes(self) -> int:
+        """Roughly how much memory it holds between calls, apart from machine code."""
+
+    def __call__(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]:
+        """Check the arguments' shapes and dtypes, and run."""
+
+    def run(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]:
+        """Run on arguments of types that a call has accepted before."""
 
     def decisions(self) -> list[Decision]:
         """List what runs as native code, and why each other op does not."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import numpy as np
@@ -25,8 +26,13 @@ from prim.value import HasType
 
 Extra = TypeVar("Extra")
 
-_SHAPES_KEPT = 128
+# Many sets of shapes are kept, but few of those whose code holds much memory.
+_SMALL_KEPT = 128
+_LARGE_KEPT = 16
+_SMALL_BYTES = 2 * 2**20
 _DERIVED_KEPT = 16
+
+_shape_and_dtype = attrgetter("shape", "dtype")
 
 
 def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -51,7 +57,10 @@ class CompiledGraph:
     def __init__(self, graph: Graph | Callable[[], Graph]) -> None:
         self._graph = prune(graph) if isinstance(graph, Graph) else graph
         self._backend = backend_for()
-        self._by_shapes: LRUCache[Hashable, Specialisation] = LRUCache(_SHAPES_KEPT)
+        self._small: LRUCache[Hashable, Specialisation] = LRUCache(_SMALL_KEPT)
+        self._large: LRUCache[Hashable, Specialisation] = LRUCache(_LARGE_KEPT)
+        # The signature of the last call that succeeded, and its code.
+        self._last: tuple[list[Hashable], Specialisation] | None = None
         self._derived: LRUCache[Hashable, tuple[CompiledGraph, Any]] = LRUCache(_DERIVED_KEPT)
 
     @property
@@ -63,10 +72,16 @@ class CompiledGraph:
         return graph
 
     def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-        if RECORDER.get() is None:
-            return self._specialise(arrays)(arrays)
-        with recording(None):
-            return self._specialise(arrays)(arrays)
+        if RECORDER.get() is not None:
+            with recording(None):
+                return self(arrays)
+        signature = [current_options(), self._backend.target, *map(_shape_and_dtype, arrays)]
+        if (last := self._last) is not None and last[0] == signature:
+            return last[1](arrays, is_checked=True)
+        specialisation = self._specialise(arrays)
+        results = specialisation(arrays)
+        self._last = (signature, specialisation)
+        return results
 
     def explain(self, arrays: Sequence[HasType]) -> Explanation:
         """Report how the graph runs for arguments of these shapes."""
@@ -97,8 +112,11 @@ class CompiledGraph:
     def _specialise(self, arrays: Sequence[HasType]) -> Specialisation:
         options = current_options()
         key = (options, self._backend.target, *[array.shape for array in arrays])
+        if found := self._small.get(key) or self._large.get(key):
+            return found
         # Threads that race here each run the passes, but share the machine code.
-        return self._by_shapes.get(key) or self._by_shapes.put(key, self._compile(arrays, options))
+        made = self._compile(arrays, options)
+        return (self._small if made.nbytes <= _SMALL_BYTES else self._large).put(key, made)
 
     def _compile(self, arrays: Sequence[HasType], options: Options) -> Specialisation:
         pairs = zip(arrays, self.graph.inputs, strict=True)

@@ -68,9 +68,11 @@ class _Variant:
         self._decisions, self.risks, self._late_risks = facts
         self._head = executables[0]
         self._tail = executables[1] if len(executables) > 1 else None
+        self.nbytes = sum(executable.nbytes for executable in executables)
 
-    def start(self, arrays: Sequence[np.ndarray]) -> _Trial:
-        return _read_conditions(self._head(arrays), self.risks)
+    def start(self, arrays: Sequence[np.ndarray], is_checked: bool = False) -> _Trial:
+        results = self._head.run(arrays) if is_checked else self._head(arrays)
+        return _read_conditions(results, self.risks)
 
     def finish(self, values: list[np.ndarray]) -> list[np.ndarray]:
         if self._tail is None:
@@ -115,9 +117,15 @@ class Specialisation:
         self._variants: LRUCache[Precautions, _Variant] = LRUCache(_VARIANTS_KEPT)
         self._start_with(NO_PRECAUTIONS)
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    @property
+    def nbytes(self) -> int:
+        """Roughly how much memory the code that the next call starts with holds."""
+        return self._first[1].nbytes
+
+    def __call__(self, arrays: Sequence[np.ndarray], is_checked: bool = False) -> list[np.ndarray]:
+        """Run. `is_checked` says that an earlier call has accepted arrays of these types."""
         taken, variant = self._first
-        trial = variant.start(arrays)
+        trial = variant.start(arrays, is_checked)
         if trial.failed or taken.coefficients_stay:
             variant, trial = self._settle(taken, trial, arrays)
         return variant.finish(trial.values)

@@ -3,7 +3,6 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -25,8 +24,8 @@ from prim.dims import Size
 from prim.shapes import is_concrete, type_of
 
 _LABELS_LISTED = 40
-
-_shape_and_dtype = attrgetter("shape", "dtype")
+# What the nodes of the graph behind one launch or call take, on average.
+_BYTES_PER_STEP = 8192
 
 
 class CPUExecutable:
@@ -45,11 +44,16 @@ class CPUExecutable:
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         if not self._runs_here:
             raise RuntimeError("This code was compiled for another processor, and cannot run here.")
+        pairs = zip(arguments, self._routine.argument_types, strict=True)
+        for position, (array, (shape, dtype)) in enumerate(pairs):
+            if array.shape != shape or array.dtype != dtype:
+                raise type_mismatch(f"Argument {position}", array, Buffer(shape, dtype))
+        return self.run(arguments)
+
+    def run(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         routine = self._routine
         if routine.threads != get_num_threads():
             routine = self._routine = self._lower()
-        if list(map(_shape_and_dtype, arguments)) != routine.argument_types:
-            _check_arguments(arguments, routine)
         scratch = borrow_scratch(routine.scratch_bytes) if routine.kernel_count else None
         arrays: list[Any] = [scratch, *arguments, *routine.later_arrays]
         sizes: dict[str, Size] = {}
@@ -67,6 +71,13 @@ class CPUExecutable:
         return results
 
     @property
+    def nbytes(self) -> int:
+        routine = self._routine
+        steps = sum(len(x.labels) if isinstance(x, NativeStage) else 1 for x in routine.stages)
+        constants = [array for array in routine.later_arrays if array is not None]
+        return steps * _BYTES_PER_STEP + sum(array.nbytes for array in constants)
+
+    @property
     def scratch_bytes(self) -> int:
         """The memory that a call needs for intermediate values."""
         return self._routine.scratch_bytes
@@ -81,13 +92,6 @@ class CPUExecutable:
     def _lower(self) -> Routine:
         with use_target(self._target):
             return lower(make_routine, self._graph, get_num_threads())
-
-
-def _check_arguments(arguments: Sequence[np.ndarray], routine: Routine) -> None:
-    pairs = zip(arguments, routine.argument_types, strict=True)
-    for position, (array, declared) in enumerate(pairs):
-        if _shape_and_dtype(array) != declared:
-            raise type_mismatch(f"Argument {position}", array, Buffer(*declared))
 
 
 def _summarise_launches(routine: Routine) -> Decision:

@@ -1,6 +1,7 @@
 """A new row count reruns no pass, and still gives eager mode's results and errors."""
 
 import gc
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,9 +13,10 @@ import prim
 from framework.compiler import CompiledGraph, compiler_options, interpret
 from framework.compiler.tiles import Tiling
 from framework.core.graph import trace
+from framework.core.program import BaseProgram
 from prim.dims import Dim
 from prim.dtypes import float64
-from prim.errors import ShapeError
+from prim.errors import DTypeError, ShapeError
 from prim.shapes import Type, type_of
 from tests.changing_sizes import assert_same_as_fresh, with_rows, without_plans
 from tests.pinn_cases import assert_agree, derivatives_of, kuramoto, make, mean_square, mlp
@@ -118,6 +120,37 @@ def test_a_hundred_sizes_in_turn_are_all_kept(runs, monkeypatch):
         total([x])
     monkeypatch.delattr(CompiledGraph, "_compile")
     assert [total([x])[0] for x in arrays] == [(x.size - 1) / 2 for x in arrays]
+
+
+def test_the_masks_of_long_batches_do_not_pile_up(runs):
+    first = make(burgers, [2, WIDTH, WIDTH, 1])
+    types = [*map(type_of, first.arrays[:-1]), Type((Dim.fresh(), 2), float64)]
+    compiled = CompiledGraph(trace(first._traced, types, BaseProgram()))
+    rows = 2**21
+
+    def compile_for(extra):
+        return compiled.explain([*types[:-1], Type((rows + extra, 2), float64)])
+
+    assert all(compile_for(extra).of(Tiling.MASKED) for extra in range(2))
+    tracemalloc.start()
+    try:
+        for extra in range(2, 100):
+            compile_for(extra)
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # Each size has two masks, of a byte for each row.
+    assert 2 * rows < held < 20 * 2 * rows
+
+
+def test_a_wrong_dtype_is_refused_however_often_the_right_one_ran():
+    x = np.ones(3)
+    compiled = CompiledGraph(trace(lambda x: [x + x], [type_of(x)]))
+    for _ in range(2):
+        assert compiled([x])[0].tolist() == [2, 2, 2]
+    for _ in range(2):
+        with pytest.raises(DTypeError, match=r"Argument 0 is float32\[3\]"):
+            compiled([x.astype("float32")])
 
 
 def test_a_plan_serves_only_the_sizes_that_it_suits(runs):
