@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from framework.compiler.resizing.plans import Plans, Result
-from framework.compiler.resizing.structure import Structure, with_parameters
+from framework.compiler.resizing.structure import split_parameters, with_parameters
 from framework.compiler.resizing.template import Template, make_template
 from framework.compiler.resizing.traced import Tape, as_count
 from framework.core.graph import Graph
@@ -70,8 +70,7 @@ class Planner:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self._parameters: list[int | np.ndarray] = []
-        self._structure = Structure(graph, self._parameters)
+        self._structure, self._parameters = split_parameters(graph)
 
     def run(
         self, passes: Passes[Facts], types: Sequence[Type], settings: Hashable

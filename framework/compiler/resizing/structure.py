@@ -22,10 +22,9 @@ class Structure:
     The user's lines are part of the structure, since decisions and errors name them.
     """
 
-    def __init__(self, graph: Graph, parameters: list[int | np.ndarray]) -> None:
-        """Describe `graph`, and append its parameters to the list."""
-        self._key = _describe(graph, parameters)
-        self._hash = hash(self._key)
+    def __init__(self, key: Hashable) -> None:
+        self._key = key
+        self._hash = hash(key)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Structure) and self._key == other._key
@@ -34,7 +33,15 @@ class Structure:
         return self._hash
 
 
+def split_parameters(graph: Graph) -> tuple[Structure, list[int | np.ndarray]]:
+    """Return a graph's structure and its parameters."""
+    parameters: list[int | np.ndarray] = []
+    return Structure(_describe(graph, parameters)), parameters
+
+
 def _describe(graph: Graph, parameters: list[int | np.ndarray]) -> Hashable:
+    """Make a key with a blank for each parameter, and append those to the list."""
+
     def blanked(value: Any) -> Hashable:
         if type(value) is int:
             parameters.append(value)
@@ -64,7 +71,7 @@ def _describe(graph: Graph, parameters: list[int | np.ndarray]) -> Hashable:
 
 
 def with_parameters(graph: Graph, parameters: Iterator[Any]) -> Graph:
-    """Copy a graph with other parameters, taken in the order in which `Structure` lists them."""
+    """Copy a graph with other parameters, in the order in which `split_parameters` gives them."""
 
     def replaced(value: Any) -> Any:
         if type(value) in (int, np.ndarray):
