@@ -2,13 +2,13 @@
 
 from contextlib import contextmanager
 
-import framework as fw
 from framework.deferred.budget import Budget
+from framework.jit.auto import AutoCompile
 
 
 class _Unlimited(Budget):
-    def __init__(self, journal, compiles_from):
-        super().__init__(journal)
+    def __init__(self, compiles_from):
+        super().__init__()
         self._compiles_from = compiles_from
 
     def affords(self, plan):
@@ -21,8 +21,5 @@ class _Unlimited(Budget):
 @contextmanager
 def always_deferring(compiles=True, from_run=1):
     """Never rest, and compile each graph when it comes for the `from_run`th time, or never."""
-    block = fw.jit.auto_compile()
-    runner = block._runner
-    runner.budget = _Unlimited(runner.journal, from_run if compiles else float("inf"))
-    with block:
+    with AutoCompile(_Unlimited(from_run if compiles else float("inf")), warns=False) as block:
         yield block

@@ -25,6 +25,7 @@ from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, Taped
 from framework.core.tensor import Tensor, set_leaf_slot, wrap
 from framework.dygraph.accumulation import refuse_boundaries
+from framework.dygraph.eager_tape import blocked_slice
 from framework.dygraph.grad import Tensors, tensor_list
 from framework.dygraph.jacobian_slot import get_jac, set_jac
 from prim.layout import zeros_like
@@ -187,7 +188,7 @@ def _leaves_under(outputs: list[Tensor], blocked: Collection[Source] = ()) -> li
     The tape never refers to tensors, so each leaf gets a stand-in that shares its `.grad` and
     `.jac`.
     """
-    path = BackwardSlice(_sources(outputs), blocked=set(blocked))
+    path = blocked_slice(_sources(outputs), None, set(blocked))
     refuse_boundaries(path)
     leaves = []
     for node, index in path.targets:

@@ -4,27 +4,33 @@ All figures are estimates in microseconds, made from counts and sizes and never 
 program takes the same decisions, and gives the same bits, on every run.
 """
 
-from framework.deferred.journal import Journal
 from framework.deferred.plans import Plan
 
 # What deferring adds to eager code's time: for a run, and for each node of it.
 _COMPILED_OVERHEAD = 40, 2
-_INTERPRETED_OVERHEAD = 80, 10
+_INTERPRETED_OVERHEAD = 100, 22
 _NEW_SIGNATURE = 25
 # What compiling takes, in the same form, and the share of eager code's time that it then saves.
 _COMPILING = 40_000, 3000
 _SAVED = 0.7
 
 # Overhead may be this share of the work that is interpreted, and one part in `_REST` of the rest.
-_TOLERATED = 0.15
-_REST = 12
-_FIRST_CREDIT = 3000
-_MOST_CREDIT = 100_000
+_TOLERATED = 0.1
+_REST = 14
+_FIRST_CREDIT = 16_000
+_CREDIT_AFTER_REST = 4000
+_MOST_CREDIT = 50_000
+# The most ops that wait for a run, until there have been more. It then grows by `_GROWTH`.
+_FIRST_LONGEST = 320
+_GROWTH = 6
+
 # What may go into compiling before it has paid: enough for a few training steps.
 _ALLOWANCE = 1_200_000
 # The most that this gives towards one plan. Training goes on for long, and an evaluation may not.
-_ADVANCE_FOR_TRAINING = 0.995
+_ADVANCE_FOR_TRAINING = 0.99
 _ADVANCE = 0.75
+# A plan that has come so often is taken to go on coming.
+_REGULAR = 4
 
 
 class Budget:
@@ -32,17 +38,24 @@ class Budget:
 
     Overhead is paid from `credit`. When that runs out, the next `rest` ops run eagerly. Compiling
     is paid from `allowance`; without that, a plan waits until it has lost as much as it would take.
+
+    Attributes:
+        rests: How often a rest has begun.
+        longest: How many ops may be recorded without a run.
     """
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self) -> None:
         self.rest = 0
-        self._journal = journal
+        self.rests = 0
+        # How much of a rest is only there to wait for the end of a step.
+        self._grace = 0
+        self.longest = _FIRST_LONGEST
         self._credit: float = _FIRST_CREDIT
         self._allowance: float = _ALLOWANCE
 
     def affords(self, plan: Plan) -> bool:
         """Say whether to compile a plan now. If so, this pays for it."""
-        if plan.runs < 2 or not plan.can_compile or _saving(plan) <= 0:
+        if plan.runs < 2 or not _is_worth_compiling(plan):
             return False
         price = _price(_COMPILING, plan)
         advance = (_ADVANCE_FOR_TRAINING if plan.trains else _ADVANCE) * price
@@ -60,9 +73,13 @@ class Budget:
     def interpreted(self, plan: Plan, repeated: float) -> None:
         """Pay for an interpreted run, of which `repeated` was work that had been done before."""
         lost = _price(_INTERPRETED_OVERHEAD, plan) + repeated
+        plan.spent += lost + plan.cost
+        if plan.runs >= _REGULAR and _is_worth_compiling(plan) and self._allowance > lost:
+            self._allowance -= lost  # A rest would only put off compiling it.
+            return
         rested = self._pay(lost - _TOLERATED * plan.cost, plan.cost / len(plan.nodes))
         # What comes again is taken to go on coming while ops run eagerly.
-        plan.spent += lost + plan.cost + (rested if plan.runs > 1 else 0)
+        plan.spent += rested if plan.runs > 1 else 0
 
     def replayed(self, count: int, cost: float, repeated: float) -> None:
         """Pay for `count` ops that went to the eager tape after all."""
@@ -71,23 +88,44 @@ class Budget:
     def inferred(self, cost: float) -> None:
         """Pay for a new signature. A first step has many, and is let run to its end."""
         self._credit -= _NEW_SIGNATURE
-        if self._credit < -3 * _FIRST_CREDIT:
+        if self._credit < -_CREDIT_AFTER_REST:
             self._pay(0, cost)
+
+    def outgrown(self, cost: float) -> None:
+        """Allow longer graphs than one of this cost, after a rest if it may have been a loss.
+
+        A long computation that never repeats is thus mostly eager.
+        """
+        at_risk = self.longest * _INTERPRETED_OVERHEAD[1]
+        # A backward pass will at least triple the cost.
+        self._pay(at_risk - 3 * _TOLERATED * cost, 3 * cost / self.longest)
+        self.longest *= _GROWTH
+
+    def step_ends(self) -> None:
+        """End a rest that is nearly over. A step that began eagerly would be deferred in vain."""
+        if self.rest <= self._grace:
+            self.rest = 0
 
     def _pay(self, amount: float, cost_per_op: float) -> float:
         """Return the time for which ops now run eagerly."""
         self._credit = min(self._credit - amount, _MOST_CREDIT)
         if self._credit >= 0:
             return 0
-        duration = (_FIRST_CREDIT - self._credit) * _REST
-        self.rest += int(duration / cost_per_op) + 1
-        self._journal.rests += 1
-        self._credit = _FIRST_CREDIT
+        duration = (_CREDIT_AFTER_REST - self._credit) * _REST
+        count = int(duration / cost_per_op) + 1
+        self._grace = max(count // 2, self.longest)
+        self.rest = count + self._grace
+        self.rests += 1
+        self._credit = _CREDIT_AFTER_REST
         return duration
 
 
 def _price(rate: tuple[int, int], plan: Plan) -> float:
     return rate[0] + rate[1] * len(plan.nodes)
+
+
+def _is_worth_compiling(plan: Plan) -> bool:
+    return plan.can_compile and _saving(plan) > 0
 
 
 def _saving(plan: Plan) -> float:

@@ -48,6 +48,9 @@ class Deferrer:
         # The results off the tape since the last run, and the signature of the first.
         self._untaped: list[weakref.ref[Lazy]] = []
         self._first: Signature | None = None
+        # The number of ops since the last run, and their cost.
+        self._count = 0
+        self._cost = 0.0
 
     def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
@@ -159,7 +162,7 @@ class Deferrer:
 
     def compute(self, needed: Sequence[Lazy], *, early: bool = True) -> None:
         """Run what gives these values their elements, and with it what is off the tape."""
-        batch = gather(needed, self._take_untaped())
+        batch = gather(needed, self._begin_run())
         if batch.applications:
             self.runner.run(batch)
             if early:
@@ -171,7 +174,7 @@ class Deferrer:
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
         application = self._new_application(signature, inputs, None)
         application.serial = next(SERIALS)
-        self.runner.run(gather([], self._take_untaped(), application))
+        self.runner.run(gather([], self._begin_run(), application))
         return application.results
 
     def close(self, *, finish: bool) -> None:
@@ -180,15 +183,21 @@ class Deferrer:
         if finish and self._untaped:
             self.compute([], early=False)
 
-    def _take_untaped(self) -> list[Lazy]:
-        """Return the results off the tape that are still alive, newest first, and forget them."""
+    def _begin_run(self) -> list[Lazy]:
+        """Begin a run. Return the results off the tape that are still alive, newest first."""
         untaped = self._untaped
         self._untaped = []
+        self._count = 0
+        self._cost = 0.0
         return [lazy for ref in reversed(untaped) if (lazy := ref()) is not None]
 
     def _new_application(
         self, signature: Signature, inputs: list[Any], history: History | None
     ) -> Application:
+        self._count += 1
+        self._cost += signature.cost
+        if self._count > self._budget.longest:
+            self._budget.outgrown(self._cost)
         application = _new_object(Application)
         application.deferrer = self
         application.signature = signature

@@ -29,7 +29,6 @@ class Journal:
 
     def __init__(self, warns: bool) -> None:
         self.interpreted = 0
-        self.rests = 0
         self._warns = warns
         self._compiled: Counter[Plan] = Counter()
         self._lines: dict[Plan, str] = {}
@@ -65,7 +64,7 @@ class Journal:
                 UserWarning,
             )
 
-    def report(self) -> Explanation:
+    def report(self, rests: int) -> Explanation:
         """List the compiled graphs with the compiler's decisions, and then all other runs."""
         decisions = [
             Decision(
@@ -81,7 +80,7 @@ class Journal:
         for (cause, line), runs in self._eager_backward.most_common():
             facts = {"runs": runs, "cause": cause}
             decisions.append(Decision(Deferral.EAGER_BACKWARD, line=line, facts=facts))
-        totals = {Deferral.INTERPRETED: self.interpreted, Deferral.RESTED: self.rests}
+        totals = {Deferral.INTERPRETED: self.interpreted, Deferral.RESTED: rests}
         decisions += [reason.about(runs=runs) for reason, runs in totals.items() if runs]
         return Explanation(decisions)
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+from framework.compiler.decisions import Explanation
 from framework.core.lru_cache import LRUCache
 from framework.deferred.budget import Budget
 from framework.deferred.gathering import Batch
@@ -23,11 +24,15 @@ SIGNATURES: dict[Hashable, Signature] = {}
 class Runner:
     """The budget and the journal of one `auto_compile`, which threads may share."""
 
-    def __init__(self, warns: bool = True) -> None:
+    def __init__(self, budget: Budget, warns: bool) -> None:
         self.journal = Journal(warns)
-        self.budget = Budget(self.journal)
+        self.budget = budget
+        self._earlier_rests = budget.rests
         # Finding an op's line costs as much as recording it, so only what may be compiled has one.
         self.wants_lines = True
+
+    def report(self) -> Explanation:
+        return self.journal.report(self.budget.rests - self._earlier_rests)
 
     def new_signature(
         self, key: Hashable, op: Op, operands: Sequence[Any], attrs: Attrs, wanted: Flags

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from framework.calculus.reverse import BackwardSlice
-from framework.core.lazy import Lazy
+from framework.core.lazy import DEFERRER, Lazy
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Source
 from framework.core.taped import Taped
@@ -81,6 +81,8 @@ def defer_pass(
     computed only if they are used, as those of a network's inputs seldom are.
     """
     if not has_deferred_nodes(path):
+        if not create_graph and (active := DEFERRER.get()) is not None:
+            active.runner.budget.step_ends()
         return None
     recipes: dict[Node, Recipe] = {node: node.inputs for node in path.wanted}
     try:
@@ -127,7 +129,7 @@ def _refuse_eager_parts(recipes: dict[Node, Recipe], path: BackwardSlice) -> Non
     if OBSERVERS or RECORDER.get() is not None:
         raise _Obstacle("a profiler or detect_anomaly")
     if path.blocked:
-        raise _Obstacle("no_grad_vars or a sparse look-up")
+        raise _Obstacle("a sparse look-up")
     if set(map(type, recipes.values())) != {Recipe}:
         node = next(node for node, recipe in recipes.items() if type(recipe) is not Recipe)
         raise _Obstacle(f"{getattr(node.op, 'name', None)}, which ran eagerly")

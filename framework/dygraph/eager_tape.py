@@ -1,6 +1,6 @@
 """Turns deferred ops' tape nodes into eager ones, for a backward pass that cannot be deferred."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextvars import Context
 from operator import attrgetter
 from typing import Any
@@ -11,7 +11,7 @@ from framework.calculus.reverse import BackwardSlice
 from framework.core.atomic import set_atomically
 from framework.core.lazy import concrete
 from framework.core.levels import BASE_TAPE, innermost
-from framework.core.node import Node
+from framework.core.node import Node, Source
 from framework.core.taped import Taped
 from framework.deferred.applications import Recipe, Variable
 from prim.op import Flags, Op
@@ -40,6 +40,19 @@ _forward = _Forward("forward", doc="", kernel=lambda *operands: operands)
 def has_deferred_nodes(path: BackwardSlice) -> bool:
     """Tell whether a backward pass along `path` would meet a deferred op."""
     return Recipe in map(type, map(_inputs, path.wanted))
+
+
+def blocked_slice(
+    roots: Sequence[Source], targets: Sequence[Source] | None, blocked: Collection[Source]
+) -> BackwardSlice:
+    """Make a `BackwardSlice` that is right whatever is `blocked`.
+
+    A deferred gradient reaches the values that it uses only through its outputs, which may be
+    blocked too.
+    """
+    if blocked and has_deferred_nodes(whole := BackwardSlice(roots, targets)):
+        make_eager(whole)
+    return BackwardSlice(roots, targets, blocked)
 
 
 def make_eager(path: BackwardSlice) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import Any, TypeAlias, TypeGuard
 
-from framework.calculus.reverse import BackwardSlice
 from framework.core.levels import Wrapper
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
 from framework.dygraph.deferred_pass import defer_pass
+from framework.dygraph.eager_tape import blocked_slice
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
@@ -57,7 +57,7 @@ def grad(
         blocked = {x.source for tensor in constants if on_tape(x := tensor.value, level)}
     variables = {k: x for k, x in enumerate(values) if on_tape(x, level)}
     refuse_outside_history(roots, list(variables.values()))
-    path = BackwardSlice([y.source for y in roots], [x.source for x in variables.values()], blocked)
+    path = blocked_slice([y.source for y in roots], [x.source for x in variables.values()], blocked)
 
     used = {k: x for k, x in variables.items() if x.source in path.targets}
     if not allow_unused and len(used) < len(xs):

@@ -9,9 +9,14 @@ from typing import Any
 
 from framework.compiler.decisions import Explanation
 from framework.core.lazy import DEFERRER
+from framework.core.lru_cache import LRUCache
+from framework.deferred.budget import Budget
 from framework.deferred.deferrer import Deferrer
 from framework.deferred.runner import Runner
+from prim.errors import user_line
 
+# By the line that makes the block, which may do so anew for every step.
+_BUDGETS: LRUCache[str, Budget] = LRUCache(64)
 # What `DEFERRER` goes back to at the end of each block that this thread is in.
 _OUTER: ContextVar[tuple[Deferrer | None, ...]] = ContextVar("outer_deferrers", default=())
 
@@ -19,8 +24,8 @@ _OUTER: ContextVar[tuple[Deferrer | None, ...]] = ContextVar("outer_deferrers", 
 class AutoCompile:
     """What `auto_compile` returns. It may be entered many times, and by several threads."""
 
-    def __init__(self, *, warns: bool = True) -> None:
-        self._runner = Runner(warns)
+    def __init__(self, budget: Budget | None = None, *, warns: bool = True) -> None:
+        self._runner = Runner(budget or Budget(), warns)
 
     def __enter__(self) -> AutoCompile:
         _OUTER.set((*_OUTER.get(), DEFERRER.get()))
@@ -46,7 +51,7 @@ class AutoCompile:
 
     def report(self) -> Explanation:
         """Say which graphs were compiled and how, and how often and where a run came early."""
-        return self._runner.journal.report()
+        return self._runner.report()
 
     def __str__(self) -> str:
         return str(self.report())
@@ -68,4 +73,6 @@ def auto_compile(function: Callable[..., Any] | None = None) -> Any:
         raise TypeError(
             f"auto_compile: expected a function or no argument, not a {type(function).__name__}."
         )
-    return AutoCompile() if function is None else AutoCompile()(function)
+    line = user_line()
+    block = AutoCompile(_BUDGETS.get(line) or _BUDGETS.put(line, Budget()))
+    return block if function is None else block(function)

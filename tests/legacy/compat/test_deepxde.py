@@ -13,11 +13,13 @@ import framework as fw
 PROBLEMS = ["forward", "inverse", "ode_system", "beam", "elasticity", "deeponet"]
 
 
-@pytest.fixture(scope="module", params=[False, True], ids=["plain", "prim"])
+@pytest.fixture(scope="module", params=["plain", "prim", "compiled"])
 def errors(request, tmp_path_factory):
-    settings = {"DDE_BACKEND": "paddle", "PRIM": str(int(request.param)), "MPLBACKEND": "agg"}
+    uses_prim = request.param == "prim"
+    settings = {"DDE_BACKEND": "paddle", "PRIM": str(int(uses_prim)), "MPLBACKEND": "agg"}
+    python = [sys.executable, *["-m", "framework", "run"] * (request.param == "compiled")]
     finished = subprocess.run(
-        [sys.executable, Path(__file__).with_name("deepxde_problems.py"), *PROBLEMS, "checkpoint"],
+        [*python, Path(__file__).with_name("deepxde_problems.py"), *PROBLEMS, "checkpoint"],
         env={**os.environ, **settings, "PYTHONPATH": str(Path(fw.__file__).parents[1])},
         cwd=tmp_path_factory.mktemp("deepxde"),
         capture_output=True,
@@ -25,7 +27,7 @@ def errors(request, tmp_path_factory):
     )
     assert finished.returncode == 0, finished.stderr
     results = json.loads(finished.stdout.splitlines()[-1])
-    assert results["prim"] == request.param
+    assert results["prim"] == uses_prim
     return results
 
 
