@@ -35,6 +35,7 @@ lint: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(IN_VENV) python -m tests.fuzz --programs 20000
+	$(IN_VENV) python -m tests.fuzz.guards --programs 5000
 
 bench: $(BENCH_VENV)/.bench
 	PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python -m benchmarks $(BENCH_FLAGS)

@@ -4,6 +4,15 @@ from typing import NamedTuple
 
 PINNS = ("burgers", "ks", "plate", "poisson10")
 JAX = ("jax-rev", "jax-fwd", "jax-mixed", "jax-jet")
+SCRIPTS = (
+    "beam",
+    "navier_stokes",
+    "elasticity",
+    "helmholtz",
+    "inverse_diffusion",
+    "inverse_lorenz",
+    "deeponet",
+)
 MANY_POINTS = {"burgers": 1_000_000, "ks": 409_600, "plate": 204_800, "poisson10": 204_800}
 
 
@@ -16,6 +25,8 @@ class Run(NamedTuple):
     ranks: int | None = None
     # Whether it does the case's own work, so that its losses must be those of the others.
     compared: bool = True
+    # What stands between `python` and the script.
+    prefix: tuple[str, ...] = ()
 
 
 Case = dict[str, Run]
@@ -35,6 +46,13 @@ def _pinn(problem: str) -> Case:
     }
 
 
+def _unedited(problem: str) -> Case:
+    return {
+        "fw": Run(("deepxde_scripts.py", "paddle", problem), prefix=("-m", "framework", "run")),
+        "torch": Run(("deepxde_scripts.py", "pytorch", problem), peer=True),
+    }
+
+
 def _general(workload: str, *engines: str) -> dict[str, Case]:
     return {workload: _engines("general.py", (workload,), *engines)}
 
@@ -43,6 +61,11 @@ def _general(workload: str, *engines: str) -> dict[str, Case]:
 CASES: dict[str, Case] = {
     **{name: {"probe": Run(("probes.py", name))} for name in ("matmul_rate", "import_time")},
     **{problem: _pinn(problem) for problem in PINNS},
+    **{f"script_{problem}": _unedited(problem) for problem in SCRIPTS},
+    **{
+        f"deferral_{name}": {"probe": Run(("deferral.py", name))}
+        for name in ("pinns", "never_repeating", "storms")
+    },
     **_general("tanh6", "fw-jit", "jax"),
     **_general("small_ops", "fw-eager", "torch"),
     **_general("classifier", "fw-jit", "torch", "fw-eager", "jax"),

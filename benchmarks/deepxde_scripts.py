@@ -1,11 +1,11 @@
 """Time `model.train` in ordinary DeepXDE scripts. Nothing here knows of primgrad.
 
-    python -m framework run deepxde_scripts.py paddle PROBLEM [adam|lbfgs|resampled]
-    python deepxde_scripts.py pytorch PROBLEM [adam|lbfgs|resampled]  ->  one JSON line
+    python -m framework run deepxde_scripts.py paddle PROBLEM
+    python deepxde_scripts.py pytorch PROBLEM  ->  one JSON line
 
 The networks and the numbers of points are those of DeepXDE's own examples. Both backends start from
-the same weights and points, so `losses` (after 0, 1 and 2 steps of Adam) must agree. `ms` is the
-median time from one evaluation of the network to the next, and `mean_ms` includes compiling.
+the same weights and points, so `losses` (after 0, 1 and 2 steps of Adam) must agree. It then
+trains with Adam, with Adam on points drawn anew for every step, and with L-BFGS.
 """
 
 import argparse
@@ -210,7 +210,23 @@ def set_weights(dde, net):
             weight.data.copy_(dde.backend.as_tensor(drawn.T if is_torch else drawn))
 
 
-def measure(backend, problem, training, seconds):
+def median_step(model, seconds, **options):
+    """Train for so long, and return the median time in ms between evaluations of the network."""
+    starts = []
+
+    def clock(*_):
+        starts.append(time.perf_counter())
+        if starts[-1] > starts[0] + seconds and len(starts) > 20:
+            raise _TimeIsUp
+
+    hook = model.net.register_forward_pre_hook(clock)
+    with contextlib.suppress(_TimeIsUp):
+        model.train(iterations=10**6, verbose=0, **options)
+    hook.remove()
+    return round(1e3 * float(np.median(np.diff(starts))), 3)
+
+
+def measure(backend, problem, seconds):
     os.environ["DDE_BACKEND"] = backend
     import deepxde as dde
 
@@ -219,40 +235,24 @@ def measure(backend, problem, training, seconds):
     set_weights(dde, net)
     model = dde.Model(data, net)
     model.compile("adam", lr=1e-3, external_trainable_variables=unknowns)
-    starts = []
-
-    def clock(*_):
-        starts.append(time.perf_counter())
-        if starts[-1] > starts[0] + seconds and len(starts) > 20:
-            raise _TimeIsUp
-
     history, _ = model.train(iterations=2, display_every=1, verbose=0)
-    losses = [float(loss.sum()) for loss in history.loss_train]
-    net.register_forward_pre_hook(clock)
-    if training == "lbfgs":
+    result = {"losses": [float(loss.sum()) for loss in history.loss_train]}
+    result["ms"] = median_step(model, seconds)
+    # DeepXDE does not resample an operator's points, and its batches do not suit L-BFGS.
+    if isinstance(data, dde.data.PDE):
+        resampler = dde.callbacks.PDEPointResampler(period=1)
+        result["resampled_ms"] = median_step(model, seconds, callbacks=[resampler])
         dde.optimizers.set_LBFGS_options(gtol=0)
         model.compile("L-BFGS", external_trainable_variables=unknowns)
-    callbacks = [dde.callbacks.PDEPointResampler(period=1)] if training == "resampled" else []
-    with contextlib.suppress(_TimeIsUp):
-        model.train(iterations=10**6, callbacks=callbacks, verbose=0)
-    steps = 1e3 * np.diff(starts)
-    return {
-        "problem": problem,
-        "ms": round(float(np.median(steps)), 3),
-        "mean_ms": round(float(steps.mean()), 3),
-        "steps": len(steps),
-        "losses": losses,
-    }
+        result["lbfgs_ms"] = median_step(model, seconds)
+    return result
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("backend", choices=["paddle", "pytorch"])
     parser.add_argument("problem", choices=PROBLEMS)
-    parser.add_argument(
-        "training", choices=["adam", "lbfgs", "resampled"], nargs="?", default="adam"
-    )
-    parser.add_argument("--seconds", type=float, default=2.5)
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each kind of training")
     arguments = parser.parse_args()
     with contextlib.redirect_stdout(sys.stderr):
         result = measure(**vars(arguments))

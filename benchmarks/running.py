@@ -63,7 +63,7 @@ def run_process(run: Run, timeout: float) -> dict[str, Any]:
         environment |= dict.fromkeys(
             ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(run.threads)
         )
-    command = [sys.executable, str(FOLDER / script), *arguments]
+    command = [sys.executable, *run.prefix, str(FOLDER / script), *arguments]
     if run.ranks is not None:
         launcher = shutil.which("mpiexec", path=environment["PATH"])
         if launcher is None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks import pinn
-from benchmarks.cases import JAX, PINNS
+from benchmarks.cases import JAX, PINNS, SCRIPTS
 from benchmarks.results import Results
 
 # Derivatives that Taylor mode must carry through a layer. The value counts, and a sum of top-order
@@ -40,18 +40,32 @@ class Bound(NamedTuple):
 
 
 def speed(
-    results: Results, case: str, work: str, target: float, ours: str = "fw-jit", peer: str = ""
+    results: Results,
+    case: str,
+    work: str,
+    target: float,
+    ours: str = "fw-jit",
+    peer: str = "",
+    key: str = "ms",
 ) -> Speed:
     measured = results[case]
     peer = peer or measured.fastest(measured.peers)
-    return Speed(
-        work, measured.value(ours), peer, measured.value(peer), target, not measured.disagreements
-    )
+    agrees = not measured.disagreements
+    return Speed(work, measured.value(ours, key), peer, measured.value(peer, key), target, agrees)
+
+
+def _script(results: Results, problem: str, training: str = "Adam") -> Speed:
+    key = {"Adam": "ms", "resampled": "resampled_ms", "L-BFGS": "lbfgs_ms"}[training]
+    work = f"DeepXDE {problem}, unedited, {training}"
+    return speed(results, f"script_{problem}", work, 2, "fw", key=key)
 
 
 def speeds(results: Results) -> Iterator[Speed]:
     yield from (speed(results, p, p, 3) for p in PINNS)
     yield from (speed(results, f"{p}_float64", f"{p}, float64", 2.5) for p in PINNS)
+    yield from (_script(results, problem) for problem in SCRIPTS)
+    for training in ("resampled", "L-BFGS"):
+        yield from (_script(results, p, training) for p in SCRIPTS if p != "deeponet")
     yield speed(results, "order8", "order8", 3)
     yield speed(results, "poisson100", "poisson100", 3)
     yield speed(results, "tanh6", "tanh6", 1.5)
@@ -74,6 +88,21 @@ def speeds(results: Results) -> Iterator[Speed]:
 def bounds(results: Results) -> Iterator[Bound]:
     mean = math.prod(speed(results, p, p, 3).ratio for p in PINNS) ** (1 / len(PINNS))
     yield Bound("Geometric mean of the four float32 PINN ratios", mean, 4.5, "x", at_most=False)
+    mean = math.prod(_script(results, p).ratio for p in SCRIPTS) ** (1 / len(SCRIPTS))
+    yield Bound("Geometric mean of the unedited DeepXDE ratios, Adam", mean, 5, "x", at_most=False)
+    for problem in PINNS:
+        ratio = results["deferral_pinns"].value("probe", problem)
+        yield Bound(f"{problem}: `auto_compile` over `to_static`", ratio, 1.25, "x")
+    ratio = results["deferral_never_repeating"].value("probe", "worst")
+    yield Bound("Code that never repeats: `auto_compile` over eager, worst kind", ratio, 1.5, "x")
+    for what, key in (
+        ("a changing number", "number"),
+        ("17 sizes in turn", "sizes_in_turn"),
+        ("a growing batch", "growing_batch"),
+        ("a changing exponent", "exponent"),
+    ):
+        ratio = results["deferral_storms"].value("probe", key)
+        yield Bound(f"`to_static` over eager, with {what}", ratio, 1, "x")
     for problem in PINNS:
         row = pinn_row(results, problem)
         yield Bound(

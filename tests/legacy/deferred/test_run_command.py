@@ -54,12 +54,9 @@ def test_a_missing_script_is_named(tmp_path):
     assert finished.returncode == 2 and "no file absent.py" in finished.stderr
 
 
-@pytest.mark.parametrize(
-    ("problem", "training"),
-    [("beam", "adam"), ("inverse_diffusion", "resampled"), ("inverse_lorenz", "lbfgs")],
-)
-def test_a_deepxde_script_is_compiled_and_gives_eager_s_losses(problem, training, tmp_path):
-    script = [ROOT / "benchmarks/deepxde_scripts.py", "paddle", problem, training, "--seconds=0"]
+@pytest.mark.parametrize("problem", ["beam", "inverse_lorenz"])
+def test_a_deepxde_script_is_compiled_and_gives_eager_s_losses(problem, tmp_path):
+    script = [ROOT / "benchmarks/deepxde_scripts.py", "paddle", problem, "--seconds=0"]
     eager, compiled = (run(flag, *script, cwd=tmp_path) for flag in ("--eager", "--report"))
     assert compiled.returncode == 0, compiled.stderr
     losses = [json.loads(x.stdout.splitlines()[-1])["losses"] for x in (eager, compiled)]
