@@ -41,7 +41,7 @@ def instructions_of(code: CodeType) -> dict[int, Instruction]:
     listed = list(bytecode)
     depths = _depths(listed, bytecode.exception_entries)  # type: ignore[attr-defined]
     proper = [x for x in listed if x.opname != "EXTENDED_ARG" and x.offset in depths]
-    counts = dict(filter(None, (_count_at(proper, k) for k in range(len(proper)))))
+    counts = _counts(proper)
     count_stores = set(counts.values())
     described = {}
     spelling = ""
@@ -98,6 +98,20 @@ def _spelling(x: dis.Instruction, before: str) -> str:
     if x.opname.startswith(_VARIABLES) or x.opname in ("STORE_GLOBAL", "STORE_DEREF"):
         return x.argval[-1] if isinstance(x.argval, tuple) else x.argval
     return before if x.opname == "COPY" else ""
+
+
+def _counts(listed: Sequence[dis.Instruction]) -> dict[int, int]:
+    """Map the load of each counter's update to its store.
+
+    A name that the code also loads elsewhere is no mere counter, even if this call skips that.
+    """
+    counts = dict(filter(None, (_count_at(listed, k) for k in range(len(listed)))))
+    loads = [x for x in listed if x.opname in ("LOAD_ATTR", "LOAD_GLOBAL", "LOAD_DEREF")]
+    elsewhere = {(x.opname, x.argval) for x in loads if x.offset not in counts}
+    for x in loads:
+        if (x.opname, x.argval) in elsewhere:
+            counts.pop(x.offset, None)
+    return counts
 
 
 def _count_at(listed: Sequence[dis.Instruction], k: int) -> tuple[int, int] | None:

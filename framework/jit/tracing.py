@@ -154,9 +154,12 @@ def _call_watched(
     args, kwargs = arguments.with_tensors(proxies)
     old_leaves, old_structure = tree.flatten((args, kwargs))
     _account_for_arguments(accountant, arguments, [args, kwargs])
+    grad_mode = is_grad_enabled()
     returned = watcher.call(function, args, kwargs)
     if watcher.doubt is not None:
         raise watcher.doubt
+    if is_grad_enabled() != grad_mode:
+        raise Doubt(TraceObstacle.UNKNOWN_WRITE, definition_line(function), name="set_grad_enabled")
     accountant.journal.undo()
     if watcher.caught is not None:
         raise TraceObstacle.CAUGHT_ERROR.error(

@@ -270,6 +270,27 @@ def test_a_rate_that_the_function_sets_on_a_scheduler():
     assert weight.tolist() == [-4]
 
 
+def test_a_counter_that_only_a_later_call_reads():
+    state = types.SimpleNamespace(step=0, is_ramping=False)
+
+    @jit
+    def f(x):
+        state.step += 1
+        return x * state.step if state.is_ramping else x * 1
+
+    f(ONE), f(ONE)
+    state.is_ramping = True
+    assert float(f(ONE)) == 3
+
+
+def test_a_gradient_mode_that_the_function_leaves_behind():
+    f = jit(lambda: fw.set_grad_enabled(False) and None)
+    for _ in range(2):
+        with fw.enable_grad():
+            f()
+            assert not fw.is_grad_enabled()
+
+
 def test_a_shuffled_loader():
     def make():
         fw.seed(0)
