@@ -138,6 +138,10 @@ def bounds(results: Results) -> Iterator[Bound]:
         0,
         "",
     )
+    new_size = results["new_batch_size"]
+    passes = new_size.value("probe", "pass_runs")
+    yield Bound("Runs of the graph passes for 40 new batch sizes", passes, 0, "")
+    yield Bound("Compiling for a new batch size", new_size.value("probe", "milliseconds"), 3, " ms")
     yield Bound(
         "`import framework`, with bytecode cached",
         results["import_time"].value("probe", "seconds"),

@@ -83,6 +83,12 @@ class CompiledGraph:
         self._last = (signature, specialisation)
         return results
 
+    def prepare(self, types: Sequence[HasType]) -> bool:
+        """Compile now for arguments of these types. Say whether the passes have had to run."""
+        with recording(None):
+            self._specialise(types)
+        return self._planner.ran_passes
+
     def explain(self, arrays: Sequence[HasType]) -> Explanation:
         """Report how the graph runs for arguments of these shapes."""
         with recording(None):

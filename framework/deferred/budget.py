@@ -10,8 +10,10 @@ from framework.deferred.plans import Plan
 _COMPILED_OVERHEAD = 40, 2
 _INTERPRETED_OVERHEAD = 100, 22
 _NEW_SIGNATURE = 25
-# What compiling takes, in the same form, and the share of eager code's time that it then saves.
+# What compiling takes, in the same form, in full and for a further size of the same graph.
 _COMPILING = 40_000, 3000
+_RESIZING = 2000, 80
+# The share of eager code's time that compiled code saves.
 _SAVED = 0.7
 
 # Overhead may be this share of the work that is interpreted, and one part in `_REST` of the rest.
@@ -54,16 +56,32 @@ class Budget:
         self._allowance: float = _ALLOWANCE
 
     def affords(self, plan: Plan) -> bool:
-        """Say whether to compile a plan now. If so, this pays for it."""
-        if plan.runs < 2 or not _is_worth_compiling(plan):
+        """Say whether to compile a plan now."""
+        if not _is_worth_compiling(plan):
             return False
+        family = plan.family
+        resizing = _price(_RESIZING, plan)
+        if family.resizes:
+            return plan.spent + _saving(plan) >= resizing
+        spent = plan.spent
+        if plan.runs < 2:
+            # A batch that keeps growing is worth a few tries, if each size alone would then pay.
+            is_growing = family.size >= _REGULAR and family.full_compilations < _REGULAR
+            if not is_growing or _saving(plan) < 2 * resizing:
+                return False
+            spent = family.spent
         price = _price(_COMPILING, plan)
         advance = (_ADVANCE_FOR_TRAINING if plan.trains else _ADVANCE) * price
-        if plan.spent + min(self._allowance, advance) < price:
-            return False
-        self._allowance -= max(price - plan.spent, 0)
-        plan.spent = 0
-        return True
+        return spent + min(self._allowance, advance) >= price
+
+    def compiled(self, plan: Plan) -> None:
+        """Pay for compiling a plan."""
+        if plan.family.resizes:
+            self._pay(_price(_RESIZING, plan) - _saving(plan), plan.cost / len(plan.nodes))
+        else:
+            price = _price(_COMPILING, plan) - (plan.spent if plan.runs > 1 else plan.family.spent)
+            self._allowance = max(self._allowance - max(price, 0), 0)
+        plan.spent = plan.family.spent = 0
 
     def ran_compiled(self, plan: Plan) -> None:
         saving = _saving(plan)
@@ -74,12 +92,14 @@ class Budget:
         """Pay for an interpreted run, of which `repeated` was work that had been done before."""
         lost = _price(_INTERPRETED_OVERHEAD, plan) + repeated
         plan.spent += lost + plan.cost
+        plan.family.spent += lost + plan.cost
         if plan.runs >= _REGULAR and _is_worth_compiling(plan) and self._allowance > lost:
             self._allowance -= lost  # A rest would only put off compiling it.
             return
         rested = self._pay(lost - _TOLERATED * plan.cost, plan.cost / len(plan.nodes))
         # What comes again is taken to go on coming while ops run eagerly.
         plan.spent += rested if plan.runs > 1 else 0
+        plan.family.spent += rested
 
     def replayed(self, count: int, cost: float, repeated: float) -> None:
         """Pay for `count` ops that went to the eager tape after all."""

@@ -52,7 +52,7 @@ class Journal:
         self._eager_backward[cause, user_line()] += 1
 
     def met(self, plan: Plan) -> None:
-        """Note a new plan, and warn once if its ops keep coming with other shapes or attributes."""
+        """Note a new plan that is interpreted, and warn once if its ops keep coming anew."""
         if not self._warns:
             return
         ops = tuple(node.signature.op for node in plan.nodes)

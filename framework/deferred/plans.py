@@ -14,6 +14,7 @@ from framework.core.levels import BASE_TAPE, innermost
 from framework.core.shortcut import apply_stop_gradient
 from framework.core.taped import Taped, new_leaf
 from framework.deferred.applications import Application
+from framework.deferred.families import Output, family_of
 from framework.deferred.gathering import Batch
 from framework.deferred.signatures import EngineOp, Signature
 from prim.dtypes import is_inexact
@@ -21,8 +22,6 @@ from prim.errors import REPLAYED_LINE
 from prim.shapes import type_of
 from prim.value import Value
 
-# An application's position in the plan, and which of its results.
-Output: TypeAlias = tuple[int, int]
 # The bytes of some inputs, by position.
 Constants: TypeAlias = dict[int, bytes]
 
@@ -63,6 +62,7 @@ class Plan:
 
     def __init__(self, batch: Batch) -> None:
         self.nodes = list(_parse(batch.key))
+        self.family = family_of(batch.key)
         self.runs = 0
         self.spent = 0.0
         self.code: _Code | None = None
@@ -83,6 +83,7 @@ class Plan:
             if not signature.op.multiple and set(signature.types[0].shape) <= {1}
         ]
         self._outputs = {*map(results.__getitem__, batch.key[-1]), *numbers[-_NUMBERS_KEPT:]}
+        self._outputs |= self.family.outputs
         self._last_missed: dict[Output, int] = {}
         self._variables = {
             ~number
@@ -94,7 +95,9 @@ class Plan:
         self._constants = {
             k: x.tobytes()
             for k, x in enumerate(batch.inputs)
-            if k not in self._variables and x.size <= (1 if is_inexact(x.dtype) else _FEW_INDICES)
+            if x.size <= (1 if is_inexact(x.dtype) else _FEW_INDICES)
+            and k not in self._variables
+            and k not in self.family.varying
         }
 
     def begin(self, batch: Batch) -> Constants:
@@ -104,6 +107,7 @@ class Plan:
         constants = self._constants
         if [inputs[k].tobytes() for k in constants] != list(constants.values()):
             constants = {k: x for k, x in constants.items() if inputs[k].tobytes() == x}
+            self.family.varying |= self._constants.keys() - constants.keys()
             self._constants = constants
             self.code = None
         for position, application in enumerate(batch.applications):
@@ -120,6 +124,7 @@ class Plan:
         self._last_missed[output] = self.runs
         if self.code is None or 0 < since <= _OFTEN:
             self._outputs = self._outputs | {output}
+            self.family.outputs |= {output}
             self.code = None
 
     def repeated_cost(self, batch: Batch) -> float:
@@ -144,7 +149,12 @@ class Plan:
         outputs: dict[int, list[int]] = {}
         for position, index in sorted(self._outputs):
             outputs.setdefault(position, []).append(index)
+        family = self.family
         lines = [application.line for application in batch.applications]
+        # Ops that follow a compiled run have no lines, and graphs share work only if theirs agree.
+        if None in lines and family.lines:
+            lines = family.lines
+        family.lines = lines
         graph = Graph()
 
         def body(*inputs: Value) -> list[Value]:
@@ -167,7 +177,8 @@ class Plan:
             return found
 
         compiled = CompiledGraph(Context().run(trace, body, self._types, graph))
-        compiled.explain(self._types)  # It compiles now, apart from any error of a run.
+        family.resizes = not compiled.prepare(self._types)
+        family.full_compilations = 0 if family.resizes else family.full_compilations + 1
         self.code = _Code(compiled, list(outputs.items()), constants)
 
     def run_compiled(self, batch: Batch, constants: Constants) -> bool:

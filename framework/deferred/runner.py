@@ -49,15 +49,17 @@ class Runner:
         plan = PLANS.get(batch.key)
         if plan is None:
             plan = PLANS.put(batch.key, Plan(batch))
-            self.journal.met(plan)
         constants = plan.begin(batch)
         if plan.code is None and self.budget.affords(plan):
             _compile(plan, batch, constants)
+            self.budget.compiled(plan)
         if plan.run_compiled(batch, constants):
             self.budget.ran_compiled(plan)
             self.journal.ran_compiled(plan)
             self.wants_lines = False
             return
+        if plan.runs == 1:
+            self.journal.met(plan)
         repeated = plan.repeated_cost(batch)
         plan.interpret(batch)
         self.budget.interpreted(plan, repeated)

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.core.op_origins import BUILT_IN
 from prim.dtypes import is_inexact
 from prim.families import BilinearOp, Composite, Cumulative, Elementwise, Reduction
 from prim.op import Flags, Op
 from prim.operand import LITERALS, Attrs
 from prim.shapes import Type, is_concrete
 
-# Anybody else's op may read Python state in its kernel or its rules, so it cannot wait.
-_BUILT_IN = frozenset(op for op in vars(prim).values() if isinstance(op, Op))
 # No floating values make these raise.
 _TOTAL = (Elementwise, Reduction, BilinearOp, Cumulative, Composite)
 # A smaller op on arrays takes no longer to run than to record.
@@ -71,7 +70,8 @@ class Signature:
         self.wanted = wanted
         self.timing = Timing.EAGERLY
         self.cost = 3.0
-        if op not in _BUILT_IN and not isinstance(op, EngineOp):
+        # Any other op may read Python state in its kernel or its rules, so it cannot wait.
+        if op not in BUILT_IN and not isinstance(op, EngineOp):
             return
         try:
             typed = op.typed(operands)

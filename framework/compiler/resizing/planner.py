@@ -71,6 +71,8 @@ class Planner:
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
         self._structure, self._parameters = split_parameters(graph)
+        # Whether some size of this graph has found no plan.
+        self.ran_passes = False
 
     def run(
         self, passes: Passes[Facts], types: Sequence[Type], settings: Hashable
@@ -79,17 +81,22 @@ class Planner:
         inputs = [*self._parameters, *[as_count(size) for x in types for size in x.shape]]
         form = (self._structure, *[(x.ndim, x.dtype) for x in types])
         varying = _note_inputs((hash(form), len(inputs)), inputs)
+
+        def run_passes(graph: Graph, types: Sequence[Type]) -> tuple[Sequence[Graph], Facts]:
+            self.ran_passes = True
+            return passes(graph, types)
+
         if not varying:
-            return passes(self._graph, types)
+            return run_passes(self._graph, types)
 
         def trace(tape: Tape, stand_ins: list[Any]) -> Template:
             remaining = iter(stand_ins)
             source = with_parameters(self._graph, remaining)
             traced_types = [Type(tuple(islice(remaining, x.ndim)), x.dtype) for x in types]
-            return _template_of_passes(*passes(source, traced_types), tape, source)
+            return _template_of_passes(*run_passes(source, traced_types), tape, source)
 
         plans = _plans.get((form, settings)) or _plans.put((form, settings), Plans())
-        return plans.result(inputs, varying, trace, lambda: passes(self._graph, types))
+        return plans.result(inputs, varying, trace, lambda: run_passes(self._graph, types))
 
 
 def _template_of_passes(graphs: Sequence[Graph], facts: Any, tape: Tape, source: Graph) -> Template:

@@ -8,6 +8,7 @@ import numpy as np
 import prim
 from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph, append_typed
+from framework.core.op_origins import is_added
 from framework.core.symbol import GraphNode
 from prim.shapes import Type
 
@@ -63,7 +64,9 @@ def _describe(graph: Graph, parameters: list[int | np.ndarray]) -> Hashable:
         attrs = [(name, attribute(node, name, value)) for name, value in node.attrs.items()]
         types = [(blanked(out.shape), out.dtype) for out in node.outputs]
         operands = [numbers[x] for x in node.inputs]
-        nodes.append((node.op, node.line, tuple(operands), tuple(attrs), tuple(types)))
+        # A user's rule may read Python state, which need not be what it was for an earlier graph.
+        op = object() if node.op is not None and is_added(node.op) else node.op
+        nodes.append((op, node.line, tuple(operands), tuple(attrs), tuple(types)))
         for out in node.outputs:
             numbers[out] = len(numbers)
     outputs = [numbers[x] for x in graph.outputs]

@@ -2,11 +2,13 @@
 
 import inspect
 import warnings
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import framework as fw
+from framework.compiler import specialisation
 from framework.compiler.passes.reasons import GradientReason
 from framework.deferred.journal import Deferral
 from framework.deferred.plans import Plan
@@ -168,6 +170,17 @@ def test_a_step_that_keeps_changing_warns_once_and_is_never_compiled(step, compi
         for k in range(800):
             problem.descend(step(problem, k))
     assert len(warned) == 1 and not compilations
+
+
+def test_a_large_batch_that_keeps_growing_is_compiled_without_the_passes(monkeypatch):
+    def train():
+        problem = Problem()
+        losses = [problem.descend(problem.loss(40_000 + k) * (1 + k / 99)) for k in range(30)]
+        return losses, problem.weights()
+
+    monkeypatch.setattr(specialisation, "optimise", passes := Mock(wraps=specialisation.optimise))
+    assert sum(runs(same_as_eager(train), "COMPILED")) >= 20
+    assert passes.call_count <= 4  # One of them is for the eager optimizer.
 
 
 def test_sizes_that_come_in_turn_are_each_compiled_once(compilations):

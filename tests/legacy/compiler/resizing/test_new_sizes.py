@@ -343,3 +343,12 @@ def test_a_graph_with_one_size_is_not_kept_alive(runs):
     del table
     gc.collect()
     assert alive() is None
+
+
+def test_a_user_s_rule_is_read_again_for_a_new_graph():
+    settings = {"scale": 1.0}
+    scaled = prim.composite(name="scaled_by_setting")(lambda x: x * settings["scale"])
+    function = fw.jit.to_static(lambda x: scaled(x))
+    for size in range(20, 26):
+        settings["scale"] = float(size)
+        assert function(fw.ones([size])).tolist() == [size] * size
