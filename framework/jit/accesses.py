@@ -61,8 +61,8 @@ class Accesses(Uses):
             else:
                 self._get_through(self._lookup(owner.__mro__, name, to_count), None, name)
             return
-        if issubclass(cls, ModuleType) and name not in vars(owner) and is_library(vars(owner)):
-            getattr(owner, name, None)  # A submodule that is imported on first use.
+        if issubclass(cls, ModuleType) and _is_imported_on_first_use(vars(owner), name):
+            getattr(owner, name, None)
         descriptor = self._lookup(cls.__mro__, name)
         if not hasattr(type(descriptor), "__set__"):
             if self._is_proxy(owner):
@@ -245,6 +245,12 @@ class Accesses(Uses):
                 if self._originals[proxy] is other:
                     raise Doubt(TraceObstacle.READS_ARGUMENT, name="identity")
                 other.value  # noqa: B018  Once captured, it is guarded against being the argument.
+
+
+def _is_imported_on_first_use(namespace: dict[str, Any], name: str) -> bool:
+    if name in namespace:
+        return type(namespace[name]) is purity.LAZY_IMPORT
+    return is_library(namespace)
 
 
 def _is_plain_key(key: Any) -> bool:

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import sysconfig
 from functools import cache
 from types import CodeType, FrameType, FunctionType
 from typing import Any
@@ -18,14 +17,10 @@ from framework.jit.bytecode import Instruction
 # An empty slot, such as the one that stands for `self` in the call of a plain function.
 NULL: Any = object()
 
-IS_READABLE = (
-    sys.implementation.name == "cpython"
-    and sys.version_info < (3, 15)
-    and not sysconfig.get_config_var("Py_GIL_DISABLED")
-)
+IS_READABLE = sys.implementation.name == "cpython" and sys.version_info < (3, 16)
 
 _WORD = ctypes.sizeof(ctypes.c_void_p)
-_TAG_BITS = 3  # Python 3.14 marks borrowed references in them, and sets both for an integer.
+_TAG_BITS = 3  # From Python 3.14 on, one marks an uncounted reference, and both an integer.
 _LONGEST_HEADER = 16
 
 
@@ -45,8 +40,19 @@ class FrameView:
 
     def top(self, instruction: Instruction, below: int = 0) -> Any:
         """Return a value from the stack as `instruction` finds it, counting from the top."""
+        return _object_at(self._slot(instruction, below))
+
+    def owns_variable(self, index: int) -> bool:
+        """Say whether nothing but this variable refers to its value."""
+        return _count_holders(self._variables + _WORD * index) == 1
+
+    def holders_of_top(self, instruction: Instruction, below: int = 0) -> int | None:
+        """Count the references to a value on the stack, or return None if that proves nothing."""
+        return _count_holders(self._slot(instruction, below))
+
+    def _slot(self, instruction: Instruction, below: int) -> int:
         assert below < instruction.depth
-        return _object_at(self._stack + _WORD * (instruction.depth - 1 - below))
+        return self._stack + _WORD * (instruction.depth - 1 - below)
 
     def operands(self, instruction: Instruction, count: int) -> list[Any]:
         """List the top `count` values, the lowest first, without the empty slots."""
@@ -77,6 +83,18 @@ def _object_at(address: int) -> Any:
     if word <= _TAG_BITS or word & _TAG_BITS == _TAG_BITS:
         return NULL
     return ctypes.cast(word & ~_TAG_BITS, ctypes.py_object).value
+
+
+def _count_holders(address: int) -> int | None:
+    """Count the references to the object in a slot, unless the slot's own is not among them.
+
+    Without the global lock, an object whose counting is deferred has a huge count, so it passes
+    for shared.
+    """
+    word = _word_at(address)
+    if not word or word & _TAG_BITS:
+        return None
+    return sys.getrefcount(_object_at(address)) - 1  # One is the argument.
 
 
 @cache

@@ -1,8 +1,10 @@
-"""The instructions of Python 3.11 to 3.14 that need no handler of their own, by what they touch.
+"""The instructions of Python 3.11 to 3.15 that need no handler of their own, by what they touch.
 
 An instruction that is neither listed here nor handled keeps a trace from being kept.
 """
 # ruff: noqa: SIM905
+
+import sys
 
 _BUILDING = """BUILD_TUPLE BUILD_LIST BUILD_SET BUILD_MAP BUILD_CONST_KEY_MAP BUILD_SLICE
     LIST_TO_TUPLE""".split()
@@ -38,13 +40,17 @@ DEEP = frozenset(
     FORMAT_WITH_SPEC CONVERT_VALUE""".split()
 )
 
-# These may leave a new object on top of the stack.
-MAY_MAKE = frozenset(
+# From Python 3.15 on, an index lies above each iterator, which may be the sequence itself.
+ABOVE_ITERATOR = int(sys.version_info >= (3, 15))
+
+# These may leave a new object at the given distance from the top.
+MAY_MAKE = dict.fromkeys(
     _BUILDING
     + """CALL CALL_KW CALL_FUNCTION_EX CALL_INTRINSIC_1 MAKE_FUNCTION BINARY_OP BINARY_SUBSCR
     BINARY_SLICE COMPARE_OP UNARY_POSITIVE UNARY_NEGATIVE UNARY_INVERT LOAD_ATTR LOAD_SUPER_ATTR
-    GET_ITER GET_YIELD_FROM_ITER FOR_ITER BEFORE_WITH""".split()
-)
+    GET_YIELD_FROM_ITER FOR_ITER BEFORE_WITH""".split(),
+    0,
+) | {"GET_ITER": ABOVE_ITERATOR}
 
 # From Python 3.14 on, `x[key]` is an operator too.
 SUBSCRIPT = ("BINARY_OP", 26)

@@ -42,6 +42,9 @@ NATIVE_CALLABLES = (
     *(*_NATIVE_METHODS, np.ufunc, type(np.sum)),
 )
 
+# What `lazy import` binds until the name is first used, from Python 3.15 on.
+LAZY_IMPORT = getattr(types, "LazyImportType", None)
+
 # These look at no argument's contents.
 BLIND = frozenset({isinstance, issubclass, callable, type, super, slice, functools.partial})
 # These see which items their arguments hold, but do not look inside those.

@@ -25,7 +25,7 @@ from framework.jit.guards import MISSING, Location
 from framework.jit.instructions import InstructionListener, listening, report_instructions
 from framework.jit.obstacles import Doubt, TraceObstacle
 from framework.jit.provenance import is_library, is_own, is_symbolic
-from framework.jit.purity import PURE_INSIDE, makes_generator
+from framework.jit.purity import LAZY_IMPORT, PURE_INSIDE, makes_generator
 from framework.jit.watched_code import UNREPEATABLE, Watch, eager_caller, watch_for_code
 from framework.nn.layer import Layer
 from prim.errors import NotConcreteError
@@ -147,7 +147,8 @@ class _FrameWatcher(InstructionListener):
         self._is_library = is_library(frame.f_globals)
         self._is_own = self._is_library and is_own(frame.f_globals["__name__"])
         self._has_begun = False
-        self._has_result = False
+        # How far from the top of the stack the last instruction may have left a new object.
+        self._result: int | None = None
         self._unwinding: NotConcreteError | None = None
         # Whether the instruction at hand runs code that is not watched.
         self.is_opaque = False
@@ -164,7 +165,7 @@ class _FrameWatcher(InstructionListener):
                 # An operand that the accountant could not even look at.
                 self._stop(frame, Doubt(TraceObstacle.UNKNOWN_STEP, name=repr(error)))
         elif event == "exception":
-            self._has_result = False
+            self._result = None
             if isinstance(argument[1], NotConcreteError):
                 self._unwinding = argument[1]
         elif event == "return":
@@ -192,14 +193,14 @@ class _FrameWatcher(InstructionListener):
         if not self._has_begun:
             self._has_begun = True
             self._begin(frame.f_code)
-        # One reference is the stack's, and one is the argument.
-        references = 3 if accountant.stores_result else 2
+        holders = 2 if accountant.stores_result else 1
         accountant.stores_result = False
-        has_result = self._has_result and instruction.depth > 0
-        if has_result and sys.getrefcount(view.top(instruction)) == references:
-            accountant.made.add(view.top(instruction))
+        below = self._result
+        has_result = below is not None and below < instruction.depth
+        if has_result and view.holders_of_top(instruction, below or 0) == holders:
+            accountant.made.add(view.top(instruction, below or 0))
         opname = instruction.opname
-        self._has_result = opname in opcodes.MAY_MAKE
+        self._result = opcodes.MAY_MAKE.get(opname)
         self.is_opaque = False
         self.callee = None
         accountant.cached_code = None
@@ -232,7 +233,7 @@ class _FrameWatcher(InstructionListener):
         count = code.co_argcount + code.co_kwonlyargcount
         count += sum(bool(code.co_flags & x) for x in (inspect.CO_VARARGS, inspect.CO_VARKEYWORDS))
         for index in range(count):
-            is_unshared = sys.getrefcount(self._view.variable(index)) == 2
+            is_unshared = self._view.owns_variable(index)
             value = self._view.variable(index)
             if type(value) is CellType and code.co_varnames[index] in code.co_cellvars:
                 made.add(value)
@@ -267,6 +268,8 @@ class _FrameWatcher(InstructionListener):
             return
         name = instruction.argval
         location = Location(dict.get, frame.f_globals, name, name)
+        if type(location.read()) is LAZY_IMPORT and instruction.opname.startswith("LOAD"):
+            eval(name, frame.f_globals)  # Python replaces it by what it imports.
         is_made = frame.f_globals in self._accountant.made
         if (location.read() if is_made else self._access(location, instruction)) is MISSING:
             self._accountant.journal.read(location._replace(owner=frame.f_builtins))
@@ -339,7 +342,8 @@ class _FrameWatcher(InstructionListener):
         self._accountant.compare_identities(*self._view.operands(instruction, 2))
 
     def _advance(self, _: FrameType, instruction: Instruction) -> bool:
-        iterator = self._view.top(instruction, instruction.opname == "SEND")
+        below = opcodes.ABOVE_ITERATOR + (instruction.opname == "SEND")
+        iterator = self._view.top(instruction, below)
         self._accountant.use(iterator, deep=False)
         return type(iterator) is not GeneratorType
 
@@ -360,6 +364,10 @@ class _FrameWatcher(InstructionListener):
             if not is_listed:
                 self._accountant.call(function, args)
                 return True
+        elif type(function) is FunctionType and function.__code__.co_name == "<genexpr>":
+            # From Python 3.15 on, it calls `iter` before its frame is reported.
+            self._accountant.use(args[0], deep=False)
+            return True
         self.callee = function
         return self._accountant.call(function, args)
 
