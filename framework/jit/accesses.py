@@ -75,9 +75,23 @@ class Accesses(Uses):
                     return
             elif name in (native_attribute(owner, "__dict__", None) or ()):
                 return
+        if descriptor is MISSING:
+            self._get_missing(owner, name)
         self._get_through(descriptor, owner, name)
 
-    def set_attribute(self, owner: Any, name: str, value: Any = None) -> None:
+    def _get_missing(self, owner: Any, name: str) -> None:
+        """Account for a `__getattr__` that is not watched, as in `__getattr__ = dict.get`."""
+        if isinstance(owner, ModuleType) and not is_library(vars(owner)):
+            location = Location(dict.get, vars(owner), "__getattr__", "__getattr__")
+            if (hook := self.journal.read(location)) is not MISSING:
+                self.call(hook, [name])
+        hook = self._special(owner, "__getattr__")
+        if hook is dict.__getitem__:
+            self.get_item(owner, name)
+        elif type(hook) in purity.NATIVE_METHODS:
+            self.call(hook, [owner, name])
+
+    def set_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
         """Account for setting or deleting `owner.name`, past any `__setattr__` in Python."""
         self._meet(owner)
         spelled = self._spelled(owner, name)
@@ -85,13 +99,19 @@ class Accesses(Uses):
         if name in ("__dict__", "__class__") or (self._is_proxy(owner) and descriptor is MISSING):
             raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
         if isinstance(descriptor, property):
-            self.call(descriptor.fset, [owner, value] if descriptor.fset else [])
-        elif self._is_made(owner):
+            if value is MISSING:
+                self.call(descriptor.fdel, [owner])
+            else:
+                self.call(descriptor.fset, [owner, value])
             return
-        elif isinstance(owner, LRScheduler):
+        if self._is_made(owner):
+            return
+        if value is MISSING:
+            self.get_attribute(owner, name)  # Deleting it fails unless it is there.
+        if isinstance(owner, LRScheduler):
             # A compiled step reads its rate once, and not where the function had set it.
             raise Doubt(TraceObstacle.UNKNOWN_WRITE, name=spelled)
-        elif type(descriptor) is types.MemberDescriptorType:
+        if type(descriptor) is types.MemberDescriptorType:
             self.journal.write(self._field(owner, name), self.ends_count)
         elif hasattr(type(descriptor), "__set__"):
             if type(type(descriptor).__set__) is not FunctionType:
@@ -106,7 +126,11 @@ class Accesses(Uses):
     def assign_attribute(self, owner: Any, name: str, value: Any = MISSING) -> None:
         """Account for `owner.name = value`, or without a value for `del owner.name`."""
         method = self._special(owner, "__delattr__" if value is MISSING else "__setattr__")
-        if type(method) is not FunctionType or method is Layer.__setattr__:
+        if method is dict.__setitem__ or method is dict.__delitem__:
+            self.set_item(owner, name, value)
+        elif type(method) in purity.NATIVE_METHODS and not method.__name__.endswith("attr__"):
+            self.call(method, [owner, name, value])
+        elif type(method) is not FunctionType or method is Layer.__setattr__:
             self.set_attribute(owner, name, value)
 
     def _get_through(self, descriptor: Any, owner: Any, name: str) -> None:
@@ -123,7 +147,7 @@ class Accesses(Uses):
                 raise Doubt(TraceObstacle.UNKNOWN_OBJECT, name=name, kind=kind.__name__)
         elif name == "__dict__":
             self._namespace_handed_out(owner)
-        elif self._is_made(owner) or issubclass(type(owner), purity.CONSTANTS):
+        elif self._is_made(owner) or _is_constant_field(descriptor, owner):
             return
         elif isinstance(owner, np.ndarray) and name not in _ARRAY_METADATA:
             self.use(owner)
@@ -251,6 +275,11 @@ def _is_imported_on_first_use(namespace: dict[str, Any], name: str) -> bool:
     if name in namespace:
         return type(namespace[name]) is purity.LAZY_IMPORT
     return is_library(namespace)
+
+
+def _is_constant_field(descriptor: Any, owner: Any) -> bool:
+    # A subclass of a constant's type may add slots.
+    return issubclass(type(owner), purity.CONSTANTS) and purity.is_frozen(descriptor.__objclass__)
 
 
 def _is_plain_key(key: Any) -> bool:

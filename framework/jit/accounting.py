@@ -10,10 +10,18 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
+import logging
 import operator
-import re
+from abc import ABCMeta
 from contextvars import ContextVar
-from types import FunctionType, GeneratorType, MemberDescriptorType, MethodType, ModuleType
+from types import (
+    FunctionType,
+    GeneratorType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any
 
 import numpy as np
@@ -28,7 +36,7 @@ from framework.jit.guards import (
     native_attribute,
 )
 from framework.jit.obstacles import Doubt, TraceObstacle, name_of
-from framework.jit.provenance import is_library, is_own
+from framework.jit.provenance import holds_symbols, is_library, is_own
 from framework.jit.switches import RETRACE_CAUSE
 from framework.jit.uses import KNOWN, full_name
 from framework.jit.watched_code import Watch, watch_for
@@ -38,11 +46,15 @@ from prim.operand import RECORDER
 # The slots of `object` and its like, which reach into an instance by name.
 _GETTERS = (getattr, hasattr, object.__getattribute__, type.__getattribute__)
 _SETTERS = (setattr, delattr, Layer.__setattr__, object.__setattr__, object.__delattr__)
-_DOTTED_FIELD = re.compile(r"\{[^{}:]*\.")
+_LOGGERS = (logging.Logger, logging.RootLogger)
+_SUBCLASS_CHECKS = (vars(type)["__subclasscheck__"], ABCMeta.__subclasscheck__)
 
 
 class Accountant(Accesses):
     """Accounts for the operations of one call of a traced function. This class adds calls."""
+
+    # Whether a `print` counts as a write that later calls may skip.
+    may_skip_print = False
 
     def call(self, function: Any, args: list[Any]) -> bool:
         """Account for a call, whose keywords' values follow the other `args`.
@@ -56,6 +68,10 @@ class Accountant(Accesses):
         if kind is functools.partial:
             self.use(function.keywords, deep=False)
             return self.call(function.func, [*function.args, *args, *function.keywords.values()])
+        if purity.interns(function):
+            return self._use_all(args, deep=False)
+        if function is logging.Logger.isEnabledFor and type(args[0]) in _LOGGERS:
+            function(*args)  # It caches its answer under a lock, and then only reads that.
         if kind is FunctionType and function is not Layer.__setattr__:
             if not purity.is_pure(function) and watch_for(function) is not Watch.NEVER:
                 return False
@@ -137,6 +153,7 @@ class Accountant(Accesses):
     def _call_native(self, function: Any, args: list[Any]) -> bool:
         name = function.__name__
         receiver = getattr(function, "__self__", None)
+        self._use_all(purity.wrapped_by_ufunc(function) + purity.wrapped_by_ufunc(receiver))
         if receiver is not None and not isinstance(receiver, ModuleType):
             if isinstance(receiver, type) and (name == "__new__" or name not in vars(type)):
                 return self._call_class_method(receiver, name, args)
@@ -174,7 +191,16 @@ class Accountant(Accesses):
         elif function in purity.BLIND:
             for arg in args:
                 self._meet(arg, must_be_known=False)
+            if function is isinstance and len(args) == 2:
+                self._check_class(type(args[0]), args[1], only_abstract=True)
+            elif function is issubclass and len(args) == 2 and isinstance(args[0], type):
+                self._check_class(*args, only_abstract=False)
             return True
+        elif function is print and self.may_skip_print:
+            if holds_symbols(args, self._originals):
+                raise Doubt(TraceObstacle.NOT_CONCRETE, message="The function prints a tensor")
+            self.journal.note_print()
+            return self._use_all(args)
         elif purity.is_pure(function):
             calls_first = function is iter and len(args) > 1
             return self._use_all(args, deep=calls_first or function not in purity.SHALLOW)
@@ -185,6 +211,17 @@ class Accountant(Accesses):
         elif function not in (globals, builtins.__build_class__):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name=full_name(function))
         return False
+
+    def _check_class(self, cls: type, wanted: Any, only_abstract: bool) -> None:
+        """Guard the answers of `issubclass`, which `register` or new bases may change."""
+        if type(wanted) in (tuple, UnionType):
+            for part in getattr(wanted, "__args__", wanted):
+                self._check_class(cls, part, only_abstract)
+            return
+        may_change = isinstance(wanted, ABCMeta if only_abstract else type)
+        if may_change and type(wanted).__subclasscheck__ in _SUBCLASS_CHECKS:
+            name = f"issubclass({cls.__name__}, {wanted.__name__})"
+            self.journal.read(Location(_is_subclass, cls, wanted, name))
 
     def _call_method(self, name: str, receiver: Any, args: list[Any]) -> bool:
         self._meet(receiver)
@@ -200,7 +237,7 @@ class Accountant(Accesses):
         is_made_state = is_made and not issubclass(base, (*KNOWN, np.ndarray))
         if not is_made_state and not purity.is_pure_method(base, name):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name=f"{type(receiver).__name__}.{name}")
-        if base is str and name.startswith("format") and _DOTTED_FIELD.search(receiver):
+        if purity.formats_attributes(receiver, name):
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name="str.format")
         if name in ("__reduce_ex__", "__reduce__", "__getstate__", "__dir__"):
             if hasattr(receiver, "__slots__") and not is_made:
@@ -222,6 +259,13 @@ class Accountant(Accesses):
             return self._use_all([receiver, *args])
         self.use(receiver, deep=False)
         return False
+
+
+def _is_subclass(cls: type, wanted: type, default: Any) -> Any:
+    try:
+        return issubclass(cls, wanted)
+    except TypeError:  # A protocol with data members.
+        return default
 
 
 def _context_value(variable: ContextVar[Any], _: None, default: Any) -> Any:

@@ -20,6 +20,7 @@ from framework.jit.guards import (
     container_type,
     contents,
     has_contents,
+    list_item,
     restore_contents,
     same,
 )
@@ -59,7 +60,7 @@ class Effects(NamedTuple):
 
     # Each call repeats these.
     assignments: list[tuple[Location, Any]]
-    # A container that the function appends to, which no call repeats, as a phrase.
+    # What the function appends or prints to, which no call repeats, as a phrase.
     skipped: str | None
 
 
@@ -77,6 +78,7 @@ class Journal:
         self._private: set[Any] = set()
         # A location that was loaded for an update such as `calls += 1`, which is not yet stored.
         self._counting: Location | None = None
+        self._printed: str | None = None
         self._items = 0
         self._bytes = 0
         self._is_undone = False
@@ -89,6 +91,10 @@ class Journal:
         """Note an object that was there before the call."""
         if not issubclass(type(value), CONSTANTS):
             self._found.setdefault(id(value), (value, name))
+
+    def was_found(self, value: Any) -> bool:
+        """Say whether an object is known to have been there before the call."""
+        return id(value) in self._found
 
     def read(self, location: Location, to_count: bool = False) -> Any:
         """Note a read, and return the value. With `to_count`, it may only feed its own update."""
@@ -153,6 +159,11 @@ class Journal:
         _refuse_in_callback(self.name_of(container))
         self._snapshot(container)
 
+    def note_print(self) -> None:
+        """Note that the function prints, which cannot be undone."""
+        _refuse_in_callback("sys.stdout")
+        self._printed = f"standard output (at {running_line()})"
+
     def _snapshot(self, container: Any) -> _Snapshot:
         if id(container) not in self._snapshots:
             base = container_type(container)
@@ -200,7 +211,7 @@ class Journal:
         """After `undo`, sort out the writes, or say why no trace can stand for them."""
         obstacles = []
         assignments = []
-        skipped = None
+        skipped = self._printed
         for write in self._writes.values():
             if obstacle := self._write_obstacle(write, proxies):
                 obstacles.append(obstacle)
@@ -243,7 +254,8 @@ class Journal:
 
     def _is_covered(self, location: Location) -> bool:
         """Say whether this is in a container that has a snapshot, which then stands for it."""
-        if location.cls is not None or id(location.owner) not in self._snapshots:
+        is_item = location.cls is None and location.reader in (dict.get, list_item)
+        if not is_item or id(location.owner) not in self._snapshots:
             return False
         self.read_contents(location.owner)
         return True

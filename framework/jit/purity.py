@@ -7,7 +7,9 @@ those that outlive the call are copied beforehand.
 
 import collections
 import functools
+import gc
 import itertools
+import logging
 import operator
 import re
 import sys
@@ -16,11 +18,12 @@ from typing import Any
 
 import numpy as np
 
-from framework.jit.guards import CONTAINERS
+from framework.jit.guards import CONTAINERS, LRU_CACHE
 
 _IMMUTABLE_FLAG = 1 << 8
 _HEAP_FLAG = 1 << 9
-_NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_DOTTED_FIELD = re.compile(r"\{[^{}:]*\.")
+NATIVE_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 
 # Objects with no state that could change.
 CONSTANTS = (
@@ -39,7 +42,7 @@ RECORDS = (type, types.ModuleType, types.FunctionType, types.SimpleNamespace)
 # Functions and methods that are not written in Python.
 NATIVE_CALLABLES = (
     *(types.BuiltinFunctionType, types.MethodWrapperType, types.ClassMethodDescriptorType),
-    *(*_NATIVE_METHODS, np.ufunc, type(np.sum)),
+    *(*NATIVE_METHODS, np.ufunc, type(np.sum)),
 )
 
 # What `lazy import` binds until the name is first used, from Python 3.15 on.
@@ -81,6 +84,7 @@ _PURE_NAMES = {
     "functools": ["partial", "_lru_cache_wrapper"],
     "gc": ["collect"],
     "inspect": ["signature", "getfullargspec"],
+    "logging": ["getLogger"],
     "operator": ["itemgetter"],
     "posix": ["fspath"],
     "re": "compile match fullmatch search split sub findall escape".split(),
@@ -118,6 +122,25 @@ def is_pure_method(owner: type, name: str) -> bool:
     return name not in _EXCEPTIONS and (owner is object or issubclass(owner, _PURE_METHODS_OF))
 
 
+def formats_attributes(receiver: Any, method_name: str) -> bool:
+    """Say whether this is a call such as `"{0.rate}".format`, which reads attributes unseen."""
+    is_format = isinstance(receiver, str) and method_name.startswith("format")
+    return is_format and _DOTTED_FIELD.search(receiver) is not None
+
+
+def wrapped_by_ufunc(function: Any) -> list[Any]:
+    """List the function that `np.frompyfunc` made this ufunc of, if it did."""
+    if type(function) is not np.ufunc or function.ntypes != 1:
+        return []
+    return list(filter(callable, gc.get_referents(function)))
+
+
+def interns(function: Any) -> bool:
+    """Say whether this fills a table only to give the same object again, as `List[int]` does."""
+    is_typing_cache = type(function) is LRU_CACHE and function.__module__ == "typing"
+    return is_typing_cache or function is logging.getLogger
+
+
 def makes_generator(function: Any) -> bool:
     """Say whether this makes one of NumPy's random generators, which is pure if given a seed."""
     random = sys.modules.get("numpy.random")
@@ -136,7 +159,7 @@ def native_base(cls: type) -> type:
 
 def _has_native_methods(cls: type) -> bool:
     members = vars(cls).values()
-    return any(type(x) in _NATIVE_METHODS and x.__objclass__ is cls for x in members)
+    return any(type(x) in NATIVE_METHODS and x.__objclass__ is cls for x in members)
 
 
 # What a field of a named tuple is read through.

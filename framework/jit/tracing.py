@@ -16,6 +16,7 @@ from framework.core.program import Guard
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
 from framework.jit.accounting import Accountant
+from framework.jit.frames import IS_READABLE
 from framework.jit.guards import PythonGuards
 from framework.jit.input_specs import OpenShapes
 from framework.jit.journal import Effects, Journal
@@ -93,7 +94,8 @@ def try_tracing(
     """
     if not can_watch():
         refusal = TraceObstacle.CANNOT_WATCH.error()
-        if full_graph:
+        # In a Python that can never be watched, no change to the function would help.
+        if full_graph and IS_READABLE:
             raise refusal
         guard = Guard("Python's reporting", can_watch, False)
         return Attempt(obstacle_behind(refusal, function), PythonGuards(), [guard]), None
@@ -101,6 +103,7 @@ def try_tracing(
     weak = [x.value for x in static_arguments(arguments.key) if x.is_weak]
     with closing(TraceRecorder(arguments.tensors, open_shapes)) as program:
         watcher = Watcher(program.originals)
+        watcher.accountant.may_skip_print = full_graph
         journal = watcher.accountant.journal
         try:
             with collector_paused(), on_own_tape(program, is_grad_enabled()):

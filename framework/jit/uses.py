@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import gc
 import inspect
 import operator
 import types
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from types import CodeType, FunctionType, ModuleType
@@ -31,6 +33,8 @@ from framework.nn.layer import Layer
 
 KNOWN = (*purity.CONSTANTS, *purity.HOLDERS, *purity.RECORDS, *purity.NATIVE_CALLABLES, ContextVar)
 _CALLABLES = (FunctionType, type, *purity.NATIVE_CALLABLES)
+# Callables that bring their own receiver or arguments, and so may bring state.
+_BOUND = (types.BuiltinFunctionType, types.MethodWrapperType, functools.partial)
 FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 
 
@@ -93,11 +97,15 @@ class Uses:
             if value not in self.made and id(value) not in self._class_namespaces:
                 self._refuse_copied(value)
                 self.journal.read_contents(value)
+                if issubclass(kind, defaultdict):
+                    self.journal.read(self._field(value, "default_factory"))
             return contents(value, base) if deep and base not in (np.ndarray, LRU_CACHE) else ()
         if kind is operator.attrgetter and deep:
             raise Doubt(TraceObstacle.UNKNOWN_CALL, name="attrgetter")
         if issubclass(kind, ModuleType | ContextVar):
             return ()
+        if issubclass(kind, BaseException) and value not in self.made:
+            self.journal.read(self._field(value, "args"))
         if self._native_base(kind) is not object:
             # A view or an iterator shows the container behind it even to a shallow use.
             is_view = not issubclass(kind, tuple | frozenset | types.SimpleNamespace)
@@ -121,11 +129,14 @@ class Uses:
             # primgrad may call it, and then it would not be watched.
             is_known = not is_foreign or hasattr(function, "__wrapped__") or function in self.made
         else:
+            if wrapped := purity.wrapped_by_ufunc(function):
+                return wrapped
             receiver = getattr(function, "__self__", None)
             if receiver is not None and not isinstance(receiver, ModuleType):
                 owner = receiver if isinstance(receiver, type) else type(receiver)
                 if purity.is_pure_method(self._native_base(owner), function.__name__) and not (
                     function.__name__.endswith(("attr__", "attribute__"))
+                    or purity.formats_attributes(receiver, function.__name__)
                 ):
                     return [receiver]
             owner = getattr(function, "__objclass__", object)
@@ -175,6 +186,11 @@ class Uses:
                 base,
                 lambda key, member: (extends_ours or key.startswith("__")) and callable(member),
             )
+            for key, member in list(vars(base).items()):
+                member = member.__func__ if type(member) is staticmethod else member
+                # No frame would show what such a special method does.
+                if key.startswith("__") and type(member) in _BOUND:
+                    self.use(member)
 
     def _read_class_namespace(
         self, cls: type, is_wanted: Callable[[str, Any], bool] | None = None

@@ -25,7 +25,7 @@ from framework.jit.guards import MISSING, Location
 from framework.jit.instructions import InstructionListener, listening, report_instructions
 from framework.jit.obstacles import Doubt, TraceObstacle
 from framework.jit.provenance import is_library, is_own, is_symbolic
-from framework.jit.purity import LAZY_IMPORT, PURE_INSIDE, makes_generator
+from framework.jit.purity import LAZY_IMPORT, PURE_INSIDE, interns, makes_generator
 from framework.jit.watched_code import UNREPEATABLE, Watch, eager_caller, watch_for_code
 from framework.nn.layer import Layer
 from prim.errors import NotConcreteError
@@ -84,12 +84,15 @@ class Watcher:
         misses_cache = code is self.accountant.cached_code
         if (id(code) in self._ignored and not misses_cache) or self._is_in_cleanup:
             return None
-        if _is_cleanup(code):
-            self._is_in_cleanup = True
-            return self._on_cleanup
         caller = getattr(frame.f_back, "f_trace", None)
         if type(caller) is not _FrameWatcher:
             caller = None
+        callee = None if caller is None else caller.callee
+        # Standard output may be written in Python, as a notebook's is.
+        is_output = callee is print and code.co_name in ("write", "flush")
+        if is_output or interns(callee) or _is_cleanup(code):
+            self._is_in_cleanup = True
+            return self._on_cleanup
         doubt = None
         watch = watch_for_code(code, frame.f_globals)
         if misses_cache:
@@ -244,6 +247,8 @@ class _FrameWatcher(InstructionListener):
 
     def _was_made_for_this_call(self, code: CodeType, index: int, value: Any) -> bool:
         kind = type(value)
+        if self._accountant.journal.was_found(value):
+            return False
         if index == 0 and code.co_name == "__init__":
             # Code that is not watched calls an `__init__` only to make an object.
             is_new = self._caller is None or self._caller.is_opaque or kind is self._caller.callee
@@ -299,6 +304,8 @@ class _FrameWatcher(InstructionListener):
         journal = self._accountant.journal
         if instruction.opname.startswith("LOAD"):
             return journal.read(location, instruction.begins_count)
+        if instruction.opname.startswith("DELETE"):
+            journal.read(location)  # Deleting it fails unless it is there.
         journal.write(location, instruction.ends_count)
         return None
 
@@ -308,7 +315,9 @@ class _FrameWatcher(InstructionListener):
                 self._accountant.made.add(self._view.variable(index))
 
     def _catch(self, _: FrameType, instruction: Instruction) -> None:
-        self._accountant.made.add_alone(self._view.top(instruction))
+        error = self._view.top(instruction)
+        if not self._accountant.journal.was_found(error):
+            self._accountant.made.add_alone(error)
 
     def _load_attribute(self, _: FrameType, instruction: Instruction) -> None:
         self._accountant.get_attribute(self._view.top(instruction), instruction.argval)
