@@ -194,7 +194,7 @@ class Accountant(Accesses):
             if function is isinstance and len(args) == 2:
                 self._check_class(type(args[0]), args[1], only_abstract=True)
             elif function is issubclass and len(args) == 2 and isinstance(args[0], type):
-                self._check_class(*args, only_abstract=False)
+                self._check_class(args[0], args[1], only_abstract=False)
             return True
         elif function is print and self.may_skip_print:
             if holds_symbols(args, self._originals):

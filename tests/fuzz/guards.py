@@ -541,13 +541,18 @@ def agree(a, b):
     return a == b
 
 
+def run_quietly(source, changes, compiled):
+    # Free-threaded Python keeps the filters in the context.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "to_static")
+        return run(source, changes, compiled)
+
+
 def check(seed):
     """Raise unless the program of this seed does the same compiled. Say how it last ran."""
     source, changes = generate(seed)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "to_static")
-        expected, _ = contextvars.Context().run(run, source, changes, compiled=False)
-        found, mode = contextvars.Context().run(run, source, changes, compiled=True)
+    expected, _ = contextvars.Context().run(run_quietly, source, changes, compiled=False)
+    found, mode = contextvars.Context().run(run_quietly, source, changes, compiled=True)
     for k, (a, b) in enumerate(zip(expected, found, strict=True)):
         if not agree(a, b):
             pairs = zip([a[0], *a[1]], [b[0], *b[1]], strict=True)
