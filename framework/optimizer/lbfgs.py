@@ -26,6 +26,7 @@ from framework.optimizer.base import (
 from framework.optimizer.checks import count, non_negative
 from framework.optimizer.decay import L1Decay, as_decay
 from framework.optimizer.line_search import Trial, strong_wolfe
+from framework.optimizer.two_loop import Pair, descent_direction, dot
 from prim.dtypes import float64
 from prim.errors import NotConcreteError
 
@@ -141,7 +142,7 @@ class LBFGS(Optimizer):
 
         for saved in state["history"]:
             s, y = read_pair("history", saved)
-            memory.history.append((s, y, float(s @ y)))
+            memory.history.append((s, y, dot(s, y)))
         memory.last = read_pair("last", state["last"]) if state["last"] else None
         n_iter = count("n_iter", state["n_iter"], least=0)
         func_evals = count("func_evals", state["func_evals"], least=0)
@@ -202,15 +203,15 @@ class LBFGS(Optimizer):
     ) -> tuple[np.ndarray, Trial] | str:
         """Return the next move and the trial at its end, or the reason for making none."""
         with np.errstate(all="ignore"):
-            direction = self._memory.direction(gradient)
-            start = Trial(0.0, loss, float(gradient @ direction), gradient)
+            direction = descent_direction(gradient, self._memory.history)
+            start = Trial(0.0, loss, dot(gradient, direction), gradient)
         if start.derivative >= -group["tolerance_change"]:
             return "tolerance_change"
 
         def try_step(step: float) -> Trial:
             loss, gradient = objective(objective.accepted + step * direction)
             with np.errstate(all="ignore"):
-                return Trial(step, loss, float(gradient @ direction), gradient)
+                return Trial(step, loss, dot(gradient, direction), gradient)
 
         step = learning_rate_of(group)
         if not self._memory.history:
@@ -254,8 +255,7 @@ class _Memory:
     """
 
     active: list[int] = field(default_factory=list)
-    # Each entry is (s, y, s @ y).
-    history: list[tuple[np.ndarray, np.ndarray, float]] = field(default_factory=list)
+    history: list[Pair] = field(default_factory=list)
     # The latest move and the gradient before it, which await the gradient after it. Stored states
     # may end with one.
     last: tuple[np.ndarray, np.ndarray] | None = None
@@ -265,25 +265,11 @@ class _Memory:
         if self.last is not None:
             s, previous_gradient = self.last
             y = gradient - previous_gradient
-            curvature = float(s @ y)
-            if curvature > 1e-10 * np.linalg.norm(s) * np.linalg.norm(y):
+            curvature = dot(s, y)
+            if curvature > 1e-10 * math.sqrt(dot(s, s)) * math.sqrt(dot(y, y)):
                 self.history.append((s, y, curvature))
         self.last = None
         del self.history[:-capacity]
-
-    def direction(self, gradient: np.ndarray) -> np.ndarray:
-        """Compute `-H @ gradient` for the inverse Hessian's estimate, by the two-loop recursion."""
-        direction = -gradient
-        alphas = []
-        for s, y, curvature in reversed(self.history):
-            alphas.append(s.dot(direction) / curvature)
-            direction -= alphas[-1] * y
-        if self.history:
-            _, y, curvature = self.history[-1]
-            direction *= curvature / y.dot(y)
-        for s, y, curvature in self.history:
-            direction += (alphas.pop() - y.dot(direction) / curvature) * s
-        return direction
 
 
 class _Objective:
@@ -325,7 +311,7 @@ class _Objective:
         ]
         if not self._decay:
             return float(loss), _flatten(parts)
-        penalty = self._decay / 2 * float(point @ point)
+        penalty = self._decay / 2 * dot(point, point)
         return float(loss) + penalty, _flatten(parts) + self._decay * point
 
     def is_negligible(self, move: np.ndarray) -> bool:
