@@ -240,6 +240,7 @@ def measure(backend, problem, seconds):
     result["ms"] = median_step(model, seconds)
     # DeepXDE does not resample an operator's points, and its batches do not suit L-BFGS.
     if isinstance(data, dde.data.PDE):
+        data.train_distribution = "pseudo"  # The default sequence would give the same points.
         resampler = dde.callbacks.PDEPointResampler(period=1)
         result["resampled_ms"] = median_step(model, seconds, callbacks=[resampler])
         dde.optimizers.set_LBFGS_options(gtol=0)

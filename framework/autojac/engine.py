@@ -13,7 +13,7 @@ from framework.autojac.gramian_sum import GramianSum
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import BackwardSlice, Reader, backpropagate
-from framework.core.node import Node, Source
+from framework.core.node import Node, Source, node_has_hooks
 from framework.core.pruning import has_effects
 from framework.core.symbol import GraphNode, Symbol
 from framework.core.taped import Taped
@@ -81,7 +81,7 @@ class Engine:
 
 def _calls_user_code(node: Node) -> bool:
     """Tell whether the node has a hook or a PyLayer, which must see an ordinary batch."""
-    if any(slot.hooks for slot in (node.slots or {}).values()):
+    if node_has_hooks(node):
         return True
     return node.op is not None and (node.op.reentrant or has_effects(node))  # type: ignore[arg-type]
 

@@ -13,7 +13,7 @@ from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.core.gradient_slot import Gradient, GradientSlot
 from framework.core.graph import Graph, trace
 from framework.core.levels import BASE_TAPE, innermost, layers
-from framework.core.node import Node
+from framework.core.node import node_has_hooks
 from framework.core.program import BaseProgram, Capture, current_program
 from framework.core.pruning import prune
 from framework.core.random import STATE
@@ -38,11 +38,6 @@ def symbol_of(value: Value) -> Symbol:
     symbol = innermost(value)
     assert isinstance(symbol, Symbol)
     return symbol
-
-
-def node_has_hooks(node: Node) -> bool:
-    """Say whether a gradient hook is registered on a result of this tape node."""
-    return any(slot.hooks for slot in (node.slots or {}).values())
 
 
 @contextmanager

@@ -42,3 +42,8 @@ class Node:
         self.sources = sources
         self.serial: float = next(SERIALS)
         self.slots: dict[int, GradientSlot] | None = None
+
+
+def node_has_hooks(node: Node) -> bool:
+    """Say whether a gradient hook is registered on a result of this tape node."""
+    return any(slot.hooks for slot in (node.slots or {}).values())

@@ -31,6 +31,7 @@ _new_object = object.__new__  # These skip Python-level constructors, on the hot
 _new_tuple = tuple.__new__
 _shape = attrgetter("shape")
 _dtype = attrgetter("dtype")
+_ELEMENTS = ndarray, Lazy, np.generic
 _LATER = Timing.LATER
 
 
@@ -73,7 +74,7 @@ class Deferrer:
                     source = x.source
                     inner: Any = x.inner
                     if type(inner) is not Lazy or inner.application.serial != source[0].serial:
-                        inner = getattr(x, "variable", None) or variable_of(x)
+                        inner = operand_for(x)
                         if inner is None:
                             return None
                     key += inner.shape, inner.dtype, True
@@ -113,7 +114,19 @@ class Deferrer:
             return None
         for k, dtype in signature.numbers:
             inputs[k] = KERNEL_CONTEXT.copy().run(np.asarray, inputs[k], dtype)
-        return self.append(signature, inputs, tuple(sources))
+        if not signature.is_taped or op.multiple:
+            return self.append(signature, inputs, tuple(sources))
+        # What `append` would do, without its loops, for most of the ops of a training step.
+        application = self._new_application(signature, inputs, None)
+        lazy = _new_object(Lazy)
+        lazy.application = application
+        lazy.index = 0
+        lazy.shape, lazy.dtype = signature.types[0]
+        origins = tuple(sources)
+        recipe = _new_tuple(Recipe, (application, inputs, origins, None, None))
+        taped = record(op, recipe, attrs, (lazy,), origins, lazy, BASE_TAPE)
+        application.serial = taped.source[0].serial
+        return taped
 
     def signature(self, op: Op, inputs: Sequence[Any], attrs: Attrs, wanted: Flags) -> Signature:
         """Look up the signature of an `EngineOp`."""
@@ -237,11 +250,13 @@ class Deferrer:
         return taped
 
 
-def variable_of(taped: Taped) -> Variable | None:
-    """Return what stands for a leaf in pending graphs, or None if this has an eager history."""
-    if hasattr(taped, "variable"):
-        return taped.variable
-    if taped.source[0].op is not None or not isinstance(taped.inner, Lazy | ndarray | np.generic):
-        return None
-    taped.variable = Variable(np.asarray(concrete(taped.inner)))
-    return taped.variable
+def operand_for(taped: Taped) -> Lazy | Variable | None:
+    """Return what stands for a value on the base tape, or None if it has an eager history."""
+    inner = taped.inner
+    node = taped.source[0]
+    if type(inner) is Lazy and inner.application.serial == node.serial:
+        return inner
+    variable = getattr(taped, "variable", None)
+    if variable is None and node.op is None and isinstance(inner, _ELEMENTS):
+        variable = taped.variable = Variable(np.asarray(concrete(inner)))
+    return variable

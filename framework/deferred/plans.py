@@ -19,6 +19,7 @@ from framework.deferred.gathering import Batch
 from framework.deferred.signatures import EngineOp, Signature
 from prim.dtypes import is_inexact
 from prim.errors import REPLAYED_LINE
+from prim.families import LinearOp
 from prim.shapes import type_of
 from prim.value import Value
 
@@ -80,7 +81,8 @@ class Plan:
         numbers = [
             (k, 0)
             for k, (signature, _) in enumerate(self.nodes)
-            if not signature.op.multiple and set(signature.types[0].shape) <= {1}
+            if not isinstance(signature.op, EngineOp | LinearOp)
+            and set(signature.types[0].shape) <= {1}
         ]
         self._outputs = {*map(results.__getitem__, batch.key[-1]), *numbers[-_NUMBERS_KEPT:]}
         self._outputs |= self.family.outputs

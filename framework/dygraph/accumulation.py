@@ -2,7 +2,7 @@
 
 import operator
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ import prim
 from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
 from framework.core.levels import BASE_TAPE
+from framework.core.node import Source
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
 from framework.core.tensor import Tensor, store, wrap
@@ -45,19 +46,27 @@ def backward(
         )
     outputs = tensor_list("backward: tensors", tensors)
     roots, seeds = seeded_outputs("backward", outputs, grad_tensors, level)
+    found = defer_pass(roots, seeds)
+    if found is not None:
+        _store_gradients(found, found)
+        if not retain_graph:
+            release_deferred(roots)
+        return
     sources = [y.source for y in roots]
     path = BackwardSlice(sources)
     refuse_boundaries(path)
     if lookups := lookups_on(path):
         path = ending_at(lookups, path, sources)
-    found = defer_pass(roots, seeds, path, is_returned=False)
-    release: Callable[[], None] = partial(release_deferred, roots, path)
-    if found is None:
-        backward_pass = BackwardPass(roots, path, level, create_graph=False)
-        found = backward_pass.run(seeds)
-        release = backward_pass.release
+    backward_pass = BackwardPass(roots, path, level, create_graph=False)
+    _store_gradients(path.targets, backward_pass.run(seeds))
+    if not retain_graph:
+        backward_pass.release()
+
+
+def _store_gradients(targets: Iterable[Source], found: Mapping[Source, Value]) -> None:
+    """Add to each target's slot what was found for it, or else zeros."""
     callbacks: dict[Callable[[], None], None] = {}
-    for node, index in path.targets:
+    for node, index in targets:
         assert node.slots is not None
         slot = node.slots[index]
         value = found.get((node, index))
@@ -72,8 +81,6 @@ def backward(
             callbacks[slot.after_backward] = None
     for callback in callbacks:
         callback()
-    if not retain_graph:
-        release()
 
 
 def refuse_boundaries(path: BackwardSlice) -> None:
@@ -86,6 +93,9 @@ def refuse_boundaries(path: BackwardSlice) -> None:
 def accumulate_into(slot: GradientSlot, value: Value) -> None:
     """Add a dense gradient to what a slot holds."""
     program = current_program()
+    if program is None and (slot.held is None or slot.held is CLEARED):
+        slot.held = wrap(value)
+        return
     if program is not None and program.defer_addition(slot, value):
         return
     held = slot.gradient
@@ -178,6 +188,9 @@ def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:
     """
     slot = tensor.gradient_slot()
     program = current_program()
+    if set_to_zero and program is None:
+        slot.held = None if slot.held is None else CLEARED
+        return
     if set_to_zero and program is not None and program.defer_clearing(slot):
         return
     slot.resets += not set_to_zero

@@ -1,31 +1,25 @@
 """A backward pass over deferred ops, as one node of the pending graph."""
 
-from collections.abc import Collection, Sequence
-from itertools import chain, compress
-from operator import attrgetter
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from framework.calculus.reverse import BackwardSlice
 from framework.core.lazy import DEFERRER, Lazy
 from framework.core.levels import BASE_TAPE
-from framework.core.node import Node, Source
+from framework.core.node import Node, Source, node_has_hooks
 from framework.core.taped import Taped
-from framework.deferred.applications import Application, Operands, Recipe
-from framework.deferred.deferrer import variable_of
+from framework.deferred.applications import Application, Operands, Recipe, Variable
+from framework.deferred.deferrer import operand_for
 from framework.deferred.signatures import EngineOp
 from framework.dygraph.backward_pass import BackwardPass, depending_on
-from framework.dygraph.eager_tape import has_deferred_nodes
 from prim.layout import ones_like, zeros_like
 from prim.observers import OBSERVERS
 from prim.op import Flags
 from prim.operand import RECORDER, Attrs
 from prim.shapes import Type
 from prim.value import Value
-
-_sources = attrgetter("sources")
-_operands = attrgetter("operands")
 
 
 class _Pullback(EngineOp):
@@ -63,113 +57,148 @@ class _Pullback(EngineOp):
 _pullback = _Pullback("gradient", doc="", kernel=lambda *_, **__: NotImplemented)
 
 
-class _Obstacle(Exception):
-    """Names what keeps a backward pass from being deferred."""
+class _Ancestry(NamedTuple):
+    """The deferred nodes under some roots, and the operand that each leaf was to them."""
+
+    recipes: dict[Node, Recipe]
+    history: dict[Application, Operands]
+    leaves: dict[Node, Any]
 
 
 def defer_pass(
     roots: Sequence[Taped],
     seeds: Sequence[Value | None],
-    path: BackwardSlice,
-    *,
+    targets: Sequence[Source] | None = None,
     create_graph: bool = False,
-    is_returned: bool = True,
 ) -> dict[Source, Value] | None:
-    """Give each target a lazy gradient, or return None if the pass is one for the eager engine.
+    """Give a lazy gradient to each target that is used, or return None to leave the pass eager.
 
-    A seed of None stands for ones. What `is_returned` joins the next run. Other gradients are
-    computed only if they are used, as those of a network's inputs seldom are.
+    A seed of None stands for ones. Without `targets`, they are the values that keep a gradient.
+    Those gradients are computed only if they are used, as those of a network's inputs seldom are.
     """
-    if not has_deferred_nodes(path):
+    recipe = roots[0].source[0].inputs if roots else None
+    if type(recipe) is not Recipe:
         if not create_graph and (active := DEFERRER.get()) is not None:
             active.runner.budget.step_ends()
         return None
-    recipes: dict[Node, Recipe] = {node: node.inputs for node in path.wanted}
-    try:
-        _refuse_eager_parts(recipes, path)
-        operands, sources, seeded = _outputs_and_seeds(roots, seeds, path, create_graph)
-        operands += _targets(recipes.values(), dict(zip(sources, operands, strict=True)), path)
-    except _Obstacle as obstacle:
-        recipe = next(x for x in recipes.values() if type(x) is Recipe)
-        recipe.application.deferrer.runner.journal.walked_eagerly(str(obstacle))
+    if OBSERVERS or RECORDER.get() is not None:
         return None
-    sources += path.targets
+    oldest = min([node.serial for node, _ in targets], default=0) if targets else 0
+    given = _outputs_and_seeds(roots, seeds, create_graph)
+    ancestry = _ancestry(roots, oldest)
+    if given is None or ancestry is None:
+        return None
+    operands, sources, seeded = given
+    used = _used_targets(ancestry, targets)
+    if not used:
+        return None
+    operands += used.values()
+    sources += used
 
-    history: dict[Application, Operands] = {}
-    for application, inputs, _, passed, _ in recipes.values():
-        history[application] = inputs
-        if passed is not None:
-            history.update(passed)
-    deferrer = application.deferrer
+    deferrer = recipe.application.deferrer
     attrs = {"seeded": seeded, "create_graph": create_graph}
-    wanted = tuple([source is not None for source in sources])
-    signature = deferrer.signature(_pullback, operands, attrs, wanted)
+    signature = deferrer.signature(_pullback, operands, attrs, tuple(map(bool, sources)))
+    history = ancestry.history
     if create_graph:
-        results = deferrer.append(signature, operands, tuple(sources), history, recipes)
+        results = deferrer.append(signature, operands, tuple(sources), history, ancestry.recipes)
     else:
-        results = deferrer.append(signature, operands, None, history, joins_next_run=is_returned)
-    return dict(zip(path.targets, results, strict=True))
+        results = deferrer.append(signature, operands, None, history, None, targets is not None)
+    return dict(zip(used, results, strict=True))
 
 
-def release_deferred(roots: Sequence[Taped], path: BackwardSlice) -> None:
+def release_deferred(roots: Sequence[Taped]) -> None:
     """Let go of the nodes that an eager pass would surely have used up."""
     stack = [y.source[0] for y in roots]
-    while stack:
-        node = stack.pop()
-        if node.inputs is None or node not in path.wanted:
+    for node in stack:  # It grows as it is read.
+        if type(node.inputs) is not Recipe:
             continue
         signature = node.inputs.application.signature
         node.inputs = None
         node.outputs = signature.types
         if signature.passes_all:
-            stack += [source[0] for source in node.sources if source is not None]
+            for source in node.sources:
+                if source is not None:
+                    stack.append(source[0])
 
 
-def _refuse_eager_parts(recipes: dict[Node, Recipe], path: BackwardSlice) -> None:
-    if OBSERVERS or RECORDER.get() is not None:
-        raise _Obstacle("a profiler or detect_anomaly")
-    if path.blocked:
-        raise _Obstacle("a sparse look-up")
-    if set(map(type, recipes.values())) != {Recipe}:
-        node = next(node for node, recipe in recipes.items() if type(recipe) is not Recipe)
-        raise _Obstacle(f"{getattr(node.op, 'name', None)}, which ran eagerly")
-    for node in path.ancestors:
-        if node.slots:
-            for index, slot in node.slots.items():
-                if slot.hooks and path.carries((node, index)):
-                    raise _Obstacle("a hook")
+def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
+    """Walk back to the serial `oldest`. Return None on meeting what only the eager engine can pass.
+
+    This finds in one walk what a `BackwardSlice` would in several, since every step pays for it.
+    """
+    recipes: dict[Node, Recipe] = {}
+    history: dict[Application, Operands] = {}
+    leaves: dict[Node, Any] = {}
+    stack = [y.source[0] for y in roots]
+    for node in stack:  # It grows as it is read.
+        if node in recipes:
+            continue
+        recipe = node.inputs
+        if type(recipe) is not Recipe or (node.slots and node_has_hooks(node)):
+            return None
+        application, inputs, sources, passed, _ = recipes[node] = recipe
+        history[application] = inputs
+        if passed is not None:
+            history.update(passed)
+        k = 0
+        for source in sources:
+            if source is not None and (parent := source[0]).serial >= oldest:
+                if parent.op is not None:
+                    stack.append(parent)
+                elif leaves.setdefault(parent, inputs[k]) is not inputs[k]:
+                    return None  # The leaf has changed between two of its uses.
+            k += 1  # noqa: SIM113
+    return _Ancestry(recipes, history, leaves)
+
+
+def _used_targets(ancestry: _Ancestry, targets: Sequence[Source] | None) -> dict[Source, Any]:
+    """Give the operand for each target that was reached. There are none if it must be eager."""
+    recipes, _, leaves = ancestry
+    if targets is None:
+        targets = [
+            (node, index)
+            for node in (*leaves, *recipes)
+            if node.slots
+            for index, slot in node.slots.items()
+            if slot.keeps
+        ]
+    used = {}
+    for source in targets:
+        node, index = source
+        if node in leaves:
+            if node.slots and node.slots[0].hooks:
+                return {}
+            used[source] = leaves[node]
+        elif node in recipes:
+            if len(node.outputs) > 1:  # The walk does not say which results were reached.
+                return {}
+            used[source] = node.outputs[index]
+    return used
 
 
 def _outputs_and_seeds(
-    roots: Sequence[Taped], seeds: Sequence[Any], path: BackwardSlice, create_graph: bool
-) -> tuple[list[Any], list[Source | None], Flags]:
+    roots: Sequence[Taped], seeds: Sequence[Any], create_graph: bool
+) -> tuple[list[Any], list[Source | None], Flags] | None:
     """List these operands, their sources, and which outputs have a seed other than ones."""
-    pairs = [(y, seed) for y, seed in zip(roots, seeds, strict=True) if path.carries(y.source)]
-    operands = [_operand(y) for y, _ in pairs]
-    sources: list[Source | None] = [y.source for y, _ in pairs]
+    operands: list[Any] = []
+    sources: list[Source | None] = []
     seeded = []
-    for _, seed in pairs:
+    for y in roots:
+        operands.append(y.inner)
+        sources.append(y.source)
+    for seed in seeds:
         seeded.append(not (seed is None or _is_repeated_one(seed)))
         if not seeded[-1]:
             continue
         source = None
         if type(seed) is Taped and seed.level == BASE_TAPE:
             source = seed.source if create_graph else None
-            seed = _operand(seed) if create_graph else seed.inner
-        if source is None and not isinstance(seed, Lazy | np.ndarray | np.generic):
-            raise _Obstacle("a seed inside a transform")
+            seed = operand_for(seed) if create_graph else seed.inner
+        if not isinstance(seed, Lazy | Variable | np.ndarray | np.generic):
+            return None
         operands.append(np.asarray(seed) if isinstance(seed, np.generic) else seed)
         sources.append(source)
     return operands, sources, tuple(seeded)
-
-
-def _operand(value: Taped) -> Any:
-    inner = value.inner
-    if type(inner) is Lazy and inner.application.serial == value.source[0].serial:
-        return inner
-    if (variable := variable_of(value)) is None:
-        raise _Obstacle("an op that ran eagerly")
-    return variable
 
 
 def _is_repeated_one(seed: Value) -> bool:
@@ -177,16 +206,3 @@ def _is_repeated_one(seed: Value) -> bool:
     if type(seed) is not np.ndarray or not seed.size:
         return False
     return (seed.size == 1 or not any(seed.strides)) and seed.item(0) == 1
-
-
-def _targets(
-    recipes: Collection[Recipe], outputs: dict[Any, Any], path: BackwardSlice
-) -> list[Any]:
-    """Find the operand that each target was to the ops on the path, or among the `outputs`."""
-    sources = [*outputs, *chain.from_iterable(map(_sources, recipes))]
-    operands = [*outputs.values(), *chain.from_iterable(map(_operands, recipes))]
-    taped = list(compress(operands, sources))
-    found = dict(zip(filter(None, sources), taped, strict=True))
-    if len(set(taped)) != len(found):
-        raise _Obstacle("a leaf that changed between two of its uses")
-    return list(map(found.__getitem__, path.targets))

@@ -11,7 +11,7 @@ from framework.calculus.reverse import BackwardSlice
 from framework.core.atomic import set_atomically
 from framework.core.lazy import concrete
 from framework.core.levels import BASE_TAPE, innermost
-from framework.core.node import Node, Source
+from framework.core.node import Node, Source, node_has_hooks
 from framework.core.taped import Taped
 from framework.deferred.applications import Recipe, Variable
 from prim.op import Flags, Op
@@ -59,13 +59,25 @@ def make_eager(path: BackwardSlice) -> None:
     """Apply each deferred op on `path` again, eagerly, and put what that records in its node."""
     recipes = {node: node.inputs for node in path.wanted if type(node.inputs) is Recipe}
     applications = [recipe.application for recipe in recipes.values()]
-    applications[-1].deferrer.runner.budget.replayed(
+    runner = applications[-1].deferrer.runner
+    runner.journal.walked_eagerly(_cause(path))
+    runner.budget.replayed(
         len(applications),
         cost=3 * sum(x.signature.cost for x in applications),
         repeated=sum(x.signature.cost for x in applications if x.plan is not None),
     )
     # In a fresh context no mode of the caller's applies, and nothing is deferred.
     Context().run(_apply_all, recipes)
+
+
+def _cause(path: BackwardSlice) -> str:
+    """Name what keeps a pass along `path` from being deferred, for the report."""
+    if any(map(node_has_hooks, path.ancestors)):
+        return "a hook"
+    for node in path.wanted:
+        if type(node.inputs) is not Recipe:
+            return f"{getattr(node.op, 'name', None)}, which ran eagerly"
+    return "no_grad_vars, a batch of seeds, an observer, or a leaf that changed between its uses"
 
 
 def _apply_all(recipes: Mapping[Node, Recipe]) -> None:

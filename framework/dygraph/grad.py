@@ -57,19 +57,24 @@ def grad(
         blocked = {x.source for tensor in constants if on_tape(x := tensor.value, level)}
     variables = {k: x for k, x in enumerate(values) if on_tape(x, level)}
     refuse_outside_history(roots, list(variables.values()))
-    path = blocked_slice([y.source for y in roots], [x.source for x in variables.values()], blocked)
+    targets = [x.source for x in variables.values()]
+    found = None if blocked else defer_pass(roots, seeds, targets, create_graph)
+    path = None
+    if found is None:
+        path = blocked_slice([y.source for y in roots], targets, blocked)
+    reached = found or () if path is None else path.targets
 
-    used = {k: x for k, x in variables.items() if x.source in path.targets}
+    used = {k: x for k, x in variables.items() if x.source in reached}
     if not allow_unused and len(used) < len(xs):
         k = next(k for k in range(len(xs)) if k not in used)
         raise _unused_input(k, xs[k])
 
-    found = defer_pass(roots, seeds, path, create_graph=create_graph)
     is_one_node = True
-    if found is None:
+    if path is not None:
         backward_pass = BackwardPass(roots, path, level, create_graph)
         found = backward_pass.run(seeds)
         is_one_node = backward_pass.deferred
+    assert found is not None
     results: list[Tensor | None] = [None] * len(xs)
     for k, x in used.items():
         gradient = found.get(x.source)
@@ -99,7 +104,7 @@ def on_tape(value: Value, level: int) -> TypeGuard[Taped]:
 
 def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tensor]:
     """Make a list of one tensor or several. `what` names the argument in errors."""
-    listed = list(tensors) if isinstance(tensors, list | tuple | set) else [tensors]
+    listed = list(tensors) if isinstance(tensors, (list, tuple, set)) else [tensors]
     for item in listed:
         if not isinstance(item, Tensor):
             raise TypeError(
@@ -116,7 +121,7 @@ def seeded_outputs(
     """Return the outputs that are on the tape of `level`, and a checked seed or None for each."""
     if seeds is None:
         seeds = [None] * len(outputs)
-    given = seeds if isinstance(seeds, list | tuple) else [seeds]
+    given = seeds if isinstance(seeds, (list, tuple)) else [seeds]
     if len(given) != len(outputs):
         raise ValueError(f"{caller}: there are {len(outputs)} outputs but {len(given)} seeds.")
     roots = []

@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.reverse import BackwardSlice
 from framework.compiler import CompiledGraph
-from framework.control.blocks import node_has_hooks, symbol_of
+from framework.control.blocks import symbol_of
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE
-from framework.core.node import Node, Source
+from framework.core.node import Node, Source, node_has_hooks
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped, record
 from framework.jit.call import call

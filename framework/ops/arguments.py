@@ -119,6 +119,12 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
     tensors with dimensions if there are any, else among 0-d tensors. Python numbers never widen
     the dtype and are returned as they are, unless every operand is one.
     """
+    if len(operands) == 2:  # A floating tensor and a number, as in `x**2`, need none of the below.
+        x, y = operands
+        if type(y) in LITERALS and isinstance(x, Tensor) and is_inexact((left := x.value).dtype):
+            return [left, y]
+        if type(x) in LITERALS and isinstance(y, Tensor) and is_inexact((right := y.value).dtype):
+            return [x, right]
     values = [_value_or_number(x) for x in _with_lists_converted(operands)]
     if all(type(x) in LITERALS for x in values):
         values[0] = np.asarray(values[0], _NUMBER_DTYPES[type(values[0])]())

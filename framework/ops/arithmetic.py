@@ -46,8 +46,9 @@ def _refuse_bools(op: Op, operands: list[Value]) -> list[Value]:
 
     A Program refuses bools by type inference, but NumPy's kernel would accept them.
     """
-    if any(type(x) not in LITERALS and x.dtype.kind == "b" for x in operands):
-        op.result_type(op.typed(operands), {})
+    for x in operands:
+        if type(x) not in LITERALS and x.dtype.kind == "b":
+            op.result_type(op.typed(operands), {})
     return operands
 
 

@@ -18,6 +18,7 @@ from framework.ops.write_back import refresh, write_back
 from prim import layout
 from prim.dims import Dim, Size, as_size, max_size
 from prim.dtypes import int64
+from prim.operand import LITERALS
 from prim.shapes import Type, element_count
 from prim.value import Value
 
@@ -143,6 +144,8 @@ def full_like(
 ) -> Tensor:
     """Make a tensor of `fill_value` with the shape of `x` and, by default, its dtype."""
     value = as_value(x)
+    if dtype is None and type(fill_value) in LITERALS:
+        return wrap(layout.full(value.shape, fill_value, value.dtype))
     return full(value.shape, fill_value, value.dtype if dtype is None else dtype)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.strides import Strides
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, wrap
 from framework.core.views import ViewKind, as_view, link_of
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
@@ -21,6 +21,7 @@ from prim.value import Value
 __all__: list[str] = []
 
 _PLAIN = frozenset({int, type(None)})
+_BOUNDS = _PLAIN | {np.int64}
 # The commonest items of a key, which each index one axis.
 _ONE_AXIS = frozenset({int, slice})
 
@@ -32,16 +33,41 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     A key is made of ints, slices, None, an ellipsis, integer arrays and boolean masks.
     """
     value = as_value(x)
+    if (part := _read_slices(value, key)) is not None:
+        items = list(key) if type(key) is tuple else [key]
+        return as_view(wrap(part), x, value.shape, ITEMS, items)
     items = _key_items(key)
     if not any(map(_is_array, items)):
-        part = wrap_distinct(_read_basic(value, items), value)
-        return as_view(part, x, value.shape, ITEMS, items)
+        return as_view(
+            wrap_distinct(_read_basic(value, items), value), x, value.shape, ITEMS, items
+        )
     selected = wrap_distinct(_select(value, items), value)
     if not any(map(_selects, items)):
         return as_view(selected, x, value.shape, ITEMS, items)
     if isinstance(x, Tensor) and link_of(x) is not None:
         return as_view(selected, x, value.shape, SELECTION, items)
     return selected
+
+
+def _read_slices(x: Value, key: Any) -> Value | None:
+    """Apply the commonest key, such as `[:, 1:2]`, or return None for any other."""
+    items = key if type(key) is tuple else (key,)
+    shape = x.shape
+    if len(items) > len(shape):
+        return None
+    windows = []
+    for axis, item in enumerate(items):
+        if type(item) is not slice or item.step is not None or type(shape[axis]) is not int:
+            return None
+        if item.start is not item.stop or item.start is not None:
+            if type(item.start) not in _BOUNDS or type(item.stop) not in _BOUNDS:
+                return None
+            windows.append((axis, *item.indices(shape[axis])))
+    if not windows:
+        return None
+    for axis, start, stop, step in windows:
+        x = prim.slice_axis(x, axis=axis, start=start, size=max(stop - start, 0), step=step)
+    return x
 
 
 def _select(x: Value, items: list[Any]) -> Value:

@@ -63,6 +63,15 @@ def _check_broadcast(narrow: Shape, wide: Shape) -> None:
         raise ShapeError(f"shape {list(narrow)} does not broadcast to {list(wide)}")
 
 
+def _broadcast_to(x: np.ndarray, *, shape: tuple[int, ...]) -> np.ndarray:
+    if type(x) is not np.ndarray or x.ndim:
+        return np.broadcast_to(x, shape)
+    # Every `zeros` and every seed comes here, and this takes a fifth of the time.
+    repeated = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
+    repeated.setflags(write=False)
+    return repeated
+
+
 def _infer_broadcast_to(x: Type, *, shape: Shape) -> Type:
     _check_broadcast(x.shape, shape)
     return Type(shape, x.dtype)
@@ -71,7 +80,7 @@ def _infer_broadcast_to(x: Type, *, shape: Shape) -> Type:
 broadcast_to = linear(
     "broadcast_to",
     doc="Repeat the operand to fill a shape.",
-    numpy=lambda x, *, shape: np.broadcast_to(x, shape),
+    numpy=_broadcast_to,
     infer=_infer_broadcast_to,
     axis_map=lambda x, *, shape: broadcast_axes([x.shape], shape),
     transpose=lambda g, x, *, shape: unbroadcast(g, x.shape),

@@ -267,21 +267,24 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step():
 def test_memory_is_flat_without_the_collector(logs):
     problem, used = Problem(), []
     average = fw.zeros([64, 1], "float64")
-    with fw.jit.auto_compile():
-        # Python's lists of spare tuples, which keep 2,000 each, fill up first.
-        for _ in range(2100):
-            problem.descend(problem.loss())
-        gc.disable()
-        tracemalloc.start()
-        try:
+
+    def train(steps):
+        nonlocal average
+        for _ in range(steps):
+            residual = problem.residual()
+            if logs:  # Never read, so it must not hold every step that it depends on.
+                average = 0.9 * average + residual.detach()
+            problem.descend((residual**2).mean())
+
+    gc.disable()
+    try:
+        with fw.jit.auto_compile():
+            train(2100)  # Python's lists of spare tuples, which keep 2,000 each, fill up first.
+            tracemalloc.start()
             for _ in range(3):
-                for _ in range(200):
-                    residual = problem.residual()
-                    if logs:  # Never read, so it must not hold every step that it depends on.
-                        average = 0.9 * average + residual.detach()
-                    problem.descend((residual**2).mean())
+                train(200)
                 used.append(tracemalloc.get_traced_memory()[0])
-        finally:
-            tracemalloc.stop()
-            gc.enable()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
     assert used[2] - used[1] < 10_000
