@@ -16,9 +16,11 @@ _RESIZING = 2000, 80
 # The share of eager code's time that compiled code saves.
 _SAVED = 0.7
 
-# Overhead may be this share of the work that is interpreted, and one part in `_REST` of the rest.
+# Overhead may be this share of interpreted work. Any more is followed by `_REST` times as long.
 _TOLERATED = 0.1
 _REST = 14
+# Rests grow up to so many times as long while nothing runs compiled.
+_LONGEST_STRETCH = 5
 _FIRST_CREDIT = 16_000
 _CREDIT_AFTER_REST = 4000
 _MOST_CREDIT = 50_000
@@ -49,6 +51,7 @@ class Budget:
     def __init__(self) -> None:
         self.rest = 0
         self.rests = 0
+        self._rests_in_a_row = 0
         # How much of a rest is only there to wait for the end of a step.
         self._grace = 0
         self.longest = _FIRST_LONGEST
@@ -85,6 +88,7 @@ class Budget:
 
     def ran_compiled(self, plan: Plan) -> None:
         saving = _saving(plan)
+        self._rests_in_a_row = 0
         self._credit = min(self._credit + saving, _MOST_CREDIT)
         self._allowance = min(self._allowance + saving / 2, _ALLOWANCE)
 
@@ -131,7 +135,9 @@ class Budget:
         self._credit = min(self._credit - amount, _MOST_CREDIT)
         if self._credit >= 0:
             return 0
-        duration = (_CREDIT_AFTER_REST - self._credit) * _REST
+        self._rests_in_a_row += 1
+        stretch = min(max(self._rests_in_a_row - 3, 1), _LONGEST_STRETCH)
+        duration = (_CREDIT_AFTER_REST - self._credit) * _REST * stretch
         count = int(duration / cost_per_op) + 1
         self._grace = max(count // 2, self.longest)
         self.rest = count + self._grace

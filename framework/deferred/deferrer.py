@@ -5,6 +5,7 @@ from __future__ import annotations
 import weakref
 from collections.abc import Mapping, Sequence
 from operator import attrgetter
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,8 @@ class Deferrer:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
         self._budget = runner.budget
-        self._is_open = True
+        # None once the block has ended. Other threads may inherit the block's context.
+        self._thread: int | None = get_ident()
         # The results off the tape since the last run, and the signature of the first.
         self._untaped: list[weakref.ref[Lazy]] = []
         self._first: Signature | None = None
@@ -62,7 +64,7 @@ class Deferrer:
         if self._budget.rest > 0:
             self._budget.rest -= 1
             return None
-        if OBSERVERS or not self._is_open:
+        if OBSERVERS or self._thread != get_ident():
             return None
         is_taping = op.differentiable and not PAUSED_UP_TO.get()
         key: list[Any] = [op, *attrs.items()] if attrs else [op]
@@ -167,7 +169,7 @@ class Deferrer:
             application.serial = (taped[0] if op.multiple else taped).source[0].serial
             return taped
         application.serial = next(SERIALS)
-        if joins_next_run and self._is_open:
+        if joins_next_run and self._thread is not None:
             if not self._untaped:
                 self._first = signature
             self._untaped += map(weakref.ref, results)
@@ -192,7 +194,7 @@ class Deferrer:
 
     def close(self, *, finish: bool) -> None:
         """Take no more ops. With `finish`, run those that are off the tape."""
-        self._is_open = False
+        self._thread = None
         if finish and self._untaped:
             self.compute([], early=False)
 
