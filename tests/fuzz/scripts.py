@@ -238,11 +238,12 @@ def run_script(seed, block=nullcontext, iterations=4):
         s.values = [s.x, s.x, s.x, s.values[3].detach() if seed % 3 == 0 else s.x]
         with s.blocks:
             s.blocks.enter_context(block())
-            for statement, a, b, result, choice in body:
+            for line, (statement, a, b, result, choice) in enumerate(body):
                 try:
                     value = statement(s, s.values[a], s.values[b], int(choice))
                 except (ValueError, IndexError, RuntimeError, KeyboardInterrupt) as error:
-                    s.log.append(USED_UP if USED_UP in str(error) else type(error).__name__)
+                    kind = USED_UP if USED_UP in str(error) else type(error).__name__
+                    s.log.append((kind, s.iteration, line))
                     continue
                 if value is not None:
                     s.values[result] = value
@@ -262,7 +263,7 @@ def check_script(seed):
             is_same = np.allclose(got, want, rtol=0, atol=1e-7 * max(1, np.abs(want).max()))
         else:
             is_same = type(want) is type(got) and want == got
-        if want is USED_UP and not is_same:
+        if type(want) is tuple and want[0] is USED_UP and not is_same:
             return None  # A deferred pass may keep a part of the tape that an eager one uses up.
         if not is_same:
             lines = [
