@@ -129,6 +129,7 @@ def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
     recipes: dict[Node, Recipe] = {}
     history: dict[Application, Operands] = {}
     leaves: dict[Node, Any] = {}
+    is_whole = True
     stack = [y.source[0] for y in roots]
     for node in stack:  # It grows as it is read.
         if node in recipes:
@@ -136,18 +137,23 @@ def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
         recipe = node.inputs
         if type(recipe) is not Recipe or (node.slots and node_has_hooks(node)):
             return None
-        application, inputs, sources, passed, _ = recipes[node] = recipe
-        history[application] = inputs
-        if passed is not None:
-            history.update(passed)
-        k = 0
-        for source in sources:
-            if source is not None and (parent := source[0]).serial >= oldest:
-                if parent.op is not None:
-                    stack.append(parent)
-                elif leaves.setdefault(parent, inputs[k]) is not inputs[k]:
-                    return None  # The leaf has changed between two of its uses.
-            k += 1  # noqa: SIM113
+        recipes[node] = recipe
+        inputs = history[recipe.application] = recipe.operands
+        k = -1
+        for source in node.sources:
+            k += 1
+            if source is None:
+                continue
+            parent = source[0]
+            if parent.serial < oldest:
+                is_whole = is_whole and parent.op is None
+            elif parent.op is not None:
+                stack.append(parent)
+            elif leaves.setdefault(parent, inputs[k]) is not inputs[k]:
+                return None  # The leaf has changed between two of its uses.
+    if not is_whole:  # A gradient on the way needs all of its own path, however old.
+        for recipe in recipes.values():
+            history.update(recipe.history or ())
     return _Ancestry(recipes, history, leaves)
 
 

@@ -204,7 +204,8 @@ class RuleOptimizer(Optimizer):
         among: Container[Tensor] | None = None,
     ) -> None:
         """Run or record one step for those parameters, of `among` or all, that have a gradient."""
-        params_by_id = {id(param): param for param in self._parameters()}
+        params = self._parameters()
+        params_by_id = dict(zip(map(id, params), params, strict=True))
         what = "the optimizer's list of parameters and rules"
         updates = []
         for param_id, index, recipe in guarded(what, partial(self._recipes, among), strict=True):
@@ -212,8 +213,9 @@ class RuleOptimizer(Optimizer):
             gradient = gradient_of(param)
             if gradient is None:
                 continue
-            if not recipe.rule.supports_sparse(recipe.decay is not None):
-                gradient = _to_dense(gradient, param)
+            if type(gradient) is RowGradient:
+                keeps_rows = recipe.rule.supports_sparse(recipe.decay is not None)
+                gradient = gradient if keeps_rows else _to_dense(gradient, param)
             targets = [param, *self._slots(param, recipe.rule, self.param_groups[index])]
             updates.append(ParameterUpdate(recipe, index, targets, gradient_parts(gradient)))
         if not updates:
