@@ -7,13 +7,16 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from framework.core.lazy import Lazy, concrete
 from framework.core.node import Node, Source
+from framework.core.taped import Taped
 
 if TYPE_CHECKING:
-    from framework.core.lazy import Lazy
     from framework.deferred.deferrer import Deferrer
     from framework.deferred.plans import Plan
     from framework.deferred.signatures import Signature
+
+_ELEMENTS = np.ndarray, Lazy, np.generic
 
 
 class Variable:
@@ -83,3 +86,15 @@ class Recipe(NamedTuple):
     sources: tuple[Source | None, ...]
     history: History | None
     path: Mapping[Node, Recipe] | None
+
+
+def operand_for(taped: Taped) -> Lazy | Variable | None:
+    """Return what stands for a value on the base tape, or None if it has an eager history."""
+    inner = taped.inner
+    node = taped.source[0]
+    if type(inner) is Lazy and inner.application.serial == node.serial:
+        return inner
+    variable = getattr(taped, "variable", None)
+    if variable is None and node.op is None and isinstance(inner, _ELEMENTS):
+        variable = taped.variable = Variable(np.asarray(concrete(inner)))
+    return variable

@@ -15,7 +15,7 @@ from framework.core.lazy import Lazy, computed, concrete
 from framework.core.levels import BASE_TAPE
 from framework.core.node import SERIALS, Node, Source
 from framework.core.taped import PAUSED_UP_TO, Taped, record
-from framework.deferred.applications import Application, History, Recipe, Variable
+from framework.deferred.applications import Application, History, Recipe, Variable, operand_for
 from framework.deferred.gathering import gather
 from framework.deferred.runner import SIGNATURES, Runner
 from framework.deferred.signatures import Signature, Timing, check_indices
@@ -32,7 +32,6 @@ _new_object = object.__new__  # These skip Python-level constructors, on the hot
 _new_tuple = tuple.__new__
 _shape = attrgetter("shape")
 _dtype = attrgetter("dtype")
-_ELEMENTS = ndarray, Lazy, np.generic
 _LATER = Timing.LATER
 
 
@@ -250,15 +249,3 @@ class Deferrer:
         first = taped[0] if op.multiple else taped
         first.inner.application.fill(results if op.multiple else [results])
         return taped
-
-
-def operand_for(taped: Taped) -> Lazy | Variable | None:
-    """Return what stands for a value on the base tape, or None if it has an eager history."""
-    inner = taped.inner
-    node = taped.source[0]
-    if type(inner) is Lazy and inner.application.serial == node.serial:
-        return inner
-    variable = getattr(taped, "variable", None)
-    if variable is None and node.op is None and isinstance(inner, _ELEMENTS):
-        variable = taped.variable = Variable(np.asarray(concrete(inner)))
-    return variable

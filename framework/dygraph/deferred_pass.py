@@ -10,8 +10,7 @@ from framework.core.lazy import DEFERRER, Lazy
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Source, node_has_hooks
 from framework.core.taped import Taped
-from framework.deferred.applications import Application, Operands, Recipe, Variable
-from framework.deferred.deferrer import operand_for
+from framework.deferred.applications import Application, Operands, Recipe, Variable, operand_for
 from framework.deferred.signatures import EngineOp
 from framework.dygraph.backward_pass import BackwardPass, depending_on
 from prim.layout import ones_like, zeros_like
