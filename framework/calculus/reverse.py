@@ -45,7 +45,7 @@ class BackwardSlice:
         roots = list(roots)
         self.blocked = blocked
         if targets is None:
-            self.ancestors = _ancestors(roots, blocked, oldest=0)
+            self.ancestors = nodes_under(roots, blocked, oldest=0)
             targets = [
                 (node, k)
                 for node in self.ancestors
@@ -56,7 +56,7 @@ class BackwardSlice:
         else:
             targets = list(targets)
             oldest = min((node.serial for node, _ in targets), default=0)
-            self.ancestors = _ancestors(roots, blocked, oldest)
+            self.ancestors = nodes_under(roots, blocked, oldest)
         self.wanted: dict[Node, Flags] = {}
         reached = self._mark_wanted(set(targets)).union(roots)
         self.targets = dict.fromkeys(target for target in targets if target in reached)
@@ -85,7 +85,8 @@ class BackwardSlice:
         return source[0] in self.wanted or source in self.targets
 
 
-def _ancestors(roots: list[Source], blocked: Collection[Source], oldest: float) -> list[Node]:
+def nodes_under(roots: list[Source], blocked: Collection[Source], oldest: float) -> list[Node]:
+    """List the roots' nodes and their ancestors back to the serial `oldest`, oldest first."""
     seen = {node for node, _ in roots}
     found = list(seen)
     for user in found:  # It grows as it is read.

@@ -13,7 +13,7 @@ from framework.core.taped import Taped
 from framework.deferred.applications import Application, Operands, Recipe, Variable, operand_for
 from framework.deferred.signatures import EngineOp
 from framework.dygraph.backward_pass import BackwardPass, depending_on
-from prim.layout import ones_like, zeros_like
+from prim.layout import zeros_like
 from prim.observers import OBSERVERS
 from prim.op import Flags
 from prim.operand import RECORDER, Attrs
@@ -37,7 +37,7 @@ class _Pullback(EngineOp):
         roots = []
         seeds = []
         for y, has_seed in zip(operands, seeded, strict=False):
-            seed = next(rest) if has_seed else ones_like(y)
+            seed = next(rest) if has_seed else None
             if type(y) is Taped:
                 roots.append(y)
                 seeds.append(seed)
@@ -82,7 +82,7 @@ def defer_pass(
         return None
     if OBSERVERS or RECORDER.get() is not None:
         return None
-    oldest = min([node.serial for node, _ in targets], default=0) if targets else 0
+    oldest = min([node.serial for node, _ in targets or ()], default=0)
     given = _outputs_and_seeds(roots, seeds, create_graph)
     ancestry = _ancestry(roots, oldest)
     if given is None or ancestry is None:

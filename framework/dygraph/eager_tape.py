@@ -5,9 +5,7 @@ from contextvars import Context
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
-from framework.calculus.reverse import BackwardSlice
+from framework.calculus.reverse import BackwardSlice, nodes_under
 from framework.core.atomic import set_atomically
 from framework.core.lazy import concrete
 from framework.core.levels import BASE_TAPE, innermost
@@ -112,7 +110,8 @@ def _apply(node: Node, recipe: Recipe) -> None:
     application.plan = None
 
     sources = [x.source if type(x) is Taped else None for x in results]
-    made = _nodes_since(node.serial, [source[0] for source in sources if source is not None])
+    roots = [source for source in sources if source and source[0].serial > node.serial]
+    made = nodes_under(roots, (), node.serial)
     # The new nodes must come after the old one's operands, and before its users.
     for place, new in enumerate(made):
         new.serial = node.serial - 0.5 + place / (2 * len(made))
@@ -120,19 +119,7 @@ def _apply(node: Node, recipe: Recipe) -> None:
         # The very same node, as a rule that reads its result must find the hooks on that.
         last = made[-1]
     else:
-        types = list(map(type_of, map(np.asarray, application.results)))
+        types = list(map(type_of, application.results))
         last = Node(_forward, types, {}, types, tuple(sources))
     fields = "op", "inputs", "attrs", "outputs", "sources"
     set_atomically([(node, field, getattr(last, field)) for field in fields])
-
-
-def _nodes_since(start: float, roots: Sequence[Node]) -> list[Node]:
-    """List the nodes under `roots` whose serials are above `start`, oldest first."""
-    found = {node for node in roots if node.serial > start}
-    stack = list(found)
-    while stack:
-        for source in filter(None, stack.pop().sources):
-            if source[0].serial > start and source[0] not in found:
-                found.add(source[0])
-                stack.append(source[0])
-    return sorted(found, key=attrgetter("serial"))

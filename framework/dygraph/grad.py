@@ -1,9 +1,10 @@
 """`grad`: gradients as results, leaving `.grad` alone."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 from framework.core.levels import Wrapper
+from framework.core.node import Source
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
@@ -59,22 +60,16 @@ def grad(
     refuse_outside_history(roots, list(variables.values()))
     targets = [x.source for x in variables.values()]
     found = None if blocked else defer_pass(roots, seeds, targets, create_graph)
-    path = None
+    is_one_node = found is not None
     if found is None:
         path = blocked_slice([y.source for y in roots], targets, blocked)
-    reached = found or () if path is None else path.targets
-
-    used = {k: x for k, x in variables.items() if x.source in reached}
-    if not allow_unused and len(used) < len(xs):
-        k = next(k for k in range(len(xs)) if k not in used)
-        raise _unused_input(k, xs[k])
-
-    is_one_node = True
-    if path is not None:
+        used = _used_inputs(xs, variables, path.targets, allow_unused)
         backward_pass = BackwardPass(roots, path, level, create_graph)
         found = backward_pass.run(seeds)
         is_one_node = backward_pass.deferred
-    assert found is not None
+    else:
+        used = _used_inputs(xs, variables, found, allow_unused)
+
     results: list[Tensor | None] = [None] * len(xs)
     for k, x in used.items():
         gradient = found.get(x.source)
@@ -88,6 +83,17 @@ def grad(
 
 class UnusedInputError(ValueError):
     """A gradient was asked for with respect to a tensor that the outputs do not depend on."""
+
+
+def _used_inputs(
+    xs: list[Tensor], variables: dict[int, Taped], reached: Container[Source], allow_unused: bool
+) -> dict[int, Taped]:
+    """Keep the variables that the outputs depend on, by their positions among the inputs."""
+    used = {k: x for k, x in variables.items() if x.source in reached}
+    if not allow_unused and len(used) < len(xs):
+        k = next(k for k in range(len(xs)) if k not in used)
+        raise _unused_input(k, xs[k])
+    return used
 
 
 def _unused_input(position: int, x: Tensor) -> UnusedInputError:

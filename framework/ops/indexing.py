@@ -33,14 +33,13 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     A key is made of ints, slices, None, an ellipsis, integer arrays and boolean masks.
     """
     value = as_value(x)
-    if (part := _read_slices(value, key)) is not None:
+    if (sliced := _read_slices(value, key)) is not None:
         items = list(key) if type(key) is tuple else [key]
-        return as_view(wrap(part), x, value.shape, ITEMS, items)
+        return as_view(wrap(sliced), x, value.shape, ITEMS, items)
     items = _key_items(key)
     if not any(map(_is_array, items)):
-        return as_view(
-            wrap_distinct(_read_basic(value, items), value), x, value.shape, ITEMS, items
-        )
+        part = wrap_distinct(_read_basic(value, items), value)
+        return as_view(part, x, value.shape, ITEMS, items)
     selected = wrap_distinct(_select(value, items), value)
     if not any(map(_selects, items)):
         return as_view(selected, x, value.shape, ITEMS, items)

@@ -471,8 +471,7 @@ def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
     for degree in range(_EXP_DEGREE, 0, -1):
         result = identity + a @ result / degree
     # A Program cannot know how many are needed, so it holds them all and keeps or drops each.
-    counts = squarings.value
-    counts = concrete(counts)
+    counts = concrete(squarings.value)
     rounds = int(counts.max(initial=0)) if isinstance(counts, np.ndarray) else _MAX_SQUARINGS
     for done in range(rounds):
         result = wrap(prim.select(counts > done, (result @ result).value, result.value))

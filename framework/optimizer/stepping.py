@@ -12,8 +12,7 @@ from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
 from framework.core.host_state import guarded, host_value
 from framework.core.levels import innermost
 from framework.core.program import current_program
-from framework.core.taped import tape_of
-from framework.core.tensor import Tensor, constant, leaf_slot, staged_store, stored, wrap
+from framework.core.tensor import Tensor, constant, staged_store, stored, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import dense
 from framework.optimizer import snapshots
@@ -246,11 +245,7 @@ def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> 
 
 
 def _accumulated_gradient(param: Tensor) -> _Gradient | None:
-    taped = tape_of(param.value)
-    if taped is None:
-        return None
-    is_leaf = taped.source[0].op is None
-    gradient = (leaf_slot(param) if is_leaf else param.gradient_slot()).gradient
+    gradient = None if param.stop_gradient else param.gradient_slot().gradient
     return None if gradient is CLEARED else gradient
 
 

@@ -66,7 +66,7 @@ def _check_broadcast(narrow: Shape, wide: Shape) -> None:
 def _broadcast_to(x: np.ndarray, *, shape: tuple[int, ...]) -> np.ndarray:
     if type(x) is not np.ndarray or x.ndim:
         return np.broadcast_to(x, shape)
-    # Every `zeros` and every seed comes here, and this takes a fifth of the time.
+    # Every `zeros` and every seed comes here, and this skips the iterator that NumPy builds.
     repeated = np.ndarray(shape, x.dtype, x, 0, (0,) * len(shape))
     repeated.setflags(write=False)
     return repeated

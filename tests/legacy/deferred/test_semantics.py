@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -17,6 +16,7 @@ from framework.core.levels import innermost
 from tests.deferred_training import Problem, runs, same_as_eager
 from tests.deferring import always_deferring
 from tests.fuzz.scripts import check_script
+from tests.interrupts import interrupt_at
 
 pytestmark = pytest.mark.filterwarnings("error")
 SETTINGS = {"scale": 1.0}
@@ -230,14 +230,6 @@ def test_detect_anomaly_still_finds_the_op():
 
 def test_an_interrupt_at_any_line_leaves_a_whole_step():
     problem, reference = Problem(fw.optimizer.SGD), Problem(fw.optimizer.SGD)
-    countdown = point = 0
-
-    def interrupt(frame, event, _):
-        nonlocal countdown
-        countdown -= event == "line"
-        if countdown == 0:
-            raise KeyboardInterrupt
-        return interrupt if "/deferred/" in frame.f_code.co_filename else None
 
     def step(problem):
         fw.seed(0)
@@ -245,18 +237,12 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step():
         problem.loss().backward()
         problem.optimizer.step()
 
-    tracer = sys.gettrace()
-    while countdown <= 0:
-        countdown = point = point + 7
+    point, is_interrupted = 0, True
+    while is_interrupted:
+        point += 7
         before = problem.weights()
         with always_deferring():
-            sys.settrace(interrupt)
-            try:
-                step(problem)
-            except KeyboardInterrupt:
-                pass
-            finally:
-                sys.settrace(tracer)
+            is_interrupted = interrupt_at(point, ["/deferred/"], lambda: step(problem))
         if not np.array_equal(problem.weights(), before):
             step(reference)
         np.testing.assert_allclose(problem.weights(), reference.weights(), rtol=1e-9)

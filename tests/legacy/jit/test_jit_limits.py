@@ -14,6 +14,7 @@ import pytest
 import framework as fw
 from framework.jit.trace import Trace
 from framework.jit.trace_cache import PAYS_OFF, SIGNATURES_KEPT
+from tests.interrupts import interrupt_at
 
 
 @fw.jit.to_static
@@ -102,26 +103,11 @@ def test_an_interrupt_at_any_line_leaves_a_whole_step():
     x = fw.to_tensor([[1.0, 2.0]])
     (net, step), (reference, reference_step) = trainer(), trainer()
     step(x), reference_step(x)
-    countdown = point = 0
-
-    def interrupt(frame, event, _):
-        nonlocal countdown
-        countdown -= event == "line"
-        if countdown == 0:
-            raise KeyboardInterrupt
-        return interrupt if any(part in frame.f_code.co_filename for part in COMMIT_PATH) else None
-
-    tracer = sys.gettrace()
-    while countdown <= 0:
-        countdown = point = point + 1
+    point, is_interrupted = 0, True
+    while is_interrupted:
+        point += 1
         before = net.weight.numpy()
-        sys.settrace(interrupt)
-        try:
-            step(x)
-        except KeyboardInterrupt:
-            pass
-        finally:
-            sys.settrace(tracer)
+        is_interrupted = interrupt_at(point, COMMIT_PATH, lambda: step(x))
         if not np.array_equal(net.weight.numpy(), before):
             reference_step(x)
         for mine, theirs in zip(net.parameters(), reference.parameters(), strict=True):
