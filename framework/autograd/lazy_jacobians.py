@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import prim
-from framework.core.reported_shape import ReportedShape
+from framework.core.reported_shape import ReportedShape, reported_shape
 from framework.core.tensor import LazyTensor, Tensor, stored, wrap
 from framework.dygraph import enable_grad, grad
 from framework.dygraph.grad import tensor_list
@@ -53,7 +53,7 @@ class Jacobian(LazyTensor):
     @property
     def shape(self) -> ReportedShape:
         if self._computed is None:
-            return ReportedShape((*self._batch, self._m, self._n))
+            return reported_shape((*self._batch, self._m, self._n))
         return super().shape
 
     def _compute(self) -> Value:

@@ -9,7 +9,7 @@ from framework.compiler.backend import backend_for
 from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
 from framework.compiler.decisions import Decision
 from framework.compiler.options import Options
-from framework.compiler.passes.batches import split_joined_batches
+from framework.compiler.passes.batches import split_batches
 from framework.compiler.passes.curves import Inliner, expand_curves
 from framework.compiler.passes.expansion import Expander
 from framework.compiler.passes.gradients import (
@@ -117,8 +117,7 @@ class _Pipeline:
 
     def _lay_out_rows(self) -> None:
         if self._is_on("simplify"):
-            rows = split_joined_batches(flatten_grids(self.graph))
-            self._advance("laying points out as rows", rows)
+            self._advance("laying points out as rows", *split_batches(flatten_grids(self.graph)))
 
     def _expander(self) -> Expander:
         return Expander(self._new_graph, self._is_on("collapse"), self._taken)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # A node and the position of one of its results: the identity of a value, without its data.
 Source: TypeAlias = tuple["Node", int]
+Sources: TypeAlias = tuple[Source | None, ...]
 
 # Gives the serial numbers. Taking one marks a moment: every later node has a higher one.
 SERIALS = itertools.count()
@@ -33,7 +34,7 @@ class Node:
         inputs: Any,
         attrs: Attrs,
         outputs: Any,
-        sources: tuple[Source | None, ...],
+        sources: Sources,
     ) -> None:
         self.op = op
         self.inputs = inputs

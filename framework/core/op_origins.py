@@ -4,8 +4,14 @@ import prim
 from prim.op import Op
 from prim.registry import OPS
 
-# The registered ops that `prim` itself declares.
-BUILT_IN = frozenset(op for op in vars(prim).values() if isinstance(op, Op))
+# The registered ops that `prim` itself declares, and those that were passed to `built_in`.
+BUILT_IN = {op for op in vars(prim).values() if isinstance(op, Op)}
+
+
+def built_in(op: Op) -> Op:
+    """Count an unregistered op among primgrad's, which read no Python state. Return it."""
+    BUILT_IN.add(op)
+    return op
 
 
 def is_added(op: Op) -> bool:

@@ -76,9 +76,6 @@ class UnknownSize(Dim):
 class ReportedShape(list[Any]):
     """A list that also equals the tuple of the same sizes."""
 
-    def __init__(self, shape: Shape) -> None:
-        super().__init__([reported(size) if isinstance(size, Dim) else size for size in shape])
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, list | tuple) or len(other) != len(self):
             return False
@@ -86,3 +83,11 @@ class ReportedShape(list[Any]):
 
     def __ne__(self, other: object) -> bool:
         return not self == other
+
+
+def reported_shape(shape: Shape) -> ReportedShape:
+    """Return a shape as users see it."""
+    for size in shape:
+        if type(size) is not int:
+            return ReportedShape(map(reported, shape))
+    return ReportedShape(shape)

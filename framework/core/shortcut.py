@@ -16,6 +16,7 @@ from framework.core.taped import PAUSED_UP_TO, Taped, record, unread_by
 from prim.dtypes import INEXACT_KINDS, DType
 from prim.families import Elementwise
 from prim.observers import OBSERVERS
+from prim.op import Op
 from prim.operand import LITERALS, RECORDER, Attrs
 from prim.shapes import Shape, Type, broadcast_shapes
 from prim.value import Value
@@ -26,6 +27,11 @@ _ARRAYS = frozenset({ndarray, Lazy})
 
 def apply_unary(op: Any, x: Value) -> Value | None:
     """Apply `op` to a floating array, on the base tape or off it."""
+    deferrer = DEFERRER.get()
+    if deferrer is not None and type(x) is Taped:
+        out: Any = deferrer.repeat_unary(op, x, _NO_ATTRS)
+        if out is not None:
+            return out
     operand = x
     source = None
     if type(x) is Taped and x.level == BASE_TAPE:
@@ -36,8 +42,7 @@ def apply_unary(op: Any, x: Value) -> Value | None:
     dtype = x.dtype
     if dtype.kind not in INEXACT_KINDS:
         return None
-    # It waits however small it is, as in `defer_power`.
-    deferrer = DEFERRER.get()
+    # It waits however small it is, as in `apply_power`.
     if deferrer and (out := deferrer.defer(op, (operand,), _NO_ATTRS, True)) is not None:
         return out
     if type(x) is Lazy:
@@ -57,6 +62,11 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
 
     A borrowed `y` is the caller's, who may refill it, so the tape keeps a copy.
     """
+    deferrer = DEFERRER.get()
+    if deferrer is not None and not y_is_borrowed:
+        out: Any = deferrer.repeat_binary(op, x, y)
+        if out is not None:
+            return out
     left = x
     right = y
     x_source = y_source = None
@@ -72,7 +82,7 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     needs_no_promotion = y.dtype is dtype if type(y) in _ARRAYS else type(y) in LITERALS
     if not needs_no_promotion or dtype.kind not in INEXACT_KINDS:
         return None
-    if (deferrer := DEFERRER.get()) is not None:
+    if deferrer is not None:
         if y_is_borrowed and type(right) is ndarray:
             right = y.copy("K")
         if (out := deferrer.defer(op, (left, right), _NO_ATTRS)) is not None:
@@ -95,15 +105,22 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     return record(op, inputs, _NO_ATTRS, out_types or (out,), (x_source, y_source), out, BASE_TAPE)
 
 
-def defer_power(x: Value, exponent: Any) -> Value | None:
-    """Defer a power of an array inside `auto_compile`, however small the array is.
+def apply_to(op: Op, x: Value, attrs: Attrs) -> Any:
+    """Apply any op of one operand. Unlike a call, this does not unpack the attributes."""
+    return x.apply(op, (x,), attrs) if type(x) is Taped else op(x, **attrs)
+
+
+def apply_power(x: Value, exponent: Any) -> Value:
+    """Raise to a number. Inside `auto_compile` that waits, however small an array is.
 
     Generated code and NumPy may round it apart, and `x**3 - c**3` must be 0 where `x` is `c`.
     """
-    deferrer = DEFERRER.get()
-    if deferrer is None or type(x) not in _ARRAYS or RECORDER.get() is not None:
-        return None
-    return deferrer.defer(prim.power, (x,), {"exponent": exponent}, exponent != 2)
+    attrs = {"exponent": exponent}
+    if type(x) in _ARRAYS and (deferrer := DEFERRER.get()) is not None and RECORDER.get() is None:
+        deferred = deferrer.defer(prim.power, (x,), attrs, exponent != 2)
+        if deferred is not None:
+            return deferred
+    return apply_to(prim.power, x, attrs)
 
 
 def apply_stop_gradient(x: Value) -> Value:

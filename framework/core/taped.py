@@ -11,7 +11,7 @@ from typing import Any
 import prim
 from framework.core.lazy import DEFERRER, Lazy, computed
 from framework.core.levels import BASE_TAPE, Wrapper, layers
-from framework.core.node import SERIALS, Node, Source
+from framework.core.node import SERIALS, Node, Source, Sources
 from framework.core.symbol import Symbol
 from prim.dtypes import INEXACT_KINDS
 from prim.families import Composite
@@ -39,9 +39,9 @@ class Taped(Wrapper):
     A node keeps only inner values, never a `Taped`, so there are no cycles.
     """
 
-    __slots__ = ("source", "variable")
-    # Set once a deferred op has used this leaf: what stands for it in pending graphs.
-    variable: Any
+    __slots__ = ("operand", "source")
+    # What stands for it in pending graphs, once a deferred op has made it or used it.
+    operand: Any
     is_tape = True
     shape = _of_inner("shape")
     dtype = _of_inner("dtype")
@@ -50,11 +50,20 @@ class Taped(Wrapper):
         self.inner = inner
         self.source = source
         self.level = level
+        self.operand = None
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        deferrer = DEFERRER.get()
+        if deferrer is not None:
+            result: Any = None
+            if len(operands) == 1:
+                result = deferrer.repeat_unary(op, self, attrs)
+            elif len(operands) == 2 and not attrs:
+                result = deferrer.repeat_binary(op, *operands)
+            if result is not None:
+                return result
         level = self.level
         recorded = RECORDER.get() is not None
-        deferrer = DEFERRER.get()
         if deferrer is not None and level == BASE_TAPE and not recorded:
             result = deferrer.defer(op, operands, attrs)
             if result is not None:
@@ -110,10 +119,10 @@ class Taped(Wrapper):
 
 def record(
     op: Op | None,
-    inputs: Sequence[Any] | None,
+    inputs: Any,
     attrs: Attrs,
     outputs: Sequence[HasType],
-    sources: tuple[Source | None, ...],
+    sources: Sources,
     result: Any,
     level: int,
 ) -> Any:
@@ -137,6 +146,7 @@ def record(
     taped.inner = result
     taped.source = node, 0
     taped.level = level
+    taped.operand = None
     return taped
 
 

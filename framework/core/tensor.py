@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
 
@@ -17,7 +19,7 @@ from framework.core.graph import Graph
 from framework.core.lazy import concrete
 from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
 from framework.core.places import CPUPlace
-from framework.core.reported_shape import ReportedShape, reported
+from framework.core.reported_shape import ReportedShape, reported, reported_shape
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
@@ -105,7 +107,8 @@ class Tensor(Handle, TensorMethods):
     @property
     def stop_gradient(self) -> bool:
         """Whether ops applied from now on treat this tensor as a constant."""
-        return tape_of(self._peek()) is None
+        value = self._peek()
+        return type(value) is not Taped and tape_of(value) is None
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
@@ -142,7 +145,8 @@ class Tensor(Handle, TensorMethods):
 
     def gradient_slot(self) -> GradientSlot:
         """Return the slot where this tensor's gradient and hooks are kept."""
-        taped = tape_of(self.value)
+        value = self.value
+        taped = value if type(value) is Taped else tape_of(value)
         if taped is None or taped.source[0].op is None:
             return self._slot or leaf_slot(self)
         node, index = taped.source
@@ -157,7 +161,7 @@ class Tensor(Handle, TensorMethods):
     @property
     def shape(self) -> ReportedShape:
         """The sizes, as a list. One that is not known until run time reads as -1."""
-        return ReportedShape(self._peek().shape)
+        return reported_shape(self._peek().shape)
 
     @property
     def dtype(self) -> DType:
@@ -292,9 +296,12 @@ def staged_store(tensor: Tensor, value: Value) -> Write:
 
 def staged_overwrite(tensor: Tensor, constant: Value) -> Write:
     """Describe `tensor.overwrite(constant)`, outside any recording, as such a write."""
-    # Most of what a training step writes is an optimizer's state, which is on no tape.
-    is_plain = type(tensor._held) is np.ndarray
-    return tensor, "_held", constant if is_plain else tensor.successor(constant)
+    return tensor, "_held", tensor.successor(constant)
+
+
+def store_atomically(tensors: Sequence[Tensor], values: Sequence[Value]) -> None:
+    """Apply `store` to each pair, as `set_atomically` would."""
+    deque(map(setattr, tensors, repeat("_held"), values), maxlen=0)
 
 
 def read_elements(tensor: Tensor) -> np.ndarray:

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from framework.core.lazy import Lazy, concrete
-from framework.core.node import Node, Source
+from framework.core.lazy import Lazy
+from framework.core.levels import BASE_TAPE
+from framework.core.node import Node
 from framework.core.taped import Taped
+from prim.dtypes import DType
+from prim.shapes import Shape
 
 if TYPE_CHECKING:
     from framework.deferred.deferrer import Deferrer
@@ -23,11 +26,9 @@ class Variable:
     """The elements of a leaf that needs a gradient. Two leaves may share one array."""
 
     __slots__ = ("array", "dtype", "shape")
-
-    def __init__(self, array: np.ndarray) -> None:
-        self.array = array
-        self.shape = array.shape
-        self.dtype = array.dtype
+    array: np.ndarray
+    shape: Shape
+    dtype: DType
 
 
 Operands: TypeAlias = "list[Lazy | Variable | np.ndarray]"
@@ -75,26 +76,30 @@ class Application:
         self.operands = self.history = None
 
 
-class Recipe(NamedTuple):
+class Recipe:
     """What a deferred op's tape node has for its `inputs`: enough to apply the op again.
 
     A gradient also has the nodes on its `path`, since a later `backward` may release those.
     """
 
+    __slots__ = ("application", "history", "operands", "path")
     application: Application
     operands: Operands
-    sources: tuple[Source | None, ...]
     history: History | None
     path: Mapping[Node, Recipe] | None
 
 
 def operand_for(taped: Taped) -> Lazy | Variable | None:
-    """Return what stands for a value on the base tape, or None if it has an eager history."""
-    inner = taped.inner
-    node = taped.source[0]
-    if type(inner) is Lazy and inner.application.serial == node.serial:
-        return inner
-    variable = getattr(taped, "variable", None)
-    if variable is None and node.op is None and isinstance(inner, _ELEMENTS):
-        variable = taped.variable = Variable(np.asarray(concrete(inner)))
-    return variable
+    """Return what stands for a value, or None if it has an eager history or another tape."""
+    if taped.operand is None and taped.level == BASE_TAPE:
+        inner = taped.inner
+        node = taped.source[0]
+        if type(inner) is Lazy and inner.application.serial == node.serial:
+            taped.operand = inner
+        elif node.op is None and isinstance(inner, _ELEMENTS):
+            variable = Variable()
+            variable.array = array = inner if type(inner) is np.ndarray else np.asarray(inner)
+            variable.shape = array.shape
+            variable.dtype = array.dtype
+            taped.operand = variable
+    return taped.operand

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 from framework.core.lazy import Lazy, computed, concrete
 from framework.core.levels import BASE_TAPE
-from framework.core.node import SERIALS, Node, Source
+from framework.core.node import SERIALS, Node, Source, Sources
 from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.deferred.applications import Application, History, Recipe, Variable, operand_for
 from framework.deferred.gathering import gather
@@ -23,16 +23,13 @@ from prim.errors import source_line
 from prim.kernel_context import KERNEL_CONTEXT
 from prim.observers import OBSERVERS
 from prim.op import Flags, Op
-from prim.operand import LITERALS, Attrs
+from prim.operand import LITERALS, RECORDER, Attrs
 
 # So many ops off the tape are run even if nothing reads them.
 _MOST_PENDING = 128
 
-_new_object = object.__new__  # These skip Python-level constructors, on the hottest path.
-_new_tuple = tuple.__new__
 _shape = attrgetter("shape")
 _dtype = attrgetter("dtype")
-_LATER = Timing.LATER
 
 
 class Deferrer:
@@ -50,9 +47,44 @@ class Deferrer:
         # The results off the tape since the last run, and the signature of the first.
         self._untaped: list[weakref.ref[Lazy]] = []
         self._first: Signature | None = None
-        # The number of ops since the last run, and their cost.
-        self._count = 0
-        self._cost = 0.0
+        # The cost of each op since the last run.
+        self._costs: list[float] = []
+
+    def repeat_unary(self, op: Op, x: Taped, attrs: Attrs) -> Taped | None:
+        """Do as `defer` would for a plain op that it has seen, and return None for any other."""
+        operand = x.operand
+        if operand is None or self._is_held_up():
+            return None
+        try:
+            signature = SIGNATURES.get((op, *attrs.items(), operand.shape, operand.dtype, True))
+        except TypeError:  # An attribute is a list or an array.
+            return None
+        if signature is None or not signature.is_plain:
+            return None
+        return self._append_plain(signature, [operand], (x.source,))
+
+    def repeat_binary(self, op: Op, x: Any, y: Any) -> Taped | None:
+        """Like `repeat_unary`, for two operands of one dtype. One may be an array."""
+        if self._is_held_up():
+            return None
+        x_source = y_source = None
+        if type(x) is Taped:
+            x_source = x.source
+            x = operand_for(x) if x.operand is None else x.operand
+        elif type(x) is not ndarray:
+            return None
+        if type(y) is Taped:
+            y_source = y.source
+            y = operand_for(y) if y.operand is None else y.operand
+        elif type(y) is not ndarray:
+            return None
+        if x is None or y is None or (dtype := x.dtype) is not y.dtype:
+            return None
+        key = op, x.shape, dtype, x_source is not None, y.shape, dtype, y_source is not None
+        signature = SIGNATURES.get(key)
+        if signature is None or not signature.is_plain:
+            return None
+        return self._append_plain(signature, [x, y], (x_source, y_source))
 
     def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
@@ -66,21 +98,18 @@ class Deferrer:
         if OBSERVERS or self._thread != get_ident():
             return None
         is_taping = op.differentiable and not PAUSED_UP_TO.get()
-        key: list[Any] = [op, *attrs.items()] if attrs else [op]
+        key: tuple[Any, ...] = (op, *attrs.items()) if attrs else (op,)
         inputs: list[Any] = []
         sources: list[Source | None] = []
         for x in operands:
             if type(x) is Taped:
                 if is_taping:
-                    source = x.source
-                    inner: Any = x.inner
-                    if type(inner) is not Lazy or inner.application.serial != source[0].serial:
-                        inner = operand_for(x)
-                        if inner is None:
-                            return None
-                    key += inner.shape, inner.dtype, True
-                    inputs.append(inner)
-                    sources.append(source)
+                    operand = x.operand
+                    if operand is None and (operand := operand_for(x)) is None:
+                        return None
+                    key += operand.shape, operand.dtype, True
+                    inputs.append(operand)
+                    sources.append(x.source)
                     waits = True
                     continue
                 x = x.inner
@@ -91,43 +120,35 @@ class Deferrer:
                     waits = True
                 else:
                     x = x.array()
-                key += x.shape, x.dtype
+                key += x.shape, x.dtype, False
+            elif kind is ndarray:
+                key += x.shape, x.dtype, False
             elif kind in LITERALS:
-                key.append(kind)
-            elif kind is ndarray or isinstance(x, np.generic):
+                key += (kind,)
+            elif isinstance(x, np.generic):
                 x = np.asarray(x)
-                key += x.shape, x.dtype
+                key += x.shape, x.dtype, False
             else:
                 return None
             inputs.append(x)
             sources.append(None)
 
         try:
-            signature = SIGNATURES.get(tuple(key))
+            signature = SIGNATURES.get(key)
         except TypeError:  # An attribute is a list or an array.
             return None
         if signature is None:
             wanted = tuple([source is not None for source in sources])
-            signature = self.runner.new_signature(tuple(key), op, inputs, attrs, wanted)
-        if signature.timing is not _LATER:
-            return self._defer_with_care(signature, inputs, tuple(sources), waits)
-        if not (waits or signature.is_heavy):
-            return None
+            signature = self.runner.new_signature(key, op, inputs, attrs, wanted)
+        if not signature.is_plain:
+            if signature.timing is not Timing.LATER:
+                return self._defer_with_care(signature, inputs, tuple(sources), waits)
+            if not (waits or signature.is_heavy):
+                return None
         for k, dtype in signature.numbers:
             inputs[k] = KERNEL_CONTEXT.copy().run(np.asarray, inputs[k], dtype)
-        if not signature.is_taped or op.multiple:
-            return self.append(signature, inputs, tuple(sources))
-        # What `append` would do, without its loops, for most of the ops of a training step.
-        application = self._new_application(signature, inputs, None)
-        lazy = _new_object(Lazy)
-        lazy.application = application
-        lazy.index = 0
-        lazy.shape, lazy.dtype = signature.types[0]
-        origins = tuple(sources)
-        recipe = _new_tuple(Recipe, (application, inputs, origins, None, None))
-        taped = record(op, recipe, attrs, (lazy,), origins, lazy, BASE_TAPE)
-        application.serial = taped.source[0].serial
-        return taped
+        append = self._append_plain if signature.is_plain else self.append
+        return append(signature, inputs, tuple(sources))
 
     def signature(self, op: Op, inputs: Sequence[Any], attrs: Attrs, wanted: Flags) -> Signature:
         """Look up the signature of an `EngineOp`."""
@@ -138,7 +159,7 @@ class Deferrer:
         self,
         signature: Signature,
         inputs: list[Any],
-        sources: tuple[Source | None, ...] | None,
+        sources: Sources | None,
         history: History | None = None,
         path: Mapping[Node, Recipe] | None = None,
         joins_next_run: bool = True,
@@ -153,7 +174,7 @@ class Deferrer:
         application = self._new_application(signature, inputs, history)
         results: list[Lazy] = []
         for shape, dtype in signature.types:
-            lazy = _new_object(Lazy)
+            lazy = Lazy()
             lazy.application = application
             lazy.index = len(results)
             lazy.shape = shape
@@ -163,7 +184,11 @@ class Deferrer:
         result = tuple(results) if op.multiple else lazy
         if is_taped:
             assert sources is not None
-            recipe = _new_tuple(Recipe, (application, inputs, sources, history, path))
+            recipe = Recipe()
+            recipe.application = application
+            recipe.operands = inputs
+            recipe.history = history
+            recipe.path = path
             taped = record(op, recipe, signature.attrs, results, sources, result, BASE_TAPE)
             application.serial = (taped[0] if op.multiple else taped).source[0].serial
             return taped
@@ -182,9 +207,8 @@ class Deferrer:
             if early:
                 self.runner.journal.ran_early()
 
-    def run_step(self, op: Op, values: Sequence[Any], attrs: Attrs) -> list[ndarray]:
+    def run_step(self, op: Op, inputs: list[Any], attrs: Attrs) -> list[ndarray]:
         """Apply an optimizer's step in one graph with its gradients, and return the results."""
-        inputs = [x if type(x) is ndarray or type(x) is Lazy else np.asarray(x) for x in values]
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
         application = self._new_application(signature, inputs, None)
         application.serial = next(SERIALS)
@@ -201,18 +225,41 @@ class Deferrer:
         """Begin a run. Return the results off the tape that are still alive, newest first."""
         untaped = self._untaped
         self._untaped = []
-        self._count = 0
-        self._cost = 0.0
+        self._costs = []
         return [lazy for ref in reversed(untaped) if (lazy := ref()) is not None]
+
+    def _is_held_up(self) -> Any:
+        """Tell whether anything but the operands keeps an op from being deferred on the tape."""
+        return (
+            self._budget.rest
+            or OBSERVERS
+            or PAUSED_UP_TO.get()
+            or RECORDER.get() is not None
+            or self._thread != get_ident()
+        )
+
+    def _append_plain(self, signature: Signature, inputs: list[Any], sources: Sources) -> Taped:
+        """Do as `append` would, without its loop and its choices, for most ops of a step."""
+        lazy = Lazy()
+        recipe = Recipe()
+        recipe.application = lazy.application = self._new_application(signature, inputs, None)
+        recipe.operands = inputs
+        recipe.history = recipe.path = None
+        lazy.index = 0
+        lazy.shape, lazy.dtype = signature.types[0]
+        taped = record(signature.op, recipe, signature.attrs, (lazy,), sources, lazy, BASE_TAPE)
+        taped.operand = lazy
+        lazy.application.serial = taped.source[0].serial
+        return taped
 
     def _new_application(
         self, signature: Signature, inputs: list[Any], history: History | None
     ) -> Application:
-        self._count += 1
-        self._cost += signature.cost
-        if self._count > self._budget.longest:
-            self._budget.outgrown(self._cost)
-        application = _new_object(Application)
+        costs = self._costs
+        costs.append(signature.cost)
+        if len(costs) > self._budget.longest:
+            self._budget.outgrown(sum(costs))
+        application = Application()
         application.deferrer = self
         application.signature = signature
         application.operands = inputs

@@ -42,6 +42,7 @@ class Signature:
         types: Those of the results.
         numbers: The position of each operand that is a Python number, and the dtype that it takes.
         is_taped: Whether it leaves a node on the tape.
+        is_plain: Whether it can wait, and leaves a node with one result on the tape.
         is_heavy: Whether it pays to defer it even if it is off the tape and its operands are ready.
         passes_all: Whether a cotangent at its result is sure to reach every wanted operand.
         cost: An estimate of its time in eager code, in microseconds.
@@ -51,6 +52,7 @@ class Signature:
         "attrs",
         "cost",
         "is_heavy",
+        "is_plain",
         "is_taped",
         "key",
         "numbers",
@@ -69,6 +71,7 @@ class Signature:
         self.attrs = dict(attrs)
         self.wanted = wanted
         self.timing = Timing.EAGERLY
+        self.is_plain = False
         self.cost = 3.0
         # Any other op may read Python state in its kernel or its rules, so it cannot wait.
         if op not in BUILT_IN and not isinstance(op, EngineOp):
@@ -84,6 +87,7 @@ class Signature:
         self.timing = _timing(op, typed)
         self.numbers = [(k, typed[k].dtype) for k, x in enumerate(operands) if type(x) in LITERALS]
         self.is_taped = any(wanted) and any(is_inexact(result.dtype) for result in self.types)
+        self.is_plain = self.timing is Timing.LATER and self.is_taped and not op.multiple
         self.passes_all = not (isinstance(op, EngineOp) or _has_zero_derivative(op, attrs))
         values: list[Any] = [*typed, *self.types]
         size = max(prod(x.shape) for x in values)

@@ -82,7 +82,7 @@ def defer_pass(
         return None
     if OBSERVERS or RECORDER.get() is not None:
         return None
-    oldest = min([node.serial for node, _ in targets or ()], default=0)
+    oldest = min([node.serial for node, _ in targets]) if targets else 0
     given = _outputs_and_seeds(roots, seeds, create_graph)
     ancestry = _ancestry(roots, oldest)
     if given is None or ancestry is None:
@@ -133,10 +133,9 @@ def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
     for node in stack:  # It grows as it is read.
         if node in recipes:
             continue
-        recipe = node.inputs
+        recipes[node] = recipe = node.inputs
         if type(recipe) is not Recipe or (node.slots and node_has_hooks(node)):
             return None
-        recipes[node] = recipe
         inputs = history[recipe.application] = recipe.operands
         k = -1
         for source in node.sources:

@@ -1,6 +1,7 @@
 """`grad`: gradients as results, leaving `.grad` alone."""
 
 from collections.abc import Container, Sequence
+from operator import attrgetter
 from typing import Any, TypeAlias, TypeGuard
 
 from framework.core.levels import Wrapper
@@ -14,9 +15,12 @@ from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import astype, zeros_like
+from prim.operand import RECORDER
 from prim.value import Value
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
+
+_source = attrgetter("source")
 
 
 def grad(
@@ -45,20 +49,15 @@ def grad(
         )
     ys = tensor_list("grad: outputs", outputs)
     xs = tensor_list("grad: inputs", inputs)
-    values = [x.value for x in xs]
-    level = max((x.level for x in values if type(x) is Taped), default=0)
-    if any(not on_tape(x, level) and tape_of(x) is not None for x in values):
-        raise ValueError(
-            "grad: an input is on a tape outside the enclosing transform; use fw.func.grad."
-        )
+    level, variables = _variables(xs)
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
     blocked = set()
     if no_grad_vars is not None:
         constants = tensor_list("grad: no_grad_vars", no_grad_vars, allow_empty=True)
         blocked = {x.source for tensor in constants if on_tape(x := tensor.value, level)}
-    variables = {k: x for k, x in enumerate(values) if on_tape(x, level)}
-    refuse_outside_history(roots, list(variables.values()))
-    targets = [x.source for x in variables.values()]
+    if RECORDER.get() is not None:
+        refuse_outside_history(roots, list(variables.values()))
+    targets = list(map(_source, variables.values()))
     found = None if blocked else defer_pass(roots, seeds, targets, create_graph)
     is_one_node = found is not None
     if found is None:
@@ -79,6 +78,22 @@ def grad(
             gradient = depending_on(gradient, roots, level)
         results[k] = wrap(gradient)
     return results
+
+
+def _variables(xs: list[Tensor]) -> tuple[int, dict[int, Taped]]:
+    """Return the level of the inputs' tape, and those that are on it by their positions."""
+    level = 0
+    variables: dict[int, Taped] = {}
+    for k, tensor in enumerate(xs):
+        x = tensor.value
+        if type(x) is Taped and (not variables or x.level == level):
+            variables[k] = x
+            level = x.level
+        elif tape_of(x) is not None:
+            raise ValueError(
+                "grad: an input is on a tape outside the enclosing transform; use fw.func.grad."
+            )
+    return level, variables
 
 
 class UnusedInputError(ValueError):
@@ -110,6 +125,8 @@ def on_tape(value: Value, level: int) -> TypeGuard[Taped]:
 
 def tensor_list(what: str, tensors: Any, allow_empty: bool = False) -> list[Tensor]:
     """Make a list of one tensor or several. `what` names the argument in errors."""
+    if isinstance(tensors, Tensor):
+        return [tensors]
     listed = list(tensors) if isinstance(tensors, (list, tuple, set)) else [tensors]
     for item in listed:
         if not isinstance(item, Tensor):
@@ -132,8 +149,9 @@ def seeded_outputs(
         raise ValueError(f"{caller}: there are {len(outputs)} outputs but {len(given)} seeds.")
     roots = []
     checked = []
-    for k, (output, seed) in enumerate(zip(outputs, given, strict=True)):
+    for k, output in enumerate(outputs):
         y = output.value
+        seed = given[k]
         if seed is not None:
             seed = astype(as_value(seed), y.dtype)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):

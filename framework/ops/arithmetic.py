@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import reduce
 
 import prim
-from framework.core.shortcut import defer_power
+from framework.core.shortcut import apply_power
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, binary, promote, wrap_distinct
 from framework.ops.checking import checked
@@ -90,11 +90,12 @@ def remainder(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Raise each element of `x` to the power `y`."""
-    base, exponent = _refuse_bools(prim.pow, promote(x, y))
-    if type(exponent) in LITERALS:
-        deferred = defer_power(base, exponent)
-        return wrap(prim.power(base, exponent=exponent) if deferred is None else deferred)
-    return wrap(prim.pow(base, exponent))
+    base, exponent = operands = promote(x, y)
+    if type(exponent) not in LITERALS:
+        return wrap(prim.pow(*_refuse_bools(prim.pow, operands)))
+    if base.dtype.kind == "b":
+        _refuse_bools(prim.pow, operands)
+    return wrap(apply_power(base, exponent))
 
 
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:

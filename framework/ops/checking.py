@@ -113,6 +113,8 @@ def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         if takes_shape and len(args) > 1 and isinstance(args[1], int):
             raise TypeError(f"{function.__name__}: give the sizes as one list, {list(args)}.")
+        if not kwargs:
+            return inner(*args, **kwargs)
         as_place(kwargs.pop("device", None))
         requires_grad = kwargs.pop("requires_grad", False)
         tensor = inner(*args, **kwargs)

@@ -143,6 +143,10 @@ def full_like(
     x: TensorLike, fill_value: TensorLike, dtype: Any = None, name: str | None = None
 ) -> Tensor:
     """Make a tensor of `fill_value` with the shape of `x` and, by default, its dtype."""
+    return _filled_like(x, fill_value, dtype)
+
+
+def _filled_like(x: TensorLike, fill_value: TensorLike, dtype: Any) -> Tensor:
     value = as_value(x)
     if dtype is None and type(fill_value) in LITERALS:
         return wrap(layout.full(value.shape, fill_value, value.dtype))
@@ -152,13 +156,13 @@ def full_like(
 @factory
 def zeros_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """Make a tensor of zeros with the shape of `x` and, by default, its dtype."""
-    return full_like(x, 0, dtype)
+    return _filled_like(x, 0, dtype)
 
 
 @factory
 def ones_like(x: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """Make a tensor of ones with the shape of `x` and, by default, its dtype."""
-    return full_like(x, 1, dtype)
+    return _filled_like(x, 1, dtype)
 
 
 @factory

@@ -1,11 +1,13 @@
 """`x[key]` and `x[key] = value`, with NumPy's meaning."""
 
 import operator
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeAlias
 
 import numpy as np
 
 import prim
+from framework.core.shortcut import apply_to
 from framework.core.strides import Strides
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import ViewKind, as_view, link_of
@@ -15,13 +17,19 @@ from framework.ops.sizes import as_single_size
 from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
 from prim.dtypes import bool_, int64, is_inexact
 from prim.layout import broadcast, drop_axes, expand_dims, full, reshaped
+from prim.op import Op
+from prim.operand import RECORDER, Attrs
 from prim.shapes import Shape, check_rank, element_count
 from prim.value import Value
 
 __all__: list[str] = []
 
+_Steps: TypeAlias = list[tuple[Op, Attrs]]
+
+# In place of a slice's step, for an item that is no slice.
+_ALONE = NotImplemented
 _PLAIN = frozenset({int, type(None)})
-_BOUNDS = _PLAIN | {np.int64}
+_PLAIN_BOUNDS = _PLAIN | {np.int64, type(...), type(_ALONE)}
 # The commonest items of a key, which each index one axis.
 _ONE_AXIS = frozenset({int, slice})
 
@@ -33,13 +41,18 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     A key is made of ints, slices, None, an ellipsis, integer arrays and boolean masks.
     """
     value = as_value(x)
-    if (sliced := _read_slices(value, key)) is not None:
-        items = list(key) if type(key) is tuple else [key]
-        return as_view(wrap(sliced), x, value.shape, ITEMS, items)
+    if RECORDER.get() is None and (bounds := _plain_bounds(key)) is not None:
+        shape = value.shape
+        items, steps = _known_reading(shape, bounds)
+        for op, attrs in steps:
+            value = apply_to(op, value, attrs)
+        return as_view(wrap(value), x, shape, ITEMS, items)
     items = _key_items(key)
     if not any(map(_is_array, items)):
-        part = wrap_distinct(_read_basic(value, items), value)
-        return as_view(part, x, value.shape, ITEMS, items)
+        part = value
+        for op, attrs in _reading(value.shape, items):
+            part = op(part, **attrs)
+        return as_view(wrap(part), x, value.shape, ITEMS, items)
     selected = wrap_distinct(_select(value, items), value)
     if not any(map(_selects, items)):
         return as_view(selected, x, value.shape, ITEMS, items)
@@ -48,25 +61,34 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     return selected
 
 
-def _read_slices(x: Value, key: Any) -> Value | None:
-    """Apply the commonest key, such as `[:, 1:2]`, or return None for any other."""
-    items = key if type(key) is tuple else (key,)
-    shape = x.shape
-    if len(items) > len(shape):
-        return None
-    windows = []
-    for axis, item in enumerate(items):
-        if type(item) is not slice or item.step is not None or type(shape[axis]) is not int:
-            return None
-        if item.start is not item.stop or item.start is not None:
-            if type(item.start) not in _BOUNDS or type(item.stop) not in _BOUNDS:
-                return None
-            windows.append((axis, *item.indices(shape[axis])))
-    if not windows:
-        return None
-    for axis, start, stop, step in windows:
-        x = prim.slice_axis(x, axis=axis, start=start, size=max(stop - start, 0), step=step)
-    return x
+def _plain_bounds(key: Any) -> tuple[Any, ...] | None:
+    """Restate a key of numbers and slices, such as `[:, 1:2]`, as three hashable values an item."""
+    bounds: tuple[Any, ...] = ()
+    for item in key if type(key) is tuple else (key,):
+        bounds += (item.start, item.stop, item.step) if type(item) is slice else (item, 0, _ALONE)
+    return bounds if _PLAIN_BOUNDS.issuperset(map(type, bounds)) else None
+
+
+@lru_cache(maxsize=4096)
+def _known_reading(shape: Shape, bounds: tuple[Any, ...]) -> tuple[list[Any], _Steps]:
+    """Give the items that `_plain_bounds` restated, and their `_reading`."""
+    triples = zip(bounds[::3], bounds[1::3], bounds[2::3], strict=True)
+    items = [_index_item(x[0] if x[2] is _ALONE else slice(*x)) for x in triples]
+    return items, _reading(shape, items)
+
+
+def _reading(shape: Shape, items: list[Any]) -> _Steps:
+    """List the ops that read a key without arrays. There is one even if the key takes all."""
+    windows, part_shape = _windows(shape, items)
+    steps: _Steps = [(prim.slice_axis, {"axis": axis, **x}) for axis, x in windows.items()]
+    if part_shape != _region(shape, windows):
+        steps.append((prim.reshape, {"shape": part_shape}))
+    return steps or [(prim.identity, {})]
+
+
+def _region(shape: Shape, windows: dict[int, dict[str, Any]]) -> Shape:
+    """Give the shape that is left after slicing."""
+    return tuple(windows[k]["size"] if k in windows else size for k, size in enumerate(shape))
 
 
 def _select(x: Value, items: list[Any]) -> Value:
@@ -101,9 +123,7 @@ def _write_advanced(x: Value, items: list[Any], new: Value) -> Value:
 def _write_basic(x: Value, items: list[Any], new: Value) -> Value:
     """Pad `new` to the shape of `x`, and select it where a key without arrays points."""
     windows, shape = _windows(x.shape, items)
-    region = list(x.shape)
-    for axis, window in windows.items():
-        region[axis] = window["size"]
+    region = _region(x.shape, windows)
     updates = reshaped(_broadcast_update(new, shape), region)
     mask = full([size if axis in windows else 1 for axis, size in enumerate(region)], True, bool_)
     for axis, window in windows.items():
@@ -175,13 +195,6 @@ def _check_mask(mask: Value, shape: Shape) -> None:
         raise IndexError(
             f"a mask of shape {list(mask.shape)} does not match the axes it indexes, {list(shape)}"
         )
-
-
-def _read_basic(x: Value, items: list[Any]) -> Value:
-    windows, shape = _windows(x.shape, items)
-    for axis, window in windows.items():
-        x = prim.slice_axis(x, axis=axis, **window)
-    return reshaped(x, shape)
 
 
 def _read_advanced(x: Value, items: list[Any]) -> Value:

@@ -7,6 +7,7 @@ import operator
 from typing import Any
 
 import prim
+from framework.core.shortcut import apply_to
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value
 from framework.ops.checking import checked
@@ -66,7 +67,8 @@ def mean(
     `x` is first cast to `dtype`, if that is given. Integers give the default floating dtype.
     """
     value = as_floating(x if dtype is None else as_accumulator(x, dtype))
-    return wrap(prim.mean(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
+    axes = None if axis is None else reduced_axes(axis, value.ndim)
+    return wrap(apply_to(prim.mean, value, {"axis": axes, "keepdims": keepdim}))
 
 
 @checked

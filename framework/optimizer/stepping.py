@@ -1,6 +1,6 @@
 """Optimizers whose step is an update rule applied to each parameter."""
 
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping
 from functools import cached_property, partial
 from operator import is_
 from typing import Any, NamedTuple, TypeAlias
@@ -228,15 +228,17 @@ class RuleOptimizer(Optimizer):
         else:
             record_step(updates, hyper_vectors)
 
-    def _slots(self, param: Tensor, rule: UpdateRule, group: Group) -> Sequence[Tensor]:
+    def _slots(self, param: Tensor, rule: UpdateRule, group: Group) -> Iterable[Tensor]:
         """Return a parameter's state. New slots are arrays, which a recording then captures."""
-        state = self._state.setdefault(param, {})
-        tensors = []
-        for slot in rule.slots():
-            if slot not in state:
-                state[slot] = wrap(_initial_state(param, slot, rule, group))
-            tensors.append(state[slot])
-        return tensors
+        slots = rule.slots()
+        state = self._state.get(param)
+        if state is None or tuple(state) != slots:
+            state = self._state.setdefault(param, {})
+            for slot in slots:
+                if slot not in state:
+                    state[slot] = wrap(_initial_state(param, slot, rule, group))
+            return [state[slot] for slot in slots]
+        return state.values()
 
 
 def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> np.ndarray:

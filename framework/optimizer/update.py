@@ -8,16 +8,18 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 import prim
 from framework.compiler import CompiledGraph
 from framework.compiler.elementwise_composite import ElementwiseComposite
-from framework.core.atomic import NativeCall, call_atomically, set_atomically
+from framework.core.atomic import NativeCall, call_atomically
 from framework.core.graph import trace
 from framework.core.lazy import Lazy
 from framework.core.levels import innermost
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
+from framework.core.taped import Taped
+from framework.core.tensor import Tensor, staged_overwrite, store_atomically, stored, wrap
 from framework.deferred.signatures import EngineOp
 from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
@@ -79,8 +81,13 @@ def record_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Valu
 def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> None:
     """Compute every new value in one compiled call, and only then store them all."""
     if all(len(update.gradient) == 1 for update in updates):
-        targets = [target for update in updates for target in update.targets]
-        set_atomically(list(map(staged_overwrite, targets, _compute(updates, hyper_vectors))))
+        results = _compute(updates, hyper_vectors)
+        targets: list[Tensor] = []
+        for update in updates:
+            # The parameter stays the leaf that it was. Its state is on no tape.
+            results[len(targets)] = update.targets[0].successor(results[len(targets)])
+            targets += update.targets
+        store_atomically(targets, results)
         return
     updates = [_padded(update) if len(update.gradient) > 1 else update for update in updates]
     results = _compute(updates, hyper_vectors)
@@ -94,18 +101,21 @@ def run_step(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value])
     call_atomically(calls)
 
 
-def _compute(
-    updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]
-) -> Sequence[np.ndarray]:
+def _compute(updates: Sequence[ParameterUpdate], hyper_vectors: Sequence[Value]) -> list[Any]:
     # A function of its own, so that `arrays` is gone before rows are written: a table that
     # something else refers to would be copied whole.
     held = map(stored, _operands(updates))
-    values = [*hyper_vectors, *[x if type(x) is np.ndarray else innermost(x) for x in held]]
+    values = [*hyper_vectors, *[x if type(x) is ndarray else _elements(x) for x in held]]
     attrs = {"keys": _keys(updates), "group_count": len(hyper_vectors)}
-    pending = next((x for x in values if type(x) is Lazy and x.is_pending), None)
-    if pending is None:
-        return _whole_step.run(values, attrs)
-    return pending.application.deferrer.run_step(_whole_step, values, attrs)
+    for x in values:
+        if type(x) is Lazy and x.is_pending:
+            return list(x.application.deferrer.run_step(_whole_step, values, attrs))
+    return _whole_step.run(values, attrs)
+
+
+def _elements(value: Any) -> ndarray | Lazy:
+    value = value.inner if type(value) is Taped else value
+    return value if type(value) is ndarray or type(value) is Lazy else np.asarray(innermost(value))
 
 
 class _WholeStep(EngineOp):

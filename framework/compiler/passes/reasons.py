@@ -42,5 +42,6 @@ class StreamReason(Reason):
 
     CARRIED = "Taylor mode carries {streams:derivative stream/derivative streams} beside the values"
     COLLAPSED = "{derivatives} derivatives travel as {streams}"
+    WINDOW = "{rows} rows are cut apart, since a derivative is read on [{start}:{stop}] alone"
     IN_UNITS = "Taylor mode steps along the inputs by {steps}, to keep its streams in range"
     COEFFICIENTS_STAY = "terms with a coefficient that is extreme or not finite travel apart"

@@ -200,6 +200,15 @@ def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | No
     return None
 
 
+@rewrite(prim.slice_axis)
+def slice_of_number(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Keep a repeated number recognisable, as a gradient's seed must be."""
+    number = _operand_of(inputs[0], prim.broadcast_to)
+    if number is None or number.ndim or not is_concrete((*attrs.values(), *inputs[0].shape)):
+        return None
+    return broadcast(number, op.result_type(inputs, attrs).shape)
+
+
 @rewrite(prim.transpose)
 def pick_columns(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     """Write `x[:, [0, 2]]` as slices, so that unused columns of a gradient can vanish."""

@@ -15,7 +15,7 @@ def linear(
     """Compute `x @ weight + bias`, where `weight` is [in_features, out_features]."""
     rows = as_value(x)
     matrix = as_value(weight)
-    both_matrices = rows.ndim == matrix.ndim == 2
+    both_matrices = len(rows.shape) == len(matrix.shape) == 2
     product = wrap(prim.matmul(rows, matrix)) if both_matrices else ops.matmul(rows, matrix)
     return product if bias is None else ops.add(product, bias)
 
