@@ -83,6 +83,14 @@ class CompiledGraph:
         self._last = (signature, specialisation)
         return results
 
+    def run_unchecked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Call, for a caller that gives arguments of the same types every time."""
+        last = self._last
+        settings = [current_options(), self._backend.target]
+        if last is None or last[0][:2] != settings or RECORDER.get() is not None:
+            return self(arrays)
+        return last[1](arrays, is_checked=True)
+
     def prepare(self, types: Sequence[HasType]) -> bool:
         """Compile now for arguments of these types. Say whether the passes have had to run."""
         with recording(None):

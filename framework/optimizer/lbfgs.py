@@ -3,15 +3,15 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
 
-from framework.core.atomic import set_atomically
 from framework.core.lazy import computed
 from framework.core.levels import innermost
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
+from framework.core.tensor import Tensor, store_atomically, stored, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import get_grad
 from framework.optimizer import snapshots
@@ -26,9 +26,10 @@ from framework.optimizer.base import (
 from framework.optimizer.checks import count, non_negative
 from framework.optimizer.decay import L1Decay, as_decay
 from framework.optimizer.line_search import Trial, strong_wolfe
-from framework.optimizer.two_loop import Pair, descent_direction, dot
-from prim.dtypes import float64
+from framework.optimizer.two_loop import Pair, descent_direction, dot, leads_downhill, make_pair
+from prim.dtypes import DType, float32, float64
 from prim.errors import NotConcreteError
+from prim.shapes import type_of
 
 _LINE_SEARCH_TRIES = 25
 
@@ -122,7 +123,9 @@ class LBFGS(Optimizer):
             "n_iter": self._n_iter,
             "func_evals": self._func_evals,
             "active": list(memory.active),
-            "history": [[wrap(s), wrap(y)] for s, y, _ in memory.history],
+            "history": [
+                [wrap(x.astype(float64, copy=False)) for x in pair[:2]] for pair in memory.history
+            ],
             "last": [wrap(vector) for vector in memory.last or ()],
         }
         return {"state": state, "param_groups": snapshots.store_groups(self.param_groups)}
@@ -133,7 +136,9 @@ class LBFGS(Optimizer):
         if missing := sorted(self.state_dict()["state"].keys() - state.keys()):
             raise ValueError(f"set_state_dict: the snapshot's state lacks {missing}.")
         memory = _Memory(list(state["active"]))
-        shape = (sum(group["params"][k].size for k in memory.active),)
+        params = [group["params"][k] for k in memory.active]
+        shape = (sum(param.size for param in params),)
+        dtype = _history_dtype(params)
 
         def read_pair(name: str, saved: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
             what = f"state[{name!r}]"
@@ -142,7 +147,9 @@ class LBFGS(Optimizer):
 
         for saved in state["history"]:
             s, y = read_pair("history", saved)
-            memory.history.append((s, y, dot(s, y)))
+            pair = make_pair(s, y, dtype)
+            is_exact = np.array_equal(pair[0], s) and np.array_equal(pair[1], y)
+            memory.history.append(pair if is_exact else make_pair(s, y, float64))
         memory.last = read_pair("last", state["last"]) if state["last"] else None
         n_iter = count("n_iter", state["n_iter"], least=0)
         func_evals = count("func_evals", state["func_evals"], least=0)
@@ -165,7 +172,7 @@ class LBFGS(Optimizer):
             return "tolerance_grad"
         last_iteration = self._n_iter + int(group["max_iter"]) - 1
         capacity = int(group["history_size"])
-        memory.update(gradient, capacity)
+        memory.update(gradient, capacity, objective.dtype)
         while True:
             found = self._take_step(objective, group, loss, gradient)
             if found == "line_search" and memory.history:
@@ -180,7 +187,7 @@ class LBFGS(Optimizer):
             objective.accepted = objective.accepted + move
             # The pair is completed now, since the next step may have another closure.
             memory.last = (move, gradient)
-            memory.update(trial.gradient, capacity)
+            memory.update(trial.gradient, capacity, objective.dtype)
             loss_change = abs(loss - trial.loss)
             loss = trial.loss
             gradient = trial.gradient
@@ -250,8 +257,7 @@ class LBFGS(Optimizer):
 class _Memory:
     """The curvature pairs of the parameters at the `active` positions.
 
-    `s` is a move of the parameters, and `y` the change of the gradient over it. No vector is ever
-    written to, so snapshots can share them.
+    No vector is ever written to, so snapshots can share them.
     """
 
     active: list[int] = field(default_factory=list)
@@ -260,14 +266,13 @@ class _Memory:
     # may end with one.
     last: tuple[np.ndarray, np.ndarray] | None = None
 
-    def update(self, gradient: np.ndarray, capacity: int) -> None:
+    def update(self, gradient: np.ndarray, capacity: int, dtype: DType) -> None:
         """Add the latest move's pair, unless its curvature would turn directions uphill."""
         if self.last is not None:
             s, previous_gradient = self.last
-            y = gradient - previous_gradient
-            curvature = dot(s, y)
-            if curvature > 1e-10 * math.sqrt(dot(s, s)) * math.sqrt(dot(y, y)):
-                self.history.append((s, y, curvature))
+            pair = make_pair(s, gradient - previous_gradient, dtype)
+            if leads_downhill(pair):
+                self.history.append(pair)
         self.last = None
         del self.history[:-capacity]
 
@@ -282,7 +287,10 @@ class _Objective:
         self._closure = enable_grad()(closure)
         self._params = params
         self._decay = decay
-        self._ends = np.cumsum([param.size for param in params], dtype=int)
+        ends = accumulate([param.size for param in params], initial=0)
+        self._parts = list(starmap(slice, pairwise(ends)))
+        self._types = [type_of(stored(param)) for param in params]
+        self.dtype = _history_dtype(params)
         # The point that the last finished iteration reached.
         self.accepted = _flatten([param.array() for param in params])
         self.evaluations = 0
@@ -303,12 +311,12 @@ class _Objective:
             self.first_loss = loss
         self.evaluations += 1
         # Deferred values take one run between them.
-        tensors = [x for x in (loss, *gradients) if isinstance(x, Tensor)]
-        computed((innermost(stored(x)) for x in tensors), early=False)
-        parts = [
-            np.zeros(param.size) if gradient is None else gradient.array()
-            for param, gradient in zip(self._params, gradients, strict=True)
+        values = [
+            np.zeros(shape) if gradient is None else innermost(stored(gradient))
+            for (shape, _), gradient in zip(self._types, gradients, strict=True)
         ]
+        value = innermost(stored(loss)) if isinstance(loss, Tensor) else loss
+        *parts, _ = computed([*values, value], early=False)
         if not self._decay:
             return float(loss), _flatten(parts)
         penalty = self._decay / 2 * dot(point, point)
@@ -322,12 +330,17 @@ class _Objective:
 
     def load(self, point: np.ndarray) -> None:
         """Give the parameters these values."""
-        writes = []
+        places = zip(self._params, self._parts, self._types, strict=True)
         with np.errstate(over="ignore"):
-            for param, piece in zip(self._params, np.split(point, self._ends), strict=False):
-                value = piece.astype(param.dtype).reshape(param.shape)
-                writes.append(staged_overwrite(param, value))
-        set_atomically(writes)
+            values = [
+                param.successor(point[part].astype(dtype).reshape(shape))
+                for param, part, (shape, dtype) in places
+            ]
+        store_atomically(self._params, values)
+
+
+def _history_dtype(params: Sequence[Tensor]) -> DType:
+    return np.result_type(float32, *{param.dtype for param in params})
 
 
 def _flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -250,3 +250,36 @@ def test_curvature_is_never_measured_between_two_closures():
     assert p.item() == pytest.approx(centre)
     curvatures = [(y / s).item() for s, y in optimizer.state_dict()["state"]["history"]]
     assert curvatures == pytest.approx([4, 4, 4])
+
+
+def ill_conditioned(start, state=None):
+    """Return a float32 parameter, its optimizer, and a function that takes 45 iterations."""
+    weights = fw.linspace(0.001, 1, 500)
+    options = {"max_iter": 45, "max_eval": 999}
+    x, optimizer, closure = problem(lambda x: weights * x * x, start, "float32", **options)
+    if state is not None:
+        optimizer.set_state_dict(state)
+    return x, optimizer, lambda: optimizer.step(closure)
+
+
+def test_a_long_float32_history_resumes_bit_for_bit():
+    x, optimizer, iterate = ill_conditioned(np.full(500, 100))
+    iterate()
+    state = optimizer.state_dict()
+    assert len(state["state"]["history"]) == 45
+    resumed, _, carry_on = ill_conditioned(x.numpy(), state)
+    iterate()
+    carry_on()
+    np.testing.assert_array_equal(resumed.numpy(), x.numpy())
+
+
+def test_a_stored_history_keeps_the_digits_that_its_parameters_lack():
+    x, optimizer, iterate = ill_conditioned(np.full(500, 100))
+    iterate()
+    state = optimizer.state_dict()
+    history = [[v * (1 + 2.0**-40) for v in pair] for pair in state["state"]["history"]]
+    state["state"]["history"] = history
+    resumed, optimizer, carry_on = ill_conditioned(x.numpy(), state)
+    np.testing.assert_array_equal(optimizer.state_dict()["state"]["history"], history)
+    carry_on()
+    assert abs(resumed).max() < 0.1 * abs(x).max()
