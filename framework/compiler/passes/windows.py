@@ -6,6 +6,7 @@ This is only an estimate of what a cut saves: any cut gives the same results.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import prim
@@ -20,7 +21,7 @@ from prim.shapes import element_count
 # Each piece compiles its own copy of the network. To repay that, the rows outside the window must
 # be one in so many, and a stream must take so many multiply-adds on them.
 _LEAST_SHARE = 8
-_LEAST_WORK = 2_000_000
+_LEAST_WORK = 4_000_000
 
 
 class Window(NamedTuple):
@@ -58,18 +59,21 @@ def _rows_read(graph: Graph) -> dict[Symbol, Window]:
 
     def note(x: Symbol, window: Window | None) -> None:
         if x.ndim:
-            start, stop = window or (0, as_count(x.shape[0]))
-            known = read.get(x, Window(start, stop))
-            read[x] = Window(min(start, known.start), max(stop, known.stop))
+            window = window or Window(0, as_count(x.shape[0]))
+            read[x] = _hull([window, read.get(x, window)])
 
     for x in graph.outputs:
         note(x, None)
     for node in reversed(graph.nodes):
         windows = [read[out] for out in node.outputs if out in read]
+        window = _hull(windows) if windows else None
         for k, x in enumerate(node.inputs):
-            for window in windows or [None]:
-                note(x, window and _operand_window(node, k, window))
+            note(x, window and _operand_window(node, k, window))
     return read
+
+
+def _hull(windows: Sequence[Window]) -> Window:
+    return Window(min(x.start for x in windows), max(x.stop for x in windows))
 
 
 def _operand_window(node: GraphNode, k: int, window: Window) -> Window | None:
@@ -85,7 +89,7 @@ def _operand_window(node: GraphNode, k: int, window: Window) -> Window | None:
 def _pays(graph: Graph, target: Symbol, window: Window) -> bool:
     rows = as_count(target.shape[0])
     outside = rows - (window.stop - window.start)
-    if outside * _LEAST_SHARE < rows or outside == rows:
+    if outside * _LEAST_SHARE < rows or not 0 <= window.start < window.stop <= rows:
         return False
     by_rows = row_axes_of(graph, target)
     layers = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0] in by_rows]
