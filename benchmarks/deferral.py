@@ -100,9 +100,11 @@ def changing_step(wrap, arguments):
     optimizer = fw.optimizer.Adam(1e-3, parameters=net.parameters())
 
     @wrap
-    def step(x, epoch, exponent):
+    def step(x, epoch, exponent, leak=0.0, row=0):
         x.stop_gradient = False
         (slope,) = fw.grad(net(x), x, create_graph=True)
+        slope = fw.nn.functional.leaky_relu(slope, leak) if leak else slope
+        slope = slope - slope[row] if row else slope
         loss = ((slope * slope + 1) ** exponent).mean() * (1 + epoch / 1000)
         loss.backward()
         optimizer.step()
@@ -125,6 +127,8 @@ def storms():
         "sizes_in_turn": lambda k: (100 + 7 * (k % 17), 0, 2),
         "growing_batch": lambda k: (100 + k // 4, 0, 2),
         "exponent": lambda k: (200, 0, 1 + k / 1000),
+        "attribute": lambda k: (200, 0, 2, 0.1 + k / 10_000),
+        "index": lambda k: (200, 0, 2, 0.0, k % 199 + 1),
     }
     warnings.filterwarnings("ignore", "to_static")
     ratios = {}

@@ -100,6 +100,8 @@ def bounds(results: Results) -> Iterator[Bound]:
         ("17 sizes in turn", "sizes_in_turn"),
         ("a growing batch", "growing_batch"),
         ("a changing exponent", "exponent"),
+        ("a changing slope of `leaky_relu`", "attribute"),
+        ("a changing index, which does not compile", "index"),
     ):
         ratio = results["deferral_storms"].value("probe", key)
         yield Bound(f"`to_static` over eager, with {what}", ratio, 1, "x")

@@ -1,6 +1,7 @@
 """Small rearrangements that rules share. Each emits no op when there is nothing to do."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,9 @@ from prim.dims import Dim, Size
 from prim.dtypes import DType, float16, float32
 from prim.kernel_tables import LARGE
 from prim.observed_arrays import NUMPY_ARRAYS
+from prim.observers import OBSERVERS
 from prim.op import Flags, late
-from prim.operand import LITERALS
+from prim.operand import LITERALS, RECORDER
 from prim.shapes import Axes, Shape, check_rank, normalise_axes, normalise_axis
 from prim.value import HasType, Scalar, Value
 
@@ -31,7 +33,17 @@ def shape_of(x: Any) -> Shape:
 
 def full(shape: Sequence[Size], fill: float, dtype: DType) -> Value:
     """Repeat one number to fill `shape`. The result takes no memory."""
-    return _broadcast_to(np.asarray(fill, dtype), shape=tuple(shape))
+    if type(fill) is int and RECORDER.get() is None and not OBSERVERS:
+        return _shared_full(tuple(shape), fill, dtype)
+    return _full(tuple(shape), fill, dtype)
+
+
+def _full(shape: Shape, fill: float, dtype: DType) -> Value:
+    return _broadcast_to(np.asarray(fill, dtype), shape=shape)
+
+
+# Every step asks for the same zeros and ones, and nothing can write to them.
+_shared_full = lru_cache(maxsize=256)(_full)
 
 
 def zeros_like(x: HasType) -> Value:

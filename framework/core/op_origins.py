@@ -4,14 +4,8 @@ import prim
 from prim.op import Op
 from prim.registry import OPS
 
-# The registered ops that `prim` itself declares, and those that were passed to `built_in`.
+# The registered ops that `prim` itself declares, and each op that is `DeferredWhole`.
 BUILT_IN = {op for op in vars(prim).values() if isinstance(op, Op)}
-
-
-def built_in(op: Op) -> Op:
-    """Count an unregistered op among primgrad's, which read no Python state. Return it."""
-    BUILT_IN.add(op)
-    return op
 
 
 def is_added(op: Op) -> bool:

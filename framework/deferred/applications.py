@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -31,7 +31,7 @@ class Variable:
     dtype: DType
 
 
-Operands: TypeAlias = "list[Lazy | Variable | np.ndarray]"
+Operands: TypeAlias = "Sequence[Lazy | Variable | np.ndarray]"
 # Applications with their operands, which they themselves drop once they have run.
 History: TypeAlias = "Mapping[Application, Operands]"
 
@@ -63,11 +63,19 @@ class Application:
     signature: Signature
     operands: Operands | None
     history: History | None
-    results: list[Any]
+    results: Sequence[Any]
     serial: float
     line: str | None
     plan: Plan | None
     position: int
+
+    def result(self, index: int) -> Lazy:
+        """Make a value that stands for one result."""
+        lazy = Lazy()
+        lazy.application = self
+        lazy.index = index
+        lazy.shape, lazy.dtype = self.signature.types[index]
+        return lazy
 
     def fill(self, results: Any) -> None:
         """Take all the results. One that is known already stays, since Python may have seen it."""

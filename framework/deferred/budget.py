@@ -4,7 +4,12 @@ All figures are estimates in microseconds, made from counts and sizes and never 
 program takes the same decisions, and gives the same bits, on every run.
 """
 
+from collections import defaultdict
+from collections.abc import Hashable
+
 from framework.deferred.plans import Plan
+from prim.op import Op
+from prim.operand import Attrs
 
 # What deferring adds to eager code's time: for a run, and for each node of it.
 _COMPILED_OVERHEAD = 40, 2
@@ -35,6 +40,8 @@ _ADVANCE_FOR_TRAINING = 0.99
 _ADVANCE = 0.75
 # A plan that has come so often is taken to go on coming.
 _REGULAR = 4
+# So many values of a floating attribute are compiled in. A schedule has more.
+_CONSTANTS = 8
 
 
 class Budget:
@@ -54,9 +61,23 @@ class Budget:
         self._rests_in_a_row = 0
         # How much of a rest is only there to wait for the end of a step.
         self._grace = 0
+        # How many ops of a rest the latest step took, if it was all inside one.
+        self._step_length = 0
         self.longest = _FIRST_LONGEST
         self._credit: float = _FIRST_CREDIT
         self._allowance: float = _ALLOWANCE
+        self._constants: defaultdict[Hashable, set[float]] = defaultdict(set)
+
+    def keeps_changing(self, op: Op, attrs: Attrs) -> bool:
+        """Note an op's floating attributes, and say whether they have had too many values."""
+        for name, value in attrs.items():
+            if type(value) is float:
+                known = self._constants[op, name]
+                if len(known) < _CONSTANTS:
+                    known.add(value)
+                elif value not in known:
+                    return True
+        return False
 
     def affords(self, plan: Plan) -> bool:
         """Say whether to compile a plan now."""
@@ -124,6 +145,17 @@ class Budget:
         # A backward pass will at least triple the cost.
         self._pay(at_risk - 3 * _TOLERATED * cost, 3 * cost / self.longest)
         self.longest *= _GROWTH
+
+    def rests_through_step(self) -> bool:
+        """Count a whole step against the rest, if its ops need not be counted one by one."""
+        if not 0 < self._step_length < self.rest - self._grace:
+            return False
+        self.rest -= self._step_length
+        return True
+
+    def step_began_at(self, rest: int) -> None:
+        """Learn a step's length from what `rest` was before it."""
+        self._step_length = rest - self.rest if self.rest else 0
 
     def step_ends(self) -> None:
         """End a rest that is nearly over. A step that began eagerly would be deferred in vain."""

@@ -11,15 +11,24 @@ from typing import Any
 import numpy as np
 from numpy import ndarray
 
+import prim
 from framework.core.lazy import Lazy, computed, concrete
 from framework.core.levels import BASE_TAPE
 from framework.core.node import SERIALS, Node, Source, Sources
 from framework.core.taped import PAUSED_UP_TO, Taped, record
-from framework.deferred.applications import Application, History, Recipe, Variable, operand_for
+from framework.deferred.applications import (
+    Application,
+    History,
+    Operands,
+    Recipe,
+    Variable,
+    operand_for,
+)
 from framework.deferred.gathering import gather
 from framework.deferred.runner import SIGNATURES, Runner
 from framework.deferred.signatures import Signature, Timing, check_indices
 from prim.errors import source_line
+from prim.families import Composite
 from prim.kernel_context import KERNEL_CONTEXT
 from prim.observers import OBSERVERS
 from prim.op import Flags, Op
@@ -61,7 +70,7 @@ class Deferrer:
             return None
         if signature is None or not signature.is_plain:
             return None
-        return self._append_plain(signature, [operand], (x.source,))
+        return self._append_plain(signature, (operand,), (x.source,))
 
     def repeat_binary(self, op: Op, x: Any, y: Any) -> Taped | None:
         """Like `repeat_unary`, for two operands of one dtype. One may be an array."""
@@ -84,7 +93,7 @@ class Deferrer:
         signature = SIGNATURES.get(key)
         if signature is None or not signature.is_plain:
             return None
-        return self._append_plain(signature, [x, y], (x_source, y_source))
+        return self._append_plain(signature, (x, y), (x_source, y_source))
 
     def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
@@ -138,6 +147,8 @@ class Deferrer:
         except TypeError:  # An attribute is a list or an array.
             return None
         if signature is None:
+            if waits and _can_spell_out(op, attrs) and self._budget.keeps_changing(op, attrs):
+                return self._spell_out(op, operands, attrs)
             wanted = tuple([source is not None for source in sources])
             signature = self.runner.new_signature(key, op, inputs, attrs, wanted)
         if not signature.is_plain:
@@ -172,16 +183,9 @@ class Deferrer:
         if not is_taped and len(self._untaped) >= _MOST_PENDING:
             self._run_if_due(signature, inputs)
         application = self._new_application(signature, inputs, history)
-        results: list[Lazy] = []
-        for shape, dtype in signature.types:
-            lazy = Lazy()
-            lazy.application = application
-            lazy.index = len(results)
-            lazy.shape = shape
-            lazy.dtype = dtype
-            results.append(lazy)
         op = signature.op
-        result = tuple(results) if op.multiple else lazy
+        results = list(map(application.result, range(len(signature.types))))
+        result = results if op.multiple else results[0]
         if is_taped:
             assert sources is not None
             recipe = Recipe()
@@ -189,7 +193,7 @@ class Deferrer:
             recipe.operands = inputs
             recipe.history = history
             recipe.path = path
-            taped = record(op, recipe, signature.attrs, results, sources, result, BASE_TAPE)
+            taped = record(op, recipe, signature.attrs, signature.types, sources, result, BASE_TAPE)
             application.serial = (taped[0] if op.multiple else taped).source[0].serial
             return taped
         application.serial = next(SERIALS)
@@ -207,7 +211,7 @@ class Deferrer:
             if early:
                 self.runner.journal.ran_early()
 
-    def run_step(self, op: Op, inputs: list[Any], attrs: Attrs) -> list[ndarray]:
+    def run_step(self, op: Op, inputs: list[Any], attrs: Attrs) -> Sequence[ndarray]:
         """Apply an optimizer's step in one graph with its gradients, and return the results."""
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
         application = self._new_application(signature, inputs, None)
@@ -228,6 +232,12 @@ class Deferrer:
         self._costs = []
         return [lazy for ref in reversed(untaped) if (lazy := ref()) is not None]
 
+    def _spell_out(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        """Apply `op` as others that take its attributes as operands, and so as inputs."""
+        if isinstance(op, Composite):
+            return op.decompose(operands, attrs)
+        return self.defer(prim.pow, (*operands, attrs["exponent"]), {}, waits=True)
+
     def _is_held_up(self) -> Any:
         """Tell whether anything but the operands keeps an op from being deferred on the tape."""
         return (
@@ -238,22 +248,21 @@ class Deferrer:
             or self._thread != get_ident()
         )
 
-    def _append_plain(self, signature: Signature, inputs: list[Any], sources: Sources) -> Taped:
-        """Do as `append` would, without its loop and its choices, for most ops of a step."""
-        lazy = Lazy()
+    def _append_plain(self, signature: Signature, inputs: Operands, sources: Sources) -> Taped:
+        """Do as `append` would, without its choices, for most of the ops of a step."""
         recipe = Recipe()
-        recipe.application = lazy.application = self._new_application(signature, inputs, None)
+        recipe.application = application = self._new_application(signature, inputs, None)
         recipe.operands = inputs
         recipe.history = recipe.path = None
-        lazy.index = 0
-        lazy.shape, lazy.dtype = signature.types[0]
-        taped = record(signature.op, recipe, signature.attrs, (lazy,), sources, lazy, BASE_TAPE)
+        lazy = application.result(0)
+        op = signature.op
+        taped = record(op, recipe, signature.attrs, signature.types, sources, lazy, BASE_TAPE)
         taped.operand = lazy
-        lazy.application.serial = taped.source[0].serial
+        application.serial = taped.source[0].serial
         return taped
 
     def _new_application(
-        self, signature: Signature, inputs: list[Any], history: History | None
+        self, signature: Signature, inputs: Operands, history: History | None
     ) -> Application:
         costs = self._costs
         costs.append(signature.cost)
@@ -264,7 +273,7 @@ class Deferrer:
         application.signature = signature
         application.operands = inputs
         application.history = history
-        application.results = [None] * len(signature.types)
+        application.results = signature.unknown
         application.plan = None
         application.line = source_line() if self.runner.wants_lines else None
         return application
@@ -296,3 +305,8 @@ class Deferrer:
         first = taped[0] if op.multiple else taped
         first.inner.application.fill(results if op.multiple else [results])
         return taped
+
+
+def _can_spell_out(op: Op, attrs: Attrs) -> bool:
+    # Whole and half exponents have kernels and derivatives of their own, which treat zero apart.
+    return 2 * attrs["exponent"] % 1 > 0 if op is prim.power else isinstance(op, Composite)

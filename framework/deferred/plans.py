@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import Context
-from itertools import islice, repeat
-from operator import is_not
+from itertools import accumulate, pairwise, starmap
 from typing import Any, NamedTuple, TypeAlias
 
 import prim
@@ -41,10 +40,14 @@ class _Node(NamedTuple):
 
 
 class _Code(NamedTuple):
-    """A compiled plan. It gives some results of some applications, and holds for `constants`."""
+    """A compiled plan. It holds for `constants`.
+
+    Each of the `outputs` is an application's position, a part of the graph's outputs, and which of
+    the application's results those are.
+    """
 
     graph: CompiledGraph
-    outputs: list[tuple[int, list[int]]]
+    outputs: list[tuple[int, slice, list[int]]]
     constants: Constants
 
 
@@ -181,7 +184,9 @@ class Plan:
         compiled = CompiledGraph(Context().run(trace, body, self._types, graph))
         family.resizes = not compiled.prepare(self._types)
         family.full_compilations = 0 if family.resizes else family.full_compilations + 1
-        self.code = _Code(compiled, list(outputs.items()), constants)
+        parts = starmap(slice, pairwise(accumulate(map(len, outputs.values()), initial=0)))
+        places = list(zip(outputs, parts, outputs.values(), strict=True))
+        self.code = _Code(compiled, places, constants)
 
     def run_compiled(self, batch: Batch, constants: Constants) -> bool:
         """Run the code and store its outputs. Return False if there is none for these inputs."""
@@ -191,18 +196,18 @@ class Plan:
         if code.constants is not constants:  # Another thread compiled it for its own.
             self.code = None
             return False
-        values = iter(code.graph(batch.inputs))
-        for position, indices in code.outputs:
+        # The key holds every input's type.
+        values = code.graph.run_unchecked(batch.inputs)
+        for position, part, indices in code.outputs:
             application = batch.applications[position]
-            results = application.results
-            if len(indices) == len(results) and not any(map(is_not, results, repeat(None))):
-                application.results = list(islice(values, len(results)))
-                application.operands = application.history = None
-                continue
-            for index, value in zip(indices, values, strict=False):
-                if results[index] is None:
-                    results[index] = value
-            if len(indices) == len(results):
+            is_whole = len(indices) == len(application.results)
+            if is_whole and application.results is application.signature.unknown:
+                application.results = values[part]
+            else:
+                found = dict(zip(indices, values[part], strict=True))
+                known = enumerate(application.results)
+                application.results = [found.get(k) if x is None else x for k, x in known]
+            if is_whole:
                 application.operands = application.history = None
         return True
 

@@ -8,17 +8,21 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.core.deferred_whole import DeferredWhole
+from framework.core.graph import trace
 from framework.core.op_origins import BUILT_IN
 from prim.dtypes import is_inexact
 from prim.families import BilinearOp, Composite, Cumulative, Elementwise, Reduction
 from prim.op import Flags, Op
 from prim.operand import LITERALS, Attrs
-from prim.shapes import Type, is_concrete
+from prim.shapes import Type, is_concrete, type_of
 
 # No floating values make these raise.
 _TOTAL = (Elementwise, Reduction, BilinearOp, Cumulative, Composite)
 # A smaller op on arrays takes no longer to run than to record.
 WORTH_FUSING = 4096
+# The microseconds that the smallest op takes in eager code.
+_DISPATCH = 3.0
 
 
 class Timing(Enum):
@@ -40,6 +44,7 @@ class Signature:
 
     Attributes:
         types: Those of the results.
+        unknown: A None for each result, which is what an application starts with.
         numbers: The position of each operand that is a Python number, and the dtype that it takes.
         is_taped: Whether it leaves a node on the tape.
         is_plain: Whether it can wait, and leaves a node with one result on the tape.
@@ -60,6 +65,7 @@ class Signature:
         "passes_all",
         "timing",
         "types",
+        "unknown",
         "wanted",
     )
 
@@ -72,7 +78,7 @@ class Signature:
         self.wanted = wanted
         self.timing = Timing.EAGERLY
         self.is_plain = False
-        self.cost = 3.0
+        self.cost = _DISPATCH
         # Any other op may read Python state in its kernel or its rules, so it cannot wait.
         if op not in BUILT_IN and not isinstance(op, EngineOp):
             return
@@ -84,23 +90,34 @@ class Signature:
         self.types: tuple[Type, ...] = tuple(inferred) if op.multiple else (inferred,)
         if not all(is_concrete(result.shape) for result in self.types):
             return
+        self.unknown = (None,) * len(self.types)
         self.timing = _timing(op, typed)
         self.numbers = [(k, typed[k].dtype) for k, x in enumerate(operands) if type(x) in LITERALS]
         self.is_taped = any(wanted) and any(is_inexact(result.dtype) for result in self.types)
         self.is_plain = self.timing is Timing.LATER and self.is_taped and not op.multiple
         self.passes_all = not (isinstance(op, EngineOp) or _has_zero_derivative(op, attrs))
-        values: list[Any] = [*typed, *self.types]
-        size = max(prod(x.shape) for x in values)
-        self.is_heavy = size >= WORTH_FUSING and _does_arithmetic(op)
-        self.cost += size / 3000
-        if isinstance(op, BilinearOp):
-            self.cost += prod(self.types[0].shape) * typed[0].shape[-1] / 25_000
+        self.is_heavy = _size(typed, self.types) >= WORTH_FUSING and _does_arithmetic(op)
+        self.cost = _cost(op, typed, self.types, attrs)
 
 
 class EngineOp(Op):
     """A backward pass or an optimizer's step, which a pending graph holds as one node."""
 
     multiple = True
+
+
+def _size(operands: Sequence[Any], results: Sequence[Any]) -> int:
+    return max(prod(x.shape) for x in (*operands, *results))
+
+
+def _cost(op: Op | None, operands: Sequence[Any], results: Sequence[Any], attrs: Attrs) -> float:
+    if isinstance(op, DeferredWhole):
+        graph = trace(lambda *values: [op(*values, **attrs)], map(type_of, operands))
+        return sum(_cost(x.op, x.inputs, x.outputs, x.attrs) for x in graph.nodes)
+    cost = _DISPATCH + _size(operands, results) / 3000
+    if isinstance(op, BilinearOp):
+        cost += prod(results[0].shape) * operands[0].shape[-1] / 25_000
+    return cost
 
 
 def _timing(op: Op, operands: Iterable[Any]) -> Timing:

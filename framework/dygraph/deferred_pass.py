@@ -109,12 +109,11 @@ def release_deferred(roots: Sequence[Taped]) -> None:
     """Let go of the nodes that an eager pass would surely have used up."""
     stack = [y.source[0] for y in roots]
     for node in stack:  # It grows as it is read.
-        if type(node.inputs) is not Recipe:
+        recipe = node.inputs
+        if type(recipe) is not Recipe:
             continue
-        signature = node.inputs.application.signature
         node.inputs = None
-        node.outputs = signature.types
-        if signature.passes_all:
+        if recipe.application.signature.passes_all:
             for source in node.sources:
                 if source is not None:
                     stack.append(source[0])
@@ -176,7 +175,7 @@ def _used_targets(ancestry: _Ancestry, targets: Sequence[Source] | None) -> dict
         elif node in recipes:
             if len(node.outputs) > 1:  # The walk does not say which results were reached.
                 return {}
-            used[source] = node.outputs[index]
+            used[source] = recipes[node].application.result(index)
     return used
 
 

@@ -79,8 +79,7 @@ class StaticFunction:
             attempt, journal = self._attempt(arguments, {})
         attempt.uses.calls += 1
         if not isinstance(attempt.outcome, Trace):
-            with self._deferred:
-                return self._call_python(arguments, args, kwargs)
+            return self._deferred.run_step(self._call_python, arguments, args, kwargs)
         if attempt.skipped and journal is None:
             self._warn_once(
                 "skipped",

@@ -7,8 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import prim
+from framework.core.deferred_whole import DeferredWhole
+from framework.core.lazy import DEFERRER
 from framework.core.shortcut import apply_to
 from framework.core.strides import Strides
+from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import ViewKind, as_view, link_of
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
@@ -44,15 +47,13 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     if RECORDER.get() is None and (bounds := _plain_bounds(key)) is not None:
         shape = value.shape
         items, steps = _known_reading(shape, bounds)
-        for op, attrs in steps:
-            value = apply_to(op, value, attrs)
-        return as_view(wrap(value), x, shape, ITEMS, items)
+        if len(steps) > 1 and type(value) is Taped and DEFERRER.get() is not None:
+            steps = [(_getitem, {"bounds": bounds})]
+        return as_view(wrap(_read(value, steps)), x, shape, ITEMS, items)
     items = _key_items(key)
     if not any(map(_is_array, items)):
-        part = value
-        for op, attrs in _reading(value.shape, items):
-            part = op(part, **attrs)
-        return as_view(wrap(part), x, value.shape, ITEMS, items)
+        part = wrap(_read(value, _reading(value.shape, items)))
+        return as_view(part, x, value.shape, ITEMS, items)
     selected = wrap_distinct(_select(value, items), value)
     if not any(map(_selects, items)):
         return as_view(selected, x, value.shape, ITEMS, items)
@@ -84,6 +85,17 @@ def _reading(shape: Shape, items: list[Any]) -> _Steps:
     if part_shape != _region(shape, windows):
         steps.append((prim.reshape, {"shape": part_shape}))
     return steps or [(prim.identity, {})]
+
+
+def _read(x: Value, steps: _Steps) -> Value:
+    for op, attrs in steps:
+        x = apply_to(op, x, attrs)
+    return x
+
+
+@DeferredWhole
+def _getitem(x: Value, *, bounds: tuple[Any, ...]) -> Value:
+    return _read(x, _known_reading(x.shape, bounds)[1])
 
 
 def _region(shape: Shape, windows: dict[int, dict[str, Any]]) -> Shape:

@@ -1,12 +1,12 @@
 """Functions that join tensors, or cut one into pieces."""
 
 import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import prim
-from framework.core.lazy import DEFERRER
-from framework.core.op_origins import built_in
+from framework.core.deferred_whole import DeferredWhole
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_value
@@ -15,9 +15,7 @@ from framework.ops.indexing import SLICE
 from framework.ops.sizes import as_sizes, is_sequence
 from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
-from prim.families import Composite
 from prim.layout import drop_axes, expand_dims
-from prim.operand import RECORDER
 from prim.shapes import normalise_axis, with_size
 from prim.value import Value
 
@@ -51,18 +49,13 @@ def stack(x: Sequence[TensorLike], axis: int = 0, name: str | None = None) -> Te
     values = list(map(as_value, x))
     if not values:
         return concat(x)  # For its error.
-    if DEFERRER.get() is None or RECORDER.get() is not None or type(axis) is not int:
-        return wrap(_stacked(*values, axis=axis))
-    return wrap(_stack(*values, axis=axis))
+    return wrap(_stack(*values, axis=operator.index(axis)))
 
 
-def _stacked(*values: Value, axis: int) -> Value:
+@DeferredWhole
+def _stack(*values: Value, axis: int) -> Value:
     pieces = [expand_dims(x, axis) for x in values]
     return prim.concat(*pieces, axis=normalise_axis(axis, pieces[0].ndim))
-
-
-# Losses are stacked by the dozen, and this is deferred as one op. No Program holds it.
-_stack = built_in(Composite("stack", _stacked, kernel=None, fused_vjp=None, multiple=False))
 
 
 @checked

@@ -2,9 +2,12 @@
 
 import prim
 from framework import ops
+from framework.core.deferred_whole import DeferredWhole
+from framework.core.lazy import is_deferring
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
+from prim.value import Value
 
 __all__ = ["bilinear", "linear"]
 
@@ -15,9 +18,18 @@ def linear(
     """Compute `x @ weight + bias`, where `weight` is [in_features, out_features]."""
     rows = as_value(x)
     matrix = as_value(weight)
-    both_matrices = len(rows.shape) == len(matrix.shape) == 2
-    product = wrap(prim.matmul(rows, matrix)) if both_matrices else ops.matmul(rows, matrix)
+    if len(rows.shape) != 2 or len(matrix.shape) != 2:
+        product = ops.matmul(rows, matrix)
+    elif isinstance(bias, Tensor) and is_deferring() and bias.dtype is matrix.dtype:
+        return wrap(_linear(rows, matrix, bias.value))
+    else:
+        product = wrap(prim.matmul(rows, matrix))
     return product if bias is None else ops.add(product, bias)
+
+
+@DeferredWhole
+def _linear(rows: Value, matrix: Value, bias: Value) -> Value:
+    return prim.add(prim.matmul(rows, matrix), bias)
 
 
 @checked

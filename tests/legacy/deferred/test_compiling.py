@@ -161,8 +161,8 @@ def test_code_that_never_repeats_is_mostly_eager_and_never_compiled(compilations
 
 @pytest.mark.parametrize(
     "step",
-    [lambda p, k: p.loss(20 + k), lambda p, k: p.loss() ** (1 + k / 999)],
-    ids=["rows", "exponent"],
+    [lambda p, k: p.loss(20 + k), lambda p, k: p.loss() + p.loss().tile([800])[k]],
+    ids=["rows", "index"],
 )
 def test_a_step_that_keeps_changing_warns_once_and_is_never_compiled(step, compilations):
     problem = Problem()
@@ -170,6 +170,25 @@ def test_a_step_that_keeps_changing_warns_once_and_is_never_compiled(step, compi
         for k in range(800):
             problem.descend(step(problem, k))
     assert len(warned) == 1 and not compilations
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        lambda loss, k: loss ** (1 + k / 499),
+        lambda loss, k: loss ** -(0.3 + k / 499) * fw.to_tensor([1.5], "float64") ** (k / 7),
+        lambda loss, k: fw.nn.functional.leaky_relu(-loss, -0.1 - k / 99),
+        lambda loss, k: fw.nn.functional.softplus(loss, beta=1 + k / 99),
+    ],
+    ids=["exponent", "two exponents", "slope", "beta"],
+)
+def test_a_floating_attribute_that_keeps_changing_becomes_an_input(term):
+    def train():
+        problem = Problem()
+        losses = [problem.descend(term(problem.loss(2000), k).sum()) for k in range(150)]
+        return losses, problem.weights()
+
+    assert sum(runs(same_as_eager(train), "COMPILED")) >= 50
 
 
 def test_a_large_batch_that_keeps_growing_is_compiled_without_the_passes(monkeypatch):
