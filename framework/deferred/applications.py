@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.core.lazy import Lazy
 from framework.core.levels import BASE_TAPE
-from framework.core.node import Node
+from framework.core.node import Node, Sources
 from framework.core.taped import Taped
 from prim.dtypes import DType
 from prim.shapes import Shape
@@ -90,9 +90,11 @@ class Recipe:
     A gradient also has the nodes on its `path`, since a later `backward` may release those.
     """
 
-    __slots__ = ("application", "history", "operands", "path")
+    __slots__ = ("application", "history", "operands", "path", "sources")
     application: Application
     operands: Operands
+    # Those of the node itself change if it is made eager, and a gradient may apply it again.
+    sources: Sources
     history: History | None
     path: Mapping[Node, Recipe] | None
 

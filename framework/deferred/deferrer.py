@@ -191,6 +191,7 @@ class Deferrer:
             recipe = Recipe()
             recipe.application = application
             recipe.operands = inputs
+            recipe.sources = sources
             recipe.history = history
             recipe.path = path
             taped = record(op, recipe, signature.attrs, signature.types, sources, result, BASE_TAPE)
@@ -253,6 +254,7 @@ class Deferrer:
         recipe = Recipe()
         recipe.application = application = self._new_application(signature, inputs, None)
         recipe.operands = inputs
+        recipe.sources = sources
         recipe.history = recipe.path = None
         lazy = application.result(0)
         op = signature.op

@@ -101,7 +101,7 @@ def _apply(node: Node, recipe: Recipe) -> None:
     application = recipe.application
     signature = application.signature
     operands = []
-    for x, source in zip(recipe.operands, node.sources, strict=True):
+    for x, source in zip(recipe.operands, recipe.sources, strict=True):
         array = x.array if isinstance(x, Variable) else concrete(x)
         operands.append(array if source is None else Taped(array, source, BASE_TAPE))
     results = signature.op(*operands, **signature.attrs)

@@ -50,7 +50,8 @@ class State:
 
 
 def dense(s, a, b, k):
-    return fw.tanh(a @ s.weights[k % 2] + s.weights[2])
+    weight, bias = s.weights[k % 2], s.weights[2]
+    return fw.tanh(fw.nn.functional.linear(a, weight, bias) if k % 4 < 2 else a @ weight + bias)
 
 
 def arithmetic(s, a, b, k):
@@ -58,7 +59,8 @@ def arithmetic(s, a, b, k):
 
 
 def linear(s, a, b, k):
-    return a @ s.weights[k % 2]
+    product = a @ s.weights[k % 2]
+    return product if k % 3 else fw.stack([b, product], 1)[:, 1]
 
 
 def composite(s, a, b, k):

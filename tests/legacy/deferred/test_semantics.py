@@ -48,8 +48,9 @@ def is_pending(tensor):
     return type(value) is Lazy and value.is_pending
 
 
-# The last three met a zero exponent, and `no_grad_vars` behind a gradient.
-@pytest.mark.parametrize("seed", [*range(120), 1940, 1978, 3539])
+# The last four met a zero exponent, `no_grad_vars` behind a gradient, and a gradient through a
+# composite that an earlier pass had made eager and released.
+@pytest.mark.parametrize("seed", [*range(120), 1940, 1978, 3539, 60479])
 def test_a_random_script(seed):
     assert check_script(seed) is None
 
