@@ -63,8 +63,12 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     A borrowed `y` is the caller's, who may refill it, so the tape keeps a copy.
     """
     deferrer = DEFERRER.get()
-    if deferrer is not None and not y_is_borrowed:
-        out: Any = deferrer.repeat_binary(op, x, y)
+    if deferrer is not None:
+        out: Any = None
+        if not y_is_borrowed:
+            out = deferrer.repeat_binary(op, x, y)
+        elif type(x) is Taped and type(y) in LITERALS:
+            out = deferrer.repeat_with_number(op, x, y)
         if out is not None:
             return out
     left = x

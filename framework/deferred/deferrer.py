@@ -95,6 +95,17 @@ class Deferrer:
             return None
         return self._append_plain(signature, (x, y), (x_source, y_source))
 
+    def repeat_with_number(self, op: Op, x: Taped, number: float) -> Taped | None:
+        """Like `repeat_unary`, with a Python number as a second operand."""
+        operand = x.operand
+        if operand is None or self._is_held_up():
+            return None
+        signature = SIGNATURES.get((op, operand.shape, operand.dtype, True, type(number)))
+        if signature is None or not signature.is_plain:
+            return None
+        array = KERNEL_CONTEXT.copy().run(np.asarray, number, operand.dtype)
+        return self._append_plain(signature, (operand, array), (x.source, None))
+
     def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
 

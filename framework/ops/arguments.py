@@ -178,11 +178,12 @@ def binary(
     op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False
 ) -> Tensor:
     """Promote two operands and apply `op`. Floating arrays of one dtype take the fast path."""
+    result = None
     if isinstance(x, Tensor):
         if isinstance(y, Tensor):
             result = apply_binary(op, stored(x), stored(y))
         else:
             result = apply_binary(op, stored(x), y, y_is_borrowed=True)
-        if result is not None:
-            return wrap(result)
-    return wrap(op(*promote(x, y, floating=floating)))
+    elif (op is prim.multiply or op is prim.add) and type(x) in LITERALS and isinstance(y, Tensor):
+        result = apply_binary(op, stored(y), x, y_is_borrowed=True)
+    return wrap(op(*promote(x, y, floating=floating)) if result is None else result)

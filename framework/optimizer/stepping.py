@@ -1,14 +1,15 @@
 """Optimizers whose step is an update rule applied to each parameter."""
 
-from collections.abc import Callable, Container, Iterable, Mapping
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from operator import is_
+from types import NoneType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from framework.core.atomic import set_atomically
-from framework.core.gradient_slot import CLEARED, RowGradient, gradient_parts
+from framework.core.gradient_slot import CLEARED, RowGradient
 from framework.core.host_state import guarded, host_value
 from framework.core.levels import innermost
 from framework.core.program import current_program
@@ -21,7 +22,8 @@ from framework.optimizer.checks import flag, non_negative
 from framework.optimizer.decay import as_decay
 from framework.optimizer.rules import UpdateRule
 from framework.optimizer.static_gradients import program_gradients
-from framework.optimizer.update import ParameterUpdate, Recipe, record_step, run_step
+from framework.optimizer.step import Gradient, Step
+from framework.optimizer.update import Layout, Recipe, Update
 from framework.programs.mode import default_startup_program, static_program
 from framework.programs.program import Program
 from framework.row_sparse import arithmetic_dtype
@@ -29,7 +31,10 @@ from prim.dtypes import float64
 from prim.layout import broadcast
 from prim.operand import recording
 
-_Gradient: TypeAlias = Tensor | RowGradient
+# A parameter's id, its group and its recipe.
+_Entry: TypeAlias = tuple[int, int, Recipe]
+# All that a `Step` depends on: the entries, the types of their gradients, and the number of groups.
+_Basis: TypeAlias = tuple[list[_Entry], list[type], int]
 
 
 class _ParsedGroup(NamedTuple):
@@ -48,11 +53,16 @@ _Reading = _ParsedGroup
 class RuleOptimizer(Optimizer):
     """An optimizer whose subclass turns a group's options into a rule and its hyperparameters."""
 
+    _latest_step: tuple[_Basis, Step] | None = None
+
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
         # A slot's tensor is never replaced, because Programs recorded earlier read and write it.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
         self._finds_parameters = parameters is None
         super().__init__(parameters, defaults)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_latest_step"}
 
     @cached_property
     def _parsed_groups(self) -> dict[int, _ParsedGroup]:
@@ -186,8 +196,8 @@ class RuleOptimizer(Optimizer):
             recipe = recipe._replace(decay=as_decay(decay))
         return recipe if attributes.get("need_clip", True) else recipe._replace(clip=None)
 
-    def _recipes(self, among: Container[Tensor] | None) -> list[tuple[int, int, Recipe]]:
-        """List each parameter's id, group and recipe: all that a recorded step relies on."""
+    def _recipes(self, among: Container[Tensor] | None) -> list[_Entry]:
+        """List each parameter's entry, which is all that a recorded step relies on."""
         recipes = []
         for index, group in enumerate(self.param_groups):
             recipe = self._parsed_group(index).recipe
@@ -199,46 +209,59 @@ class RuleOptimizer(Optimizer):
 
     def _apply(
         self,
-        gradient_of: Callable[[Tensor], _Gradient | None],
+        gradient_of: Callable[[Tensor], Gradient | None],
         among: Container[Tensor] | None = None,
     ) -> None:
         """Run or record one step for those parameters, of `among` or all, that have a gradient."""
-        params = self._parameters()
-        params_by_id = dict(zip(map(id, params), params, strict=True))
         what = "the optimizer's list of parameters and rules"
-        updates = []
-        for param_id, index, recipe in guarded(what, partial(self._recipes, among), strict=True):
-            param = params_by_id[param_id]
-            gradient = gradient_of(param)
-            if gradient is None:
-                continue
-            if type(gradient) is RowGradient:
-                keeps_rows = recipe.rule.supports_sparse(recipe.decay is not None)
-                gradient = gradient if keeps_rows else _to_dense(gradient, param)
-            targets = [param, *self._slots(param, recipe.rule, self.param_groups[index])]
-            updates.append(ParameterUpdate(recipe, index, targets, gradient_parts(gradient)))
-        if not updates:
+        recipes = guarded(what, partial(self._recipes, among), strict=True)
+        params = self._parameters()
+        if among is not None:
+            params = [param for param in params if param in among]
+        gradients = list(map(gradient_of, params))
+        if RowGradient in map(type, gradients):
+            gradients = list(map(_as_rule_takes, gradients, params, recipes))
+        present = [gradient for gradient in gradients if gradient is not None]
+        if not present:
             return
+        basis = recipes, list(map(type, gradients)), len(self.param_groups)
+        known = self._latest_step
+        step = known[1] if known and known[0] == basis else self._new_step(params, basis)
         hyper_vectors = [
             host_value(partial(self._hyper_values, index), float64)
             for index in range(len(self.param_groups))
         ]
         if current_program() is None:
-            run_step(updates, hyper_vectors)
+            self._latest_step = basis, step
+            step.run(present, hyper_vectors)
         else:
-            record_step(updates, hyper_vectors)
+            step.record(present, hyper_vectors)
 
-    def _slots(self, param: Tensor, rule: UpdateRule, group: Group) -> Iterable[Tensor]:
+    def _new_step(self, params: Sequence[Tensor], basis: _Basis) -> Step:
+        recipes, gradient_types, group_count = basis
+        updates = []
+        members = []
+        for param, (_, index, recipe), kind in zip(params, recipes, gradient_types, strict=True):
+            if kind is not NoneType:
+                updates.append(Update(recipe, index, kind is RowGradient))
+                members.append([param, *self._slots(param, recipe.rule, self.param_groups[index])])
+        return Step(Layout(updates, group_count), members)
+
+    def _slots(self, param: Tensor, rule: UpdateRule, group: Group) -> Sequence[Tensor]:
         """Return a parameter's state. New slots are arrays, which a recording then captures."""
-        slots = rule.slots()
-        state = self._state.get(param)
-        if state is None or tuple(state) != slots:
-            state = self._state.setdefault(param, {})
-            for slot in slots:
-                if slot not in state:
-                    state[slot] = wrap(_initial_state(param, slot, rule, group))
-            return [state[slot] for slot in slots]
-        return state.values()
+        state = self._state.setdefault(param, {})
+        for slot in rule.slots():
+            if slot not in state:
+                state[slot] = wrap(_initial_state(param, slot, rule, group))
+        return [state[slot] for slot in rule.slots()]
+
+
+def _as_rule_takes(gradient: Gradient | None, param: Tensor, entry: _Entry) -> Gradient | None:
+    """Write a row-sparse gradient out, unless the parameter's rule can update those rows alone."""
+    _, _, recipe = entry
+    if gradient is None or recipe.rule.supports_sparse(recipe.decay is not None):
+        return gradient
+    return _to_dense(gradient, param)
 
 
 def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> np.ndarray:
@@ -246,14 +269,14 @@ def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> 
     return rule.initial(slot, value.shape, arithmetic_dtype(value.dtype), group)
 
 
-def _accumulated_gradient(param: Tensor) -> _Gradient | None:
+def _accumulated_gradient(param: Tensor) -> Gradient | None:
     gradient = None if param.stop_gradient else param.gradient_slot().gradient
     return None if gradient is CLEARED else gradient
 
 
 def _accumulated_gradients(
     parameters: Iterable[Tensor], excluded: Container[Tensor]
-) -> dict[Tensor, _Gradient]:
+) -> dict[Tensor, Gradient]:
     gradients = {}
     for param in parameters:
         if param not in excluded and (gradient := _accumulated_gradient(param)) is not None:
@@ -261,7 +284,7 @@ def _accumulated_gradients(
     return gradients
 
 
-def _to_dense(gradient: _Gradient, param: Tensor) -> Tensor:
+def _to_dense(gradient: Gradient, param: Tensor) -> Tensor:
     if isinstance(gradient, RowGradient):
         return wrap(dense(gradient, param.value.shape))
     return gradient
