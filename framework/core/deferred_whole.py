@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from framework.core.lazy import is_deferring
+from framework.core.lazy import DEFERRER
 from framework.core.op_origins import BUILT_IN
 from prim.families import Composite
 from prim.op import Rule
+from prim.operand import RECORDER
 
 
 class DeferredWhole(Composite):
@@ -20,5 +21,9 @@ class DeferredWhole(Composite):
         BUILT_IN.add(self)
 
     def __call__(self, *operands: Any, **attrs: Any) -> Any:
-        apply = super().__call__ if is_deferring() else self.body
-        return apply(*operands, **attrs)
+        deferrer = DEFERRER.get()
+        if deferrer is not None and RECORDER.get() is None:
+            result = deferrer.defer(self, operands, attrs)
+            if result is not None:
+                return result
+        return self.body(*operands, **attrs)

@@ -23,11 +23,6 @@ DEFERRER: ContextVar[Deferrer | None] = ContextVar("deferrer", default=None)
 _OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
 
 
-def is_deferring() -> bool:
-    """Tell whether ops are offered to a `Deferrer` now."""
-    return DEFERRER.get() is not None and RECORDER.get() is None
-
-
 class Lazy(Operand):
     """Result `index` of an application that may not have run yet.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -87,16 +87,23 @@ class Application:
 class Recipe:
     """What a deferred op's tape node has for its `inputs`: enough to apply the op again.
 
-    A gradient also has the nodes on its `path`, since a later `backward` may release those.
+    A gradient has its ancestry `nested` in it, since a later `backward` may release those nodes.
     """
 
-    __slots__ = ("application", "history", "operands", "path", "sources")
+    __slots__ = ("application", "nested", "operands", "sources")
     application: Application
     operands: Operands
     # Those of the node itself change if it is made eager, and a gradient may apply it again.
     sources: Sources
-    history: History | None
-    path: Mapping[Node, Recipe] | None
+    nested: Ancestry | None
+
+
+class Ancestry(NamedTuple):
+    """The deferred nodes under some roots, and the operand that each leaf was to them."""
+
+    recipes: dict[Node, Recipe]
+    history: dict[Application, Operands]
+    leaves: dict[Node, Any]
 
 
 def operand_for(taped: Taped) -> Lazy | Variable | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from operator import attrgetter
 from threading import get_ident
 from typing import Any
@@ -14,11 +14,11 @@ from numpy import ndarray
 import prim
 from framework.core.lazy import Lazy, computed, concrete
 from framework.core.levels import BASE_TAPE
-from framework.core.node import SERIALS, Node, Source, Sources
+from framework.core.node import SERIALS, Source, Sources
 from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.deferred.applications import (
+    Ancestry,
     Application,
-    History,
     Operands,
     Recipe,
     Variable,
@@ -100,7 +100,8 @@ class Deferrer:
         operand = x.operand
         if operand is None or self._is_held_up():
             return None
-        signature = SIGNATURES.get((op, operand.shape, operand.dtype, True, type(number)))
+        key: tuple[Any, ...] = op, operand.shape, operand.dtype, True, type(number)
+        signature = SIGNATURES.get(key)
         if signature is None or not signature.is_plain:
             return None
         array = KERNEL_CONTEXT.copy().run(np.asarray, number, operand.dtype)
@@ -109,8 +110,8 @@ class Deferrer:
     def defer(self, op: Op, operands: Sequence[Any], attrs: Attrs, waits: bool = False) -> Any:
         """Record an op and return its result, or return None to leave it to the eager engine.
 
-        No operand has a wrapper other than the base tape's, and no array is written to later. A
-        small op that is off the tape, and whose operands are ready, is left unless it `waits`.
+        No array may be written to later. A small op that is off the tape, and whose operands are
+        ready, is left unless it `waits`.
         """
         if self._budget.rest > 0:
             self._budget.rest -= 1
@@ -122,7 +123,7 @@ class Deferrer:
         inputs: list[Any] = []
         sources: list[Source | None] = []
         for x in operands:
-            if type(x) is Taped:
+            if type(x) is Taped and x.level == BASE_TAPE:
                 if is_taping:
                     operand = x.operand
                     if operand is None and (operand := operand_for(x)) is None:
@@ -182,18 +183,18 @@ class Deferrer:
         signature: Signature,
         inputs: list[Any],
         sources: Sources | None,
-        history: History | None = None,
-        path: Mapping[Node, Recipe] | None = None,
+        ancestry: Ancestry | None = None,
         joins_next_run: bool = True,
     ) -> Any:
         """Add an application, and return its result or its results.
 
-        With None for `sources` they are off the tape. `history` and `path` are a gradient's.
+        With None for `sources` they are off the tape. A gradient has an `ancestry`.
         """
         is_taped = signature.is_taped and sources is not None
         if not is_taped and len(self._untaped) >= _MOST_PENDING:
             self._run_if_due(signature, inputs)
-        application = self._new_application(signature, inputs, history)
+        application = self._new_application(signature, inputs)
+        application.history = ancestry and ancestry.history
         op = signature.op
         results = list(map(application.result, range(len(signature.types))))
         result = results if op.multiple else results[0]
@@ -203,8 +204,7 @@ class Deferrer:
             recipe.application = application
             recipe.operands = inputs
             recipe.sources = sources
-            recipe.history = history
-            recipe.path = path
+            recipe.nested = ancestry
             taped = record(op, recipe, signature.attrs, signature.types, sources, result, BASE_TAPE)
             application.serial = (taped[0] if op.multiple else taped).source[0].serial
             return taped
@@ -226,7 +226,7 @@ class Deferrer:
     def run_step(self, op: Op, inputs: list[Any], attrs: Attrs) -> Sequence[ndarray]:
         """Apply an optimizer's step in one graph with its gradients, and return the results."""
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
-        application = self._new_application(signature, inputs, None)
+        application = self._new_application(signature, inputs)
         application.serial = next(SERIALS)
         self.runner.run(gather([], self._begin_run(), application))
         return application.results
@@ -262,21 +262,22 @@ class Deferrer:
 
     def _append_plain(self, signature: Signature, inputs: Operands, sources: Sources) -> Taped:
         """Do as `append` would, without its choices, for most of the ops of a step."""
+        lazy = Lazy()
         recipe = Recipe()
-        recipe.application = application = self._new_application(signature, inputs, None)
+        application = self._new_application(signature, inputs)
+        lazy.application = recipe.application = application
+        lazy.index = 0
+        types = signature.types
+        lazy.shape, lazy.dtype = types[0]
         recipe.operands = inputs
         recipe.sources = sources
-        recipe.history = recipe.path = None
-        lazy = application.result(0)
-        op = signature.op
-        taped = record(op, recipe, signature.attrs, signature.types, sources, lazy, BASE_TAPE)
+        recipe.nested = None
+        taped = record(signature.op, recipe, signature.attrs, types, sources, lazy, BASE_TAPE)
         taped.operand = lazy
         application.serial = taped.source[0].serial
         return taped
 
-    def _new_application(
-        self, signature: Signature, inputs: Operands, history: History | None
-    ) -> Application:
+    def _new_application(self, signature: Signature, inputs: Operands) -> Application:
         costs = self._costs
         costs.append(signature.cost)
         if len(costs) > self._budget.longest:
@@ -285,9 +286,8 @@ class Deferrer:
         application.deferrer = self
         application.signature = signature
         application.operands = inputs
-        application.history = history
         application.results = signature.unknown
-        application.plan = None
+        application.history = application.plan = None
         application.line = source_line() if self.runner.wants_lines else None
         return application
 

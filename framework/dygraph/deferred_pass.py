@@ -1,7 +1,7 @@
 """A backward pass over deferred ops, as one node of the pending graph."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,14 @@ from framework.core.lazy import DEFERRER, Lazy
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Source, node_has_hooks
 from framework.core.taped import Taped
-from framework.deferred.applications import Application, Operands, Recipe, Variable, operand_for
+from framework.deferred.applications import (
+    Ancestry,
+    Application,
+    Operands,
+    Recipe,
+    Variable,
+    operand_for,
+)
 from framework.deferred.signatures import EngineOp
 from framework.dygraph.backward_pass import BackwardPass, depending_on
 from prim.layout import zeros_like
@@ -56,14 +63,6 @@ class _Pullback(EngineOp):
 _pullback = _Pullback("gradient", doc="", kernel=lambda *_, **__: NotImplemented)
 
 
-class _Ancestry(NamedTuple):
-    """The deferred nodes under some roots, and the operand that each leaf was to them."""
-
-    recipes: dict[Node, Recipe]
-    history: dict[Application, Operands]
-    leaves: dict[Node, Any]
-
-
 def defer_pass(
     roots: Sequence[Taped],
     seeds: Sequence[Value | None],
@@ -97,29 +96,22 @@ def defer_pass(
     deferrer = recipe.application.deferrer
     attrs = {"seeded": seeded, "create_graph": create_graph}
     signature = deferrer.signature(_pullback, operands, attrs, tuple(map(bool, sources)))
-    history = ancestry.history
-    if create_graph:
-        results = deferrer.append(signature, operands, tuple(sources), history, ancestry.recipes)
-    else:
-        results = deferrer.append(signature, operands, None, history, None, targets is not None)
+    on_tape = tuple(sources) if create_graph else None
+    results = deferrer.append(signature, operands, on_tape, ancestry, targets is not None)
     return dict(zip(used, results, strict=True))
 
 
 def release_deferred(roots: Sequence[Taped]) -> None:
     """Let go of the nodes that an eager pass would surely have used up."""
-    stack = [y.source[0] for y in roots]
-    for node in stack:  # It grows as it is read.
-        recipe = node.inputs
-        if type(recipe) is not Recipe:
-            continue
-        node.inputs = None
-        if recipe.application.signature.passes_all:
-            for source in node.sources:
-                if source is not None:
-                    stack.append(source[0])
+    stack: list[Source | None] = [y.source for y in roots]
+    for source in stack:  # It grows as it is read.
+        if source is not None and type(recipe := source[0].inputs) is Recipe:
+            source[0].inputs = None
+            if recipe.application.signature.passes_all:
+                stack += recipe.sources
 
 
-def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
+def _ancestry(roots: Sequence[Taped], oldest: float) -> Ancestry | None:
     """Walk back to the serial `oldest`. Return None on meeting what only the eager engine can pass.
 
     This finds in one walk what a `BackwardSlice` would in several, since every step pays for it.
@@ -150,11 +142,11 @@ def _ancestry(roots: Sequence[Taped], oldest: float) -> _Ancestry | None:
                 return None  # The leaf has changed between two of its uses.
     if not is_whole:  # A gradient on the way needs all of its own path, however old.
         for recipe in recipes.values():
-            history.update(recipe.history or ())
-    return _Ancestry(recipes, history, leaves)
+            history.update(recipe.nested.history if recipe.nested else ())
+    return Ancestry(recipes, history, leaves)
 
 
-def _used_targets(ancestry: _Ancestry, targets: Sequence[Source] | None) -> dict[Source, Any]:
+def _used_targets(ancestry: Ancestry, targets: Sequence[Source] | None) -> dict[Source, Any]:
     """Give the operand for each target that was reached. There are none if it must be eager."""
     recipes, _, leaves = ancestry
     if targets is None:

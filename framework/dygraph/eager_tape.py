@@ -81,12 +81,12 @@ def _cause(path: BackwardSlice) -> str:
 def _apply_all(recipes: Mapping[Node, Recipe]) -> None:
     # A gradient needs the nodes on its own path, though `backward` may have released them since.
     recipes = dict(recipes)
-    gradients = [recipe for recipe in recipes.values() if recipe.path]
-    for gradient in gradients:  # It grows as it is read.
-        for node, recipe in (gradient.path or {}).items():
+    pending = list(recipes.values())
+    for user in pending:  # It grows as it is read.
+        for node, recipe in user.nested.recipes.items() if user.nested else ():
             if node not in recipes and (node.inputs is None or type(node.inputs) is Recipe):
                 recipes[node] = recipe
-                gradients.append(recipe)
+                pending.append(recipe)
     released = [node for node in recipes if node.inputs is None]
     try:
         for node in sorted(recipes, key=attrgetter("serial")):

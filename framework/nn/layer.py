@@ -270,8 +270,15 @@ class Layer:
 
     def train(self, mode: bool = True) -> Self:
         """Put this layer and its sublayers in training mode."""
-        for _, layer in self._walk():
-            vars(layer)["_training"] = bool(mode)
+        # Scripts call this on every step, so it makes no paths, as `_walk` would.
+        mode = bool(mode)
+        seen = set()
+        layers: list[Layer] = [self]
+        for layer in layers:  # It grows as it is read.
+            if id(layer) not in seen:
+                seen.add(id(layer))
+                vars(layer)["_training"] = mode
+                layers += layer._sub_layers.values()
         return self
 
     def eval(self) -> Self:

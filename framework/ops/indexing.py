@@ -47,9 +47,14 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
     if RECORDER.get() is None and (bounds := _plain_bounds(key)) is not None:
         shape = value.shape
         items, steps = _known_reading(shape, bounds)
-        if len(steps) > 1 and type(value) is Taped and DEFERRER.get() is not None:
-            steps = [(_getitem, {"bounds": bounds})]
-        return as_view(wrap(_read(value, steps)), x, shape, ITEMS, items)
+        if len(steps) == 1:
+            ((op, attrs),) = steps
+            value = apply_to(op, value, attrs)
+        elif type(value) is Taped and DEFERRER.get() is not None:
+            value = value.apply(_getitem, (value,), {"bounds": bounds})
+        else:
+            value = _read(value, steps)
+        return as_view(wrap(value), x, shape, ITEMS, items)
     items = _key_items(key)
     if not any(map(_is_array, items)):
         part = wrap(_read(value, _reading(value.shape, items)))

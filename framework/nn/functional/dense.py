@@ -3,7 +3,7 @@
 import prim
 from framework import ops
 from framework.core.deferred_whole import DeferredWhole
-from framework.core.lazy import is_deferring
+from framework.core.lazy import DEFERRER
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
@@ -20,10 +20,11 @@ def linear(
     matrix = as_value(weight)
     if len(rows.shape) != 2 or len(matrix.shape) != 2:
         product = ops.matmul(rows, matrix)
-    elif isinstance(bias, Tensor) and is_deferring() and bias.dtype is matrix.dtype:
-        return wrap(_linear(rows, matrix, bias.value))
-    else:
-        product = wrap(prim.matmul(rows, matrix))
+        return product if bias is None else ops.add(product, bias)
+    shift = bias.value if DEFERRER.get() and isinstance(bias, Tensor) else None
+    if shift is not None and shift.dtype is matrix.dtype:
+        return wrap(_linear(rows, matrix, shift))
+    product = wrap(prim.matmul(rows, matrix))
     return product if bias is None else ops.add(product, bias)
 
 
