@@ -111,7 +111,12 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
 
 def apply_to(op: Op, x: Value, attrs: Attrs) -> Any:
     """Apply any op of one operand. Unlike a call, this does not unpack the attributes."""
-    return x.apply(op, (x,), attrs) if type(x) is Taped else op(x, **attrs)
+    if type(x) is not Taped:
+        return op(x, **attrs)
+    deferrer = DEFERRER.get()
+    if deferrer is not None and (out := deferrer.repeat_unary(op, x, attrs)) is not None:
+        return out
+    return x.apply(op, (x,), attrs)
 
 
 def apply_power(x: Value, exponent: Any) -> Value:

@@ -51,7 +51,7 @@ def getitem(x: TensorLike, key: Any) -> Tensor:
             ((op, attrs),) = steps
             value = apply_to(op, value, attrs)
         elif type(value) is Taped and DEFERRER.get() is not None:
-            value = value.apply(_getitem, (value,), {"bounds": bounds})
+            value = apply_to(_getitem, value, {"bounds": bounds})
         else:
             value = _read(value, steps)
         return as_view(wrap(value), x, shape, ITEMS, items)

@@ -201,6 +201,17 @@ def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | No
 
 
 @rewrite(prim.slice_axis)
+def piece_before_slice(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Slice a concat along its own axis first, so that the operands left out can vanish."""
+    (x,) = inputs
+    joined = _operand_of(x, prim.slice_axis)
+    if joined is None or x.node.attrs["axis"] == attrs["axis"]:
+        return None
+    piece = slice_of_piece(op, [joined], attrs)
+    return None if piece is None else prim.slice_axis(piece, **x.node.attrs)
+
+
+@rewrite(prim.slice_axis)
 def slice_of_number(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     """Keep a repeated number recognisable, as a gradient's seed must be."""
     number = _operand_of(inputs[0], prim.broadcast_to)

@@ -93,4 +93,5 @@ def _pays(graph: Graph, target: Symbol, window: Window) -> bool:
         return False
     by_rows = row_axes_of(graph, target)
     layers = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0] in by_rows]
-    return outside * sum(as_count(element_count(x.inputs[1].shape)) for x in layers) >= _LEAST_WORK
+    weights = [x for node in layers for x in node.inputs if x not in by_rows]
+    return outside * sum(as_count(element_count(x.shape)) for x in weights) >= _LEAST_WORK

@@ -15,6 +15,8 @@ _FEWEST_ROWS = 8
 _MOST_PHASES = 3
 # Wide layers need this many rows for each feature, to pay for each thread's own gradients.
 _ROWS_PER_FEATURE = 4
+# With so many Taylor streams through the same weights, half as many rows do.
+_MANY_STREAMS = 4
 # Moving a feature into or out of a tile must be repaid by computing this many there.
 _COMPUTED_PER_TRANSFER = 3
 # In multiply-adds: what moving a feature costs, and what computing one in a tile saves. Fitted to
@@ -82,9 +84,10 @@ def _objection_to_phase_count(partition: Partition) -> Decision | None:
 def _objection_to_width(partition: Partition) -> Decision | None:
     rows = partition.batch.rows
     products = [node for node, role in partition.members.items() if role.kind is StepKind.PRODUCT]
-    widest = max(products, key=lambda product: max(product.inputs[1].shape))
+    widest = max(products, key=lambda product: sorted(product.inputs[1].shape, reverse=True))
     width = as_count(max(widest.inputs[1].shape))
-    needed = _ROWS_PER_FEATURE * width
+    streams = sum(product.inputs[1] is widest.inputs[1] for product in products)
+    needed = _ROWS_PER_FEATURE * width // (2 if streams >= _MANY_STREAMS else 1)
     if width <= partition.batch.backend.tile_limits.narrow_width or rows >= needed:
         return None
     return Tiling.TOO_FEW_ROWS_FOR_WIDTH.about(widest, rows=rows, width=width, needed=needed)

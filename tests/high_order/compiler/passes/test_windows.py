@@ -101,3 +101,14 @@ def test_new_sizes_of_the_pieces_need_no_passes(always_pays, monkeypatch):
         step = make(poisson(300 + k), [2, 8, 8, 1], rows=1000 + 3 * k)
         check(step, (StreamReason.WINDOW, {"start": 300 + k, "stop": 1000 + 3 * k}))
     assert passes.call_count <= 4
+
+
+def test_a_network_that_no_boundary_term_reads_skips_those_rows(always_pays):
+    def loss(params, x):
+        fields = fw.concat([mlp(params[:6], x), mlp(params[6:], x)], 1)
+        slope = gradient(fields[:, :1] * fields[:, 1:], x)[:, :1]
+        return mean_square(slope[20:]) + mean_square(fields[:20, :1])
+
+    step = make(loss, [2, 8, 8, 1], extra=[(2, 64), (64,), (64, 64), (64,), (64, 1), (1,)])
+    check(step, StreamReason.WINDOW)
+    assert multiply_adds(step)[20] < 64 * 64

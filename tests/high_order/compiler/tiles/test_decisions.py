@@ -253,3 +253,10 @@ def test_a_rewrite_that_saves_no_phase_is_not_reported():
     step = make(loss, [2, 8, 8, 1])
     assert not step.explain().of(Tiling.MASKED)
     assert only(step, Tiling.NEW_PHASE).op == "slice_axis"
+
+
+def test_many_streams_need_fewer_rows_for_a_wide_layer():
+    widths = [2, 130, 130, 1]
+    check(make(kuramoto, widths, rows=300), Tiling.TILED)
+    check(make(kuramoto, widths, rows=200), (Tiling.TOO_FEW_ROWS_FOR_WIDTH, {"needed": 260}))
+    check(make(regression, widths, rows=300), (Tiling.TOO_FEW_ROWS_FOR_WIDTH, {"needed": 520}))
