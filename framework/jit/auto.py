@@ -49,23 +49,24 @@ class AutoCompile:
         vars(deferred)["report"] = self.report
         return deferred
 
-    def run_step(self, function: Callable[..., Any], *args: Any) -> Any:
-        """Call a function whose calls are alike. In a rest, its ops pass no deferrer at all."""
-        budget = self._runner.budget
-        if budget.rests_through_step():
-            return function(*args)
-        rest = budget.rest
-        with self:
-            result = function(*args)
-        budget.step_began_at(rest)
-        return result
-
     def report(self) -> Explanation:
         """Say which graphs were compiled and how, and how often and where a run came early."""
         return self._runner.report()
 
     def __str__(self) -> str:
         return str(self.report())
+
+
+def call_step(block: AutoCompile, function: Callable[..., Any], *args: Any) -> Any:
+    """Call, in `block`, a function whose calls are alike. In a rest, its ops meet no deferrer."""
+    budget = block._runner.budget
+    if budget.rests_through_step():
+        return function(*args)
+    rest = budget.rest
+    with block:
+        result = function(*args)
+    budget.step_began_at(rest)
+    return result
 
 
 def auto_compile(function: Callable[..., Any] | None = None) -> Any:

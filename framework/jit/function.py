@@ -18,7 +18,7 @@ from framework.compiler.decisions import Decision, Explanation
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor
 from framework.dygraph import is_grad_enabled
-from framework.jit.auto import AutoCompile
+from framework.jit.auto import AutoCompile, call_step
 from framework.jit.input_specs import OpenShapes, conform
 from framework.jit.journal import Journal
 from framework.jit.obstacles import CallMode, TraceObstacle, definition_line, name_of
@@ -79,7 +79,7 @@ class StaticFunction:
             attempt, journal = self._attempt(arguments, {})
         attempt.uses.calls += 1
         if not isinstance(attempt.outcome, Trace):
-            return self._deferred.run_step(self._call_python, arguments, args, kwargs)
+            return call_step(self._deferred, self._call_python, arguments, args, kwargs)
         if attempt.skipped and journal is None:
             self._warn_once(
                 "skipped",

@@ -50,19 +50,24 @@ class _ParsedGroup(NamedTuple):
 _Reading = _ParsedGroup
 
 
+class _LatestStep(NamedTuple):
+    basis: _Basis
+    step: Step
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NoneType, ()  # A copy of the optimizer makes its own.
+
+
 class RuleOptimizer(Optimizer):
     """An optimizer whose subclass turns a group's options into a rule and its hyperparameters."""
 
-    _latest_step: tuple[_Basis, Step] | None = None
+    _latest: _LatestStep | None = None
 
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
         # A slot's tensor is never replaced, because Programs recorded earlier read and write it.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
         self._finds_parameters = parameters is None
         super().__init__(parameters, defaults)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_latest_step"}
 
     @cached_property
     def _parsed_groups(self) -> dict[int, _ParsedGroup]:
@@ -225,17 +230,18 @@ class RuleOptimizer(Optimizer):
         if not present:
             return
         basis = recipes, list(map(type, gradients)), len(self.param_groups)
-        known = self._latest_step
-        step = known[1] if known and known[0] == basis else self._new_step(params, basis)
+        latest = self._latest
+        if latest is None or latest.basis != basis:
+            latest = _LatestStep(basis, self._new_step(params, basis))
         hyper_vectors = [
             host_value(partial(self._hyper_values, index), float64)
             for index in range(len(self.param_groups))
         ]
         if current_program() is None:
-            self._latest_step = basis, step
-            step.run(present, hyper_vectors)
+            self._latest = latest
+            latest.step.run(present, hyper_vectors)
         else:
-            step.record(present, hyper_vectors)
+            latest.step.record(present, hyper_vectors)
 
     def _new_step(self, params: Sequence[Tensor], basis: _Basis) -> Step:
         recipes, gradient_types, group_count = basis

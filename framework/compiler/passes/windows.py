@@ -89,9 +89,11 @@ def _operand_window(node: GraphNode, k: int, window: Window) -> Window | None:
 def _pays(graph: Graph, target: Symbol, window: Window) -> bool:
     rows = as_count(target.shape[0])
     outside = rows - (window.stop - window.start)
-    if outside * _LEAST_SHARE < rows or not 0 <= window.start < window.stop <= rows:
+    if not outside or not 0 <= window.start < window.stop <= rows:
         return False
     by_rows = row_axes_of(graph, target)
     layers = [node for node in graph.nodes if node.op is prim.matmul and node.outputs[0] in by_rows]
     weights = [x for node in layers for x in node.inputs if x not in by_rows]
-    return outside * sum(as_count(element_count(x.shape)) for x in weights) >= _LEAST_WORK
+    work = outside * sum(as_count(element_count(x.shape)) for x in weights)
+    # In this order, a small network's plan serves every share.
+    return work >= _LEAST_WORK and outside * _LEAST_SHARE >= rows

@@ -1,4 +1,6 @@
+import copy
 import io
+import pickle
 
 import numpy as np
 import pytest
@@ -156,3 +158,20 @@ def test_what_acts_in_python_is_not_compiled_away(act):
     with pytest.raises(TypeError, match="outside the compiled function"):
         fw.jit.to_static(lambda: act(optimizer), full_graph=True)()
     assert optimizer.get_lr() == 0.1
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_steps_follow_the_parameters_that_have_gradients_also_in_a_copy(duplicate):
+    params = [fw.to_tensor([0.0], stop_gradient=False) for _ in range(2)]
+    optimizer = fw.optimizer.SGD(1.0, parameters=params)
+
+    def descend(optimizer, *used):
+        sum(used).backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    for used in (params, params[:1], params[1:], params[1:], params):
+        descend(optimizer, *used)
+    others, other = duplicate((params, optimizer))
+    descend(other, *others)
+    assert [p.item() for p in (*params, *others)] == [-3, -4, -4, -5]
