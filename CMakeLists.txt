@@ -10,7 +10,7 @@ set(SLOWDOWN 1 CACHE STRING "Multiplies the time limits, for an interpreter that
 set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
 
 # A long file runs as several tests, so that each stays well inside its time limit.
-set(shards_of_test_registry_sweep 6)
+set(shards_of_test_registry_sweep 8)
 set(shards_of_test_random_pinns 2)
 
 # These also get the label "platform": their results can depend on the processor or its libraries.

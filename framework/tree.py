@@ -6,11 +6,22 @@ true. A dict's leaves come in its own order. Where two trees meet, dicts are mat
 
 import builtins
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
+
+import prim
 from framework.core import tree as _core
+from framework.core.conversion import dtype_or_default, to_array
+from framework.core.tensor import Tensor, constant, wrap
 from framework.core.tree import Structure, flatten
+from prim.dims import may_equal
+from prim.errors import ShapeError
+from prim.layout import astype, full, reshaped
+from prim.shapes import element_count, type_of
+from prim.value import Value
 
 __all__ = [
     "Structure",
@@ -21,6 +32,7 @@ __all__ = [
     "leaves_with_path",
     "map",
     "paths",
+    "ravel",
     "reduce",
     "structure",
     "unflatten",
@@ -110,6 +122,46 @@ class _Boxed:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+def ravel(tree: Any) -> tuple[Tensor, Callable[[Any], Any]]:
+    """Join all the elements of a tree's leaves into one vector, through which derivatives flow.
+
+    Also returns `unravel`, which turns such a vector into a tree like this one. If the leaves have
+    several dtypes, the vector has one that holds them all, and `unravel` casts back to each.
+    """
+    found, outline = flatten(tree)
+    values = [
+        _as_value(f"ravel: tree{path}", x) for path, x in zip(paths(outline), found, strict=True)
+    ]
+    types = [type_of(value) for value in values]
+    dtypes = {value.dtype for value in values}
+    dtype = np.result_type(*dtypes) if dtypes else dtype_or_default()
+    sizes = [element_count(value.shape) for value in values]
+    pieces = [reshaped(astype(x, dtype), (size,)) for x, size in zip(values, sizes, strict=True)]
+    starts = list(itertools.accumulate(sizes, initial=0))
+
+    def unravel(vector: Any) -> Any:
+        flat = _as_value("unravel: the vector", vector)
+        if flat.ndim != 1 or not may_equal(flat.shape[0], starts[-1]):
+            raise ShapeError(
+                f"unravel: the vector must have shape [{starts[-1]}], not {list(flat.shape)}."
+            )
+        restored = []
+        for like, start, size in zip(types, starts, sizes, strict=False):
+            piece = reshaped(
+                prim.slice_axis(flat, axis=0, start=start, size=size, step=1), like.shape
+            )
+            restored.append(wrap(astype(piece, like.dtype) if len(dtypes) > 1 else piece))
+        return unflatten(outline, restored)
+
+    return wrap(prim.concat(*pieces, axis=0) if pieces else full((0,), 0, dtype)), unravel
+
+
+def _as_value(what: str, leaf: Any) -> Value:
+    if not isinstance(leaf, Tensor | np.ndarray | np.number | np.bool_ | int | float):
+        raise TypeError(f"{what} is a {type(leaf).__name__}, not a tensor or a number.")
+    return leaf.value if isinstance(leaf, Tensor) else constant(to_array(leaf))
 
 
 def _leaf_count(structure: Structure) -> int:

@@ -19,9 +19,9 @@ class Runs:
     schedules = 0
 
     def counting(self, name, function):
-        def counted(*args):
+        def counted(*args, **kwargs):
             setattr(self, name, getattr(self, name) + 1)
-            return function(*args)
+            return function(*args, **kwargs)
 
         return counted
 

@@ -54,7 +54,7 @@ class Dual(Wrapper):
         if not op.differentiable or not (op.multiple or is_inexact(result.dtype)):
             return result
         with KernelSettings():
-            found = apply_rule("jvp", op, _result_streams, op, streams, primals, result, attrs)
+            found = apply_rule("jvp", op, result_streams, op, streams, primals, result, attrs)
         duals = tuple(
             out if stream is None else Dual(out, stream.value, self.level, stream.live)
             for out, stream in zip(result if op.multiple else [result], found, strict=True)
@@ -62,9 +62,10 @@ class Dual(Wrapper):
         return duals if op.multiple else duals[0]
 
 
-def _result_streams(
+def result_streams(
     op: Op, streams: Sequence[Stream | None], primals: Sequence[Any], result: Any, attrs: Attrs
 ) -> list[Stream | None]:
+    """Give the tangent of each result of a primitive that has been applied."""
     if op.linear and not op.multiple:
         return [through_linear(op, streams, primals, result, attrs)]
     if op is prim.divide and streams[1]:

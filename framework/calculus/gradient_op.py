@@ -3,7 +3,7 @@
 Left whole until the compiler sees everything, it can be expanded in either direction.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import prim
@@ -73,19 +73,31 @@ class GradientRequest(NamedTuple):
 
     def in_reverse(self) -> list[Value]:
         """Record the ops of a backward pass, and return the targets' gradients."""
-        levels = [new_level() for _ in range(self.stacked)]
-        seeds = list(self.seeds)
-        for level in levels:
-            seeds = [Batched(seed, level) for seed in seeds]
         sources = [y.source for y in self.outputs]
-        found = backpropagate(self.path(), zip(sources, seeds, strict=True), read_node)
-        results = [
-            unmasked(found[x.source]) if x.source in found else zeros_like(x) for x in self.targets
-        ]
-        for depth, level in reversed(list(enumerate(levels))):
-            results = [unbatch(result, level, self.seeds[0].shape[depth]) for result in results]
+
+        def pull_back(seeds: Sequence[Value]) -> list[Value]:
+            found = backpropagate(self.path(), zip(sources, seeds, strict=True), read_node)
+            return [
+                unmasked(found[x.source]) if x.source in found else zeros_like(x)
+                for x in self.targets
+            ]
+
+        results = over_stacked_seeds(pull_back, self.seeds, self.stacked)
         # Two results may be one value, yet each can be the target of a later gradient.
         return [prim.identity(result) for result in results]
+
+
+def over_stacked_seeds(
+    pull_back: Callable[[Sequence[Value]], list[Value]], seeds: Sequence[Value], stacked: int
+) -> list[Value]:
+    """Run one backward pass for seeds that have `stacked` leading axes, which its results get."""
+    levels = {new_level(): seeds[0].shape[depth] for depth in range(stacked)}
+    for level in levels:
+        seeds = [Batched(seed, level) for seed in seeds]
+    results = pull_back(seeds)
+    for level, size in reversed(levels.items()):
+        results = [unbatch(result, level, size) for result in results]
+    return results
 
 
 def read_node(node: GraphNode) -> tuple[Sequence[Value], Sequence[Value]]:

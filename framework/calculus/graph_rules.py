@@ -137,3 +137,23 @@ def batch_graph(
 def example_types(operands: Sequence[Value], batched: Flags) -> list[Type]:
     """List the type of one example of each operand of a batching rule."""
     return [Type(tuple(x.shape[flag:]), x.dtype) for x, flag in zip(operands, batched, strict=True)]
+
+
+def with_batch(
+    values: Sequence[Value], has_batch: Flags, needs_batch: Flags, size: Size
+) -> list[Value]:
+    """Repeat each value that needs a batch axis and has none. Further flags are ignored."""
+    return [
+        broadcast(x, (size, *x.shape)) if needs and not has else x
+        for x, has, needs in zip(values, has_batch, needs_batch, strict=False)
+    ]
+
+
+def split(items: Sequence[Any], *counts: int) -> list[Any]:
+    """Cut `items` into consecutive groups of these sizes, and then the rest."""
+    groups = []
+    start = 0
+    for count in counts:
+        groups.append(items[start : start + count])
+        start += count
+    return [*groups, items[start:]]

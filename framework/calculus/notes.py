@@ -11,12 +11,11 @@ from prim.operand import RECORDER
 class Cause(StrEnum):
     """Why a transform's derivative was not left for the compiler."""
 
-    REVERSE_MODE = "it is written in reverse mode"
     BATCHED_DIRECTIONS = "its directions travel as one batch"
     OPAQUE_OP = "it passes through an op that has effects, holds a graph or has no forward rule"
     TAPE = "the function switches the tape or hooks a gradient"
     OUTER_TRANSFORM = "another transform is applied to it"
-    DECOMPOSED = "it is decomposed, by prim_guard, a gradient inside a transform or a switch"
+    DECOMPOSED = "it is decomposed, by prim_guard, a switch or an outer gradient"
 
 
 class Expansion(NamedTuple):

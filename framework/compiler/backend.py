@@ -14,6 +14,7 @@ from framework.compiler.resizing import PlannedGraph
 from framework.core.atomic import NativeCall
 from framework.core.graph import Graph
 from framework.core.places import CPUPlace, as_place
+from framework.core.symbol import GraphNode
 from prim.dtypes import DType
 from prim.op import Op
 from prim.operand import Attrs
@@ -76,11 +77,27 @@ class TileLimits(NamedTuple):
         weight_bytes: The largest matrix that stays in cache from one tile to the next.
         widest_rearranged: The most features that are rearranged faster in a tile than in place.
         narrow_width: Wider layers need enough rows to pay for each thread's own gradients.
+        most_rows: No tile has more rows.
     """
 
     weight_bytes: int
     widest_rearranged: int
     narrow_width: int
+    most_rows: int
+
+
+class KernelLimits(NamedTuple):
+    """Up to where generated code beats the kernels of some ops.
+
+    Attributes:
+        table_bytes: The largest table for a `gather`, outside a loop.
+        matrix_size: The most rows of a matrix that is solved, or whose determinant is taken.
+        right_hand_sides: The most columns that it is solved for.
+    """
+
+    table_bytes: float
+    matrix_size: int
+    right_hand_sides: int
 
 
 class Executable(Protocol):
@@ -113,6 +130,12 @@ class Backend(Protocol):
 
     @property
     def tile_limits(self) -> TileLimits: ...
+
+    @property
+    def kernel_limits(self) -> KernelLimits: ...
+
+    def runs_natively(self, node: GraphNode) -> bool:
+        """Tell whether a node becomes generated code, and so can be part of a `loop`."""
 
     def lowering(self, op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
         """Find how generated code computes an elementwise op on these dtypes, if it can."""

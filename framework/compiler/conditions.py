@@ -32,6 +32,8 @@ class Risk(Enum):
     COEFFICIENT = "collapse"
     STREAM = "taylor"
     LATE_FACTOR = "hoist"
+    ORDER = "reorder"
+    KERNEL = "native"
 
 
 # For each direction that does not move in steps of 1, the binary exponent of its step.

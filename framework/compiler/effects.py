@@ -29,6 +29,11 @@ def is_observable(node: GraphNode) -> bool:
     return has_effects(node) or (node.op is not None and node.op.reentrant)
 
 
+def is_ordered(node: GraphNode) -> bool:
+    """Tell whether the node must keep its place for a reason that its operands do not show."""
+    return is_observable(node) or has_open_size(node)
+
+
 def after_effects(graph: Graph) -> set[Symbol]:
     """Find the values that cannot be computed without an observable node."""
     return {out for node in _tail_nodes(graph) for out in node.outputs}
@@ -57,11 +62,11 @@ def _tail_nodes(graph: Graph) -> dict[GraphNode, None]:
     found: dict[GraphNode, None] = {}
     for node in graph.nodes:
         follows = any(x.node in found for x in node.inputs)
-        if follows or is_observable(node) or _has_open_size(node):
+        if follows or is_ordered(node):
             found[node] = None
     return found
 
 
-def _has_open_size(node: GraphNode) -> bool:
-    """Tell whether the data decide a size, which could not be handed from one part to the other."""
+def has_open_size(node: GraphNode) -> bool:
+    """Tell whether the node has a size that the data decide, as that of `nonzero` is."""
     return not all(is_concrete(out.shape) for out in node.outputs) or any(size_variables([node]))

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import NamedTuple
 
-PASSES = ("simplify", "taylor", "collapse", "tiles", "hoist")
+PASSES = ("simplify", "taylor", "collapse", "reorder", "tiles", "hoist", "chunks", "native")
 
 
 class Options(NamedTuple):
@@ -25,7 +25,8 @@ def current_options() -> Options:
 def compiler_options(disable: Iterable[str] = (), verify: bool | None = None) -> Iterator[None]:
     """Switch some passes off inside a block, or verify the graph after each pass.
 
-    The passes are "simplify", "taylor", "collapse", "tiles" and "hoist".
+    The passes are "simplify", "taylor", "collapse", "reorder", "tiles", "hoist", "chunks" and
+    "native".
     """
     disabled = frozenset([disable] if isinstance(disable, str) else disable)
     if unknown := sorted(disabled.difference(PASSES)):

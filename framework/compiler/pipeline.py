@@ -1,34 +1,48 @@
 """The passes, in order: specialise shapes, expand derivatives, simplify, cut out row tiles."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 from framework.calculus.derivative_op import derivative
-from framework.calculus.gradient_op import gradient
+from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.calculus.notes import Expansion
+from framework.calculus.pullback_op import pullback
 from framework.compiler.backend import backend_for
 from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
 from framework.compiler.decisions import Decision
+from framework.compiler.effects import is_observable
+from framework.compiler.native import (
+    BodyPasses,
+    expand_small_determinants,
+    lower_kernels,
+    lower_loops,
+)
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_batches
-from framework.compiler.passes.curves import Inliner, expand_curves
+from framework.compiler.passes.contractions import reorder_products
+from framework.compiler.passes.direction import Veto
 from framework.compiler.passes.expansion import Expander
+from framework.compiler.passes.factoring import factor_sums
 from framework.compiler.passes.gradients import (
     defer_gradients,
-    expand_either_way,
-    expand_in_reverse,
+    expand_derivatives,
 )
 from framework.compiler.passes.grids import flatten_grids
-from framework.compiler.passes.markers import replay_with_variables
+from framework.compiler.passes.inlining import Inliner
+from framework.compiler.passes.markers import pending, replay_with_variables, unused_numbers
 from framework.compiler.passes.reasons import GradientReason, TransformReason
+from framework.compiler.passes.sharing import share_markers
 from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.units import Survey, survey_graph
 from framework.compiler.passes.verify import verify
-from framework.compiler.tiles import Tiling, cut_row_tiles
+from framework.compiler.tiles import cut_chunks, cut_row_tiles, mask_selections
+from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
-from framework.core.replay import evaluate
+from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode
-from prim.shapes import Type, is_concrete
+from prim.shapes import Type, type_of
+from prim.value import Value
 
 
 def optimise(
@@ -36,12 +50,9 @@ def optimise(
 ) -> Rewritten:
     """Specialise `graph` for inputs of these types, and run every pass over it."""
     pipeline = _Pipeline(graph, options, taken)
-    if any(node.op in (gradient, derivative) for node in graph.nodes):
-        pipeline.specialise(types)
-        pipeline.expand_gradients()
-    pipeline.simplify(types)
-    pipeline.cut_tiles()
-    return Rewritten(pipeline.graph, pipeline.decisions, pipeline.risks)
+    pipeline.expand(types)
+    pipeline.finish()
+    return pipeline.result
 
 
 def optimise_survey(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Graph, Survey]:
@@ -50,56 +61,103 @@ def optimise_survey(graph: Graph, types: Sequence[Type], options: Options) -> tu
     pipeline.specialise(types)
     surveying, survey = pipeline.survey()
     # It has to be right the first time.
-    cautious = NO_PRECAUTIONS.avoiding(Risk.STREAM).avoiding(Risk.LATE_FACTOR)
+    cautious = Precautions(avoided=frozenset(Risk))
     return optimise(surveying, types, options, cautious).graph, survey
 
 
 class _Pipeline:
-    """A graph on its way through the passes."""
+    """A graph on its way through the passes. `is_body` says that a native loop will run it."""
 
-    def __init__(self, graph: Graph, options: Options, taken: Precautions) -> None:
+    def __init__(
+        self, graph: Graph, options: Options, taken: Precautions, is_body: bool = False
+    ) -> None:
+        self._is_body = is_body
         self.graph = graph
         self.decisions: list[Decision] = []
         self.risks: list[Risk] = []
         self._options = options
         self._taken = taken
+        self._has_transforms = False
         self._lines = {node.line for node in graph.nodes}
 
+    @property
+    def result(self) -> Rewritten:
+        return Rewritten(self.graph, self.decisions, self.risks)
+
+    def expand(self, types: Sequence[Type]) -> Rewritten:
+        """Run the first half, which leaves simplified primitives."""
+        if any(node.op in (gradient, pending, derivative, pullback) for node in self.graph.nodes):
+            self.specialise(types)
+            self.expand_derivatives()
+        self.simplify(types)
+        self._reorder_products(self._final_graph)
+        if self._is_on("reorder"):
+            self._advance("factoring sums", *factor_sums(self.graph, self._final_graph()))
+        return self.result
+
+    def finish(self) -> Rewritten:
+        """Run the second half, which restates the primitives for the backend."""
+        backend = backend_for()
+        is_native = self._is_on("native") and Risk.KERNEL not in self._taken.avoided
+        if is_native:
+            self._advance(
+                "writing out determinants",
+                *expand_small_determinants(self.graph, self._final_graph()),
+            )
+        self.cut_tiles()
+        if is_native and self._is_on("chunks"):
+            self._cut("cutting chunks", cut_chunks)
+        if is_native:
+            passes = BodyPasses(self._expand_body, self._finish_body, self._final_graph, backend)
+            self._advance("lowering loops", *lower_loops(self.graph, passes, self._is_body))
+            limits = backend.kernel_limits
+            if self._is_body:
+                limits = limits._replace(table_bytes=math.inf)
+            self._advance(
+                "lowering kernels", *lower_kernels(self.graph, limits, self._final_graph())
+            )
+        return self.result
+
+    def _expand_body(self, body: Graph) -> Rewritten:
+        pipeline = _Pipeline(body, self._options, NO_PRECAUTIONS, is_body=True)
+        return pipeline.expand(list(map(type_of, body.inputs)))
+
+    def _finish_body(self, body: Graph) -> Rewritten:
+        return _Pipeline(body, self._options, NO_PRECAUTIONS, is_body=True).finish()
+
     def specialise(self, types: Sequence[Type]) -> None:
-        """Fix the sizes, mark the gradients' targets, and expand the forward derivatives."""
+        """Fix the sizes, inline the transforms, and mark where derivatives start."""
         graph = self.graph
         into = self._new_graph()
-        inliner = Inliner(into)
+        numbers = unused_numbers(graph)
+        inliner = Inliner(into, numbers)
         visit = inliner if self._is_on("taylor") else None
-        marked = rebuild(lambda *inputs: replay_with_variables(graph, inputs, visit), types, into)
+        marked = rebuild(lambda *xs: replay_with_variables(graph, xs, numbers, visit), types, into)
         self._advance("specialising", marked, inliner.decisions)
-        if inliner.decisions:
-            expanded = expand_curves(marked, self._expander())
-            self._advance("expanding forward derivatives", *expanded)
+        self._has_transforms = inliner.has_inlined
 
-    def expand_gradients(self) -> None:
-        if not any(node.op is gradient for node in self.graph.nodes):
-            return
+    def expand_derivatives(self) -> None:
+        veto = None
         if not self._is_on("taylor"):
-            expanded = expand_in_reverse(self.graph, GradientReason.TAYLOR_OFF)
+            veto = Veto(GradientReason.TAYLOR_OFF)
         elif Risk.STREAM in self._taken.avoided:
-            expanded = expand_in_reverse(self.graph, GradientReason.OUT_OF_RANGE)
-        elif culprit := _sized_by_data(self.graph):
-            expanded = expand_in_reverse(self.graph, GradientReason.SIZE_FROM_DATA, culprit)
-        else:
-            self._lay_out_rows()
-            expanded = expand_either_way(self.graph, self._expander())
-        self._advance("expanding gradients", *expanded)
+            veto = Veto(GradientReason.OUT_OF_RANGE)
+        self._lay_out_rows(for_gradients=veto is None)
+        # Now every stream gains, and the backward pass too.
+        self._reorder_products(self._new_graph)
+        expanded = expand_derivatives(self.graph, self._expander(), veto)
+        self._advance("expanding derivatives", *expanded)
 
     def survey(self) -> tuple[Graph, Survey]:
-        self._lay_out_rows()
+        self._lay_out_rows(for_gradients=True)
         deferred, _, _ = defer_gradients(self.graph, self._expander())
         return survey_graph(deferred, self._new_graph())
 
     def simplify(self, types: Sequence[Type]) -> None:
         graph = self.graph
-        into = Simplifier(self._is_on("simplify"), final=True)
-        self._advance("simplifying", rebuild(lambda *inputs: evaluate(graph, inputs), types, into))
+        into = self._final_graph()
+        visit = _inline_call if self._is_body else None
+        self._advance("simplifying", rebuild(lambda *xs: Replay(graph, xs).run(visit), types, into))
         # A Program's notes also cover what these results do not need.
         notes = [note for note in into.notes if isinstance(note, Expansion)]
         self.decisions += [_as_decision(note) for note in notes if note.line in self._lines]
@@ -107,17 +165,32 @@ class _Pipeline:
     def cut_tiles(self) -> None:
         if not self._is_on("tiles"):
             return
-        if culprit := _sized_by_data(self.graph):
-            self.decisions.append(Tiling.SIZE_FROM_DATA.about(culprit))
-        else:
-            hoist = self._is_on("hoist") and Risk.LATE_FACTOR not in self._taken.avoided
-            tiled, decisions = cut_row_tiles(self.graph, hoist, backend_for())
-            risks = [Risk.LATE_FACTOR] * (len(tiled.outputs) - len(self.graph.outputs))
-            self._advance("cutting row tiles", tiled, decisions, risks)
+        backend = backend_for()
+        self._advance(
+            "masking selections", *mask_selections(self.graph, backend, self._final_graph())
+        )
+        self._cut("cutting row tiles", cut_row_tiles)
 
-    def _lay_out_rows(self) -> None:
-        if self._is_on("simplify"):
-            self._advance("laying points out as rows", *split_batches(flatten_grids(self.graph)))
+    def _cut(self, stage: str, cut: Callable[..., tuple[Graph, list[Decision]]]) -> None:
+        hoist = self._is_on("hoist") and Risk.LATE_FACTOR not in self._taken.avoided
+        # A hoisted graph may have to run again, which nobody must be able to see.
+        hoist = hoist and not any(map(is_observable, self.graph.nodes))
+        graph, decisions = cut(self.graph, hoist, backend_for())
+        risks = [Risk.LATE_FACTOR] * (len(graph.outputs) - len(self.graph.outputs))
+        self._advance(stage, graph, decisions, risks)
+
+    def _lay_out_rows(self, for_gradients: bool) -> None:
+        restates = for_gradients and self._is_on("simplify")
+        if restates:
+            self._advance("flattening grids", flatten_grids(self.graph))
+        if self._has_transforms:
+            self._advance("sharing markers", share_markers(self.graph, self._new_graph()))
+        if restates:
+            self._advance("splitting batches", *split_batches(self.graph))
+
+    def _reorder_products(self, new_graph: Callable[[], Graph]) -> None:
+        if self._is_on("reorder") and Risk.ORDER not in self._taken.avoided:
+            self._advance("reordering products", *reorder_products(self.graph, new_graph))
 
     def _expander(self) -> Expander:
         return Expander(self._new_graph, self._is_on("collapse"), self._taken)
@@ -127,6 +200,9 @@ class _Pipeline:
 
     def _new_graph(self) -> Graph:
         return Simplifier(self._is_on("simplify"))
+
+    def _final_graph(self) -> Graph:
+        return Simplifier(self._is_on("simplify"), final=True)
 
     def _advance(
         self,
@@ -142,12 +218,13 @@ class _Pipeline:
         self.risks += risks
 
 
-def _sized_by_data(graph: Graph) -> GraphNode | None:
-    """Find the first node with a result whose size depends on data, as that of `nonzero` does."""
-    for node in graph.nodes:
-        if not all(is_concrete(out.shape) for out in node.outputs):
-            return node
-    return None
+def _inline_call(node: GraphNode, replay: Replay) -> list[Value] | None:
+    """Replace a checkpoint or a custom derivative by its body, which a loop can then hold."""
+    if not isinstance(node.op, OpWithBodies) or not node.op.is_call:
+        return None
+    operands = replay.operands(node)
+    (body,) = node.op.bodies(list(map(type_of, operands)), replay.attrs(node))
+    return Replay(expand_gradients(body.graph), operands).run(_inline_call)
 
 
 def _as_decision(note: Expansion) -> Decision:

@@ -166,6 +166,10 @@ class Specialisation:
         self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
     ) -> Precautions:
         """Take the cheapest precaution that a trial calls for, or drop one that it did not need."""
+        # The other conditions may then have been computed from wrong values.
+        for risk in (Risk.KERNEL, Risk.ORDER):
+            if risk in trial.failed:
+                return taken.avoiding(risk)
         must_stay = Risk.COEFFICIENT in trial.failed
         if must_stay != taken.coefficients_stay and Risk.COEFFICIENT in self._variant(taken).risks:
             return taken._replace(coefficients_stay=must_stay)

@@ -25,8 +25,7 @@ class Span:
         if start is None:
             raise RuntimeError(f"The event {self._name!r} was ended before it began.")
         self._start = None
-        for observer in current_observers():
-            observer.on_span(self._category, self._name, start, end)
+        report(self._category, self._name, start, end)
 
     def __enter__(self) -> Self:
         self.begin()
@@ -34,3 +33,9 @@ class Span:
 
     def __exit__(self, *exception: object) -> None:
         self.end()
+
+
+def report(category: str, name: str, start_ns: int, end_ns: int) -> None:
+    """Tell the observers of a block that was timed."""
+    for observer in current_observers():
+        observer.on_span(category, name, start_ns, end_ns)

@@ -146,15 +146,23 @@ class Closure:
         self._blocks = blocks
         self.state = list(dict.fromkeys(tensor for block in blocks for tensor in block.written))
         readers: dict[Tensor | Symbol, Callable[[], Value]] = {}
+        differentiated: set[Tensor | Symbol] = set()
         for block in blocks:
             live = block.live_graph()
             used = {symbol for node in live.nodes for symbol in node.inputs}.union(live.outputs)
             readers.update({_origin(c): c.read for c in block.captures if c.symbol in used})
+            sources = [capture.symbol.source for capture in block.captures]
+            reached = BackwardSlice([y.source for y in live.outputs], sources).targets
+            differentiated.update(_origin(c) for c in block.captures if c.symbol.source in reached)
         for tensor in self.state:
             readers.pop(tensor, None)
         self._origins: list[Tensor | Symbol] = [*self.state, *readers]
         self.initial_state: list[Value] = [tensor.value for tensor in self.state]
         self.constants: list[Value] = [read() for read in readers.values()]
+        # The tape takes an op to depend on every operand, and eager code gives these no gradient.
+        for k, origin in enumerate(readers):
+            if origin not in differentiated and tape_of(self.constants[k]) is not None:
+                self.constants[k] = prim.stop_gradient(self.constants[k])
 
     def graph(self, block: Block) -> Graph:
         """Make a block's body for the op.

@@ -28,7 +28,7 @@ from framework.calculus.graph_tangents import (
     unpack_streams,
 )
 from framework.control.graph_op import GraphOp, Prepare
-from framework.core.bodies import Body
+from framework.core.bodies import Body, BranchOp
 from framework.core.replay import evaluate
 from prim.layout import batch_size, expand_dims
 from prim.op import Flags
@@ -37,7 +37,7 @@ from prim.shapes import Type
 from prim.value import Value
 
 
-class Cond(GraphOp):
+class Cond(GraphOp, BranchOp):
     """Applies `if_true` or `if_false` to the other operands, as the first, a bool scalar, says."""
 
     takes_masks = True

@@ -28,6 +28,7 @@ class Checkpoint(GraphOp):
     """Applies `body` to the operands, which are all that is kept for its gradient."""
 
     takes_masks = True
+    is_call = True
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["body"].outputs))

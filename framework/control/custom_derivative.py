@@ -26,6 +26,8 @@ class CustomDerivative(GraphOp):
     the state, and then the cotangents that `pulled` flags or the tangents that `pushed` flags.
     """
 
+    is_call = True
+
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
         return tuple(types_of(attrs["forward"].outputs))
 

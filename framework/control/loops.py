@@ -1,11 +1,6 @@
-"""The ops behind `scan` and `while_loop`.
-
-Both take the `carried` values first, and `body` gives their next values first. A scan's `stacked`
-operands come next, and the body sees one slice of each. The remaining operands never change.
-"""
+"""The ops behind `scan` and `while_loop`. `LoopOp` says how their operands are laid out."""
 
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -13,17 +8,10 @@ import numpy as np
 from framework.calculus.batching import any_example
 from framework.calculus.graph_rules import (
     batch_graph,
-    either,
     example_types,
-    given,
-    has_masks,
-    makes_masks,
-    packed,
-    present,
-    spread,
+    split,
     types_of,
-    unpacked,
-    vjp_graph,
+    with_batch,
 )
 from framework.calculus.graph_tangents import (
     Form,
@@ -34,17 +22,16 @@ from framework.calculus.graph_tangents import (
     packed_count,
     unpack_streams,
 )
-from framework.calculus.reverse import BackwardSlice
 from framework.calculus.streams import Stream
 from framework.control.branch import cond, select_examples
 from framework.control.graph_op import GraphOp, Prepare, trace_body
-from framework.core.bodies import Body
+from framework.control.scan_gradient import pull_back_scan
+from framework.core.bodies import LoopOp, step_types
 from framework.core.graph import Graph
-from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.dims import Size
 from prim.errors import ShapeError
-from prim.layout import batch_size, broadcast, expand_dims, move_axis
+from prim.layout import batch_size, expand_dims, move_axis
 from prim.op import Flags
 from prim.operand import Attrs
 from prim.shapes import Type
@@ -53,22 +40,18 @@ from prim.value import Value
 BodyFunction: TypeAlias = Callable[..., Sequence[Value]]
 
 
-class Scan(GraphOp):
+class Scan(GraphOp, LoopOp):
     """Takes `length` steps, last to first if `reverse`. The body's further results are stacked."""
 
     takes_masks = True
 
-    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
-        carry, slices = _split(types_of(attrs["body"].outputs), attrs["carried"])
-        return (*carry, *(Type((attrs["length"], *y.shape), y.dtype) for y in slices))
-
-    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
-        return [Body("body", attrs["body"], _body_types(types, attrs["carried"], attrs["stacked"]))]
+    def tests_first(self, attrs: Attrs) -> bool:
+        return False
 
     def execute(
         self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
     ) -> Sequence[np.ndarray]:
-        carry, stacks, constants = _split(arrays, attrs["carried"], attrs["stacked"])
+        carry, stacks, constants = split(arrays, attrs["carried"], attrs["stacked"])
         lengths = [len(stack) for stack in stacks]
         if any(length != attrs["length"] for length in lengths):
             raise ShapeError(f"scan: the sequences must have one length, not {lengths}.")
@@ -76,7 +59,7 @@ class Scan(GraphOp):
         step = prepare(attrs["body"])
         for k in range(attrs["length"])[:: -1 if attrs["reverse"] else 1]:
             outputs = step([*carry, *(stack[k, ...] for stack in stacks), *constants])
-            carry, slices = _split(outputs, len(carry))
+            carry, slices = split(outputs, len(carry))
             for result, part in zip(results, slices, strict=True):
                 result[k] = part
         return [*carry, *results]
@@ -84,63 +67,7 @@ class Scan(GraphOp):
     def vjp(
         self, cotangent: Any, operands: Sequence[Value], out: Any, wanted: Flags, attrs: Attrs
     ) -> Any:
-        """Run again to stack each step's carry, then pull back through the steps in reverse."""
-        body = attrs["body"]
-        carried = attrs["carried"]
-        stacked = attrs["stacked"]
-        types = _body_types(types_of(operands), carried, stacked)
-        carries = self._carry_of_each_step(operands, types, attrs)
-
-        initial, stacks, constants = _split(operands, carried, stacked)
-        _, wanted_stacks, wanted_constants = _split(wanted, carried, stacked)
-        carry_cotangents, y_cotangents = _split(cotangent, carried)
-        live = _live_carries(body, present(cotangent), carried)
-        body_seeded = (*live, *present(y_cotangents))
-        body_wanted = (*live, *wanted[carried:])
-        masked = (
-            has_masks(cotangent)
-            or live != present(carry_cotangents)
-            or makes_masks(body, body_seeded, body_wanted)
-        )
-        pullback = vjp_graph(body, types, body_seeded, body_wanted, masked)
-
-        carry_seeds = packed(compress(carry_cotangents, live), compress(initial, live), masked)
-        zero_totals = packed(
-            [None] * sum(wanted_constants), compress(constants, wanted_constants), masked
-        )
-        y_seeds = packed(given(y_cotangents), given(y_cotangents), masked)
-
-        def backward_step(*values: Value) -> list[Value]:
-            d_carry, totals, primals, d_ys, fixed = _split(
-                values, len(carry_seeds), len(zero_totals), carried + stacked, len(y_seeds)
-            )
-            found = evaluate(pullback, [*primals, *fixed, *d_carry, *d_ys])
-            d_carry, d_xs, terms = _split(
-                found, len(d_carry), len(found) - len(d_carry) - len(totals)
-            )
-            # The bool ones are masks: an element is live if it was at any step.
-            totals = [
-                total | term if total.dtype.kind == "b" else total + term
-                for total, term in zip(totals, terms, strict=True)
-            ]
-            return [*d_carry, *totals, *d_xs]
-
-        results = apply_scan(
-            backward_step,
-            [*carry_seeds, *zero_totals],
-            [*carries, *stacks, *y_seeds],
-            constants,
-            attrs["length"],
-            not attrs["reverse"],
-        )
-        d_initial, d_constants, d_stacks = _split(
-            unpacked(results, masked), sum(live), sum(wanted_constants)
-        )
-        return [
-            *spread(d_initial, live),
-            *spread(d_stacks, wanted_stacks),
-            *spread(d_constants, wanted_constants),
-        ]
+        return pull_back_scan(cotangent, operands, wanted, attrs, apply_scan)
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs
@@ -151,56 +78,42 @@ class Scan(GraphOp):
             loop.step, loop.carry, loop.stacks, loop.constants, attrs["length"], attrs["reverse"]
         )
         y_count = len(loop.out_forms) - carried
-        _, d_carry, _, d_ys = _split(results, carried, len(loop.carry) - carried, y_count)
+        _, d_carry, _, d_ys = split(results, carried, len(loop.carry) - carried, y_count)
         streams = unpack_streams([*d_carry, *d_ys], loop.out_forms)
         return [*streams[:carried], *(y and _with_mask_by_step(y) for y in streams[carried:])]
 
     def batch(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
         carried = attrs["carried"]
         size = batch_size(operands, batched)
-        types = _body_types(example_types(operands, batched), carried, attrs["stacked"])
+        types = step_types(example_types(operands, batched), carried, attrs["stacked"])
         body, out_batched = _batch_body(attrs["body"], types, batched, size, carried)
-        carry, stacks, constants = _split(operands, carried, attrs["stacked"])
+        carry, stacks, constants = split(operands, carried, attrs["stacked"])
         # The steps stay along axis 0, so the examples of a stack go to axis 1.
         stacks = [
             move_axis(stack, 0, 1) if is_batched else stack
             for stack, is_batched in zip(stacks, batched[carried:], strict=False)
         ]
-        carry = _add_batch_axes(carry, batched, out_batched, size)
+        carry = with_batch(carry, batched, out_batched, size)
         results = self(*carry, *stacks, *constants, **{**attrs, "body": body})
         results = [
             move_axis(result, 1, 0) if k >= carried and out_batched[k] else result
             for k, result in enumerate(results)
         ]
-        return _add_batch_axes(results, out_batched, (True,) * len(results), size)
-
-    def _carry_of_each_step(
-        self, operands: Sequence[Value], types: Sequence[Type], attrs: Attrs
-    ) -> Sequence[Value]:
-        carried = attrs["carried"]
-
-        def step(*values: Value) -> list[Value]:
-            return [*evaluate(attrs["body"], values)[:carried], *values[:carried]]
-
-        body = prune(trace_body(step, types), keep_effects=False)
-        return self(*operands, **{**attrs, "body": body})[carried:]
+        return with_batch(results, out_batched, (True,) * len(results), size)
 
 
-class While(GraphOp):
+class While(GraphOp, LoopOp):
     """Steps while the first carried value, a bool scalar, is true: at most `limit` times if set."""
 
     takes_masks = True
 
-    def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:
-        return tuple(types_of(attrs["body"].outputs))
-
-    def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
-        return [Body("body", attrs["body"], types)]
+    def tests_first(self, attrs: Attrs) -> bool:
+        return True
 
     def execute(
         self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
     ) -> Sequence[np.ndarray]:
-        carry, constants = _split(arrays, attrs["carried"])
+        carry, constants = split(arrays, attrs["carried"])
         step = prepare(attrs["body"])
         steps = 0
         while carry[0] and steps != attrs["limit"]:
@@ -242,13 +155,13 @@ class While(GraphOp):
         carried = attrs["carried"]
         size = batch_size(operands, batched)
         types = example_types(operands, batched)
-        carry, constants = _split(operands, carried)
+        carry, constants = split(operands, carried)
         every_carry = (True,) * carried
         body, out_batched = _batch_body(attrs["body"], types, batched, size, carried)
         if not out_batched[0]:
-            carry = _add_batch_axes(carry, batched, out_batched, size)
+            carry = with_batch(carry, batched, out_batched, size)
             results = self(*carry, *constants, **{**attrs, "body": body})
-            return _add_batch_axes(results, out_batched, every_carry, size)
+            return with_batch(results, out_batched, every_carry, size)
 
         # The examples end at different steps, so those that have ended keep their values.
         body, _ = _batch_body(
@@ -259,7 +172,7 @@ class While(GraphOp):
             stepped = select_examples(values[0], evaluate(body, values), values[:carried])
             return [any_example(stepped[0]), *stepped]
 
-        carry = _add_batch_axes(carry, batched, every_carry, size)
+        carry = with_batch(carry, batched, every_carry, size)
         results = apply_while(
             step_unfinished, [any_example(carry[0]), *carry], constants, attrs["limit"]
         )
@@ -280,7 +193,7 @@ def apply_scan(
 ) -> Sequence[Value]:
     """Scan with a body that is given as a function of values."""
     operands = [*carry, *stacks, *constants]
-    body = trace_body(step, _body_types(types_of(operands), len(carry), len(stacks)))
+    body = trace_body(step, step_types(types_of(operands), len(carry), len(stacks)))
     return scan(
         *operands,
         body=body,
@@ -300,37 +213,6 @@ def apply_while(
     return while_loop(*operands, body=body, carried=len(carry), limit=limit)
 
 
-def _split(items: Sequence[Any], *counts: int) -> list[Any]:
-    """Cut `items` into consecutive groups of these sizes, and then the rest."""
-    groups = []
-    start = 0
-    for count in counts:
-        groups.append(items[start : start + count])
-        start += count
-    return [*groups, items[start:]]
-
-
-def _body_types(types: Sequence[Type], carried: int, stacked: int) -> list[Type]:
-    carry, stacks, constants = _split(types, carried, stacked)
-    return [*carry, *(Type(stack.shape[1:], stack.dtype) for stack in stacks), *constants]
-
-
-def _live_carries(body: Graph, seeded: Flags, carried: int) -> Flags:
-    """Flag the carried values that get a cotangent at some step.
-
-    The others must not even get zeros, since 0 * inf is NaN.
-    """
-    carry_sources = [x.source for x in body.inputs[:carried]]
-    live = seeded[:carried]
-    while True:
-        roots = [y.source for y in compress(body.outputs, (*live, *seeded[carried:]))]
-        reached = BackwardSlice(roots, carry_sources).targets
-        grown = either(live, tuple(source in reached for source in carry_sources))
-        if grown == live:
-            return live
-        live = grown
-
-
 class _JvpLoop(NamedTuple):
     """A loop in which each group of operands and results is followed by its tangents."""
 
@@ -348,10 +230,10 @@ def _jvp_loop(
     carried: int,
     stacked: int,
 ) -> _JvpLoop:
-    types = _body_types(types_of(operands), carried, stacked)
+    types = step_types(types_of(operands), carried, stacked)
     y_count = len(body.outputs) - carried
     # The form of a carried stream must hold it at every step.
-    carry_forms, stack_forms, constant_forms = _split(forms_of(streams), carried, stacked)
+    carry_forms, stack_forms, constant_forms = split(forms_of(streams), carried, stacked)
     # A stack is passed slice by slice, and so must its mask be.
     stack_forms = tuple(Form.MASKED if form is Form.SWITCHED else form for form in stack_forms)
     while True:
@@ -361,17 +243,17 @@ def _jvp_loop(
             break
         carry_forms = out_forms[:carried]
 
-    carry, stacks, constants = _split(operands, carried, stacked)
-    d_carry, d_stacks, d_constants = _split(
+    carry, stacks, constants = split(operands, carried, stacked)
+    d_carry, d_stacks, d_constants = split(
         pack_streams(streams, operands, forms), packed_count(carry_forms), packed_count(stack_forms)
     )
 
     def step(*values: Value) -> list[Value]:
-        c, dc, x, dx, k, dk = _split(
+        c, dc, x, dx, k, dk = split(
             values, carried, len(d_carry), stacked, len(d_stacks), len(constants)
         )
         results = evaluate(pushforward, [*c, *x, *k, *dc, *dx, *dk])
-        c, y, dc, dy = _split(results, carried, y_count, len(d_carry))
+        c, y, dc, dy = split(results, carried, y_count, len(d_carry))
         return [*c, *dc, *y, *dy]
 
     return _JvpLoop(
@@ -399,12 +281,3 @@ def _batch_body(
         if out_batched[:carried] == batched[:carried]:
             return batched_body, out_batched
         batched = (*out_batched[:carried], *batched[carried:])
-
-
-def _add_batch_axes(
-    values: Sequence[Value], has_batch: Flags, needs_batch: Flags, size: Size
-) -> list[Value]:
-    return [
-        broadcast(x, (size, *x.shape)) if needs and not has else x
-        for x, has, needs in zip(values, has_batch, needs_batch, strict=False)
-    ]

@@ -71,7 +71,7 @@ class Taped(Wrapper):
         # In a Program the tape only says what depends on what; gradients are expanded later.
         symbolic = recorded and level == BASE_TAPE
         paused = level <= PAUSED_UP_TO.get()
-        if isinstance(op, Composite) and not (symbolic or paused or _stays_whole(op, level)):
+        if isinstance(op, Composite) and not (symbolic or paused or _stays_whole(op)):
             return op.decompose(operands, attrs)
 
         inners: list[Any] = []
@@ -103,9 +103,10 @@ class Taped(Wrapper):
         if not op.differentiable or not (multiple or result.dtype.kind in INEXACT_KINDS):
             return result
 
-        # The node keeps only the type of each value that its rule does not read.
+        # The node keeps only the type of each value that its rule does not read. While a graph is
+        # recorded values cost nothing, and a pending derivative needs them all.
         outputs = result if multiple else (result,)
-        if not symbolic:
+        if not recorded:
             unread, reads_result = unread_by(op, *wanted)
             for k in unread:
                 if type(x := inners[k]) not in LITERALS:
@@ -170,9 +171,9 @@ def _cut(inner: Value, is_taped: bool) -> Value:
     return prim.stop_gradient(inner) if is_taped and type(inner) is Symbol else inner
 
 
-def _stays_whole(op: Composite, level: int) -> bool:
-    """Tell whether a composite is one node on the tape of `level`, and not its decomposition."""
-    if op.is_pending and RECORDER.get() is not None and not getattr(level, "differentiating", None):
+def _stays_whole(op: Composite) -> bool:
+    """Tell whether a composite is one node on the tape, and not its decomposition."""
+    if op.is_pending and RECORDER.get() is not None:
         return True
     # With no fused derivative, one node would only mean computing the decomposition twice.
     return op.fused_vjp is not None and not prim.is_eager_enabled()

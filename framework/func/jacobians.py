@@ -1,6 +1,7 @@
 """Whole Jacobians and second derivatives, taken along a basis of directions."""
 
 from collections.abc import Sequence
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.calculus.jets import Seed, along
 from framework.calculus.notes import Cause, note_expansion
-from framework.calculus.operators import DirectionBatch, Partial
+from framework.calculus.operators import DirectionBatch, Partial, single
+from framework.calculus.pullback_op import is_point
 from framework.core.levels import new_level
 from framework.func.arguments import ArgNums, Function, tensors, transformed
 from framework.func.forward import is_recording, jvp, push_operators, push_tangents
@@ -18,12 +20,9 @@ from framework.func.reverse import Pullback, grad
 from framework.func.scope import PartialCall
 from prim.dims import Size
 from prim.dtypes import int64
-from prim.layout import astype, expand_dims, move_axis, reshaped
+from prim.layout import astype, expand_dims, full, move_axis, reshaped
 from prim.shapes import element_count
 from prim.value import HasType, Value
-
-# The compiler gives each direction of a pending Laplacian its own code. More travel as one batch.
-_MOST_UNROLLED = 8
 
 
 class Basis:
@@ -65,18 +64,28 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
     @transformed("jacfwd", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("jacfwd", fun, argnums, args, kwargs)
-        note_expansion("jacfwd", Cause.BATCHED_DIRECTIONS)
-        basis = Basis(call.values)
-        pushed = push_tangents("jacfwd", call, basis.directions, has_aux)
+        if is_recording() and is_point(call.values):
+            seeds = _unit_seeds(call.values)
+            operators = [single(along(seed.curve, 1)) for seed in seeds]
+            pushed = push_operators("jacfwd", call, seeds, operators, has_aux, pending=True)
 
-        def blocks(dy: Value) -> Any:
-            found = [
-                reshaped(move_axis(basis.part(dy, k), 0, -1), (*dy.shape, *x.shape))
-                for k, x in enumerate(call.values)
-            ]
+            def columns(j: int, k: int) -> Value:
+                own = [pushed.derivatives[seed.curve][j] for seed in seeds if seed.argument == k]
+                return _stacked(own, -1, pushed.values[j])
+        else:
+            note_expansion("jacfwd", Cause.BATCHED_DIRECTIONS)
+            basis = Basis(call.values)
+            pushed = push_tangents("jacfwd", call, basis.directions, has_aux)
+
+            def columns(j: int, k: int) -> Value:
+                return move_axis(basis.part(pushed.derivatives[0][j], k), 0, -1)
+
+        def blocks(j: int, y: Value) -> Any:
+            pairs = enumerate(call.values)
+            found = [reshaped(columns(j, k), (*y.shape, *x.shape)) for k, x in pairs]
             return tensors(call.structure, found)
 
-        result = tree.unflatten(pushed.structure, map(blocks, pushed.derivatives[0]))
+        result = tree.unflatten(pushed.structure, starmap(blocks, enumerate(pushed.values)))
         return (result, pushed.aux) if has_aux else result
 
     return jacobian
@@ -91,9 +100,15 @@ def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
         pullback = Pullback("jacrev", call, has_aux)
 
         def blocks(k: int, y: Value) -> Any:
-            basis = Basis([y])
-            seeds = [basis.directions[0] if j == k else None for j in range(len(pullback.values))]
-            found = [reshaped(basis.stacked(dx), (*y.shape, *dx.shape)) for dx in pullback(seeds)]
+            if is_recording() and is_point([y]) and is_point(call.values):
+                rows = [pullback.of_element(k, i) for i in range(int(element_count(y.shape)))]
+                stacks = [_stacked(own, 0, own[0]) for own in zip(*rows, strict=True)]
+            else:
+                basis = Basis([y])
+                seeds: list[Value | None] = [None] * len(pullback.values)
+                seeds[k] = basis.directions[0]
+                stacks = list(map(basis.stacked, pullback(seeds)))
+            found = [reshaped(stack, (*y.shape, *stack.shape[1:])) for stack in stacks]
             return tensors(call.structure, found)
 
         rows = [blocks(k, y) for k, y in enumerate(pullback.values)]
@@ -133,8 +148,7 @@ def laplacian(fun: Function, argnums: ArgNums = 0) -> Function:
     @transformed("laplacian", fun)
     def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("laplacian", fun, argnums, args, kwargs)
-        count = sum(element_count(x.shape) for x in call.values)
-        pending = is_recording() and isinstance(count, int) and 0 < count <= _MOST_UNROLLED
+        pending = is_recording() and is_point(call.values)
         seeds: dict[Seed, Value]
         if pending:
             seeds = _unit_seeds(call.values)
@@ -157,3 +171,10 @@ def _unit_seeds(values: Sequence[Value]) -> dict[Seed, Value]:
         for unit in np.eye(int(element_count(value.shape)), dtype=value.dtype):
             seeds[Seed(k, len(seeds), 1)] = unit.reshape(value.shape)
     return seeds
+
+
+def _stacked(values: Sequence[Value], axis: int, like: Value) -> Value:
+    """Stack values of the type of `like` along a new first or last axis. There may be none."""
+    if not values:
+        return full((*like.shape, 0), 0, like.dtype)
+    return prim.concat(*(expand_dims(x, axis) for x in values), axis=axis % (like.ndim + 1))

@@ -1,13 +1,14 @@
 """`vmap`, and the reading of `in_axes` and `out_axes` that `pmap` shares."""
 
+import copy
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import prim
 from framework import tree
 from framework.calculus.batching import Batched, unbatch
 from framework.core.mapped_axes import MappedAxis, mapping
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor
 from framework.func.arguments import (
     Function,
     is_int,
@@ -16,6 +17,7 @@ from framework.func.arguments import (
     tensors,
     transformed,
 )
+from framework.func.chunking import Chunks
 from framework.func.scope import Scope
 from framework.ops.arguments import as_value
 from prim.dims import Size, as_size, may_equal
@@ -62,6 +64,12 @@ class MappedArguments:
                 )
             self.stacks[k] = move_axis(value, int(axis), 0)
         self.size = self._common_size(axis_size)
+
+    def with_stacks(self, stacks: Sequence[Value]) -> Self:
+        """Make a copy with other values in place of the mapped leaves."""
+        other = copy.copy(self)
+        other.stacks = dict(zip(self.stacks, stacks, strict=True))
+        return other
 
     def rebuilt(self, replaced: dict[int, Any]) -> tuple[list[Any], dict[str, Any]]:
         """Rebuild the arguments with some leaves replaced. One with no such leaf is not copied."""
@@ -150,6 +158,7 @@ def vmap(
     axis_name: Hashable = None,
     axis_size: int | None = None,
     randomness: str = "different",
+    chunk_size: int | None = None,
 ) -> Function:
     """Make a function that applies `fun` to each slice of its arguments, each op only once.
 
@@ -161,25 +170,49 @@ def vmap(
         axis_name: The name by which collectives refer to this axis.
         axis_size: The number of examples, needed only if no argument is mapped.
         randomness: Whether random ops draw "different" values for each example, or the "same".
+        chunk_size: How many examples to take at a time, to bound the memory that `fun` needs.
     """
     if randomness not in ("different", "same"):
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}.')
+    if chunk_size is not None and (not is_int(chunk_size) or chunk_size < 1):
+        raise ValueError(f"vmap: chunk_size must be a positive int or None, not {chunk_size!r}.")
+    if chunk_size is not None and axis_name is not None:
+        raise ValueError(
+            "vmap: a collective needs all the examples, so axis_name excludes chunk_size."
+        )
 
     @transformed("vmap", fun)
     def mapped(*args: Any, **kwargs: Any) -> Any:
         arguments = MappedArguments("vmap", args, kwargs, in_axes, axis_size)
-        mapped_axis = MappedAxis(axis_name, arguments.size, "vmap", randomness == "different")
-        result, level = call_batched("vmap", fun, arguments, mapped_axis)
-        leaves, structure = tree.flatten(result)
-        for k, axis in enumerate(leaf_axes("vmap: out_axes", out_axes, result, "the result")):
-            value = leaves[k].value
-            if axis is not None:
-                leaves[k] = wrap(placed("vmap", unbatch(value, level, arguments.size), axis))
-            elif type(value) is Batched and value.level == level:
-                path = tree.paths(structure)[k]
-                raise ValueError(
-                    f"vmap: out_axes is None for the result{path}, but it differs between examples."
-                )
-        return tree.unflatten(structure, leaves)
+        size = arguments.size
+        structure: Any = None
+        axes: list[int | None] = []
+
+        def stack_results(stacks: Sequence[Value], length: Size) -> list[Value]:
+            nonlocal structure, axes
+            mapped_axis = MappedAxis(axis_name, length, "vmap", randomness == "different")
+            result, level = call_batched("vmap", fun, arguments.with_stacks(stacks), mapped_axis)
+            leaves, structure = tree.flatten(result)
+            axes = leaf_axes("vmap: out_axes", out_axes, result, "the result")
+            for k, (leaf, axis) in enumerate(zip(leaves, axes, strict=True)):
+                if axis is None and type(leaf.value) is Batched and leaf.value.level == level:
+                    path = tree.paths(structure)[k]
+                    raise ValueError(
+                        f"vmap: out_axes is None for the result{path}, but it differs between "
+                        "examples."
+                    )
+            pairs = zip((leaf.value for leaf in leaves), axes, strict=True)
+            return [x if axis is None else unbatch(x, level, length) for x, axis in pairs]
+
+        stacks = list(arguments.stacks.values())
+        if chunk_size is None or (isinstance(size, int) and size <= chunk_size):
+            results = stack_results(stacks, size)
+        else:
+            chunks = Chunks(size, int(chunk_size), same_draws=randomness == "same")
+            results = chunks.map(stack_results, stacks, lambda k: axes[k] is None)
+        pairs = zip(results, axes, strict=True)
+        return tensors(
+            structure, [x if axis is None else placed("vmap", x, axis) for x, axis in pairs]
+        )
 
     return mapped

@@ -3,15 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.calculus.notes import Cause, note_expansion
+import prim
+from framework.calculus.pending_pullbacks import pull_back_later
 from framework.calculus.reverse import BackwardSlice
 from framework.core.taped import Taped, new_leaf
 from framework.dygraph.backward_pass import BackwardPass
 from framework.func.arguments import ArgNums, Function, as_tangents, tensors, transformed
+from framework.func.forward import is_recording
 from framework.func.scope import PartialCall, Scope
 from prim.dtypes import is_inexact
-from prim.layout import ones_like, zeros_like
-from prim.shapes import type_of
+from prim.layout import ones_like, reshaped, zeros_like
+from prim.shapes import element_count, type_of
 from prim.value import Value
 
 
@@ -34,15 +36,29 @@ class Pullback:
             self.aux = scope.release_all(aux)
 
     def __call__(self, cotangents: Sequence[Value | None]) -> list[Value]:
-        note_expansion(self._name, Cause.REVERSE_MODE)
+        return self._pull_back(self._outputs, cotangents)
+
+    def of_element(self, k: int, position: int) -> list[Value]:
+        """Give the gradient of one element of result `k`, counted in row-major order."""
+        flat = reshaped(self._outputs[k], (element_count(self.values[k].shape),))
+        element = prim.slice_axis(flat, axis=0, start=position, size=1, step=1)
+        return self._pull_back([element], [ones_like(element)])
+
+    def _pull_back(
+        self, outputs: Sequence[Value], cotangents: Sequence[Value | None]
+    ) -> list[Value]:
         roots = []
         seeds = []
-        for y, seed in zip(self._outputs, cotangents, strict=True):
+        for y, seed in zip(outputs, cotangents, strict=True):
             if seed is not None and type(y) is Taped and y.level == self._level:
                 roots.append(y)
                 seeds.append(seed)
         path = BackwardSlice([y.source for y in roots], [x.source for x in self._inputs])
-        found = BackwardPass(roots, path, self._level, create_graph=False).run(seeds)
+        found = None
+        if is_recording() and path.targets:
+            found = pull_back_later(self._name, path, self._inputs, roots, seeds)
+        if found is None:
+            found = BackwardPass(roots, path, self._level, create_graph=False).run(seeds)
         return [found[x.source] if x.source in found else zeros_like(x) for x in self._inputs]
 
 

@@ -49,7 +49,7 @@ UNREPEATABLE = frozenset(
 
 # Only these may leave the recording: they work on constants, or make what every run will use.
 _MAY_RUN_EAGERLY = (
-    "framework.autograd.callback",
+    "framework.func.custom.callback",
     "framework.autojac",
     "framework.calculus",
     "framework.compiler",

@@ -14,7 +14,7 @@ from framework.ops.diagonals import diagonal
 from prim.dims import broadcast_size
 from prim.errors import ShapeError
 from prim.families.elementwise import NUMBERS, common_dtype
-from prim.layout import broadcast, reshaped
+from prim.layout import broadcast, expand_dims, reshaped
 from prim.shapes import element_count, type_of, with_size
 from prim.value import Value
 
@@ -40,6 +40,11 @@ class _Factor(NamedTuple):
         if perm == tuple(range(len(perm))):
             return self.value
         return prim.transpose(self.value, perm=perm)
+
+    def aligned(self, labels: Sequence[str]) -> Value:
+        """Return the value with an axis for each of `labels`, of size 1 where it has none."""
+        missing = [axis for axis, label in enumerate(labels) if label not in self.labels]
+        return expand_dims(self.transposed([k for k in labels if k in self.labels]), missing)
 
     def summed_to(self, needed: Collection[str]) -> "_Factor":
         """Sum over every axis whose label is not needed."""
@@ -76,7 +81,7 @@ def einsum(equation: str, *operands: TensorLike) -> Tensor:
         i, j = min(pairs, key=lambda pair: _result_size(factors, pair, result_labels))
         rest = [factor for k, factor in enumerate(factors) if k not in (i, j)]
         needed = set(result_labels).union(*(factor.labels for factor in rest))
-        factors = [_contract(factors[i], factors[j], needed), *rest]
+        factors = [_contract(factors[i], factors[j], needed, result_labels), *rest]
     result = factors[0].summed_to(result_labels).transposed(result_labels)
     return wrap_distinct(result, *values)
 
@@ -132,7 +137,7 @@ def _result_size(factors: list[_Factor], pair: tuple[int, int], result_labels: l
     return math.prod(size if isinstance(size, int) else _UNKNOWN_SIZE for size in kept)
 
 
-def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
+def _contract(a: _Factor, b: _Factor, needed: set[str], order: Sequence[str]) -> _Factor:
     """Multiply two factors as batches of matrices, summing over the labels not needed later."""
     a_needed = needed.union(b.labels)
     b_needed = needed.union(a.labels)
@@ -144,6 +149,10 @@ def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
     shared = [label for label in a.labels if label in b.labels]
     batch = [k for k in shared if k in needed]
     summed = [k for k in shared if k not in needed]
+    if not summed:
+        # Broadcast straight into the result's order, which then needs no transpose.
+        labels = [k for k in dict.fromkeys([*order, *sizes]) if k in sizes]
+        return _Factor(prim.multiply(a.aligned(labels), b.aligned(labels)), labels)
     rows = [k for k in a.labels if k not in shared]
     columns = [k for k in b.labels if k not in shared]
 
@@ -157,6 +166,6 @@ def _contract(a: _Factor, b: _Factor, needed: set[str]) -> _Factor:
 
     left = matrices(a, rows, summed)
     right = matrices(b, summed, columns)
-    product = prim.matmul(left, right) if summed else prim.multiply(left, right)
+    product = prim.matmul(left, right)
     labels = batch + rows + columns
     return _Factor(reshaped(product, [sizes[k] for k in labels]), labels)

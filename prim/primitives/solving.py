@@ -119,7 +119,8 @@ def _solve(
     return out
 
 
-def _part_read(a: Value, triangle: str | None) -> Value:
+def part_read(a: Value, triangle: str | None) -> Value:
+    """Zero what `solve` does not read of `a`."""
     if triangle is None:
         return a
     above = column_less_row(a.shape[-1])
@@ -131,7 +132,7 @@ def _solve_vjp(
 ) -> Any:
     opposite = {"lower": "upper", "upper": "lower", None: None}[triangle]
     pulled = solve(matrix_transpose(a), g, triangle=opposite, strict=strict)
-    along_a = _part_read(negative(matmul(pulled, matrix_transpose(out))), triangle)
+    along_a = part_read(negative(matmul(pulled, matrix_transpose(out))), triangle)
     return unbroadcast(along_a, a.shape), unbroadcast(pulled, b.shape)
 
 
@@ -139,7 +140,7 @@ def _solve_jvp(
     tangents: Sequence[Value | None], out: Value, a: Value, _b: Value, **attrs: Any
 ) -> Value:
     da, db = tangents
-    through_a = None if da is None else negative(matmul(_part_read(da, attrs.get("triangle")), out))
+    through_a = None if da is None else negative(matmul(part_read(da, attrs.get("triangle")), out))
     return solve(a, add_up([through_a, db]), **attrs)
 
 

@@ -1,7 +1,8 @@
 """`python -m tests.fuzz --programs N --seed S` checks the programs of seeds S to S + N - 1.
 
-One seed in five also gives a program at the edge of a domain or of the floats' range. Each also
-gives a training script, which is run eagerly and inside `auto_compile`.
+One seed in five also gives a program at the edge of a domain or of the floats' range, and every
+other one a program of loops, look-ups, small matrices and nested transforms. Each also gives a
+training script, which is run eagerly and inside `auto_compile`.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from tqdm import tqdm
 
 from tests.fuzz.edges import generate_edge_case
 from tests.fuzz.judge import AGREED, FAILED, judge, shrink
+from tests.fuzz.native import generate_native_case
 from tests.fuzz.programs import generate
 from tests.fuzz.scripts import check_script
 
@@ -20,6 +22,8 @@ def programs(seed):
     yield generate(seed)
     if seed % 5 == 0:
         yield generate_edge_case(seed)
+    if seed % 2:
+        yield generate_native_case(seed)
 
 
 def main():

@@ -52,12 +52,29 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             return [fw.func.vmap(of_one)(fw.stack([x, x * 0.9]))]
         if program.transform == "jvp":
             return list(fw.func.jvp(lambda x: _floating(of_one(x)), [x], [weights(x, 0)]))
+        if program.transform == "chunks":
+            return [fw.func.vmap(of_one, chunk_size=2)(fw.stack([x, x * 0.9, x * 1.1]))]
+        if program.transform == "checkpoint":
+            return [fw.func.checkpoint(of_one)(x)]
+        if program.transform == "linearize":
+            values, push = fw.func.linearize(lambda x: _floating(of_one(x)), x)
+            return [values, push(weights(x, 0))]
+
+        def in_plane(p):
+            return _floating(of_one(x + p[0] * weights(x, 0) + p[1] * weights(x, 1)))
+
+        def total(p):
+            return sum(((y * weights(y)).sum().astype(x.dtype) for y in in_plane(p)), 0 * p.sum())
+
+        origin = fw.zeros([2], x.dtype)
         if program.transform == "laplacian":
-
-            def in_plane(p):
-                return _floating(of_one(x + p[0] * weights(x, 0) + p[1] * weights(x, 1)))
-
-            return [body(*inputs), fw.func.laplacian(in_plane)(fw.zeros([2], x.dtype))]
+            return [body(*inputs), fw.func.laplacian(in_plane)(origin)]
+        if program.transform == "per_point":
+            trace = fw.func.vmap(lambda p: fw.trace(fw.func.hessian(total)(p)))
+            return [body(*inputs), [trace(fw.stack([origin, origin + 0.01]))]]
+        if program.transform in ("grad", "hessian", "jacrev"):
+            inner = fw.func.grad(total) if program.transform == "jacrev" else total
+            return [body(*inputs), [getattr(fw.func, program.transform)(inner)(origin)]]
         values, series = fw.func.jet(
             lambda x: _floating(of_one(x)), [x], [[weights(x, 0), weights(x, 1)]]
         )
@@ -110,7 +127,7 @@ def deferred(program):
 
     def interfere(value):
         event = rng.integers(16)
-        if event == 0 and program.transform != "vmap":
+        if event == 0 and program.transform not in ("vmap", "chunks", "per_point"):
             repr(value)
         elif event == 1:
             with suppress(ValueError):

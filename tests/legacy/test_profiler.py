@@ -11,6 +11,7 @@ import prim
 from framework.profiler import Event, Profiler, RecordEvent
 from prim.families.general import Primitive
 from prim.observers import OBSERVERS
+from tests.pinn_cases import kuramoto, make
 
 
 def calls(profiler, category):
@@ -150,3 +151,17 @@ def test_misuse_is_named():
         profiler.table("time")
     with pytest.raises(RuntimeError, match="before it began"):
         RecordEvent("step").end()
+
+
+@pytest.mark.parametrize("depth", [2, 40], ids=["unrolled", "from a table"])
+def test_a_tiled_step_is_broken_into_products_weight_gradients_and_loops(depth):
+    step = make(kuramoto, [2, *[16] * depth, 1], rows=500)
+    expected = step.compiled()
+    with fw.profiler.Profiler() as profiler:
+        found = step.compiled()
+    events = {event.name: event for event in profiler.events}
+    whole = events["row_tiles: 500 rows"]
+    for name in ("products", "weight gradients", "loops"):
+        part = events[f"row_tiles: {name}"]
+        assert whole.start_ns <= part.start_ns < part.end_ns <= whole.end_ns
+    assert all((x == y).all() for x, y in zip(found, expected, strict=True))

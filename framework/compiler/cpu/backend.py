@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from framework.compiler.backend import Executable, TileLimits
+from framework.compiler.backend import Executable, KernelLimits, TileLimits
 from framework.compiler.cpu import threads
 from framework.compiler.cpu.eager_kernels import find_eager_kernel
 from framework.compiler.cpu.executable import CPUExecutable
@@ -11,6 +11,7 @@ from framework.compiler.cpu.llvm.target import Target, current_target
 from framework.compiler.cpu.rows.moves import prepare_row_write
 from framework.compiler.cpu.rows.totals import sum_rows_by_index
 from framework.compiler.cpu.rows.updates import update_rows
+from framework.compiler.cpu.schedule import runs_natively
 from framework.compiler.resizing import PlannedGraph
 from framework.core.graph import Graph
 
@@ -18,8 +19,12 @@ from framework.core.graph import Graph
 class CPUBackend:
     """Generates LLVM code for the host, and runs it on NumPy's arrays with a pool of threads."""
 
-    tile_limits = TileLimits(weight_bytes=256 * 1024, widest_rearranged=1024, narrow_width=128)
+    tile_limits = TileLimits(
+        weight_bytes=256 * 1024, widest_rearranged=1024, narrow_width=128, most_rows=48
+    )
+    kernel_limits = KernelLimits(table_bytes=4 * 2**20, matrix_size=12, right_hand_sides=32)
 
+    runs_natively = staticmethod(runs_natively)
     lowering = staticmethod(find_lowering)
     eager_kernel = staticmethod(find_eager_kernel)
     prepare_row_write = staticmethod(prepare_row_write)

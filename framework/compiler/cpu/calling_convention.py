@@ -103,13 +103,16 @@ class RecordReader:
         return self.builder.offset(self._record, self._position, int64)
 
     @contextmanager
-    def items(self) -> Iterator[None]:
-        """Read a count, and loop over that many items, each of what the block reads."""
+    def items(self) -> Iterator[Register]:
+        """Read a count, and loop over that many items, each of what the block reads.
+
+        It gives the number of the item.
+        """
         count = self.integer()
         with self.builder.loop(0, count, carried=[self.rest()]) as loop:
             (self._record,) = loop.values
             self._position = 0
-            yield
+            yield loop.index
             loop.next = [self.rest()]
         (self._record,) = loop.results
         self._position = 0
@@ -117,6 +120,15 @@ class RecordReader:
     def chunk(self, tasks: Register) -> tuple[Register, Register]:
         """Return the start and the end of this part's range of the tasks."""
         return tasks * self.part // self.parts, tasks * (self.part + 1) // self.parts
+
+
+def batch_offset(which: Register, batch: Sequence[Register], strides: Sequence[Register]) -> Index:
+    """Find after how many elements matrix number `which` of a batch starts."""
+    start: Index = 0
+    for axis in reversed(range(len(batch))):
+        start = (which % batch[axis] if axis else which) * strides[axis] + start
+        which = which // batch[axis] if axis else which
+    return start
 
 
 def pointer_at(frame: Register, position: Index) -> Register:

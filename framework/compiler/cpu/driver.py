@@ -15,8 +15,8 @@ from framework.compiler.cpu.calling_convention import (
     Launch,
 )
 from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
-from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.jit import compile_module
+from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
+from framework.compiler.cpu.llvm.jit import compile_module, register_symbols
 from framework.compiler.cpu.llvm.target import use_target
 from framework.compiler.cpu.threads import parallel_address
 from framework.compiler.resizing import Unsized, computed
@@ -84,12 +84,15 @@ def _entry(code: MachineCode, parts: int, record: Sequence[int]) -> list[int]:
 def driver() -> Callable[[int, int, list[Any]], None]:
     """Return the native function `drive(first_entry, count, arrays)`.
 
-    It releases the GIL, and Python handles a signal only after the last launch has finished.
+    It releases the GIL. Python handles a signal only after the last launch has finished, or between
+    two steps of a loop.
     """
     _check_object_layout()
+    register_symbols(ctypes.pythonapi, ("PyEval_SaveThread", "PyEval_RestoreThread"))
     with use_target("host"):
         compiled = compile_module(_driver_source())
-    prototype = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
+    # Only with this prototype does ctypes raise what a signal's handler has raised.
+    prototype = ctypes.PYFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.py_object)
     function = prototype(compiled.address("drive"))
     vars(function)["keeps_alive"] = compiled
     return function
@@ -99,8 +102,16 @@ def _driver_source() -> str:
     module = Module()
     b = module.function("drive", [POINTER, int64, POINTER])
     table, count, arrays = b.arguments
-    frame = b.stack(2 * POINTER.itemsize)
     items = b.load(b.offset(arrays, LIST_ITEMS_OFFSET), POINTER)
+    thread = b.effectful_call("PyEval_SaveThread", [], POINTER)
+    emit_launches(b, table, count, items)
+    b.call("PyEval_RestoreThread", thread)
+    return str(module)
+
+
+def emit_launches(b: Builder, table: Register, count: Register, items: Register) -> None:
+    """Emit a loop that runs `count` entries of a table, on the arrays that `items` points to."""
+    frame = b.stack(2 * POINTER.itemsize)
     b.store(items, b.offset(frame, 1, POINTER))
     parallel = b.constant(parallel_address(), POINTER)
     with b.loop(0, count, carried=[table]) as loop:
@@ -108,7 +119,6 @@ def _driver_source() -> str:
         b.store(b.offset(entry, _RECORD, int64), frame)
         b.call(parallel, b.field(entry, _ADDRESS), frame, b.field(entry, _PARTS, int64))
         loop.next = [b.offset(entry, b.field(entry, _LENGTH, int64), int64)]
-    return str(module)
 
 
 def _check_object_layout() -> None:

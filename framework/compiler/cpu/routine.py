@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import launch_table
+from framework.compiler.cpu.loop_launch import CompiledBody
 from framework.compiler.cpu.recycling import start_recycling
 from framework.compiler.cpu.schedule import OpCall, Schedule
 from framework.compiler.cpu.scratch import place_buffers
@@ -25,6 +26,8 @@ class Routine(NamedTuple):
         output_slots: The slot of each result.
         output_views: By position, the results that are only a view of their slot's array.
         scratch_bytes: The memory for intermediate values.
+        work: Roughly how many instructions its launches run.
+        bodies: The routines of its loops, which hold their code.
     """
 
     threads: int
@@ -36,11 +39,22 @@ class Routine(NamedTuple):
     scratch_bytes: int
     kernel_count: int
     decisions: list[Decision]
+    work: int
+    bodies: list["Routine"]
 
 
-def make_routine(graph: Graph, threads: int) -> Routine:
+def make_routine(graph: Graph, threads: int, is_body: bool = False) -> Routine:
     """Schedule a graph, compile its kernels and plan its memory."""
-    schedule = Schedule(graph)
+    bodies = []
+
+    def compile_body(body: Graph) -> CompiledBody:
+        bodies.append(routine := make_routine(body, threads, is_body=True))
+        (stage,) = routine.stages
+        assert isinstance(stage, NativeStage)
+        slots = (routine.later_arrays, routine.output_slots)
+        return CompiledBody(stage.table, *slots, routine.scratch_bytes, routine.work)
+
+    schedule = Schedule(graph, compile_body, owns_outputs=is_body)
     launches = [step for step in schedule.steps if not isinstance(step, OpCall)]
     code = compile_launches(launches)
     slotted = _assign_slots(schedule)
@@ -71,6 +85,8 @@ def make_routine(graph: Graph, threads: int) -> Routine:
         scratch_bytes=computed(max, 0, *scratch_bytes),
         kernel_count=len(code),
         decisions=schedule.decisions,
+        work=sum(launch.work for launch in launches),
+        bodies=bodies,
     )
 
 

@@ -7,8 +7,15 @@ from typing import NamedTuple, cast
 
 import prim
 from framework.compiler.cpu.calling_convention import Launch
+from framework.compiler.cpu.elimination import EliminationLaunch
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
-from framework.compiler.cpu.loops.assembly import ASSEMBLERS, LARGEST_WINDOW, has_large_overlap
+from framework.compiler.cpu.loop_launch import CompiledBody, lower_loop
+from framework.compiler.cpu.loops.assembly import (
+    ASSEMBLERS,
+    LARGEST_WINDOW,
+    add_to_zeros,
+    has_large_overlap,
+)
 from framework.compiler.cpu.loops.composites import CompositeFuser
 from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending
 from framework.compiler.cpu.loops.matmul import lower_matmul
@@ -19,6 +26,7 @@ from framework.compiler.cpu.tiles.launches import lower_row_tiles
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from framework.compiler.decisions import Decision
 from framework.compiler.elementwise_composite import ElementwiseComposite
+from framework.compiler.native.ops import add_at, eliminate, loop, take
 from framework.compiler.tiles.region import row_tiles
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
@@ -55,9 +63,15 @@ class OpCall(NamedTuple):
 
 
 class Schedule:
-    """The steps that compute a graph, and the buffers through which it meets its caller."""
+    """The steps that compute a graph, and the buffers through which it meets its caller.
 
-    def __init__(self, graph: Graph) -> None:
+    With `owns_outputs`, each result fills a buffer that is nothing else's.
+    """
+
+    def __init__(
+        self, graph: Graph, compile_body: Callable[[Graph], CompiledBody], owns_outputs: bool
+    ) -> None:
+        self._compile_body = compile_body
         self.steps: list[Launch | OpCall] = []
         self.decisions: list[Decision] = []
         self.inputs = [_buffer(symbol) for symbol in graph.inputs]
@@ -81,6 +95,17 @@ class Schedule:
             for value in self._pending((*node.inputs, *node.outputs)):
                 self._fuser.close_if_finished(value)
         self.outputs = [self._for_python(symbol) for symbol in graph.outputs]
+        if owns_outputs:
+            self._separate_outputs()
+
+    def _separate_outputs(self) -> None:
+        taken = {*self.inputs, *self.constants}
+        for k, output in enumerate(self.outputs):
+            view = output.view() if isinstance(output, Buffer) else output
+            if view.buffer in taken or not view.is_whole:
+                view = self._fuser.in_memory(self._fuser.copy(view))
+            self.outputs[k] = view.buffer
+            taken.add(view.buffer)
 
     def _pending(self, symbols: Sequence[Symbol]) -> list[Pending]:
         values = (self._values[symbol] for symbol in symbols)
@@ -96,6 +121,18 @@ class Schedule:
             results = [_buffer(symbol).view() for symbol in node.outputs]
             self.decisions.append(lower_row_tiles(self._fuser, node, self._operands(node), results))
             return results
+        if op is loop:
+            body = self._compile_body(node.attrs["body"])
+            return lower_loop(self._fuser, node, self._operands(node), body)
+        if op is eliminate:
+            results = [_buffer(symbol).view() for symbol in node.outputs]
+            operands = list(map(self._fuser.in_memory, self._operands(node)))
+            self.steps.append(EliminationLaunch(operands, results))
+            return results
+        if op is take:
+            return [self._fuser.take(*self._operands(node))]
+        if op is add_at:
+            return [add_to_zeros(self._fuser, *self._operands(node), **node.attrs)]
         if isinstance(op, ElementwiseComposite):
             return self._composites.apply(node, self._operands(node))
         obstacle = _obstacle(op, node)
@@ -147,6 +184,15 @@ class Schedule:
             return value
         view = self._fuser.in_memory(value)
         return view.buffer if view == view.buffer.view() else view
+
+
+def runs_natively(node: GraphNode) -> bool:
+    """See `Backend.runs_natively`."""
+    op = node.op
+    assert op is not None
+    if op in (prim.constant, row_tiles, loop, eliminate, take, add_at):
+        return all(x.dtype != float16 and 0 not in x.shape for x in node.outputs)
+    return isinstance(op, ElementwiseComposite) or _obstacle(op, node) is None
 
 
 def _obstacle(op: Op, node: GraphNode) -> Decision | None:

@@ -1,6 +1,7 @@
 """The two kinds of thing that an executable runs. Both work on a call's arrays, listed by slot."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,12 +9,15 @@ import numpy as np
 import prim
 from framework.compiler import timeline
 from framework.compiler.cpu.driver import LaunchTable, driver
+from framework.compiler.cpu.lapack import blas_threads_for
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.compiler.cpu.schedule import OpCall
+from framework.compiler.cpu.tiles.clocks import timing_tasks
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from prim.dims import Dim, Size, substitute
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
+from prim.families import PerMatrix
 from prim.kernel_context import KERNEL_CONTEXT
 from prim.observers import OBSERVERS
 from prim.operand import RECORDER
@@ -58,7 +62,7 @@ class NativeStage(NamedTuple):
             driver()(addresses[0], len(addresses), arrays)
             return
         for label, address in zip(self.labels, addresses, strict=True):
-            with timeline.Span("kernel", label):
+            with timeline.Span("kernel", label), timing_tasks():
                 driver()(address, 1, arrays)
 
     def _make_arrays(self, arrays: list[Any]) -> None:
@@ -83,7 +87,8 @@ class PythonStage(NamedTuple):
             values = [
                 arrays[x.slot] if isinstance(x, Buffer) else read_view(x, arrays) for x in operands
             ]
-            results = take_rows(*values) if op is prim.gather else op.run(values, attrs)
+            with blas_threads_for(values[0]) if isinstance(op, PerMatrix) else nullcontext():
+                results = take_rows(*values) if op is prim.gather else op.run(values, attrs)
         finally:
             RECORDER.reset(token)
         for buffer, result in zip(buffers, results if op.multiple else [results], strict=True):

@@ -58,6 +58,11 @@ class View(NamedTuple):
     def is_contiguous(self) -> bool:
         return [stride for _, stride in self.runs()] in ([], [1])
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of its buffer, in order."""
+        return self.is_contiguous and self.size == math.prod(self.buffer.shape)
+
     def runs(self) -> Runs:
         """Merge the axes along which the elements follow on evenly."""
         runs: list[tuple[int, int]] = []

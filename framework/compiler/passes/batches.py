@@ -15,7 +15,7 @@ import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.compiler.decisions import Decision
 from framework.compiler.passes.independence import axis_maps, following_axis, with_rows
-from framework.compiler.passes.markers import variable
+from framework.compiler.passes.markers import curve, pending, unused_numbers, variable
 from framework.compiler.passes.reasons import StreamReason
 from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.windows import derivative_windows
@@ -55,7 +55,7 @@ def split_batches(graph: Graph) -> tuple[Graph, list[Decision]]:
     if not joins and not windows:
         return graph, []
     splits: dict[Symbol, _Split] = {}
-    numbers = itertools.count(1 + max(n.attrs["number"] for n in graph.nodes if n.op is variable))
+    numbers = unused_numbers(graph)
 
     def visit(node: GraphNode, replay: Replay) -> list[Value] | None:
         split: _Split | None
@@ -109,7 +109,12 @@ def _piece_by_piece(node: GraphNode, replay: Replay, splits: dict[Symbol, _Split
     """Apply the node to each piece, if it acts on each row alone."""
     split_operands = {k: splits[x] for k, x in enumerate(node.inputs) if x in splits}
     all_sizes = {split.sizes for split in split_operands.values()}
-    if node.op is None or node.op is variable or node.op.multiple or len(all_sizes) != 1:
+    if (
+        node.op is None
+        or node.op in (variable, curve, pending)
+        or node.op.multiple
+        or len(all_sizes) != 1
+    ):
         return None
     if (maps := axis_maps(node)) is None:
         return None

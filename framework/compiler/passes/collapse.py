@@ -25,10 +25,10 @@ from framework.calculus.operators import (
 )
 from framework.compiler.conditions import moderate_limit
 from framework.compiler.passes.independence import row_axes_of
-from framework.compiler.passes.markers import curve, pending, variable
+from framework.compiler.passes.markers import pending, variable
 from framework.compiler.passes.rewrites import scalar_of
 from framework.core.graph import Graph
-from framework.core.symbol import Symbol
+from framework.core.symbol import GraphNode, Symbol
 from prim.op import Op
 from prim.shapes import element_count
 
@@ -59,13 +59,14 @@ def collapse_sums(graph: Graph, move_coefficients: bool = True) -> Sums:
 
     Without `move_coefficients`, a product is opened up only if one factor is a constant.
     """
-    uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+    users = [node for node in graph.nodes if not _reshapes_derivative(node)]
+    uses = Counter(map(_unshaped, [*graph.outputs, *(x for node in users for x in node.inputs)]))
     late = _after_a_network(graph) if move_coefficients else None
     sums: Sums = {}
     inside: set[Symbol] = set()
     for node in reversed(graph.nodes):
         if node.op in (prim.add, prim.subtract) and node.outputs[0] not in inside:
-            sums[node.outputs[0]] = _summands(node.outputs[0], uses, late, inside)
+            sums[node.outputs[0]] = open_sum(node.outputs[0], uses, late, inside)
 
     derivatives = [node.outputs[0] for node in graph.nodes if node.op is pending]
     summed = Counter(summand.value for summands in sums.values() for summand in summands)
@@ -123,6 +124,15 @@ def carried_streams(graph: Graph, sums: Sums) -> set[Operator]:
     return set(with_lower_orders(operator for _, operator in streams_read(graph, sums)))
 
 
+def _reshapes_derivative(node: GraphNode) -> bool:
+    return node.op is prim.reshape and node.inputs[0].node.op is pending
+
+
+def _unshaped(x: Symbol) -> Symbol:
+    """See through the reshape of a derivative, which several terms of a sum may share."""
+    return x.node.inputs[0] if _reshapes_derivative(x.node) else x
+
+
 def _directions(derivative: Symbol) -> MultiIndex:
     return derivative.node.attrs["directions"]
 
@@ -133,11 +143,10 @@ def _commutation_test(graph: Graph) -> Callable[[Symbol, Symbol], bool]:
     It can if it is one number, or one for each row where the rows are proved to stay apart.
     """
     variables = {n.attrs["number"]: n.outputs[0] for n in graph.nodes if n.op is variable}
-    has_curves = any(node.op is curve for node in graph.nodes)
 
     @cache
     def row_axes(number: int) -> dict[Symbol, int]:
-        return {} if has_curves else row_axes_of(graph, variables[number])
+        return row_axes_of(graph, variables[number]) if number in variables else {}
 
     def commutes(factor: Symbol, derivative: Symbol) -> bool:
         count = element_count(factor.shape)
@@ -159,7 +168,7 @@ def _after_a_network(graph: Graph) -> set[Symbol]:
     return late
 
 
-def _summands(
+def open_sum(
     total: Symbol, uses: Counter[Symbol], late: set[Symbol] | None, inside: set[Symbol]
 ) -> list[Summand]:
     """Open a sum up, through the linear steps that nothing else uses. Those join `inside`.
@@ -171,6 +180,7 @@ def _summands(
     stack = [Summand(total)]
     while stack:
         summand = stack.pop()
+        summand = summand._replace(value=_unshaped(summand.value))
         is_private = summand.value is total or uses[summand.value] == 1
         is_whole = element_count(summand.value.shape) == count
         parts = _parts(summand, late) if is_private and is_whole else None

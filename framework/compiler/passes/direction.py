@@ -8,6 +8,7 @@ then only lengthen a multi-index, and unused columns vanish, before anything is 
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import prim
@@ -17,6 +18,7 @@ from framework.calculus.operators import single
 from framework.calculus.reverse import BackwardSlice, backpropagate
 from framework.compiler.conditions import Units
 from framework.compiler.decisions import Decision
+from framework.compiler.effects import has_open_size
 from framework.compiler.passes.graph_taylor import EVERY_COLUMN, DeferringTaylor
 from framework.compiler.passes.independence import (
     axis_maps,
@@ -46,6 +48,7 @@ class Choice(NamedTuple):
     targets: tuple[int, ...]
     order: int
     decision: Decision
+    node: GraphNode
 
 
 class _Ineligible(Exception):
@@ -59,12 +62,24 @@ class _Ineligible(Exception):
         self.facts = facts
 
 
+class Veto(NamedTuple):
+    """A reason for every gradient to stay in reverse mode."""
+
+    reason: GradientReason
+    facts: Mapping[str, Any] = MappingProxyType({})
+
+
 def choose_directions(
-    graph: Graph, into: Graph, too_costly: Mapping[int, Mapping[str, int]], units: Units
+    graph: Graph,
+    into: Graph,
+    too_costly: Mapping[int, Mapping[str, int]],
+    units: Units,
+    veto: Veto | None = None,
 ) -> tuple[Graph, list[Choice]]:
     """Replace each gradient that can go forward by pending derivatives.
 
     `too_costly` has the numbers of the variables to leave in reverse mode, with the costs found.
+    With a `veto` they all stay. Either way, derivatives of pending derivatives are joined.
     """
     users = defaultdict(list)
     for node in graph.nodes:
@@ -74,14 +89,22 @@ def choose_directions(
     used = {*users, *returned}
     gradients = sum(node.op is gradient for node in graph.nodes)
     choices = []
-    taylor = DeferringTaylor(into, variable, units)
+    taylor = DeferringTaylor(into, units)
 
     def visit(node: GraphNode, replay: Replay) -> list[Value | None] | None:
+        if node.op is pending:
+            directions = node.attrs["directions"]
+            result = taylor.dense_derivative(replay.values[node.inputs[0]], single(directions))
+            for direction in directions:
+                result = _per_unit(result, taylor.step(direction))
+            return [result]
         if node.op is not gradient:
             return None
         kept, request = used_part(node, replay.operands(node), used)
         numbers = tuple(x.node.attrs.get("number", -1) for x in request.targets)
         try:
+            if veto is not None:
+                raise _Ineligible(veto.reason, None, **veto.facts)
             if costs := [too_costly[number] for number in numbers if number in too_costly]:
                 raise _Ineligible(GradientReason.COSTLIER, None, **costs[0])
             plans: list[_ForwardGradient] = []
@@ -93,13 +116,13 @@ def choose_directions(
         except _Ineligible as refusal:
             results = request.defer()
             facts = {"gradient": node.line, **refusal.facts}
-            choices.append(
-                Choice(numbers, 0, refusal.reason.about(refusal.culprit or node, **facts))
-            )
+            order = 0
+            decision = refusal.reason.about(refusal.culprit or node, **facts)
         else:
             results = [plan.record(taylor) for plan in plans]
             order = max(plan.order for plan in plans)
-            choices.append(Choice(numbers, order, GradientReason.FORWARD.about(node, order=order)))
+            decision = GradientReason.FORWARD.about(node, order=order)
+        choices.append(Choice(numbers, order, decision, node))
         return list(map(dict(zip(kept, results, strict=True)).get, node.outputs))
 
     return map_nodes(graph, visit, into), choices
@@ -130,8 +153,13 @@ class _ForwardGradient:
         path: Any = request.path()
         if _is_shared_by_rows(self._target, path.wanted):
             raise _Ineligible(GradientReason.PARAMETER)
+        if unsized := next(filter(has_open_size, [self._target.node, *path.wanted]), None):
+            raise _Ineligible(GradientReason.SIZE_FROM_DATA, unsized)
+        # Going forward, the mean of nothing would turn a derivative of 0 into 0 / 0.
+        if empty := next((n for n in path.wanted if any(0 in y.shape for y in n.outputs)), None):
+            raise _Ineligible(GradientReason.EMPTY, empty)
 
-        self._row_axes = {self._target: 0}
+        self._row_axes = {self._target: range(1)}
         self._is_diagonal = True
         mixing = self._follow_rows(path.wanted)
         extended = [len(x.node.attrs["directions"]) for x in self._row_axes if x.node.op is pending]
@@ -156,16 +184,14 @@ class _ForwardGradient:
         x = self._target
         seeds = self._frontier_seeds()
 
-        def along(column: int) -> list[tuple[Value, int]]:
-            """List the terms of one column, each with the axis of its rows."""
+        def along(column: int) -> list[tuple[Value, range]]:
+            """List the terms of one column, each with the axes of its rows."""
             direction = (x.node.attrs["number"], column)
             terms = []
             for y, seed in seeds.items():
                 if (tangent := taylor.derivative(y, single([direction]))) is not None:
                     term = prim.cast(_times_seed(tangent, seed), dtype=x.dtype)
-                    if (step := taylor.step(direction)) != 1:
-                        term = term * (1 / step)
-                    terms.append((term, self._row_axes[y]))
+                    terms.append((_per_unit(term, taylor.step(direction)), self._row_axes[y]))
             return terms
 
         if self._is_diagonal:
@@ -174,7 +200,7 @@ class _ForwardGradient:
         pieces = []
         for column in range(math.prod(x.shape[1:])):
             terms = along(column) if self._columns is None or column in self._columns else []
-            total = add_up([_row_totals(term, axis) for term, axis in terms])
+            total = add_up([_row_totals(term, axes) for term, axes in terms])
             pieces.append(full((x.shape[0], 1), 0, x.dtype) if total is None else total)
         return reshaped(prim.concat(*pieces, axis=1), x.shape)
 
@@ -213,6 +239,9 @@ def _why_rows_end(node: GraphNode) -> GradientReason:
 
 def _is_shared_by_rows(x: Symbol, path: Collection[GraphNode]) -> bool:
     """Tell whether `x` is a layer's weights. The proof would fail too, in words that help less."""
+    # Under `vmap`, each example has a copy.
+    if x.node.inputs[0].node.op is prim.broadcast_to and x.ndim > 2 and x.shape[1] > 1:
+        return True
     return x.ndim == 2 and any(node.op is prim.matmul and node.inputs[1] is x for node in path)
 
 
@@ -237,13 +266,18 @@ def _seeds_are_plain(request: GradientRequest, mixing: Sequence[GraphNode]) -> b
     return are_constant and all(node.op and node.op.linear for node in mixing)
 
 
+def _per_unit(stream: Value, step: float) -> Value:
+    return stream if step == 1 else stream * (1 / step)
+
+
 def _times_seed(tangent: Value, seed: Any) -> Value:
     if isinstance(seed, Masked):
         return prim.where(seed.live, tangent * seed.value, 0)
     return tangent * seed
 
 
-def _row_totals(term: Value, row_axis: int) -> Value:
+def _row_totals(term: Value, row_axes: range) -> Value:
     """Sum each row of a term, as a column."""
-    others = [axis for axis in range(term.ndim) if axis != row_axis]
-    return reshaped(prim.reduce_sum(term, others, keepdims=True), (term.shape[row_axis], 1))
+    others = [axis for axis in range(term.ndim) if axis not in row_axes]
+    rows = math.prod(term.shape[axis] for axis in row_axes)
+    return reshaped(prim.reduce_sum(term, others, keepdims=True), (rows, 1))

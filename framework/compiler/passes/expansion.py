@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.operators import Operator, single
 from framework.compiler.conditions import (
     Precautions,
@@ -26,15 +27,19 @@ from framework.compiler.passes.collapse import (
     streams_read,
 )
 from framework.compiler.passes.graph_taylor import GraphTaylor
-from framework.compiler.passes.markers import pending, variable
+from framework.compiler.passes.markers import (
+    feeding_derivatives,
+    pending,
+    variable_numbers,
+)
 from framework.compiler.passes.reasons import StreamReason
 from framework.compiler.passes.units import is_in_range, rescaled_values
 from framework.core.graph import Graph
+from framework.core.node import Node
 from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.layout import add_up, broadcast, reshaped
-from prim.op import Op
 from prim.shapes import Shape, element_count, type_of
 from prim.value import Value
 
@@ -49,27 +54,27 @@ class Expander(NamedTuple):
     def find_sums(self, graph: Graph) -> Sums:
         return collapse_sums(graph) if self.collapse else {}
 
-    def expand(self, graph: Graph, sums: Sums, marker: Op) -> Rewritten:
+    def expand(self, graph: Graph, sums: Sums) -> Rewritten:
         """Replace each `pending` node by its stream, and each of the `sums` by its summands."""
         coefficients = moved_coefficients(sums)
         decisions = []
         if coefficients and self.taken.coefficients_stay:
             sums = collapse_sums(graph, move_coefficients=False)
             decisions.append(StreamReason.COEFFICIENTS_STAY.about())
-        # The tangents of a curve are the caller's, and eager mode carries the same streams.
-        units = self.taken.units if marker is variable else ()
+        units = self.taken.units
         if units:
             steps = ", ".join(f"{2.0**exponent:.2g}" for _, exponent in units)
             decisions.append(StreamReason.IN_UNITS.about(steps=steps))
-        taylor = GraphTaylor(self.new_graph(), marker, units)
+        taylor = GraphTaylor(self.new_graph(), units)
         risks: list[Risk] = []
+        checks_streams = Risk.STREAM not in self.taken.avoided
 
         def body(*inputs: Value) -> list[Value]:
-            expansion = _Expansion(Replay(graph, inputs), sums, taylor)
+            expansion = _Expansion(Replay(graph, inputs), sums, taylor, feeding_derivatives(graph))
             results = expansion.replay.run(expansion.visit)
             conditions = {
                 Risk.COEFFICIENT: [expansion.is_moderate(*pair) for pair in coefficients],
-                Risk.STREAM: list(expansion.streams_in_range()) if marker is variable else [],
+                Risk.STREAM: list(expansion.streams_in_range()) if checks_streams else [],
             }
             risks.extend(risk for risk, found in conditions.items() if found)
             return [*results, *(all_hold(conditions[risk]) for risk in risks)]
@@ -82,8 +87,11 @@ class _Expansion(NamedTuple):
     replay: Replay
     sums: Sums
     taylor: GraphTaylor
+    differentiated: set[Node]
 
-    def visit(self, node: GraphNode, _: Replay) -> list[Value] | None:
+    def visit(self, node: GraphNode, replay: Replay) -> list[Value] | None:
+        if node.op is gradient and node in self.differentiated:
+            return GradientRequest.of(replay.operands(node), node.attrs).in_reverse()
         # What a collapsed sum no longer uses is still expanded here, and dropped as dead code.
         if node.op is pending:
             return [self._dense_stream(node.inputs[0], single(node.attrs["directions"]))]
@@ -101,8 +109,11 @@ class _Expansion(NamedTuple):
         """Yield a condition for each stream that could leave the range before its result does."""
         graph = self.replay.graph
         rescaled = rescaled_values(graph)
+        # The tangents of a curve are the caller's, and eager mode carries the same streams.
+        variables = variable_numbers(graph)
         for base, operator in streams_read(graph, self.sums):
-            if base in rescaled and any(len(term.directions) > 1 for term in operator):
+            higher = [term.directions for term in operator if len(term.directions) > 1]
+            if base in rescaled and any(x in variables for term in higher for x, _ in term):
                 value = self.replay.values[base]
                 stream = self.taylor.derivative(value, self._restated(operator, value))
                 if stream is not None:

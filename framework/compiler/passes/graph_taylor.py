@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 import prim
-from framework.calculus.operators import Direction, MultiIndex, Operator, single
+from framework.calculus.gradient_op import gradient
+from framework.calculus.operators import Direction, Operator, single
 from framework.calculus.streams import Stream, masked, total
 from framework.calculus.taylor import NO_VARIABLES, Derivation, Taylor, weighted
 from framework.compiler.conditions import Units
@@ -15,7 +16,6 @@ from framework.core.levels import new_level
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import is_inexact
 from prim.layout import broadcast, zeros_like
-from prim.op import Op
 from prim.value import Value
 
 # A `variable` moves along one column of its flattened rows, or along all of them at once.
@@ -23,12 +23,11 @@ EVERY_COLUMN = -1
 
 
 class GraphTaylor(Taylor):
-    """Differentiates the symbols of `graph` along the nodes of `marker`, `variable` or `curve`."""
+    """Differentiates the symbols of `graph` along its `variable` and `curve` markers."""
 
-    def __init__(self, graph: Graph, marker: Op, units: Units = ()) -> None:
+    def __init__(self, graph: Graph, units: Units = ()) -> None:
         super().__init__(new_level())
         self.graph = graph
-        self._marker = marker
         self._units = dict(units)
         self._variables: dict[Symbol, frozenset[int]] = {}
         self._scanned = 0
@@ -59,7 +58,7 @@ class GraphTaylor(Taylor):
 
     def scan(self, node: GraphNode) -> None:
         """Note what the results of a new node depend on."""
-        reached = {node.attrs["number"]} if node.op is self._marker else set()
+        reached = {node.attrs["number"]} if node.op in (variable, curve) else set()
         for x, source in zip(node.inputs, node.sources, strict=True):
             if source is not None:
                 reached.update(self._variables.get(x, NO_VARIABLES))
@@ -76,18 +75,30 @@ class GraphTaylor(Taylor):
             self.graph.line = value.node.line
 
     def derive(self, value: Any, operator: Operator) -> Derivation:
-        if not isinstance(value, Symbol) or value.node.op is not self._marker:
+        if not isinstance(value, Symbol) or value.node.op not in (variable, curve):
             return (yield from super().derive(value, operator))
-        if self._marker is variable:
-            seeds = [(self._seed(value, term.directions), term) for term in operator]
-            return total([weighted(seed, term, value.ndim) for seed, term in seeds])
-        return (yield from _through_curve(value.node, operator))
+        # Its own direction picks one of the marker's derivatives. The others differentiate that.
+        node = value.node
+        start, *given = node.inputs
+        by_order = dict(zip(node.attrs.get("orders", ()), given, strict=True))
+        passing = []
+        streams = []
+        for term in operator:
+            others = [x for x in term.directions if x[0] != node.attrs["number"]]
+            order = len(term.directions) - len(others)
+            if not order:
+                passing.append(term)
+            elif order in by_order:
+                streams.append(weighted((yield by_order[order], single(others)), term, start.ndim))
+            elif node.op is variable and len(term.directions) == 1:
+                streams.append(weighted(self._seed(value, *term.directions), term, start.ndim))
+        if passing:
+            streams.append((yield start, tuple(passing)))
+        stream = total(streams)
+        return stream and stream._replace(value=broadcast(stream.value, value.shape))
 
-    def _seed(self, target: Symbol, directions: MultiIndex) -> Stream | None:
-        """Give a variable's derivative along its own columns."""
-        if len(directions) > 1:
-            return None
-        (direction,) = directions
+    def _seed(self, target: Symbol, direction: Direction) -> Stream | None:
+        """Give a variable's derivative along one of its own columns."""
         _, column = direction
         if column == EVERY_COLUMN:
             return Stream(broadcast(np.asarray(self.step(direction), target.dtype), target.shape))
@@ -99,8 +110,8 @@ class GraphTaylor(Taylor):
 class DeferringTaylor(GraphTaylor):
     """Differentiates through expressions of `pending` derivatives, and leaves all else pending."""
 
-    def __init__(self, graph: Graph, marker: Op, units: Units = ()) -> None:
-        super().__init__(graph, marker, units)
+    def __init__(self, graph: Graph, units: Units = ()) -> None:
+        super().__init__(graph, units)
         self._over_pending: set[GraphNode] = set()
 
     def scan(self, node: GraphNode) -> None:
@@ -115,26 +126,8 @@ class DeferringTaylor(GraphTaylor):
         if node is not None and node.op is pending:
             directions = tuple(sorted(node.attrs["directions"] + term.directions))
             return Stream(pending(node.inputs[0], directions=directions))
-        if node is None or node.op in (variable, curve, prim.reshape) or node in self._over_pending:
+        # A gradient that stays in reverse mode can be differentiated only once it is expanded.
+        is_opened = node is None or (node in self._over_pending and node.op is not gradient)
+        if is_opened or value.node.op in (variable, curve, prim.reshape):
             return (yield from super().derive(value, operator))
         return Stream(pending(value, directions=term.directions))
-
-
-def _through_curve(node: GraphNode, operator: Operator) -> Derivation:
-    """Its own direction picks one of the given derivatives, and the others differentiate that."""
-    start, *given = node.inputs
-    by_order = dict(zip(node.attrs["orders"], given, strict=True))
-    passing = []
-    streams = []
-    for term in operator:
-        others = [
-            direction for direction in term.directions if direction[0] != node.attrs["number"]
-        ]
-        order = len(term.directions) - len(others)
-        if not order:
-            passing.append(term)
-        elif order in by_order:
-            streams.append(weighted((yield by_order[order], single(others)), term, start.ndim))
-    if passing:
-        streams.append((yield start, tuple(passing)))
-    return total(streams)

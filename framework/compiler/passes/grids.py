@@ -10,8 +10,9 @@ from typing import Any
 
 import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
+from framework.calculus.reverse import BackwardSlice
 from framework.compiler.passes.independence import axis_maps
-from framework.compiler.passes.markers import variable
+from framework.compiler.passes.markers import curve, variable
 from framework.compiler.passes.simplify import Simplifier
 from framework.core.graph import Graph
 from framework.core.replay import Replay
@@ -39,7 +40,24 @@ def flatten_grids(graph: Graph) -> Graph:
         has_target = any(shape[: len(grid)] == grid for shape in targets)
         if len(grid) > 1 and math.prod(grid) != grid[0] and has_target:
             graph = map_nodes(graph, _Flattener(grid), Simplifier())
+    # Where each network has its own points, the layers keep their shapes.
+    for grid in _network_grids(graph):
+        graph = map_nodes(graph, _Flattener(grid).markers_only, Simplifier())
     return graph
+
+
+def _network_grids(graph: Graph) -> list[Shape]:
+    """Find each `[networks, points]` of a target that goes through a batched product."""
+    products = [node for node in graph.nodes if node.op is prim.matmul and node.inputs[0].ndim == 3]
+    points = [node.outputs[0] for node in graph.nodes if node.op is variable]
+    grids: list[Shape] = []
+    for left, right in (node.inputs for node in products):
+        grid = left.shape[:2]
+        own = [x.source for x in points if x.shape[:2] == grid]
+        if own and grid[1] != 1 and grid not in grids:
+            moving, others = (BackwardSlice([x.source], own).targets for x in (left, right))
+            grids += [grid] if moving and not others else []
+    return grids
 
 
 class _Flattener:
@@ -55,6 +73,10 @@ class _Flattener:
             return None
         return [reshaped(x, out.shape) for x, out in zip(results, node.outputs, strict=True)]
 
+    def markers_only(self, node: GraphNode, replay: Replay) -> list[Value] | None:
+        """Visit just the nodes that say where derivatives start."""
+        return self(node, replay) if node.op in (variable, curve, gradient) else None
+
     def _on_rows(self, node: GraphNode, operands: list[Value]) -> Sequence[Value] | None:
         """Compute the results, in any shape, from flattened operands. None if the op cannot."""
         op = node.op
@@ -64,7 +86,7 @@ class _Flattener:
         if not operands or not node.outputs:
             return None
         shape = node.outputs[0].shape
-        if isinstance(op, Elementwise) and self._is_on_grid(shape):
+        if (isinstance(op, Elementwise) or op is curve) and self._is_on_grid(shape):
             return [op(*(self._aligned(x, len(shape)) for x in operands), **node.attrs)]
         if op is prim.broadcast_to and self._is_on_grid(shape):
             return [broadcast(self._aligned(operands[0], len(shape)), self._flat(shape))]

@@ -10,6 +10,7 @@ class GradientReason(Reason):
     TAYLOR_OFF = "gradient: reverse: Taylor mode is switched off"
     OUT_OF_RANGE = "gradient: reverse: Taylor streams would leave the range of their dtype"
     SIZE_FROM_DATA = "gradient at {gradient}: reverse: the data decide the size of {op}'s result"
+    EMPTY = "gradient at {gradient}: reverse: {op} has an empty result"
     BLOCKED = "gradient: reverse: it stops at a hook or a constant"
     STACKED_SEEDS = "gradient: reverse: its seeds are batched"
     NO_ROWS = "gradient: reverse: the target has no rows"
@@ -45,3 +46,12 @@ class StreamReason(Reason):
     WINDOW = "{rows} rows are cut apart, since a derivative is read on [{start}:{stop}] alone"
     IN_UNITS = "Taylor mode steps along the inputs by {steps}, to keep its streams in range"
     COEFFICIENTS_STAY = "terms with a coefficient that is extreme or not finite travel apart"
+
+
+class ProductReason(Reason):
+    """What became of a chain or a sum of matrix products."""
+
+    REORDERED = (
+        "a chain of products is taken in another order, which saves {saving:,} multiply-adds"
+    )
+    FACTORED = "{products} products in a sum share a matrix, and are taken as one"

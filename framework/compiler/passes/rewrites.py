@@ -3,6 +3,7 @@
 Each keeps every derivative and, unless it says so, every bit.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -10,25 +11,29 @@ from typing import TypeAlias
 import numpy as np
 
 import prim
+from framework.compiler.passes.independence import with_rows
 from framework.core.symbol import Symbol
 from prim.dtypes import float32, float64
 from prim.layout import add_up, broadcast, reshaped, unbroadcast
 from prim.op import Op
 from prim.operand import Attrs
-from prim.shapes import broadcast_shapes, is_concrete
+from prim.primitives.matrix_product import matmul_rows
+from prim.shapes import broadcast_shapes, is_concrete, type_of
 from prim.value import Value
 
 Rewrite: TypeAlias = Callable[[Op, Sequence[Symbol], Attrs], Value | None]
 REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
+# These wait until no marker is left to hide what an operand is.
+FINAL_REWRITES: dict[Op, list[Rewrite]] = defaultdict(list)
 _MOST_PIECES = 128
 
 
-def rewrite(*ops: Op) -> Callable[[Rewrite], Rewrite]:
+def rewrite(*ops: Op, final: bool = False) -> Callable[[Rewrite], Rewrite]:
     """Make a decorator that enters a rewrite for these ops."""
 
     def enter(function: Rewrite) -> Rewrite:
         for op in ops:
-            REWRITES[op].append(function)
+            (FINAL_REWRITES if final else REWRITES)[op].append(function)
         return function
 
     return enter
@@ -101,6 +106,22 @@ def absorb_negation(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | N
     return None
 
 
+@rewrite(prim.bitwise_or, prim.bitwise_and)
+def known_flag(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    for x, flag in (inputs, inputs[::-1]):
+        if isinstance(known := scalar_of(flag), bool):
+            decides = known is (op is prim.bitwise_or)
+            return broadcast(flag if decides else x, broadcast_shapes(x.shape, flag.shape))
+    return None
+
+
+@rewrite(prim.where, prim.select, final=True)
+def known_condition(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    if (known := scalar_of(inputs[0])) is None:
+        return None
+    return broadcast(inputs[1 if known else 2], broadcast_shapes(*(x.shape for x in inputs)))
+
+
 @rewrite(prim.power)
 def small_power(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     (x,) = inputs
@@ -115,10 +136,11 @@ def merge_reshapes(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | No
         return x
     if (inner := _operand_of(x, prim.reshape)) is not None:
         return reshaped(inner, shape)
-    if (inner := _operand_of(x, prim.broadcast_to)) is not None and all(
-        size == 1 for size in inner.shape
-    ):
-        return broadcast(reshaped(inner, ()), shape)
+    if (inner := _operand_of(x, prim.broadcast_to)) is not None:
+        # Regrouping the axes along which a value is only repeated changes nothing.
+        own = tuple(itertools.dropwhile(lambda size: size == 1, inner.shape))
+        if not own or x.shape[-len(own) :] == shape[-len(own) :]:
+            return broadcast(reshaped(inner, own), shape)
     return None
 
 
@@ -181,6 +203,31 @@ def unslice_whole(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | Non
     )
 
 
+@rewrite(prim.add, final=True)
+def join_neighbours(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Lay the gradients of adjacent slices side by side, instead of adding each one's zeros.
+
+    Only the sign of a zero may differ.
+    """
+    if any(x.node.op is not prim.unslice or not is_concrete(x.shape) for x in inputs):
+        return None
+    if inputs[0].shape != inputs[1].shape:
+        return None
+    for first, second in (inputs, inputs[::-1]):
+        window = first.node.attrs
+        axis = window["axis"]
+        stop = window["start"] + first.node.inputs[0].shape[axis]
+        # Slices of the first axis may be rows, which tiles follow only as they are.
+        if axis and window["step"] == 1 and second.node.attrs == {**window, "start": stop}:
+            pieces = [*_pieces(first.node.inputs[0], axis), *_pieces(second.node.inputs[0], axis)]
+            return prim.unslice(prim.concat(*pieces, axis=axis), **window)
+    return None
+
+
+def _pieces(x: Symbol, axis: int) -> Sequence[Symbol]:
+    return x.node.inputs if x.node.op is prim.concat and x.node.attrs["axis"] == axis else [x]
+
+
 @rewrite(prim.slice_axis)
 def slice_of_piece(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     """Take a slice that lies within one operand of a concat from that operand alone."""
@@ -209,6 +256,19 @@ def piece_before_slice(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value 
         return None
     piece = slice_of_piece(op, [joined], attrs)
     return None if piece is None else prim.slice_axis(piece, **x.node.attrs)
+
+
+@rewrite(prim.slice_axis)
+def slice_before_reshape(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Take columns of a concat before its rows are laid out as a grid."""
+    (x,) = inputs
+    joined = _operand_of(x, prim.reshape)
+    if joined is None or joined.node.op is not prim.concat or attrs["axis"] != x.ndim - 1:
+        return None
+    if joined.shape[-1] != x.shape[-1] or not is_concrete(joined.shape):
+        return None
+    piece = slice_of_piece(op, [joined], {**attrs, "axis": joined.ndim - 1})
+    return None if piece is None else reshaped(piece, op.result_type(inputs, attrs).shape)
 
 
 @rewrite(prim.slice_axis)
@@ -266,6 +326,34 @@ def sum_of_stack(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None
 
 
 @rewrite(prim.matmul)
+def one_matrix_for_all(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Write a batch of products with the same matrix as one product. Only rounding differs."""
+    x, y = inputs
+    matrix = y.node.inputs[0] if y.node.op is prim.broadcast_to else y
+    if x.ndim < 3 or x.shape[:-2] != y.shape[:-2] or matrix.shape[-2:] != y.shape[-2:]:
+        return None
+    is_one = all(size == 1 for size in matrix.shape[:-2])
+    return matmul_rows(x, reshaped(matrix, y.shape[-2:])) if is_one else None
+
+
+@rewrite(prim.reshape, prim.transpose, prim.slice_axis, prim.concat, prim.reduce_sum, final=True)
+def once_for_equal_examples(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    """Apply an op within examples to only one, if it is repeated along the first axis."""
+    repeated = [_operand_of(x, prim.broadcast_to) for x in inputs]
+    if repeated[0] is None or not is_concrete(inputs[0].shape) or inputs[0].shape[0] == 1:
+        return None
+    shape = op.result_type(inputs, attrs).shape
+    if not shape or 0 in shape or set(op.axis_map(list(map(type_of, inputs)), attrs)[0]) != {0}:
+        return None
+    singles = []
+    for x, example in zip(inputs, repeated, strict=True):
+        if example is None or (example.ndim == x.ndim and example.shape[0] != 1):
+            return None
+        singles.append(broadcast(example, (1, *x.shape[1:])))
+    return broadcast(op(*singles, **with_rows(attrs, 1)), shape)
+
+
+@rewrite(prim.matmul, final=True)
 def products_of_vectors(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     """Write a batch of products with a vector as a sum of elementwise ones, which fuses.
 

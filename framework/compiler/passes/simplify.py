@@ -12,8 +12,13 @@ import prim
 from framework.calculus.gradient_op import gradient
 from framework.compiler.backend import backend_for
 from framework.compiler.elementwise_composite import ElementwiseComposite
-from framework.compiler.passes.markers import curve, variable
-from framework.compiler.passes.rewrites import REWRITES, constant_of, sink_broadcasts
+from framework.compiler.passes.markers import curve, pending, variable
+from framework.compiler.passes.rewrites import (
+    FINAL_REWRITES,
+    REWRITES,
+    constant_of,
+    sink_broadcasts,
+)
 from framework.compiler.resizing import computed
 from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph, append_typed
@@ -42,7 +47,7 @@ class Simplifier(Graph):
         inputs = [self.own(operand) for operand in op.typed(operands)]
         if isinstance(op, Composite) and not self._keeps_whole(op, inputs):
             return op.decompose(inputs, attrs)
-        if self._final and op in (variable, prim.stop_gradient):
+        if self._final and op in (variable, curve, prim.stop_gradient):
             return inputs[0]
         if self._final and op.expansion is not None:
             return op.expansion(*inputs, **attrs)
@@ -67,14 +72,15 @@ class Simplifier(Graph):
             folded = computed(_fold, op, tuple(attrs.items()), *map(constant_of, inputs))
             return prim.constant(value=folded)
         shared = [sink_broadcasts] if isinstance(op, Elementwise) else []
-        for rule in (*shared, *REWRITES.get(op, ())):
+        last = FINAL_REWRITES.get(op, ()) if self._final else ()
+        for rule in (*shared, *REWRITES.get(op, ()), *last):
             if (simpler := rule(op, inputs, attrs)) is not None:
                 return simpler
         return append_typed(self, op, inputs, attrs, [inferred]).outputs[0]
 
 
 def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> bool:
-    if op is prim.broadcast_to or any(x.node.op is not prim.constant for x in inputs):
+    if op in (prim.broadcast_to, pending) or any(x.node.op is not prim.constant for x in inputs):
         return False
     # Generated code and NumPy may round cos(c) apart, and `cos(x) - cos(c)` must be 0 at x = c.
     lowering = backend_for().lowering(op, [x.dtype for x in inputs], attrs)

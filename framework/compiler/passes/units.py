@@ -11,16 +11,18 @@ Compiled code only checks that its streams are moderate. If not, a survey finds 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
 
 import prim
+from framework.calculus.gradient_op import gradient
 from framework.calculus.operators import Direction, single
 from framework.compiler.conditions import Units, all_hold, is_within, magnitude, moderate_limit
 from framework.compiler.effects import after_effects
 from framework.compiler.passes.graph_taylor import GraphTaylor
-from framework.compiler.passes.markers import pending, variable
+from framework.compiler.passes.markers import curve, pending, variable, variable_numbers
 from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.replay import Replay
@@ -35,7 +37,8 @@ from prim.value import Value
 def rescaled_values(graph: Graph) -> set[Symbol]:
     """Find the values with a product between them and a variable.
 
-    Any other stream is about as large as the derivative that it ends in.
+    Any other stream is about as large as the derivative that it ends in. One that passes through a
+    reverse gradient is what eager mode carries too.
     """
     varying: set[Symbol] = set()
     rescaled: set[Symbol] = set()
@@ -45,7 +48,15 @@ def rescaled_values(graph: Graph) -> set[Symbol]:
             is_product = node.op in (prim.multiply, prim.divide) or isinstance(node.op, BilinearOp)
             if is_product or not rescaled.isdisjoint(node.inputs):
                 rescaled.update(node.outputs)
-    return rescaled
+    return rescaled - _after_gradients(graph)
+
+
+def _after_gradients(graph: Graph) -> set[Symbol]:
+    after: set[Symbol] = set()
+    for node in graph.nodes:
+        if node.op is gradient or any(x in after for x in compress(node.inputs, node.sources)):
+            after.update(node.outputs)
+    return after
 
 
 def is_in_range(stream: Value, value: Value) -> Value:
@@ -104,15 +115,15 @@ def survey_graph(graph: Graph, into: Graph) -> tuple[Graph, Survey]:
 
     Its last result says whether all the values that those differentiate are finite.
     """
-    unrepeatable = after_effects(graph)
+    left_out = after_effects(graph) | _after_gradients(graph)
     derivatives = [
-        node for node in graph.nodes if node.op is pending and node.inputs[0] not in unrepeatable
+        node for node in graph.nodes if node.op is pending and node.inputs[0] not in left_out
     ]
     bases = list(dict.fromkeys(node.inputs[0] for node in derivatives))
     narrowest = min((base.dtype for base in bases), key=lambda dtype: dtype.itemsize)
-    leeway = _leeway(derivatives, narrowest)
+    leeway = _leeway(derivatives, variable_numbers(graph), narrowest)
     forward_pass = prune(graph, bases, keep_effects=False)
-    taylor = GraphTaylor(into, variable)
+    taylor = GraphTaylor(into)
     directions = []
 
     def measure(*inputs: Value) -> list[Value]:
@@ -132,13 +143,17 @@ def survey_graph(graph: Graph, into: Graph) -> tuple[Graph, Survey]:
     return surveying, Survey(directions, leeway, -np.finfo(narrowest).minexp)
 
 
-def _leeway(derivatives: Iterable[GraphNode], dtype: DType) -> dict[Direction, float]:
+def _leeway(
+    derivatives: Iterable[GraphNode], variables: set[int], dtype: DType
+) -> dict[Direction, float]:
     orders: dict[Direction, int] = defaultdict(int)
     for node in derivatives:
         for direction in node.attrs["directions"]:
             orders[direction] = max(orders[direction], len(node.attrs["directions"]))
     bits = math.log2(moderate_limit(dtype))
-    return {direction: bits / order for direction, order in orders.items()}
+    return {
+        direction: bits / order for direction, order in orders.items() if direction[0] in variables
+    }
 
 
 def _curved_operands(nodes: Iterable[GraphNode], taylor: GraphTaylor) -> Iterator[Symbol]:
@@ -149,8 +164,10 @@ def _curved_operands(nodes: Iterable[GraphNode], taylor: GraphTaylor) -> Iterato
         if op.linear or not any(map(taylor.variables_of, node.outputs)):
             continue
         varying = {k for k, x in enumerate(node.inputs) if taylor.variables_of(x)}
-        if isinstance(op, Elementwise):
-            is_affine = op is variable or any(map(varying.issubset, op.linear_in))
+        if op in (variable, curve):
+            is_affine = True
+        elif isinstance(op, Elementwise):
+            is_affine = any(map(varying.issubset, op.linear_in))
         else:
             is_affine = isinstance(op, BilinearOp) and len(varying) == 1
         if not is_affine:

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
+from framework.compiler.effects import has_open_size
 from framework.compiler.passes.independence import axis_maps, row_axes_of
-from framework.compiler.passes.markers import variable
+from framework.compiler.passes.markers import pending, variable
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
@@ -40,6 +41,9 @@ def derivative_windows(graph: Graph) -> dict[Symbol, Window]:
     nodes = [node for node in graph.nodes if node.op is gradient]
     requests = [GradientRequest.of(node.inputs, node.attrs) for node in nodes]
     if any(request.blocked or request.stacked for request in requests):
+        return {}
+    # A pending derivative names its variable, which must then stay whole.
+    if any(node.op is pending or has_open_size(node) for node in graph.nodes):
         return {}
     if not any(node.op is prim.slice_axis and node.attrs["axis"] == 0 for node in graph.nodes):
         return {}

@@ -7,6 +7,7 @@ from framework.compiler.tiles.classification import Batch, axis_map_of
 from framework.compiler.tiles.stacks import is_stacked
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
+from prim.shapes import is_concrete
 
 
 def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
@@ -22,7 +23,7 @@ def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
             continue
         if node.op is prim.matmul:
             left = node.inputs[0]
-            if left not in transposed:
+            if left not in transposed and is_concrete(left.shape):
                 batches.setdefault(Batch(as_count(left.shape[0]), left.dtype, backend), node)
         elif _is_transposed(node, transposed):
             transposed.add(node.outputs[0])

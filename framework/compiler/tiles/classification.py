@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import prim
 from framework.compiler.backend import Backend
+from framework.compiler.effects import has_open_size
 from framework.compiler.passes.independence import axis_maps
 from framework.compiler.resizing import as_count
 from framework.compiler.tiles.reasons import Refusal
@@ -18,9 +19,10 @@ from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
 from prim.axis_maps import AxisMap
 from prim.dtypes import DType, float32, float64, is_inexact
+from prim.families import Elementwise
 from prim.op import Op
 from prim.operand import Attrs
-from prim.shapes import Shape, element_count, with_size
+from prim.shapes import Shape, element_count, is_concrete, with_size
 
 TILE_DTYPES = (float32, float64)
 
@@ -66,6 +68,10 @@ class Role(NamedTuple):
         pairs = zip(node.inputs, self.operand_axes, strict=True)
         return [(x, axis) for x, axis in pairs if axis is not None]
 
+    def weights(self, product: GraphNode) -> Symbol:
+        """Return the factor of a product that all its rows share, or else the right one."""
+        return product.inputs[0 if self.operand_axes[0] is None else 1]
+
     def attrs_for(self, node: GraphNode, rows: int) -> Attrs:
         """Return the attributes with which the op does the same for another number of rows."""
         if self.axis is None or "shape" not in node.attrs:
@@ -86,7 +92,7 @@ def width_of(x: Symbol, axis: int) -> int:
 def weight_bytes(product: GraphNode, rows: int) -> int:
     """Measure the matrix that a product of `rows` rows keeps in cache: a factor, or its result."""
     left, right = product.inputs
-    matrix = right if left.shape[0] == rows else product.outputs[0]
+    matrix = min([right, left, *product.outputs], key=lambda x: rows in x.shape)
     return as_count(element_count(matrix.shape)) * matrix.dtype.itemsize
 
 
@@ -126,6 +132,8 @@ class Batch(NamedTuple):
             return Refusal.NO_ROWS
         if any(0 in x.shape for x in values):
             return Refusal.EMPTY
+        if has_open_size(node) or not all(is_concrete(x.shape) for x in values):
+            return Refusal.SIZE_FROM_DATA
         if any(x.dtype not in TILE_DTYPES and is_inexact(x.dtype) for x in values):
             return Refusal.DTYPE
         if (role := self._as_sum(node, row_axes)) is not None:
@@ -152,9 +160,11 @@ class Batch(NamedTuple):
         axis = row_axes.get(first, 0)
         if node.op is prim.reduce_sum and axis in node.attrs["axis"]:
             return Role(StepKind.TOTAL, None, (axis,)) if first.shape[axis] == self.rows else None
-        if node.op is prim.matmul and node.outputs[0].ndim == 2 and axis == 1:
-            return Role(StepKind.CONTRACT, None, (1, 0))
-        return None
+        if node.op is not prim.matmul or node.outputs[0].ndim != 2:
+            return None
+        is_loaded = first not in row_axes and row_axes.get(node.inputs[1]) == 0
+        is_over_rows = axis == 1 or (is_loaded and first.shape[0] != self.rows)
+        return Role(StepKind.CONTRACT, None, (1, 0)) if is_over_rows else None
 
     def _possible_axes(
         self, node: GraphNode, axis_map: AxisMap, row_axes: Mapping[Symbol, int]
@@ -177,7 +187,15 @@ class Batch(NamedTuple):
             elif all(k == 0 or row_axes.get(x) == k for x, k in followed):
                 stays = any(row_axes.get(x) == k and (k == 0) == (axis == 0) for x, k in followed)
                 (likely if stays else others).append(axis)
+            elif isinstance(node.op, Elementwise) and self._joins_rows(followed, row_axes):
+                others.append(axis)
         return likely + others
+
+    @staticmethod
+    def _joins_rows(followed: Sequence[tuple[Symbol, int]], row_axes: Mapping[Symbol, int]) -> bool:
+        """Check that some operands have their rows along these axes, and none along another."""
+        known = [row_axes[x] == k for x, k in followed if x in row_axes]
+        return bool(known) and all(known)
 
     def _kind(
         self, node: GraphNode, axis: int, operand_axes: Sequence[int | None]
@@ -199,7 +217,7 @@ class Batch(NamedTuple):
             is_contiguous = attrs["axis"] == outermost_feature_axis and attrs.get("step", 1) == 1
             return kind if is_contiguous else StepKind.PICK
         if kind is StepKind.PRODUCT:
-            return kind if out.ndim == 2 and axis == 0 else None
+            return kind if out.ndim == 2 else None
         if kind in _ACCUMULATING and out.dtype.kind != "f":
             return None
         if kind is StepKind.REDUCE:

@@ -8,11 +8,11 @@ from framework.compiler.tiles.phases import Obstacle, Partition
 from framework.compiler.tiles.reasons import Refusal, Tiling
 from framework.compiler.tiles.region import StepKind
 from framework.core.symbol import GraphNode
-from prim.shapes import element_count
+from prim.shapes import element_count, is_concrete
 
 _FEWEST_ROWS = 8
 # With more, as under batch normalisation, computing rows again costs more than tiling saves.
-_MOST_PHASES = 3
+MOST_PHASES = 3
 # Wide layers need this many rows for each feature, to pay for each thread's own gradients.
 _ROWS_PER_FEATURE = 4
 # With so many Taylor streams through the same weights, half as many rows do.
@@ -34,7 +34,9 @@ def objection_to_batch(batch: Batch, product: GraphNode) -> Decision | None:
     return None
 
 
-def objection_to_partition(partition: Partition, first_product: GraphNode) -> Decision | None:
+def objection_to_partition(
+    partition: Partition[Batch], first_product: GraphNode
+) -> Decision | None:
     """Object to these phases, naming the node that is most to blame."""
     if not partition.members:
         return _objection_to_products(partition, first_product)
@@ -46,7 +48,7 @@ def objection_to_partition(partition: Partition, first_product: GraphNode) -> De
     )
 
 
-def _objection_to_products(partition: Partition, first_product: GraphNode) -> Decision:
+def _objection_to_products(partition: Partition[Batch], first_product: GraphNode) -> Decision:
     """Say why no product of the batch starts a region."""
     rows = partition.batch.rows
     for node, verdict in partition.verdicts.items():
@@ -56,7 +58,7 @@ def _objection_to_products(partition: Partition, first_product: GraphNode) -> De
     return Tiling.ONLY_OUTER_PRODUCTS.about(first_product, rows=rows)
 
 
-def _objection_to_layers_outside(partition: Partition) -> Decision | None:
+def _objection_to_layers_outside(partition: Partition[Batch]) -> Decision | None:
     stored = {node.outputs[0] for node in partition.stored}
     for obstacle in partition.exits():
         if obstacle.node.op is prim.matmul and not stored.isdisjoint(obstacle.node.inputs):
@@ -73,27 +75,30 @@ def _about_product(batch: Batch, obstacle: Obstacle) -> Decision:
     return Tiling.WEIGHTS_TOO_LARGE.about(node, rows=batch.rows, size=size, limit=limit)
 
 
-def _objection_to_phase_count(partition: Partition) -> Decision | None:
+def _objection_to_phase_count(partition: Partition[Batch]) -> Decision | None:
     phases = partition.phase_count
-    if phases <= _MOST_PHASES:
+    if phases <= MOST_PHASES:
         return None
     node, cause = partition.obstacle_before(1)
     return Tiling.TOO_MANY_PHASES.about(node, rows=partition.batch.rows, phases=phases, cause=cause)
 
 
-def _objection_to_width(partition: Partition) -> Decision | None:
+def _objection_to_width(partition: Partition[Batch]) -> Decision | None:
     rows = partition.batch.rows
     products = [node for node, role in partition.members.items() if role.kind is StepKind.PRODUCT]
-    widest = max(products, key=lambda product: sorted(product.inputs[1].shape, reverse=True))
-    width = as_count(max(widest.inputs[1].shape))
-    streams = sum(product.inputs[1] is widest.inputs[1] for product in products)
+    weights = {node: partition.members[node].weights(node) for node in products}
+    widest = max(products, key=lambda product: sorted(weights[product].shape, reverse=True))
+    width = as_count(max(weights[widest].shape))
+    streams = sum(weights[product] is weights[widest] for product in products)
     needed = _ROWS_PER_FEATURE * width // (2 if streams >= _MANY_STREAMS else 1)
     if width <= partition.batch.backend.tile_limits.narrow_width or rows >= needed:
         return None
     return Tiling.TOO_FEW_ROWS_FOR_WIDTH.about(widest, rows=rows, width=width, needed=needed)
 
 
-def _objection_to_overhead(partition: Partition, first_product: GraphNode) -> Decision | None:
+def _objection_to_overhead(
+    partition: Partition[Batch], first_product: GraphNode
+) -> Decision | None:
     """Weigh what the tiles load, store and compute again against what they compute."""
     rows = partition.batch.rows
     in_tiles = [node for node, role in partition.members.items() if role.axis == 0]
@@ -120,10 +125,11 @@ def _objection_to_overhead(partition: Partition, first_product: GraphNode) -> De
 
 
 def _largest_operand(obstacle: Obstacle) -> int:
-    return max(as_count(element_count(x.shape)) for x in obstacle.node.inputs)
+    shapes = [x.shape for x in obstacle.node.inputs if is_concrete(x.shape)]
+    return max((as_count(element_count(shape)) for shape in shapes), default=0)
 
 
-def _transferred_features(partition: Partition) -> int:
+def _transferred_features(partition: Partition[Batch]) -> int:
     """Count the features of a row that are loaded into the tiles or stored from them."""
     transferred = set()
     stored = set(partition.stored)
@@ -136,11 +142,11 @@ def _transferred_features(partition: Partition) -> int:
     return sum(width_of(x, axis) for x, axis in transferred)
 
 
-def _repeated_multiply_adds(partition: Partition) -> int:
+def _repeated_multiply_adds(partition: Partition[Batch]) -> int:
     """Count, for one row, the work of the products that later phases compute again."""
     return sum(
-        as_count(element_count(node.inputs[1].shape))
+        as_count(element_count(partition.members[node].weights(node).shape))
         for phase in range(1, partition.phase_count)
         for node in partition.computed_in(phase)
-        if node.op is prim.matmul and partition.phase[node] < phase
+        if partition.members[node].kind is StepKind.PRODUCT and partition.phase[node] < phase
     )

@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from typing import Generic
 
 import prim
 from framework.compiler.tiles.classification import Batch, row_shape
-from framework.compiler.tiles.phases import Partition
+from framework.compiler.tiles.phases import BatchT, Partition
 from framework.compiler.tiles.region import StepKind, row_tiles
 from framework.compiler.tiles.region_builder import RegionBuilder
 from framework.core.graph import Graph
@@ -17,9 +18,9 @@ from prim.shapes import Type, type_of
 from prim.value import Value
 
 
-def outline_phases(partition: Partition) -> tuple[Graph, list[GraphNode]]:
+def outline_phases(partition: Partition[Batch]) -> tuple[Graph, list[GraphNode]]:
     """Return the graph with its phases outlined, and their `row_tiles` nodes in order."""
-    graph = map_nodes(_in_phase_order(partition), _Outliner(partition).visit)
+    graph = _TileOutliner(partition).outline()
     kernels = [node for node in graph.nodes if node.op is row_tiles]
     return graph, [node for node in kernels if _is_for(node, partition.batch)]
 
@@ -28,7 +29,7 @@ def _is_for(kernel: GraphNode, batch: Batch) -> bool:
     return bool(kernel.attrs["rows"] == batch.rows and kernel.attrs["region"].dtype == batch.dtype)
 
 
-def _in_phase_order(partition: Partition) -> Graph:
+def _in_phase_order(partition: Partition[BatchT]) -> Graph:
     """View the graph with the members of each phase together, after all that they wait for."""
     ordered = Graph()
     ordered.inputs = partition.graph.inputs
@@ -39,13 +40,13 @@ def _in_phase_order(partition: Partition) -> Graph:
     return ordered
 
 
-class _Outliner:
+class Outliner(Generic[BatchT]):
     """Records each phase's node in place of its first member, and gives the members' values."""
 
-    def __init__(self, partition: Partition) -> None:
-        self._partition = partition
+    def __init__(self, partition: Partition[BatchT]) -> None:
+        self.partition = partition
+        self.results: dict[Symbol, Value] = {}
         self._members = partition.members
-        self._results: dict[GraphNode, Value] = {}
         self._outlined: set[int] = set()
         # None stands for the graph's caller.
         self._users: dict[Symbol, list[GraphNode | None]] = defaultdict(list)
@@ -55,34 +56,30 @@ class _Outliner:
             for x in node.inputs:
                 self._users[x].append(node)
 
-    def visit(self, node: GraphNode, replay: Replay) -> list[Value | None] | None:
+    def outline(self) -> Graph:
+        return map_nodes(_in_phase_order(self.partition), self._visit)
+
+    def outline_phase(
+        self, phase: int, groups: Sequence[Sequence[GraphNode]], replay: Replay
+    ) -> None:
+        """Record a phase, and add to `results`. The first node of each group gets their sum."""
+        raise NotImplementedError
+
+    def _visit(self, node: GraphNode, replay: Replay) -> list[Value | None] | None:
         """Give None for a value that stays in the tiles, or that is merged into another sum."""
         if node not in self._members:
             operands = replay.operands(node)
             has_merged_term = node.op is prim.add and any(x is None for x in operands)
             return [add_up(operands)] if has_merged_term else None
-        phase = self._partition.phase[node]
+        phase = self.partition.phase[node]
         if phase not in self._outlined:
             self._outlined.add(phase)
-            self._outline(phase, replay)
-        return [self._results.get(node)]
-
-    def _outline(self, phase: int, replay: Replay) -> None:
-        partition = self._partition
-        ends = partition.results_of(phase)
-        if not ends:
-            return
-        builder = RegionBuilder(partition.batch, replay.values)
-        for node in partition.computed_in(phase):
-            if self._members[node].axis is not None:
-                builder.add(node, self._members[node])
-        groups = defaultdict(list)
-        for node in ends:
-            groups[self._merge_key(node)].append(node)
-        slots = {group[0]: self._add_result(builder, group) for group in groups.values()}
-        results = builder.record()
-        for node, slot in slots.items():
-            self._results[node] = self._finish(node, results[slot])
+            groups = defaultdict(list)
+            for end in self.partition.results_of(phase):
+                groups[self._merge_key(end)].append(end)
+            if groups:
+                self.outline_phase(phase, list(groups.values()), replay)
+        return list(map(self.results.get, node.outputs))
 
     def _merge_key(self, node: GraphNode) -> Hashable:
         """Return a key that is equal for sums over rows that are only ever added together.
@@ -101,6 +98,29 @@ class _Outliner:
                 break
             total = user.outputs[0]
         return total, role, tuple(x.shape for x in node.inputs), node.attrs.get("axis")
+
+
+class _TileOutliner(Outliner[Batch]):
+    def __init__(self, partition: Partition[Batch]) -> None:
+        super().__init__(partition)
+        self._kept: dict[tuple[Symbol, int | None], Value] = {}
+
+    def outline_phase(
+        self, phase: int, groups: Sequence[Sequence[GraphNode]], replay: Replay
+    ) -> None:
+        partition = self.partition
+        builder = RegionBuilder(partition.batch, replay.values, self._kept)
+        for node in partition.computed_in(phase):
+            if self._members[node].axis is not None:
+                builder.add(node, self._members[node])
+        slots = {group[0]: self._add_result(builder, group) for group in groups}
+        keeping = [node for node, home in partition.kept.items() if home == phase]
+        with_rows = [(node.outputs[0], self._members[node].axis) for node in keeping]
+        kept_slots = {(x, axis): builder.add_kept(x, axis or 0) for x, axis in with_rows}
+        results = builder.record()
+        for node, slot in slots.items():
+            self.results[node.outputs[0]] = self._finish(node, results[slot])
+        self._kept.update({key: results[slot] for key, slot in kept_slots.items()})
 
     def _add_result(self, builder: RegionBuilder, group: Sequence[GraphNode]) -> int:
         role = self._members[group[0]]

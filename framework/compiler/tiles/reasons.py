@@ -16,6 +16,7 @@ class Refusal(Enum):
     ROWS_TOO_WIDE = "rearranges rows that are too wide for a tile"
     DTYPE = "is in a dtype that these tiles do not have"
     EMPTY = "has an empty operand or result"
+    SIZE_FROM_DATA = "has a size that the data decide"
     NO_ROWS = "does not work on these rows"
 
     def __str__(self) -> str:
@@ -23,7 +24,7 @@ class Refusal(Enum):
 
 
 class Tiling(Reason):
-    """The outcomes of `cut_row_tiles`."""
+    """The outcomes of `cut_row_tiles` and `cut_chunks`."""
 
     TILED = (
         "{rows} rows, phase {phase}: tiles carry {products:product/products} and "
@@ -35,9 +36,13 @@ class Tiling(Reason):
     UNSTACKED = "{rows} rows: a product of several rows for each point runs as several products"
     MASKED = "{rows} rows: work on a slice of the rows is done on all of them, under a mask"
     HOISTED = "{rows} rows: a factor that waits for {op} is hoisted out of the backward pass"
+    SELECTED = "work on the rows that a boolean index selects is done on all of them, under a mask"
+    KEPT = "{rows} rows: {values:value is/values are} kept for a later phase ({size:,} bytes)"
+
+    CHUNKED = "{rows} points: the loops take {size} at a time"
+    BY_NETWORK = "{count} networks in one batched product are taken one at a time"
 
     NO_PRODUCT = "not tiled: there is no product of a batch of rows with one matrix"
-    SIZE_FROM_DATA = "not tiled: the data decide the size of {op}'s result"
     ONLY_OUTER_PRODUCTS = "{rows} rows: not tiled: every product has only one term"
     TOO_FEW_ROWS = "{rows} rows: not tiled: tiles need at least {needed}"
     TOO_FEW_ROWS_FOR_WIDTH = "{rows} rows: not tiled: layers {width} wide need at least {needed}"

@@ -18,7 +18,7 @@ class StepKind(Enum):
 
     # An operand that is the same for every row. It has `shape`, which is `width` elements.
     UNIFORM = auto()
-    # An operand whose first axis is the rows.
+    # An operand whose first axis is the rows or, with `as_tiles`, that holds whole tiles in turn.
     LOAD = auto()
     # An elementwise op. An operand has as many features as the result, or one.
     MAP = auto()
@@ -41,7 +41,7 @@ class StepKind(Enum):
     REDUCE = auto()
     # Running sums in float64, forwards or in `reverse`, of `length` features `stride` apart.
     CUMSUM = auto()
-    # A result whose first axis is the rows.
+    # A result that is laid out as for a LOAD.
     STORE = auto()
     # A result: the sum of the operand over all rows.
     TOTAL = auto()

@@ -18,15 +18,23 @@ from prim.operand import recording
 from prim.shapes import Shape, Type, element_count, normalise_axis
 from prim.value import Value
 
+_AS_TILES = (("as_tiles", True),)
+
 
 class RegionBuilder:
     """Collects the steps of one region, and the operands of its node.
 
-    `values` maps the symbols around the region to those of the graph that is being recorded. A
-    step is referred to by its position.
+    `values` maps the symbols around the region to those of the graph that is being recorded, and
+    `kept` has the tiles that earlier phases kept. A step is referred to by its position.
     """
 
-    def __init__(self, batch: Batch, values: Mapping[Symbol, Value]) -> None:
+    def __init__(
+        self,
+        batch: Batch,
+        values: Mapping[Symbol, Value],
+        kept: Mapping[tuple[Symbol, int | None], Value],
+    ) -> None:
+        self._kept = kept
         self._operands: list[Value] = []
         self._batch = batch
         self._values = values
@@ -55,6 +63,12 @@ class RegionBuilder:
             self._stores[key] = self._add_result(StepKind.STORE, [key[0]], key[1])
         return self._stores[key]
 
+    def add_kept(self, x: Symbol, axis: int) -> int:
+        """Make the tiles of `x` a result, as they lie. Return the result's slot."""
+        rows = self._batch.rows + self._batch.backend.tile_limits.most_rows
+        tiles = Type((rows, width_of(x, axis)), x.dtype)
+        return self._add_result(StepKind.STORE, [self._rows(x, axis)], tiles, _AS_TILES)
+
     def add_sum(
         self, kind: StepKind, operands: Sequence[tuple[Symbol, int]], result_type: Type
     ) -> int:
@@ -68,13 +82,19 @@ class RegionBuilder:
         like = self._steps[x]
         return self._step(StepKind.MAP, [x, y], width=like.width, dtype=like.dtype, op=prim.add)
 
-    def _add_result(self, kind: StepKind, operands: Sequence[int], result_type: Type) -> int:
+    def _add_result(
+        self,
+        kind: StepKind,
+        operands: Sequence[int],
+        result_type: Type,
+        attrs: tuple[Any, ...] = (),
+    ) -> int:
         width = self._steps[operands[0]].width
         if kind is StepKind.CONTRACT:
             width *= self._steps[operands[1]].width
         slot = len(self._result_types)
         self._result_types.append(result_type)
-        self._append(TileStep(kind, width, result_type.dtype, tuple(operands), slot=slot))
+        self._append(TileStep(kind, width, result_type.dtype, tuple(operands), None, attrs, slot))
         return slot
 
     def _translate(self, node: GraphNode, role: Role, axis: int) -> int:
@@ -101,9 +121,11 @@ class RegionBuilder:
             picks = _trace_features(partial(node.op, **attrs), with_rows)
             return step(kind, operands, attrs={"picks": picks})
         if kind is StepKind.PRODUCT:
-            left, weights = node.inputs
-            operands.append(self._uniform(weights, weights.shape))
-            if left.shape[1] == 1:
+            weights = role.weights(node)
+            operands.append(
+                self._transposed(weights) if axis else self._uniform(weights, weights.shape)
+            )
+            if node.inputs[0].shape[1] == 1:
                 return step(StepKind.MAP, operands, op=prim.multiply)
             return step(kind, operands)
         if node.op is prim.concat:
@@ -137,7 +159,11 @@ class RegionBuilder:
         """Find the step that holds the rows of `x`, loading them if none does."""
         if (x, axis) not in self._with_rows:
             load = TileStep(StepKind.LOAD, width_of(x, axis), x.dtype, slot=len(self._operands))
-            self._operands.append(move_axis(self._values[x], axis, 0))
+            if (x, axis) in self._kept:
+                load = load._replace(attrs=_AS_TILES)
+                self._operands.append(self._kept[x, axis])
+            else:
+                self._operands.append(move_axis(self._values[x], axis, 0))
             self._with_rows[x, axis] = self._append(load)
         return self._with_rows[x, axis]
 
@@ -173,6 +199,13 @@ class RegionBuilder:
         key = (StepKind.UNIFORM, x, shape)
         if key not in self._shared:
             self._shared[key] = self._add_uniform(broadcast(self._values[x], shape))
+        return self._shared[key]
+
+    def _transposed(self, matrix: Symbol) -> int:
+        """Pass in the left factor of a product whose rows are the columns of the right one."""
+        key = (StepKind.PRODUCT, matrix)
+        if key not in self._shared:
+            self._shared[key] = self._add_uniform(move_axis(self._values[matrix], 0, 1))
         return self._shared[key]
 
     def _positions(self, row: Shape, indices: Sequence[Symbol]) -> int:

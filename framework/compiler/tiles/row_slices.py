@@ -5,14 +5,15 @@ its tile, so the backward pass would need a second phase. A mask stays inside. S
 what the other rows make of that work, NaN included, reaches nothing.
 """
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import prim
+from framework.compiler.effects import has_open_size
 from framework.compiler.resizing import computed
-from framework.compiler.tiles.classification import Role
+from framework.compiler.tiles.classification import Batch, Role
 from framework.compiler.tiles.phases import Partition
 from framework.compiler.tiles.region import StepKind
 from framework.core.graph import Graph
@@ -33,12 +34,12 @@ class _Window(NamedTuple):
     step: int
 
 
-def mask_row_slices(partition: Partition) -> tuple[Graph, GraphNode] | None:
+def mask_row_slices(partition: Partition[Any], batch: Batch) -> tuple[Graph, GraphNode] | None:
     """Mask the slices of rows that are only summed, or laid back among the rows they came from.
 
     Returns the new graph and the first slice that was masked, or None if none was.
     """
-    masker = _Masker(partition)
+    masker = _Masker(batch, partition.linked)
     if not any(map(masker.is_row_slice, partition.graph.nodes)):
         return None
     graph = map_nodes(partition.graph, masker.visit)
@@ -48,9 +49,9 @@ def mask_row_slices(partition: Partition) -> tuple[Graph, GraphNode] | None:
 class _Masker:
     """Keeps each sliced value also widened to all the rows. The unused form is pruned."""
 
-    def __init__(self, partition: Partition) -> None:
-        self._batch = partition.batch
-        self._linked = partition.linked
+    def __init__(self, batch: Batch, linked: Mapping[GraphNode, Role]) -> None:
+        self._batch = batch
+        self._linked = linked
         self._widened: dict[Symbol, Value] = {}
         self._windows: dict[Symbol, _Window] = {}
         self._row_axes: dict[Symbol, int] = {}
@@ -58,10 +59,15 @@ class _Masker:
         self.masks: dict[_Window, Value] = {}
 
     def is_row_slice(self, node: GraphNode) -> bool:
-        if node.op is not prim.slice_axis:
+        if node.op is not prim.slice_axis or has_open_size(node):
             return False
         role = self._linked.get(node.inputs[0].node)
-        return role is not None and role.axis == node.attrs["axis"]
+        axis = node.attrs["axis"]
+        return (
+            role is not None
+            and role.axis == axis
+            and node.inputs[0].shape[axis] == self._batch.rows
+        )
 
     def visit(self, node: GraphNode, replay: Replay) -> Sequence[Value] | None:
         if self.is_row_slice(node):

@@ -14,7 +14,7 @@ from framework.core.replay import Replay
 from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
 from prim.layout import add_up, reshaped
-from prim.shapes import Shape, element_count
+from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
 
 # The products are written out, so a taller stack would be slow to compile.
@@ -27,7 +27,7 @@ def is_stacked(x: Symbol, rows: int) -> bool:
     """Check whether `x` is a matrix with a few consecutive rows for each row of a value."""
     if x.node.op is not prim.reshape or x.ndim != 2 or x.node.inputs[0].shape[:1] != (rows,):
         return False
-    if rows < _FEWEST_POINTS or x.shape[1] == 0:
+    if rows < _FEWEST_POINTS or x.shape[1] == 0 or not is_concrete(x.shape):
         return False
     return x.shape[0] % rows == 0 and 2 <= x.shape[0] // rows <= _TALLEST
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.decisions import Decision
-from framework.compiler.effects import is_observable
 from framework.compiler.tiles.batch_sizes import find_batches, multiplies_directions
+from framework.compiler.tiles.classification import Batch
 from framework.compiler.tiles.hoisting import hoist_late_factors
 from framework.compiler.tiles.objections import objection_to_batch, objection_to_partition
 from framework.compiler.tiles.outlining import outline_phases
@@ -22,7 +22,7 @@ from framework.core.symbol import GraphNode
 class _Candidate(NamedTuple):
     """A way to tile a batch, and the rewrites that led to it."""
 
-    partition: Partition
+    partition: Partition[Batch]
     rewrites: list[Decision]
 
 
@@ -34,8 +34,6 @@ def cut_row_tiles(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, l
     batches = find_batches(graph, backend)
     if not batches:
         return graph, [Tiling.NO_PRODUCT.about()]
-    # A hoisted graph may have to run again, which nobody must be able to see.
-    hoist = hoist and not any(map(is_observable, graph.nodes))
     decisions: list[Decision] = []
     objections = {}
     # The products of one batch may join another's tiles, as those of a stack do.
@@ -58,13 +56,13 @@ def cut_row_tiles(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, l
     return graph, decisions + [objections[batch] for batch in remaining if batch in objections]
 
 
-def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:
+def _with_fewest_phases(partition: Partition[Batch], hoist: bool) -> _Candidate:
     """Try, in turn, the rewrites that keep a backward pass in its forward pass's phase."""
     batch = partition.batch
     rows = batch.rows
     candidates = [_Candidate(partition, [])]
 
-    def add(graph: Graph, rewrite: Decision) -> Partition:
+    def add(graph: Graph, rewrite: Decision) -> Partition[Batch]:
         candidates.append(_Candidate(Partition(graph, batch), [*candidates[-1].rewrites, rewrite]))
         return candidates[-1].partition
 
@@ -73,7 +71,7 @@ def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:
             unstacked = unstack_products(partition.graph, batch)
             partition = add(unstacked, Tiling.UNSTACKED.about(node, rows=rows))
             break
-    if partition.phase_count > 1 and (masked := mask_row_slices(partition)):
+    if partition.phase_count > 1 and (masked := mask_row_slices(partition, batch)):
         graph, row_slice = masked
         partition = add(graph, Tiling.MASKED.about(row_slice, rows=rows))
     if hoist and partition.phase_count > 1:
@@ -84,7 +82,7 @@ def _with_fewest_phases(partition: Partition, hoist: bool) -> _Candidate:
     return min(candidates, key=lambda candidate: candidate.partition.phase_count or float("inf"))
 
 
-def _describe(partition: Partition, kernels: list[GraphNode]) -> list[Decision]:
+def _describe(partition: Partition[Batch], kernels: list[GraphNode]) -> list[Decision]:
     """Record each phase, what it waits for, and the other nodes at which the tiles end."""
     rows = partition.batch.rows
     decisions = []
@@ -100,6 +98,10 @@ def _describe(partition: Partition, kernels: list[GraphNode]) -> list[Decision]:
                 multiply_adds=region.multiply_adds,
             )
         )
+    if partition.kept:
+        first = next(iter(partition.kept))
+        facts = {"values": len(partition.kept), "size": partition.kept_bytes}
+        decisions.append(Tiling.KEPT.about(first, rows=rows, **facts))
     reported = set()
     for phase in range(1, partition.phase_count):
         node, cause = partition.obstacle_before(phase)

@@ -7,12 +7,17 @@ import prim
 from tests.fuzz import engines
 from tests.fuzz.edges import generate_edge_case
 from tests.fuzz.judge import AGREED, FAILED, UNSTABLE, judge, shrink, unstable_elements
+from tests.fuzz.native import generate_native_case
 from tests.fuzz.programs import Program, Step, generate
 
 
 @pytest.mark.parametrize(
     ("generator", "start"),
-    [*((generate, start) for start in range(0, 160, 40)), (generate_edge_case, 0)],
+    [
+        *((generate, start) for start in range(0, 160, 40)),
+        (generate_edge_case, 0),
+        (generate_native_case, 0),
+    ],
 )
 def test_the_engines_agree(generator, start):
     outcomes = []

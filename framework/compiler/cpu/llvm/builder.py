@@ -286,6 +286,10 @@ class Builder:
         """Call a function without effects, declaring it if need be."""
         return self.pure(self._call(name, type_name(dtype, lanes), operands), dtype, lanes)
 
+    def effectful_call(self, name: str, operands: Sequence[Register], dtype: DType) -> Register:
+        """Call a function that returns a scalar, every time that this is asked for."""
+        return self.emit(self._call(name, type_name(dtype), operands), dtype)
+
     def call(self, function: str | Register, *operands: Index) -> None:
         """Call a function that returns nothing, by name or by address."""
         arguments = [self.index(x) for x in operands]
@@ -304,6 +308,13 @@ class Builder:
         first = self.pure(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes)
         shuffle = f"shufflevector {first}, {vector} poison, <{lanes} x i32> zeroinitializer"
         return self.pure(shuffle, x.dtype, lanes)
+
+    def pack(self, scalars: Sequence[Register]) -> Register:
+        """Make a vector with one of the scalars in each lane."""
+        vector = self.splat(scalars[0], len(scalars))
+        for lane, x in enumerate(scalars[1:], 1):
+            vector = self.pure(f"insertelement {vector}, {x}, i32 {lane}", x.dtype, len(scalars))
+        return vector
 
     def shuffle(self, x: Register, y: Register, picks: Sequence[int]) -> Register:
         """Pick lanes by number, counting through those of `x` and then those of `y`."""
@@ -385,9 +396,9 @@ class Builder:
             name, operands = self._masked(("store", "scatter"), value, pointer, mask)
             self.statement(self._call(name, "void", [value, *operands]))
 
-    def take_number(self, counter: Register) -> Register:
-        """Add 1 atomically to an int64 that threads share, and return its old value."""
-        return self.emit(f"atomicrmw add {counter}, i64 1 monotonic", int64)
+    def add_atomically(self, counter: Register, amount: Index) -> Register:
+        """Add to an int64 that threads share, and return its old value."""
+        return self.emit(f"atomicrmw add {counter}, {self.index(amount)} monotonic", int64)
 
     def prefetch(self, pointer: Register) -> None:
         """Start bringing a line into cache. Any address is safe."""
@@ -450,6 +461,27 @@ class Builder:
         )
         self._begin(done)
         loop.results = self._merge(carried, before, loop.next, last)
+
+    @contextmanager
+    def repeat(self, first: Register) -> Iterator[LoopHandle]:
+        """Emit a block that runs at least once, with an index that starts as `first`.
+
+        The block sets `next` to the following index and to whether it is to run again.
+        """
+        body = self._label()
+        done = self._label()
+        before = self._block
+        self.statement(f"br label %{body}")
+        loop = LoopHandle(self._fresh(first.dtype, 1), [])
+        self._begin(body)
+        phi_line = len(self._lines)
+        self._lines.append("")
+        with self._scope():
+            yield loop
+            following, again = loop.next
+            self._branch(again, body, done)
+        self._lines[phi_line] = f"{loop.index.name} = {_phi(first, before, following, self._block)}"
+        self._begin(done)
 
     @contextmanager
     def when(

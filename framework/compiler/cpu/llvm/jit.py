@@ -93,7 +93,7 @@ def _binding() -> Any:
     # The interpreter links the maths library, so on POSIX the process itself has its symbols.
     c_library = ctypes.CDLL(None if os.name == "posix" else "ucrtbase")
     maths = [name + suffix for name in _MATHS_SYMBOLS for suffix in ("", "f")]
-    register_symbols(c_library, ("memcpy", *maths))
+    register_symbols(c_library, ("memcpy", "timespec_get", *maths))
     return llvm
 
 

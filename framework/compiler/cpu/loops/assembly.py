@@ -8,6 +8,7 @@ import numpy as np
 import prim
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.views import Buffer, Sizes, View
+from prim.dtypes import DType
 
 # Overlapping windows take a launch for each of their elements.
 LARGEST_WINDOW = 128
@@ -19,9 +20,18 @@ def has_large_overlap(image: Sizes, windows: Sizes, *, sizes: Sizes, **spacing: 
     return geometry.overlaps and math.prod(geometry.window) > LARGEST_WINDOW
 
 
-def _zeros(fuser: Fuser, shape: Sizes, like: Located) -> View:
-    out = Buffer(shape, like.dtype).view()
-    fuser.write(fuser.constant(np.zeros((), like.dtype)), out)
+def _zeros(fuser: Fuser, shape: Sizes, dtype: DType) -> View:
+    out = Buffer(shape, dtype).view()
+    fuser.write(fuser.constant(np.zeros((), dtype)), out)
+    return out
+
+
+def add_to_zeros(
+    fuser: Fuser, updates: Located, rows: Located, *, shape: Sizes, dtype: DType
+) -> View:
+    """Lower an `add_at` node."""
+    out = _zeros(fuser, shape, dtype)
+    fuser.add_at(updates, rows, out)
     return out
 
 
@@ -37,7 +47,7 @@ def _concat(fuser: Fuser, shape: Sizes, *pieces: Located, axis: int) -> View:
 def _unslice(
     fuser: Fuser, shape: Sizes, x: Located, *, axis: int, start: int, length: int, step: int
 ) -> View:
-    out = _zeros(fuser, shape, x)
+    out = _zeros(fuser, shape, x.dtype)
     fuser.write(x, out.window(axis, start, x.shape[axis], step))
     return out
 
@@ -88,7 +98,7 @@ def _extract_windows(
 ) -> View:
     geometry = _WindowGeometry(x.shape, shape, **spacing)
     if geometry.padded != x.shape:
-        padded = _zeros(fuser, geometry.padded, x)
+        padded = _zeros(fuser, geometry.padded, x.dtype)
         fuser.write(x, geometry.interior(padded))
         return geometry.windows_of(padded)
     image = fuser.in_memory(x)
@@ -100,7 +110,7 @@ def _extract_windows(
 
 def _overlap_add(fuser: Fuser, shape: Sizes, x: Located, *, sizes: Sizes, **spacing: Sizes) -> View:
     geometry = _WindowGeometry(shape, x.shape, **spacing)
-    padded = _zeros(fuser, geometry.padded, x)
+    padded = _zeros(fuser, geometry.padded, x.dtype)
     if not geometry.overlaps:
         fuser.write(x, geometry.windows_of(padded))
         return geometry.interior(padded)

@@ -22,7 +22,7 @@ import prim
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.loops.nest_kernel import Instruction
-from framework.compiler.cpu.loops.nests import Nest, nest_launches
+from framework.compiler.cpu.loops.nests import SHORTEST_ROW, Lookup, Nest, nest_launches
 from framework.compiler.cpu.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along
 from framework.compiler.resizing import computed
 from framework.core.graph import Graph
@@ -33,17 +33,57 @@ from prim.operand import Attrs
 # Larger groups spill registers, overrun the prefetcher and are slow to compile.
 _MAX_INSTRUCTIONS = 320
 _MAX_STREAMS = 24
+# Like no reduction's runs: a scatter divides the work among threads in a way of its own.
+_SCATTERED: Runs = ((0, 0),)
+
+
+class Indexed(NamedTuple):
+    """The elements of `view`, each moved on by `stride` times its int64 number among the `rows`."""
+
+    view: View
+    rows: View
+    stride: int
+
+    @staticmethod
+    def of(table: View, rows: View) -> Indexed:
+        """Look rows of a table up."""
+        shape = (*rows.shape, *table.shape[1:])
+        within = table._replace(shape=shape, strides=(0,) * len(rows.shape) + table.strides[1:])
+        across = rows._replace(shape=shape, strides=rows.strides + (0,) * len(table.shape[1:]))
+        return Indexed(within, across, table.strides[0])
+
+    @property
+    def shape(self) -> Sizes:
+        return self.view.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.view.dtype
+
+    def broadcast(self, shape: Sizes) -> Indexed:
+        return Indexed(self.view.broadcast(shape), self.rows.broadcast(shape), self.stride)
+
+    def reshape(self, shape: Sizes) -> Indexed | None:
+        view = self.view.reshape(shape)
+        rows = self.rows.reshape(shape)
+        return Indexed(view, rows, self.stride) if view and rows else None
 
 
 class Traversal(NamedTuple):
-    """The elements of a buffer that a group visits, in order."""
+    """The elements of a buffer that a group visits, in order. `Indexed` explains the last two."""
 
     buffer: Buffer
     offset: int
     runs: Runs
+    rows: Traversal | None = None
+    stride: int = 0
 
     @staticmethod
-    def of(view: View) -> Traversal:
+    def of(view: View | Indexed) -> Traversal:
+        if isinstance(view, Indexed):
+            return Traversal.of(view.view)._replace(
+                rows=Traversal.of(view.rows), stride=view.stride
+            )
         return Traversal(view.buffer, view.offset, view.runs())
 
     @property
@@ -99,7 +139,7 @@ class Pending(NamedTuple):
         return self.producer.dtype
 
 
-Located: TypeAlias = View | Pending
+Located: TypeAlias = View | Indexed | Pending
 
 
 class Fuser:
@@ -109,6 +149,7 @@ class Fuser:
         self.emit = emit
         self.constants: dict[Buffer, np.ndarray] = {}
         self._scalars: dict[tuple[DType, bytes], Buffer] = {}
+        self._gathered: dict[Indexed, View] = {}
         self._open: dict[FusionGroup, None] = {}
 
     def constant(self, array: np.ndarray) -> View:
@@ -169,10 +210,31 @@ class Fuser:
         self._add(FusedOp(group, prim.identity, sources, {}, destination.shape, x.dtype, target))
         self._close(group)
 
+    def take(self, table: Located, rows: Located) -> Located:
+        """Look rows of a table up. Each loop that needs long rows reads them from the table."""
+        source = self.in_memory(table)
+        taken = Indexed.of(source, self.in_memory(rows))
+        return taken if math.prod(source.shape[1:]) >= SHORTEST_ROW else self.in_memory(taken)
+
+    def add_at(self, x: Located, rows: Located, table: View) -> None:
+        """Add `x` to those rows of a table, before anything that is asked for later."""
+        destination = Indexed.of(table, self.in_memory(rows))
+        # Short rows are added one at a time, which would slow their producers down too.
+        if math.prod(table.shape[1:]) < SHORTEST_ROW:
+            x = self.in_memory(x)
+        target = Traversal.of(destination)
+        group, sources = self._join([x], destination.shape, target, reduces=True)
+        self._add(FusedOp(group, prim.identity, sources, {}, destination.shape, x.dtype, target))
+        self._close(group)
+
     def in_memory(self, x: Located) -> View:
         """Return where `x` can be read by whatever is emitted next."""
         if isinstance(x, View):
             return x
+        if isinstance(x, Indexed):
+            if x not in self._gathered:
+                self._gathered[x] = self.in_memory(self.copy(x))
+            return self._gathered[x]
         x.producer.uses += 1
         self._close(x.producer.group)
         assert x.producer.target is not None
@@ -228,11 +290,12 @@ class Fuser:
             producers = [source for source in sources if isinstance(source, FusedOp)]
             groups = list({producer.group: None for producer in producers})
             traversals = [x for x in (*sources, target) if isinstance(x, Traversal)]
+            traversals += [x.rows for x in traversals if x.rows]
             if len(groups) == 1 and not reduces and _extend(groups[0], traversals):
                 return groups[0], sources
             fresh = _empty_group(count, traversals)
             if target and reduces:
-                fresh.reduction_runs = target.runs
+                fresh.reduction_runs = _SCATTERED if target.rows else target.runs
             if _can_merge([*groups, fresh]):
                 return self._merge([*groups, fresh]), sources
             largest = max(groups, key=lambda group: len(group.ops))
@@ -244,7 +307,7 @@ class Fuser:
     def _source(self, x: Located, shape: Sizes) -> FusedOp | Traversal:
         if isinstance(x, Pending) and x.producer.group in self._open:
             return x.producer
-        return Traversal.of(self.in_memory(x).broadcast(shape))
+        return Traversal.of((x if isinstance(x, Indexed) else self.in_memory(x)).broadcast(shape))
 
     def _merge(self, groups: list[FusionGroup]) -> FusionGroup:
         merged, *others = groups
@@ -305,8 +368,9 @@ def _can_merge(groups: Sequence[FusionGroup]) -> bool:
 def _as_nest(group: FusionGroup) -> Nest:
     boundaries = sorted(group.boundaries, reverse=True)
     shape = tuple(outer // inner for outer, inner in itertools.pairwise(boundaries)) or (1,)
-    sources = (x for fused in group.ops for x in fused.operands)
-    loads = list(dict.fromkeys(x for x in sources if isinstance(x, Traversal)))
+    read = [x for fused in group.ops for x in fused.operands if isinstance(x, Traversal)]
+    written = [fused.target for fused in group.ops if fused.target and not fused.is_reduction]
+    loads = list(dict.fromkeys([*(x.rows for x in (*read, *written) if x.rows), *read]))
     numbers: dict[FusedOp | Traversal, int] = {load: k for k, load in enumerate(loads)}
     instructions = []
     stores = []
@@ -320,4 +384,7 @@ def _as_nest(group: FusionGroup) -> Nest:
         instructions.append(Instruction(fused.op, operands, tuple(fused.attrs.items())))
         if fused.target:
             stores.append((numbers[fused], fused.target.view(shape)))
-    return Nest(shape, [load.view(shape) for load in loads], instructions, stores, reductions)
+    accesses = enumerate([*loads, *written])
+    lookups = {k: Lookup(numbers[x.rows], x.stride) for k, x in accesses if x.rows}
+    views = [load.view(shape) for load in loads]
+    return Nest(shape, views, instructions, stores, reductions, lookups)

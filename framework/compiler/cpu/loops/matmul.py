@@ -13,6 +13,7 @@ from framework.compiler.cpu.calling_convention import (
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul_kernel import PACKED_ROWS, MatmulKernel
+from framework.compiler.cpu.loops.small_matmul import LARGEST_SIDE, SmallMatmulLaunch
 from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.compiler.resizing import computed_items
 
@@ -25,14 +26,24 @@ _WORK_PER_PART = 20_000
 # Packing an element costs about as much as using it in this many rows or columns.
 _PACKING_COST = 24
 _PAGE_BYTES = 4096
+# A product with so many terms, and no larger a result, is summed in slabs.
+_LEAST_SPLIT_DEPTH = 2048
+_LARGEST_SPLIT_RESULT = 128 * 128
+_SLABS = 8
+# The fewest columns in a band of a symmetric product.
+_SYMMETRIC_BAND = 128
 
 
 @dataclass
 class MatmulLaunch:
-    """C = A B. The views are those of A, B and C."""
+    """C = A B. The views are those of A, B and C.
+
+    The last product of a batch leaves out the last `shortfall` of its terms.
+    """
 
     kernel: MatmulKernel
     views: list[View]
+    shortfall: int = 0
 
     @property
     def label(self) -> str:
@@ -66,6 +77,7 @@ class MatmulLaunch:
         part_size = _block_size(a_size + n_block // width * panel_size, 1, _PAGE_BYTES // itemsize)
 
         record = [tasks, m, n, k, m_block, n_block, k_block, m_blocks, n_blocks]
+        record += [out.strides[-2], k - self.shortfall, math.prod(batch) - 1]
         record += [*a.strides[-2:], *b.strides[-2:], panel_size, a_size, part_size]
         for axis in reversed(range(len(batch))):
             record += [batch[axis], a.strides[axis], b.strides[axis]]
@@ -102,6 +114,10 @@ def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:
         b = _first_matrix(b)
         m *= math.prod(batch)
         batch = []
+    if batch and k <= LARGEST_SIDE and n <= LARGEST_SIDE and m <= LARGEST_SIDE:
+        result = Buffer(shape, x.dtype).view()
+        fuser.emit(SmallMatmulLaunch([a, b, result]))
+        return result
     if m == 1 or n == 1:
         vector = a if m == 1 else b
         matrix = b if m == 1 else a
@@ -112,9 +128,45 @@ def lower_matmul(fuser: Fuser, x: Located, y: Located, shape: Sizes) -> Located:
         b = fuser.in_memory(fuser.copy(y)).broadcast((*shape[:-2], k, n))
         if not batch:
             b = _first_matrix(b)
+    if not batch and k >= _LEAST_SPLIT_DEPTH and m * n <= _LARGEST_SPLIT_RESULT:
+        return _in_slabs(fuser, a, b)
+    if not batch and m >= 2 * _SYMMETRIC_BAND and b == a.transpose((1, 0)):
+        return _symmetric(fuser, a)
     out = Buffer(shape, x.dtype)
     fuser.emit(MatmulLaunch(_choose_kernel(a, b), [a, b, out.view((*batch, m, n))]))
     return out.view()
+
+
+def _in_slabs(fuser: Fuser, a: View, b: View) -> Located:
+    """Split a long sum into a small result, so that no two threads read the same terms."""
+    m, k = a.shape
+    n = b.shape[1]
+    depth = _ceil_div(k, _SLABS)
+    lefts = a._replace(shape=(_SLABS, m, depth), strides=(depth * a.strides[1], *a.strides))
+    rights = b._replace(shape=(_SLABS, depth, n), strides=(depth * b.strides[0], *b.strides))
+    partial = Buffer((_SLABS, m, n), a.dtype).view()
+    kernel = _choose_kernel(lefts, rights)
+    fuser.emit(MatmulLaunch(kernel, [lefts, rights, partial], shortfall=_SLABS * depth - k))
+    return fuser.reduce(prim.reduce_sum, partial, (1, m, n))
+
+
+def _symmetric(fuser: Fuser, a: View) -> View:
+    """Multiply a matrix by its transpose: bands of the upper triangle, and their mirror images."""
+    size = a.shape[0]
+    out = Buffer((size, size), a.dtype).view()
+    bands = next(count for count in (8, 4, 2) if size >= count * _SYMMETRIC_BAND)
+    breadth = _block_size(size, bands, 16)
+    for band in range(bands):
+        start = band * breadth
+        stop = size if band == bands - 1 else start + breadth
+        # Bands of columns, so that each part of the right factor is packed only once.
+        upper = out.window(0, 0, stop, 1).window(1, start, stop - start, 1)
+        factors = [a.window(0, 0, stop, 1), a.window(0, start, stop - start, 1).transpose((1, 0))]
+        fuser.emit(MatmulLaunch(_choose_kernel(*factors), [*factors, upper]))
+        if band:
+            lower = out.window(0, start, stop - start, 1).window(1, 0, start, 1)
+            fuser.write(upper.window(0, 0, start, 1).transpose((1, 0)), lower)
+    return out
 
 
 def _first_matrix(batch: View) -> View:

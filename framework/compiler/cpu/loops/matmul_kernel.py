@@ -1,4 +1,4 @@
-"""The code of a matrix product, C = A B, with C in row-major order.
+"""The code of a matrix product, C = A B, with the rows of C contiguous.
 
 A task is a block of C. For each slab of the inner dimension it packs its part of B into panels,
 which stay in the second-level cache while a few rows of A at a time pass over them, their sums in
@@ -49,6 +49,7 @@ class MatmulKernel(NamedTuple):
         b = record.builder
         dtype = self.dtype
         tasks, m, n, k, m_block, n_block, k_block, m_blocks, n_blocks = record.integers(9)
+        out_row, last_k, last_batch = record.integers(3)
         a_row, a_column, b_row, b_column, panel_size, a_size, part_size = record.integers(7)
         batch_axes = [record.integers(3) for _ in range(self.batch_rank)]
         left, right, out = (record.pointer() for _ in range(3))
@@ -61,7 +62,8 @@ class MatmulKernel(NamedTuple):
             j = task.index % n_blocks * n_block
             height = b.minimum(m_block, m - i)
             breadth = b.minimum(n_block, n - j)
-            out = b.offset(out, (batch * m + i) * n + j, dtype)
+            out = b.offset(out, (batch * m + i) * out_row + j, dtype)
+            k = b.select(batch < last_batch, k, last_k)
             left = b.offset(left, i * a_row, dtype)
             right = b.offset(right, j * b_column, dtype)
             for size, a_stride, b_stride in batch_axes:
@@ -88,10 +90,12 @@ class MatmulKernel(NamedTuple):
                         corners = (
                             b.offset(a, strip.index * strides[0], dtype),
                             b.offset(panels, column.index // self.width * panel_size, dtype),
-                            b.offset(out, (band.index + strip.index) * n + column.index, dtype),
+                            b.offset(
+                                out, (band.index + strip.index) * out_row + column.index, dtype
+                            ),
                         )
                         remaining = (rows - strip.index, breadth - column.index)
-                        b.call(tile, *corners, *strides, n, depth, *remaining, slab.index)
+                        b.call(tile, *corners, *strides, out_row, depth, *remaining, slab.index)
 
     def _tile(self, b: Builder) -> None:
         """Multiply some rows of A by one panel, and add that to C unless this is the first slab."""

@@ -37,8 +37,11 @@ class Tail(enum.Enum):
 
 
 class MemoryAccess(NamedTuple):
+    """`rows` numbers an earlier load, which says in which row of a table each element lies."""
+
     dtype: DType
     strides: tuple[Stride, ...]
+    rows: int | None = None
 
 
 class Instruction(NamedTuple):
@@ -65,6 +68,11 @@ class NestKernel(NamedTuple):
     stores: tuple[int, ...]
     reductions: tuple[tuple[str, int], ...]
 
+    @property
+    def scatters(self) -> bool:
+        """Whether the last store adds to the rows of a table. There is then no reduction."""
+        return bool(self.stores) and self.accesses[-1].rows is not None
+
     def emit(self, module: Module, name: str) -> None:
         _NestEmitter(self, RecordReader(module, name)).emit()
 
@@ -84,7 +92,11 @@ class _NestEmitter:
         self.b = record.builder
         self.first_reduction = len(kernel.accesses) - len(kernel.reductions)
         self.first_store = self.first_reduction - len(kernel.stores)
-        self.load_depths = [_depth(access) for access in kernel.accesses[: self.first_store]]
+        self.load_depths: list[int] = []
+        for access in kernel.accesses[: self.first_store]:
+            after = 0 if access.rows is None else self.load_depths[access.rows]
+            self.load_depths.append(max(_depth(access), after))
+        self.row_strides: dict[int, Register] = {}
         self.given_strides: list[dict[int, Register]] = []
         self.ranges: list[tuple[Register, Register]] = []
 
@@ -95,11 +107,15 @@ class _NestEmitter:
         tasks = record.integer()
         axes = [record.integers(5) for _ in range(self.kernel.rank)]
         pointers = []
-        for access in accesses:
+        for k, access in enumerate(accesses):
             pointers.append(record.pointer())
             given = [axis for axis, kind in enumerate(access.strides) if kind is Stride.GIVEN]
             self.given_strides.append({axis: record.integer() for axis in given})
+            if access.rows is not None:
+                self.row_strides[k] = record.integer()
+        height = record.integer() if self.kernel.scatters else b.index(0)
         with b.loop(*record.chunk(tasks)) as task:
+            self.own_rows = [height * (task.index + k) // tasks for k in range(2)]
             partial = b.index(0)
             for size, block, blocks, period, partial_stride in axes:
                 which = task.index // period % blocks
@@ -113,7 +129,17 @@ class _NestEmitter:
     def descend(self, axis: int, state: _LoopState, totals: list[Register]) -> list[Register]:
         """Emit all that is inside the loops before `axis`. Returns the running totals."""
         due = [k for k, depth in enumerate(self.load_depths) if depth == axis]
-        state = state._replace(loaded=state.loaded | {k: self.load(k, state) for k in due})
+        state = state._replace(loaded=dict(state.loaded))
+        for k in due:
+            state.loaded[k] = self.load(k, state)
+        if self.kernel.scatters and (rows := self.kernel.accesses[-1].rows) in due:
+            row = self.b.load(state.pointers[rows], int64)
+            with self.b.when((row >= self.own_rows[0]) & (row < self.own_rows[1])):
+                return self.inside(axis, state, totals)
+        return self.inside(axis, state, totals)
+
+    def inside(self, axis: int, state: _LoopState, totals: list[Register]) -> list[Register]:
+        """Go on from `descend`, once the loads that are due have been made."""
         if axis == self.kernel.rank:
             return self.body(state, totals)
         if axis != self.kernel.kept:
@@ -154,7 +180,7 @@ class _NestEmitter:
         self, state: _LoopState, axis: int, index: Register, mask: Register | None
     ) -> _LoopState:
         pointers = list(state.pointers)
-        for k, (dtype, strides) in enumerate(self.kernel.accesses):
+        for k, (dtype, strides, _) in enumerate(self.kernel.accesses):
             if strides[axis] is Stride.UNIT:
                 pointers[k] = self.b.offset(pointers[k], index, dtype)
             elif strides[axis] is Stride.GIVEN:
@@ -187,19 +213,33 @@ class _NestEmitter:
 
     def addresses(self, k: int, state: _LoopState) -> Register:
         """Return the first lane's address, or each lane's if they are not adjacent."""
+        b = self.b
+        dtype, _, rows = self.kernel.accesses[k]
+        pointer = state.pointers[k]
+        if rows is not None:
+            row = state.loaded[rows] if self.varies(rows) else b.load(state.pointers[rows], int64)
+            pointer = b.offset(pointer, row * self.row_strides[k], dtype)
         stride = self.given_strides[k].get(self.kernel.vector_axis)
         if stride is None:
-            return state.pointers[k]
-        lanes = self.b.vector(range(self.kernel.lanes), int64)
-        return self.b.offset(state.pointers[k], lanes * stride, self.kernel.accesses[k].dtype)
+            return pointer
+        return b.offset(pointer, b.vector(range(self.kernel.lanes), int64) * stride, dtype)
+
+    def varies(self, k: int) -> bool:
+        """Tell whether the lanes of an access lie at different addresses."""
+        _, strides, rows = self.kernel.accesses[k]
+        moves = strides[self.kernel.vector_axis] is not Stride.ZERO
+        return moves or (rows is not None and self.varies(rows))
 
     def load(self, k: int, state: _LoopState) -> Register:
-        dtype, strides = self.kernel.accesses[k]
-        if strides[self.kernel.vector_axis] is Stride.ZERO:
-            return self.b.splat(self.b.load(state.pointers[k], dtype), self.kernel.lanes)
+        dtype = self.kernel.accesses[k].dtype
+        if not self.varies(k):
+            return self.b.splat(self.b.load(self.addresses(k, state), dtype), self.kernel.lanes)
         return self.b.load(self.addresses(k, state), dtype, self.kernel.lanes, state.mask)
 
     def store(self, k: int, value: Register, state: _LoopState) -> None:
+        dtype, _, rows = self.kernel.accesses[k]
+        if rows is not None:
+            value = self.load(k, state) + cast(value, dtype=dtype)
         self.b.store(value, self.addresses(k, state), state.mask)
 
 

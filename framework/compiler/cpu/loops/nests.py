@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import (
@@ -44,12 +45,22 @@ _WORK_PER_PART = 12_000
 _ACCESS_COST = 2
 _TRANSPOSE_COST = 12
 _GATHER_COST = 40
+# Shorter rows of a table are not worth a vector, nor a second thread's look at their index.
+SHORTEST_ROW = 8
+
+
+class Lookup(NamedTuple):
+    """Moves each element of a view on by `stride` times that of the load numbered `rows`."""
+
+    rows: int
+    stride: int
 
 
 class Nest(NamedTuple):
     """Fused work. Every view has `shape`; a reduction's has stride 0 along the reduced axes.
 
     A store is a value's number and its view. A reduction has its op's name before those.
+    `lookups` go by position among the `views`. A store that has one *scatters*: it adds to memory.
     """
 
     shape: Sizes
@@ -57,12 +68,17 @@ class Nest(NamedTuple):
     instructions: Sequence[Instruction] = ()
     stores: Sequence[tuple[int, View]] = ()
     reductions: Sequence[tuple[str, int, View]] = ()
+    lookups: Mapping[int, Lookup] = MappingProxyType({})
 
     @property
     def views(self) -> list[View]:
         stored = [view for _, view in self.stores]
         reduced = [view for *_, view in self.reductions]
         return [*self.loads, *stored, *reduced]
+
+    @property
+    def scatter(self) -> Lookup | None:
+        return next((x for k, x in self.lookups.items() if k >= len(self.loads)), None)
 
     @property
     def is_copy(self) -> bool:
@@ -84,11 +100,14 @@ class NestLaunch:
     blocks: Sizes
     partial_strides: Sizes
     work: int
+    lookups: Mapping[int, Lookup]
 
     @property
     def label(self) -> str:
         names = Counter(instruction.op.name for instruction in self.kernel.instructions)
         names.update(name for name, _ in self.kernel.reductions)
+        first_store = len(self.views) - len(self.kernel.stores) - len(self.kernel.reductions)
+        names.update("gather" if k < first_store else "scatter_add" for k in self.lookups)
         ops = " ".join(name if count == 1 else f"{name}*{count}" for name, count in names.items())
         return format_label("loop {}: {}", self.shape, "copy" if ops == "identity" else ops)
 
@@ -96,13 +115,25 @@ class NestLaunch:
         counts = _block_counts(self.shape, self.blocks)
         tasks = math.prod(counts)
         by_axis = (self.shape, self.blocks, counts, dense_strides(counts), self.partial_strides)
+        if self.kernel.scatters:
+            # Each task owns some rows of the table, so that no sum depends on the threads.
+            worth = (
+                self.work // _WORK_PER_PART
+                if self.shape[-1] >= SHORTEST_ROW and self.kernel.lanes > 1
+                else 1
+            )
+            tasks = part_count(threads, worth)
         record = [tasks]
         for axis in self.order:
             record += [sizes[axis] for sizes in by_axis]
-        for view, access in zip(self.views, self.kernel.accesses, strict=True):
+        for k, (view, access) in enumerate(zip(self.views, self.kernel.accesses, strict=True)):
             kinds = zip(self.order, access.strides, strict=True)
             record += locate(view)
             record += [view.strides[axis] for axis, kind in kinds if kind is Stride.GIVEN]
+            if k in self.lookups:
+                record.append(self.lookups[k].stride)
+        if self.kernel.scatters:
+            record.append(self.views[-1].buffer.shape[0])
         parts = part_count(threads, tasks, self.work // _WORK_PER_PART)
         return LaunchArguments(parts, record)
 
@@ -111,11 +142,21 @@ def nest_launches(nest: Nest) -> Iterator[Launch]:
     """Yield any launches that transpose operands, the nest's own, and any that finish its sums."""
     lanes = _lanes(nest)
     vector_axis = min(reversed(range(len(nest.shape))), key=lambda axis: _cost(nest, axis, lanes))
+    if nest.scatter or (nest.lookups and nest.is_copy):
+        # A row at a time. Two lanes of a scatter must never add to one element.
+        vector_axis = len(nest.shape) - 1
+        table = nest.views[max(nest.lookups)]
+        row = nest.shape[-1] if table.strides[-1] == 1 else 1
+        lanes = lanes if row >= SHORTEST_ROW else int(row)
     loads = list(nest.loads)
     for k, source in enumerate(loads):
-        if not can_transpose(source, vector_axis):
+        if k in nest.lookups or not can_transpose(source, vector_axis):
             continue
-        if nest.is_copy and (out := nest.stores[0][1]).strides[vector_axis] == 1:
+        if (
+            nest.is_copy
+            and not nest.lookups
+            and (out := nest.stores[0][1]).strides[vector_axis] == 1
+        ):
             yield transpose_launch(source, out, vector_axis)
             return
         distinct = source.without_repeats()
@@ -128,13 +169,18 @@ def nest_launches(nest: Nest) -> Iterator[Launch]:
 def _lanes(nest: Nest) -> int:
     if nest.shape == (1,):
         return 1
-    return current_target().vector_bytes // max(4, *(view.dtype.itemsize for view in nest.views))
+    # Row numbers, and the sums of a scatter, may be wider than what is computed.
+    wider = {x.rows for x in nest.lookups.values()} | {
+        k for k in nest.lookups if k >= len(nest.loads)
+    }
+    sizes = [view.dtype.itemsize for k, view in enumerate(nest.views) if k not in wider]
+    return current_target().vector_bytes // max(4, *sizes)
 
 
 def _vectors_at_once(nest: Nest, vector_axis: int) -> int:
     is_long = nest.shape[vector_axis] >= _SHORTEST_INTERLEAVED
     is_adjacent = all(view.strides[vector_axis] in (0, 1) for view in nest.views)
-    if nest.reductions or not (is_long and is_adjacent):
+    if nest.reductions or nest.lookups or not (is_long and is_adjacent):
         return 1
     gains = gains_from_interleaving(x.op for x in nest.instructions)
     return current_target().vector_registers // _REGISTERS_PER_CHAIN if gains else 1
@@ -154,7 +200,7 @@ def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]
     reduced = [axis for axis in axes if nest.reductions and views[-1].strides[axis] == 0]
     order = sorted(axes, key=lambda axis: (axis in reduced, axis == vector_axis))
     step = lanes * _vectors_at_once(nest, vector_axis)
-    blocks = _block_sizes(nest, order, vector_axis, step)
+    blocks = shape if nest.scatter else _block_sizes(nest, order, vector_axis, step)
 
     # Each block along the reduced axes leaves a partial result, and a second nest reduces those.
     counts = _block_counts(shape, blocks)
@@ -176,13 +222,13 @@ def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]
         vector_axis=order.index(vector_axis),
         lanes=step,
         tail=_tail(shape[vector_axis], step),
-        accesses=tuple(_access(view, order) for view in views),
+        accesses=tuple(_access(x, order, nest.lookups.get(k)) for k, x in enumerate(views)),
         instructions=tuple(nest.instructions),
         stores=tuple(value for value, _ in nest.stores),
         reductions=tuple((name, value) for name, value, _ in nest.reductions),
     )
     work = _cost(nest, vector_axis, lanes)
-    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, work)
+    yield NestLaunch(kernel, views, shape, order, blocks, partial_strides, work, nest.lookups)
     for final in final_reductions:
         yield from nest_launches(final)
 
@@ -197,7 +243,9 @@ def _cost(nest: Nest, vector_axis: int, lanes: int) -> int:
     """Estimate how many instructions the nest runs with vectors along this axis."""
     per_vector = 1 + sum(max(LOWERINGS[x.op.name].cost, 1) for x in nest.instructions)
     for k, view in enumerate(nest.views):
-        if view.strides[vector_axis] in (0, 1):
+        if k in nest.lookups and nest.loads[nest.lookups[k].rows].strides[vector_axis]:
+            per_vector += _GATHER_COST
+        elif view.strides[vector_axis] in (0, 1):
             per_vector += _ACCESS_COST if any(view.strides) else 0
         elif k < len(nest.loads) and can_transpose(view, vector_axis):
             per_vector += _TRANSPOSE_COST
@@ -220,7 +268,8 @@ def _block_sizes(nest: Nest, order: Sequence[int], vector_axis: int, lanes: int)
     blocks = list(nest.shape)
     blocks[vector_axis] = _even_block(nest.shape[vector_axis], strip)
     # Whole vectors, so that only the last block has a tail.
-    blocks[vector_axis] += -blocks[vector_axis] % max(16, lanes)
+    if blocks[vector_axis] != lanes:
+        blocks[vector_axis] += -blocks[vector_axis] % max(16, lanes)
     room //= blocks[vector_axis]
     for axis in reversed(order):
         if axis != vector_axis:
@@ -240,12 +289,14 @@ def _block_counts(shape: Sizes, blocks: Sizes) -> Sizes:
 
 
 def _tail(size: int, lanes: int) -> Tail:
+    if lanes < SHORTEST_ROW and size == lanes:
+        return Tail.NONE
     if lanes > 1 and (size < lanes or current_target().vector_bytes == 64):
         return Tail.MASK_ALL  # AVX-512 masks at no cost, and one body then serves every size.
     return Tail.MASK_LAST if size % lanes else Tail.NONE
 
 
-def _access(view: View, order: Sequence[int]) -> MemoryAccess:
+def _access(view: View, order: Sequence[int], lookup: Lookup | None) -> MemoryAccess:
     kinds = {0: Stride.ZERO, 1: Stride.UNIT}
     strides = tuple(kinds.get(view.strides[axis], Stride.GIVEN) for axis in order)
-    return MemoryAccess(view.dtype, strides)
+    return MemoryAccess(view.dtype, strides, None if lookup is None else lookup.rows)

@@ -36,11 +36,10 @@ def is_worth_taking_natively(table: HasType, indices: HasType) -> bool:
 
 def take_rows(table: np.ndarray, *indices: np.ndarray) -> np.ndarray:
     """Run `prim.gather`, natively where many rows are taken from a row-major table."""
-    numbers = indices[0]
-    if len(indices) > 1 or not (
-        is_worth_taking_natively(table, numbers) and table.flags.c_contiguous
-    ):
+    is_plain = len(indices) == 1 and table.flags.c_contiguous
+    if not is_plain or not is_worth_taking_natively(table, indices[0]):
         return prim.gather.run([table, *indices], {})
+    (numbers,) = indices
     height = len(table)
     least = int(numbers.min())
     if least < -height or int(numbers.max()) >= height:

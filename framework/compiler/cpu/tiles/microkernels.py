@@ -16,6 +16,9 @@ from prim.dtypes import DType, int64
 
 # Vectors across the rows of a tile. Three leave the most registers for sums.
 VECTORS = 3
+# The pairs of one contraction call must stay in the second-level cache while it passes over them.
+# Processors with wider vectors have larger caches, so the limit goes by the bytes in a vector.
+_CONTRACTION_BYTES = {16: 256 * 1024, 32: 256 * 1024, 64: 512 * 1024}
 
 Sums: TypeAlias = Sequence[Register]
 
@@ -64,7 +67,7 @@ class _BlockRun(NamedTuple):
         return (self.stop - self.start) // self.size
 
 
-def _block_runs(length: int, largest: int) -> list[_BlockRun]:
+def block_runs(length: int, largest: int) -> list[_BlockRun]:
     """Cover `length` with the fewest and most even blocks."""
     count = -(-length // largest)
     size, larger = divmod(length, count)
@@ -74,7 +77,7 @@ def _block_runs(length: int, largest: int) -> list[_BlockRun]:
 
 
 @contextmanager
-def _each_block(b: Builder, run: _BlockRun) -> Iterator[Index]:
+def each_block(b: Builder, run: _BlockRun) -> Iterator[Index]:
     if run.blocks == 1:
         yield run.start
     else:
@@ -82,7 +85,7 @@ def _each_block(b: Builder, run: _BlockRun) -> Iterator[Index]:
             yield loop.index
 
 
-def _accumulate(
+def accumulate(
     b: Builder, add_term: Callable[[Sums, Index], Sums], sums: Sums, terms: range, unroll: int
 ) -> Sums:
     """Add the terms to the sums in order, `unroll` in each turn of a loop and the rest after it."""
@@ -117,10 +120,10 @@ def _emit_product(tile: TileShape, inner: int, outer: int, b: Builder) -> None:
             updated += [b.fma(vector, weight, next(earlier)) for vector in vectors]
         return updated
 
-    for run in _block_runs(outer, widest):
-        with _each_block(b, run) as column:
+    for run in block_runs(outer, widest):
+        with each_block(b, run) as column:
             zeros = [zero] * (run.size * VECTORS)
-            totals = _accumulate(b, partial(add_feature, column), zeros, range(inner), tile.unroll)
+            totals = accumulate(b, partial(add_feature, column), zeros, range(inner), tile.unroll)
             for position, total in enumerate(totals):
                 b.store(total, tile.address(b, tile.address(b, out, column), 0, position))
 
@@ -136,9 +139,13 @@ class Contraction:
         self.tile = tile
         self.left = left
         self.right = right
+        pair_bytes = (left + right) * tile.rows * tile.dtype.itemsize
+        self.pairs_at_once = max(
+            1, _CONTRACTION_BYTES[tile.lanes * tile.dtype.itemsize] // pair_bytes
+        )
         height, width = _largest_block(tile.registers)
-        self._row_runs = _block_runs(left, height)
-        self._column_runs = _block_runs(right, width)
+        self._row_runs = block_runs(left, height)
+        self._column_runs = block_runs(right, width)
         self.elements = np.concatenate(
             [
                 self._block_elements(top, rows.size, first_column, columns.size)
@@ -216,7 +223,7 @@ class Contraction:
             right = b.offset(right_corner, b.field(entry, 1, int64))
             rows = range(0, tile.rows, tile.lanes)
             add_term = partial(add_rows, left, right)
-            pair.next = _accumulate(b, add_term, pair.values, rows, tile.unroll)
+            pair.next = accumulate(b, add_term, pair.values, rows, tile.unroll)
         return pair.results
 
     def _add_across_lanes(self, b: Builder, vectors: Sequence[Register], sums: Register) -> None:

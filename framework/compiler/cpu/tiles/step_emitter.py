@@ -15,9 +15,6 @@ from framework.compiler.cpu.tiles.tile_layout import TileLayout
 from framework.compiler.tiles.region import StepKind
 from prim.dtypes import DType, float64, int64, uint8
 
-# The pairs of one contraction call must stay in the second-level cache while it passes over them.
-# Processors with wider vectors have larger caches, so the limit goes by the bytes in a vector.
-_CONTRACTION_BYTES = {16: 256 * 1024, 32: 256 * 1024, 64: 512 * 1024}
 # The processor prefetches for so many arrays in one loop. With more, the code asks for each itself.
 _ARRAYS_FOLLOWED = 64
 
@@ -69,15 +66,42 @@ class StepEmitter:
         array = b.offset(array, first_row * step.width, dtype)
         is_load = step.kind is StepKind.LOAD
         value = self._address(step if is_load else step.operands[0])
+        if step.attrs.get("as_tiles"):
+            ends = (array, value) if is_load else (value, array)
+            b.call(self._copy_function(step), *ends, step.width * self.layout.feature_bytes(step))
+            return
+        # Whole squares of a whole tile are transposed in registers.
+        lanes = self.tile.lanes
+        squares = step.width // lanes * lanes if dtype == self.tile.dtype else 0
+        start: Index = 0
+        if squares:
+            is_whole = self.valid_rows >= self.tile.rows
+            with b.when(is_whole):
+                self._transfer_squares(step, array, value, squares)
+            start = b.select(is_whole, b.index(squares), 0)
         with b.loop(0, self.tile.rows if is_load else self.valid_rows) as row:
             line = b.offset(array, b.minimum(row.index, self.valid_rows - 1) * step.width, dtype)
-            with b.loop(0, step.width) as feature:
+            with b.loop(start, step.width) as feature:
                 outside = b.offset(line, feature.index, dtype)
                 inside = b.offset(value, feature.index * self.tile.rows + row.index, dtype)
                 if is_load:
                     b.store(b.load(outside, dtype), inside)
                 else:
                     b.store(b.load(inside, dtype), outside)
+
+    def _transfer_squares(
+        self, step: LinkedStep, array: Register, value: Register, features: int
+    ) -> None:
+        b = self.b
+        dtype, lanes, _ = self.tile
+        transpose = subroutine(b.module, f"square.{dtype.name}", 2, 2, partial(_square, self.tile))
+        with b.loop(0, features, lanes) as feature, b.loop(0, self.tile.rows, lanes) as row:
+            outside = b.offset(array, row.index * step.width + feature.index, dtype)
+            inside = b.offset(value, feature.index * self.tile.rows + row.index, dtype)
+            if step.kind is StepKind.LOAD:
+                b.call(transpose, outside, inside, step.width, self.tile.rows)
+            else:
+                b.call(transpose, inside, outside, self.tile.rows, step.width)
 
     def _loop_body(self, loop: FeatureLoop, feature: Register, row: Register, lanes: int) -> None:
         b = self.b
@@ -132,12 +156,10 @@ class StepEmitter:
             for k, x in enumerate(step.operands[:2]):
                 start = b.field(b.offset(table, pair.index, int64), k, int64)
                 b.call(clear_padding, b.offset(self.workspace, start), x.width, self.valid_rows)
-        function = self.layout.contraction(step).function(b.module)
+        contraction = self.layout.contraction(step)
+        function = contraction.function(b.module)
         pairs = len(step.operands) // 2
-        pair_width = step.operands[0].width + step.operands[1].width
-        pair_bytes = pair_width * self.layout.feature_bytes(step)
-        pairs_at_once = max(1, _CONTRACTION_BYTES[b.target.vector_bytes] // pair_bytes)
-        calls = -(-pairs // pairs_at_once)
+        calls = -(-pairs // contraction.pairs_at_once)
         for k in range(calls):
             first = pairs * k // calls
             stop = pairs * (k + 1) // calls
@@ -146,13 +168,16 @@ class StepEmitter:
 
     def _join(self, step: LinkedStep) -> None:
         b = self.b
-        lanes = self.tile.lanes
-        copy = subroutine(b.module, f"copy.{lanes}", 2, 1, partial(_copy_bytes, lanes))
+        copy = self._copy_function(step)
         if sum(x.width for x in step.operands) < step.width:
             self._clear(step)
         for x, start in zip(step.operands, step.attrs["starts"], strict=True):
             size = x.width * self.layout.feature_bytes(step)
             b.call(copy, self._address(x), self._address(step, start), size)
+
+    def _copy_function(self, step: LinkedStep) -> str:
+        size = self.tile.lanes * step.dtype.itemsize
+        return subroutine(self.b.module, f"copy.{size}", 2, 1, partial(_copy_bytes, size))
 
     def _pick(self, step: LinkedStep) -> None:
         b = self.b
@@ -271,11 +296,22 @@ def _add_in_float64(totals: Sequence[Register], terms: Sequence[Register]) -> li
 
 
 def _copy_bytes(lanes: int, b: Builder) -> None:
-    """Copy whole features. In any dtype, their size is a multiple of `lanes` bytes."""
+    """Copy whole features. Their size is a multiple of `lanes` bytes."""
     source, destination, nbytes = b.arguments
     with b.loop(0, nbytes, lanes) as loop:
         vector = b.load(b.offset(source, loop.index), uint8, lanes)
         b.store(vector, b.offset(destination, loop.index))
+
+
+def _square(tile: TileShape, b: Builder) -> None:
+    """Transpose as many rows as a vector has lanes."""
+    source, destination, source_stride, destination_stride = b.arguments
+    dtype, lanes, _ = tile
+    square = [
+        b.load(b.offset(source, source_stride * k, dtype), dtype, lanes) for k in range(lanes)
+    ]
+    for k, line in enumerate(b.transposed(square)):
+        b.store(line, b.offset(destination, destination_stride * k, dtype))
 
 
 def _clear_padding(tile: TileShape, b: Builder) -> None:

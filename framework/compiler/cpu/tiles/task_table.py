@@ -9,6 +9,7 @@ from collections.abc import Hashable, Mapping
 from framework.compiler.cpu.calling_convention import pointer_at
 from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
 from framework.compiler.cpu.tiles.addressing import LoadedOffsets
+from framework.compiler.cpu.tiles.clocks import kind_of, tick
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, TileTask
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter
@@ -56,6 +57,7 @@ def _task_function(module: Module, layout: TileLayout, task: TileTask) -> str:
         steps.transfer(task, pointer_at(frame, b.field(entry, _ARRAY, int64)), first_row)
     else:
         steps.emit(task)
+    tick(b.offset(workspace, layout.clock), kind_of(task))
     return b.name
 
 

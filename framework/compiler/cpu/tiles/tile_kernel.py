@@ -4,6 +4,7 @@ The row count is an argument and every constant an operand, so the code serves a
 """
 
 import functools
+import itertools
 from dataclasses import dataclass
 
 from framework.compiler.cpu.calling_convention import RecordReader, pointer_at
@@ -11,6 +12,7 @@ from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.llvm.lowering import cast
 from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.tiles.addressing import ConstantOffsets
+from framework.compiler.cpu.tiles.clocks import WEIGHT_GRADIENTS, kind_of, start_clock, tick
 from framework.compiler.cpu.tiles.microkernels import TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, code_size
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter, fill_with_zeros
@@ -58,16 +60,18 @@ class _TileEmitter:
         self.arrays = {step: record.skip(2) for step in layout.arrays}
         self.chunk_bounds = record.rest()
         self.running_sums = self.b.offset(self.workspace, layout.value_bytes)
+        self.clock = self.b.offset(self.workspace, layout.clock)
 
     def emit(self) -> None:
         b = self.b
         fill_with_zeros(b, self.running_sums, self.layout.workspace_bytes - self.layout.value_bytes)
+        start_clock(self.clock, self.record.parts)
         with b.loop(0, self.chunks, carried=[self.record.part]) as turn:
             (chunk,) = turn.values
             following = [chunk]
             with b.when(chunk < self.chunks, following):
                 self._chunk(chunk)
-                following[0] = b.take_number(self.counter) + self.record.parts
+                following[0] = b.add_atomically(self.counter, 1) + self.record.parts
             turn.next = following
 
     def _chunk(self, chunk: Register) -> None:
@@ -83,6 +87,7 @@ class _TileEmitter:
             with b.loop(run.index, b.minimum(run.index + _TILES_PER_FLUSH, stop)) as tile:
                 self._tile(tile.index * self.layout.tile.rows)
             self._flush(totals, has_totals=run.index > first)
+            tick(self.clock, WEIGHT_GRADIENTS)
 
     def _tile(self, first_row: Register) -> None:
         b = self.b
@@ -95,14 +100,16 @@ class _TileEmitter:
             return
         offsets = ConstantOffsets(b, layout)
         steps = StepEmitter(layout, offsets, self.workspace, self.uniforms, valid_rows)
-        for task in layout.tasks:
-            if isinstance(task, FeatureLoop):
-                function = _loop_function(b.module, layout, task)
-                b.call(function, self.workspace, self.uniforms, valid_rows)
-            elif task in self.arrays:
-                steps.transfer(task, pointer_at(frame, self.arrays[task]), first_row)
-            else:
-                steps.emit(task)
+        for kind, tasks in itertools.groupby(layout.tasks, kind_of):
+            for task in tasks:
+                if isinstance(task, FeatureLoop):
+                    function = _loop_function(b.module, layout, task)
+                    b.call(function, self.workspace, self.uniforms, valid_rows)
+                elif task in self.arrays:
+                    steps.transfer(task, pointer_at(frame, self.arrays[task]), first_row)
+                else:
+                    steps.emit(task)
+            tick(self.clock, kind)
 
     def _flush(self, totals: Register, has_totals: Register) -> None:
         """Add the running sums to a chunk's totals, if it has any yet, and clear them."""

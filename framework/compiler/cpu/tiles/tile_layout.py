@@ -8,6 +8,7 @@ from framework.compiler.cpu.scratch import CACHE_LINE, Footprint, plan_scratch, 
 from framework.compiler.cpu.tiles.linking import LinkedStep, link
 from framework.compiler.cpu.tiles.microkernels import Contraction, TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, TileTask, order_tasks
+from framework.compiler.cpu.tiles.panels import PanelContraction, choose_contraction
 from framework.compiler.tiles.region import SUMS, Region, StepKind
 
 
@@ -22,6 +23,7 @@ class TileLayout:
         uniforms: The byte at which each uniform operand starts in their block.
         offsets: The byte at which each value, or each sum's running sums, starts in a workspace.
         sums: The index of the first running sum of each step that sums over rows.
+        clock: The byte at which a workspace keeps the profiler's clock.
     """
 
     def __init__(self, region: Region, tile: TileShape) -> None:
@@ -29,7 +31,7 @@ class TileLayout:
         self.tile = tile
         self.tasks = order_tasks(steps)
         self.arrays = [step for step in steps if step.kind in (StepKind.LOAD, StepKind.STORE)]
-        self._contractions: dict[tuple[int, int], Contraction] = {}
+        self._contractions: dict[tuple[int, int, int], Contraction | PanelContraction] = {}
 
         self.uniforms: dict[LinkedStep, int] = {}
         self.uniform_bytes = 0
@@ -53,7 +55,8 @@ class TileLayout:
                 self.offsets[step] = self.value_bytes + self.sum_count * tile.dtype.itemsize
                 # Whole lines in any dtype, and so whole vectors.
                 self.sum_count += whole_lines(self._count_running_sums(step))
-        self.workspace_bytes = self.value_bytes + self.sum_count * tile.dtype.itemsize
+        self.clock = self.value_bytes + self.sum_count * tile.dtype.itemsize
+        self.workspace_bytes = self.clock + CACHE_LINE
 
     def start(self, step: LinkedStep) -> int:
         """Return the byte at which a value starts, among the uniforms or else in a workspace."""
@@ -62,11 +65,11 @@ class TileLayout:
     def feature_bytes(self, step: LinkedStep) -> int:
         return self.tile.rows * step.dtype.itemsize
 
-    def contraction(self, step: LinkedStep) -> Contraction:
-        widths = (step.operands[0].width, step.operands[1].width)
-        if widths not in self._contractions:
-            self._contractions[widths] = Contraction(self.tile, *widths)
-        return self._contractions[widths]
+    def contraction(self, step: LinkedStep) -> Contraction | PanelContraction:
+        sizes = (step.operands[0].width, step.operands[1].width, len(step.operands) // 2)
+        if sizes not in self._contractions:
+            self._contractions[sizes] = choose_contraction(self.tile, *sizes)
+        return self._contractions[sizes]
 
     def running_sums(self, step: LinkedStep) -> tuple[np.ndarray, int]:
         """Return where the running sums of each element of a sum start, and how many each has."""

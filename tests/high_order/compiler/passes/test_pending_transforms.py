@@ -172,14 +172,12 @@ def whole_jacobian(params, x):
     [
         (cut_from_the_tape, "jvp", Cause.TAPE, None),
         (through_a_branch, "jet", Cause.OPAQUE_OP, "cond"),
-        (inside_a_gradient, "laplacian", Cause.OUTER_TRANSFORM, None),
-        (inside_a_gradient, "grad", Cause.REVERSE_MODE, None),
         (many_directions, "laplacian", Cause.BATCHED_DIRECTIONS, None),
         (whole_jacobian, "jacfwd", Cause.BATCHED_DIRECTIONS, None),
     ],
 )
 def test_a_derivative_that_is_not_left_pending_is_right_and_explained(loss, transform, cause, op):
-    step = make(loss, [2, 6, 6, 1], rows=7)
+    step = make(loss, [2, 6, 6, 1], rows=17)
     check(step)
     (decision,) = [
         d for d in step.explain().of(TransformReason) if d.facts["transform"] == transform

@@ -6,7 +6,6 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler.passes.reasons import GradientReason, StreamReason
-from framework.compiler.tiles import Tiling
 from tests.pinn_cases import assert_agree, check, derivatives_of, gradient, make, mean_square, mlp
 
 SECOND_ORDER = (GradientReason.FORWARD, {"order": 2})
@@ -162,11 +161,10 @@ def test_a_forward_rule_that_cannot_be_differentiated_falls_back_to_reverse_mode
 
 def test_a_size_that_the_data_decide_is_blamed_on_its_op():
     def loss(params, x):
-        return mean_square(derivatives_of(mlp(params, x), x)(0, 0)[x[:, 1] > 0])
+        return mean_square(derivatives_of(mlp(params, x[x[:, 1] > 0]), x)(0, 0))
 
     step = make(loss, [2, 6, 1])
-    check(step)
-    for reason in (GradientReason.SIZE_FROM_DATA, Tiling.SIZE_FROM_DATA):
-        decision = step.explain().of(reason)[0]
-        assert decision.op == "nonzero"
-        assert decision.line == f"{__file__}:{loss.__code__.co_firstlineno + 1}"
+    check(step, GradientReason.SIZE_FROM_DATA)
+    decision = step.explain().of(GradientReason.SIZE_FROM_DATA)[0]
+    assert decision.op == "gather"
+    assert decision.line == f"{__file__}:{loss.__code__.co_firstlineno + 1}"

@@ -195,15 +195,22 @@ def test_rows_that_are_too_wide_to_rearrange():
     check(step, (Tiling.LEAVES_TILES, {"cause": Refusal.ROWS_TOO_WIDE}))
 
 
-def test_rows_that_are_the_weights_of_another_product():
+def test_weighted_sums_of_rows_are_tiled():
     def loss(params, x, mixing):
         return mean_square(mixing @ mlp(params, x))
 
-    step = make(loss, [2, 8, 8, 4], points=[(53, 2), (5, 53)])
+    check(make(loss, [2, 8, 8, 4], points=[(53, 2), (5, 53)]), Tiling.TILED)
+
+
+def test_rows_that_go_into_a_batch_of_products():
+    def loss(params, x, heads):
+        return mean_square(mlp(params, x) @ heads)
+
+    step = make(loss, [2, 8, 8, 4], points=[(53, 2), (3, 4, 4)])
     check(step)
     decision = only(step, Tiling.PRODUCT_OUTSIDE)
-    assert decision.facts == {"rows": 53, "cause": Refusal.MIXES_ROWS}
-    assert "mixing @" in source_of(decision)
+    assert decision.facts == {"rows": 53, "cause": Refusal.NO_TILE_CODE}
+    assert "@ heads" in source_of(decision)
 
 
 def test_rows_that_mostly_leave():

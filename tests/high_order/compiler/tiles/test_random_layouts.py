@@ -70,7 +70,7 @@ def random_step(seed):
 
 @pytest.mark.parametrize("seed", range(48))
 def test_tiles_agree_with_eager_code_even_where_they_do_not_pay(seed, monkeypatch):
-    monkeypatch.setattr(objections, "_MOST_PHASES", math.inf)
+    monkeypatch.setattr(objections, "MOST_PHASES", math.inf)
     monkeypatch.setattr(objections, "_objection_to_overhead", lambda *_: None)
     monkeypatch.setattr(objections, "_objection_to_layers_outside", lambda *_: None)
     step = random_step(seed)

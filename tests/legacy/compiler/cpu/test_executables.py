@@ -62,7 +62,7 @@ def planned(function, *arrays):
 
 
 def kernels(plan):
-    return [launch.kernel for launch in Schedule(plan._graph).steps]
+    return [launch.kernel for launch in Schedule(plan._graph, None, owns_outputs=False).steps]
 
 
 def explained(plan):

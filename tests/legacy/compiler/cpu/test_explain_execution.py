@@ -7,9 +7,11 @@ import pytest
 
 import framework as fw
 import prim
-from framework.compiler import CompiledGraph
+from framework.compiler import CompiledGraph, compiler_options
 from framework.compiler.cpu.reasons import Fallback, Native
 from framework.compiler.decisions import Explanation
+from framework.compiler.native.reasons import Lowered
+from framework.compiler.tiles import Tiling
 from framework.core.graph import trace
 from framework.optimizer.functional import sparse_adagrad
 from framework.profiler import Profiler
@@ -81,8 +83,10 @@ WINDOWS = {"sizes": (200,), "stride": (1,), "dilation": (1,), "padding": (0,)}
 )
 def test_each_fallback_has_its_own_reason(function, x, reason, op):
     compiled = CompiledGraph(trace(lambda x: [function(x)], [type_of(x)]))
-    assert outcomes(compiled.explain([x]).of(Fallback)) == [(reason, op)]
-    np.testing.assert_array_equal(compiled([x])[0], function(x), strict=True)
+    # With it, only a gather from a large table is left to these kernels.
+    with compiler_options(disable=["native"]):
+        assert outcomes(compiled.explain([x]).of(Fallback)) == [(reason, op)]
+        np.testing.assert_array_equal(compiled([x])[0], function(x), strict=True)
 
 
 def test_ops_after_a_size_that_depends_on_data_say_so():
@@ -115,8 +119,8 @@ def test_row_tiles_run_in_the_same_native_call_as_the_update():
 
 
 def test_row_kernels_are_no_fallbacks():
-    table = fw.ones([2000, 64])
-    moment = fw.ones([2000, 64])
+    table = fw.ones([20_000, 64])
+    moment = fw.ones([20_000, 64])
 
     def step(indices):
         sparse_adagrad(table, moment, indices, 2 * table[indices], -0.1)
@@ -155,9 +159,9 @@ def test_a_scans_body_is_explained_for_the_shapes_that_it_gets():
 
     compiled = fw.jit.to_static(step, input_spec=[fw.static.InputSpec([None, 3]), None])
     for rows in (100, 200):
-        (body,) = compiled.explain(fw.ones([rows, 3]), fw.ones([5])).of(Native.BODY)
+        (body,) = compiled.explain(fw.ones([rows, 3]), fw.ones([5])).of(Lowered.LOOP)
         assert body.op == "scan"
-        assert [d.facts["rows"] for d in inside(body).of(Native.TILE_KERNEL)] == [rows]
+        assert [d.facts["rows"] for d in inside(body).of(Tiling.TILED)] == [rows]
 
 
 def test_a_body_whose_sizes_depend_on_data_is_not_guessed_at():

@@ -11,6 +11,7 @@ from framework.compiler.cpu.llvm import jit
 from framework.compiler.cpu.llvm.builder import POINTER, Module
 from framework.compiler.cpu.llvm.target import named_target, use_target
 from framework.compiler.cpu.tiles.microkernels import Contraction, TileShape, product_function
+from framework.compiler.cpu.tiles.panels import PanelContraction
 from prim.dtypes import float32, float64
 
 # A vector register and the stack in one instruction, on x86 and then on AArch64.
@@ -66,3 +67,25 @@ def test_vectors_spill_to_an_aligned_stack(name):
     text = assembly(module, target)
     assert SPILL.search(text)
     assert re.search(rf"andq\s+\$-{target.vector_bytes}, %rsp", text)
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize("form", [Contraction, PanelContraction])
+def test_a_contraction_adds_each_product_to_its_own_sum(name, dtype, form):
+    rng = np.random.default_rng(0)
+    left, right, pairs = 13, 59, 2
+    with use_target(name) as target:
+        contraction = form(TileShape.on(target, dtype), left, right)
+        module = Module()
+        function = contraction.function(module)
+        code = jit.compile_module(str(module))
+    values = rng.integers(1, 9, (pairs, left + right, contraction.tile.rows)).astype(dtype)
+    offsets = np.array([[k * values.strides[0], left * values.strides[1]] for k in range(pairs)])
+    offsets[:, 1] += offsets[:, 0]
+    sums = np.ones(len(contraction.elements), dtype)
+    signature = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+    signature(code.address(function))(*(x.ctypes.data for x in (values, offsets, sums)), pairs)
+    used = contraction.elements >= 0
+    expected = 1 + np.einsum("pir,pjr->ij", values[:, :left], values[:, left:])
+    assert_array_equal(sums[used][np.argsort(contraction.elements[used])], expected.ravel())

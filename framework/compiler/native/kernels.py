@@ -1,0 +1,148 @@
+"""Restates look-ups, scatters, and batches of small solves and determinants."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+import prim
+from framework.compiler.backend import KernelLimits
+from framework.compiler.conditions import Rewritten
+from framework.compiler.native.guarded import Guarded, everywhere, replace_guarded
+from framework.compiler.native.ops import add_at, eliminate, take
+from framework.compiler.native.reasons import Lowered
+from framework.compiler.resizing import as_count
+from framework.core.graph import Graph
+from framework.core.symbol import GraphNode, Symbol
+from prim.dtypes import float16, float64, int64
+from prim.layout import astype, broadcast, expand_dims, matrix_transpose, reshaped
+from prim.op import Op
+from prim.primitives.solving import identity_like, part_read
+from prim.shapes import Shape, element_count, is_concrete
+from prim.value import Value
+
+# With pivots further apart, a matrix may be singular to LAPACK, which then has the last word.
+_PIVOT_RANGE = 2.0**44
+
+
+def lower_kernels(graph: Graph, limits: KernelLimits, into: Graph) -> Rewritten:
+    """Replace each such op that generated code covers."""
+
+    def replace(node: GraphNode, operands: Sequence[Symbol]) -> Guarded | None:
+        lower = _LOWERINGS.get(node.op)
+        return lower(node, operands, limits) if lower and has_plain_types(node) else None
+
+    if not any(node.op in _LOWERINGS for node in graph.nodes):
+        return Rewritten(graph)
+    return replace_guarded(graph, replace, into)
+
+
+def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
+    """Tell whether `lower_kernels` replaces this node, unless it follows an effect."""
+    if node.op not in _LOWERINGS or not has_plain_types(node):
+        return False
+    return node.op in (prim.gather, prim.scatter_add) or _are_small(node, limits)
+
+
+def has_plain_types(node: GraphNode) -> bool:
+    """Tell whether all of a node's values have known sizes, some elements and no float16."""
+    values = (*node.inputs, *node.outputs)
+    return all(is_concrete(x.shape) and 0 not in x.shape and x.dtype != float16 for x in values)
+
+
+def _gather(node: GraphNode, operands: Sequence[Symbol], limits: KernelLimits) -> Guarded | None:
+    x, *indices = operands
+    # Rows of a larger table miss the cache, and the kernel that prefetches them is faster.
+    if not indices or element_count(x.shape) * x.dtype.itemsize > limits.table_bytes:
+        return None
+    rows, conditions = _row_numbers(indices, x.shape)
+    table = reshaped(x, _as_table(x.shape, len(indices)))
+    return Guarded([take(table, rows)], conditions, Lowered.INDEXING.about(node))
+
+
+def _scatter_add(node: GraphNode, operands: Sequence[Symbol], _: KernelLimits) -> Guarded | None:
+    updates, *indices = operands
+    (out,) = node.outputs
+    indexed = prim.gather.result_type([out, *indices], {}).shape
+    if not indices or out.dtype.kind == "b" or updates.ndim > len(indexed):
+        return None
+    rows, conditions = _row_numbers(indices, out.shape)
+    # As the op's own kernel does, so that many updates to one element do not drift.
+    count = as_count(element_count(indexed))
+    is_crowded = out.dtype.kind == "f" and count > max(256, as_count(element_count(out.shape)) // 4)
+    table = add_at(
+        broadcast(updates, indexed),
+        rows,
+        shape=_as_table(out.shape, len(indices)),
+        dtype=float64 if is_crowded else out.dtype,
+    )
+    result = reshaped(astype(table, out.dtype), out.shape)
+    return Guarded([result], conditions, Lowered.INDEXING.about(node))
+
+
+def _as_table(shape: Shape, indexed: int) -> Shape:
+    return (element_count(shape[:indexed]), *shape[indexed:])
+
+
+def _row_numbers(indices: Sequence[Value], shape: Shape) -> tuple[Value, list[Value]]:
+    """Join indices into row numbers that are in range, and say whether each index was."""
+    rows = None
+    conditions = []
+    for index, size in zip(indices, map(as_count, shape), strict=False):
+        index = astype(index, int64)
+        wrapped = prim.select(index < 0, index + size, index)
+        is_inside = (wrapped >= 0) & (wrapped < size)
+        conditions.append(everywhere(is_inside))
+        safe = prim.select(is_inside, wrapped, 0)
+        rows = safe if rows is None else rows * size + safe
+    assert rows is not None
+    return rows, conditions
+
+
+def _are_small(node: GraphNode, limits: KernelLimits) -> bool:
+    size = node.inputs[0].shape[-1]
+    columns = node.inputs[-1].shape[-1]
+    if node.op is prim.cofactors and len(node.inputs) > 1:
+        return False
+    return bool(size <= limits.matrix_size and columns <= limits.right_hand_sides)
+
+
+def _matrices(node: GraphNode, operands: Sequence[Symbol], limits: KernelLimits) -> Guarded | None:
+    if not _are_small(node, limits):
+        return None
+    a: Value = operands[0]
+    dtype = a.dtype
+    right = []
+    if node.op is prim.solve:
+        shape = node.outputs[0].shape
+        a = broadcast(part_read(a, node.attrs.get("triangle")), (*shape[:-1], shape[-2]))
+        right = [broadcast(operands[1], shape)]
+    elif node.op is prim.cofactors:
+        right = [broadcast(astype(identity_like(a), float64), a.shape)]
+    pivots, *solutions = eliminate(a, *right)
+    sizes = abs(pivots)
+    # A NaN fails each comparison.
+    conditions = [prim.reduce_min(sizes, -1) * _PIVOT_RANGE > prim.reduce_max(sizes, -1)]
+
+    negatives = prim.reduce_sum(astype(pivots < 0, int64), -1)
+    sign = astype(1 - 2 * (negatives & 1), float64)
+    logarithm = prim.reduce_sum(prim.log(sizes), -1)
+    if node.op is prim.solve:
+        results = solutions
+    elif node.op is prim.slogdet:
+        results = [sign, logarithm]
+    elif node.op is prim.det:
+        results = [sign * prim.exp(logarithm)]
+    else:
+        determinant = expand_dims(sign * prim.exp(logarithm), (-2, -1))
+        results = [determinant * matrix_transpose(solutions[0])]
+        conditions.append(abs(determinant) > np.finfo(float64).tiny)
+    conditions += [abs(x) < np.inf for x in results]
+    narrowed = [astype(x, dtype) for x in results]
+    return Guarded(narrowed, list(map(everywhere, conditions)), Lowered.MATRICES.about(node))
+
+
+_LOWERINGS: dict[Op | None, Callable[..., Guarded | None]] = {
+    prim.gather: _gather,
+    prim.scatter_add: _scatter_add,
+    **dict.fromkeys([prim.solve, prim.det, prim.slogdet, prim.cofactors], _matrices),
+}

@@ -1,0 +1,13 @@
+"""What `explain` says about loops, indexing and small matrices."""
+
+from framework.compiler.decisions import Reason
+
+
+class Lowered(Reason):
+    """What runs without returning to Python. A loop's body has its decisions inside."""
+
+    LOOP = "{op}: a native loop"
+    BRANCH = "{op}: a native branch"
+    INDEXING = "{op}: fused with its neighbours, once its indices are checked"
+    MATRICES = "{op}: a native kernel for a batch of small matrices"
+    POLYNOMIAL = "{op}: written out, since the matrices are {size} by {size}"
