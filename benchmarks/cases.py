@@ -13,6 +13,11 @@ SCRIPTS = (
     "inverse_lorenz",
     "deeponet",
 )
+RECIPES = (
+    *("pirate", "pirate_batch", "cavity", "cavity_batch", "spinn", "deeponet", "kan", "vpinn"),
+    *("siren", "schnet", "vmc", "wgan_gp", "maml", "neural_ode", "gauss_newton", "soap"),
+)
+WIDE_POINTS = (1024, 10_240)
 MANY_POINTS = {"burgers": 1_000_000, "ks": 409_600, "plate": 204_800, "poisson10": 204_800}
 
 
@@ -53,6 +58,13 @@ def _unedited(problem: str) -> Case:
     }
 
 
+def _recipe(name: str) -> Case:
+    # On two threads JAX does not finish a step of vmc.
+    threads = 1 if name == "vmc" else None
+    runs = _engines("recipes.py", (name,), "fw-jit", "torch", "jax")
+    return {engine: run._replace(threads=threads) for engine, run in runs.items()}
+
+
 def _general(workload: str, *engines: str) -> dict[str, Case]:
     return {workload: _engines("general.py", (workload,), *engines)}
 
@@ -61,6 +73,9 @@ def _general(workload: str, *engines: str) -> dict[str, Case]:
 CASES: dict[str, Case] = {
     **{name: {"probe": Run(("probes.py", name))} for name in ("matmul_rate", "import_time")},
     **{problem: _pinn(problem) for problem in PINNS},
+    **{f"recipe_{name}": _recipe(name) for name in RECIPES},
+    "cliffs": {"probe": Run(("cliffs.py",))},
+    "wide_memory": {f"{n} points": Run(("probes.py", "wide_memory", str(n))) for n in WIDE_POINTS},
     **{f"script_{problem}": _unedited(problem) for problem in SCRIPTS},
     **{
         f"deferral_{name}": {"probe": Run(("deferral.py", name))}

@@ -1,6 +1,6 @@
 """Measurements that are not a training step's time.
 
-python probes.py NAME  ->  one JSON line, from the function of that name
+python probes.py NAME [ARGUMENT ...]  ->  one JSON line, from the function of that name
 """
 
 import json
@@ -9,6 +9,7 @@ import statistics
 import subprocess
 import sys
 import time
+from itertools import pairwise
 from typing import Any
 from unittest import mock
 
@@ -175,9 +176,38 @@ def long_programs() -> dict[str, float]:
     }
 
 
+def wide_memory(points: str) -> dict[str, float]:
+    """The peak memory of a process that trains a 512-wide network on Burgers' equation."""
+    import framework as fw
+    from benchmarks.pinn import peak_mb
+
+    layers = [fw.nn.Linear(a, b) for a, b in pairwise([2, 512, 512, 512, 512, 1])]
+    net = fw.nn.Sequential(*[x for layer in layers for x in (layer, fw.nn.Tanh())][:-1])
+    optimizer = fw.optimizer.Adam(parameters=net.parameters())
+
+    @fw.jit.to_static(full_graph=True)
+    def train(z: Any) -> None:
+        u = net(z)
+        u_x, u_t = fw.grad(u, z, create_graph=True)[0].split(2, axis=1)
+        u_xx = fw.grad(u_x, z, create_graph=True)[0][:, :1]
+        ((u_t + u * u_x - 0.003 * u_xx) ** 2).mean().backward()
+        optimizer.step()
+        optimizer.clear_grad()
+
+    z = fw.to_tensor(fw.rand([int(points), 2]), stop_gradient=False)
+    for _ in range(3):
+        train(z)
+    return {"peak_mb": peak_mb()}
+
+
 if __name__ == "__main__":
-    probes = {
-        probe.__name__: probe
-        for probe in (matmul_rate, import_time, new_batch_size, derivative_error, long_programs)
-    }
-    print(json.dumps(probes[sys.argv[1]]()))
+    name, *arguments = sys.argv[1:]
+    probes = (
+        matmul_rate,
+        import_time,
+        new_batch_size,
+        derivative_error,
+        long_programs,
+        wide_memory,
+    )
+    print(json.dumps({probe.__name__: probe for probe in probes}[name](*arguments)))

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-_TOLERANCES = {"losses": 0.002, "moves": 0.01}
+_TOLERANCES = {"losses": 0.002, "moves": 0.01, "moved": 0.01}
 _PACKAGES = ("numpy", "llvmlite", "torch", "jax", "paddlepaddle", "torchjd", "deepxde")
 
 
@@ -54,7 +54,7 @@ class Measured:
             ]
             for label, values in seen:
                 first, expected = seen[0]
-                if len(values) != len(expected) or not np.allclose(
+                if np.shape(values) != np.shape(expected) or not np.allclose(
                     values, expected, rtol=tolerance, atol=0
                 ):
                     found.append(

@@ -61,7 +61,8 @@ def run_process(run: Run, timeout: float) -> dict[str, Any]:
     }
     if run.threads is not None:
         environment |= dict.fromkeys(
-            ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(run.threads)
+            ("THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"),
+            str(run.threads),
         )
     command = [sys.executable, *run.prefix, str(FOLDER / script), *arguments]
     if run.ranks is not None:

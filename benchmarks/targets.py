@@ -6,12 +6,26 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks import pinn
-from benchmarks.cases import JAX, PINNS, SCRIPTS
+from benchmarks.cases import JAX, PINNS, RECIPES, SCRIPTS, WIDE_POINTS
 from benchmarks.results import Results
 
 # Derivatives that Taylor mode must carry through a layer. The value counts, and a sum of top-order
 # derivatives counts once.
 _STREAMS = {"burgers": 3, "ks": 5, "plate": 9, "poisson10": 12}
+# The other recipes must only be no slower than the peers.
+_RECIPE_TARGETS = {
+    "cavity": 9,
+    "pirate": 2.7,
+    "pirate_batch": 2.5,
+    "spinn": 2.2,
+    "deeponet": 2.2,
+    "vpinn": 3.2,
+    "schnet": 1.5,
+    "neural_ode": 1.5,
+    "gauss_newton": 1.6,
+    "soap": 2.5,
+    "vmc": 3,
+}
 
 
 class Speed(NamedTuple):
@@ -60,9 +74,14 @@ def _script(results: Results, problem: str, training: str = "Adam") -> Speed:
     return speed(results, f"script_{problem}", work, 2, "fw", key=key)
 
 
+def _recipe(results: Results, name: str) -> Speed:
+    return speed(results, f"recipe_{name}", f"recipe {name}", _RECIPE_TARGETS.get(name, 1))
+
+
 def speeds(results: Results) -> Iterator[Speed]:
     yield from (speed(results, p, p, 3) for p in PINNS)
     yield from (speed(results, f"{p}_float64", f"{p}, float64", 2.5) for p in PINNS)
+    yield from (_recipe(results, name) for name in RECIPES)
     yield from (_script(results, problem) for problem in SCRIPTS)
     for training in ("resampled", "L-BFGS"):
         yield from (_script(results, p, training) for p in SCRIPTS if p != "deeponet")
@@ -88,6 +107,14 @@ def speeds(results: Results) -> Iterator[Speed]:
 def bounds(results: Results) -> Iterator[Bound]:
     mean = math.prod(speed(results, p, p, 3).ratio for p in PINNS) ** (1 / len(PINNS))
     yield Bound("Geometric mean of the four float32 PINN ratios", mean, 4.5, "x", at_most=False)
+    mean = math.prod(_recipe(results, name).ratio for name in RECIPES) ** (1 / len(RECIPES))
+    yield Bound("Geometric mean of the sixteen recipes' ratios", mean, 2.8, "x", at_most=False)
+    cliffs = results["cliffs"]
+    variants = {name for multiples in cliffs.runs.get("probe", ()) for name in multiples}
+    worst = max((cliffs.value("probe", name) for name in variants), default=math.nan)
+    yield Bound("One ingredient changed, over the plain step: worst of ten", worst, 1.35, "x")
+    few, many = (results["wide_memory"].value(f"{n} points", "peak_mb") for n in WIDE_POINTS)
+    yield Bound("512 wide: peak memory with ten times the points", many / few, 1.2, "x")
     mean = math.prod(_script(results, p).ratio for p in SCRIPTS) ** (1 / len(SCRIPTS))
     yield Bound("Geometric mean of the unedited DeepXDE ratios, Adam", mean, 5, "x", at_most=False)
     for problem in PINNS:
