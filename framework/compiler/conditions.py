@@ -85,5 +85,14 @@ def is_within(size: Value, limit: float) -> Value:
     return (size < limit) & (size > 1 / limit)
 
 
+def is_moderate(x: Value, factors: int = 1) -> Value:
+    """Tell whether a product of so many factors of the size of `x` is zero or moderate."""
+    wide = widened(x)
+    # A mean of subnormal numbers could round to zero.
+    floor = float(np.finfo(wide.dtype).tiny) ** 0.5
+    size = magnitude(prim.select(prim.equal(wide, 0), wide, abs(wide) + floor))
+    return is_within(size, moderate_limit(x.dtype) ** (1 / factors)) | (size <= 0)
+
+
 def all_hold(conditions: Sequence[Value]) -> Value:
     return reduce(and_, conditions)

@@ -91,7 +91,7 @@ class _Pipeline:
             self.expand_derivatives()
         self.simplify(types)
         self._reorder_products(self._final_graph)
-        if self._is_on("reorder"):
+        if self._may_reorder:
             self._advance("factoring sums", *factor_sums(self.graph, self._final_graph()))
         return self.result
 
@@ -188,8 +188,12 @@ class _Pipeline:
         if restates:
             self._advance("splitting batches", *split_batches(self.graph))
 
+    @property
+    def _may_reorder(self) -> bool:
+        return self._is_on("reorder") and Risk.ORDER not in self._taken.avoided
+
     def _reorder_products(self, new_graph: Callable[[], Graph]) -> None:
-        if self._is_on("reorder") and Risk.ORDER not in self._taken.avoided:
+        if self._may_reorder:
             self._advance("reordering products", *reorder_products(self.graph, new_graph))
 
     def _expander(self) -> Expander:

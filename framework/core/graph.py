@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -99,6 +100,10 @@ class Graph:
         """Copy this graph with symbolic sizes replaced, as when it is an attribute of a node."""
         types = [Type(substitute(symbol.shape, sizes), symbol.dtype) for symbol in self.inputs]
         return trace(lambda *inputs: evaluate(self, inputs, sizes=sizes), types)
+
+    def use_counts(self) -> Counter[Symbol]:
+        """Count how often each value is an operand or an output."""
+        return Counter([*self.outputs, *(x for node in self.nodes for x in node.inputs)])
 
     def fingerprint(self) -> Hashable:
         """Return a key that is equal for graphs with the same types, ops, attributes and wiring."""

@@ -14,9 +14,7 @@ from framework.compiler.conditions import (
     Rewritten,
     Risk,
     all_hold,
-    is_within,
-    magnitude,
-    moderate_limit,
+    is_moderate,
 )
 from framework.compiler.decisions import Decision
 from framework.compiler.effects import after_effects
@@ -66,7 +64,7 @@ def reorder_products(graph: Graph, new_graph: Callable[[], Graph]) -> Rewritten:
 def _find_chains(graph: Graph) -> dict[GraphNode, _Chain]:
     """Find the products to regroup, none of them inside another."""
     products = [node for node in graph.nodes if node.op is prim.matmul and _is_plain(node)]
-    uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+    uses = graph.use_counts()
     chains: dict[GraphNode, _Chain] = {}
     for node in products:
         found = []
@@ -131,7 +129,7 @@ def _regrouped(
         x = _flipped(replay.values[inner.x], inner.is_flipped)
         weights = _flipped(replay.values[inner.weights], inner.is_flipped)
         other = _flipped(replay.values[node.inputs[1 - position]], bool(position))
-        conditions.extend(map(_is_moderate, (weights, other)))
+        conditions.extend(map(is_moderate, (weights, other)))
         result = prim.matmul(x, prim.matmul(weights, other))
         if inner.bias is not None:
             bias = reshaped(replay.values[inner.bias], (1, other.shape[0]))
@@ -147,8 +145,3 @@ def _regrouped(
 
 def _flipped(matrix: Value, is_flipped: bool) -> Value:
     return matrix_transpose(matrix) if is_flipped else matrix
-
-
-def _is_moderate(matrix: Value) -> Value:
-    size = magnitude(matrix)
-    return is_within(size, moderate_limit(matrix.dtype)) | (size <= 0)

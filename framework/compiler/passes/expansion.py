@@ -13,9 +13,7 @@ from framework.compiler.conditions import (
     Rewritten,
     Risk,
     all_hold,
-    is_within,
-    magnitude,
-    moderate_limit,
+    is_moderate,
 )
 from framework.compiler.decisions import Decision
 from framework.compiler.passes.collapse import (
@@ -72,8 +70,9 @@ class Expander(NamedTuple):
         def body(*inputs: Value) -> list[Value]:
             expansion = _Expansion(Replay(graph, inputs), sums, taylor, feeding_derivatives(graph))
             results = expansion.replay.run(expansion.visit)
+            values = expansion.replay.values
             conditions = {
-                Risk.COEFFICIENT: [expansion.is_moderate(*pair) for pair in coefficients],
+                Risk.COEFFICIENT: [is_moderate(values[x], count) for x, count in coefficients],
                 Risk.STREAM: list(expansion.streams_in_range()) if checks_streams else [],
             }
             risks.extend(risk for risk, found in conditions.items() if found)
@@ -99,11 +98,6 @@ class _Expansion(NamedTuple):
             terms = [self._summand(summand, out.shape) for summand in self.sums[out]]
             return [broadcast(add_up(terms), out.shape)]
         return None
-
-    def is_moderate(self, factor: Symbol, factor_count: int) -> Value:
-        """Tell whether a product of so many factors like this one is zero or moderate."""
-        size = magnitude(self.replay.values[factor])
-        return is_within(size, moderate_limit(factor.dtype) ** (1 / factor_count)) | (size <= 0)
 
     def streams_in_range(self) -> Iterator[Value]:
         """Yield a condition for each stream that could leave the range before its result does."""

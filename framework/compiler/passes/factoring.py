@@ -1,23 +1,25 @@
 """Takes a shared matrix out of a sum of products: `a @ b + a @ c` is `a @ (b + c)`.
 
-The terms of a separable network's residual are such products. Only rounding differs.
+The terms of a separable network's residual are such products. Only rounding differs, while the sum
+of matrices is of moderate size.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.decisions import Decision
+from framework.compiler.conditions import Rewritten, Risk, all_hold, is_moderate
+from framework.compiler.effects import after_effects
 from framework.compiler.passes.collapse import Summand, open_sum
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
 from framework.core.replay import Replay
-from framework.core.rewriting import map_nodes
+from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.layout import add_up, broadcast, reshaped
-from prim.shapes import element_count, is_concrete
+from prim.shapes import element_count, is_concrete, type_of
 from prim.value import Value
 
 # In multiply-adds. Smaller products are left as they are written.
@@ -33,12 +35,15 @@ class _Factored(NamedTuple):
     others: Sequence[Summand]
 
 
-def factor_sums(graph: Graph, into: Graph) -> tuple[Graph, list[Decision]]:
+def factor_sums(graph: Graph, into: Graph) -> Rewritten:
     """Join the products in each sum that share an operand, and that nothing else uses."""
-    uses = Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
+    uses = graph.use_counts()
     large = {node for node in graph.nodes if _is_large(node) and uses[node.outputs[0]] == 1}
     if len(large) < 2:
-        return graph, []
+        return Rewritten(graph)
+    # The condition must be known before any effect.
+    late = after_effects(graph)
+    large = {node for node in large if node.outputs[0] not in late}
     inside: set[Symbol] = set()
     sums: dict[GraphNode, _Factored] = {}
     for node in reversed(graph.nodes):
@@ -47,23 +52,32 @@ def factor_sums(graph: Graph, into: Graph) -> tuple[Graph, list[Decision]]:
             if factored.groups:
                 sums[node] = factored
     if not sums:
-        return graph, []
+        return Rewritten(graph)
+
+    conditions: list[Value] = []
 
     def visit(node: GraphNode, replay: Replay) -> list[Value] | None:
         if node not in sums:
             return None
         shape = node.outputs[0].shape
-        terms = [_joined(shared, group, replay) for shared, group in sums[node].groups]
+        terms = []
+        for shared, group in sums[node].groups:
+            operands = _joined(shared, group, replay)
+            conditions.append(is_moderate(operands[1 - shared]))
+            terms.append(prim.matmul(*operands))
         terms += [replay.values[x.value] * x.weight for x in sums[node].others]
         laid_out = [reshaped(x, () if element_count(x.shape) == 1 else shape) for x in terms]
         return [broadcast(add_up(laid_out), shape)]
+
+    def body(*inputs: Value) -> list[Value]:
+        return [*Replay(graph, inputs).run(visit), all_hold(conditions)]
 
     decisions = [
         ProductReason.FACTORED.about(node, products=len(group))
         for node, factored in sums.items()
         for _, group in factored.groups
     ]
-    return map_nodes(graph, visit, into), decisions
+    return Rewritten(rebuild(body, map(type_of, graph.inputs), into), decisions, [Risk.ORDER])
 
 
 def _is_large(node: GraphNode) -> bool:
@@ -97,8 +111,9 @@ def _are_alike(group: Sequence[Summand]) -> bool:
     return all(own == shapes[0] for own in shapes)
 
 
-def _joined(shared: int, group: Sequence[Summand], replay: Replay) -> Value:
+def _joined(shared: int, group: Sequence[Summand], replay: Replay) -> list[Value]:
+    """Give the operands of the one product that stands for a group."""
     operands = replay.operands(group[0].value.node)
     terms = [replay.operands(x.value.node)[1 - shared] * x.weight for x in group]
     operands[1 - shared] = add_up(terms)
-    return prim.matmul(*operands)
+    return operands

@@ -97,6 +97,15 @@ def test_products_in_a_sum_that_share_a_matrix_are_one(total):
     assert len(explanation.of(ProductReason.FACTORED)) == 1
 
 
+@pytest.mark.parametrize(("size", "weight"), [(3e38, 1), (2.0**-133, 2.0**-10)])
+def test_matrices_whose_own_sum_is_out_of_range_are_not_joined(size, weight):
+    scale = 2.0**-20 if size > 1 else 2.0**100
+    a = np.full((900, 64), scale, "float32")
+    b = np.full((64, 48), size * (1 + 2.0**-10), "float32")
+    found, _ = run(lambda a, b, c: a @ b * weight + a @ c * weight, a, b, b.copy())
+    assert_allclose(found, 128 * scale * weight * float(b[0, 0]), rtol=1e-5)
+
+
 @pytest.mark.parametrize(("m", "k", "n"), [(2, 3, 2), (3, 3, 3), (8, 8, 8), (5, 2, 7)])
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_batch_of_tiny_products(m, k, n, transposed):
