@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -90,14 +91,21 @@ class KernelLimits(NamedTuple):
     """Up to where generated code beats the kernels of some ops.
 
     Attributes:
-        table_bytes: The largest table for a `gather`, outside a loop.
+        table_bytes: The largest table for a `gather`.
         matrix_size: The most rows of a matrix that is solved, or whose determinant is taken.
         right_hand_sides: The most columns that it is solved for.
+        qr_rows: The most rows of a matrix whose QR factors are found.
     """
 
     table_bytes: float
     matrix_size: int
     right_hand_sides: int
+    qr_rows: int
+
+    @property
+    def in_loops(self) -> KernelLimits:
+        """The limits inside a native loop, which cannot call an op's own kernel."""
+        return self._replace(table_bytes=math.inf)
 
 
 class Executable(Protocol):

@@ -22,7 +22,9 @@ class CPUBackend:
     tile_limits = TileLimits(
         weight_bytes=256 * 1024, widest_rearranged=1024, narrow_width=128, most_rows=48
     )
-    kernel_limits = KernelLimits(table_bytes=4 * 2**20, matrix_size=12, right_hand_sides=32)
+    kernel_limits = KernelLimits(
+        table_bytes=4 * 2**20, matrix_size=12, right_hand_sides=32, qr_rows=512
+    )
 
     runs_natively = staticmethod(runs_natively)
     lowering = staticmethod(find_lowering)

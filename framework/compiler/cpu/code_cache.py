@@ -23,47 +23,59 @@ class MachineCode(NamedTuple):
     module: CompiledModule
 
 
+class KernelKey(NamedTuple):
+    """Most kernels are named tuples, which are equal if their fields are, whatever their types."""
+
+    kind: type
+    kernel: Kernel
+
+    @staticmethod
+    def of(kernel: Kernel) -> "KernelKey":
+        return KernelKey(type(kernel), kernel)
+
+
 # The flag says whether the code was compiled quickly. Such code may round differently.
-_cache: LRUCache[tuple[Target, bool, Kernel], MachineCode] = LRUCache(_KERNELS_KEPT)
+_cache: LRUCache[tuple[Target, bool, KernelKey], MachineCode] = LRUCache(_KERNELS_KEPT)
 
 
-def compile_launches(launches: Iterable[Launch]) -> dict[Kernel, MachineCode]:
+def compile_launches(launches: Iterable[Launch]) -> dict[KernelKey, MachineCode]:
     """Return code for each launch's kernel, optimised only if it runs long enough to matter."""
-    work: Counter[Kernel] = Counter()
+    work: Counter[KernelKey] = Counter()
     for launch in launches:
-        work[launch.kernel] += launch.work + _LAUNCH_WORK
-    light = [kernel for kernel, total in work.items() if total < WORTH_OPTIMISING]
-    heavy = [kernel for kernel, total in work.items() if total >= WORTH_OPTIMISING]
+        work[KernelKey.of(launch.kernel)] += launch.work + _LAUNCH_WORK
+    light = [key for key, total in work.items() if total < WORTH_OPTIMISING]
+    heavy = [key for key, total in work.items() if total >= WORTH_OPTIMISING]
     return _compile(light, quick=True) | _compile(heavy, quick=False)
 
 
 def compile_for_host(kernel: Kernel) -> MachineCode:
     """Return optimised code for one kernel on this processor, whatever the current target is."""
-    code = _cache.get((host_target(), False, kernel))
+    key = KernelKey.of(kernel)
+    code = _cache.get((host_target(), False, key))
     if code is not None:
         return code
     with use_target("host"):
-        return _compile([kernel], quick=False)[kernel]
+        return _compile([key], quick=False)[key]
 
 
-def _compile(kernels: Sequence[Kernel], quick: bool) -> dict[Kernel, MachineCode]:
+def _compile(keys: Sequence[KernelKey], quick: bool) -> dict[KernelKey, MachineCode]:
     """Look the kernels up, and compile those that are missing together, as one module."""
     target = current_target()
-    found: dict[Kernel, MachineCode] = {}
-    missing: dict[str, Kernel] = {}
+    found: dict[KernelKey, MachineCode] = {}
+    missing: dict[str, KernelKey] = {}
     with lock:
-        for number, kernel in enumerate(kernels):
-            if (code := _cache.get((target, quick, kernel))) is None:
-                missing[f"kernel{number}"] = kernel
+        for number, key in enumerate(keys):
+            if (code := _cache.get((target, quick, key))) is None:
+                missing[f"kernel{number}"] = key
             else:
-                found[kernel] = code
+                found[key] = code
         if not missing:
             return found
         module = Module()
-        for name, kernel in missing.items():
-            kernel.emit(module, name)
+        for name, key in missing.items():
+            key.kernel.emit(module, name)
         compiled = compile_module(str(module), quick)
-        for name, kernel in missing.items():
+        for name, key in missing.items():
             code = MachineCode(compiled.address(name), compiled)
-            found[kernel] = _cache.put((target, quick, kernel), code)
+            found[key] = _cache.put((target, quick, key), code)
     return found

@@ -14,7 +14,7 @@ from framework.compiler.cpu.calling_convention import (
     Kernel,
     Launch,
 )
-from framework.compiler.cpu.code_cache import MachineCode, compile_for_host
+from framework.compiler.cpu.code_cache import KernelKey, MachineCode, compile_for_host
 from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
 from framework.compiler.cpu.llvm.jit import compile_module, register_symbols
 from framework.compiler.cpu.llvm.target import use_target
@@ -40,7 +40,7 @@ class LaunchTable(NamedTuple):
 
 
 def launch_table(
-    launches: Sequence[Launch], code: Mapping[Kernel, MachineCode], threads: int, workspace: int
+    launches: Sequence[Launch], code: Mapping[KernelKey, MachineCode], threads: int, workspace: int
 ) -> LaunchTable:
     """Write the table for launches that may use the scratch from byte `workspace` on."""
     integers: list[int] = []
@@ -49,7 +49,7 @@ def launch_table(
     for launch in launches:
         arguments = launch.arguments(threads, workspace)
         starts.append(len(integers))
-        integers += _entry(code[launch.kernel], arguments.parts, arguments.record)
+        integers += _entry(code[KernelKey.of(launch.kernel)], arguments.parts, arguments.record)
         workspace_bytes.append(arguments.workspace_bytes)
     entries = computed(_as_array, *integers)
     first = computed(attrgetter("ctypes.data"), entries)

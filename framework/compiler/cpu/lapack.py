@@ -1,6 +1,7 @@
-"""Keeps the threads of BLAS off our cores while compiled code factorises a matrix.
+"""How compiled code hands matrices to LAPACK.
 
-They spin for a tenth of a second after a call, and so halve the speed of the kernels that follow.
+The threads of BLAS spin for a tenth of a second after a call, and so halve the speed of the kernels
+that follow. So it gets them only for large matrices.
 """
 
 import functools
@@ -11,12 +12,25 @@ from typing import Any
 
 import numpy as np
 
+from framework.compiler.resizing import as_count
+from prim.dtypes import float32, float64
+from prim.shapes import is_concrete
+from prim.value import HasType
+
 # Multiply-adds up to which one thread takes less time than the spinning would cost.
 _WORK_ALONE = 1_500_000_000
+_LONG_SIDE = 256
 
 _lock = threading.Lock()
 # An entry for each call that is under way. The first holds the settings to restore.
 _limits: list[Any] = []
+
+
+def is_slow_to_transpose(x: HasType) -> bool:
+    """Tell whether NumPy would miss the cache at each element as it copies matrices for LAPACK."""
+    if not is_concrete(x.shape) or 0 in x.shape or x.dtype not in (float32, float64):
+        return False
+    return all(as_count(size) >= _LONG_SIDE for size in x.shape[-2:])
 
 
 @contextmanager

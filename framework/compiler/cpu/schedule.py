@@ -8,6 +8,8 @@ from typing import NamedTuple, cast
 import prim
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.elimination import EliminationLaunch
+from framework.compiler.cpu.householder import HouseholderLaunch
+from framework.compiler.cpu.lapack import is_slow_to_transpose
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.cpu.loop_launch import CompiledBody, lower_loop
 from framework.compiler.cpu.loops.assembly import (
@@ -26,7 +28,7 @@ from framework.compiler.cpu.tiles.launches import lower_row_tiles
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from framework.compiler.decisions import Decision
 from framework.compiler.elementwise_composite import ElementwiseComposite
-from framework.compiler.native.ops import add_at, eliminate, loop, take
+from framework.compiler.native.ops import add_at, eliminate, householder, loop, take
 from framework.compiler.tiles.region import row_tiles
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
@@ -35,6 +37,7 @@ from framework.core.row_writes import RowKernelOp
 from framework.core.symbol import GraphNode, Symbol
 from prim.dims import Dim
 from prim.dtypes import float16
+from prim.families import PerMatrix
 from prim.op import Op
 from prim.operand import Attrs
 from prim.shapes import is_concrete, type_of
@@ -44,6 +47,10 @@ _VIEWS: dict[str, Callable[..., View]] = {
     "transpose": View.transpose,
     "broadcast_to": View.broadcast,
     "slice_axis": View.window,
+}
+_FACTORISATIONS: dict[Op, Callable[..., Launch]] = {
+    eliminate: EliminationLaunch,
+    householder: HouseholderLaunch,
 }
 _RESHAPES = ("reshape", "identity", "stop_gradient")
 _LOWERED = frozenset({*LOWERINGS, *_VIEWS, *_RESHAPES, *COMBINERS, *ASSEMBLERS, "sum_to", "matmul"})
@@ -124,10 +131,10 @@ class Schedule:
         if op is loop:
             body = self._compile_body(node.attrs["body"])
             return lower_loop(self._fuser, node, self._operands(node), body)
-        if op is eliminate:
+        if op in _FACTORISATIONS:
             results = [_buffer(symbol).view() for symbol in node.outputs]
             operands = list(map(self._fuser.in_memory, self._operands(node)))
-            self.steps.append(EliminationLaunch(operands, results))
+            self.steps.append(_FACTORISATIONS[op](operands, results))
             return results
         if op is take:
             return [self._fuser.take(*self._operands(node))]
@@ -148,6 +155,8 @@ class Schedule:
         if has_effects(node):
             self._fuser.close_all()
         operands = [self._for_python(symbol) for symbol in node.inputs]
+        if isinstance(op, PerMatrix) and is_slow_to_transpose(node.inputs[0]):
+            operands[0] = self._by_columns(operands[0])
         if op is prim.gather and decision.reason is Native.ROW_KERNEL:
             table = operands[0]
             if isinstance(table, View) and not table.is_contiguous:
@@ -155,6 +164,12 @@ class Schedule:
         results = [_buffer(symbol) for symbol in node.outputs]
         self.steps.append(OpCall(op, node.attrs, operands, results, decision))
         return results
+
+    def _by_columns(self, matrices: View | Buffer) -> View:
+        """Put matrices in memory with their columns contiguous, as LAPACK has them."""
+        view = matrices.view() if isinstance(matrices, Buffer) else matrices
+        perm = (*range(len(view.shape) - 2), -1, -2)
+        return self._fuser.contiguous(view.transpose(perm)).transpose(perm)
 
     def _generate(self, op: Op, node: GraphNode) -> Located:
         fuser = self._fuser
@@ -190,7 +205,7 @@ def runs_natively(node: GraphNode) -> bool:
     """See `Backend.runs_natively`."""
     op = node.op
     assert op is not None
-    if op in (prim.constant, row_tiles, loop, eliminate, take, add_at):
+    if op in (prim.constant, row_tiles, loop, take, add_at, *_FACTORISATIONS):
         return all(x.dtype != float16 and 0 not in x.shape for x in node.outputs)
     return isinstance(op, ElementwiseComposite) or _obstacle(op, node) is None
 

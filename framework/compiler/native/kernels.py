@@ -1,4 +1,4 @@
-"""Restates look-ups, scatters, and batches of small solves and determinants."""
+"""Restates look-ups, scatters, and small solves, determinants and QR factorisations."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,7 +8,7 @@ import prim
 from framework.compiler.backend import KernelLimits
 from framework.compiler.conditions import Rewritten
 from framework.compiler.native.guarded import Guarded, everywhere, replace_guarded
-from framework.compiler.native.ops import add_at, eliminate, take
+from framework.compiler.native.ops import add_at, eliminate, householder, take
 from framework.compiler.native.reasons import Lowered
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
@@ -28,8 +28,7 @@ def lower_kernels(graph: Graph, limits: KernelLimits, into: Graph) -> Rewritten:
     """Replace each such op that generated code covers."""
 
     def replace(node: GraphNode, operands: Sequence[Symbol]) -> Guarded | None:
-        lower = _LOWERINGS.get(node.op)
-        return lower(node, operands, limits) if lower and has_plain_types(node) else None
+        return _LOWERINGS[node.op](node, operands) if is_lowered(node, limits) else None
 
     if not any(node.op in _LOWERINGS for node in graph.nodes):
         return Rewritten(graph)
@@ -40,7 +39,20 @@ def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
     """Tell whether `lower_kernels` replaces this node, unless it follows an effect."""
     if node.op not in _LOWERINGS or not has_plain_types(node):
         return False
-    return node.op in (prim.gather, prim.scatter_add) or _are_small(node, limits)
+    x, *others = node.inputs
+    if node.op is prim.gather:
+        # Rows of a larger table miss the cache, and the kernel that prefetches them is faster.
+        return bool(others and element_count(x.shape) * x.dtype.itemsize <= limits.table_bytes)
+    if node.op is prim.scatter_add:
+        (out,) = node.outputs
+        indexed = prim.gather.result_type([out, *others], {})
+        return bool(others) and out.dtype.kind != "b" and x.ndim <= indexed.ndim
+    if node.op is prim.qr:
+        return bool(x.shape[-2] <= limits.qr_rows)
+    if node.op is prim.cofactors and others:
+        return False
+    columns = node.inputs[-1].shape[-1]
+    return bool(x.shape[-1] <= limits.matrix_size and columns <= limits.right_hand_sides)
 
 
 def has_plain_types(node: GraphNode) -> bool:
@@ -49,22 +61,17 @@ def has_plain_types(node: GraphNode) -> bool:
     return all(is_concrete(x.shape) and 0 not in x.shape and x.dtype != float16 for x in values)
 
 
-def _gather(node: GraphNode, operands: Sequence[Symbol], limits: KernelLimits) -> Guarded | None:
+def _gather(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
     x, *indices = operands
-    # Rows of a larger table miss the cache, and the kernel that prefetches them is faster.
-    if not indices or element_count(x.shape) * x.dtype.itemsize > limits.table_bytes:
-        return None
     rows, conditions = _row_numbers(indices, x.shape)
     table = reshaped(x, _as_table(x.shape, len(indices)))
     return Guarded([take(table, rows)], conditions, Lowered.INDEXING.about(node))
 
 
-def _scatter_add(node: GraphNode, operands: Sequence[Symbol], _: KernelLimits) -> Guarded | None:
+def _scatter_add(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
     updates, *indices = operands
     (out,) = node.outputs
     indexed = prim.gather.result_type([out, *indices], {}).shape
-    if not indices or out.dtype.kind == "b" or updates.ndim > len(indexed):
-        return None
     rows, conditions = _row_numbers(indices, out.shape)
     # As the op's own kernel does, so that many updates to one element do not drift.
     count = as_count(element_count(indexed))
@@ -98,17 +105,12 @@ def _row_numbers(indices: Sequence[Value], shape: Shape) -> tuple[Value, list[Va
     return rows, conditions
 
 
-def _are_small(node: GraphNode, limits: KernelLimits) -> bool:
-    size = node.inputs[0].shape[-1]
-    columns = node.inputs[-1].shape[-1]
-    if node.op is prim.cofactors and len(node.inputs) > 1:
-        return False
-    return bool(size <= limits.matrix_size and columns <= limits.right_hand_sides)
+def _qr(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+    (a,) = operands
+    return Guarded(householder(a), [everywhere(abs(a) < np.inf)], Lowered.MATRICES.about(node))
 
 
-def _matrices(node: GraphNode, operands: Sequence[Symbol], limits: KernelLimits) -> Guarded | None:
-    if not _are_small(node, limits):
-        return None
+def _matrices(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
     a: Value = operands[0]
     dtype = a.dtype
     right = []
@@ -141,7 +143,8 @@ def _matrices(node: GraphNode, operands: Sequence[Symbol], limits: KernelLimits)
     return Guarded(narrowed, list(map(everywhere, conditions)), Lowered.MATRICES.about(node))
 
 
-_LOWERINGS: dict[Op | None, Callable[..., Guarded | None]] = {
+_LOWERINGS: dict[Op | None, Callable[..., Guarded]] = {
+    prim.qr: _qr,
     prim.gather: _gather,
     prim.scatter_add: _scatter_add,
     **dict.fromkeys([prim.solve, prim.det, prim.slogdet, prim.cofactors], _matrices),

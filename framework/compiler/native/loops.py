@@ -53,7 +53,7 @@ def lower_loops(graph: Graph, passes: BodyPasses, with_branches: bool) -> Rewrit
         return Rewritten(graph)
     graph = merge_reruns(graph, passes.new_graph())
     into = passes.new_graph()
-    lowerer = _Lowerer(passes, into, _used_values(graph))
+    lowerer = _Lowerer(passes, into, set(graph.use_counts()))
 
     def replace(node: GraphNode, operands: Sequence[Symbol]) -> Guarded | None:
         if not isinstance(node.op, kinds) or has_effects(node) or not has_plain_types(node):
@@ -64,10 +64,6 @@ def lower_loops(graph: Graph, passes: BodyPasses, with_branches: bool) -> Rewrit
             return None  # It is an error only if that body runs.
 
     return replace_guarded(graph, replace, into)
-
-
-def _used_values(graph: Graph) -> set[Symbol]:
-    return {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
 
 
 class _Steps(NamedTuple):

@@ -7,7 +7,7 @@ from framework.core.bodies import LoopOp
 from prim.dtypes import float64
 from prim.families import Primitive
 from prim.layout import astype
-from prim.primitives import scatter_add
+from prim.primitives import qr, scatter_add
 from prim.shapes import Type
 
 
@@ -40,6 +40,14 @@ eliminate = Primitive(
     "solutions for a right-hand side with the same batch, if one is given. It works in float64.",
     kernel=_refuse_to_interpret,
     infer=_infer_elimination,
+    multiple=True,
+)
+
+householder = Primitive(
+    "householder",
+    doc="What `qr` gives for finite matrices. It works in float64.",
+    kernel=_refuse_to_interpret,
+    infer=lambda a: qr.infer([a], {}),
     multiple=True,
 )
 

@@ -31,10 +31,9 @@ class Points(NamedTuple):
         axes: dict[Symbol, int] = {}
         # A loop's body may have conditions, which must be known before any effect.
         late = after_effects(graph)
+        limits = self.backend.kernel_limits.in_loops
         for node in graph.nodes:
-            is_native = self.backend.runs_natively(node) or is_lowered(
-                node, self.backend.kernel_limits
-            )
+            is_native = self.backend.runs_natively(node) or is_lowered(node, limits)
             if not is_native or not node.inputs or not late.isdisjoint(node.outputs):
                 verdicts[node] = Refusal.NO_TILE_CODE
                 continue
