@@ -8,12 +8,11 @@ from typing import Any
 
 from framework.calculus.batching import Shared
 from framework.calculus.graph_rules import batch_graph, example_types, with_batch
-from framework.calculus.jets import Jet, Seed
+from framework.calculus.jets import Seed, differentiate_graph
+from framework.calculus.mapped_derivative_op import mapped_derivative
 from framework.calculus.operators import Operator
 from framework.calculus.pullback_op import Pending, holds_derivative, note_decomposition
 from framework.core.graph import Graph
-from framework.core.levels import new_level
-from framework.core.replay import evaluate
 from prim.layout import batch_size, broadcast
 from prim.op import Flags
 from prim.operand import Attrs
@@ -35,10 +34,8 @@ def _expand(
     The operands are the inputs of `body`, and then the derivatives of those that `seeds` name.
     """
     note_decomposition(transform, operands)
-    count = len(body.inputs)
-    jet = Jet(new_level(), operators)
-    arguments = jet.start(operands[:count], dict(zip(seeds, operands[count:], strict=True)))
-    return tuple(value for row in jet.finish(evaluate(body, arguments)) for value in row)
+    rows = differentiate_graph(body, operands, seeds, operators)
+    return tuple(value for row in rows for value in row)
 
 
 class _Derivative(Pending):
@@ -50,8 +47,7 @@ class _Derivative(Pending):
         size = batch_size(operands, batched)
         seeds = dict(enumerate(attrs["seeds"], count))
         if any(batched[k] and not batched[seed.argument] for k, seed in seeds.items()):
-            # All the directions then share one pass for the values.
-            return self.batch_as_written(operands, batched, attrs)
+            return mapped_derivative(*operands, **attrs, batches=(batched,))
         # An inner derivative gives each example a copy of the point, and should move this one.
         moved = {seed.argument for seed in seeds.values() if holds_derivative(attrs["body"])}
         flags = tuple(flag or k in moved for k, flag in enumerate(batched[:count]))

@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 from framework.calculus.operators import Direction, Operator, with_lower_orders
 from framework.calculus.streams import Stream, total
 from framework.calculus.taylor import Series, Taylor, weighted
+from framework.core.graph import Graph
+from framework.core.levels import new_level
+from framework.core.replay import evaluate
 from prim.families import Composite
 from prim.kernel_context import KernelSettings
 from prim.layout import zeros_like
@@ -92,3 +95,16 @@ class Jet(Taylor):
 
     def _streams_of(self, values: Sequence[Any]) -> list[Stream | None]:
         return [stream for x in filter(self.owns, values) for stream in x.streams.values()]
+
+
+def differentiate_graph(
+    body: Graph, operands: Sequence[Value], seeds: Sequence[Seed], operators: Sequence[Operator]
+) -> list[list[Value]]:
+    """List what each operator makes of the results of `body`.
+
+    The operands are the inputs of `body`, and then the derivatives of those that `seeds` name.
+    """
+    count = len(body.inputs)
+    jet = Jet(new_level(), operators)
+    arguments = jet.start(operands[:count], dict(zip(seeds, operands[count:], strict=True)))
+    return jet.finish(evaluate(body, arguments))

@@ -41,17 +41,6 @@ class Pending(Composite):
 
     is_pending = True
 
-    def batch_as_written(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
-        """Expand now, for a batch that the node cannot stand for."""
-        level = new_level()
-        pairs = zip(operands, batched, strict=True)
-        results = self.decompose([Batched(x, level) if flag else x for x, flag in pairs], attrs)
-        size = batch_size(operands, batched)
-        return tuple(
-            unbatch(x, level, size) if type(x) is Batched and x.level == level else Shared(x)
-            for x in results
-        )
-
     def __reduce__(self) -> Any:
         return self.name
 
@@ -103,7 +92,7 @@ class _Pullback(Pending):
         # derivative can then go forward.
         is_shared = not all(batched[k] for k in attrs["targets"])
         if is_shared and not (attrs["at_point"] or holds_derivative(body)):
-            return self.batch_as_written(operands, batched, attrs)
+            return self._batch_as_written(operands, batched, attrs)
         flags = tuple(flag or k in attrs["targets"] for k, flag in enumerate(batched[:count]))
         types = example_types(operands[:count], batched[:count])
         every_result = (True,) * len(body.outputs)
@@ -114,6 +103,17 @@ class _Pullback(Pending):
         seeds = [move_axis(seed, 0, stacked) for seed in repeated[count:]]
         results = self(*inputs, *seeds, **{**attrs, "body": body})
         return tuple(move_axis(x, stacked, 0) for x in results)
+
+    def _batch_as_written(self, operands: Sequence[Value], batched: Flags, attrs: Attrs) -> Any:
+        """Expand now, for a batch that the node cannot stand for."""
+        level = new_level()
+        pairs = zip(operands, batched, strict=True)
+        results = self.decompose([Batched(x, level) if flag else x for x, flag in pairs], attrs)
+        size = batch_size(operands, batched)
+        return tuple(
+            unbatch(x, level, size) if type(x) is Batched and x.level == level else Shared(x)
+            for x in results
+        )
 
 
 pullback = _Pullback("pullback", _expand, kernel=None, fused_vjp=None, multiple=True)

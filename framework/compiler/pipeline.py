@@ -1,12 +1,10 @@
 """The passes, in order: specialise shapes, expand derivatives, simplify, cut out row tiles."""
 
-import math
 from collections.abc import Callable, Sequence
 
-from framework.calculus.derivative_op import derivative
 from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.calculus.notes import Expansion
-from framework.calculus.pullback_op import pullback
+from framework.calculus.pullback_op import Pending
 from framework.compiler.backend import backend_for
 from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
 from framework.compiler.decisions import Decision
@@ -30,6 +28,7 @@ from framework.compiler.passes.gradients import (
 from framework.compiler.passes.grids import flatten_grids
 from framework.compiler.passes.inlining import Inliner
 from framework.compiler.passes.markers import pending, replay_with_variables, unused_numbers
+from framework.compiler.passes.quadratic_forms import expand_direction_batches
 from framework.compiler.passes.reasons import GradientReason, TransformReason
 from framework.compiler.passes.sharing import share_markers
 from framework.compiler.passes.simplify import Simplifier
@@ -86,7 +85,7 @@ class _Pipeline:
 
     def expand(self, types: Sequence[Type]) -> Rewritten:
         """Run the first half, which leaves simplified primitives."""
-        if any(node.op in (gradient, pending, derivative, pullback) for node in self.graph.nodes):
+        if any(n.op in (gradient, pending) or isinstance(n.op, Pending) for n in self.graph.nodes):
             self.specialise(types)
             self.expand_derivatives()
         self.simplify(types)
@@ -110,9 +109,7 @@ class _Pipeline:
         if is_native:
             passes = BodyPasses(self._expand_body, self._finish_body, self._final_graph, backend)
             self._advance("lowering loops", *lower_loops(self.graph, passes, self._is_body))
-            limits = backend.kernel_limits
-            if self._is_body:
-                limits = limits._replace(table_bytes=math.inf)
+            limits = backend.kernel_limits.in_loops if self._is_body else backend.kernel_limits
             self._advance(
                 "lowering kernels", *lower_kernels(self.graph, limits, self._final_graph())
             )
@@ -135,6 +132,9 @@ class _Pipeline:
         marked = rebuild(lambda *xs: replay_with_variables(graph, xs, numbers, visit), types, into)
         self._advance("specialising", marked, inliner.decisions)
         self._has_transforms = inliner.has_inlined
+        if inliner.has_batches:
+            expanded = expand_direction_batches(marked, self._new_graph, self._is_on("collapse"))
+            self._advance("expanding batches of directions", *expanded)
 
     def expand_derivatives(self) -> None:
         veto = None

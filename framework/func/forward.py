@@ -30,7 +30,7 @@ def is_recording() -> bool:
     return isinstance(RECORDER.get(), Graph)
 
 
-def push_tangents(
+def _push_tangents(
     name: str, call: PartialCall, tangents: Sequence[Value | None], has_aux: bool = False
 ) -> Pushforward:
     """Run a call in forward mode. A tangent of None is zero."""
@@ -63,12 +63,12 @@ def push_operators(
     return Pushforward(structure, list(map(jet.primal, results)), derivatives, aux)
 
 
-def _push_curve(
+def push_curve(
     name: str, call: PartialCall, series: Sequence[Sequence[Value | None]], has_aux: bool = False
 ) -> Pushforward:
     """Run a call along a curve. `series[k]` holds derivative `k + 1` of each input, or None."""
     if len(series) == 1 and not is_recording():
-        return push_tangents(name, call, series[0], has_aux)
+        return _push_tangents(name, call, series[0], has_aux)
     seeds = {
         Seed(argument, 0, order): value
         for order, values in enumerate(series, 1)
@@ -93,7 +93,7 @@ def jvp(
     call = PartialCall.of_all("jvp", fun, primals)
     given = tuple(tangents) if isinstance(tangents, list) else tangents
     values = as_tangents("jvp: tangents", given, call.structure, call.values)
-    pushed = _push_curve("jvp", call, [values], has_aux)
+    pushed = push_curve("jvp", call, [values], has_aux)
     result = tensors(pushed.structure, pushed.values)
     tangent = tensors(pushed.structure, pushed.derivatives[0])
     return (result, tangent, pushed.aux) if has_aux else (result, tangent)
@@ -120,7 +120,7 @@ def jet(fun: Function, primals: Sequence[Any], series: Sequence[Sequence[Any]]) 
         as_tangents(f"jet: term {k} of series", terms, call.structure, call.values)
         for k, terms in enumerate(zip(*series, strict=True))
     ]
-    pushed = _push_curve("jet", call, by_order)
+    pushed = push_curve("jet", call, by_order)
     result = tensors(pushed.structure, pushed.values)
     terms = [tensors(pushed.structure, values) for values in pushed.derivatives]
     return result, tree.map(lambda _, *of_leaf: list(of_leaf), result, *terms)

@@ -15,7 +15,7 @@ from framework.calculus.operators import DirectionBatch, Partial, single
 from framework.calculus.pullback_op import is_point
 from framework.core.levels import new_level
 from framework.func.arguments import ArgNums, Function, tensors, transformed
-from framework.func.forward import is_recording, jvp, push_operators, push_tangents
+from framework.func.forward import is_recording, jvp, push_curve, push_operators
 from framework.func.reverse import Pullback, grad
 from framework.func.scope import PartialCall
 from prim.dims import Size
@@ -73,9 +73,8 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
                 own = [pushed.derivatives[seed.curve][j] for seed in seeds if seed.argument == k]
                 return _stacked(own, -1, pushed.values[j])
         else:
-            note_expansion("jacfwd", Cause.BATCHED_DIRECTIONS)
             basis = Basis(call.values)
-            pushed = push_tangents("jacfwd", call, basis.directions, has_aux)
+            pushed = push_curve("jacfwd", call, [basis.directions], has_aux)
 
             def columns(j: int, k: int) -> Value:
                 return move_axis(basis.part(pushed.derivatives[0][j], k), 0, -1)

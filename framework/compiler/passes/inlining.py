@@ -2,7 +2,8 @@
 
 A `pullback` becomes its function, behind `variable` markers, and a `gradient` node. A `derivative`
 becomes its function, behind `curve` markers, and `pending` nodes for its results. From there on it
-makes no difference how a derivative was written.
+makes no difference how a derivative was written. A `mapped_derivative` stays whole, for the pass
+in `quadratic_forms`.
 """
 
 from collections import defaultdict
@@ -13,6 +14,7 @@ import prim
 from framework.calculus.derivative_op import derivative
 from framework.calculus.gradient_op import GradientRequest
 from framework.calculus.jets import Seed
+from framework.calculus.mapped_derivative_op import mapped_derivative
 from framework.calculus.operators import Operator
 from framework.calculus.pullback_op import pullback
 from framework.compiler.decisions import Decision
@@ -32,10 +34,15 @@ class Inliner:
     def __init__(self, into: Graph, numbers: Iterator[int]) -> None:
         self.decisions: list[Decision] = []
         self.has_inlined = False
+        self.has_batches = False
         self._into = into
         self._numbers = numbers
 
     def __call__(self, node: GraphNode, replay: Replay) -> Sequence[Value] | None:
+        if node.op is mapped_derivative:
+            self.has_batches = True
+            operands = list(map(self._into.own, _operands(node, replay)))
+            return self._into.append(node.op, operands, replay.attrs(node))
         if node.op is not derivative and node.op is not pullback:
             return None
         self.has_inlined = True

@@ -34,6 +34,7 @@ class TransformReason(Reason):
     """What became of one call of a transform from `fw.func`."""
 
     TAYLOR = "fw.func.{transform}: forward, order {order}, in the compiler's Taylor mode"
+    SUMMED = "the derivatives along {directions} directions travel as their sum"
     EXPANDED = "fw.func.{transform}: compiled as written: {cause}"
     EXPANDED_AT_OP = "fw.func.{transform}: compiled as written: {cause} ({op})"
 
