@@ -30,6 +30,7 @@ from framework.compiler.passes.inlining import Inliner
 from framework.compiler.passes.markers import pending, replay_with_variables, unused_numbers
 from framework.compiler.passes.quadratic_forms import expand_direction_batches
 from framework.compiler.passes.reasons import GradientReason, TransformReason
+from framework.compiler.passes.repeated_rows import multiply_rows_once
 from framework.compiler.passes.sharing import share_markers
 from framework.compiler.passes.simplify import Simplifier
 from framework.compiler.passes.units import Survey, survey_graph
@@ -194,6 +195,7 @@ class _Pipeline:
 
     def _reorder_products(self, new_graph: Callable[[], Graph]) -> None:
         if self._may_reorder:
+            self._advance("splitting products", *multiply_rows_once(self.graph, new_graph()))
             self._advance("reordering products", *reorder_products(self.graph, new_graph))
 
     def _expander(self) -> Expander:

@@ -63,14 +63,14 @@ def reorder_products(graph: Graph, new_graph: Callable[[], Graph]) -> Rewritten:
 
 def _find_chains(graph: Graph) -> dict[GraphNode, _Chain]:
     """Find the products to regroup, none of them inside another."""
-    products = [node for node in graph.nodes if node.op is prim.matmul and _is_plain(node)]
+    products = [node for node in graph.nodes if node.op is prim.matmul and is_plain_product(node)]
     uses = graph.use_counts()
     chains: dict[GraphNode, _Chain] = {}
     for node in products:
         found = []
         for position, operand in enumerate(node.inputs):
             inner = _as_affine(operand, bool(position), uses, chains)
-            if inner is not None and (saving := _saving(node, position, inner)) >= _LEAST_SAVING:
+            if inner is not None and (saving := _saving(node, position, inner)):
                 found.append(_Chain(inner, position, saving))
         if found:
             chains[node] = max(found, key=lambda chain: chain.saving)
@@ -79,7 +79,8 @@ def _find_chains(graph: Graph) -> dict[GraphNode, _Chain]:
     return {node: chain for node, chain in chains.items() if node.outputs[0] not in late}
 
 
-def _is_plain(product: GraphNode) -> bool:
+def is_plain_product(product: GraphNode) -> bool:
+    """Tell whether a product is one of two floating matrices of known sizes."""
     return all(x.ndim == 2 and is_concrete(x.shape) and x.dtype.kind == "f" for x in product.inputs)
 
 
@@ -90,7 +91,7 @@ def _as_affine(
     bias = None
     while uses[x] == 1 and x.ndim == 2:
         node = x.node
-        if node.op is prim.matmul and _is_plain(node) and node not in taken:
+        if node.op is prim.matmul and is_plain_product(node) and node not in taken:
             first, second = node.inputs[::-1] if is_flipped else node.inputs
             return _Affine(first, second, bias, is_flipped)
         if node.op is prim.transpose:
@@ -109,12 +110,17 @@ def _as_affine(
 
 
 def _saving(node: GraphNode, position: int, inner: _Affine) -> int:
-    """Count the multiply-adds that the other order saves, if they are a quarter or more."""
+    """Count the multiply-adds that the other order saves, if it is worth taking."""
     rows, columns = map(as_count, node.outputs[0].shape[:: -1 if position else 1])
     terms, between = map(as_count, inner.weights.shape[:: -1 if inner.is_flipped else 1])
     before = rows * between * (terms + columns)
     after = terms * columns * (between + rows)
-    return before - after if 4 * after <= 3 * before else 0
+    return before - after if is_worth_saving(before, after) else 0
+
+
+def is_worth_saving(before: int, after: int) -> bool:
+    """Tell whether a count of multiply-adds falls by a quarter, and by enough to repay a check."""
+    return 4 * after <= 3 * before and before - after >= _LEAST_SAVING
 
 
 def _regrouped(

@@ -55,4 +55,5 @@ class ProductReason(Reason):
     REORDERED = (
         "a chain of products is taken in another order, which saves {saving:,} multiply-adds"
     )
+    ROWS_ONCE = "rows that repeat are multiplied once, which saves {saving:,} multiply-adds"
     FACTORED = "{products} products in a sum share a matrix, and are taken as one"

@@ -121,8 +121,10 @@ def _chunk_size(points: int, nbytes: int, weight_bytes: int, product_rows: int) 
     """Choose how many points to take at a time: if possible, a number that leaves none over."""
     wanted = min(max(_RESULTS_PER_WEIGHT * weight_bytes, _SMALLEST_CHUNK), _LARGEST_CHUNK)
     fewest = _FEWEST_ROWS * points // product_rows if weight_bytes else 0
-    most = max(1, points * wanted // nbytes, fewest)
-    return next((size for size in range(most, most * 3 // 4, -1) if points % size == 0), most)
+    best = max(1, points * wanted // nbytes, fewest)
+    # The points left over need a body of their own, which doubles the time to compile.
+    near = range(best, max(best // 2, fewest * 3 // 4), -1)
+    return next((size for size in near if points % size == 0), best)
 
 
 def _products(nodes: Sequence[GraphNode]) -> list[GraphNode]:

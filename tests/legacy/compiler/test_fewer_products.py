@@ -113,3 +113,38 @@ def test_a_batch_of_tiny_products(m, k, n, transposed):
     b = integers(11, n, k) if transposed else integers(11, k, n)
     found, _ = run(lambda a, b: a @ (b.transpose([0, 2, 1]) if transposed else b), a, b)
     assert_array_equal(found, a @ (b.mT if transposed else b))
+
+
+REPEATS = {
+    "edges": lambda x, h, i: fw.concat([x, h[i], h[i[::-1]]], 1),
+    "only a look-up": lambda x, h, i: fw.concat([h, h, h], 1)[i],
+    "neighbours": lambda x, h, i: fw.concat([h[i.reshape([-1, 4])]] * 3, 2),
+    "a code": lambda x, h, i: fw.concat([x, fw.broadcast_to(h[:2].reshape([64]), [2000, 64])], 1),
+    "pairs": lambda x, h, i: fw.concat(
+        [fw.broadcast_to(y, [50, 50, 32]) for y in (h[:, None], h[None], h[0])], 2
+    ),
+}
+
+
+@pytest.mark.parametrize("joined", REPEATS.values(), ids=list(REPEATS))
+def test_rows_that_repeat_are_multiplied_once(joined):
+    arrays = [integers(2000, 32), integers(50, 32), RNG.integers(-50, 50, 2000)]
+    rows = joined(*map(fw.to_tensor, arrays)).numpy()
+    w = integers(96, 40)
+    found, explanation = run(lambda w, *xs: joined(*xs) @ w, w, *arrays)
+    assert_array_equal(found, rows @ w)
+    assert explanation.of(ProductReason.ROWS_ONCE)
+
+    def loss(w, *xs):
+        return ((joined(*xs) @ w) ** 2).sum() / 2
+
+    rows = rows.reshape(-1, 96)
+    assert_array_equal(run(fw.func.grad(loss), w, *arrays)[0], rows.T @ (rows @ w))
+
+
+def test_a_row_that_nothing_looks_up_stays_out_of_the_gradient():
+    table = integers(50, 96)
+    table[0] = np.inf
+    i = RNG.integers(1, 50, 2000)
+    found, _ = run(fw.func.grad(lambda w, h, i: (h[i] @ w).sum()), integers(96, 40), table, i)
+    assert_array_equal(found, table[i].T @ np.ones((2000, 40)))
