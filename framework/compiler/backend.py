@@ -41,6 +41,7 @@ class Lowering(NamedTuple):
             as a fused formula. The op must be smooth, and its rule must read only the operand.
         accepts: Given the operands' dtypes and the attributes, whether `emit` can handle them.
         approximate: Whether the last digits of a result may differ from those of the op's kernel.
+        branches: Whether its code has a path of its own for rare operands.
     """
 
     emit: Callable[..., Any]
@@ -49,6 +50,7 @@ class Lowering(NamedTuple):
     cache_derivatives: bool = False
     accepts: Callable[[Sequence[DType], Attrs], bool] | None = None
     approximate: bool = False
+    branches: bool = False
 
     @property
     def is_cheap(self) -> bool:

@@ -164,6 +164,7 @@ def _formula(x: Register, *, graph: Graph) -> Register:
 
 
 _approximation = partial(Lowering, approximate=True)
+_circular = partial(_approximation, branches=True)
 
 LOWERINGS: dict[str, Lowering] = {
     "identity": Lowering(lambda x: x, cost=0),
@@ -205,8 +206,8 @@ LOWERINGS: dict[str, Lowering] = {
     "expm1": _approximation(maths.expm1, cost=12, eager_size=LARGE),
     "log": _approximation(maths.log, cost=12, eager_size=LARGE),
     "log1p": _approximation(maths.log1p, cost=12, eager_size=LARGE),
-    "sin": _approximation(maths.sin, cost=12, eager_size=LARGE, cache_derivatives=True),
-    "cos": _approximation(maths.cos, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "sin": _circular(maths.sin, cost=12, eager_size=LARGE, cache_derivatives=True),
+    "cos": _circular(maths.cos, cost=12, eager_size=LARGE, cache_derivatives=True),
     "tanh": _approximation(maths.tanh, cost=12, eager_size=LARGE, cache_derivatives=True),
     "sech_squared": _approximation(maths.sech_squared, cost=12, eager_size=LARGE),
     "sigmoid": _approximation(maths.sigmoid, cost=12, eager_size=LARGE, cache_derivatives=True),
@@ -214,7 +215,7 @@ LOWERINGS: dict[str, Lowering] = {
     "erfc": _approximation(maths.erfc, cost=24, eager_size=LARGE),
     "sinh": _approximation(maths.sinh, cost=24),
     "cosh": _approximation(maths.cosh, cost=24),
-    "tan": _approximation(maths.tan, cost=24),
+    "tan": _circular(maths.tan, cost=24),
     "asin": _approximation(inverses.asin, cost=24),
     "acos": _approximation(inverses.acos, cost=24),
     "atan": _approximation(inverses.atan, cost=24),

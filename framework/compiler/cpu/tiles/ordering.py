@@ -137,6 +137,9 @@ def _levels(steps: list[LinkedStep]) -> dict[LinkedStep, int]:
     for step in reversed(steps):
         limits = (latest[user] - _gap(step, user) for user in users[step])
         latest[step] = min(limits, default=earliest[step])
+    # Beside tanh, its slope costs a few instructions. In the backward pass it would start again.
+    for group in _sharing_terms([step for step in steps if step.kind is StepKind.MAP]):
+        latest.update(dict.fromkeys(group, min(map(latest.__getitem__, group))))
     return latest
 
 

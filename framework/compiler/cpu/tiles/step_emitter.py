@@ -5,7 +5,7 @@ from functools import partial
 
 from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
-from framework.compiler.cpu.llvm.lowering import cast, lower
+from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.tiles.addressing import Offsets
 from framework.compiler.cpu.tiles.linking import LinkedStep
@@ -283,7 +283,9 @@ def _is_interleaved(loop: FeatureLoop) -> bool:
     # A total's running sums are one vector wide.
     if any(step.kind is StepKind.TOTAL for step in loop.steps):
         return False
-    return gains_from_interleaving(x.op for x in loop.body if x.op and x not in loop.reads)
+    ops = [x.op for x in loop.body if x.op and x not in loop.reads]
+    # Across a branch, LLVM would keep a value of three vectors as scalars.
+    return gains_from_interleaving(ops) and not any(LOWERINGS[op.name].branches for op in ops)
 
 
 def _first_feature(run: Register, length: int, stride: int) -> Register:
