@@ -58,7 +58,11 @@ def _uniform(key: np.ndarray, shape: tuple[int, ...], dtype: DType) -> np.ndarra
 
 def _normal(key: np.ndarray, shape: tuple[int, ...], dtype: DType) -> np.ndarray:
     # Box-Muller, because rejection sampling would tie an element to those before it.
-    pairs = _random_bits(key, (*shape, 2), 53) * 2.0**-53
+    return box_muller(_random_bits(key, (*shape, 2), 53) * 2.0**-53, dtype=dtype)
+
+
+def box_muller(pairs: np.ndarray, *, dtype: DType) -> np.ndarray:
+    """Make a normal draw of each pair of uniform ones along the last axis."""
     angle = (2 * np.pi * pairs[..., 1]).astype(np.promote_types(dtype, float32))
     return np.asarray(np.sqrt(-2 * np.log1p(-pairs[..., 0])) * np.cos(angle), dtype)
 

@@ -22,13 +22,14 @@ from framework.compiler.cpu.loops.composites import CompositeFuser
 from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending
 from framework.compiler.cpu.loops.matmul import lower_matmul
 from framework.compiler.cpu.loops.nest_kernel import COMBINERS
+from framework.compiler.cpu.philox import PhiloxLaunch
 from framework.compiler.cpu.reasons import Fallback, Native
 from framework.compiler.cpu.rows.moves import is_worth_taking_natively
 from framework.compiler.cpu.tiles.launches import lower_row_tiles
 from framework.compiler.cpu.views import Buffer, Sizes, View
 from framework.compiler.decisions import Decision
 from framework.compiler.elementwise_composite import ElementwiseComposite
-from framework.compiler.native.ops import add_at, eliminate, householder, loop, take
+from framework.compiler.native.ops import add_at, eliminate, householder, loop, philox, take
 from framework.compiler.tiles.region import row_tiles
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
@@ -48,9 +49,10 @@ _VIEWS: dict[str, Callable[..., View]] = {
     "broadcast_to": View.broadcast,
     "slice_axis": View.window,
 }
-_FACTORISATIONS: dict[Op, Callable[..., Launch]] = {
+_OWN_LAUNCHES: dict[Op, Callable[..., Launch]] = {
     eliminate: EliminationLaunch,
     householder: HouseholderLaunch,
+    philox: PhiloxLaunch,
 }
 _RESHAPES = ("reshape", "identity", "stop_gradient")
 _LOWERED = frozenset({*LOWERINGS, *_VIEWS, *_RESHAPES, *COMBINERS, *ASSEMBLERS, "sum_to", "matmul"})
@@ -131,10 +133,10 @@ class Schedule:
         if op is loop:
             body = self._compile_body(node.attrs["body"])
             return lower_loop(self._fuser, node, self._operands(node), body)
-        if op in _FACTORISATIONS:
+        if op in _OWN_LAUNCHES:
             results = [_buffer(symbol).view() for symbol in node.outputs]
             operands = list(map(self._fuser.in_memory, self._operands(node)))
-            self.steps.append(_FACTORISATIONS[op](operands, results))
+            self.steps.append(_OWN_LAUNCHES[op](operands, results))
             return results
         if op is take:
             return [self._fuser.take(*self._operands(node))]
@@ -205,7 +207,7 @@ def runs_natively(node: GraphNode) -> bool:
     """See `Backend.runs_natively`."""
     op = node.op
     assert op is not None
-    if op in (prim.constant, row_tiles, loop, take, add_at, *_FACTORISATIONS):
+    if op in (prim.constant, row_tiles, loop, take, add_at, *_OWN_LAUNCHES):
         return all(x.dtype != float16 and 0 not in x.shape for x in node.outputs)
     return isinstance(op, ElementwiseComposite) or _obstacle(op, node) is None
 

@@ -1,4 +1,4 @@
-"""Restates look-ups, scatters, and small solves, determinants and QR factorisations."""
+"""Restates look-ups, scatters, draws, and small solves, determinants and QR factorisations."""
 
 from collections.abc import Callable, Sequence
 
@@ -7,6 +7,7 @@ import numpy as np
 import prim
 from framework.compiler.backend import KernelLimits
 from framework.compiler.conditions import Rewritten
+from framework.compiler.native.draws import lower_draw
 from framework.compiler.native.guarded import Guarded, everywhere, replace_guarded
 from framework.compiler.native.ops import add_at, eliminate, householder, take
 from framework.compiler.native.reasons import Lowered
@@ -47,6 +48,8 @@ def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
         (out,) = node.outputs
         indexed = prim.gather.result_type([out, *others], {})
         return bool(others) and out.dtype.kind != "b" and x.ndim <= indexed.ndim
+    if node.op in (prim.random_uniform, prim.random_normal):
+        return x.dtype == int64
     if node.op is prim.qr:
         return bool(x.shape[-2] <= limits.qr_rows)
     if node.op is prim.cofactors and others:
@@ -145,6 +148,8 @@ def _matrices(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
 
 _LOWERINGS: dict[Op | None, Callable[..., Guarded]] = {
     prim.qr: _qr,
+    prim.random_uniform: lower_draw,
+    prim.random_normal: lower_draw,
     prim.gather: _gather,
     prim.scatter_add: _scatter_add,
     **dict.fromkeys([prim.solve, prim.det, prim.slogdet, prim.cofactors], _matrices),

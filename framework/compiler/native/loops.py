@@ -12,6 +12,7 @@ import prim
 from framework.compiler.backend import Backend
 from framework.compiler.conditions import Rewritten, all_hold
 from framework.compiler.decisions import Decision
+from framework.compiler.native.draws import with_normal_draws_outside
 from framework.compiler.native.guarded import Guarded, replace_guarded
 from framework.compiler.native.kernels import has_plain_types
 from framework.compiler.native.loop_algebra import (
@@ -151,6 +152,8 @@ class _Lowerer:
         loop = trimmed(loop, self._used, [*predicate, *range(own, len(loop.results))])
         if steps.length != 1:
             loop = with_invariants_outside(loop, lambda node: self._can_move(node, steps))
+        if not steps.tests_first:
+            loop = with_normal_draws_outside(loop, steps.length, steps.reverse)
         finished = passes.finish(loop.body)
         body = finished.graph
         if not all(map(passes.backend.runs_natively, body.nodes)):

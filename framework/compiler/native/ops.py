@@ -8,6 +8,7 @@ from prim.dtypes import float64
 from prim.families import Primitive
 from prim.layout import astype
 from prim.primitives import qr, scatter_add
+from prim.primitives.creation import box_muller
 from prim.shapes import Type
 
 
@@ -49,6 +50,23 @@ householder = Primitive(
     kernel=_refuse_to_interpret,
     infer=lambda a: qr.infer([a], {}),
     multiple=True,
+)
+
+DRAWS_PER_BLOCK = 4
+
+philox = Primitive(
+    "philox",
+    doc="The first `blocks` of the float64 draws that `random_uniform` makes from each key.",
+    kernel=_refuse_to_interpret,
+    infer=lambda key, *, blocks: [Type((*key.shape[:-1], DRAWS_PER_BLOCK * blocks), float64)],
+    multiple=True,
+)
+
+normal_from_uniform = Primitive(
+    "box_muller",
+    doc="What `random_normal` makes of the pairs of uniform draws along the last axis.",
+    kernel=box_muller,
+    infer=lambda pairs, *, dtype: Type(pairs.shape[:-1], dtype),
 )
 
 

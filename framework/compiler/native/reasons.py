@@ -1,4 +1,4 @@
-"""What `explain` says about loops, indexing and small matrices."""
+"""What `explain` says about loops, indexing, draws and small matrices."""
 
 from framework.compiler.decisions import Reason
 
@@ -10,4 +10,5 @@ class Lowered(Reason):
     BRANCH = "{op}: a native branch"
     INDEXING = "{op}: fused with its neighbours, once its indices are checked"
     MATRICES = "{op}: a native kernel for a batch of small matrices"
+    DRAWS = "{op}: its random bits come from a native kernel"
     POLYNOMIAL = "{op}: written out, since the matrices are {size} by {size}"

@@ -33,7 +33,9 @@ class Points(NamedTuple):
         late = after_effects(graph)
         limits = self.backend.kernel_limits.in_loops
         for node in graph.nodes:
-            is_native = self.backend.runs_natively(node) or is_lowered(node, limits)
+            # A normal draw ends in NumPy.
+            becomes_native = is_lowered(node, limits) and node.op is not prim.random_normal
+            is_native = becomes_native or self.backend.runs_natively(node)
             if not is_native or not node.inputs or not late.isdisjoint(node.outputs):
                 verdicts[node] = Refusal.NO_TILE_CODE
                 continue

@@ -238,6 +238,14 @@ class Builder:
             name = ("s" if x.dtype.kind == "i" else "u") + name
         return self.pure(f"{name} {x}, {y.name}", x.dtype, x.lanes)
 
+    def multiply_high(self, x: Register, y: Register) -> Register:
+        """Compute the upper half of the 128-bit product of two int64 scalars, taken as unsigned."""
+        # No dtype is this wide, so only the names of these registers mean anything.
+        left, right = (self.pure(f"zext {z} to i128", int64).name for z in (x, y))
+        product = self.pure(f"mul i128 {left}, {right}", int64).name
+        upper = self.pure(f"lshr i128 {product}, 64", int64).name
+        return self.pure(f"trunc i128 {upper} to i64", int64)
+
     def compare(self, relation: str, left: RegisterOrNumber, right: RegisterOrNumber) -> Register:
         """Emit one of Python's six comparisons, with Python's meaning for NaN."""
         x, y = self.alike(left, right)

@@ -1,0 +1,100 @@
+"""The Philox 4x64 generator of Salmon et al., with the ten rounds and the counters of NumPy's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from framework.compiler.cpu.calling_convention import (
+    LaunchArguments,
+    RecordReader,
+    batch_offset,
+    format_label,
+    locate,
+    part_count,
+)
+from framework.compiler.cpu.llvm.builder import Module, Register
+from framework.compiler.cpu.views import View
+from framework.compiler.native.ops import DRAWS_PER_BLOCK
+from prim.dtypes import float64, int64
+
+_ROUNDS = 10
+_MULTIPLIERS = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
+_KEY_STEPS = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
+# In instructions.
+_BLOCK_WORK = 120
+_WORK_PER_PART = 40_000
+
+
+@dataclass(frozen=True)
+class PhiloxKernel:
+    """Each task is one block of one key."""
+
+    batch_rank: int
+
+    def emit(self, module: Module, name: str) -> None:
+        record = RecordReader(module, name)
+        b = record.builder
+        tasks, blocks = record.integers(2)
+        batch = record.integers(self.batch_rank)
+        keys, out = record.pointer(), record.pointer()
+        *strides, word_stride = record.integers(self.batch_rank + 1)
+        with b.loop(*record.chunk(tasks)) as task:
+            first = b.offset(keys, batch_offset(task.index // blocks, batch, strides), int64)
+            key = [
+                b.load(address, int64) for address in (first, b.offset(first, word_stride, int64))
+            ]
+            # NumPy advances the counter before its first block.
+            words = _block([task.index % blocks + 1, *[b.index(0)] * 3], key)
+            for k, word in enumerate(words):
+                draw = b.convert("sitofp", b.binary("lshr", word, 11), float64) * 2.0**-53
+                b.store(draw, b.offset(out, task.index * DRAWS_PER_BLOCK + k, float64))
+
+
+def _block(words: list[Register], key: list[Register]) -> list[Register]:
+    b = words[0].builder
+    first, second = (b.index(_signed(number)) for number in _MULTIPLIERS)
+    for _ in range(_ROUNDS):
+        words = [
+            b.multiply_high(words[2], second) ^ words[1] ^ key[0],
+            words[2] * second,
+            b.multiply_high(words[0], first) ^ words[3] ^ key[1],
+            words[0] * first,
+        ]
+        key = [word + _signed(step) for word, step in zip(key, _KEY_STEPS, strict=True)]
+    return words
+
+
+def _signed(number: int) -> int:
+    return (number + 2**63) % 2**64 - 2**63
+
+
+@dataclass
+class PhiloxLaunch:
+    """The operands and the results are those of a `philox` node."""
+
+    operands: Sequence[View]
+    results: Sequence[View]
+
+    @property
+    def kernel(self) -> PhiloxKernel:
+        return PhiloxKernel(len(self.operands[0].shape) - 1)
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.operands, *self.results]
+
+    @property
+    def work(self) -> int:
+        return self.results[0].size // DRAWS_PER_BLOCK * _BLOCK_WORK
+
+    @property
+    def label(self) -> str:
+        return format_label("random bits {}", self.results[0].shape)
+
+    def arguments(self, threads: int, workspace: int) -> LaunchArguments:
+        keys, out = self.views
+        *batch, count = out.shape
+        blocks = count // DRAWS_PER_BLOCK
+        record = [math.prod(batch) * blocks, blocks, *batch, *locate(keys), *locate(out)]
+        parts = part_count(threads, self.work // _WORK_PER_PART)
+        return LaunchArguments(parts, [*record, *keys.strides])
