@@ -1,16 +1,20 @@
 """The ways to run a fuzzed program. Each gives a list of arrays for each derivative order."""
 
 import math
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from unittest.mock import patch
 
 import numpy as np
 
 import framework as fw
 from framework.compiler import compiler_options
+from framework.compiler.passes import contractions, factoring
 from framework.core.tensor import wrap
 from prim.dims import substitute
 from prim.layout import reshaped
 from tests.deferring import always_deferring
+
+_MAPPED = ("vmap", "chunks", "per_point", "probes", "lines")
 
 
 def _floating(tensors):
@@ -72,6 +76,14 @@ def as_function(program, disturb=lambda value: value, sizes=None):
         if program.transform == "per_point":
             trace = fw.func.vmap(lambda p: fw.trace(fw.func.hessian(total)(p)))
             return [body(*inputs), [trace(fw.stack([origin, origin + 0.01]))]]
+        if program.transform in ("probes", "lines"):
+            curvature = _by_gradient if program.transform == "probes" else _by_line
+            directions = fw.to_tensor([[1, 0], [0.5, -1], [0.25, 1]], x.dtype)
+
+            def estimate(p):
+                return fw.func.vmap(lambda v: curvature(total, p, v))(directions).mean()
+
+            return [body(*inputs), [fw.func.vmap(estimate)(fw.stack([origin, origin + 0.01]))]]
         if program.transform in ("grad", "hessian", "jacrev"):
             inner = fw.func.grad(total) if program.transform == "jacrev" else total
             return [body(*inputs), [getattr(fw.func, program.transform)(inner)(origin)]]
@@ -104,6 +116,14 @@ def as_function(program, disturb=lambda value: value, sizes=None):
     return differentiated
 
 
+def _by_gradient(f, p, v):
+    return (fw.func.hvp(f, (p,), (v,)) * v).sum()
+
+
+def _by_line(f, p, v):
+    return fw.func.jvp(lambda p: fw.func.jvp(f, (p,), (v,))[1], (p,), (v,))[1]
+
+
 def _on_tensors(function, program):
     # `wrap` keeps each array's strides, which `to_tensor` would not.
     return fw.tree.map(lambda y: y.numpy(), function(*map(wrap, program.inputs().values())))
@@ -113,8 +133,18 @@ def eager(program, *disturb):
     return _on_tensors(as_function(program, *disturb), program)
 
 
+@contextmanager
+def _regrouping(always):
+    """Have products regrouped however small they are."""
+    with ExitStack() as stack:
+        if always:
+            stack.enter_context(patch.object(contractions, "_LEAST_SAVING", 1))
+            stack.enter_context(patch.object(factoring, "_LEAST_WORK", 1))
+        yield
+
+
 def compiled(program):
-    with compiler_options(verify=True):
+    with compiler_options(verify=True), _regrouping(program.seed % 4 == 1):
         return _on_tensors(fw.jit.to_static(as_function(program), full_graph=True), program)
 
 
@@ -127,7 +157,7 @@ def deferred(program):
 
     def interfere(value):
         event = rng.integers(16)
-        if event == 0 and program.transform not in ("vmap", "chunks", "per_point"):
+        if event == 0 and program.transform not in _MAPPED:
             repr(value)
         elif event == 1:
             with suppress(ValueError):

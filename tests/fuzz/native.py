@@ -8,6 +8,7 @@ from framework.static.nn import cond, while_loop
 from tests.fuzz.programs import Builder, Program, arithmetic, movement, product, reduction, smooth
 
 TRANSFORMS = ["grad", "hessian", "jacrev", "per_point", "linearize", "chunks", "checkpoint"]
+TRANSFORMS += ["probes", "lines"]
 
 
 def _table(b):
@@ -47,10 +48,31 @@ def small_matrices(b):
     a = b.fresh([*batch, size, size])
     shift = 8 * np.eye(size)[b.rng.permutation(size)]
     a = b.add("conditioned", lambda a: a + fw.to_tensor(shift, a.dtype), a)
-    name = b.pick(["solve", "det", "slogdet"])
+    name = b.pick(["solve", "det", "slogdet", "qr"])
+    if name == "qr":
+        # The largest element of each column leads it, so that no sign is decided by rounding.
+        turn = np.argsort(shift.argmax(1))
+        return b.add(name, lambda a: fw.stack(prim.qr(a[..., turn, :])), a)
     if name == "solve":
         return b.add(name, prim.solve, a, b.fresh([*batch[b.pick([0, 1]) :], size, b.pick([1, 4])]))
     return b.add(name, prim.det if name == "det" else lambda a: fw.stack(prim.slogdet(a)), a)
+
+
+def shared_products(b):
+    def repeated_rows(x, h, i, w):
+        return fw.concat([x, h[i], fw.broadcast_to(h.mean(0), x.shape)], 1) @ w
+
+    def chain(x, h, i, w):
+        return (x @ h.T + 1) @ h[:, :1]
+
+    def factored(x, h, i, w):
+        return x @ w[:width] - 2 * (fw.sin(x) @ w[:width]) + x @ w[-width:]
+
+    width = b.pick([2, 5])
+    x, h = b.fresh([b.pick([9, 40]), width]), b.fresh([3, width])
+    i = b.input(b.rng.integers(-3, 2, b.values[x].shape[0]))
+    function = b.pick([repeated_rows, chain, factored])
+    return b.add(function.__name__, function, x, h, i, b.fresh([3 * width, b.pick([1, 4])]))
 
 
 def selected_sum(b):
@@ -69,6 +91,19 @@ def loops(b):
 
         return fw.func.scan(step, x, None, length=3, reverse=reverse)
 
+    def noisy(x, order):
+        def step(carry, _):
+            h, key = carry
+            normal, uniform = (
+                draw(key + k, shape=tuple(h.value.shape), dtype=h.dtype)
+                for k, draw in enumerate([prim.random_normal, prim.random_uniform])
+            )
+            return (fw.sin(h) * normal + uniform, key + 2), h
+
+        key = fw.stack([order[0], order.sum()])
+        (h, _), path = fw.func.scan(step, (x, key), None, length=3, reverse=reverse)
+        return h, path
+
     def nested(x, order):
         def step(h, k):
             inner = lambda j, h: (j + 1, cond(j > 0, lambda: fw.sin(h), lambda: h * x[k]))  # noqa: E731
@@ -78,13 +113,13 @@ def loops(b):
 
     reverse = b.chance(0.5)
     part = b.pick([0, 1])
-    function = b.pick([by_index, with_gradient, nested])
+    function = b.pick([by_index, with_gradient, noisy, nested])
     x = _table(b)
     order = b.input(b.rng.integers(0, b.values[x].shape[0], b.pick([1, 4])))
     return b.add(function.__name__, lambda *xs: function(*xs)[part], x, order)
 
 
-MOVES = [look_up, message_passing, small_matrices, selected_sum, loops]
+MOVES = [look_up, message_passing, small_matrices, shared_products, selected_sum, loops]
 MOVES += [arithmetic, smooth, smooth, product, reduction, movement]
 
 
