@@ -1,7 +1,7 @@
 """The ops that a transform saw applied, restated as the body of one pending node."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import compress
 from operator import or_
@@ -15,7 +15,7 @@ from framework.core.levels import innermost
 from framework.core.symbol import Symbol
 from framework.core.taped import tape_of
 from prim.op import Op
-from prim.operand import LITERALS
+from prim.operand import LITERALS, RECORDER
 from prim.shapes import type_of
 from prim.value import Value
 
@@ -96,7 +96,10 @@ class Excerpt:
         unread = tuple(k for k, key in enumerate(outside) if self._bits.get(key, 0) & ~reads)
         for k in unread:
             values[k] = prim.stop_gradient(values[k])
-        body = _as_graph(applications, list(outside.values()), results)
+        body = trace(
+            lambda *xs: apply_again(applications, results, dict(zip(outside, xs, strict=True))),
+            map(type_of, outside.values()),
+        )
         return Restated(body, values, {key: k for k, key in enumerate(outside)}, unread)
 
     def _primal(self, value: Any) -> Any:
@@ -118,19 +121,16 @@ def is_repeatable(op: Op) -> bool:
     return not (op.effectful or op.reentrant or op is gradient)
 
 
-def _as_graph(
-    applications: Sequence[Application], inputs: Sequence[Value], results: Sequence[Value]
-) -> Graph:
-    graph = Graph()
-
-    def apply_again(*symbols: Value) -> list[Value]:
-        values = dict(zip(map(id, inputs), symbols, strict=True))
-        for node in applications:
-            if isinstance(first := innermost(node.outputs[0]), Symbol):
-                graph.line = first.node.line
-            result = node.op(*[values.get(id(x), x) for x in node.inputs], **node.attrs)
-            outputs = result if node.op.multiple else [result]
-            values.update(zip(map(id, node.outputs), outputs, strict=True))
-        return [values[id(y)] for y in results]
-
-    return trace(apply_again, map(type_of, inputs), graph)
+def apply_again(
+    applications: Iterable[Application], results: Sequence[Any], replaced: Mapping[int, Value]
+) -> list[Value]:
+    """Compute `results` anew, from the values that replace the outside ones, by `id`."""
+    values = dict(replaced)
+    recorder = RECORDER.get()
+    for node in applications:
+        if recorder is not None and isinstance(first := innermost(node.outputs[0]), Symbol):
+            recorder.line = first.node.line
+        result = node.op(*[values.get(id(x), x) for x in node.inputs], **node.attrs)
+        outputs = result if node.op.multiple else [result]
+        values.update(zip(map(id, node.outputs), outputs, strict=True))
+    return [values[id(y)] for y in results]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from framework.calculus.excerpts import is_repeatable
+from framework.calculus.excerpts import apply_again, is_repeatable
 from framework.calculus.forward import Dual, result_streams, split_stream
 from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.streams import Stream
@@ -67,16 +67,10 @@ class _Linearization:
         return [stream.value if stream else zeros_like(y) for stream, y in ends]
 
     def _run_again(self, *arguments: Tensor) -> list[Tensor]:
-        values = {id(x): new.value for x, new in zip(self._arguments, arguments, strict=True)}
-
-        def read(x: Any) -> Any:
-            return values[id(x)] if id(x) in values else self._value(x)
-
-        for node in self._applications:
-            result = node.op(*map(read, node.inputs), **node.attrs)
-            outputs = result if node.op.multiple else [result]
-            values.update(zip(map(id, node.outputs), outputs, strict=True))
-        return [wrap(read(y)) for y in self._results]
+        computed = {id(out) for node in self._applications for out in node.outputs}
+        outside = {key: x.value for key, x in self._held.items() if key not in computed}
+        outside |= {id(x): new.value for x, new in zip(self._arguments, arguments, strict=True)}
+        return list(map(wrap, apply_again(self._applications, self._results, outside)))
 
     def _value(self, x: Any) -> Any:
         return x if type(x) in LITERALS else self._held[id(x)].value

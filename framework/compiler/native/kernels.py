@@ -11,7 +11,7 @@ from framework.compiler.native.draws import lower_draw
 from framework.compiler.native.guarded import Guarded, everywhere, replace_guarded
 from framework.compiler.native.ops import add_at, eliminate, householder, take
 from framework.compiler.native.reasons import Lowered
-from framework.compiler.resizing import as_count
+from framework.compiler.resizing import as_count, byte_count
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import float16, float64, int64
@@ -43,7 +43,7 @@ def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
     x, *others = node.inputs
     if node.op is prim.gather:
         # Rows of a larger table miss the cache, and the kernel that prefetches them is faster.
-        return bool(others and element_count(x.shape) * x.dtype.itemsize <= limits.table_bytes)
+        return bool(others) and byte_count(x) <= limits.table_bytes
     if node.op is prim.scatter_add:
         (out,) = node.outputs
         indexed = prim.gather.result_type([out, *others], {})

@@ -139,24 +139,11 @@ class _Lowerer:
         return Guarded(list(map(found.get, node.outputs)), conditions, decision)
 
     def _emit(self, name: str, loop: Loop, steps: _Steps) -> _Emitted | None:
-        passes = self._passes
-        predicate = [0] if steps.tests_first else []
-        loop = trimmed(with_numbers_inside(loop), self._used, predicate)
-
-        # Each half may add conditions to the body's outputs.
-        expanded = passes.expand(loop.body)
-        own = len(loop.results)
-        loop = loop._replace(
-            body=expanded.graph, results=[*loop.results, *[None] * len(expanded.risks)]
-        )
-        loop = trimmed(loop, self._used, [*predicate, *range(own, len(loop.results))])
-        if steps.length != 1:
-            loop = with_invariants_outside(loop, lambda node: self._can_move(node, steps))
-        if not steps.tests_first:
-            loop = with_normal_draws_outside(loop, steps.length, steps.reverse)
-        finished = passes.finish(loop.body)
+        """Record a `loop` node, if all of its body can be generated code."""
+        loop, expanded = self._reduced(loop, steps)
+        finished = self._passes.finish(loop.body)
         body = finished.graph
-        if not all(map(passes.backend.runs_natively, body.nodes)):
+        if not all(map(self._passes.backend.runs_natively, body.nodes)):
             return None
 
         checks = len(expanded.risks) + len(finished.risks)
@@ -164,21 +151,29 @@ class _Lowerer:
         if checks:
             body = _carrying_conditions(body, len(carry), checks, steps.tests_first)
             carry.append(np.asarray(True))
-        results = list(
-            native_loop(
-                *carry,
-                *loop.stacks,
-                *loop.constants,
-                body=body,
-                carried=len(carry),
-                stacked=len(loop.stacks),
-                name=name,
-                **steps._asdict(),
-            )
-        )
+        attrs = {"carried": len(carry), "stacked": len(loop.stacks), **steps._asdict()}
+        operands = [*carry, *loop.stacks, *loop.constants]
+        results = list(native_loop(*operands, body=body, name=name, **attrs))
         conditions = [results.pop(len(loop.carry))] if checks else []
         inside = (*expanded.decisions, *finished.decisions)
         return _Emitted(dict(zip(loop.results, results, strict=False)), conditions, inside)
+
+    def _reduced(self, loop: Loop, steps: _Steps) -> tuple[Loop, Rewritten]:
+        """Expand the body, and take out of it what is not needed at every step.
+
+        The conditions of the expansion become the body's last outputs.
+        """
+        kept = [0] if steps.tests_first else []
+        loop = trimmed(with_numbers_inside(loop), self._used, kept)
+        expanded = self._passes.expand(loop.body)
+        results = [*loop.results, *[None] * len(expanded.risks)]
+        kept += range(len(loop.results), len(results))
+        loop = trimmed(loop._replace(body=expanded.graph, results=results), self._used, kept)
+        if steps.length != 1:
+            loop = with_invariants_outside(loop, lambda node: self._can_move(node, steps))
+        if not steps.tests_first:
+            loop = with_normal_draws_outside(loop, steps.length, steps.reverse)
+        return loop, expanded
 
     def _can_move(self, node: GraphNode, steps: _Steps) -> bool:
         """An op that can fail may move only if the loop is sure to take a step."""

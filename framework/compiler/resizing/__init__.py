@@ -11,6 +11,15 @@ one function, and `planner` applies that to the passes and to a backend.
 
 from framework.compiler.resizing.planner import PlannedGraph, Planner, lower
 from framework.compiler.resizing.template import Unsized
-from framework.compiler.resizing.traced import as_count, computed, computed_items
+from framework.compiler.resizing.traced import as_count, byte_count, computed, computed_items
 
-__all__ = ["PlannedGraph", "Planner", "Unsized", "as_count", "computed", "computed_items", "lower"]
+__all__ = [
+    "PlannedGraph",
+    "Planner",
+    "Unsized",
+    "as_count",
+    "byte_count",
+    "computed",
+    "computed_items",
+    "lower",
+]

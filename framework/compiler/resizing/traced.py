@@ -20,7 +20,8 @@ from prim.dims import Size
 from prim.dtypes import DType
 from prim.op import Op
 from prim.operand import Attrs, Dispatcher
-from prim.shapes import Type, type_of
+from prim.shapes import Type, element_count, type_of
+from prim.value import HasType
 
 Result = TypeVar("Result")
 # A function, and the slots of its operands.
@@ -267,3 +268,8 @@ class TracedArray(Traced):
 
 
 _dtype = operator.attrgetter("dtype")
+
+
+def byte_count(x: HasType) -> int:
+    """Count the bytes of a value whose sizes are known, traced or not."""
+    return as_count(element_count(x.shape)) * x.dtype.itemsize

@@ -14,7 +14,7 @@ from framework.compiler.backend import Backend
 from framework.compiler.decisions import Decision
 from framework.compiler.native.ops import loop
 from framework.compiler.passes.independence import with_rows
-from framework.compiler.resizing import as_count, computed
+from framework.compiler.resizing import as_count, byte_count, computed
 from framework.compiler.tiles.classification import Batch, Role
 from framework.compiler.tiles.hoisting import hoist_late_factors
 from framework.compiler.tiles.objections import MOST_PHASES
@@ -30,8 +30,8 @@ from framework.core.symbol import GraphNode, Symbol
 from prim.families import Elementwise
 from prim.layout import expand_dims, move_axis, reshaped, zeros_like
 from prim.operand import Attrs
-from prim.shapes import element_count, is_concrete, type_of, with_size
-from prim.value import HasType, Value
+from prim.shapes import is_concrete, type_of, with_size
+from prim.value import Value
 
 # A chunk's products give this many times the bytes of their weights, which each chunk packs anew.
 _RESULTS_PER_WEIGHT = 24
@@ -83,7 +83,10 @@ def _network_plan(graph: Graph, hoist: bool, backend: Backend, tried: list[int])
         if weights.ndim != 3 or left.ndim > 3 or count in (1, *tried):
             continue
         needed = max(_ROWS_PER_NETWORK, _ROWS_PER_FEATURE * as_count(max(weights.shape[1:])))
-        if left.shape[-2] < needed or _nbytes(weights) // count > backend.tile_limits.weight_bytes:
+        if (
+            left.shape[-2] < needed
+            or byte_count(weights) // count > backend.tile_limits.weight_bytes
+        ):
             continue
         tried.append(count)
         partition = _partition(graph, Points(count, backend), hoist)
@@ -94,21 +97,21 @@ def _network_plan(graph: Graph, hoist: bool, backend: Backend, tried: list[int])
 
 def _chunk_plan(graph: Graph, hoist: bool, backend: Backend) -> _Plan | None:
     products = _products(graph.nodes)
-    if sum(_nbytes(node.outputs[0]) for node in products) < _LEAST_BYTES:
+    if sum(byte_count(node.outputs[0]) for node in products) < _LEAST_BYTES:
         return None
     plans = []
     for rows in dict.fromkeys(_point_counts(products)):
         partition = _partition(graph, Points(rows, backend), hoist)
         inside = [x for x in _products(list(partition.members)) if x not in partition.stored]
         inside = [x for x in inside if partition.members[x].axis is not None]
-        nbytes = sum(_nbytes(node.outputs[0]) for node in inside)
-        leaving = sum(_nbytes(out) for node in partition.stored for out in node.outputs)
+        nbytes = sum(byte_count(node.outputs[0]) for node in inside)
+        leaving = sum(byte_count(out) for node in partition.stored for out in node.outputs)
         if partition.phase_count <= MOST_PHASES and nbytes >= _LEAST_BYTES and 2 * leaving < nbytes:
             plans.append((nbytes - leaving, nbytes, partition, inside))
     if not plans:
         return None
     _, nbytes, partition, inside = max(plans, key=lambda plan: plan[0])
-    weights = sum(map(_nbytes, {node.inputs[1] for node in inside if node.inputs[1].ndim == 2}))
+    weights = sum(map(byte_count, {node.inputs[1] for node in inside if node.inputs[1].ndim == 2}))
     rows = partition.batch.rows
     tallest = max(as_count(node.outputs[0].shape[-2]) for node in inside)
     size = computed(_chunk_size, rows, nbytes, weights, tallest)
@@ -152,10 +155,6 @@ def _partition(graph: Graph, points: Points, hoist: bool) -> Partition[Points]:
     if hoist and last.phase_count > 1 and (hoisted := hoist_late_factors(last.graph, last.linked)):
         tried.append(Partition(hoisted, points))
     return min(tried, key=lambda partition: partition.phase_count or math.inf)
-
-
-def _nbytes(x: HasType) -> int:
-    return as_count(element_count(x.shape)) * x.dtype.itemsize
 
 
 class _ChunkOutliner(Outliner[Points]):

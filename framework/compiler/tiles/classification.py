@@ -11,8 +11,8 @@ from typing import NamedTuple
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.effects import has_open_size
-from framework.compiler.passes.independence import axis_maps
-from framework.compiler.resizing import as_count
+from framework.compiler.passes.independence import axis_maps, with_rows
+from framework.compiler.resizing import as_count, byte_count
 from framework.compiler.tiles.reasons import Refusal
 from framework.compiler.tiles.region import StepKind
 from framework.core.graph import Graph
@@ -22,7 +22,7 @@ from prim.dtypes import DType, float32, float64, is_inexact
 from prim.families import Elementwise
 from prim.op import Op
 from prim.operand import Attrs
-from prim.shapes import Shape, element_count, is_concrete, with_size
+from prim.shapes import Shape, is_concrete, with_size
 
 TILE_DTYPES = (float32, float64)
 
@@ -74,9 +74,7 @@ class Role(NamedTuple):
 
     def attrs_for(self, node: GraphNode, rows: int) -> Attrs:
         """Return the attributes with which the op does the same for another number of rows."""
-        if self.axis is None or "shape" not in node.attrs:
-            return node.attrs
-        return {**node.attrs, "shape": with_size(node.attrs["shape"], self.axis, rows)}
+        return node.attrs if self.axis is None else with_rows(node.attrs, rows, self.axis)
 
 
 def row_shape(x: Symbol, axis: int) -> Shape:
@@ -93,7 +91,7 @@ def weight_bytes(product: GraphNode, rows: int) -> int:
     """Measure the matrix that a product of `rows` rows keeps in cache: a factor, or its result."""
     left, right = product.inputs
     matrix = min([right, left, *product.outputs], key=lambda x: rows in x.shape)
-    return as_count(element_count(matrix.shape)) * matrix.dtype.itemsize
+    return byte_count(matrix)
 
 
 def axis_map_of(node: GraphNode) -> AxisMap | None:

@@ -11,7 +11,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import prim
 from framework.compiler.backend import Backend
 from framework.compiler.effects import has_open_size
-from framework.compiler.resizing import as_count
+from framework.compiler.resizing import byte_count
 from framework.compiler.tiles.classification import Role
 from framework.compiler.tiles.reasons import Refusal
 from framework.compiler.tiles.region import StepKind
@@ -93,8 +93,7 @@ class Partition(Generic[BatchT]):
 
     @property
     def kept_bytes(self) -> int:
-        results = [node.outputs[0] for node in self.kept]
-        return sum(as_count(element_count(x.shape)) * x.dtype.itemsize for x in results)
+        return sum(byte_count(node.outputs[0]) for node in self.kept)
 
     def is_in_tile(self, x: Symbol, axis: int | None) -> bool:
         """Check that a member computes `x` with its rows along `axis`."""

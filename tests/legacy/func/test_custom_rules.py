@@ -13,16 +13,6 @@ X = np.array([0.3, -0.7, 1.1])
 SIGMOID = 1 / (1 + np.exp(-X))
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def call(request):
-    def call(function, *arrays):
-        if request.param == "compiled":
-            function = fw.jit.to_static(function, full_graph=True)
-        return fw.tree.map(np.asarray, function(*fw.tree.map(fw.to_tensor, arrays)))
-
-    return call
-
-
 @custom_jvp
 def softplus(x):
     return fw.log(1 + fw.exp(x))

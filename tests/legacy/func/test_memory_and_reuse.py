@@ -12,16 +12,6 @@ X = np.array([0.3, -0.7, 1.1])
 ROWS = np.arange(21.0).reshape(7, 3) / 10
 
 
-@pytest.fixture(params=["eager", "compiled"])
-def call(request):
-    def call(function, *arrays):
-        if request.param == "compiled":
-            function = fw.jit.to_static(function, full_graph=True)
-        return fw.tree.map(np.asarray, function(*fw.tree.map(fw.to_tensor, arrays)))
-
-    return call
-
-
 def test_linearize_calls_the_function_once():
     calls = []
 

@@ -79,8 +79,7 @@ class MatmulLaunch:
         record = [tasks, m, n, k, m_block, n_block, k_block, m_blocks, n_blocks]
         record += [out.strides[-2], k - self.shortfall, math.prod(batch) - 1]
         record += [*a.strides[-2:], *b.strides[-2:], panel_size, a_size, part_size]
-        for axis in reversed(range(len(batch))):
-            record += [batch[axis], a.strides[axis], b.strides[axis]]
+        record += [*batch, *a.strides[:-2], *b.strides[:-2]]
         record += [*locate(a), *locate(b), *locate(out), SCRATCH_SLOT, workspace]
         return LaunchArguments(parts, record, parts * part_size * itemsize)
 

@@ -8,7 +8,7 @@ registers. It runs on our pool: BLAS threads spin after each call, and would tak
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from framework.compiler.cpu.calling_convention import RecordReader
+from framework.compiler.cpu.calling_convention import RecordReader, batch_offset
 from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.scratch import CACHE_LINE
@@ -51,7 +51,7 @@ class MatmulKernel(NamedTuple):
         tasks, m, n, k, m_block, n_block, k_block, m_blocks, n_blocks = record.integers(9)
         out_row, last_k, last_batch = record.integers(3)
         a_row, a_column, b_row, b_column, panel_size, a_size, part_size = record.integers(7)
-        batch_axes = [record.integers(3) for _ in range(self.batch_rank)]
+        sizes, a_strides, b_strides = (record.integers(self.batch_rank) for _ in range(3))
         left, right, out = (record.pointer() for _ in range(3))
         packed_a = b.offset(record.pointer(), record.part * part_size, dtype)
         panels = b.offset(packed_a, a_size, dtype)
@@ -64,12 +64,8 @@ class MatmulKernel(NamedTuple):
             breadth = b.minimum(n_block, n - j)
             out = b.offset(out, (batch * m + i) * out_row + j, dtype)
             k = b.select(batch < last_batch, k, last_k)
-            left = b.offset(left, i * a_row, dtype)
-            right = b.offset(right, j * b_column, dtype)
-            for size, a_stride, b_stride in batch_axes:
-                left = b.offset(left, batch % size * a_stride, dtype)
-                right = b.offset(right, batch % size * b_stride, dtype)
-                batch //= size
+            left = b.offset(left, i * a_row + batch_offset(batch, sizes, a_strides), dtype)
+            right = b.offset(right, j * b_column + batch_offset(batch, sizes, b_strides), dtype)
             with b.loop(0, k, k_block) as slab:
                 depth = b.minimum(k_block, k - slab.index)
                 source = b.offset(right, slab.index * b_row, dtype)

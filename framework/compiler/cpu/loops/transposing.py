@@ -10,11 +10,12 @@ from typing import NamedTuple
 from framework.compiler.cpu.calling_convention import (
     LaunchArguments,
     RecordReader,
+    batch_offset,
     format_label,
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.builder import Module
+from framework.compiler.cpu.llvm.builder import Module, Register
 from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.views import View
 from prim.dtypes import DType, bool_, uint8
@@ -35,7 +36,7 @@ class TransposeKernel(NamedTuple):
         b = record.builder
         dtype, lanes, batch_rank = self
         tasks, rows, columns, source_stride, out_stride = record.integers(5)
-        batch_axes = [record.integers(3) for _ in range(batch_rank)]
+        batch, source_strides, out_strides = (record.integers(batch_rank) for _ in range(3))
         source = record.pointer()
         out = record.pointer()
         row_blocks = (rows + (_BLOCK - 1)) // _BLOCK
@@ -44,11 +45,9 @@ class TransposeKernel(NamedTuple):
             left = task.index % column_blocks * _BLOCK
             band = task.index // column_blocks
             top = band % row_blocks * _BLOCK
-            batch = band // row_blocks
-            for size, source_step, out_step in batch_axes:
-                source = b.offset(source, batch % size * source_step, dtype)
-                out = b.offset(out, batch % size * out_step, dtype)
-                batch //= size
+            matrix = band // row_blocks
+            source = b.offset(source, batch_offset(matrix, batch, source_strides), dtype)
+            out = b.offset(out, batch_offset(matrix, batch, out_strides), dtype)
             with (
                 b.loop(top, b.minimum(top + _BLOCK, rows), lanes) as row,
                 b.loop(left, b.minimum(left + _BLOCK, columns), lanes) as column,
@@ -56,14 +55,24 @@ class TransposeKernel(NamedTuple):
                 # A square that would cross the edge moves back, and copies some elements again.
                 i = b.minimum(row.index, rows - lanes)
                 j = b.minimum(column.index, columns - lanes)
-                corner = b.offset(source, j * source_stride + i, dtype)
-                square = [
-                    b.load(b.offset(corner, k * source_stride, dtype), dtype, lanes)
-                    for k in range(lanes)
-                ]
-                corner = b.offset(out, i * out_stride + j, dtype)
-                for k, line in enumerate(b.transposed(square)):
-                    b.store(line, b.offset(corner, k * out_stride, dtype))
+                start = b.offset(source, j * source_stride + i, dtype)
+                end = b.offset(out, i * out_stride + j, dtype)
+                transpose_square(dtype, lanes, start, end, source_stride, out_stride)
+
+
+def transpose_square(
+    dtype: DType,
+    lanes: int,
+    source: Register,
+    out: Register,
+    source_stride: Register,
+    out_stride: Register,
+) -> None:
+    """Emit the copy of a square of as many rows as a vector has lanes."""
+    b = source.builder
+    rows = [b.load(b.offset(source, source_stride * k, dtype), dtype, lanes) for k in range(lanes)]
+    for k, line in enumerate(b.transposed(rows)):
+        b.store(line, b.offset(out, out_stride * k, dtype))
 
 
 @dataclass
@@ -86,8 +95,7 @@ class TransposeLaunch:
         *batch, rows, columns = out.shape
         tasks = math.prod(batch) * -(-rows // _BLOCK) * -(-columns // _BLOCK)
         record = [tasks, rows, columns, source.strides[-1], out.strides[-2]]
-        for axis in reversed(range(len(batch))):
-            record += [batch[axis], source.strides[axis], out.strides[axis]]
+        record += [*batch, *source.strides[:-2], *out.strides[:-2]]
         parts = part_count(threads, tasks, self.work // _ELEMENTS_PER_PART)
         return LaunchArguments(parts, [*record, *locate(source), *locate(out)])
 

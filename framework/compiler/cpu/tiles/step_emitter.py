@@ -7,6 +7,7 @@ from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
 from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
 from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.loops.transposing import transpose_square
 from framework.compiler.cpu.tiles.addressing import Offsets
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.microkernels import VECTORS, TileShape, product_function
@@ -306,14 +307,7 @@ def _copy_bytes(lanes: int, b: Builder) -> None:
 
 
 def _square(tile: TileShape, b: Builder) -> None:
-    """Transpose as many rows as a vector has lanes."""
-    source, destination, source_stride, destination_stride = b.arguments
-    dtype, lanes, _ = tile
-    square = [
-        b.load(b.offset(source, source_stride * k, dtype), dtype, lanes) for k in range(lanes)
-    ]
-    for k, line in enumerate(b.transposed(square)):
-        b.store(line, b.offset(destination, destination_stride * k, dtype))
+    transpose_square(tile.dtype, tile.lanes, *b.arguments)
 
 
 def _clear_padding(tile: TileShape, b: Builder) -> None:
