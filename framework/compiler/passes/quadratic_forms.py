@@ -6,12 +6,14 @@ is read they travel as one stream. So `d` directions cost `d + 2` passes, and no
 """
 
 from collections.abc import Callable, Sequence
+from itertools import starmap
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 import prim
 from framework.calculus.derivative_op import derivative
+from framework.calculus.gradient_op import gradient
 from framework.calculus.jets import along
 from framework.calculus.mapped_derivative_op import (
     batch_shape,
@@ -21,10 +23,11 @@ from framework.calculus.mapped_derivative_op import (
 from framework.calculus.operators import single
 from framework.calculus.pullback_op import pullback
 from framework.compiler.decisions import Decision
+from framework.compiler.effects import is_ordered
 from framework.compiler.passes.axis_flow import SummedAxes, origin_of
 from framework.compiler.passes.independence import axis_maps
+from framework.compiler.passes.markers import pending
 from framework.compiler.passes.reasons import TransformReason
-from framework.compiler.passes.rewrites import constant_of
 from framework.core.graph import Graph, trace
 from framework.core.pruning import prune
 from framework.core.replay import Replay, evaluate
@@ -32,7 +35,7 @@ from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
 from prim.dims import Size
 from prim.layout import add_up, broadcast, reshaped
-from prim.operand import Attrs
+from prim.operand import Attrs, recording
 from prim.shapes import element_count, is_concrete, type_of
 from prim.value import Value
 
@@ -222,10 +225,10 @@ def _without_gradient(node: GraphNode) -> Attrs | None:
         return None
     body = inner.attrs["body"]
     point = attrs["body"].inputs[attrs["seeds"][0].argument]
-    (gradient,) = attrs["body"].outputs
+    (result,) = attrs["body"].outputs
     (target,) = inner.attrs["targets"]
-    kept = [axis for axis in origin_of(gradient).axes if axis is not None]
-    is_laid_out_alike = gradient.shape == point.shape and kept == sorted(kept)
+    kept = [axis for axis in origin_of(result).axes if axis is not None]
+    is_laid_out_alike = result.shape == point.shape and kept == sorted(kept)
     if inner.inputs[target] is not point or not is_laid_out_alike:
         return None
     if not is_concrete(node.outputs[0].shape) or 0 in node.outputs[0].shape:
@@ -271,11 +274,22 @@ def _of_diagonal(node: GraphNode, source: GraphNode, axes: _Labels) -> _Labels |
     """Label the result of a gather, if it takes the diagonal of a Hessian."""
     depth = len(source.attrs["batches"])
     shape = source.outputs[0].shape
-    # Only the directions of `jacfwd` are known to be the unit vectors.
-    if source.attrs["transform"] != "jacfwd" or len(shape) != depth + 1 or shape[-1] != shape[-2]:
+    if len(node.inputs) != 3 or len(shape) != depth + 1 or set(axes[:2]) != {depth - 1, depth}:
         return None
-    indices = list(map(constant_of, node.inputs[1:]))
-    steps = np.arange(int(shape[-1]))
-    are_steps = all(index is not None and np.array_equal(index, steps) for index in indices)
-    is_diagonal = len(indices) == 2 and are_steps and set(axes[:2]) == {depth - 1, depth}
+    size = int(shape[-1])
+    known = [(index, np.arange(size)) for index in node.inputs[1:]]
+    known.append((source.inputs[-1], np.eye(size, dtype=bool)))
+    is_diagonal = source.attrs["batches"][-1][-1] and all(starmap(_is_known_as, known))
     return (depth - 1, *axes[2:]) if is_diagonal else None
+
+
+def _is_known_as(x: Symbol, expected: np.ndarray) -> bool:
+    """Tell whether `x` is computed from constants alone, and equals an array."""
+    part = prune(x.graph, [x], [], keep_effects=False)
+    reads_input = any(y.node.op is None for node in part.nodes for y in node.inputs)
+    if x.node.op is None or reads_input or x.shape != expected.shape:
+        return False
+    if any(is_ordered(node) or node.op in (gradient, pending) for node in part.nodes):
+        return False
+    with recording(None):
+        return np.array_equal(evaluate(part, [])[0], expected)

@@ -93,6 +93,10 @@ OTHER_USES = {
     "terms kept": lambda f, x, vs: vmap(lambda v: hv(f, x, v) * v)(vs).sum(0),
     "another vector": lambda f, x, vs: vmap(lambda v: (hv(f, x, v) * x).sum())(vs).sum(),
     "crossed": lambda f, x, vs: (vmap(lambda v: hv(f, x, v))(vs) * vs.T).sum(),
+    "trace": lambda f, x, vs: fw.trace(vmap(lambda v: hv(f, x, v))(vs)),
+    "trace along other constants": lambda f, x, vs: fw.trace(
+        vmap(lambda v: hv(f, x, v))(fw.tril(fw.ones([4, 4], x.dtype)))
+    ),
     "outer product": lambda f, x, vs: vmap(lambda v: fw.outer(hv(f, x, v), v))(vs).sum(),
     "every pair": lambda f, x, vs: (vmap(lambda v: hv(f, x, v))(vs) @ vs.T).sum(),
     "over directions": lambda f, x, vs: (vs.T @ vmap(lambda v: hv(f, x, v))(vs)).sum(),
@@ -122,7 +126,11 @@ def test_any_other_use_keeps_the_directions_apart(use):
     assert not explanation.of(TransformReason.SUMMED)
 
 
-@pytest.mark.parametrize("matrix", [hessian, lambda f: jacfwd(grad(f))], ids=["hessian", "jacfwd"])
+def by_products(f):
+    return lambda x: vmap(lambda v: hv(f, x, v))(fw.eye(len(x), dtype=x.dtype))
+
+
+@pytest.mark.parametrize("matrix", [hessian, lambda f: jacfwd(grad(f)), by_products])
 @pytest.mark.parametrize("width", [33, 70])
 def test_the_trace_of_a_large_hessian(matrix, width):
     w, x = RNG.normal(size=(width, 6)), RNG.normal(size=(5, width))
