@@ -277,7 +277,7 @@ def _of_diagonal(node: GraphNode, source: GraphNode, axes: _Labels) -> _Labels |
     if len(node.inputs) != 3 or len(shape) != depth + 1 or set(axes[:2]) != {depth - 1, depth}:
         return None
     size = int(shape[-1])
-    known = [(index, np.arange(size)) for index in node.inputs[1:]]
+    known: list[tuple[Symbol, np.ndarray]] = [(index, np.arange(size)) for index in node.inputs[1:]]
     known.append((source.inputs[-1], np.eye(size, dtype=bool)))
     is_diagonal = source.attrs["batches"][-1][-1] and all(starmap(_is_known_as, known))
     return (depth - 1, *axes[2:]) if is_diagonal else None
@@ -292,4 +292,4 @@ def _is_known_as(x: Symbol, expected: np.ndarray) -> bool:
     if any(is_ordered(node) or node.op in (gradient, pending) for node in part.nodes):
         return False
     with recording(None):
-        return np.array_equal(evaluate(part, [])[0], expected)
+        return np.array_equal(np.asarray(evaluate(part, [])[0]), expected)

@@ -12,7 +12,8 @@ from prim.dtypes import DType, bool_, float64, int64
 class PackKernel:
     """Copies operands into one block, which a single register can then address.
 
-    Contiguous ones of any dtype come first, and then strided matrices of `dtype`.
+    Contiguous ones of any dtype come first, and then strided stacks of matrices of `dtype`.
+    Threads share the matrices of each stack.
     """
 
     dtype: DType
@@ -25,13 +26,16 @@ class PackKernel:
             source = record.pointer()
             start, nbytes = record.integers(2)
             is_volatile = b.constant(False, bool_)
-            b.call("llvm.memcpy.p0.p0.i64", b.offset(block, start), source, nbytes, is_volatile)
+            with b.when(record.part < 1):
+                b.call("llvm.memcpy.p0.p0.i64", b.offset(block, start), source, nbytes, is_volatile)
         with record.items():
             source = record.pointer()
-            start, columns, column_stride, rows, row_stride = record.integers(5)
-            with b.loop(0, rows) as row:
-                line = b.offset(source, row.index * row_stride, self.dtype)
-                out = b.offset(b.offset(block, start), row.index * columns, self.dtype)
+            packed = b.offset(block, record.integer())
+            count, rows, columns, matrix_stride, row_stride, column_stride = record.integers(6)
+            with b.loop(*record.chunk(count)) as matrix, b.loop(0, rows) as row:
+                skipped = matrix.index * matrix_stride + row.index * row_stride
+                line = b.offset(source, skipped, self.dtype)
+                out = b.offset(packed, (matrix.index * rows + row.index) * columns, self.dtype)
                 with b.loop(0, columns) as column:
                     address = b.offset(line, column.index * column_stride, self.dtype)
                     b.store(b.load(address, self.dtype), b.offset(out, column.index, self.dtype))

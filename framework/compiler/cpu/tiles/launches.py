@@ -21,7 +21,7 @@ from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.scratch import CACHE_LINE, whole_lines
 from framework.compiler.cpu.tiles.boundary_kernels import FinishKernel, PackKernel
-from framework.compiler.cpu.tiles.microkernels import TileShape
+from framework.compiler.cpu.tiles.microkernels import TileShape, panel_runs
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.tile_kernel import TileKernel, layout_of
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
@@ -57,7 +57,10 @@ def lower_row_tiles(
     ]
     pack = _PackLaunch(PackKernel(region.dtype))
     for step, start in layout.uniforms.items():
-        pack.add(fuser, operands[step.slot], start)
+        if shape := step.attrs.get("panels_of"):
+            pack.add_panels(fuser.in_memory(fuser.reshape(operands[step.slot], shape)), tile, start)
+        else:
+            pack.add(fuser, operands[step.slot], start)
     # The counter by which threads take chunks follows, on a line of its own.
     pack.add(fuser, fuser.constant(np.zeros((), int64)), layout.uniform_bytes)
     fuser.emit(pack)
@@ -98,9 +101,21 @@ class _PackLaunch:
         view = fuser.in_memory(operand)
         # A loop could copy these too, but compiling it would cost more than it saves.
         if not view.is_contiguous and view.dtype == self.kernel.dtype and len(view.runs()) <= 2:
-            self._strided.append((view, start))
+            sizes, strides = zip(*[*view.runs(), (1, 0), (1, 0)][2::-1], strict=True)
+            self._strided.append((view._replace(shape=sizes, strides=strides), start))
         else:
             self._contiguous.append((fuser.contiguous(view), start))
+
+    def add_panels(self, matrix: View, tile: TileShape, start: int) -> None:
+        """Have a product's weights copied to the byte `start`, one panel after another."""
+        rows, columns = matrix.shape
+        row_stride, column_stride = matrix.strides
+        for run in panel_runs(tile, int(columns)):
+            panels = matrix.window(1, run.start, run.size, 1)._replace(
+                shape=(run.blocks, rows, run.size),
+                strides=(run.size * column_stride, row_stride, column_stride),
+            )
+            self._strided.append((panels, start + run.start * rows * matrix.dtype.itemsize))
 
     @property
     def views(self) -> list[View]:
@@ -117,11 +132,8 @@ class _PackLaunch:
             record += [*locate(source), start, source.size * source.dtype.itemsize]
         record.append(len(self._strided))
         for source, start in self._strided:
-            runs = source.runs()
-            columns = runs[0]
-            rows = runs[1] if len(runs) == 2 else (1, 0)
-            record += [*locate(source), start, *columns, *rows]
-        return LaunchArguments(1, record)
+            record += [*locate(source), start, *source.shape, *source.strides]
+        return LaunchArguments(part_count(threads, self.work // _WORK_PER_THREAD), record)
 
 
 class _Partition(NamedTuple):

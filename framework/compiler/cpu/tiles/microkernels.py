@@ -19,6 +19,8 @@ VECTORS = 3
 # The pairs of one contraction call must stay in the second-level cache while it passes over them.
 # Processors with wider vectors have larger caches, so the limit goes by the bytes in a vector.
 _CONTRACTION_BYTES = {16: 256 * 1024, 32: 256 * 1024, 64: 512 * 1024}
+# Larger weights come from beyond the first-level cache, which is faster if they are read in order.
+_LARGEST_UNPACKED = 32 * 1024
 
 Sums: TypeAlias = Sequence[Register]
 
@@ -98,6 +100,16 @@ def accumulate(
     return reduce(add_term, terms[len(looped) :], sums)
 
 
+def is_in_panels(elements: int, dtype: DType) -> bool:
+    """Tell whether a product reads so many weights by panels, and not in row-major order."""
+    return elements * dtype.itemsize > _LARGEST_UNPACKED
+
+
+def panel_runs(tile: TileShape, outer: int) -> list[_BlockRun]:
+    """Cut the columns of a product's weights into the panels whose sums the registers hold."""
+    return block_runs(outer, min(8, (tile.registers - VECTORS - 1) // VECTORS))
+
+
 def product_function(module: Module, tile: TileShape, inner: int, outer: int) -> str:
     """Define `f(x, weights, out)`, which multiplies each row by an `inner` x `outer` matrix."""
     name = f"product.{inner}.{outer}.{tile.dtype.name}"
@@ -108,19 +120,21 @@ def _emit_product(tile: TileShape, inner: int, outer: int, b: Builder) -> None:
     x, weights, out = b.arguments
     dtype = tile.dtype
     zero = b.constant(0, dtype, tile.lanes)
-    widest = min(8, (tile.registers - VECTORS - 1) // VECTORS)
+    in_panels = is_in_panels(inner * outer, dtype)
 
     def add_feature(column: Index, sums: Sums, feature: Index) -> Sums:
         vectors = [tile.load(b, x, feature, v) for v in range(VECTORS)]
-        line = b.offset(b.offset(weights, column, dtype), feature * outer, dtype)
+        columns = len(sums) // VECTORS
+        start = b.offset(weights, column * inner if in_panels else column, dtype)
+        line = b.offset(start, feature * (columns if in_panels else outer), dtype)
         earlier = iter(sums)
         updated = []
-        for j in range(len(sums) // VECTORS):
+        for j in range(columns):
             weight = b.splat(b.load(b.offset(line, j, dtype), dtype), tile.lanes)
             updated += [b.fma(vector, weight, next(earlier)) for vector in vectors]
         return updated
 
-    for run in block_runs(outer, widest):
+    for run in panel_runs(tile, outer):
         with each_block(b, run) as column:
             zeros = [zero] * (run.size * VECTORS)
             totals = accumulate(b, partial(add_feature, column), zeros, range(inner), tile.unroll)

@@ -93,6 +93,32 @@ def test_operands_in_any_layout(matrix, dtype):
         np.testing.assert_array_equal(found, wanted, strict=True)
 
 
+@pytest.mark.parametrize("dtype", [float32, float64], ids=str)
+@pytest.mark.parametrize(("inner", "outer"), [(128, 128), (67, 131), (3001, 3), (2, 4999)])
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_weights_in_panels_may_also_be_read_as_they_are(inner, outer, by_columns, dtype):
+    steps = (
+        TileStep(StepKind.LOAD, inner, dtype, slot=0),
+        TileStep(StepKind.LOAD, 1, dtype, slot=1),
+        TileStep(StepKind.UNIFORM, inner * outer, dtype, slot=2),
+        TileStep(StepKind.PRODUCT, outer, dtype, (0, 2)),
+        TileStep(StepKind.MAP, inner * outer, dtype, (1, 2), prim.multiply),
+        TileStep(StepKind.STORE, outer, dtype, (3,), slot=0),
+        TileStep(StepKind.TOTAL, inner * outer, dtype, (4,), slot=1),
+    )
+    types = (Type((50, outer), dtype), Type((inner, outer), dtype))
+
+    def layer(x, scales, stored):
+        weights = prim.transpose(stored, perm=(1, 0)) if by_columns else stored
+        return row_tiles(x, scales, weights, region=Region(dtype, steps), rows=50, types=types)
+
+    x, scales, w = (whole(*shape, dtype=dtype) for shape in [(50, inner), (50, 1), (inner, outer)])
+    arrays = [x, scales, w.T.copy() if by_columns else w]
+    product, total = CPUExecutable(trace(layer, map(type_of, arrays)))(arrays)
+    np.testing.assert_array_equal(product, x @ w)
+    np.testing.assert_array_equal(total, scales.sum() * w)
+
+
 @pytest.mark.parametrize("chunks", [[0, 0.5, 0.5, 1], [0, 0, 1, 1]], ids=["middle", "ends"])
 def test_a_chunk_may_be_empty_or_span_several_flushes(chunks, monkeypatch):
     arrays = [
