@@ -101,13 +101,14 @@ class Graph:
         types = [Type(substitute(symbol.shape, sizes), symbol.dtype) for symbol in self.inputs]
         return trace(lambda *inputs: evaluate(self, inputs, sizes=sizes), types)
 
-    def use_counts(self) -> Counter[Symbol]:
-        """Count how often each value is an operand or an output."""
-        return Counter([*self.outputs, *(x for node in self.nodes for x in node.inputs)])
-
     def fingerprint(self) -> Hashable:
         """Return a key that is equal for graphs with the same types, ops, attributes and wiring."""
         return fingerprint(self)
+
+
+def use_counts(graph: Graph) -> Counter[Symbol]:
+    """Count how often each value is an operand or an output."""
+    return Counter([*graph.outputs, *(x for node in graph.nodes for x in node.inputs)])
 
 
 def _new_node(

@@ -25,7 +25,7 @@ from framework.compiler.native.loop_algebra import (
 from framework.compiler.native.ops import loop as native_loop
 from framework.compiler.native.reasons import Lowered
 from framework.core.bodies import BranchOp, LoopOp
-from framework.core.graph import Graph, trace
+from framework.core.graph import Graph, trace, use_counts
 from framework.core.pruning import has_effects
 from framework.core.replay import evaluate
 from framework.core.rewriting import rebuild
@@ -54,7 +54,7 @@ def lower_loops(graph: Graph, passes: BodyPasses, with_branches: bool) -> Rewrit
         return Rewritten(graph)
     graph = merge_reruns(graph, passes.new_graph())
     into = passes.new_graph()
-    lowerer = _Lowerer(passes, into, set(graph.use_counts()))
+    lowerer = _Lowerer(passes, into, set(use_counts(graph)))
 
     def replace(node: GraphNode, operands: Sequence[Symbol]) -> Guarded | None:
         if not isinstance(node.op, kinds) or has_effects(node) or not has_plain_types(node):

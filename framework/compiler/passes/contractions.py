@@ -20,7 +20,7 @@ from framework.compiler.decisions import Decision
 from framework.compiler.effects import after_effects
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
-from framework.core.graph import Graph
+from framework.core.graph import Graph, use_counts
 from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
@@ -64,7 +64,7 @@ def reorder_products(graph: Graph, new_graph: Callable[[], Graph]) -> Rewritten:
 def _find_chains(graph: Graph) -> dict[GraphNode, _Chain]:
     """Find the products to regroup, none of them inside another."""
     products = [node for node in graph.nodes if node.op is prim.matmul and is_plain_product(node)]
-    uses = graph.use_counts()
+    uses = use_counts(graph)
     chains: dict[GraphNode, _Chain] = {}
     for node in products:
         found = []

@@ -14,7 +14,7 @@ from framework.compiler.effects import after_effects
 from framework.compiler.passes.collapse import Summand, open_sum
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
-from framework.core.graph import Graph
+from framework.core.graph import Graph, use_counts
 from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
@@ -37,7 +37,7 @@ class _Factored(NamedTuple):
 
 def factor_sums(graph: Graph, into: Graph) -> Rewritten:
     """Join the products in each sum that share an operand, and that nothing else uses."""
-    uses = graph.use_counts()
+    uses = use_counts(graph)
     large = {node for node in graph.nodes if _is_large(node) and uses[node.outputs[0]] == 1}
     if len(large) < 2:
         return Rewritten(graph)

@@ -28,7 +28,7 @@ from framework.compiler.passes.axis_flow import SummedAxes, origin_of
 from framework.compiler.passes.independence import axis_maps
 from framework.compiler.passes.markers import pending
 from framework.compiler.passes.reasons import TransformReason
-from framework.core.graph import Graph, trace
+from framework.core.graph import Graph, trace, use_counts
 from framework.core.pruning import prune
 from framework.core.replay import Replay, evaluate
 from framework.core.rewriting import map_nodes
@@ -71,7 +71,7 @@ class _Expander:
     def __init__(self, graph: Graph, collapse: bool) -> None:
         self.decisions: list[Decision] = []
         self._collapse = collapse
-        self._uses = graph.use_counts()
+        self._uses = use_counts(graph)
         self._sums = SummedAxes(graph)
         found = {node: self._as_contraction(node) for node in graph.nodes}
         self._contractions = {node: x for node, x in found.items() if x is not None}
@@ -159,7 +159,7 @@ def _spread(total: Value, like: Symbol) -> Value:
 def _can_collapse(node: GraphNode, attrs: Attrs) -> bool:
     """Tell whether the values are the same for all the directions."""
     body = attrs["body"]
-    uses = body.use_counts()
+    uses = use_counts(body)
     flags = zip(body.inputs, attrs["batches"][-1], strict=False)
     has_elements = all(is_concrete(y.shape) and 0 not in y.shape for y in node.outputs)
     return has_elements and not any(flag and uses[x] for x, flag in flags)
@@ -182,7 +182,7 @@ def _inner_node(attrs: Attrs) -> GraphNode | None:
     (result,) = body.outputs
     inner = origin_of(result).value.node
     is_whole = [element_count(y.shape) for y in inner.outputs] == [element_count(result.shape)]
-    return inner if is_whole and body.use_counts()[point] == 1 and point in inner.inputs else None
+    return inner if is_whole and use_counts(body)[point] == 1 and point in inner.inputs else None
 
 
 def _one_order_up(

@@ -126,7 +126,9 @@ def _chunk_size(points: int, nbytes: int, weight_bytes: int, product_rows: int) 
     fewest = _FEWEST_ROWS * points // product_rows if weight_bytes else 0
     best = max(1, points * wanted // nbytes, fewest)
     # The points left over need a body of their own, which doubles the time to compile.
-    near = range(best, max(best // 2, fewest * 3 // 4), -1)
+    # Only a small chunk may shrink by half, or the memory would vary with the count of points.
+    is_small = 2 * wanted < _LARGEST_CHUNK and 2 * fewest <= best
+    near = range(best, best // 2 if is_small else best * 3 // 4, -1)
     return next((size for size in near if points % size == 0), best)
 
 
