@@ -49,7 +49,7 @@ def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
         indexed = prim.gather.result_type([out, *others], {})
         return bool(others) and out.dtype.kind != "b" and x.ndim <= indexed.ndim
     if node.op in (prim.random_uniform, prim.random_normal):
-        return x.dtype == int64
+        return x.dtype == int64 and x.shape[-1:] == (2,)
     if node.op is prim.qr:
         return bool(x.shape[-2] <= limits.qr_rows)
     if node.op is prim.cofactors and others:

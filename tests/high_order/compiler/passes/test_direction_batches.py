@@ -168,3 +168,12 @@ def test_a_forward_rule_that_cannot_be_differentiated_leaves_the_gradient_in_pla
     found, explanation = run(lambda x, v: SUMS["dot"](lambda x: cube(x).sum(), x, v), x, v)
     assert_allclose(found, (6 * x * v * v).sum(), rtol=1e-12)
     assert not explanation.of(TransformReason.SUMMED)
+
+
+def test_a_saved_model_holds_a_batch_of_directions_as_ordinary_ops(tmp_path):
+    w, x = RNG.normal(size=(40, 6)), RNG.normal(size=(5, 40))
+    function = vmap(lambda x: fw.trace(hessian(ridge(fw.to_tensor(w)))(x)))
+    path = str(tmp_path / "model")
+    fw.jit.save(fw.jit.to_static(function), path, [fw.static.InputSpec([None, 40], "float64")])
+    found = fw.jit.load(path)(fw.to_tensor(x)).numpy()
+    assert_allclose(found, curvatures(w, x, np.eye(40)).sum(1), rtol=1e-11)

@@ -98,3 +98,9 @@ def test_a_key_that_depends_on_the_carry_is_not_foreseen():
 
     found, eager, _ = both_ways(walk, np.array([5, 0]))
     assert_array_equal(found, eager)
+
+
+def test_a_key_of_the_wrong_length_is_an_error():
+    step = fw.jit.to_static(lambda key: prim.random_uniform(key, shape=(3,), dtype=np.dtype("f8")))
+    with pytest.raises(ValueError, match="key"):
+        step(fw.to_tensor([1]))
