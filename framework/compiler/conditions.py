@@ -17,9 +17,11 @@ from framework.calculus.operators import Direction
 from framework.compiler.decisions import Decision
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
+from framework.core.replay import Replay, Visitor
+from framework.core.rewriting import rebuild
 from prim.dtypes import DType
 from prim.layout import widened
-from prim.shapes import element_count
+from prim.shapes import element_count, type_of
 from prim.value import Value
 
 # Three moderate numbers can be multiplied without leaving the range.
@@ -66,6 +68,23 @@ class Rewritten(NamedTuple):
     graph: Graph
     decisions: Sequence[Decision] = ()
     risks: Sequence[Risk] = ()
+
+
+def regroup(
+    graph: Graph,
+    visit: Visitor,
+    conditions: Sequence[Value],
+    into: Graph,
+    decisions: Sequence[Decision],
+) -> Rewritten:
+    """Copy `graph` through a visitor that regroups products, and that adds to `conditions`."""
+
+    def body(*inputs: Value) -> list[Value]:
+        results = Replay(graph, inputs).run(visit)
+        return [*results, all_hold(conditions)] if conditions else results
+
+    regrouped = rebuild(body, map(type_of, graph.inputs), into)
+    return Rewritten(regrouped, decisions, [Risk.ORDER] if conditions else [])
 
 
 def moderate_limit(dtype: DType) -> float:

@@ -135,8 +135,7 @@ def _copy_each(record: RecordReader) -> None:
     with record.items():
         source = record.pointer()
         destination = record.pointer()
-        is_volatile = b.constant(False, bool_)
-        b.call("llvm.memcpy.p0.p0.i64", destination, source, record.integer(), is_volatile)
+        b.copy(source, destination, record.integer())
 
 
 def _is_interrupted(b: Builder) -> Register:

@@ -11,21 +11,19 @@ import numpy as np
 import prim
 from framework.calculus.batching import Batched, unbatch
 from framework.compiler.native.guarded import Guarded
-from framework.compiler.native.loop_algebra import Loop
+from framework.compiler.native.loop_algebra import Loop, rest_of
 from framework.compiler.native.ops import DRAWS_PER_BLOCK, normal_from_uniform, philox
 from framework.compiler.native.reasons import Lowered
 from framework.compiler.passes.rewrites import constant_of
 from framework.compiler.resizing import as_count
-from framework.core.graph import Graph
 from framework.core.levels import new_level
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
-from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import int64
 from prim.families import Elementwise
 from prim.layout import astype, expand_dims, reshaped
-from prim.shapes import Shape, element_count, is_concrete, type_of
+from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
 
 # More would take over 100 MB on their way, and each step would then hide its return to Python.
@@ -79,11 +77,8 @@ def with_normal_draws_outside(loop: Loop, length: int, reverse: bool) -> Loop:
         elif (step := steps[x]) is not None:
             inputs[k] = Batched(expand_dims(taken, range(1, x.ndim + 1)) * step + inputs[k], level)
     drawn = evaluate(prune(body, draws, keep_effects=False), inputs)
-    rest = Graph()
-    rest.inputs = [*body.inputs[:varying], *draws, *body.inputs[varying:]]
-    rest.nodes = [node for node in body.nodes if node.outputs[0] not in draws]
-    rest.outputs = body.outputs
-    smaller = rebuild(lambda *xs: evaluate(rest, xs), map(type_of, rest.inputs))
+    nodes = [node for node in body.nodes if node.outputs[0] not in draws]
+    smaller = rest_of(body, [*body.inputs[:varying], *draws, *body.inputs[varying:]], nodes)
     stacks = [*loop.stacks, *(unbatch(x, level, length) for x in drawn)]
     return loop._replace(body=smaller, stacks=stacks)  # type: ignore[arg-type]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import prim
 from framework.core.bodies import LoopOp
-from framework.core.graph import Graph, trace
+from framework.core.graph import Graph, trace, use_counts
 from framework.core.pruning import has_effects, prune
 from framework.core.replay import Replay, evaluate
 from framework.core.rewriting import map_nodes, rebuild
@@ -59,7 +59,7 @@ def trimmed(loop: Loop, used: set[Symbol], kept: Sequence[int] = ()) -> Loop:
     live = [x in used or k in kept for k, x in enumerate(loop.results)]
     while True:
         part = prune(body, compress(body.outputs, live))
-        read = {*part.outputs, *(x for node in part.nodes for x in node.inputs)}
+        read = use_counts(part)
         is_read = [x in read for x in body.inputs]
         grown = [flag or (k < carried and is_read[k]) for k, flag in enumerate(live)]
         if grown == live:
@@ -98,12 +98,18 @@ def with_invariants_outside(loop: Loop, can_move: Callable[[GraphNode], bool]) -
 
     before = prune(body, passed, body.inputs[len(varying) :], keep_effects=False)
     constants = evaluate(before, loop.constants)
-    rest = Graph()
-    rest.inputs = [*varying, *passed]
-    rest.nodes = [n for n in body.nodes if n in repeated or fixed.isdisjoint(n.outputs)]
-    rest.outputs = body.outputs
-    smaller = rebuild(lambda *xs: evaluate(rest, xs), map(type_of, rest.inputs))
+    nodes = [n for n in body.nodes if n in repeated or fixed.isdisjoint(n.outputs)]
+    smaller = rest_of(body, [*varying, *passed], nodes)
     return loop._replace(body=smaller, constants=constants)  # type: ignore[arg-type]
+
+
+def rest_of(body: Graph, inputs: list[Symbol], nodes: list[GraphNode]) -> Graph:
+    """Copy the `nodes` that stay in a body. What the others computed is among the `inputs`."""
+    rest = Graph()
+    rest.inputs = inputs
+    rest.nodes = nodes
+    rest.outputs = body.outputs
+    return rebuild(lambda *xs: evaluate(rest, xs), map(type_of, inputs))
 
 
 def merge_reruns(graph: Graph, into: Graph) -> Graph:

@@ -29,8 +29,10 @@ from framework.compiler.passes.markers import pending, variable
 from framework.compiler.passes.rewrites import scalar_of
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
+from prim.layout import reshaped
 from prim.op import Op
-from prim.shapes import element_count
+from prim.shapes import Shape, element_count
+from prim.value import Value
 
 
 class Summand(NamedTuple):
@@ -190,6 +192,11 @@ def open_sum(
             inside.add(summand.value)
             stack.extend(reversed(parts))
     return summands
+
+
+def laid_out(value: Value, shape: Shape) -> Value:
+    """Give a summand or a factor the shape of its sum, or none if it is one number."""
+    return reshaped(value, () if element_count(value.shape) == 1 else shape)
 
 
 def _parts(summand: Summand, late: set[Symbol] | None) -> list[Summand] | None:

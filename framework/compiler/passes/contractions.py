@@ -12,20 +12,17 @@ from typing import NamedTuple
 import prim
 from framework.compiler.conditions import (
     Rewritten,
-    Risk,
-    all_hold,
     is_moderate,
+    regroup,
 )
-from framework.compiler.decisions import Decision
 from framework.compiler.effects import after_effects
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph, use_counts
 from framework.core.replay import Replay
-from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.layout import matrix_transpose, reshaped
-from prim.shapes import is_concrete, type_of
+from prim.shapes import is_concrete
 from prim.value import Value
 
 # In multiply-adds. A smaller saving would not repay the check of the sizes.
@@ -56,8 +53,8 @@ def reorder_products(graph: Graph, new_graph: Callable[[], Graph]) -> Rewritten:
     """Regroup `(x @ a + b) @ c` as `x @ (a @ c) + b @ c`, and its transposes, where that pays."""
     result = Rewritten(graph)
     while chains := _find_chains(result.graph):
-        graph, decisions = _regrouped(result.graph, chains, new_graph())
-        result = Rewritten(graph, [*result.decisions, *decisions], [*result.risks, Risk.ORDER])
+        graph, decisions, risks = _regrouped(result.graph, chains, new_graph())
+        result = Rewritten(graph, [*result.decisions, *decisions], [*result.risks, *risks])
     return result
 
 
@@ -123,9 +120,7 @@ def is_worth_saving(before: int, after: int) -> bool:
     return 4 * after <= 3 * before and before - after >= _LEAST_SAVING
 
 
-def _regrouped(
-    graph: Graph, chains: dict[GraphNode, _Chain], into: Graph
-) -> tuple[Graph, list[Decision]]:
+def _regrouped(graph: Graph, chains: dict[GraphNode, _Chain], into: Graph) -> Rewritten:
     conditions: list[Value] = []
 
     def visit(node: GraphNode, replay: Replay) -> list[Value] | None:
@@ -142,11 +137,8 @@ def _regrouped(
             result = result + prim.matmul(bias, other)
         return [_flipped(result, bool(position))]
 
-    def body(*inputs: Value) -> list[Value]:
-        return [*Replay(graph, inputs).run(visit), all_hold(conditions)]
-
     decisions = [ProductReason.REORDERED.about(n, saving=x.saving) for n, x in chains.items()]
-    return rebuild(body, map(type_of, graph.inputs), into), decisions
+    return regroup(graph, visit, conditions, into, decisions)
 
 
 def _flipped(matrix: Value, is_flipped: bool) -> Value:

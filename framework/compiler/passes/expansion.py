@@ -21,6 +21,7 @@ from framework.compiler.passes.collapse import (
     Sums,
     carried_streams,
     collapse_sums,
+    laid_out,
     moved_coefficients,
     streams_read,
 )
@@ -37,8 +38,8 @@ from framework.core.node import Node
 from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
-from prim.layout import add_up, broadcast, reshaped
-from prim.shapes import Shape, element_count, type_of
+from prim.layout import add_up, broadcast
+from prim.shapes import Shape, type_of
 from prim.value import Value
 
 
@@ -117,7 +118,7 @@ class _Expansion(NamedTuple):
         value = self.replay.values[summand.value]
         if summand.operator:
             value = self._dense_stream(summand.value, summand.operator)
-        value = _laid_out(value, shape)
+        value = laid_out(value, shape)
         if summand.factors:
             value = value * math.prod(self._factors(summand.factors, shape))
         return _times_number(value, summand.weight)
@@ -132,7 +133,7 @@ class _Expansion(NamedTuple):
         return tuple(term._replace(factors=self._factors(term.factors, rows)) for term in operator)
 
     def _factors(self, symbols: Sequence[Any], shape: Shape) -> tuple[Value, ...]:
-        return tuple(_laid_out(self.replay.values[x], shape) for x in symbols)
+        return tuple(laid_out(self.replay.values[x], shape) for x in symbols)
 
 
 def _describe(carried: set[Operator]) -> list[Decision]:
@@ -151,7 +152,3 @@ def _times_number(value: Value, number: float) -> Value:
         value = value * factor
         number /= factor
     return value * number
-
-
-def _laid_out(value: Value, shape: Shape) -> Value:
-    return reshaped(value, () if element_count(value.shape) == 1 else shape)

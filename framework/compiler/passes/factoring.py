@@ -9,17 +9,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.conditions import Rewritten, Risk, all_hold, is_moderate
+from framework.compiler.conditions import Rewritten, is_moderate, regroup
 from framework.compiler.effects import after_effects
-from framework.compiler.passes.collapse import Summand, open_sum
+from framework.compiler.passes.collapse import Summand, laid_out, open_sum
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph, use_counts
 from framework.core.replay import Replay
-from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
-from prim.layout import add_up, broadcast, reshaped
-from prim.shapes import element_count, is_concrete, type_of
+from prim.layout import add_up, broadcast
+from prim.shapes import element_count, is_concrete
 from prim.value import Value
 
 # In multiply-adds. Smaller products are left as they are written.
@@ -66,18 +65,14 @@ def factor_sums(graph: Graph, into: Graph) -> Rewritten:
             conditions.append(is_moderate(operands[1 - shared]))
             terms.append(prim.matmul(*operands))
         terms += [replay.values[x.value] * x.weight for x in sums[node].others]
-        laid_out = [reshaped(x, () if element_count(x.shape) == 1 else shape) for x in terms]
-        return [broadcast(add_up(laid_out), shape)]
-
-    def body(*inputs: Value) -> list[Value]:
-        return [*Replay(graph, inputs).run(visit), all_hold(conditions)]
+        return [broadcast(add_up([laid_out(x, shape) for x in terms]), shape)]
 
     decisions = [
         ProductReason.FACTORED.about(node, products=len(group))
         for node, factored in sums.items()
         for _, group in factored.groups
     ]
-    return Rewritten(rebuild(body, map(type_of, graph.inputs), into), decisions, [Risk.ORDER])
+    return regroup(graph, visit, conditions, into, decisions)
 
 
 def _is_large(node: GraphNode) -> bool:

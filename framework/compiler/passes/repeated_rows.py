@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.conditions import Rewritten, Risk, all_hold, is_moderate
+from framework.compiler.conditions import Rewritten, is_moderate, regroup
 from framework.compiler.effects import after_effects
 from framework.compiler.passes.contractions import is_plain_product, is_worth_saving
 from framework.compiler.passes.reasons import ProductReason
 from framework.compiler.resizing import as_count
 from framework.core.graph import Graph
 from framework.core.replay import Replay
-from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.layout import add_up, broadcast, reshaped
 from prim.primitives.matrix_product import matmul_rows
-from prim.shapes import element_count, type_of
+from prim.shapes import element_count
 from prim.value import Value
 
 
@@ -50,13 +49,8 @@ def multiply_rows_once(graph: Graph, into: Graph) -> Rewritten:
         product = _in_pieces(pieces[node], weights, replay, conditions)
         return [reshaped(product, node.outputs[0].shape)]
 
-    def body(*inputs: Value) -> list[Value]:
-        results = Replay(graph, inputs).run(visit)
-        return [*results, all_hold(conditions)] if conditions else results
-
-    split = rebuild(body, map(type_of, graph.inputs), into)
     decisions = [ProductReason.ROWS_ONCE.about(n, saving=saving) for n, saving in savings.items()]
-    return Rewritten(split, decisions, [Risk.ORDER] * bool(conditions))
+    return regroup(graph, visit, conditions, into, decisions)
 
 
 def _pieces(x: Symbol) -> list[_Piece]:

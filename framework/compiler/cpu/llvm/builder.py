@@ -404,6 +404,11 @@ class Builder:
             name, operands = self._masked(("store", "scatter"), value, pointer, mask)
             self.statement(self._call(name, "void", [value, *operands]))
 
+    def copy(self, source: Register, destination: Register, nbytes: Register) -> None:
+        """Copy bytes between places that do not overlap."""
+        is_volatile = self.constant(False, bool_)
+        self.call("llvm.memcpy.p0.p0.i64", destination, source, nbytes, is_volatile)
+
     def add_atomically(self, counter: Register, amount: Index) -> Register:
         """Add to an int64 that threads share, and return its old value."""
         return self.emit(f"atomicrmw add {counter}, {self.index(amount)} monotonic", int64)

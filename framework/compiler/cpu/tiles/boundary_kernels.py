@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.llvm.builder import Module
 from framework.compiler.cpu.llvm.lowering import cast
-from prim.dtypes import DType, bool_, float64, int64
+from prim.dtypes import DType, float64, int64
 
 
 @dataclass(frozen=True)
@@ -25,9 +25,8 @@ class PackKernel:
         with record.items():
             source = record.pointer()
             start, nbytes = record.integers(2)
-            is_volatile = b.constant(False, bool_)
             with b.when(record.part < 1):
-                b.call("llvm.memcpy.p0.p0.i64", b.offset(block, start), source, nbytes, is_volatile)
+                b.copy(source, b.offset(block, start), nbytes)
         with record.items():
             source = record.pointer()
             packed = b.offset(block, record.integer())

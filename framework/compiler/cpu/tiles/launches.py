@@ -101,7 +101,8 @@ class _PackLaunch:
         view = fuser.in_memory(operand)
         # A loop could copy these too, but compiling it would cost more than it saves.
         if not view.is_contiguous and view.dtype == self.kernel.dtype and len(view.runs()) <= 2:
-            sizes, strides = zip(*[*view.runs(), (1, 0), (1, 0)][2::-1], strict=True)
+            columns, rows, *_ = [*view.runs(), (1, 0)]
+            sizes, strides = zip((1, 0), rows, columns, strict=True)
             self._strided.append((view._replace(shape=sizes, strides=strides), start))
         else:
             self._contiguous.append((fuser.contiguous(view), start))
