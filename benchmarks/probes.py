@@ -59,7 +59,7 @@ def new_batch_size() -> dict[str, float]:
 
     import framework as fw
     from framework.compiler import specialisation
-    from framework.compiler.cpu.llvm.jit import compilation_count
+    from framework.compiler.llvm.jit import compilation_count
 
     residual, widths, points, _ = pinn.PROBLEMS["ks"]
     start, x = pinn.start(widths, 2 * points, "float32")

@@ -6,12 +6,12 @@ from framework.compiler.backend import Executable, KernelLimits, TileLimits
 from framework.compiler.cpu import threads
 from framework.compiler.cpu.eager_kernels import find_eager_kernel
 from framework.compiler.cpu.executable import CPUExecutable
-from framework.compiler.cpu.llvm.lowering import find_lowering
-from framework.compiler.cpu.llvm.target import Target, current_target
 from framework.compiler.cpu.rows.moves import prepare_row_write
 from framework.compiler.cpu.rows.totals import sum_rows_by_index
 from framework.compiler.cpu.rows.updates import update_rows
 from framework.compiler.cpu.schedule import runs_natively
+from framework.compiler.llvm.lowering import find_lowering
+from framework.compiler.llvm.target import Target, current_target
 from framework.compiler.resizing import PlannedGraph
 from framework.core.graph import Graph
 

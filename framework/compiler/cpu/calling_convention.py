@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Protocol
 
-from framework.compiler.cpu.llvm.builder import POINTER, Index, Module, Register
-from framework.compiler.cpu.views import View
+from framework.compiler.fusion.views import View
+from framework.compiler.llvm.builder import POINTER, Index, Module, Register
 from framework.compiler.resizing import computed
 from prim.dtypes import int64
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import Kernel, Launch
-from framework.compiler.cpu.llvm.builder import Module
-from framework.compiler.cpu.llvm.jit import CompiledModule, compile_module, lock
-from framework.compiler.cpu.llvm.target import Target, current_target, host_target, use_target
+from framework.compiler.llvm.builder import Module
+from framework.compiler.llvm.jit import CompiledModule, compile_module, lock
+from framework.compiler.llvm.target import Target, current_target, host_target, use_target
 from framework.core.lru_cache import LRUCache
 
 # A kernel that runs fewer instructions in a call takes microseconds however it is compiled.

@@ -15,10 +15,10 @@ from framework.compiler.cpu.calling_convention import (
     Launch,
 )
 from framework.compiler.cpu.code_cache import KernelKey, MachineCode, compile_for_host
-from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
-from framework.compiler.cpu.llvm.jit import compile_module, register_symbols
-from framework.compiler.cpu.llvm.target import use_target
 from framework.compiler.cpu.threads import parallel_address
+from framework.compiler.llvm.builder import POINTER, Builder, Module, Register
+from framework.compiler.llvm.jit import compile_module, register_symbols
+from framework.compiler.llvm.target import use_target
 from framework.compiler.resizing import Unsized, computed
 from framework.core.atomic import NativeCall
 from prim.dtypes import int64

@@ -17,11 +17,8 @@ from framework.compiler.backend import EAGER_KERNELS_ENABLED, EagerKernel
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import driver, launch_table
-from framework.compiler.cpu.llvm.lowering import LOWERINGS
-from framework.compiler.cpu.llvm.target import host_target, use_target
-from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul import lower_matmul
-from framework.compiler.cpu.loops.nest_kernel import COMBINERS
+from framework.compiler.cpu.loops.nests import CPU_LOOPS
 from framework.compiler.cpu.recycling import start_recycling
 from framework.compiler.cpu.scratch import (
     borrow_scratch,
@@ -30,7 +27,11 @@ from framework.compiler.cpu.scratch import (
     return_scratch,
 )
 from framework.compiler.cpu.threads import get_num_threads
-from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.nest import COMBINERS
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.llvm.lowering import LOWERINGS
+from framework.compiler.llvm.target import host_target, use_target
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
@@ -83,7 +84,7 @@ class _OpLaunches:
         self._shape = shape
         self._dtype = dtype
         launches: list[Launch] = []
-        fuser = Fuser(launches.append)
+        fuser = Fuser(launches.append, CPU_LOOPS)
         operands = [_view_of(array, slot) for slot, array in enumerate(arrays, SCRATCH_SLOT + 1)]
         result = fuser.in_memory(_lower(fuser, op, operands, attrs, shape, dtype))
         result.buffer.slot = operands[-1].buffer.slot + 1

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 
 from framework.compiler.compiled_graph import CompiledGraph
-from framework.compiler.cpu.llvm.target import current_target, use_target
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.routine import Routine, make_routine
-from framework.compiler.cpu.schedule import OpCall
 from framework.compiler.cpu.scratch import borrow_scratch, release_scratch_with, return_scratch
 from framework.compiler.cpu.stages import NativeStage, PythonStage, read_view, type_mismatch
 from framework.compiler.cpu.threads import get_num_threads
-from framework.compiler.cpu.views import Buffer
 from framework.compiler.decisions import Decision
+from framework.compiler.fusion.schedule import OpCall
+from framework.compiler.fusion.views import Buffer
+from framework.compiler.llvm.target import current_target, use_target
 from framework.compiler.resizing import PlannedGraph, lower
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph

@@ -18,13 +18,13 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
-from framework.compiler.cpu.llvm.lowering import cast
-from framework.compiler.cpu.llvm.maths import copysign, fabs
-from framework.compiler.cpu.llvm.subroutines import subroutine
-from framework.compiler.cpu.llvm.target import current_target
 from framework.compiler.cpu.scratch import whole_lines
-from framework.compiler.cpu.views import SCRATCH_SLOT, View
+from framework.compiler.cpu.subroutines import subroutine
+from framework.compiler.fusion.views import SCRATCH_SLOT, View
+from framework.compiler.llvm.builder import Builder, Index, Module, Register
+from framework.compiler.llvm.lowering import cast
+from framework.compiler.llvm.maths import copysign, fabs
+from framework.compiler.llvm.target import current_target
 from prim.dtypes import DType, float64
 
 # Vectors across a panel.

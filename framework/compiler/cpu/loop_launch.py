@@ -20,11 +20,11 @@ from framework.compiler.cpu.calling_convention import (
 )
 from framework.compiler.cpu.code_cache import WORTH_OPTIMISING
 from framework.compiler.cpu.driver import LaunchTable, emit_launches
-from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
-from framework.compiler.cpu.llvm.jit import register_symbols
-from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.scratch import whole_lines
-from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, View
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, View
+from framework.compiler.llvm.builder import POINTER, Builder, Module, Register
+from framework.compiler.llvm.jit import register_symbols
 from framework.compiler.resizing import computed
 from framework.core.symbol import GraphNode
 from prim.dtypes import bool_, int32, int64

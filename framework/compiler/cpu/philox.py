@@ -12,8 +12,8 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.builder import Module, Register
-from framework.compiler.cpu.views import View
+from framework.compiler.fusion.views import View
+from framework.compiler.llvm.builder import Module, Register
 from framework.compiler.native.ops import DRAWS_PER_BLOCK
 from prim.dtypes import float64, int64
 

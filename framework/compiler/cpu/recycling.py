@@ -13,8 +13,8 @@ from string import Template
 
 from numpy._core._multiarray_umath import _ARRAY_API
 
-from framework.compiler.cpu.llvm.jit import compile_module, lock, register_symbols
-from framework.compiler.cpu.llvm.target import use_target
+from framework.compiler.llvm.jit import compile_module, lock, register_symbols
+from framework.compiler.llvm.target import use_target
 from prim.kernel_context import set_kernel_allocator
 
 # The freed bytes that are kept at first, and at most, once the program has asked for them again.
@@ -50,7 +50,7 @@ def _source() -> str:
     # As NumPy does, ask for huge pages unless its switch is off.
     wants_huge_pages = os.environ.get("NUMPY_MADVISE_HUGEPAGE") != "0"
     huge_advice = getattr(mmap, "MADV_HUGEPAGE", mmap.MADV_NORMAL)
-    source = (Path(__file__).parent / "llvm" / "recycling.ll").read_text()
+    source = (Path(__file__).parent / "recycling.ll").read_text()
     return Template(source).substitute(
         FIRST_ALLOWANCE=FIRST_ALLOWANCE,
         LARGEST_ALLOWANCE=LARGEST_ALLOWANCE,

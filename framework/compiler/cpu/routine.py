@@ -8,11 +8,12 @@ from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import launch_table
 from framework.compiler.cpu.loop_launch import CompiledBody
 from framework.compiler.cpu.recycling import start_recycling
-from framework.compiler.cpu.schedule import OpCall, Schedule
+from framework.compiler.cpu.schedule import Schedule
 from framework.compiler.cpu.scratch import place_buffers
 from framework.compiler.cpu.stages import NativeStage, PythonStage
-from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.compiler.decisions import Decision
+from framework.compiler.fusion.schedule import OpCall
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.compiler.resizing import computed
 from framework.core.graph import Graph
 from prim.dtypes import DType

@@ -1,109 +1,68 @@
 """Turns a graph's nodes into a list of steps: native launches, and calls of ops' own kernels."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, cast
 
 import prim
 from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.elimination import EliminationLaunch
 from framework.compiler.cpu.householder import HouseholderLaunch
 from framework.compiler.cpu.lapack import is_slow_to_transpose
-from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.cpu.loop_launch import CompiledBody, lower_loop
-from framework.compiler.cpu.loops.assembly import (
-    ASSEMBLERS,
-    LARGEST_WINDOW,
-    add_to_zeros,
-    has_large_overlap,
-)
-from framework.compiler.cpu.loops.composites import CompositeFuser
-from framework.compiler.cpu.loops.fusion import Fuser, Located, Pending
 from framework.compiler.cpu.loops.matmul import lower_matmul
-from framework.compiler.cpu.loops.nest_kernel import COMBINERS
+from framework.compiler.cpu.loops.nests import CPU_LOOPS
 from framework.compiler.cpu.philox import PhiloxLaunch
 from framework.compiler.cpu.reasons import Fallback, Native
 from framework.compiler.cpu.rows.moves import is_worth_taking_natively
 from framework.compiler.cpu.tiles.launches import lower_row_tiles
-from framework.compiler.cpu.views import Buffer, Sizes, View
 from framework.compiler.decisions import Decision
 from framework.compiler.elementwise_composite import ElementwiseComposite
+from framework.compiler.fusion.assembly import (
+    LARGEST_WINDOW,
+    add_to_zeros,
+    has_large_overlap,
+)
+from framework.compiler.fusion.fuser import Located
+from framework.compiler.fusion.schedule import (
+    FUSED_OPS,
+    BaseSchedule,
+    OpCall,
+    buffer_of,
+    keeps_order,
+    sizes_of,
+)
+from framework.compiler.fusion.views import Buffer, Sizes, View
+from framework.compiler.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.native.ops import add_at, eliminate, householder, loop, philox, take
 from framework.compiler.tiles.region import row_tiles
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
-from framework.core.pruning import has_effects, prune
+from framework.core.pruning import has_effects
 from framework.core.row_writes import RowKernelOp
-from framework.core.symbol import GraphNode, Symbol
+from framework.core.symbol import GraphNode
 from prim.dims import Dim
 from prim.dtypes import float16
 from prim.families import PerMatrix
 from prim.op import Op
-from prim.operand import Attrs
 from prim.shapes import is_concrete, type_of
 
-# Ops that only change the strides through which their operand is read.
-_VIEWS: dict[str, Callable[..., View]] = {
-    "transpose": View.transpose,
-    "broadcast_to": View.broadcast,
-    "slice_axis": View.window,
-}
 _OWN_LAUNCHES: dict[Op, Callable[..., Launch]] = {
     eliminate: EliminationLaunch,
     householder: HouseholderLaunch,
     philox: PhiloxLaunch,
 }
-_RESHAPES = ("reshape", "identity", "stop_gradient")
-_LOWERED = frozenset({*LOWERINGS, *_VIEWS, *_RESHAPES, *COMBINERS, *ASSEMBLERS, "sum_to", "matmul"})
 
 
-class OpCall(NamedTuple):
-    """A node whose op's own kernel is called from Python, and the decision that says why.
+class Schedule(BaseSchedule):
+    """With `owns_outputs`, each result fills a buffer that is nothing else's."""
 
-    A bare buffer is handed over as the array that it is.
-    """
-
-    op: Op
-    attrs: Attrs
-    operands: list[View | Buffer]
-    results: list[Buffer]
-    decision: Decision
-
-
-class Schedule:
-    """The steps that compute a graph, and the buffers through which it meets its caller.
-
-    With `owns_outputs`, each result fills a buffer that is nothing else's.
-    """
+    steps: list[Launch | OpCall]
 
     def __init__(
         self, graph: Graph, compile_body: Callable[[Graph], CompiledBody], owns_outputs: bool
     ) -> None:
         self._compile_body = compile_body
-        self.steps: list[Launch | OpCall] = []
         self.decisions: list[Decision] = []
-        self.inputs = [_buffer(symbol) for symbol in graph.inputs]
-        self._values: dict[Symbol, Located | Buffer] = dict(
-            zip(graph.inputs, self.inputs, strict=True)
-        )
-        self._fuser = Fuser(self.steps.append)
-        self._composites = CompositeFuser(self._fuser)
-        self.constants = self._fuser.constants
-
-        nodes = prune(graph).nodes
-        returned = set(graph.outputs)
-        uses = Counter(symbol for node in nodes for symbol in node.inputs)
-        for node in nodes:
-            for symbol, value in zip(node.outputs, self._lower(node), strict=True):
-                self._values[symbol] = value
-                if isinstance(value, Pending):
-                    self._fuser.count_uses(value, uses[symbol], symbol in returned)
-            for value in self._pending(node.inputs):
-                self._fuser.count_uses(value, -1)
-            for value in self._pending((*node.inputs, *node.outputs)):
-                self._fuser.close_if_finished(value)
-        self.outputs = [self._for_python(symbol) for symbol in graph.outputs]
+        super().__init__(graph, CPU_LOOPS)
         if owns_outputs:
             self._separate_outputs()
 
@@ -116,42 +75,30 @@ class Schedule:
             self.outputs[k] = view.buffer
             taken.add(view.buffer)
 
-    def _pending(self, symbols: Sequence[Symbol]) -> list[Pending]:
-        values = (self._values[symbol] for symbol in symbols)
-        return [value for value in values if isinstance(value, Pending)]
-
     def _lower(self, node: GraphNode) -> Sequence[Located | Buffer]:
-        """Add the steps for a node, and return where its results are."""
         op = node.op
         assert op is not None
-        if op is prim.constant:
-            return [self._fuser.constant(node.attrs["value"])]
         if op is row_tiles:
-            results = [_buffer(symbol).view() for symbol in node.outputs]
+            results = [buffer_of(symbol).view() for symbol in node.outputs]
             self.decisions.append(lower_row_tiles(self._fuser, node, self._operands(node), results))
             return results
         if op is loop:
             body = self._compile_body(node.attrs["body"])
             return lower_loop(self._fuser, node, self._operands(node), body)
         if op in _OWN_LAUNCHES:
-            results = [_buffer(symbol).view() for symbol in node.outputs]
+            results = [buffer_of(symbol).view() for symbol in node.outputs]
             operands = list(map(self._fuser.in_memory, self._operands(node)))
             self.steps.append(_OWN_LAUNCHES[op](operands, results))
             return results
-        if op is take:
-            return [self._fuser.take(*self._operands(node))]
         if op is add_at:
             return [add_to_zeros(self._fuser, *self._operands(node), **node.attrs)]
-        if isinstance(op, ElementwiseComposite):
-            return self._composites.apply(node, self._operands(node))
+        if op in (prim.constant, take) or isinstance(op, ElementwiseComposite):
+            return self._fuse(op, node)
         obstacle = _obstacle(op, node)
-        if obstacle is not None:
-            return self._call_kernel(op, node, obstacle)
-        return [self._generate(op, node)]
+        return self._fuse(op, node) if obstacle is None else self._call_kernel(op, node, obstacle)
 
-    def _operands(self, node: GraphNode) -> list[Located]:
-        values = [self._values[symbol] for symbol in node.inputs]
-        return [value.view() if isinstance(value, Buffer) else value for value in values]
+    def _multiply(self, x: Located, y: Located, shape: Sizes) -> Located:
+        return lower_matmul(self._fuser, x, y, shape)
 
     def _call_kernel(self, op: Op, node: GraphNode, decision: Decision) -> list[Buffer]:
         if has_effects(node):
@@ -163,7 +110,7 @@ class Schedule:
             table = operands[0]
             if isinstance(table, View) and not table.is_contiguous:
                 decision = Fallback.STRIDED_TABLE.about(node)
-        results = [_buffer(symbol) for symbol in node.outputs]
+        results = [buffer_of(symbol) for symbol in node.outputs]
         self.steps.append(OpCall(op, node.attrs, operands, results, decision))
         return results
 
@@ -172,35 +119,6 @@ class Schedule:
         view = matrices.view() if isinstance(matrices, Buffer) else matrices
         perm = (*range(len(view.shape) - 2), -1, -2)
         return self._fuser.contiguous(view.transpose(perm)).transpose(perm)
-
-    def _generate(self, op: Op, node: GraphNode) -> Located:
-        fuser = self._fuser
-        operands = self._operands(node)
-        x = operands[0]
-        (out,) = node.outputs
-        shape = _sizes(out)
-        if _keeps_order(node):
-            return fuser.reshape(x, shape)
-        if op.name in _VIEWS:
-            return _VIEWS[op.name](fuser.in_memory(x), **node.attrs)
-        if op.name in COMBINERS:
-            return fuser.reshape(fuser.reduce_axes(op, x, node.attrs["axis"]), shape)
-        if op.name == "sum_to":
-            kept = (1,) * (len(x.shape) - len(shape)) + shape
-            return fuser.reshape(fuser.reduce(prim.reduce_sum, x, kept), shape)
-        if op.name == "matmul":
-            return fuser.reshape(lower_matmul(fuser, x, operands[1], shape), shape)
-        if op.name in ASSEMBLERS:
-            return ASSEMBLERS[op.name](fuser, shape, *operands, **node.attrs)
-        return fuser.apply(op, operands, node.attrs, shape, out.dtype)
-
-    def _for_python(self, symbol: Symbol) -> View | Buffer:
-        """Put a value in memory, as a whole buffer if it is one."""
-        value = self._values[symbol]
-        if isinstance(value, Buffer):
-            return value
-        view = self._fuser.in_memory(value)
-        return view.buffer if view == view.buffer.view() else view
 
 
 def runs_natively(node: GraphNode) -> bool:
@@ -214,7 +132,7 @@ def runs_natively(node: GraphNode) -> bool:
 
 def _obstacle(op: Op, node: GraphNode) -> Decision | None:
     """Say what keeps a node out of the fused loops, if anything does."""
-    if op.name not in _LOWERED or op.multiple or not node.inputs:
+    if op.name not in FUSED_OPS or op.multiple or not node.inputs:
         return _describe_kernel(op, node)
     symbols = (*node.inputs, *node.outputs)
     if any(symbol.dtype == float16 for symbol in symbols):
@@ -229,7 +147,7 @@ def _obstacle(op: Op, node: GraphNode) -> Decision | None:
         attrs = "".join(f", {name}={value}" for name, value in node.attrs.items())
         return Fallback.UNSUPPORTED_OPERANDS.about(node, operands=operands + attrs)
     if op.name == "overlap_add":
-        windows, image = map(_sizes, symbols)
+        windows, image = map(sizes_of, symbols)
         if has_large_overlap(image, windows, **node.attrs):
             return Fallback.LARGE_WINDOWS.about(node, limit=LARGEST_WINDOW)
     return None
@@ -243,7 +161,7 @@ def _covers_operands(op: Op, node: GraphNode) -> bool:
     if op.name == "matmul":
         return kind == "f"
     if op.name in ("sum_to", "overlap_add"):
-        return kind != "b" or _keeps_order(node)
+        return kind != "b" or keeps_order(node)
     return True
 
 
@@ -261,24 +179,3 @@ def _describe_kernel(op: Op, node: GraphNode) -> Decision:
         is_native = is_worth_taking_natively(*node.inputs)
         return (Native.ROW_KERNEL if is_native else Fallback.SMALL_GATHER).about(node)
     return Fallback.NO_LOWERING.about(node)
-
-
-def _keeps_order(node: GraphNode) -> bool:
-    """Whether the result is the operand's elements, unchanged and in the same row-major order."""
-    x = node.inputs[0]
-    (out,) = node.outputs
-    if node.type == "transpose":
-        moved = [axis for axis in node.attrs["perm"] if x.shape[axis] != 1]
-        return moved == sorted(moved)
-    if node.type in ("broadcast_to", "sum_to", *COMBINERS):
-        return math.prod(_sizes(x)) == math.prod(_sizes(out))
-    return node.type in _RESHAPES
-
-
-def _sizes(symbol: Symbol) -> Sizes:
-    # Only the buffers that no generated code touches may have a symbolic size.
-    return cast(Sizes, symbol.shape)
-
-
-def _buffer(symbol: Symbol) -> Buffer:
-    return Buffer(_sizes(symbol), symbol.dtype)

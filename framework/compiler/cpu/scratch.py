@@ -1,59 +1,20 @@
 """Memory for intermediate values: planned by liveness when compiling, and reused between calls."""
 
 import weakref
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
 
 import numpy as np
 
 from framework.compiler.cpu.calling_convention import Launch
-from framework.compiler.cpu.views import SCRATCH_SLOT
+from framework.compiler.fusion.liveness import Footprint, plan_scratch
+from framework.compiler.fusion.views import SCRATCH_SLOT
 from framework.compiler.resizing import computed
 from prim.dtypes import uint8
-
-Item = TypeVar("Item", bound=Hashable)
 
 CACHE_LINE = 64
 _ALWAYS_KEPT_BYTES = 32 * 1024 * 1024
 
 _spare_scratch: list[np.ndarray] = []
-
-
-class Footprint(NamedTuple):
-    """The room that a value takes. It can take over only from a value with an equal footprint."""
-
-    nbytes: int
-    layout: Hashable = None
-
-
-def plan_scratch(
-    uses: Sequence[Sequence[Item]], footprint: Callable[[Item], Footprint]
-) -> tuple[dict[Item, int], int]:
-    """Lay values out in one block, each in room that is its own from its first use to its last.
-
-    `uses` lists the values that each step reads or writes. Returns the byte at which each value
-    starts, and the size of the block.
-    """
-    last_use = {item: step for step, items in enumerate(uses) for item in items}
-    footprints = {item: footprint(item) for item in last_use}
-    free: defaultdict[Footprint, list[int]] = defaultdict(list)
-    starts: dict[Item, int] = {}
-    end = 0
-    for step, items in enumerate(uses):
-        for item in items:
-            if item in starts:
-                continue
-            if vacant := free[footprints[item]]:
-                # The room freed last is the likeliest to be in cache.
-                starts[item] = vacant.pop()
-            else:
-                starts[item] = end
-                end += footprints[item].nbytes
-        for item in dict.fromkeys(items):
-            if last_use[item] == step:
-                free[footprints[item]].append(starts[item])
-    return starts, end
 
 
 def place_buffers(launches: Sequence[Launch]) -> int:

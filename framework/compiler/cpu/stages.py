@@ -11,9 +11,9 @@ from framework.compiler import timeline
 from framework.compiler.cpu.driver import LaunchTable, driver
 from framework.compiler.cpu.lapack import blas_threads_for
 from framework.compiler.cpu.rows.moves import take_rows
-from framework.compiler.cpu.schedule import OpCall
 from framework.compiler.cpu.tiles.clocks import timing_tasks
-from framework.compiler.cpu.views import Buffer, Sizes, View
+from framework.compiler.fusion.schedule import OpCall
+from framework.compiler.fusion.views import Buffer, Sizes, View
 from prim.dims import Dim, Size, substitute
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError

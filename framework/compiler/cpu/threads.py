@@ -5,9 +5,9 @@ import operator
 import os
 from pathlib import Path
 
-from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.jit import compile_module, lock, register_symbols
-from framework.compiler.cpu.llvm.target import host_target, use_target
+from framework.compiler.llvm.builder import POINTER, Module
+from framework.compiler.llvm.jit import compile_module, lock, register_symbols
+from framework.compiler.llvm.target import host_target, use_target
 from framework.core.cpu_quota import cpu_quota
 from prim.dtypes import int32, int64
 
@@ -81,7 +81,7 @@ def _threaded_source() -> str:
         b.call("llvm.x86.sse2.pause")
     elif host_target().triple.startswith(("aarch64", "arm64")):
         b.call("llvm.aarch64.hint", b.constant(1, int32))
-    pool = Path(__file__).parent / "llvm" / "pool.ll"
+    pool = Path(__file__).parent / "pool.ll"
     return f"{pool.read_text()}\n{module}"
 
 

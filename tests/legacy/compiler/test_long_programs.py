@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import framework as fw
 from framework import nn
 from framework.compiler.cpu import code_cache
-from framework.compiler.cpu.llvm.jit import compile_module
+from framework.compiler.llvm.jit import compile_module
 from framework.core.lru_cache import LRUCache
 from tests.changing_sizes import without_plans
 

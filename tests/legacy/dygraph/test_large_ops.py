@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import framework as fw
 import prim
 from framework.compiler import interpret
-from framework.compiler.cpu.llvm.jit import compilation_count
-from framework.compiler.cpu.llvm.target import host_target, use_target
+from framework.compiler.llvm.jit import compilation_count
+from framework.compiler.llvm.target import host_target, use_target
 from framework.core.graph import trace
 from prim.families import Elementwise
 from prim.kernel_tables import KERNEL_TABLES, LARGE

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
 import framework as fw
-from framework.compiler.cpu.llvm.jit import compilation_count
+from framework.compiler.llvm.jit import compilation_count
 from framework.optimizer import SGD, Adagrad, Adam, Momentum, functional
 
 MODES = ["eager", "static", "compiled"]

@@ -10,11 +10,11 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.target import current_target
-from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.loops.matmul_kernel import PACKED_ROWS, MatmulKernel
 from framework.compiler.cpu.loops.small_matmul import LARGEST_SIDE, SmallMatmulLaunch
-from framework.compiler.cpu.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.llvm.target import current_target
 from framework.compiler.resizing import computed_items
 
 # The most of the inner dimension that is packed at a time.

@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import RecordReader, batch_offset
-from framework.compiler.cpu.llvm.builder import Builder, Module, Register
-from framework.compiler.cpu.llvm.subroutines import subroutine
 from framework.compiler.cpu.scratch import CACHE_LINE
+from framework.compiler.cpu.subroutines import subroutine
+from framework.compiler.llvm.builder import Builder, Module, Register
 from prim.dtypes import DType
 
 # Rows of a transposed A that are packed at a time: whole vectors, and whole tiles of any height.

@@ -5,19 +5,14 @@ leaves a partial result for each, so no result depends on which thread ran what.
 """
 
 import enum
-import math
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import RecordReader
-from framework.compiler.cpu.llvm.builder import Module, Register
-from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
-from prim.dtypes import DType, bool_, float32, float64, int64
-from prim.op import Op
-
-# The elementwise op with which each reduction combines two elements.
-COMBINERS = {"reduce_sum": "add", "reduce_max": "maximum", "reduce_min": "minimum"}
+from framework.compiler.fusion.nest import Instruction
+from framework.compiler.llvm.builder import Module, Register
+from framework.compiler.llvm.lowering import cast, lower
+from framework.compiler.llvm.reductions import combine, first_total
+from prim.dtypes import DType, int64
 
 
 class Stride(enum.IntEnum):
@@ -42,14 +37,6 @@ class MemoryAccess(NamedTuple):
     dtype: DType
     strides: tuple[Stride, ...]
     rows: int | None = None
-
-
-class Instruction(NamedTuple):
-    """An op on numbered values: the loads come first, then the instructions' results."""
-
-    op: Op
-    operands: tuple[int, ...]
-    attrs: tuple[tuple[str, Any], ...]
 
 
 class NestKernel(NamedTuple):
@@ -151,11 +138,14 @@ class _NestEmitter:
         """Emit the loops over the reduced axes, and store their totals."""
         kernel = self.kernel
         names = {k: name for k, (name, _) in enumerate(kernel.reductions, self.first_reduction)}
-        initial = [self.identity(name, kernel.accesses[k].dtype) for k, name in names.items()]
+        initial = [
+            first_total(self.b, name, kernel.accesses[k].dtype, kernel.lanes)
+            for k, name in names.items()
+        ]
         totals = self.loop_over(kernel.kept, state, initial)
         for (k, name), total in zip(names.items(), totals, strict=True):
             while kernel.vector_axis >= kernel.kept and total.lanes > 1:
-                total = _combine(name, *self.b.halves(total))
+                total = combine(name, *self.b.halves(total))
             self.store(k, cast(total, dtype=kernel.accesses[k].dtype), state)
 
     def loop_over(self, axis: int, state: _LoopState, totals: list[Register]) -> list[Register]:
@@ -198,18 +188,9 @@ class _NestEmitter:
                 self.store(access, values[-1], state)
         updated = []
         for (name, value), total in zip(self.kernel.reductions, totals, strict=True):
-            new = _combine(name, total, cast(values[value], dtype=total.dtype))
+            new = combine(name, total, values[value])
             updated.append(new if state.mask is None else b.select(state.mask, new, total))
         return updated
-
-    def identity(self, name: str, dtype: DType) -> Register:
-        """Return the value from which a reduction starts."""
-        if name == "reduce_sum":
-            # Summing float32 in float64 costs little, and then the order hardly matters.
-            return self.b.constant(0, float64 if dtype == float32 else dtype, self.kernel.lanes)
-        lowest, highest = _value_range(dtype)
-        start = highest if name == "reduce_min" else lowest
-        return self.b.constant(start, dtype, self.kernel.lanes)
 
     def addresses(self, k: int, state: _LoopState) -> Register:
         """Return the first lane's address, or each lane's if they are not adjacent."""
@@ -247,15 +228,3 @@ def _depth(load: MemoryAccess) -> int:
     """Count the loops around a load, which is made just inside the last one that moves it."""
     moving = [axis for axis, stride in enumerate(load.strides) if stride is not Stride.ZERO]
     return moving[-1] + 1 if moving else 0
-
-
-def _combine(reduction: str, x: Register, y: Register) -> Register:
-    return LOWERINGS[COMBINERS[reduction]].emit(x, y)
-
-
-def _value_range(dtype: DType) -> tuple[float, float]:
-    if dtype == bool_:
-        return False, True
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return -math.inf, math.inf

@@ -1,11 +1,8 @@
 """Lays fused ops out as a loop nest: which axis fills the vectors, and how work is cut up."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from types import MappingProxyType
-from typing import NamedTuple
 
 from framework.compiler.cpu.calling_convention import (
     Launch,
@@ -14,18 +11,19 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
-from framework.compiler.cpu.llvm.lowering import LOWERINGS
-from framework.compiler.cpu.llvm.target import current_target
+from framework.compiler.cpu.interleaving import gains_from_interleaving
 from framework.compiler.cpu.loops.nest_kernel import (
-    Instruction,
     MemoryAccess,
     NestKernel,
     Stride,
     Tail,
 )
 from framework.compiler.cpu.loops.transposing import can_transpose, transpose_launch
-from framework.compiler.cpu.views import Buffer, Sizes, View, dense_strides
+from framework.compiler.fusion.fuser import LoopMaker
+from framework.compiler.fusion.nest import SHORTEST_ROW, Lookup, Nest, describe_ops
+from framework.compiler.fusion.views import Buffer, Sizes, View, dense_strides
+from framework.compiler.llvm.lowering import LOWERINGS
+from framework.compiler.llvm.target import current_target
 from prim.dtypes import float64
 
 # Elements in a block: enough to hide its set-up.
@@ -45,45 +43,6 @@ _WORK_PER_PART = 12_000
 _ACCESS_COST = 2
 _TRANSPOSE_COST = 12
 _GATHER_COST = 40
-# Shorter rows of a table are not worth a vector, nor a second thread's look at their index.
-SHORTEST_ROW = 8
-
-
-class Lookup(NamedTuple):
-    """Moves each element of a view on by `stride` times that of the load numbered `rows`."""
-
-    rows: int
-    stride: int
-
-
-class Nest(NamedTuple):
-    """Fused work. Every view has `shape`; a reduction's has stride 0 along the reduced axes.
-
-    A store is a value's number and its view. A reduction has its op's name before those.
-    `lookups` go by position among the `views`. A store that has one *scatters*: it adds to memory.
-    """
-
-    shape: Sizes
-    loads: Sequence[View]
-    instructions: Sequence[Instruction] = ()
-    stores: Sequence[tuple[int, View]] = ()
-    reductions: Sequence[tuple[str, int, View]] = ()
-    lookups: Mapping[int, Lookup] = MappingProxyType({})
-
-    @property
-    def views(self) -> list[View]:
-        stored = [view for _, view in self.stores]
-        reduced = [view for *_, view in self.reductions]
-        return [*self.loads, *stored, *reduced]
-
-    @property
-    def scatter(self) -> Lookup | None:
-        return next((x for k, x in self.lookups.items() if k >= len(self.loads)), None)
-
-    @property
-    def is_copy(self) -> bool:
-        names = [instruction.op.name for instruction in self.instructions]
-        return names == ["identity"] and len(self.stores) == 1 and not self.reductions
 
 
 @dataclass
@@ -104,12 +63,11 @@ class NestLaunch:
 
     @property
     def label(self) -> str:
-        names = Counter(instruction.op.name for instruction in self.kernel.instructions)
-        names.update(name for name, _ in self.kernel.reductions)
+        names = [instruction.op.name for instruction in self.kernel.instructions]
+        names += [name for name, _ in self.kernel.reductions]
         first_store = len(self.views) - len(self.kernel.stores) - len(self.kernel.reductions)
-        names.update("gather" if k < first_store else "scatter_add" for k in self.lookups)
-        ops = " ".join(name if count == 1 else f"{name}*{count}" for name, count in names.items())
-        return format_label("loop {}: {}", self.shape, "copy" if ops == "identity" else ops)
+        names += ["gather" if k < first_store else "scatter_add" for k in self.lookups]
+        return format_label("loop {}: {}", self.shape, describe_ops(names))
 
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         counts = _block_counts(self.shape, self.blocks)
@@ -164,6 +122,10 @@ def nest_launches(nest: Nest) -> Iterator[Launch]:
         loads[k] = copy.broadcast(nest.shape)
         yield transpose_launch(distinct, copy, vector_axis)
     yield from _blocked_loops(nest._replace(loads=loads), vector_axis, lanes)
+
+
+# Larger nests spill registers, overrun the prefetcher and are slow to compile.
+CPU_LOOPS = LoopMaker(nest_launches, instructions=320, streams=24)
 
 
 def _lanes(nest: Nest) -> int:

@@ -12,8 +12,8 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.builder import Module
-from framework.compiler.cpu.views import View
+from framework.compiler.fusion.views import View
+from framework.compiler.llvm.builder import Module
 from prim.dtypes import DType
 
 # The most rows, terms and columns.

@@ -15,9 +15,9 @@ from framework.compiler.cpu.calling_convention import (
     locate,
     part_count,
 )
-from framework.compiler.cpu.llvm.builder import Module, Register
-from framework.compiler.cpu.llvm.target import current_target
-from framework.compiler.cpu.views import View
+from framework.compiler.fusion.views import View
+from framework.compiler.llvm.builder import Module, Register
+from framework.compiler.llvm.target import current_target
 from prim.dtypes import DType, bool_, uint8
 
 _BLOCK = 64

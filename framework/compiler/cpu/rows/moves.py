@@ -10,7 +10,6 @@ import numpy as np
 
 import prim
 from framework.compiler.cpu.calling_convention import RecordReader
-from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.rows.row_loops import (
     BYTES_PER_THREAD,
     copy_row,
@@ -20,6 +19,7 @@ from framework.compiler.cpu.rows.row_loops import (
     run_call,
 )
 from framework.compiler.cpu.scratch import CACHE_LINE
+from framework.compiler.llvm.builder import Builder, Module, Register
 from framework.core.atomic import NativeCall
 from prim.dtypes import int32, int64, uint8
 from prim.value import HasType

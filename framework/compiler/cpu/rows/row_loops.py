@@ -6,8 +6,8 @@ import numpy as np
 
 from framework.compiler.cpu.calling_convention import Kernel
 from framework.compiler.cpu.driver import prepare_call
-from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.threads import get_num_threads
+from framework.compiler.llvm.builder import Builder, Index, Register
 from framework.core.atomic import NativeCall
 from prim.dtypes import DType, int64
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.driver import prepare_call
-from framework.compiler.cpu.llvm.builder import Builder, Module, Register
 from framework.compiler.cpu.rows.row_loops import copy_row, load_index, run_call
+from framework.compiler.llvm.builder import Builder, Module, Register
 from prim.dtypes import DType, int64
 
 _DIGIT_BITS = 11

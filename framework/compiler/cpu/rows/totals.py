@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from framework.compiler.cpu.calling_convention import RecordReader
-from framework.compiler.cpu.llvm.builder import Index, Module
 from framework.compiler.cpu.rows.row_loops import (
     along_row,
     prepare_over_items,
@@ -13,6 +12,7 @@ from framework.compiler.cpu.rows.row_loops import (
     run_call,
 )
 from framework.compiler.cpu.rows.runs import RunReader, find_runs
+from framework.compiler.llvm.builder import Index, Module
 from prim.dtypes import DType
 
 

@@ -9,11 +9,11 @@ import numpy as np
 import prim
 from framework.compiler.backend import RowRule
 from framework.compiler.cpu.calling_convention import RecordReader
-from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
-from framework.compiler.cpu.llvm.lowering import lower
 from framework.compiler.cpu.rows.row_loops import along_row, prepare_over_items, run_call
 from framework.compiler.cpu.rows.runs import RunReader, find_runs
-from framework.compiler.cpu.views import Sizes
+from framework.compiler.fusion.views import Sizes
+from framework.compiler.llvm.builder import Builder, Index, Module, Register
+from framework.compiler.llvm.lowering import lower
 from framework.compiler.options import Options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, trace

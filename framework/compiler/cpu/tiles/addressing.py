@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from framework.compiler.cpu.llvm.builder import Builder, Index, Register
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
+from framework.compiler.llvm.builder import Builder, Index, Register
 from prim.dtypes import int64
 
 # So many offsets are read before a task's loops. More would only be spilled, and read from there.

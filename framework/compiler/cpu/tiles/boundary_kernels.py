@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from framework.compiler.cpu.calling_convention import RecordReader
-from framework.compiler.cpu.llvm.builder import Module
-from framework.compiler.cpu.llvm.lowering import cast
+from framework.compiler.llvm.builder import Module
+from framework.compiler.llvm.lowering import cast
 from prim.dtypes import DType, float64, int64
 
 

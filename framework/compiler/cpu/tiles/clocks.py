@@ -11,9 +11,9 @@ from time import perf_counter_ns
 import numpy as np
 
 from framework.compiler import timeline
-from framework.compiler.cpu.llvm.builder import POINTER, Builder, Register
-from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.subroutines import subroutine
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, TileTask
+from framework.compiler.llvm.builder import POINTER, Builder, Register
 from framework.compiler.tiles.region import StepKind
 from prim.dtypes import int32, int64
 

@@ -16,8 +16,6 @@ from framework.compiler.cpu.calling_convention import (
     part_count,
 )
 from framework.compiler.cpu.code_cache import WORTH_OPTIMISING
-from framework.compiler.cpu.llvm.target import current_target
-from framework.compiler.cpu.loops.fusion import Fuser, Located
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.scratch import CACHE_LINE, whole_lines
 from framework.compiler.cpu.tiles.boundary_kernels import FinishKernel, PackKernel
@@ -25,8 +23,10 @@ from framework.compiler.cpu.tiles.microkernels import TileShape, panel_runs
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.tile_kernel import TileKernel, layout_of
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
-from framework.compiler.cpu.views import SCRATCH_SLOT, View
 from framework.compiler.decisions import Decision
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.views import SCRATCH_SLOT, View
+from framework.compiler.llvm.target import current_target
 from framework.compiler.resizing import computed_items
 from framework.compiler.tiles.region import Region, StepKind
 from framework.core.symbol import GraphNode

@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
-from framework.compiler.cpu.llvm.subroutines import subroutine
-from framework.compiler.cpu.llvm.target import Target
+from framework.compiler.cpu.subroutines import subroutine
+from framework.compiler.llvm.builder import Builder, Index, Module, Register
+from framework.compiler.llvm.target import Target
 from prim.dtypes import DType, int64
 
 # Vectors across the rows of a tile. Three leave the most registers for sums.

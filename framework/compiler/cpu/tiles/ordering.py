@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from framework.compiler.cpu.llvm.lowering import LOWERINGS
 from framework.compiler.cpu.tiles.linking import LinkedStep
+from framework.compiler.llvm.lowering import LOWERINGS
 from framework.compiler.tiles.region import StepKind
 
 _FUSED = (StepKind.MAP, StepKind.TOTAL)

@@ -9,8 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from framework.compiler.cpu.llvm.builder import Builder, Index, Module, Register
-from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.subroutines import subroutine
 from framework.compiler.cpu.tiles.microkernels import (
     VECTORS,
     Contraction,
@@ -20,6 +19,7 @@ from framework.compiler.cpu.tiles.microkernels import (
     block_runs,
     each_block,
 )
+from framework.compiler.llvm.builder import Builder, Index, Module, Register
 from prim.dtypes import int64
 
 # A panel stays in the first-level cache while all the left features pass over it.

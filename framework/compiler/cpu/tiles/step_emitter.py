@@ -3,16 +3,16 @@
 from collections.abc import Sequence
 from functools import partial
 
-from framework.compiler.cpu.llvm.builder import Builder, Index, Register
-from framework.compiler.cpu.llvm.interleaving import gains_from_interleaving
-from framework.compiler.cpu.llvm.lowering import LOWERINGS, cast, lower
-from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.interleaving import gains_from_interleaving
 from framework.compiler.cpu.loops.transposing import transpose_square
+from framework.compiler.cpu.subroutines import subroutine
 from framework.compiler.cpu.tiles.addressing import Offsets
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.microkernels import VECTORS, TileShape, product_function
 from framework.compiler.cpu.tiles.ordering import FeatureLoop
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
+from framework.compiler.llvm.builder import Builder, Index, Register
+from framework.compiler.llvm.lowering import LOWERINGS, cast, lower
 from framework.compiler.tiles.region import StepKind
 from prim.dtypes import DType, float64, int64, uint8
 

@@ -7,13 +7,13 @@ stops growing with their length, and stays in the instruction cache.
 from collections.abc import Hashable, Mapping
 
 from framework.compiler.cpu.calling_convention import pointer_at
-from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module, Register
 from framework.compiler.cpu.tiles.addressing import LoadedOffsets
 from framework.compiler.cpu.tiles.clocks import kind_of, tick
 from framework.compiler.cpu.tiles.linking import LinkedStep
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, TileTask
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
+from framework.compiler.llvm.builder import POINTER, Builder, Module, Register
 from framework.compiler.tiles.region import StepKind
 from framework.core.fingerprint import attribute_key
 from prim.dtypes import int64

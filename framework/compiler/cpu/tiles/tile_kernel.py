@@ -8,9 +8,7 @@ import itertools
 from dataclasses import dataclass
 
 from framework.compiler.cpu.calling_convention import RecordReader, pointer_at
-from framework.compiler.cpu.llvm.builder import Builder, Module, Register
-from framework.compiler.cpu.llvm.lowering import cast
-from framework.compiler.cpu.llvm.subroutines import subroutine
+from framework.compiler.cpu.subroutines import subroutine
 from framework.compiler.cpu.tiles.addressing import ConstantOffsets
 from framework.compiler.cpu.tiles.clocks import WEIGHT_GRADIENTS, kind_of, start_clock, tick
 from framework.compiler.cpu.tiles.microkernels import TileShape
@@ -18,6 +16,8 @@ from framework.compiler.cpu.tiles.ordering import FeatureLoop, code_size
 from framework.compiler.cpu.tiles.step_emitter import StepEmitter, fill_with_zeros
 from framework.compiler.cpu.tiles.task_table import emit_task_table
 from framework.compiler.cpu.tiles.tile_layout import TileLayout
+from framework.compiler.llvm.builder import Builder, Module, Register
+from framework.compiler.llvm.lowering import cast
 from framework.compiler.tiles.region import Region
 from prim.dtypes import float64, int64
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from framework.compiler.cpu.scratch import CACHE_LINE, Footprint, plan_scratch, whole_lines
+from framework.compiler.cpu.scratch import CACHE_LINE, whole_lines
 from framework.compiler.cpu.tiles.linking import LinkedStep, link
 from framework.compiler.cpu.tiles.microkernels import Contraction, TileShape
 from framework.compiler.cpu.tiles.ordering import FeatureLoop, TileTask, order_tasks
 from framework.compiler.cpu.tiles.panels import PanelContraction, choose_contraction
+from framework.compiler.fusion.liveness import Footprint, plan_scratch
 from framework.compiler.tiles.region import SUMS, Region, StepKind
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.cpu.llvm.jit import compilation_count
+from framework.compiler.llvm.jit import compilation_count
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
 from tests.pinn_cases import Step, check, derivatives_of, kuramoto, make, mean_square, mlp, phases

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.compiler.cpu.llvm.jit import compilation_count
-from framework.compiler.cpu.llvm.target import named_target, use_target
+from framework.compiler.llvm.jit import compilation_count
+from framework.compiler.llvm.target import named_target, use_target
 from framework.compiler.passes.reasons import GradientReason, StreamReason
 from framework.compiler.tiles import Tiling
 from tests.pinn_cases import (

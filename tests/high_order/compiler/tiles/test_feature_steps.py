@@ -6,8 +6,8 @@ import pytest
 import framework as fw
 import prim
 from framework.compiler import CompiledGraph
-from framework.compiler.cpu.llvm.jit import compilation_count
-from framework.compiler.cpu.llvm.target import named_target, use_target
+from framework.compiler.llvm.jit import compilation_count
+from framework.compiler.llvm.target import named_target, use_target
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
 from framework.core.graph import trace

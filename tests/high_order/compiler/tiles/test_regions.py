@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 import framework as fw
-from framework.compiler.cpu.llvm.jit import compilation_count
+from framework.compiler.llvm.jit import compilation_count
 from framework.compiler.options import Options
 from framework.compiler.pipeline import optimise
 from framework.compiler.tiles.region import row_tiles

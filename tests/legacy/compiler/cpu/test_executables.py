@@ -14,12 +14,12 @@ import framework as fw
 import prim
 from framework.compiler.cpu import code_cache, scratch
 from framework.compiler.cpu.executable import CPUExecutable
-from framework.compiler.cpu.llvm.jit import compilation_count
-from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
 from framework.compiler.cpu.loops.transposing import TransposeKernel
 from framework.compiler.cpu.reasons import Fallback, Native
 from framework.compiler.cpu.schedule import Schedule
 from framework.compiler.decisions import Explanation
+from framework.compiler.llvm.jit import compilation_count
+from framework.compiler.llvm.target import current_target, named_target, use_target
 from framework.core.graph import trace
 from framework.core.lru_cache import LRUCache
 from framework.core.replay import evaluate

@@ -9,10 +9,10 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import prim
-from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.jit import compile_module
-from framework.compiler.cpu.llvm.lowering import LOWERINGS, find_lowering, lower
-from framework.compiler.cpu.llvm.target import current_target, named_target, use_target
+from framework.compiler.llvm.builder import POINTER, Module
+from framework.compiler.llvm.jit import compile_module
+from framework.compiler.llvm.lowering import LOWERINGS, find_lowering, lower
+from framework.compiler.llvm.target import current_target, named_target, use_target
 from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
 
 # "formula" only strings the others together, and is no registered op.

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from framework.compiler.cpu.llvm import jit
-from framework.compiler.cpu.llvm.builder import POINTER, Module
-from framework.compiler.cpu.llvm.target import named_target, use_target
 from framework.compiler.cpu.tiles.microkernels import Contraction, TileShape, product_function
 from framework.compiler.cpu.tiles.panels import PanelContraction
+from framework.compiler.llvm import jit
+from framework.compiler.llvm.builder import POINTER, Module
+from framework.compiler.llvm.target import named_target, use_target
 from prim.dtypes import float32, float64
 
 # A vector register and the stack in one instruction, on x86 and then on AArch64.

@@ -15,8 +15,8 @@ import framework as fw
 from framework.compiler.cpu import code_cache
 from framework.compiler.cpu.calling_convention import RecordReader
 from framework.compiler.cpu.driver import prepare_call
-from framework.compiler.cpu.llvm.jit import compilation_count
-from framework.compiler.cpu.llvm.target import current_target, use_target
+from framework.compiler.llvm.jit import compilation_count
+from framework.compiler.llvm.target import current_target, use_target
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import int64
 

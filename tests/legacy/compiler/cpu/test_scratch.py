@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from framework.compiler.cpu.scratch import Footprint, plan_scratch
+from framework.compiler.fusion.liveness import Footprint, plan_scratch
 
 
 @pytest.mark.parametrize("seed", range(5))

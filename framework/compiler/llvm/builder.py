@@ -20,7 +20,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from framework.compiler.cpu.llvm.target import current_target
+from framework.compiler.llvm.target import current_target
 from prim.dtypes import DType, bool_, int32, int64, uint8
 
 # No tensor has this dtype, so it is free to stand for an address.

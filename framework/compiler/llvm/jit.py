@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from framework.compiler.cpu.llvm.target import Target, current_target
+from framework.compiler.llvm.target import Target, current_target
 from framework.compiler.timeline import Span
 
 # What LLVM calls for an instruction that the target lacks, and what we call for rare arguments.

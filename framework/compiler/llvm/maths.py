@@ -9,9 +9,9 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from framework.compiler.cpu.llvm import polynomials
-from framework.compiler.cpu.llvm.builder import Register, RegisterOrNumber
-from framework.compiler.cpu.llvm.polynomials import ERFC_CENTRE, HALF_PI, LN2, fit, split
+from framework.compiler.llvm import polynomials
+from framework.compiler.llvm.builder import Register, RegisterOrNumber
+from framework.compiler.llvm.polynomials import ERFC_CENTRE, HALF_PI, LN2, fit, split
 from prim.dtypes import DType, float32, float64, int32, int64
 
 # Beyond this, repeated multiplication loses more than a few units in the last place.

@@ -12,29 +12,38 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 import prim
-from framework.compiler.cpu.calling_convention import Launch
-from framework.compiler.cpu.llvm.lowering import LOWERINGS
-from framework.compiler.cpu.loops.nest_kernel import Instruction
-from framework.compiler.cpu.loops.nests import SHORTEST_ROW, Lookup, Nest, nest_launches
-from framework.compiler.cpu.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along
+from framework.compiler.fusion.nest import SHORTEST_ROW, Instruction, Lookup, Nest
+from framework.compiler.fusion.views import Buffer, Runs, Sizes, View, boundaries_of, strides_along
+from framework.compiler.llvm.lowering import LOWERINGS
 from framework.compiler.resizing import computed
 from framework.core.graph import Graph
 from prim.dtypes import DType
 from prim.op import Op
 from prim.operand import Attrs
 
-# Larger groups spill registers, overrun the prefetcher and are slow to compile.
-_MAX_INSTRUCTIONS = 320
-_MAX_STREAMS = 24
 # Like no reduction's runs: a scatter divides the work among threads in a way of its own.
 _SCATTERED: Runs = ((0, 0),)
+
+
+class LoopMaker(NamedTuple):
+    """How a backend takes loop nests.
+
+    Attributes:
+        launches: Lays a nest out as launches of the backend's kernels.
+        instructions: Roughly the most that one nest may run for each element.
+        streams: The most places in memory that one nest may move through.
+    """
+
+    launches: Callable[[Nest], Iterable[Any]]
+    instructions: int
+    streams: int
 
 
 class Indexed(NamedTuple):
@@ -145,8 +154,9 @@ Located: TypeAlias = View | Indexed | Pending
 class Fuser:
     """Takes ops in order, and hands each finished launch to `emit`."""
 
-    def __init__(self, emit: Callable[[Launch], None]) -> None:
+    def __init__(self, emit: Callable[[Any], None], loops: LoopMaker) -> None:
         self.emit = emit
+        self._loops = loops
         self.constants: dict[Buffer, np.ndarray] = {}
         self._scalars: dict[tuple[DType, bytes], Buffer] = {}
         self._gathered: dict[Indexed, View] = {}
@@ -210,6 +220,25 @@ class Fuser:
         self._add(FusedOp(group, prim.identity, sources, {}, destination.shape, x.dtype, target))
         self._close(group)
 
+    def stack(self, pieces: Sequence[Located], shape: Sizes) -> View:
+        """Join values along their first axis. A pending one is stored there and nowhere else."""
+        out = Buffer(shape, pieces[0].dtype).view()
+        start = 0
+        producers = []
+        for x in pieces:
+            if (
+                not isinstance(x, Pending)
+                or x.producer.target
+                or x.producer.group not in self._open
+            ):
+                x = self.copy(x)
+            x.producer.target = Traversal.of(out.window(0, start, x.shape[0], 1))
+            producers.append(x.producer)
+            start += x.shape[0]
+        for producer in producers:
+            self._close(producer.group)
+        return out
+
     def take(self, table: Located, rows: Located) -> Located:
         """Look rows of a table up. Each loop that needs long rows reads them from the table."""
         source = self.in_memory(table)
@@ -237,8 +266,9 @@ class Fuser:
             return self._gathered[x]
         x.producer.uses += 1
         self._close(x.producer.group)
-        assert x.producer.target is not None
-        return x.producer.target.buffer.view(x.shape)
+        target = x.producer.target
+        assert target is not None
+        return target.buffer.view(x.shape)._replace(offset=target.offset)
 
     def store(self, values: Sequence[Located]) -> None:
         """See that values are put in memory when their groups close, whoever uses them."""
@@ -291,12 +321,12 @@ class Fuser:
             groups = list({producer.group: None for producer in producers})
             traversals = [x for x in (*sources, target) if isinstance(x, Traversal)]
             traversals += [x.rows for x in traversals if x.rows]
-            if len(groups) == 1 and not reduces and _extend(groups[0], traversals):
+            if len(groups) == 1 and not reduces and _extend(groups[0], traversals, self._loops):
                 return groups[0], sources
             fresh = _empty_group(count, traversals)
             if target and reduces:
                 fresh.reduction_runs = _SCATTERED if target.rows else target.runs
-            if _can_merge([*groups, fresh]):
+            if _can_merge([*groups, fresh], self._loops):
                 return self._merge([*groups, fresh]), sources
             largest = max(groups, key=lambda group: len(group.ops))
             for producer in producers:
@@ -332,7 +362,7 @@ class Fuser:
             if fused.uses and fused.target is None:
                 fused.target = Traversal.of(Buffer(fused.shape, fused.dtype).view())
         if any(fused.target for fused in group.ops):
-            for launch in nest_launches(_as_nest(group)):
+            for launch in self._loops.launches(_as_nest(group)):
                 self.emit(launch)
 
 
@@ -343,11 +373,11 @@ def _empty_group(count: int, traversals: Sequence[Traversal]) -> FusionGroup:
     return FusionGroup(boundaries, streams=streams)
 
 
-def _extend(group: FusionGroup, traversals: Sequence[Traversal]) -> bool:
+def _extend(group: FusionGroup, traversals: Sequence[Traversal], loops: LoopMaker) -> bool:
     """Add traversals to a group in the commonest case: it has room, and needs no new axis."""
     has_room = (
-        group.instructions < _MAX_INSTRUCTIONS
-        and len(group.streams) + len(traversals) <= _MAX_STREAMS
+        group.instructions < loops.instructions
+        and len(group.streams) + len(traversals) <= loops.streams
     )
     if not has_room or any(len(x.runs) > 1 for x in traversals):
         return False
@@ -355,13 +385,13 @@ def _extend(group: FusionGroup, traversals: Sequence[Traversal]) -> bool:
     return True
 
 
-def _can_merge(groups: Sequence[FusionGroup]) -> bool:
+def _can_merge(groups: Sequence[FusionGroup], loops: LoopMaker) -> bool:
     boundaries = sorted(set().union(*(group.boundaries for group in groups)))
     return (
         all(outer % inner == 0 for inner, outer in itertools.pairwise(boundaries))
         and len({group.reduction_runs for group in groups} - {None}) <= 1
-        and sum(group.instructions for group in groups) < _MAX_INSTRUCTIONS
-        and len(set().union(*(group.streams for group in groups))) <= _MAX_STREAMS
+        and sum(group.instructions for group in groups) < loops.instructions
+        and len(set().union(*(group.streams for group in groups))) <= loops.streams
     )
 
 

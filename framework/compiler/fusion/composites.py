@@ -4,9 +4,9 @@ from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.cpu.loops.fusion import Fuser, Located
-from framework.compiler.cpu.views import Sizes
 from framework.compiler.elementwise_composite import ElementwiseComposite
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.views import Sizes
 from framework.compiler.passes.simplify import Simplifier
 from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph

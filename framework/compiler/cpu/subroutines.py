@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from framework.compiler.cpu.llvm.builder import POINTER, Builder, Module
+from framework.compiler.llvm.builder import POINTER, Builder, Module
 from prim.dtypes import int64
 
 

@@ -2,9 +2,9 @@
 
 import math
 
-from framework.compiler.cpu.llvm.builder import Register
-from framework.compiler.cpu.llvm.maths import copysign, fabs, log1p, polynomial
-from framework.compiler.cpu.llvm.polynomials import atan_remainder, fit
+from framework.compiler.llvm.builder import Register
+from framework.compiler.llvm.maths import copysign, fabs, log1p, polynomial
+from framework.compiler.llvm.polynomials import atan_remainder, fit
 from prim.dtypes import float32, float64
 
 _ATAN_TERMS = {float32: 9, float64: 21}

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from framework.compiler.backend import Lowering
-from framework.compiler.cpu.llvm import inverses, maths
-from framework.compiler.cpu.llvm.builder import Builder, Register
+from framework.compiler.llvm import inverses, maths
+from framework.compiler.llvm.builder import Builder, Register
 from framework.core.graph import Graph
 from prim.dtypes import DType, bool_, float16, int32, int64
 from prim.kernel_tables import LARGE

@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 import prim
-from framework.compiler.cpu.loops.fusion import Fuser, Located
-from framework.compiler.cpu.views import Buffer, Sizes, View
+from framework.compiler.fusion.fuser import Fuser, Located
+from framework.compiler.fusion.views import Buffer, Sizes, View
 from prim.dtypes import DType
 
 # Overlapping windows take a launch for each of their elements.

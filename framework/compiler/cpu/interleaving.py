@@ -6,8 +6,8 @@ iterations ahead to fill its waits, so the code itself must hold several chains 
 
 from collections.abc import Iterable
 
-from framework.compiler.cpu.llvm.lowering import LOWERINGS
-from framework.compiler.cpu.llvm.target import current_target
+from framework.compiler.llvm.lowering import LOWERINGS
+from framework.compiler.llvm.target import current_target
 from prim.op import Op
 
 # The costs of the functions that are inline code. Dearer ops are calls, one for each lane.
