@@ -12,6 +12,7 @@ set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BI
 # A long file runs as several tests, so that each stays well inside its time limit.
 set(shards_of_test_registry_sweep 8)
 set(shards_of_test_random_pinns 2)
+set(shards_of_test_registry_on_gpu 3)
 
 # These also get the label "platform": their results can depend on the processor or its libraries.
 set(platform_tests
@@ -36,6 +37,9 @@ function(add_suite suite seconds)
     cmake_path(GET file PARENT_PATH folder)
     cmake_path(GET file STEM stem)
     string(REPLACE "/" ";" labels "${folder}")
+    if(folder MATCHES "emulated_gpu")
+      list(APPEND labels cuda)
+    endif()
     if(file MATCHES "^(${platform_pattern})")
       list(APPEND labels platform)
     endif()
@@ -59,3 +63,13 @@ endfunction()
 
 add_suite(high_order 90)
 add_suite(legacy 300)
+add_suite(cuda 300)
+
+# Without a GPU these skip their cases for it, so they run once more on the emulated one.
+add_test(
+  NAME cuda/high_order
+  COMMAND "${PYTHON}" -m pytest -q -p no:cacheprovider --gpu=emulated
+    tests/high_order/test_multiply_high_order.py tests/high_order/test_sin_cos_tanh_high_order.py
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+math(EXPR timeout "300 * ${SLOWDOWN}")
+set_tests_properties(cuda/high_order PROPERTIES LABELS cuda TIMEOUT ${timeout} ENVIRONMENT "${cached_bytecode}")

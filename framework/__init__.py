@@ -44,6 +44,7 @@ if _typing.TYPE_CHECKING:
     from framework import autograd as autograd
     from framework import autojac as autojac
     from framework import compat as compat
+    from framework import device as device
     from framework import func as func
     from framework import io as io
     from framework import jit as jit
@@ -78,6 +79,7 @@ _PACKAGES = (
     "autograd",
     "autojac",
     "compat",
+    "device",
     "func",
     "io",
     "jit",

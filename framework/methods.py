@@ -111,8 +111,8 @@ class TensorMethods(TorchHabits):
         return self.dtype.itemsize
 
     def cpu(self: Any) -> Tensor:
-        """Return this tensor, which is on the CPU already."""
-        return self
+        """Return this tensor on the CPU, which is itself if it is there already."""
+        return self.to("cpu")
 
     def reshape(self, *shape: Any, **named: Any) -> Tensor:
         """Apply `fw.reshape`, with the sizes as one list or one by one."""

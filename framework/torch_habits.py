@@ -7,15 +7,17 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from framework import ops
-from framework.core.places import as_place
+from framework.core.placement import moved, requested_place
+from framework.core.places import CUDAPlace, default_place
 from framework.core.reported_shape import UnknownSize
 from framework.core.shortcut import apply_stop_gradient
-from framework.core.tensor import Tensor, store
+from framework.core.tensor import Tensor, store, wrap
 from framework.core.views import DATA, as_view, link_of, set_link, stands_in_for_paddle
 from framework.dygraph import accumulation
 from framework.ops import in_place, write_back
 from prim.dims import Dim
 from prim.dtypes import SUPPORTED
+from prim.operand import RECORDER
 from prim.shapes import element_count
 from prim.value import Value
 
@@ -49,6 +51,10 @@ class _Data(Tensor):
 
 def _sizes(given: tuple[Any, ...]) -> Any:
     return given[0] if len(given) == 1 else given
+
+
+def _beside(x: Tensor, make: Callable[..., Tensor], shape: tuple[Any, ...], dtype: Any) -> Tensor:
+    return make(_sizes(shape), x.dtype if dtype is None else dtype, device=x.place)
 
 
 def _activation(name: str) -> Callable[..., Tensor]:
@@ -106,23 +112,36 @@ class TorchHabits:
     def to(
         self: Any, *targets: Any, dtype: Any = None, device: Any = None, blocking: Any = None
     ) -> Tensor:
-        """Cast to a dtype, or to that of another tensor. A device must be the CPU.
+        """Move to a place, cast to a dtype, or take both from another tensor. Gradients follow.
 
-        If the dtype is the same, return this tensor itself. `blocking` has no effect.
+        If nothing changes, return this tensor itself. `blocking` has no effect.
         """
         for target in targets:
             if isinstance(target, Tensor):
                 dtype = target.dtype
+                device = target.place
             elif isinstance(target, type) or str(target) in map(str, SUPPORTED):
                 dtype = target
             else:
                 device = target
-        as_place(device)
-        return self if dtype is None or self.dtype == dtype else ops.cast(self, dtype)
+        result = self
+        if device is not None and (place := requested_place(device)) != self.place:
+            result = self if RECORDER.get() is not None else wrap(moved(self.value, place))
+        return result if dtype is None or self.dtype == dtype else ops.cast(result, dtype)
 
-    def cuda(self: Any, *_: Any, **__: Any) -> Tensor:
-        """Raise an error, because there is no GPU place."""
-        return self.to("gpu")
+    def cuda(self: Any, device_id: Any = None, *_: Any, device: Any = None, **__: Any) -> Tensor:
+        """Return this tensor on a GPU: the one named, its own, or else the default one.
+
+        `device` is torch's name for `device_id`. Options such as `blocking` have no effect.
+        """
+        known = [place for place in (self.place, default_place()) if place.is_gpu_place()]
+        target = next(x for x in (device_id, device, *known, 0) if x is not None)
+        return self.to(CUDAPlace(target) if isinstance(target, builtins.int) else target)
+
+    @property
+    def is_cuda(self: Any) -> builtins.bool:
+        """Tell whether this tensor is on a GPU."""
+        return self.place.is_gpu_place()
 
     def contiguous(self: Any) -> Tensor:
         """Return this tensor or, under `install_as_paddle()`, a copy where Paddle makes one."""
@@ -159,15 +178,15 @@ class TorchHabits:
 
     def new_zeros(self: Any, *shape: Any, dtype: Any = None) -> Tensor:
         """Make a tensor of zeros, by default in this tensor's dtype."""
-        return ops.zeros(_sizes(shape), self.dtype if dtype is None else dtype)
+        return _beside(self, ops.zeros, shape, dtype)
 
     def new_ones(self: Any, *shape: Any, dtype: Any = None) -> Tensor:
         """Make a tensor of ones, by default in this tensor's dtype."""
-        return ops.ones(_sizes(shape), self.dtype if dtype is None else dtype)
+        return _beside(self, ops.ones, shape, dtype)
 
     def type_as(self, other: Tensor) -> Tensor:
         """Cast to the dtype of `other`."""
-        return self.to(other)
+        return self.to(other.dtype)
 
     def half(self) -> Tensor:
         """Cast to float16."""
@@ -193,7 +212,6 @@ class TorchHabits:
         """Cast to bool."""
         return self.to("bool")
 
-    is_cuda = False
     relu = _activation("relu")
     softmax = _activation("softmax")
     log_softmax = _activation("log_softmax")

@@ -84,10 +84,10 @@ class Op:
                     continue
                 table = KERNEL_TABLES.get(type(array))
                 kernel = None if table is None else table[self]
-                if kernel is not None and array.size >= kernel.min_size:
-                    if (out := kernel.run(arrays, attrs)) is not None:
-                        return out
-                    break
+                if kernel is None or array.size < kernel.min_size:
+                    continue
+                if (out := kernel.run(arrays, attrs)) is not None:
+                    return out
             if attrs:
                 return KERNEL_CONTEXT.copy().run(self.kernel, *arrays, **attrs)
             return KERNEL_CONTEXT.copy().run(self.kernel, *arrays)

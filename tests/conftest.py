@@ -39,15 +39,39 @@ def pytest_addoption(parser):
         choices=["compiled", "interpreted"],
         help="run every test inside auto_compile, with every graph run that way",
     )
+    parser.addoption(
+        "--gpu",
+        choices=["emulated", "real"],
+        help="the device behind the CUDA place. With `real`, it is an error if there is none",
+    )
+    parser.addoption(
+        "--default-place", default="cpu", help="make this the place of new tensors in every test"
+    )
 
 
 def pytest_collection_modifyitems(config, items):
     items[:] = items[config.getoption("shard")]
 
 
+@pytest.fixture(scope="session")
+def device(request):
+    """The emulated machine behind the CUDA place, or None if that is a real GPU."""
+    if request.config.getoption("gpu") == "real":
+        fw.CUDAPlace(0)
+        yield None
+        return
+    from tests import emulated_gpu
+
+    with emulated_gpu.installed() as machine:
+        yield machine
+
+
 @pytest.fixture(autouse=True)
 def fresh_global_state(request):
-    """Each test starts from one seed, and cannot leave its mode or default dtype to the next."""
+    """Each test starts from one seed, and cannot leave its mode or its defaults to the next."""
+    if request.config.getoption("gpu"):
+        request.getfixturevalue("device")
+    fw.set_device(request.config.getoption("default_place"))
     fw.seed(0)
     dtype = fw.get_default_dtype()
     way = request.config.getoption("auto_compile")

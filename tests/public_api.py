@@ -52,7 +52,9 @@ def _module(path, module, seen):
 
 def _class(path, kind, seen):
     seen[id(kind)] = path
-    yield path + (_signature(kind.__init__) if inspect.isfunction(kind.__init__) else "")
+    is_plain = "__new__" not in vars(kind) or issubclass(kind, tuple)
+    made_by_new = "" if is_plain else _signature(kind.__new__).replace("(cls, ", "(")
+    yield path + (_signature(kind.__init__) or made_by_new)
     # What a class takes from Tensor, Layer or Optimizer is listed once, under that base.
     shared = [
         base

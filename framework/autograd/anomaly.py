@@ -12,8 +12,10 @@ import numpy as np
 
 from framework.calculus.forward import Dual
 from framework.core import tree
+from framework.core.device_array import DeviceArray
 from framework.core.levels import innermost, layers
 from framework.core.node import SERIALS, Node
+from framework.core.placement import on_host
 from framework.core.symbol import GraphNode
 from framework.core.tensor import LazyTensor, Tensor, stored
 from framework.jit.switches import RUN_EAGERLY
@@ -23,7 +25,7 @@ from prim.observed_arrays import plain
 from prim.observers import OBSERVERS, Activity, Observer
 
 T = TypeVar("T")
-_Array: TypeAlias = np.ndarray | np.generic
+_Array: TypeAlias = np.ndarray | np.generic | DeviceArray
 
 
 class AnomalyError(FloatingPointError, RuntimeError):
@@ -165,7 +167,7 @@ def _is_bare_call() -> bool:
 
 def _reference(array: _Array) -> Callable[[], _Array | None]:
     # NumPy's scalars cannot be weakly referred to, and are small enough to keep.
-    return weakref.ref(array) if isinstance(array, np.ndarray) else lambda: array
+    return (lambda: array) if isinstance(array, np.generic) else weakref.ref(array)
 
 
 def _values(nest: Any) -> list[Any]:
@@ -177,12 +179,12 @@ def _values(nest: Any) -> list[Any]:
 def _arrays(nest: Any) -> list[_Array]:
     """List the arrays that the values in a nest stand for, without their tangents."""
     inners = [plain(innermost(value)) for value in _values(nest)]
-    return [inner for inner in inners if isinstance(inner, np.ndarray | np.generic)]
+    return [inner for inner in inners if isinstance(inner, _Array)]
 
 
 def _with_nan(nest: Any) -> list[_Array]:
     """List the arrays in a nest that hold a NaN, the tangents that its values carry included."""
-    found = [array for array in _arrays(nest) if is_inexact(array.dtype) and np.isnan(array).any()]
+    found = [x for x in _arrays(nest) if is_inexact(x.dtype) and np.isnan(on_host(x)).any()]
     for value in _values(nest):
         for layer in layers(value):
             if isinstance(layer, Dual):

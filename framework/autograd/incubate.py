@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from framework import tree
+from framework.core.placement import ones_beside
 from framework.core.tensor import Tensor, wrap
 from framework.func import forward, reverse
-from prim.layout import ones_like
 
 
 def vjp(func: Callable[..., Any], xs: Tensor | Sequence[Tensor], v: Any = None) -> tuple[Any, Any]:
@@ -30,7 +30,7 @@ def _as_tuple(xs: Any) -> tuple[Any, ...]:
 def _seeds_like(caller: str, v: Any, values: Any) -> Any:
     """Nest `v`, or ones, as `values` are nested."""
     leaves, structure = tree.flatten(values)
-    given = [wrap(ones_like(leaf.value)) for leaf in leaves] if v is None else _as_tuple(v)
+    given = [wrap(ones_beside(leaf.value)) for leaf in leaves] if v is None else _as_tuple(v)
     if len(given) != len(leaves):
         raise ValueError(f"{caller}: v must hold {len(leaves)} tensors, but holds {len(given)}.")
     return tree.unflatten(structure, given)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import prim
+from framework.core.placement import beside, zeros_beside
 from framework.core.reported_shape import ReportedShape, reported_shape
 from framework.core.tensor import LazyTensor, Tensor, stored, wrap
 from framework.dygraph import enable_grad, grad
@@ -13,7 +14,7 @@ from framework.dygraph.grad import tensor_list
 from framework.func.jacobians import Basis
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import broadcast, move_axis, reshaped, zeros_like
+from prim.layout import broadcast, move_axis, reshaped
 from prim.shapes import Type, element_count
 from prim.value import Value
 
@@ -102,9 +103,9 @@ class Hessian(Jacobian):
 
 
 def _gradient(y: Value, x: Value, seed: Value | None = None) -> Value:
-    seeds = None if seed is None else wrap(seed)
+    seeds = None if seed is None else wrap(beside(seed, y))
     (result,) = grad(wrap(y), wrap(x), seeds, create_graph=True, allow_unused=True)
-    return zeros_like(x) if result is None else result.value
+    return zeros_beside(x) if result is None else result.value
 
 
 def _for_each(what: str, tensors: Tensor | Sequence[Tensor], make: Callable[[Tensor], Any]) -> Any:

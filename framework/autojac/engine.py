@@ -14,6 +14,7 @@ from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import BackwardSlice, Reader, backpropagate
 from framework.core.node import Node, Source, node_has_hooks
+from framework.core.placement import beside
 from framework.core.pruning import has_effects
 from framework.core.symbol import GraphNode, Symbol
 from framework.core.taped import Taped
@@ -97,7 +98,11 @@ def _add_ordinary_batches(
         losses = prim.iota(size=count, dtype=int64)
         seeds = astype(prim.equal(expand_dims(take(losses, rows), 1), losses), y.dtype)
         seeds = reshaped(seeds, (seeds.shape[0], *y.shape))
-        found = jac(output, [parameters[k] for k in positions], jac_outputs=wrap(seeds))
+        found = jac(
+            output,
+            [parameters[k] for k in positions],
+            jac_outputs=wrap(beside(seeds, output.value)),
+        )
         return [as_matrix(jacobian.value) for jacobian in found]
 
     # At worst, a cotangent is held for every value on the way.

@@ -13,6 +13,7 @@ import prim
 from framework.autojac.aggregation.base import Aggregator, Weighting, aggregate_jacobians
 from framework.calculus.batching import Batched, unbatch
 from framework.core.levels import new_level
+from framework.core.placement import beside, ones_beside, zeros_beside
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
 from framework.dygraph.accumulation import accumulate_into
@@ -20,7 +21,7 @@ from framework.dygraph.jacobian_slot import check_jacobian, get_jac, jacobian_sl
 from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
-from prim.layout import expand_dims, full, ones_like, reshaped, zeros_like
+from prim.layout import expand_dims, full, reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
 
@@ -113,7 +114,7 @@ class Init(Transform):
         self.values = list(values)
 
     def __call__(self, input: TensorDict, /) -> TensorDict:
-        return {key: wrap(ones_like(key.value)) for key in self.values}
+        return {key: wrap(ones_beside(key.value)) for key in self.values}
 
     def check_keys(self, input_keys: Keys, /) -> Keys:
         self._require_exactly(input_keys, (), "no keys")
@@ -151,7 +152,7 @@ class Diagonalize(Transform):
             size = element_count(value.shape)
             column = prim.iota(size=size, dtype=int64) + prim.size_value(size=start, dtype=int64)
             block = prim.select(prim.equal(row, column), reshaped(value, (size,)), 0)
-            result[key] = wrap(reshaped(block, (rows, *value.shape)))
+            result[key] = wrap(beside(reshaped(block, (rows, *value.shape)), value))
             start += size
         return result
 
@@ -194,7 +195,7 @@ class Grad(Transform):
                 self.outputs, self.inputs, given, create_graph=self.create_graph, allow_unused=True
             )
         return [
-            zeros_like(x.value) if g is None else g.value
+            zeros_beside(x.value) if g is None else g.value
             for x, g in zip(self.inputs, found, strict=True)
         ]
 
@@ -258,7 +259,7 @@ class Stack(Transform):
         stacked = {}
         for key, example in examples.items():
             rows = [
-                result[key].value if key in result else zeros_like(example.value)
+                result[key].value if key in result else zeros_beside(example.value)
                 for result in results
             ]
             stacked[key] = wrap(prim.concat(*(expand_dims(row, 0) for row in rows), axis=0))

@@ -8,10 +8,10 @@ from framework.calculus.streams import Stream, total
 from framework.calculus.taylor import Series, Taylor, weighted
 from framework.core.graph import Graph
 from framework.core.levels import new_level
+from framework.core.placement import zeros_beside
 from framework.core.replay import evaluate
 from prim.families import Composite
 from prim.kernel_context import KernelSettings
-from prim.layout import zeros_like
 from prim.observers import OBSERVERS, Activity, observe
 from prim.op import Op
 from prim.operand import Attrs
@@ -64,7 +64,7 @@ class Jet(Taylor):
         for operator in self.operators:
             streams = [self.stream(result, operator) for result in results]
             pairs = zip(streams, results, strict=True)
-            rows.append([stream.value if stream else zeros_like(y) for stream, y in pairs])
+            rows.append([stream.value if stream else zeros_beside(y) for stream, y in pairs])
         return rows
 
     def apply(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:

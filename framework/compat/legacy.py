@@ -60,7 +60,7 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
             "minor": minor,
             "patch": patch,
         },
-        "paddle.device": devices | _pick(places, "get_device", "set_device"),
+        "paddle.device": devices,
         "paddle.nn.layer": {"Layer": Layer},
         "paddle.nn.layer.layers": {"Layer": Layer},
         "paddle.autograd": {

@@ -14,6 +14,8 @@ from framework.core.views import PaddleStandIn
 # Paddle's submodules that we have under the same name.
 _SAME_PATH = (
     "autograd",
+    "device",
+    "device.cuda",
     "io",
     "jit",
     "linalg",

@@ -8,13 +8,12 @@ from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
-import numpy as np
-
 from framework.compiler.decisions import Decision
 from framework.compiler.resizing import PlannedGraph
 from framework.core.atomic import NativeCall
 from framework.core.graph import Graph
-from framework.core.places import CPUPlace, as_place
+from framework.core.placement import Array
+from framework.core.places import CUDAPlace, Place
 from framework.core.symbol import GraphNode
 from prim.dtypes import DType
 from prim.op import Op
@@ -69,7 +68,7 @@ class EagerKernel(NamedTuple):
     `run(operands, attrs)` returns the result, or None to leave the op to its own kernel.
     """
 
-    run: Callable[[Sequence[Any], Attrs], np.ndarray | None]
+    run: Callable[[Sequence[Any], Attrs], Array | None]
     min_size: int
 
 
@@ -121,10 +120,10 @@ class Executable(Protocol):
     def nbytes(self) -> int:
         """Roughly how much memory it holds between calls, apart from machine code."""
 
-    def __call__(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]:
+    def __call__(self, arguments: Sequence[Array], /) -> list[Array]:
         """Check the arguments' shapes and dtypes, and run."""
 
-    def run(self, arguments: Sequence[np.ndarray], /) -> list[np.ndarray]:
+    def run(self, arguments: Sequence[Array], /) -> list[Array]:
         """Run on arguments of types that a call has accepted before."""
 
     def decisions(self) -> list[Decision]:
@@ -135,8 +134,54 @@ class Backend(Protocol):
     """All that the rest of the framework knows of a place's processor."""
 
     @property
+    def place(self) -> Place: ...
+
+    @property
     def target(self) -> Hashable:
         """What code is generated for now. Executables for different targets are cached apart."""
+
+    def eager_kernel(self, op: Op) -> EagerKernel | None:
+        """Find the generated code that eager mode uses for `op`, if any."""
+
+    def compile(self, graph: Graph | PlannedGraph, conditions: int = 0) -> Executable:
+        """Compile a graph of primitives and `ElementwiseComposite`s, with concrete inputs.
+
+        Its last `conditions` results are 0-d bools, which come back as NumPy arrays.
+        `resizing.lower` applies a function to either kind.
+        """
+
+    def copy(self, array: Array) -> Array:
+        """Copy an array into new memory of its own, in row-major order."""
+
+    # For the three row kernels, `indices` is a flat int64 array of rows that the tables have, and
+    # the rows or gradients are row-major, one for each index.
+
+    def prepare_row_write(self, table: Array, indices: Array, rows: Array) -> NativeCall:
+        """Prepare the call that does `table[indices] = rows` on a row-major table.
+
+        Rows with the same index must be equal, since they are written in any order.
+        """
+
+    def sum_rows_by_index(self, indices: Array, rows: Array) -> Array:
+        """Give each row the sum of all the rows that have its index, added in order."""
+
+    def update_rows(
+        self,
+        rule: RowRule,
+        tables: Sequence[Array],
+        indices: Array,
+        gradients: Array,
+        scalars: Array,
+    ) -> list[Array]:
+        """Return each table's rows at `indices`, updated by `rule` with each gradient in turn.
+
+        Rows with the same index take all of its gradients, and so end up equal. The arithmetic
+        and the results have the gradients' dtype, but a float16 table is rounded after each turn.
+        """
+
+
+class HostBackend(Backend, Protocol):
+    """The CPU's, which also has row tiles, native loops and threads."""
 
     @property
     def tile_limits(self) -> TileLimits: ...
@@ -150,64 +195,33 @@ class Backend(Protocol):
     def lowering(self, op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
         """Find how generated code computes an elementwise op on these dtypes, if it can."""
 
-    def eager_kernel(self, op: Op) -> EagerKernel | None:
-        """Find the generated code that eager mode uses for `op` on large arrays, if any."""
-
-    def compile(self, graph: Graph | PlannedGraph) -> Executable:
-        """Compile a graph of primitives and `ElementwiseComposite`s, with concrete inputs.
-
-        `resizing.lower` applies a function to either kind.
-        """
-
-    def copy(self, array: np.ndarray) -> np.ndarray:
-        """Copy an array into new memory of its own, in row-major order."""
-
-    # For the three row kernels, `indices` is a flat int64 array of rows that the tables have, and
-    # the rows or gradients are row-major, one for each index.
-
-    def prepare_row_write(
-        self, table: np.ndarray, indices: np.ndarray, rows: np.ndarray
-    ) -> NativeCall:
-        """Prepare the call that does `table[indices] = rows` on a row-major table.
-
-        Rows with the same index must be equal, since they are written in any order.
-        """
-
-    def sum_rows_by_index(self, indices: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Give each row the sum of all the rows that have its index, added in order."""
-
-    def update_rows(
-        self,
-        rule: RowRule,
-        tables: Sequence[np.ndarray],
-        indices: np.ndarray,
-        gradients: np.ndarray,
-        scalars: np.ndarray,
-    ) -> list[np.ndarray]:
-        """Return each table's rows at `indices`, updated by `rule` with each gradient in turn.
-
-        Rows with the same index take all of its gradients, and so end up equal. The arithmetic
-        and the results have the gradients' dtype, but a float16 table is rounded after each turn.
-        """
-
     def get_num_threads(self) -> int: ...
 
     def set_num_threads(self, count: int) -> None: ...
 
 
-def backend_for(place: CPUPlace | str | None = None) -> Backend:
-    """Return the backend of a place, by default that of new tensors."""
-    if place is not None:
-        as_place(place)  # Refuses every place but the CPU.
-    return _cpu_backend()
+def backend_for(place: Place) -> Backend:
+    """Return the backend of a place."""
+    return device_backend(place) if isinstance(place, CUDAPlace) else host_backend()
+
+
+# Each is imported late, because a backend builds on the records above.
 
 
 @functools.cache
-def _cpu_backend() -> Backend:
-    # Imported here because a backend builds on the records above.
+def host_backend() -> HostBackend:
+    """Return the backend of the CPU."""
     from framework.compiler.cpu.backend import CPUBackend
 
     return CPUBackend()
+
+
+@functools.cache
+def device_backend(place: CUDAPlace) -> Backend:
+    """Return the backend of a GPU."""
+    from framework.compiler.cuda.backend import CUDABackend
+
+    return CUDABackend(place)
 
 
 def get_num_threads() -> int:
@@ -216,7 +230,7 @@ def get_num_threads() -> int:
     At first that is `OMP_NUM_THREADS`, or else the number of cores that this process may use,
     within its cgroup's CPU quota.
     """
-    return backend_for("cpu").get_num_threads()
+    return host_backend().get_num_threads()
 
 
 def set_num_threads(count: int) -> None:
@@ -224,4 +238,4 @@ def set_num_threads(count: int) -> None:
 
     The same count always gives the same bits.
     """
-    backend_for("cpu").set_num_threads(count)
+    host_backend().set_num_threads(count)

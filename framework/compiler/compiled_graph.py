@@ -7,16 +7,17 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, TypeVar
 
-import numpy as np
-
 from framework.calculus.gradient_op import expand_gradients
-from framework.compiler.backend import EAGER_KERNELS_ENABLED, backend_for
+from framework.compiler.backend import EAGER_KERNELS_ENABLED, Backend, backend_for, host_backend
 from framework.compiler.decisions import Explanation
 from framework.compiler.options import Options, current_options
 from framework.compiler.resizing import Planner
 from framework.compiler.specialisation import Specialisation
+from framework.core.cuda_driver import DEVICES
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
+from framework.core.placement import Array, as_array, device_among
+from framework.core.places import CPU, Place
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.dims import Size, as_size
@@ -35,12 +36,12 @@ _DERIVED_KEPT = 16
 _shape_and_dtype = attrgetter("shape", "dtype")
 
 
-def interpret(graph: Graph, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Run a graph the reference way: reverse mode, and one NumPy kernel for each op."""
+def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+    """Run a graph the reference way: reverse mode, and one kernel for each op."""
     token = EAGER_KERNELS_ENABLED.set(False)
     try:
         with recording(None):
-            return [np.asarray(result) for result in evaluate(expand_gradients(graph), arrays)]
+            return list(map(as_array, evaluate(expand_gradients(graph), arrays)))
     finally:
         EAGER_KERNELS_ENABLED.reset(token)
 
@@ -56,7 +57,6 @@ class CompiledGraph:
 
     def __init__(self, graph: Graph | Callable[[], Graph]) -> None:
         self._graph = prune(graph) if isinstance(graph, Graph) else graph
-        self._backend = backend_for()
         self._small: LRUCache[Hashable, Specialisation] = LRUCache(_SMALL_KEPT)
         self._large: LRUCache[Hashable, Specialisation] = LRUCache(_LARGE_KEPT)
         # The signature of the last call that succeeded, and its code.
@@ -71,36 +71,39 @@ class CompiledGraph:
             graph = self._graph = prune(graph())
         return graph
 
-    def __call__(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[Array], place: Place | None = None) -> list[Array]:
+        """Run in `place`: by default on the GPU that holds some argument, or else on the CPU."""
         if RECORDER.get() is not None:
             with recording(None):
-                return self(arrays)
-        signature = [current_options(), self._backend.target, *map(_shape_and_dtype, arrays)]
+                return self(arrays, place)
+        backend = _backend_for_call(arrays, place)
+        signature = [current_options(), backend.target, *map(_shape_and_dtype, arrays)]
         if (last := self._last) is not None and last[0] == signature:
             return last[1](arrays, is_checked=True)
-        specialisation = self._specialise(arrays)
+        specialisation = self._specialise(arrays, backend)
         results = specialisation(arrays)
         self._last = (signature, specialisation)
         return results
 
-    def run_unchecked(self, arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+    def run_unchecked(self, arrays: Sequence[Array], place: Place | None = None) -> list[Array]:
         """Call, for a caller that gives arguments of the same types every time."""
         last = self._last
-        settings = [current_options(), self._backend.target]
+        settings = [current_options(), _backend_for_call(arrays, place).target]
         if last is None or last[0][:2] != settings or RECORDER.get() is not None:
-            return self(arrays)
+            return self(arrays, place)
         return last[1](arrays, is_checked=True)
 
-    def prepare(self, types: Sequence[HasType]) -> bool:
+    def prepare(self, types: Sequence[HasType], place: Place = CPU) -> bool:
         """Compile now for arguments of these types. Say whether the passes have had to run."""
         with recording(None):
-            self._specialise(types)
+            self._specialise(types, backend_for(place))
         return self._planner.ran_passes
 
-    def explain(self, arrays: Sequence[HasType]) -> Explanation:
+    def explain(self, arrays: Sequence[HasType], place: Place | None = None) -> Explanation:
         """Report how the graph runs for arguments of these shapes."""
         with recording(None):
-            return Explanation(self._specialise(arrays).decisions())
+            backend = _backend_for_call(arrays, place)
+            return Explanation(self._specialise(arrays, backend).decisions())
 
     def derive(
         self, rule: Callable[..., tuple[Graph, Extra]], *settings: Hashable
@@ -123,23 +126,31 @@ class CompiledGraph:
         plain = frozenset((name, as_size(size)) for name, size in sizes.items())
         return self.derive(_with_sizes, plain)[0]
 
-    def _specialise(self, arrays: Sequence[HasType]) -> Specialisation:
+    def _specialise(self, arrays: Sequence[HasType], backend: Backend) -> Specialisation:
         options = current_options()
-        key = (options, self._backend.target, *[array.shape for array in arrays])
+        key = (options, backend.target, *[array.shape for array in arrays])
         if found := self._small.get(key) or self._large.get(key):
             return found
         # Threads that race here each run the passes, but share the machine code.
-        made = self._compile(arrays, options)
+        made = self._compile(arrays, options, backend)
         return (self._small if made.nbytes <= _SMALL_BYTES else self._large).put(key, made)
 
-    def _compile(self, arrays: Sequence[HasType], options: Options) -> Specialisation:
+    def _compile(
+        self, arrays: Sequence[HasType], options: Options, backend: Backend
+    ) -> Specialisation:
         pairs = zip(arrays, self.graph.inputs, strict=True)
         types = [Type(array.shape, x.dtype) for array, x in pairs]
-        return Specialisation(self._planner, types, options, self._backend)
+        return Specialisation(self._planner, types, options, backend)
 
     @cached_property
     def _planner(self) -> Planner:
         return Planner(self.graph)
+
+
+def _backend_for_call(arrays: Sequence[Any], place: Place | None) -> Backend:
+    if not DEVICES:
+        return host_backend()
+    return backend_for(place or device_among("A compiled graph", arrays))
 
 
 def _with_sizes(graph: Graph, sizes: frozenset[tuple[str, Size]]) -> tuple[Graph, None]:

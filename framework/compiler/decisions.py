@@ -7,10 +7,13 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from enum import Enum
+from itertools import islice
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from framework.core.symbol import GraphNode
+
+_LABELS_LISTED = 40
 
 
 class Reason(Enum):
@@ -53,6 +56,23 @@ class Decision(NamedTuple):
         if self.inside:
             sentence += "\n" + textwrap.indent(Explanation(self.inside), "    ")
         return sentence
+
+
+class Listed(Reason):
+    """The lines inside a backend's summary."""
+
+    LAUNCH = "{label}"
+    MORE_LAUNCHES = "and {count} more"
+
+
+def list_launches(labels: Iterable[str]) -> tuple[Decision, ...]:
+    """Make a decision for each launch of the first few kinds, and one for the rest."""
+    counts = Counter(labels)
+    first = islice(counts.items(), _LABELS_LISTED)
+    listed = [Listed.LAUNCH.about(label=label) for label, count in first for _ in range(count)]
+    if unlisted := counts.total() - len(listed):
+        listed.append(Listed.MORE_LAUNCHES.about(count=unlisted))
+    return tuple(listed)
 
 
 class Explanation(str):

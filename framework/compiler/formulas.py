@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from framework.compiler.backend import backend_for
+from framework.compiler.backend import host_backend
 from framework.compiler.options import Options
 from framework.compiler.pipeline import optimise
 from framework.core.graph import Graph, trace
@@ -32,7 +32,7 @@ def fused(function: Callable[[Value], Value], dtype: DType) -> Callable[[np.ndar
     traced = trace(lambda x: [function(x)], types)
     optimised = optimise(traced, types, Options(disabled=frozenset({"tiles"})))
     attrs = {"graph": optimised.graph}
-    kernel = backend_for().eager_kernel(_formula)
+    kernel = host_backend().eager_kernel(_formula)
 
     def run(x: np.ndarray) -> np.ndarray:
         result = None if kernel is None else kernel.run([x], attrs)

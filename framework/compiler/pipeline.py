@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.calculus.notes import Expansion
 from framework.calculus.pullback_op import Pending
-from framework.compiler.backend import backend_for
+from framework.compiler.backend import host_backend
 from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
 from framework.compiler.decisions import Decision
 from framework.compiler.effects import is_observable
@@ -15,6 +15,7 @@ from framework.compiler.native import (
     lower_kernels,
     lower_loops,
 )
+from framework.compiler.native.device import restate_for_device
 from framework.compiler.options import Options
 from framework.compiler.passes.batches import split_batches
 from framework.compiler.passes.contractions import reorder_products
@@ -33,11 +34,13 @@ from framework.compiler.passes.reasons import GradientReason, TransformReason
 from framework.compiler.passes.repeated_rows import multiply_rows_once
 from framework.compiler.passes.sharing import share_markers
 from framework.compiler.passes.simplify import Simplifier
+from framework.compiler.passes.stacking import stack_products
 from framework.compiler.passes.units import Survey, survey_graph
 from framework.compiler.passes.verify import verify
 from framework.compiler.tiles import cut_chunks, cut_row_tiles, mask_selections
 from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
+from framework.core.places import CPU, Place
 from framework.core.replay import Replay
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode
@@ -46,23 +49,29 @@ from prim.value import Value
 
 
 def optimise(
-    graph: Graph, types: Sequence[Type], options: Options, taken: Precautions = NO_PRECAUTIONS
+    graph: Graph,
+    types: Sequence[Type],
+    options: Options,
+    taken: Precautions = NO_PRECAUTIONS,
+    place: Place = CPU,
 ) -> Rewritten:
-    """Specialise `graph` for inputs of these types, and run every pass over it."""
+    """Specialise `graph` for inputs of these types, and run every pass that suits `place`."""
     pipeline = _Pipeline(graph, options, taken)
     pipeline.expand(types)
-    pipeline.finish()
+    pipeline.finish(place)
     return pipeline.result
 
 
-def optimise_survey(graph: Graph, types: Sequence[Type], options: Options) -> tuple[Graph, Survey]:
+def optimise_survey(
+    graph: Graph, types: Sequence[Type], options: Options, place: Place
+) -> tuple[Graph, Survey]:
     """Make the graph of primitives that finds units for the Taylor streams of `graph`."""
     pipeline = _Pipeline(graph, options, NO_PRECAUTIONS)
     pipeline.specialise(types)
     surveying, survey = pipeline.survey()
     # It has to be right the first time.
     cautious = Precautions(avoided=frozenset(Risk))
-    return optimise(surveying, types, options, cautious).graph, survey
+    return optimise(surveying, types, options, cautious, place).graph, survey
 
 
 class _Pipeline:
@@ -95,15 +104,28 @@ class _Pipeline:
             self._advance("factoring sums", *factor_sums(self.graph, self._final_graph()))
         return self.result
 
-    def finish(self) -> Rewritten:
+    def finish(self, place: Place) -> Rewritten:
         """Run the second half, which restates the primitives for the backend."""
-        backend = backend_for()
         is_native = self._is_on("native") and Risk.KERNEL not in self._taken.avoided
         if is_native:
             self._advance(
                 "writing out determinants",
                 *expand_small_determinants(self.graph, self._final_graph()),
             )
+        if place == CPU:
+            self._finish_for_host(is_native)
+        else:
+            self._finish_for_device(is_native)
+        return self.result
+
+    def _finish_for_device(self, is_native: bool) -> None:
+        if is_native:
+            self._advance("restating ops", *restate_for_device(self.graph, self._final_graph()))
+        if self._is_on("reorder"):
+            self._advance("stacking products", *stack_products(self.graph))
+
+    def _finish_for_host(self, is_native: bool) -> None:
+        backend = host_backend()
         self.cut_tiles()
         if is_native and self._is_on("chunks"):
             self._cut("cutting chunks", cut_chunks)
@@ -114,14 +136,13 @@ class _Pipeline:
             self._advance(
                 "lowering kernels", *lower_kernels(self.graph, limits, self._final_graph())
             )
-        return self.result
 
     def _expand_body(self, body: Graph) -> Rewritten:
         pipeline = _Pipeline(body, self._options, NO_PRECAUTIONS, is_body=True)
         return pipeline.expand(list(map(type_of, body.inputs)))
 
     def _finish_body(self, body: Graph) -> Rewritten:
-        return _Pipeline(body, self._options, NO_PRECAUTIONS, is_body=True).finish()
+        return _Pipeline(body, self._options, NO_PRECAUTIONS, is_body=True).finish(CPU)
 
     def specialise(self, types: Sequence[Type]) -> None:
         """Fix the sizes, inline the transforms, and mark where derivatives start."""
@@ -166,7 +187,7 @@ class _Pipeline:
     def cut_tiles(self) -> None:
         if not self._is_on("tiles"):
             return
-        backend = backend_for()
+        backend = host_backend()
         self._advance(
             "masking selections", *mask_selections(self.graph, backend, self._final_graph())
         )
@@ -176,7 +197,7 @@ class _Pipeline:
         hoist = self._is_on("hoist") and Risk.LATE_FACTOR not in self._taken.avoided
         # A hoisted graph may have to run again, which nobody must be able to see.
         hoist = hoist and not any(map(is_observable, self.graph.nodes))
-        graph, decisions = cut(self.graph, hoist, backend_for())
+        graph, decisions = cut(self.graph, hoist, host_backend())
         risks = [Risk.LATE_FACTOR] * (len(graph.outputs) - len(self.graph.outputs))
         self._advance(stage, graph, decisions, risks)
 

@@ -15,10 +15,12 @@ from framework.compiler.effects import is_observable, split_at_effects
 from framework.compiler.options import Options
 from framework.compiler.passes.units import Survey
 from framework.compiler.pipeline import optimise, optimise_survey
-from framework.compiler.resizing import Planner
+from framework.compiler.resizing import PlannedGraph, Planner
 from framework.core.collector import collector_paused
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
+from framework.core.placement import Array, on_host
+from framework.core.places import Place
 from prim.errors import user_line
 from prim.shapes import Type
 
@@ -30,7 +32,7 @@ _VARIANTS_KEPT = 8
 class _Trial(NamedTuple):
     """The values of a run that has had no effect yet, and the risks whose conditions failed."""
 
-    values: list[np.ndarray]
+    values: list[Array]
     failed: set[Risk]
 
 
@@ -43,10 +45,10 @@ class _Facts(NamedTuple):
 
 
 def _variant_graphs(
-    options: Options, taken: Precautions, graph: Graph, types: Sequence[Type]
+    place: Place, options: Options, taken: Precautions, graph: Graph, types: Sequence[Type]
 ) -> tuple[list[Graph], _Facts]:
     """Run the passes. Effects that must wait for a condition go into a second graph."""
-    graph, decisions, risks = optimise(graph, types, options, taken)
+    graph, decisions, risks = optimise(graph, types, options, taken, place)
     if not risks or not any(map(is_observable, graph.nodes)):
         return [graph], _Facts(decisions, risks)
     head, tail, is_early = split_at_effects(graph, len(risks))
@@ -55,9 +57,9 @@ def _variant_graphs(
 
 
 def _survey_graphs(
-    options: Options, graph: Graph, types: Sequence[Type]
+    place: Place, options: Options, graph: Graph, types: Sequence[Type]
 ) -> tuple[list[Graph], Survey]:
-    graph, survey = optimise_survey(graph, types, options)
+    graph, survey = optimise_survey(graph, types, options, place)
     return [graph], survey
 
 
@@ -70,11 +72,11 @@ class _Variant:
         self._tail = executables[1] if len(executables) > 1 else None
         self.nbytes = sum(executable.nbytes for executable in executables)
 
-    def start(self, arrays: Sequence[np.ndarray], is_checked: bool = False) -> _Trial:
+    def start(self, arrays: Sequence[Array], is_checked: bool = False) -> _Trial:
         results = self._head.run(arrays) if is_checked else self._head(arrays)
         return _read_conditions(results, self.risks)
 
-    def finish(self, values: list[np.ndarray]) -> list[np.ndarray]:
+    def finish(self, values: list[Array]) -> list[Array]:
         if self._tail is None:
             return values
         results, failed = _read_conditions(self._tail(values), self._late_risks)
@@ -94,7 +96,7 @@ class _Variant:
         return [*self._decisions, *self._head.decisions(), *after]
 
 
-def _read_conditions(results: list[np.ndarray], risks: Sequence[Risk]) -> _Trial:
+def _read_conditions(results: list[Array], risks: Sequence[Risk]) -> _Trial:
     count = len(results) - len(risks)
     pairs = zip(risks, results[count:], strict=True)
     return _Trial(results[:count], {risk for risk, holds in pairs if not holds})
@@ -122,7 +124,7 @@ class Specialisation:
         """Roughly how much memory the code that the next call starts with holds."""
         return self._first[1].nbytes
 
-    def __call__(self, arrays: Sequence[np.ndarray], is_checked: bool = False) -> list[np.ndarray]:
+    def __call__(self, arrays: Sequence[Array], is_checked: bool = False) -> list[Array]:
         """Run. `is_checked` says that an earlier call has accepted arrays of these types."""
         taken, variant = self._first
         trial = variant.start(arrays, is_checked)
@@ -139,20 +141,22 @@ class Specialisation:
 
     def _variant(self, taken: Precautions) -> _Variant:
         if (variant := self._variants.get(taken)) is None:
-            compiled = self._compile(_variant_graphs, self._options, taken)
-            variant = self._variants.put(taken, _Variant(*compiled))
+            with collector_paused():
+                graphs, facts = self._plan(_variant_graphs, taken)
+                conditions = len(facts.risks), len(facts.late_risks)
+                executables = list(map(self._backend.compile, graphs, conditions))
+            variant = self._variants.put(taken, _Variant(executables, facts))
         return variant
 
-    def _compile(
+    def _plan(
         self, passes: Callable[..., tuple[list[Graph], Facts]], *settings: Hashable
-    ) -> tuple[list[Executable], Facts]:
+    ) -> tuple[Sequence[Graph | PlannedGraph], Facts]:
+        settings = (self._backend.place, self._options, *settings)
         key = (passes, *settings, self._backend.target)
-        with collector_paused():
-            graphs, facts = self._planner.run(partial(passes, *settings), self._types, key)
-            return list(map(self._backend.compile, graphs)), facts
+        return self._planner.run(partial(passes, *settings), self._types, key)
 
     def _settle(
-        self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
+        self, taken: Precautions, trial: _Trial, arrays: Sequence[Array]
     ) -> tuple[_Variant, _Trial]:
         """Try other variants until one calls for no further change."""
         trials = {taken: trial}
@@ -162,9 +166,7 @@ class Specialisation:
         self._start_with(taken._replace(avoided=frozenset()))
         return self._variant(taken), trials[taken]
 
-    def _revised(
-        self, taken: Precautions, trial: _Trial, arrays: Sequence[np.ndarray]
-    ) -> Precautions:
+    def _revised(self, taken: Precautions, trial: _Trial, arrays: Sequence[Array]) -> Precautions:
         """Take the cheapest precaution that a trial calls for, or drop one that it did not need."""
         # The other conditions may then have been computed from wrong values.
         for risk in (Risk.KERNEL, Risk.ORDER):
@@ -176,7 +178,7 @@ class Specialisation:
         needs_reverse_mode = False
         if Risk.STREAM in trial.failed:
             executable, survey = self._surveyor
-            *readings, values_are_finite = executable(arrays)
+            *readings, values_are_finite = map(on_host, executable(arrays))
             rates = survey.rates(readings)
             if (units := survey.units_for(rates, taken.units)) != taken.units:
                 return taken._replace(units=units)
@@ -189,9 +191,10 @@ class Specialisation:
 
     @cached_property
     def _surveyor(self) -> tuple[Executable, Survey]:
-        (executable,), survey = self._compile(_survey_graphs, self._options)
-        return executable, survey
+        with collector_paused():
+            (graph,), survey = self._plan(_survey_graphs)
+            return self._backend.compile(graph), survey
 
 
-def _is_finite(array: np.ndarray) -> bool:
-    return bool(np.isfinite(array).all())
+def _is_finite(array: Array) -> bool:
+    return bool(np.isfinite(on_host(array)).all())

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 import prim
 from framework.calculus.graph_rules import (
     batch_graph,
@@ -29,6 +27,7 @@ from framework.calculus.graph_tangents import (
 )
 from framework.control.graph_op import GraphOp, Prepare
 from framework.core.bodies import Body, BranchOp
+from framework.core.placement import Array
 from framework.core.replay import evaluate
 from prim.layout import batch_size, expand_dims
 from prim.op import Flags
@@ -48,9 +47,7 @@ class Cond(GraphOp, BranchOp):
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
         return [Body(side, attrs[side], types[1:]) for side in ("if_true", "if_false")]
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         return prepare(attrs["if_true" if arrays[0] else "if_false"])(arrays[1:])
 
     def vjp(

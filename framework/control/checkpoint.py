@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.graph_rules import (
     batch_graph,
@@ -15,6 +13,7 @@ from framework.calculus.graph_tangents import forms_of, pack_streams, tangent_gr
 from framework.calculus.reverse import graph_vjp
 from framework.control.graph_op import GraphOp, Prepare
 from framework.core.bodies import Body
+from framework.core.placement import Array
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from prim.layout import batch_size
@@ -36,9 +35,7 @@ class Checkpoint(GraphOp):
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
         return [Body("body", attrs["body"], types)]
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         return prepare(attrs["body"])(arrays)
 
     def vjp(

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from framework.calculus.gradient_op import expand_gradients
 from framework.calculus.graph_rules import batch_graph, given, spread, types_of
 from framework.control.graph_op import GraphOp, Prepare
 from framework.core.bodies import Body
 from framework.core.graph import Graph
+from framework.core.placement import Array
 from framework.core.replay import evaluate
 from prim.layout import batch_all, batch_size, zeros_like
 from prim.op import Flags
@@ -34,9 +33,7 @@ class CustomDerivative(GraphOp):
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
         return [Body("forward", attrs["forward"], types)]
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         return prepare(attrs["forward"])(arrays)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:

@@ -11,7 +11,7 @@ from framework.core import tree
 from framework.core.replay import evaluate
 from framework.core.taped import tape_of
 from framework.core.tensor import wrap
-from framework.ops.arguments import as_value
+from framework.ops.arguments import as_argument, as_value
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import bool_
 from prim.errors import DTypeError, ShapeError
@@ -257,7 +257,7 @@ def _as_predicate(what: str, pred: Any) -> Value:
 
 def _flatten(nest: Any) -> _Flat:
     leaves, structure = tree.flatten(nest)
-    return _Flat([as_value(leaf) for leaf in leaves], structure)
+    return _Flat(list(map(as_argument, leaves)), structure)
 
 
 def _unflatten(structure: tree.Structure, values: Sequence[Value]) -> Any:

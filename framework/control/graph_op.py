@@ -5,12 +5,13 @@ from functools import partial
 from typing import Any, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import CompiledGraph
 from framework.core.bodies import OpWithBodies
+from framework.core.device_array import DeviceArray
 from framework.core.graph import Graph, trace
+from framework.core.placement import Array, as_array, device_among, on_place
+from framework.core.places import CPU
 from framework.core.replay import evaluate
 from framework.core.rewriting import map_nodes
 from prim.op import Flags
@@ -19,7 +20,7 @@ from prim.registry import add_engine_node
 from prim.shapes import Type
 from prim.value import Value
 
-Runner: TypeAlias = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
+Runner: TypeAlias = Callable[[Sequence[Array]], Sequence[Array]]
 # Makes a graph callable, by compiling it or by interpreting it.
 Prepare: TypeAlias = Callable[[Graph], Runner]
 
@@ -42,16 +43,14 @@ class GraphOp(OpWithBodies):
         super().__init__(name, doc=type(self).__doc__ or "", kernel=self._kernel)
         add_engine_node(name)
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         """Compute the results, running each graph through `prepare`."""
         raise NotImplementedError
 
     def __call__(self, *operands: Any, **attrs: Any) -> Any:
-        if RECORDER.get() is not None or any(isinstance(x, Dispatcher) for x in operands):
+        if RECORDER.get() is not None or any(map(_has_engine, operands)):
             return super().__call__(*operands, **attrs)
-        return tuple(self.execute(_interpreted, [np.asarray(x) for x in operands], attrs))
+        return self._execute_in_one_place(_interpreted, operands, attrs)
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:
         return (True,) * len(wanted), False
@@ -67,7 +66,18 @@ class GraphOp(OpWithBodies):
 
     def _kernel(self, *arrays: Value, **attrs: Any) -> tuple[Value, ...]:
         with recording(None):
-            return tuple(self.execute(_compiled, [np.asarray(x) for x in arrays], attrs))
+            return self._execute_in_one_place(_compiled, arrays, attrs)
+
+    def _execute_in_one_place(
+        self, prepare: Prepare, operands: Sequence[Any], attrs: Attrs
+    ) -> tuple[Value, ...]:
+        place = device_among(self.name, operands)
+        results = self.execute(prepare, [on_place(x, place) for x in operands], attrs)
+        return tuple(results if place == CPU else (on_place(x, place) for x in results))
+
+
+def _has_engine(operand: Any) -> bool:
+    return isinstance(operand, Dispatcher) and type(operand) is not DeviceArray
 
 
 def trace_body(function: Callable[..., Sequence[Value]], types: Sequence[Type]) -> Graph:
@@ -86,4 +96,4 @@ def _compiled(graph: Graph) -> Runner:
     if compiled is None:
         # A copy, because the original's symbols refer to the key and would keep it alive.
         compiled = _COMPILED[graph] = CompiledGraph(map_nodes(graph, lambda node, replay: None))
-    return lambda arrays: compiled([np.asarray(x) for x in arrays])
+    return lambda arrays: compiled(list(map(as_array, arrays)))

@@ -24,10 +24,12 @@ from framework.calculus.graph_tangents import (
 )
 from framework.calculus.streams import Stream
 from framework.control.branch import cond, select_examples
-from framework.control.graph_op import GraphOp, Prepare, trace_body
+from framework.control.graph_op import GraphOp, Prepare, Runner, trace_body
 from framework.control.scan_gradient import pull_back_scan
 from framework.core.bodies import LoopOp, step_types
+from framework.core.device_array import DeviceArray
 from framework.core.graph import Graph
+from framework.core.placement import Array, stack_arrays, subarray
 from framework.core.replay import evaluate
 from prim.dims import Size
 from prim.errors import ShapeError
@@ -48,16 +50,17 @@ class Scan(GraphOp, LoopOp):
     def tests_first(self, attrs: Attrs) -> bool:
         return False
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         carry, stacks, constants = split(arrays, attrs["carried"], attrs["stacked"])
         lengths = [len(stack) for stack in stacks]
         if any(length != attrs["length"] for length in lengths):
             raise ShapeError(f"scan: the sequences must have one length, not {lengths}.")
-        results = [np.empty(shape, dtype) for shape, dtype in self.infer([], attrs)[len(carry) :]]
+        steps = range(attrs["length"])[:: -1 if attrs["reverse"] else 1]
         step = prepare(attrs["body"])
-        for k in range(attrs["length"])[:: -1 if attrs["reverse"] else 1]:
+        if steps and any(type(x) is DeviceArray for x in arrays):
+            return _scan_on_device(step, steps, carry, stacks, constants)
+        results = [np.empty(shape, dtype) for shape, dtype in self.infer([], attrs)[len(carry) :]]
+        for k in steps:
             outputs = step([*carry, *(stack[k, ...] for stack in stacks), *constants])
             carry, slices = split(outputs, len(carry))
             for result, part in zip(results, slices, strict=True):
@@ -102,6 +105,18 @@ class Scan(GraphOp, LoopOp):
         return with_batch(results, out_batched, (True,) * len(results), size)
 
 
+def _scan_on_device(
+    step: Runner, steps: range, carry: Any, stacks: Sequence[Array], constants: Sequence[Array]
+) -> list[Array]:
+    """Take the steps of a scan on arrays that cannot be written to, and stack the results last."""
+    found = {}
+    for k in steps:
+        outputs = step([*carry, *(subarray(stack, k) for stack in stacks), *constants])
+        carry, found[k] = split(outputs, len(carry))
+    columns = zip(*(found[k] for k in sorted(found)), strict=True)
+    return [*carry, *map(stack_arrays, columns)]
+
+
 class While(GraphOp, LoopOp):
     """Steps while the first carried value, a bool scalar, is true: at most `limit` times if set."""
 
@@ -110,9 +125,7 @@ class While(GraphOp, LoopOp):
     def tests_first(self, attrs: Attrs) -> bool:
         return True
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         carry, constants = split(arrays, attrs["carried"])
         step = prepare(attrs["body"])
         steps = 0

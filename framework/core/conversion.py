@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.device_array import DeviceArray, download, upload
 from prim.casting import convert
 from prim.dtypes import DType, as_dtype, float32, float64, int64
 from prim.errors import DTypeError
+from prim.layout import astype
 from prim.operand import LITERALS
 from prim.shapes import check_rank
 
@@ -100,12 +102,16 @@ def _all_integers(data: Any) -> bool:
     return isinstance(data, int | np.integer)
 
 
-def to_declared_array(data: Any, dtype: DType, what: str) -> np.ndarray:
+def to_declared_array(data: Any, dtype: DType, what: str) -> Any:
     """Convert `data` to the dtype declared for it, without a copy if it has that already.
 
     Rounding to a floating dtype is allowed, and any other loss is refused. `what` names the data in
-    the error.
+    the error. An array on a GPU stays there.
     """
+    if type(data) is DeviceArray:
+        if dtype.kind == "f" or data.dtype == dtype:
+            return astype(data, dtype)
+        return upload(to_declared_array(download(data), dtype, what), data.place)
     array = as_unmasked_array(data)
     if array.dtype == dtype:
         return array

@@ -9,9 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 import prim
+from framework.core.device_array import DeviceArray
 from framework.core.fingerprint import fingerprint
 from framework.core.lazy import Lazy
-from framework.core.levels import innermost
+from framework.core.levels import Wrapper, innermost
+from framework.core.placement import on_host
 from framework.core.replay import evaluate
 from framework.core.symbol import GraphNode, Symbol  # Released pickles find both here.
 from prim.dims import Size, substitute
@@ -19,7 +21,7 @@ from prim.dtypes import is_inexact
 from prim.errors import source_line
 from prim.families import Composite
 from prim.op import Op
-from prim.operand import Attrs, Operand, recording
+from prim.operand import Attrs, recording
 from prim.shapes import Type
 from prim.value import Value
 
@@ -67,11 +69,11 @@ class Graph:
             if value.graph is not self:
                 raise value.foreign()
             return value
-        if not isinstance(value, np.ndarray | np.generic | Lazy):
+        if not isinstance(value, np.ndarray | np.generic | Lazy | DeviceArray):
             raise TypeError(
                 f"A Program cannot hold a {type(value).__name__}; pass it in as an argument."
             )
-        array = np.asarray(value)
+        array = on_host(value)
         # A broadcast array is stored once, not element by element.
         distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
         if distinct.size < array.size:
@@ -82,7 +84,7 @@ class Graph:
         """Read a tensor in an op's rule. One from outside is a constant, so needs no gradient."""
         inner = innermost(held)
         is_own = isinstance(inner, Symbol) and inner.graph is self
-        if isinstance(held, Operand) and not isinstance(held, Symbol | Lazy) and not is_own:
+        if isinstance(held, Wrapper) and not is_own:
             raise ValueError(
                 "An op's rule uses a tensor that needs a gradient; pass it as an operand instead."
             )

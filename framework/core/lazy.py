@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from framework.core.places import Place
 from prim.op import Op
 from prim.operand import RECORDER, Attrs, Operand
 from prim.registry import OPS
@@ -48,7 +49,11 @@ class Lazy(Operand):
         """Whether the elements are still to be computed."""
         return self.application.results[self.index] is None
 
-    def array(self) -> np.ndarray:
+    @property
+    def place(self) -> Place:
+        return self.application.place
+
+    def array(self) -> Any:
         """Return the elements, computing them if need be."""
         application = self.application
         if application.plan is not None:

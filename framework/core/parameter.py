@@ -2,9 +2,8 @@
 
 import itertools
 
-import numpy as np
-
 from framework.core.levels import BASE_TAPE
+from framework.core.placement import Array
 from framework.core.tensor import Tensor, as_leaf, store
 
 _numbers = itertools.count()
@@ -15,7 +14,7 @@ class Parameter(Tensor):
 
     __slots__ = ()
 
-    def __init__(self, array: np.ndarray, name: str | None = None, trainable: bool = True) -> None:
+    def __init__(self, array: Array, name: str | None = None, trainable: bool = True) -> None:
         store(self, as_leaf(self, array, BASE_TAPE) if trainable else array)
         self._origin = None
         self.name = name or f"param_{next(_numbers)}"

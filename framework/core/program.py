@@ -14,9 +14,11 @@ from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts,
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.node import Node
+from framework.core.placement import place_of
+from framework.core.places import Place
 from framework.core.symbol import Symbol
 from framework.core.taped import new_leaf, tape_of
-from framework.core.tensor import Tensor, stored, wrap
+from framework.core.tensor import Tensor, follows_others, stored, wrap
 from prim.errors import source_line
 from prim.op import Op
 from prim.operand import RECORDER, Attrs
@@ -57,6 +59,8 @@ class BaseProgram(Graph):
         self.parent = parent
         # Whether each run stands for a call of a Python function, and so must repeat its `seed`.
         self.replays_call: bool = parent is not None and parent.replays_call
+        # Where the first tensor that it read is, and so where it will run.
+        self.place: Place | None = None if parent is None else parent.place
         self.captures: list[Capture] = []
         self.guards: list[Guard] = []
         # Leaves that stand for outside values with a history, which no gradient can follow.
@@ -81,6 +85,8 @@ class BaseProgram(Graph):
             return held
         if handle not in self.stand_ins:
             outside = self._outside(handle)
+            if self.place is None and not follows_others(handle):
+                self.place = place_of(outside)
             stand_in = self.stand_ins[handle] = self.stand_in(outside)
             symbol = self.own(innermost(stand_in))
             self.captures.append(Capture(symbol, lambda: handle.value, handle))

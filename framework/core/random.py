@@ -7,8 +7,10 @@ import numpy as np
 
 import prim
 from framework.core.mapped_axes import mapped_axes, position_along
+from framework.core.placement import moved, on_host
+from framework.core.places import CPU, Place
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, store, stored, wrap
+from framework.core.tensor import Tensor, mark_as_follower, store, stored, wrap
 from prim.value import Value
 
 _ONE_DRAW = np.array([0, 1], np.int64)
@@ -16,7 +18,7 @@ _ONE_DRAW = np.array([0, 1], np.int64)
 _NEXT_STREAM = np.array([0x61C8864680B583EB, 0], np.int64)
 LOCK = threading.RLock()
 
-STATE: Tensor = wrap(np.array([secrets.randbits(63), 0], np.int64))
+STATE: Tensor = mark_as_follower(wrap(np.array([secrets.randbits(63), 0], np.int64)))
 
 
 def seed(seed: int) -> None:
@@ -26,7 +28,7 @@ def seed(seed: int) -> None:
 
 def get_rng_state() -> list[int]:
     """Return the position in the random stream, for `set_rng_state`."""
-    return STATE.tolist() if _is_traced() else np.asarray(stored(STATE)).tolist()
+    return STATE.tolist() if _is_traced() else on_host(stored(STATE)).tolist()
 
 
 def set_rng_state(state_list: list[int]) -> None:
@@ -46,13 +48,14 @@ def _is_traced() -> bool:
     return (program := current_program()) is not None and program.replays_call
 
 
-def next_key() -> Value:
-    """Return a key for one random op. No other op gets it, nor another mapped example."""
+def next_key(place: Place = CPU) -> Value:
+    """Return a key for one random op in `place`. No other op gets it, nor another example."""
     with LOCK:
-        key = STATE.value
+        # A compiled step may have left it on a GPU.
+        key = moved(STATE.value, CPU)
         STATE.rebind(key + _ONE_DRAW)
     for depth, axis in enumerate(mapped_axes()):
         if axis.own_random_streams:
             stream_number = prim.add(position_along(depth), 1)
             key = prim.add(key, prim.multiply(stream_number, _NEXT_STREAM ** (depth + 1)))
-    return key
+    return moved(key, place)

@@ -9,7 +9,9 @@ import numpy as np
 
 import prim
 from framework.core.atomic import NativeCall
+from framework.core.device_array import DeviceArray, owns_memory
 from framework.core.levels import innermost
+from framework.core.placement import Array, on_place, place_of
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped
 from framework.core.tensor import Tensor, staged_overwrite, stored, wrap
@@ -33,18 +35,20 @@ class RowWriter(Primitive):
         name: str,
         *,
         in_place: Callable[..., NativeCall],
-        copy: Callable[[Any], np.ndarray],
+        copy: Callable[[Array], Array],
         **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
         self._in_place = in_place
         self._copy = copy
 
-    def calls(self, tensor: Tensor, indices: np.ndarray, rows: np.ndarray) -> list[NativeCall]:
+    def calls(self, tensor: Tensor, indices: Array, rows: Array) -> list[NativeCall]:
         """Prepare the calls that make the write. Until they are made, `tensor` is unchanged."""
-        if _is_sole_holder(tensor):
+        place = place_of(rows)
+        # An optimizer's state may have yet to follow its parameter there.
+        if place_of(stored(tensor)) == place and _is_sole_holder(tensor):
             return [self._in_place(innermost(stored(tensor)), indices, rows)]
-        table = self._copy(innermost(stored(tensor)))
+        table = self._copy(on_place(innermost(stored(tensor)), place))
         write_rows = self._in_place(table, indices, rows)
         return [write_rows, (setattr, *staged_overwrite(tensor, table))]
 
@@ -81,4 +85,6 @@ def _is_sole_holder(tensor: Tensor) -> bool:
         if value.source[0].op is not None or _count_references(_inner, value) != _ONE_HOLDER:
             return False
         value = value.inner
+    if type(value) is DeviceArray:
+        return owns_memory(value)
     return type(value) is np.ndarray and value.flags.owndata and value.flags.carray

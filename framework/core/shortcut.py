@@ -10,6 +10,7 @@ from typing import Any
 from numpy import ndarray
 
 import prim
+from framework.core.device_array import DeviceArray
 from framework.core.lazy import DEFERRER, Lazy, computed
 from framework.core.levels import BASE_TAPE
 from framework.core.taped import PAUSED_UP_TO, Taped, record, unread_by
@@ -22,7 +23,7 @@ from prim.shapes import Shape, Type, broadcast_shapes
 from prim.value import Value
 
 _NO_ATTRS: Attrs = {}
-_ARRAYS = frozenset({ndarray, Lazy})
+_ARRAYS = frozenset({ndarray, Lazy, DeviceArray})
 
 
 def apply_unary(op: Any, x: Value) -> Value | None:
@@ -96,14 +97,14 @@ def apply_binary(op: Any, x: Value, y: Any, y_is_borrowed: bool = False) -> Valu
     out = op.run((x, y), _NO_ATTRS)
     if not (x_source or y_source) or PAUSED_UP_TO.get():
         return out
-    y_shape = y.shape if type(y) is ndarray else None
+    y_shape = None if type(y) in LITERALS else y.shape
     placeholders = _placeholders(
         op, dtype, x_source is not None, x.shape, y_source is not None, y_shape
     )
     if placeholders is None:
         return out
     x_type, y_type, out_types = placeholders
-    if y_is_borrowed and y_type is None and y_shape is not None:
+    if y_is_borrowed and y_type is None and type(y) is ndarray:
         y = y.copy("K")
     inputs = x_type or x, y_type or y
     return record(op, inputs, _NO_ATTRS, out_types or (out,), (x_source, y_source), out, BASE_TAPE)
@@ -135,7 +136,7 @@ def apply_power(x: Value, exponent: Any) -> Value:
 def apply_stop_gradient(x: Value) -> Value:
     """Apply `stop_gradient`, which for an array needs no kernel."""
     inner = x.inner if type(x) is Taped and x.level == BASE_TAPE else x
-    if type(inner) is ndarray and RECORDER.get() is None and not OBSERVERS:
+    if type(inner) in (ndarray, DeviceArray) and RECORDER.get() is None and not OBSERVERS:
         return inner
     return prim.stop_gradient(x)
 

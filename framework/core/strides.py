@@ -1,6 +1,6 @@
 """The strides that Paddle's views would have. They decide whether a reshape is a view or a copy."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from prim.dims import Size
 from prim.shapes import Shape, element_count
@@ -8,7 +8,7 @@ from prim.shapes import Shape, element_count
 Strides: TypeAlias = tuple[Size, ...]
 
 
-def row_major(shape: Shape) -> Strides:
+def row_major(shape: Shape) -> tuple[Any, ...]:
     """Return the strides, in elements, of a tensor that is no view."""
     return tuple(element_count(shape[axis + 1 :]) for axis in range(len(shape)))
 

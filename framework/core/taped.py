@@ -9,9 +9,12 @@ from operator import attrgetter
 from typing import Any
 
 import prim
+from framework.core.cuda_driver import DEVICES
 from framework.core.lazy import DEFERRER, Lazy, computed
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.node import SERIALS, Node, Source, Sources
+from framework.core.placement import DeviceType, place_of
+from framework.core.places import CUDAPlace
 from framework.core.symbol import Symbol
 from prim.dtypes import INEXACT_KINDS
 from prim.families import Composite
@@ -182,6 +185,8 @@ def _stays_whole(op: Composite) -> bool:
 def new_leaf(value: Value, level: int) -> Taped:
     """Make `value` a variable of its own on the tape of `level`. A symbol must be a fresh one."""
     kept: HasType = value if type(value) is Symbol else Type(value.shape, value.dtype)
+    if DEVICES and type(value) is not Symbol and isinstance(place := place_of(value), CUDAPlace):
+        kept = DeviceType(value.shape, value.dtype, place)
     return record(None, (), {}, (kept,), (), value, level)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import repeat
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any, cast
@@ -14,11 +14,26 @@ import prim
 from framework.core.atomic import Write
 from framework.core.constants import interned
 from framework.core.conversion import snapshot, to_array
+from framework.core.cuda_driver import DEVICES, device_count
+from framework.core.device_array import dense_copy
+from framework.core.dlpack import ON_HOST, dlpack_device, export_array
 from framework.core.gradient_slot import GradientSlot
 from framework.core.graph import Graph
 from framework.core.lazy import concrete
 from framework.core.levels import Wrapper, differentiating, innermost, layers, refuse_batch
-from framework.core.places import CPUPlace
+from framework.core.placement import (
+    CALL_PLACE,
+    Array,
+    as_array,
+    beside,
+    common_place,
+    creation_place,
+    moved,
+    on_host,
+    on_place,
+    place_of,
+)
+from framework.core.places import CPU, CUDAPlace, Place
 from framework.core.reported_shape import ReportedShape, reported, reported_shape
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
@@ -27,7 +42,7 @@ from prim.dtypes import DType, is_inexact
 from prim.errors import DTypeError, NotConcreteError, user_line
 from prim.observers import OBSERVERS, show_results
 from prim.op import Op
-from prim.operand import RECORDER, Attrs, Handle
+from prim.operand import RECORDER, Attrs, Handle, Operand
 from prim.shapes import element_count, type_of
 from prim.value import Value
 
@@ -62,11 +77,13 @@ class Tensor(Handle, TensorMethods):
 
     name = cast("str | None", _AutomaticName())
     _slot: GradientSlot | None = None
+    # Whether it is the library's own state, which goes wherever the tensors around it are.
+    _follows_others = False
     # For a view (see `core.views`): its link, the value taken, and any source that it keeps alive.
     _origin: tuple[Link, Value | None, Tensor | None] | None
 
     def __init__(self, data: Any) -> None:
-        self._held: Value = constant(to_array(data))
+        self._held: Value = moved(constant(to_array(data)), creation_place())
 
     @property
     def value(self) -> Value:
@@ -88,18 +105,22 @@ class Tensor(Handle, TensorMethods):
             refuse_batch(value, self.value)
         if isinstance(value, Wrapper | Symbol):
             value = prim.stop_gradient(value)
-        self.rebind(self.successor(value))
+        self.rebind(self.successor(beside(value, self._held)))
 
     def successor(self, constant: Value) -> Value:
         """Return what this tensor would hold if it were overwritten by `constant`."""
         old = self.value
         if type(old) is not Taped:
             return constant
-        if old.source[0].op is None and type(constant) is not Symbol:
+        # A leaf knows its place, so in another it is a new one.
+        stays = not DEVICES or place_of(constant) is place_of(old.inner)
+        if old.source[0].op is None and type(constant) is not Symbol and stays:
             return Taped(constant, old.source, old.level)
         return as_leaf(self, constant, old.level)
 
     def apply(self, op: Op, operands: Sequence[Value], attrs: Attrs) -> Any:
+        if DEVICES:
+            place_of_tensors(op.name, operands)
         values = [x.value if isinstance(x, Tensor) else _operand(x) for x in operands]
         result = op(*values, **{name: snapshot(attr) for name, attr in attrs.items()})
         return tuple(map(wrap, result)) if op.multiple else wrap(result)
@@ -177,11 +198,12 @@ class Tensor(Handle, TensorMethods):
         return reported(element_count(self._peek().shape))
 
     @property
-    def place(self) -> CPUPlace:
-        return CPUPlace()
+    def place(self) -> Place:
+        """Where the elements are: a `CPUPlace` or a `CUDAPlace`."""
+        return place_of(self._peek())
 
     def array(self) -> np.ndarray:
-        """Return a read-only view of the elements."""
+        """Return a read-only view of the elements or, from a GPU, of a copy."""
         refuse_detaching(self._held, "reading a tensor's elements")
         return read_elements(self)
 
@@ -201,11 +223,17 @@ class Tensor(Handle, TensorMethods):
         return np.array(self.array(), dtype, copy=copy is not False)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        # A consumer may write to what it is given, so it shares our memory only if it insists.
-        return (self.array() if copy is False else self.numpy()).__dlpack__(**options)
+        if self.place == CPU or options.get("dl_device") == ON_HOST:
+            if copy is False and self.place != CPU:
+                raise BufferError(f"A tensor on {self.place} cannot reach the CPU without a copy.")
+            # A consumer may write to what it is given, so it shares our memory only if it insists.
+            return (self.array() if copy is False else self.numpy()).__dlpack__(**options)
+        refuse_detaching(self._held, "exporting a tensor")
+        array = held_array(self)
+        return export_array(dense_copy(array) if copy else array, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return self.array().__dlpack_device__()
+        return dlpack_device(self.place)
 
     def __bool__(self) -> bool:
         return bool(_number(read_elements(self)))
@@ -234,7 +262,7 @@ class Tensor(Handle, TensorMethods):
         if type(innermost(value)) is Symbol:
             return f"Tensor(symbolic {type_of(value)}, stop_gradient={self.stop_gradient})"
         indent = " " * len("Tensor(")
-        elements = np.array2string(np.asarray(innermost(value)), separator=", ", prefix=indent)
+        elements = np.array2string(on_host(innermost(value)), separator=", ", prefix=indent)
         return (
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, "
             f"stop_gradient={self.stop_gradient},\n{indent}{elements})"
@@ -242,7 +270,9 @@ class Tensor(Handle, TensorMethods):
 
     def __reduce__(self) -> tuple[Any, ...]:
         attributes = {key: value for key, value in vars(self).items() if key != "_slot"}
-        return _restore, (type(self), self.numpy(), self.stop_gradient), attributes
+        place = self.place
+        device_id = [place.device_id] if isinstance(place, CUDAPlace) else []
+        return _restore, (type(self), self.numpy(), self.stop_gradient, *device_id), attributes
 
 
 class LazyTensor(Tensor):
@@ -309,6 +339,13 @@ def read_elements(tensor: Tensor) -> np.ndarray:
 
     This serves uses from which none could be expected: tests, whole numbers and text.
     """
+    view = on_host(held_array(tensor)).view()
+    view.flags.writeable = False
+    return view
+
+
+def held_array(tensor: Tensor) -> Array:
+    """Return the array that a tensor holds, in its own place. Nobody may write to it."""
     recorder = RECORDER.get()
     data = recorder.elements(tensor) if isinstance(recorder, Graph) else tensor.value
     for layer in layers(data):
@@ -323,9 +360,37 @@ def read_elements(tensor: Tensor) -> np.ndarray:
         raise RuntimeError(
             f"The parameter {tensor.name!r} has no value yet. Run the startup Program first."
         )
-    view = np.asarray(data).view()
-    view.flags.writeable = False
-    return view
+    return as_array(data)
+
+
+def mark_as_follower(tensor: Tensor) -> Tensor:
+    """Let a tensor of the library's own state move to wherever it is used, and return it."""
+    tensor._follows_others = True
+    return tensor
+
+
+follows_others: Callable[[Tensor], bool] = attrgetter("_follows_others")
+
+
+def place_of_tensors(caller: str, items: Iterable[Any]) -> Place | None:
+    """Return the one place of the tensors among some items, or in lists among them.
+
+    It is None if there are none, and while a graph is recorded. Two places are an error.
+    """
+    if RECORDER.get() is not None:
+        return None
+    return CALL_PLACE.get() or common_place(caller, _values_among(items))
+
+
+def _values_among(items: Iterable[Any]) -> Iterator[Value]:
+    for item in items:
+        if isinstance(item, Tensor):
+            yield from () if item._follows_others else (item._held,)
+        elif type(item) in (list, tuple):
+            yield from _values_among(item)
+        elif isinstance(item, Operand) and place_of(item) != CPU:
+            # The library's own callers pass bare values. One on the host may be just a constant.
+            yield item
 
 
 def as_leaf(tensor: Tensor, value: Value, level: int) -> Taped:
@@ -381,8 +446,12 @@ def _number(array: np.ndarray, *index: int) -> Any:
     return array.item(*index)
 
 
-def _restore(kind: type[Tensor], array: np.ndarray, stop_gradient: bool) -> Tensor:
-    """Unpickle a tensor. Stored pickles refer to this function by name."""
+def _restore(
+    kind: type[Tensor], array: Array, stop_gradient: bool, device_id: int | None = None
+) -> Tensor:
+    """Unpickle a tensor, on the CPU if its GPU is missing. Stored pickles name this function."""
+    if device_id is not None and device_id < device_count():
+        array = on_place(array, CUDAPlace(device_id))
     tensor = object.__new__(kind)
     tensor._held = array if stop_gradient else as_leaf(tensor, array, CURRENT_TAPE.get())
     return tensor

@@ -7,9 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from framework.core.device_array import DeviceArray
 from framework.core.lazy import Lazy
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Sources
+from framework.core.placement import Array, as_array, on_place, place_of
+from framework.core.places import Place
 from framework.core.taped import Taped
 from prim.dtypes import DType
 from prim.shapes import Shape
@@ -19,16 +22,20 @@ if TYPE_CHECKING:
     from framework.deferred.plans import Plan
     from framework.deferred.signatures import Signature
 
-_ELEMENTS = np.ndarray, Lazy, np.generic
+_ELEMENTS = np.ndarray, Lazy, np.generic, DeviceArray
 
 
 class Variable:
     """The elements of a leaf that needs a gradient. Two leaves may share one array."""
 
     __slots__ = ("array", "dtype", "shape")
-    array: np.ndarray
+    array: Array
     shape: Shape
     dtype: DType
+
+    @property
+    def place(self) -> Place:
+        return place_of(self.array)
 
 
 Operands: TypeAlias = "Sequence[Lazy | Variable | np.ndarray]"
@@ -53,6 +60,7 @@ class Application:
         "history",
         "line",
         "operands",
+        "place",
         "plan",
         "position",
         "results",
@@ -66,6 +74,7 @@ class Application:
     results: Sequence[Any]
     serial: float
     line: str | None
+    place: Place
     plan: Plan | None
     position: int
 
@@ -80,7 +89,7 @@ class Application:
     def fill(self, results: Any) -> None:
         """Take all the results. One that is known already stays, since Python may have seen it."""
         pairs = zip(self.results, results, strict=True)
-        self.results = [np.asarray(new) if old is None else old for old, new in pairs]
+        self.results = [on_place(new, self.place) if old is None else old for old, new in pairs]
         self.operands = self.history = None
 
 
@@ -115,7 +124,7 @@ def operand_for(taped: Taped) -> Lazy | Variable | None:
             taped.operand = inner
         elif node.op is None and isinstance(inner, _ELEMENTS):
             variable = Variable()
-            variable.array = array = inner if type(inner) is np.ndarray else np.asarray(inner)
+            variable.array = array = inner if type(inner) is np.ndarray else as_array(inner)
             variable.shape = array.shape
             variable.dtype = array.dtype
             taped.operand = variable

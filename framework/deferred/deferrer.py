@@ -12,9 +12,13 @@ import numpy as np
 from numpy import ndarray
 
 import prim
+from framework.core.cuda_driver import DEVICES
+from framework.core.device_array import DeviceArray
 from framework.core.lazy import Lazy, computed, concrete
 from framework.core.levels import BASE_TAPE
 from framework.core.node import SERIALS, Source, Sources
+from framework.core.placement import device_among
+from framework.core.places import CPU, Place
 from framework.core.taped import PAUSED_UP_TO, Taped, record
 from framework.deferred.applications import (
     Ancestry,
@@ -37,6 +41,7 @@ from prim.operand import LITERALS, RECORDER, Attrs
 # So many ops off the tape are run even if nothing reads them.
 _MOST_PENDING = 128
 
+_ARRAYS = frozenset({ndarray, DeviceArray})
 _shape = attrgetter("shape")
 _dtype = attrgetter("dtype")
 
@@ -80,12 +85,12 @@ class Deferrer:
         if type(x) is Taped:
             x_source = x.source
             x = operand_for(x) if x.operand is None else x.operand
-        elif type(x) is not ndarray:
+        elif type(x) not in _ARRAYS:
             return None
         if type(y) is Taped:
             y_source = y.source
             y = operand_for(y) if y.operand is None else y.operand
-        elif type(y) is not ndarray:
+        elif type(y) not in _ARRAYS:
             return None
         if x is None or y is None or (dtype := x.dtype) is not y.dtype:
             return None
@@ -142,7 +147,7 @@ class Deferrer:
                 else:
                     x = x.array()
                 key += x.shape, x.dtype, False
-            elif kind is ndarray:
+            elif kind in _ARRAYS:
                 key += x.shape, x.dtype, False
             elif kind in LITERALS:
                 key += (kind,)
@@ -217,18 +222,23 @@ class Deferrer:
 
     def compute(self, needed: Sequence[Lazy], *, early: bool = True) -> None:
         """Run what gives these values their elements, and with it what is off the tape."""
-        batch = gather(needed, self._begin_run())
-        if batch.applications:
-            self.runner.run(batch)
-            if early:
-                self.runner.journal.ran_early()
+        others = self._begin_run()
+        for place in dict.fromkeys(x.place for x in (*needed, *others)) if DEVICES else (CPU,):
+            batch = gather(_on(place, needed), _on(place, others))
+            if batch.applications:
+                self.runner.run(batch)
+                if early:
+                    self.runner.journal.ran_early()
 
     def run_step(self, op: Op, inputs: list[Any], attrs: Attrs) -> Sequence[ndarray]:
         """Apply an optimizer's step in one graph with its gradients, and return the results."""
         signature = self.signature(op, inputs, attrs, (False,) * len(inputs))
         application = self._new_application(signature, inputs)
         application.serial = next(SERIALS)
-        self.runner.run(gather([], self._begin_run(), application))
+        others = self._begin_run()
+        self.runner.run(gather([], _on(application.place, others), application))
+        if DEVICES:
+            self.compute([x for x in others if x.place != application.place], early=False)
         return application.results
 
     def close(self, *, finish: bool) -> None:
@@ -285,11 +295,19 @@ class Deferrer:
         application = Application()
         application.deferrer = self
         application.signature = signature
+        application.place = self._settle(inputs) if DEVICES else CPU
         application.operands = inputs
         application.results = signature.unknown
         application.history = application.plan = None
         application.line = source_line() if self.runner.wants_lines else None
         return application
+
+    def _settle(self, inputs: Operands) -> Place:
+        """Find where an op runs. A graph has one place, so operands on the host run now."""
+        place = device_among("auto_compile", inputs)
+        if place != CPU:
+            computed(x for x in inputs if type(x) is Lazy and x.place == CPU)
+        return place
 
     def _run_if_due(self, signature: Signature, inputs: Sequence[Any]) -> None:
         # Cut before an op like the first, so that a loop is cut into graphs that repeat.
@@ -318,6 +336,10 @@ class Deferrer:
         first = taped[0] if op.multiple else taped
         first.inner.application.fill(results if op.multiple else [results])
         return taped
+
+
+def _on(place: Place, values: Sequence[Lazy]) -> Sequence[Lazy]:
+    return [x for x in values if x.place == place] if DEVICES else values
 
 
 def _can_spell_out(op: Op, attrs: Attrs) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from numpy import ndarray
-
 from framework.core.lazy import Lazy
-from framework.deferred.applications import Application, Operands
+from framework.core.placement import Array
+from framework.core.places import Place
+from framework.deferred.applications import Application, Operands, Variable
 
 _serial = attrgetter("serial")
 
@@ -21,7 +21,11 @@ class Batch(NamedTuple):
 
     key: tuple[Any, ...]
     applications: list[Application]
-    inputs: list[ndarray]
+    inputs: list[Array]
+
+    @property
+    def place(self) -> Place:
+        return self.applications[0].place
 
 
 def gather(
@@ -46,7 +50,7 @@ def gather(
     applications = sorted(included, key=_serial)
     first_results: dict[Application, int] = {}
     input_numbers: dict[int, int] = {}
-    inputs: list[ndarray] = []
+    inputs: list[Array] = []
     key: list[Any] = []
     count = 0
     next_input = ~0
@@ -61,7 +65,7 @@ def gather(
             number = input_numbers.setdefault(id(x), next_input)
             if number == next_input:
                 next_input -= 1
-                inputs.append(x if kind is ndarray else x.array() if kind is Lazy else x.array)
+                inputs.append(x.array if kind is Variable else x.array() if kind is Lazy else x)
             key.append(number)
         first_results[application] = count
         count += len(application.results)

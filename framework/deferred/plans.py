@@ -10,6 +10,7 @@ from framework.compiler import CompiledGraph
 from framework.compiler.decisions import Decision
 from framework.core.graph import Graph, trace
 from framework.core.levels import BASE_TAPE, innermost
+from framework.core.placement import on_host
 from framework.core.shortcut import apply_stop_gradient
 from framework.core.taped import Taped, new_leaf
 from framework.deferred.applications import Application
@@ -71,6 +72,7 @@ class Plan:
         self.spent = 0.0
         self.code: _Code | None = None
         self.can_compile = True
+        self._place = batch.place
         self._types = list(map(type_of, batch.inputs))
         self._differentiates = any(x.history is not None for x in batch.applications)
         self.trains = any(
@@ -101,6 +103,7 @@ class Plan:
             k: x.tobytes()
             for k, x in enumerate(batch.inputs)
             if x.size <= (1 if is_inexact(x.dtype) else _FEW_INDICES)
+            and x.tobytes() is not None
             and k not in self._variables
             and k not in self.family.varying
         }
@@ -175,14 +178,14 @@ class Plan:
 
             attribute(0)
             values = [
-                prim.constant(value=batch.inputs[k].copy()) if k in constants else x
+                prim.constant(value=on_host(batch.inputs[k]).copy()) if k in constants else x
                 for k, x in enumerate(inputs)
             ]
             self._replay(values, collect)
             return found
 
         compiled = CompiledGraph(Context().run(trace, body, self._types, graph))
-        family.resizes = not compiled.prepare(self._types)
+        family.resizes = not compiled.prepare(self._types, self._place)
         family.full_compilations = 0 if family.resizes else family.full_compilations + 1
         parts = starmap(slice, pairwise(accumulate(map(len, outputs.values()), initial=0)))
         places = list(zip(outputs, parts, outputs.values(), strict=True))
@@ -197,7 +200,7 @@ class Plan:
             self.code = None
             return False
         # The key holds every input's type.
-        values = code.graph.run_unchecked(batch.inputs)
+        values = code.graph.run_unchecked(batch.inputs, self._place)
         for position, part, indices in code.outputs:
             application = batch.applications[position]
             is_whole = len(indices) == len(application.results)
@@ -213,7 +216,9 @@ class Plan:
 
     def decisions(self) -> tuple[Decision, ...]:
         """List what the compiler decided, if there is code."""
-        return () if self.code is None else self.code.graph.explain(self._types).decisions
+        return (
+            () if self.code is None else self.code.graph.explain(self._types, self._place).decisions
+        )
 
     def _replay(
         self, inputs: Sequence[Any], receive: Callable[[int, Sequence[Value]], None]

@@ -5,6 +5,7 @@ from typing import Any
 
 from framework.compiler.decisions import Explanation
 from framework.core.lru_cache import LRUCache
+from framework.core.places import CPU
 from framework.deferred.budget import Budget
 from framework.deferred.gathering import Batch
 from framework.deferred.journal import Journal, warn
@@ -46,9 +47,10 @@ class Runner:
 
     def run(self, batch: Batch) -> None:
         """Compute at least the values that the batch asks for."""
-        plan = PLANS.get(batch.key)
+        key = batch.key if batch.place is CPU else (batch.key, batch.place)
+        plan = PLANS.get(key)
         if plan is None:
-            plan = PLANS.put(batch.key, Plan(batch))
+            plan = PLANS.put(key, Plan(batch))
         constants = plan.begin(batch)
         if plan.code is None and self.budget.affords(plan):
             _compile(plan, batch, constants)

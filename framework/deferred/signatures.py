@@ -9,6 +9,7 @@ import numpy as np
 
 import prim
 from framework.core.deferred_whole import DeferredWhole
+from framework.core.device_array import DeviceArray
 from framework.core.graph import trace
 from framework.core.op_origins import BUILT_IN
 from prim.dtypes import is_inexact
@@ -143,7 +144,9 @@ def _does_arithmetic(op: Op) -> bool:
 def check_indices(signature: Signature, operands: Sequence[Any]) -> None:
     """Raise what the op would for these integer operands. Zeros stand for the others."""
     arrays = [
-        x if type(x) is np.ndarray else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+        x
+        if type(x) in (np.ndarray, DeviceArray)
+        else np.broadcast_to(np.zeros((), x.dtype), x.shape)
         for x in operands
     ]
     signature.op.run(arrays, signature.attrs)

@@ -11,9 +11,10 @@ from framework.calculus.reverse import BackwardSlice
 from framework.core.gradient_slot import CLEARED, Gradient, GradientSlot, RowGradient
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Source
+from framework.core.placement import beside, zeros_beside
 from framework.core.program import current_program
 from framework.core.taped import CURRENT_TAPE
-from framework.core.tensor import Tensor, store, wrap
+from framework.core.tensor import Tensor, place_of_tensors, store, wrap
 from framework.core.views import DETACH, Link, link_of, set_link
 from framework.dygraph.backward_pass import BackwardPass
 from framework.dygraph.deferred_pass import defer_pass, release_deferred
@@ -21,7 +22,6 @@ from framework.dygraph.grad import Tensors, seeded_outputs, tensor_list
 from framework.dygraph.row_gradients import LookupSlot, ending_at, lookups_on
 from framework.ops.arguments import as_value
 from prim.errors import NotConcreteError, ShapeError
-from prim.layout import zeros_like
 from prim.observed_arrays import with_observed_arrays
 from prim.operand import RECORDER, recording
 from prim.shapes import Shape, type_of
@@ -71,7 +71,7 @@ def _store_gradients(targets: Iterable[Source], found: Mapping[Source, Value]) -
         slot = node.slots[index]
         value = found.get((node, index))
         if value is None:
-            value = zeros_like(node.outputs[index])
+            value = zeros_beside(node.outputs[index])
         if type(slot) is LookupSlot:
             _accumulate_rows(slot.table, slot.as_gradient(value), slot.table_shape)
             slot = slot.table
@@ -164,7 +164,7 @@ def _gradient_of(tensor: Tensor) -> Tensor | None:
     slot = tensor.gradient_slot()
     held: Gradient = slot.gradient
     if held is CLEARED:
-        return _DenseGradient(zeros_like(tensor.value), slot)
+        return _DenseGradient(zeros_beside(tensor.value), slot)
     if isinstance(held, RowGradient):
         return _DenseGradient(dense(held, tensor.value.shape), slot)
     return held
@@ -176,9 +176,10 @@ def set_grad(tensor: Tensor, gradient: Any) -> None:
         raise ShapeError(
             f"The gradient of a {type_of(tensor.value)} tensor cannot be {type_of(value)}."
         )
+    place_of_tensors("Setting .grad", (tensor, gradient))
     slot = tensor.gradient_slot()
     slot.resets += 1
-    slot.gradient = None if value is None else wrap(value)
+    slot.gradient = None if value is None else wrap(beside(value, tensor.value))
 
 
 def clear_gradient(tensor: Tensor, set_to_zero: bool = True) -> None:

@@ -8,9 +8,11 @@ import prim
 from framework.calculus.gradient_op import GradientRequest
 from framework.calculus.masks import unmasked
 from framework.calculus.reverse import BackwardSlice, backpropagate
+from framework.core.cuda_driver import DEVICES
 from framework.core.lazy import DEFERRER, computed
 from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.node import Node, Source
+from framework.core.placement import beside
 from framework.core.program import current_program
 from framework.core.symbol import Symbol
 from framework.core.taped import PAUSED_UP_TO, Taped, record
@@ -29,6 +31,12 @@ from prim.value import Value
 
 # What a node may keep in place of a result.
 _PLACEHOLDERS = frozenset({Type, CachedDerivative})
+
+
+def _at_leaf(source: Source, gradient: Value) -> Value:
+    """Move a leaf's gradient to the leaf. One that is a constant of some rule is on the host."""
+    node, index = source
+    return beside(gradient, node.outputs[index]) if node.op is None else gradient
 
 
 class BackwardPass:
@@ -61,7 +69,7 @@ class BackwardPass:
         if not self.path.targets:
             return {}
         pairs = zip(self.outputs, computed(given), strict=True)
-        seeds = [ones_like(y) if seed is None else seed for y, seed in pairs]
+        seeds = [beside(ones_like(y) if seed is None else seed, y) for y, seed in pairs]
         # The base tape has saved arrays, so there is nothing left to defer.
         deferring = DEFERRER.set(None if self.level == BASE_TAPE else DEFERRER.get())
         paused = PAUSED_UP_TO.get()
@@ -76,6 +84,8 @@ class BackwardPass:
             on_arrival = self._run_hooks if self._runs_hooks else None
             found = backpropagate(self.path, roots, self.read, on_arrival)
             gradients = {source: unmasked(cotangent) for source, cotangent in found.items()}
+            if DEVICES:
+                gradients = {source: _at_leaf(source, x) for source, x in gradients.items()}
             # All at once, so that an observer that objects to one does so before any is stored.
             if OBSERVERS:
                 show_results(gradients)

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from framework.calculus.reverse import BackwardSlice
+from framework.core.cuda_driver import DEVICES
+from framework.core.device_array import DeviceArray, download
 from framework.core.lazy import DEFERRER, Lazy
 from framework.core.levels import BASE_TAPE
 from framework.core.node import Node, Source, node_has_hooks
+from framework.core.placement import place_of
 from framework.core.taped import Taped
 from framework.deferred.applications import (
     Ancestry,
@@ -80,6 +83,8 @@ def defer_pass(
             active.runner.budget.step_ends()
         return None
     if OBSERVERS or RECORDER.get() is not None:
+        return None
+    if DEVICES and len(set(map(place_of, roots))) > 1:  # A graph has one place.
         return None
     oldest = min([node.serial for node, _ in targets]) if targets else 0
     given = _outputs_and_seeds(roots, seeds, create_graph)
@@ -189,7 +194,7 @@ def _outputs_and_seeds(
         if type(seed) is Taped and seed.level == BASE_TAPE:
             source = seed.source if create_graph else None
             seed = operand_for(seed) if create_graph else seed.inner
-        if not isinstance(seed, Lazy | Variable | np.ndarray | np.generic):
+        if not isinstance(seed, Lazy | Variable | np.ndarray | np.generic | DeviceArray):
             return None
         operands.append(np.asarray(seed) if isinstance(seed, np.generic) else seed)
         sources.append(source)
@@ -198,6 +203,8 @@ def _outputs_and_seeds(
 
 def _is_repeated_one(seed: Value) -> bool:
     """Recognise `ones_like(y)`, which the compiler must see as a constant."""
+    if type(seed) is DeviceArray and seed.memory.contents is not None:
+        seed = download(seed)
     if type(seed) is not np.ndarray or not seed.size:
         return False
     return (seed.size == 1 or not any(seed.strides)) and seed.item(0) == 1

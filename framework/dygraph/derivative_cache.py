@@ -57,9 +57,9 @@ def _is_unreleased(derivative: Value) -> bool:
 def _is_worth_caching(function: Op, dtype: DType) -> bool:
     if dtype not in (float32, float64):
         return False
-    from framework.compiler.backend import backend_for  # Here, to keep `import framework` quick.
+    from framework.compiler.backend import host_backend  # Here, to keep `import framework` quick.
 
-    lowering = backend_for("cpu").lowering(function, [dtype], {})
+    lowering = host_backend().lowering(function, [dtype], {})
     return lowering is not None and lowering.cache_derivatives
 
 

@@ -4,17 +4,19 @@ from collections.abc import Container, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeGuard
 
+from framework.core.cuda_driver import DEVICES
 from framework.core.levels import Wrapper
 from framework.core.node import Source
+from framework.core.placement import zeros_beside
 from framework.core.taped import Taped, tape_of
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, place_of_tensors, wrap
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
 from framework.dygraph.deferred_pass import defer_pass
 from framework.dygraph.eager_tape import blocked_slice
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, zeros_like
+from prim.layout import astype
 from prim.operand import RECORDER
 from prim.value import Value
 
@@ -73,7 +75,7 @@ def grad(
     for k, x in used.items():
         gradient = found.get(x.source)
         if gradient is None:
-            gradient = zeros_like(x)
+            gradient = zeros_beside(x)
         if create_graph and not is_one_node:
             gradient = depending_on(gradient, roots, level)
         results[k] = wrap(gradient)
@@ -153,6 +155,8 @@ def seeded_outputs(
         y = output.value
         seed = given[k]
         if seed is not None:
+            if DEVICES:
+                place_of_tensors(caller, (output, seed))
             seed = astype(as_value(seed), y.dtype)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):
                 raise ShapeError(

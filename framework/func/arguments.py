@@ -7,8 +7,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from framework import tree
-from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import as_value
+from framework.core.cuda_driver import DEVICES
+from framework.core.placement import beside
+from framework.core.tensor import Tensor, place_of_tensors, wrap
+from framework.ops.arguments import as_argument, as_value
 from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
@@ -50,7 +52,7 @@ def numeric_leaves(what: str, values: Any) -> tuple[list[Any], tree.Structure]:
 def as_primals(what: str, primals: Any) -> tuple[list[Value], tree.Structure]:
     """Flatten a tree into the values to differentiate with respect to."""
     leaves, structure = numeric_leaves(what, primals)
-    values = [as_value(leaf) for leaf in leaves]
+    values = list(map(as_argument, leaves))
     for k, value in enumerate(values):
         if not is_inexact(value.dtype):
             path = tree.paths(structure)[k]
@@ -76,7 +78,9 @@ def as_tangents(
                 f"{what}{tree.paths(structure)[k]} has shape {list(value.shape)}, "
                 f"but the value that it belongs to has {list(primal.shape)}."
             )
-        values.append(astype(value, primal.dtype))
+        if DEVICES:
+            place_of_tensors(what, (leaf, wrap(primal)))
+        values.append(beside(astype(value, primal.dtype), primal))
     return values
 
 
@@ -89,7 +93,7 @@ def as_tensors(values: Any) -> Any:
     """Replace each array in a tree by a tensor. A tree without any is returned as it is."""
     if not any(isinstance(leaf, np.ndarray) for leaf in tree.leaves(values)):
         return values
-    return tree.map(lambda x: wrap(as_value(x)) if isinstance(x, np.ndarray) else x, values)
+    return tree.map(lambda x: wrap(as_argument(x)) if isinstance(x, np.ndarray) else x, values)
 
 
 def transformed(name: str, fun: Function) -> Callable[[Function], Function]:

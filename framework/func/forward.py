@@ -9,9 +9,9 @@ from framework.calculus.jets import Jet, Seed, along
 from framework.calculus.operators import Operator, single
 from framework.calculus.pending_jets import PendingJet
 from framework.core.graph import Graph
+from framework.core.placement import zeros_beside
 from framework.func.arguments import Function, as_tangents, tensors
 from framework.func.scope import PartialCall, Scope
-from prim.layout import zeros_like
 from prim.operand import RECORDER
 from prim.value import Value
 
@@ -40,7 +40,7 @@ def _push_tangents(
         structure, results, aux = call.run(scope, duals, has_aux)
         pairs = [split_dual(scope.release(y), scope.level) for y in results]
         aux = scope.release_all(aux, lambda value: split_dual(value, scope.level)[0])
-    found = [zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
+    found = [zeros_beside(y) if tangent is None else tangent for y, tangent in pairs]
     return Pushforward(structure, [y for y, _ in pairs], [found], aux)
 
 

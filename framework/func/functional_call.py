@@ -5,7 +5,7 @@ from typing import Any
 
 from framework import tree
 from framework.core.tensor import Tensor, store, stored, wrap
-from framework.ops.arguments import as_value
+from framework.ops.arguments import as_argument
 from framework.ops.write_back import refresh, write_back
 from prim.errors import ShapeError
 from prim.value import Value
@@ -32,7 +32,7 @@ def functional_call(
                 f"it has {list(own)}."
             )
         tensor = own[name]
-        value = as_value(given)
+        value = as_argument(given)
         if value.shape != stored(tensor).shape:
             raise ShapeError(
                 f"functional_call: {name!r} has shape {tensor.shape} "

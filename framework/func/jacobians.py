@@ -14,6 +14,7 @@ from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.operators import DirectionBatch, Partial, single
 from framework.calculus.pullback_op import is_point
 from framework.core.levels import new_level
+from framework.core.placement import beside
 from framework.func.arguments import ArgNums, Function, tensors, transformed
 from framework.func.forward import is_recording, jvp, push_curve, push_operators
 from framework.func.reverse import Pullback, grad
@@ -39,7 +40,7 @@ class Basis:
         self.directions = []
         for value, (start, count) in zip(values, self._spans, strict=True):
             own = prim.iota(size=count, dtype=int64) + prim.size_value(size=start, dtype=int64)
-            units = astype(prim.equal(numbers, own), value.dtype)
+            units = astype(prim.equal(numbers, beside(own, value)), value.dtype)
             self.directions.append(Batched(reshaped(units, (size, *value.shape)), self.stack.level))
 
     def stacked(self, result: Value) -> Value:
@@ -175,5 +176,5 @@ def _unit_seeds(values: Sequence[Value]) -> dict[Seed, Value]:
 def _stacked(values: Sequence[Value], axis: int, like: Value) -> Value:
     """Stack values of the type of `like` along a new first or last axis. There may be none."""
     if not values:
-        return full((*like.shape, 0), 0, like.dtype)
+        return beside(full((*like.shape, 0), 0, like.dtype), like)
     return prim.concat(*(expand_dims(x, axis) for x in values), axis=axis % (like.ndim + 1))

@@ -9,13 +9,13 @@ from framework.calculus.notes import Cause, note_expansion
 from framework.calculus.streams import Stream
 from framework.calculus.taylor import Series, Taylor
 from framework.core.levels import new_level
+from framework.core.placement import zeros_beside
 from framework.core.tensor import Tensor, wrap
 from framework.func.arguments import Function, as_tangents, tensors
 from framework.func.forward import is_recording, jvp
 from framework.func.scope import PartialCall, Scope
 from prim.families import Composite
 from prim.kernel_context import KernelSettings
-from prim.layout import zeros_like
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
 from prim.value import Value
@@ -64,7 +64,7 @@ class _Linearization:
                     found = _push(node.op, incoming, operands, result, node.attrs)
                     streams.update(zip(map(id, node.outputs), found, strict=True))
         ends = [(streams.get(id(y)), y) for y in self._results]
-        return [stream.value if stream else zeros_like(y) for stream, y in ends]
+        return [stream.value if stream else zeros_beside(y) for stream, y in ends]
 
     def _run_again(self, *arguments: Tensor) -> list[Tensor]:
         computed = {id(out) for node in self._applications for out in node.outputs}

@@ -19,7 +19,7 @@ from framework.func.arguments import (
 )
 from framework.func.chunking import Chunks
 from framework.func.scope import Scope
-from framework.ops.arguments import as_value
+from framework.ops.arguments import as_argument
 from prim.dims import Size, as_size, may_equal
 from prim.dtypes import int64
 from prim.errors import ShapeError
@@ -56,7 +56,7 @@ class MappedArguments:
                     f"{name}: {self._path(k)} is a {type(leaf).__name__}, "
                     "which cannot be mapped over."
                 )
-            value = as_value(leaf)
+            value = as_argument(leaf)
             if not -value.ndim <= axis < value.ndim:
                 raise ShapeError(
                     f"{name}: {self._path(k)} has shape {list(value.shape)}, so it has no axis "

@@ -6,13 +6,14 @@ from typing import Any
 import prim
 from framework.calculus.pending_pullbacks import pull_back_later
 from framework.calculus.reverse import BackwardSlice
+from framework.core.placement import ones_beside, zeros_beside
 from framework.core.taped import Taped, new_leaf
 from framework.dygraph.backward_pass import BackwardPass
 from framework.func.arguments import ArgNums, Function, as_tangents, tensors, transformed
 from framework.func.forward import is_recording
 from framework.func.scope import PartialCall, Scope
 from prim.dtypes import is_inexact
-from prim.layout import ones_like, reshaped, zeros_like
+from prim.layout import reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
 
@@ -42,7 +43,7 @@ class Pullback:
         """Give the gradient of one element of result `k`, counted in row-major order."""
         flat = reshaped(self._outputs[k], (element_count(self.values[k].shape),))
         element = prim.slice_axis(flat, axis=0, start=position, size=1, step=1)
-        return self._pull_back([element], [ones_like(element)])
+        return self._pull_back([element], [ones_beside(element)])
 
     def _pull_back(
         self, outputs: Sequence[Value], cotangents: Sequence[Value | None]
@@ -59,7 +60,7 @@ class Pullback:
             found = pull_back_later(self._name, path, self._inputs, roots, seeds)
         if found is None:
             found = BackwardPass(roots, path, self._level, create_graph=False).run(seeds)
-        return [found[x.source] if x.source in found else zeros_like(x) for x in self._inputs]
+        return [found[x.source] if x.source in found else zeros_beside(x) for x in self._inputs]
 
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -102,7 +103,7 @@ def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -
                 "Sum it, or use jacrev."
             )
         value = tensors(pullback.structure, [y])
-        gradient = tensors(call.structure, pullback([ones_like(y)]))
+        gradient = tensors(call.structure, pullback([ones_beside(y)]))
         return (value, pullback.aux) if has_aux else value, gradient
 
     return value_and_gradient

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from framework.calculus.graph_rules import (
     batch_graph,
     example_types,
@@ -21,6 +19,7 @@ from framework.calculus.graph_rules import (
 from framework.calculus.graph_tangents import forms_of, pack_streams, tangent_graph, unpack_streams
 from framework.compiler import CompiledGraph
 from framework.core.graph import Graph
+from framework.core.placement import as_array
 from framework.core.replay import evaluate
 from prim.layout import batch_size
 from prim.op import Flags, Op
@@ -71,7 +70,7 @@ class CompiledCall(Op):
 call = CompiledCall(
     "call",
     doc="A compiled function.",
-    kernel=lambda *arrays, callee: tuple(callee([*map(np.asarray, arrays)])),
+    kernel=lambda *arrays, callee: tuple(callee([*map(as_array, arrays)])),
 )
 
 

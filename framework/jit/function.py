@@ -124,11 +124,12 @@ class StaticFunction:
 
     def _explain_trace(self, trace: Trace, tensors: list[Tensor]) -> list[Decision]:
         inputs = trace.inputs(tensors)
+        place = trace.place_of_call(tensors)
         if not is_transformed(inputs):
-            return list(trace.compiled.explain(inputs).decisions)
+            return list(trace.compiled.explain(inputs, place).decisions)
         if (obstacle := trace.obstacle_under_transform(inputs)) is not None:
             return self._untraced(CallMode.EAGER, obstacle)
-        inside = trace.compiled.explain(inputs).decisions
+        inside = trace.compiled.explain(inputs, place).decisions
         return [self._mode(CallMode.TRANSFORMED)._replace(inside=inside)]
 
     def _untraced(self, mode: CallMode, obstacle: Decision) -> list[Decision]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from framework.core import tree
 from framework.core.conversion import to_array
-from framework.core.tensor import Tensor, stored, wrap
+from framework.core.tensor import Tensor, mark_as_follower, stored, wrap
 from framework.jit.input_specs import OpenShapes
 from framework.jit.traits import describe_traits, traits
 
@@ -107,7 +107,7 @@ class CallArguments:
         parts: list[Any] = []
         for k, leaf in enumerate(leaves):
             if isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc":
-                leaf = leaves[k] = wrap(to_array(leaf))
+                leaf = leaves[k] = mark_as_follower(wrap(to_array(leaf)))
                 self.converted.append(leaf)
                 parts.append((*traits(stored(leaf)), _FROM_NUMPY))
             elif not isinstance(leaf, Tensor):
@@ -157,7 +157,7 @@ def describe_change(old: tuple[Any, ...], new: tuple[Any, ...], names: Sequence[
         return "the number or the nesting of the arguments changed"
     rows = zip(_leaf_names(new, names), old[1:], new[1:], strict=True)
     name, before, after = next(row for row in rows if row[1] != row[2])
-    if type(before) is tuple and type(after) is tuple and before[:4] != after[:4]:
+    if type(before) is tuple and type(after) is tuple and before[:5] != after[:5]:
         return f"argument {name} {describe_traits(before, after)}"
     return f"argument {name} changed value from {_describe(before)} to {_describe(after)}"
 

@@ -12,12 +12,24 @@ from framework.calculus.taylor import Series
 from framework.compiler import CompiledGraph
 from framework.compiler.decisions import Decision
 from framework.core import random, tree
+from framework.core.cuda_driver import DEVICES
+from framework.core.device_array import DeviceArray
 from framework.core.lazy import computed
 from framework.core.levels import BASE_TAPE, Wrapper, layers
 from framework.core.lost_writes import note_lost_write
+from framework.core.placement import Array, as_array, on_host
+from framework.core.places import CPU, Place, default_place
 from framework.core.symbol import Symbol
 from framework.core.taped import Taped
-from framework.core.tensor import Tensor, as_leaf, existing_leaf_slot, staged_store, stored, wrap
+from framework.core.tensor import (
+    Tensor,
+    as_leaf,
+    existing_leaf_slot,
+    place_of_tensors,
+    staged_store,
+    stored,
+    wrap,
+)
 from framework.jit.call import apply_compiled
 from framework.jit.gradient_writes import GradientWrite
 from framework.jit.history import History
@@ -29,7 +41,7 @@ from prim.errors import user_line
 from prim.shapes import Type
 from prim.value import Value
 
-_ONLY_ARRAYS = {np.ndarray}
+_ONLY_ARRAYS = {np.ndarray, DeviceArray}
 # What a tensor that the call makes holds, until its value is committed.
 _PENDING: Any = None
 
@@ -94,6 +106,10 @@ class Trace:
         values = list(map(stored, tensors + self.captured))
         return values + [read(tensors) for read in self.readers] if self.readers else values
 
+    def place_of_call(self, tensors: list[Tensor]) -> Place:
+        """Return where a call runs: where its tensors are, or else in the default place."""
+        return place_of_tensors("A compiled function", tensors + self.captured) or default_place()
+
     def run(self, tensors: list[Tensor]) -> Any:
         """Return the function's result, or `NotImplemented` if the call needs eager code."""
         missing = []
@@ -129,11 +145,14 @@ class Trace:
         arrays: list[Any] = [
             x.inner if type(x) is Taped and x.level == BASE_TAPE else x for x in inputs
         ]
-        if set(map(type, arrays)) != _ONLY_ARRAYS:
+        place = self.place_of_call(tensors) if DEVICES else CPU
+        if not _ONLY_ARRAYS.issuperset(map(type, arrays)):
             if is_transformed(inputs):
                 return self._run_transformed(tensors, inputs)
             arrays = list(map(_as_array, computed(arrays)))
-        outputs: list[Value] = list(self.compiled(arrays))
+        if DEVICES and place == CPU:
+            arrays = list(map(on_host, arrays))  # The random state may have been on a GPU.
+        outputs: list[Value] = list(self.compiled(arrays, place))
         handles = [*tensors, *self.captured, *map(wrap, [_PENDING] * self.made_count)]
         for handle, position in self.new_leaves:
             outputs[position] = _leaf_value(handles[handle], outputs[position])
@@ -161,10 +180,10 @@ def is_transformed(inputs: Sequence[Value]) -> bool:
     return any(isinstance(x, Wrapper) for x in untaped)
 
 
-def _as_array(value: Value) -> np.ndarray:
+def _as_array(value: Value) -> Array:
     if type(value) is Symbol:
         raise value.foreign()
-    return np.asarray(value)
+    return as_array(value)
 
 
 def _leaf_value(tensor: Tensor, array: Value) -> Value:

@@ -40,6 +40,8 @@ UNREPEATABLE = frozenset(
         "Parameter.__init__",
         "Optimizer.add_param_group",
         "set_default_dtype",
+        "set_device",
+        "set_tf32",
         "set_num_threads",
         "enable_static",
         "disable_static",

@@ -17,11 +17,11 @@ import numpy as np
 from framework.core.conversion import dtype_or_default
 from framework.core.host_state import guarded
 from framework.core.parameter import Parameter
-from framework.core.places import as_place
+from framework.core.places import CUDAPlace, as_place
 from framework.core.tensor import Tensor
 from framework.nn.initializer import Initializer
 from framework.nn.parameters import create_parameter
-from framework.nn.state import convert_floats, load_state
+from framework.nn.state import convert, load_state
 from framework.programs.mode import in_dynamic_mode, static_program
 from prim.dtypes import DType
 
@@ -329,19 +329,28 @@ class Layer:
         return load_state(self.state_dict(), state_dict, strict)
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
-        """Convert the floating parameters and buffers to `dtype`, in place.
+        """Move the parameters and buffers to `device`, and the floating ones to `dtype`, in place.
 
         A dtype alone may be given as the first argument.
         """
         if dtype is None and (isinstance(device, np.dtype) or device in _FLOAT_NAMES):
             dtype = device
             device = None
-        as_place(device)
+        place = None if device is None else as_place(device)
+        tensors = [*self.parameters(), *self.buffers()]
+        convert(tensors, place, None if dtype is None else dtype_or_default(dtype))
         if dtype is not None:
-            convert_floats([*self.parameters(), *self.buffers()], dtype_or_default(dtype))
             for _, layer in self._walk():
                 layer._dtype = dtype_or_default(dtype)
         return self
+
+    def cuda(self, device_id: int = 0) -> Self:
+        """Move the parameters and buffers to a GPU, in place."""
+        return self.to(CUDAPlace(device_id))
+
+    def cpu(self) -> Self:
+        """Move the parameters and buffers to the CPU, in place."""
+        return self.to("cpu")
 
     def astype(self, dtype: Any) -> Self:
         """Convert the floating parameters and buffers to `dtype`, in place."""

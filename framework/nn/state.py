@@ -7,11 +7,16 @@ import numpy as np
 
 from framework.core.atomic import set_atomically
 from framework.core.conversion import to_declared_array
+from framework.core.levels import innermost
 from framework.core.lost_writes import take_lost_write
 from framework.core.parameter import Parameter
-from framework.core.tensor import Tensor, staged_overwrite
+from framework.core.placement import Array, as_array, on_place
+from framework.core.places import Place
+from framework.core.tensor import Tensor, held_array, staged_overwrite, stored, wrap
+from framework.core.unset import is_unset
 from prim.dtypes import DType
 from prim.errors import DTypeError, ShapeError
+from prim.layout import astype
 from prim.operand import recording
 
 
@@ -42,20 +47,43 @@ def load_state(
                     f"{list(array.shape)} in the state. Nothing was changed."
                 )
             take_lost_write(tensor)
-            writes.append(staged_overwrite(tensor, np.array(array, order="C")))
+            writes.append(
+                staged_overwrite(tensor, on_place(np.array(array, order="C"), tensor.place))
+            )
     set_atomically(writes)
     return missing, unexpected
 
 
-def convert_floats(tensors: Sequence[Tensor], dtype: DType) -> None:
-    """Give the floating tensors another dtype. Gradients that they hold are dropped."""
-    if dtype.kind != "f":
+def convert(tensors: Sequence[Tensor], place: Place | None, dtype: DType | None) -> None:
+    """Move the tensors to a place, or give the floating ones a dtype, or both.
+
+    A gradient moves with its tensor, and is dropped if the dtype changes.
+    """
+    if dtype is not None and dtype.kind != "f":
         raise DTypeError(f"A layer can be converted only to a floating dtype, not to {dtype}.")
     with recording(None):
-        for tensor in tensors:
-            if tensor.dtype.kind == "f" and tensor.dtype != dtype:
-                stop_gradient = tensor.stop_gradient
-                if isinstance(tensor, Parameter):
-                    tensor.clear_gradient(False)
-                tensor.rebind(tensor.array().astype(dtype))
-                tensor.stop_gradient = stop_gradient
+        # All the copies come first, so that running out of memory changes nothing.
+        changes = [change for x in tensors if (change := _converted(x, place, dtype))]
+        for tensor, array, gradient in changes:
+            stop_gradient = tensor.stop_gradient
+            if isinstance(tensor, Parameter):
+                tensor.clear_gradient(False)
+            tensor.rebind(array)
+            tensor.stop_gradient = stop_gradient
+            if gradient is not None:
+                tensor.grad = wrap(gradient)
+
+
+def _converted(
+    tensor: Tensor, place: Place | None, dtype: DType | None
+) -> tuple[Tensor, Array, Array] | None:
+    """Return a tensor with its new elements and gradient, or None if it stays as it is."""
+    place = place or tensor.place
+    is_cast = dtype is not None and tensor.dtype.kind == "f" and tensor.dtype != dtype
+    if not is_cast and (place == tensor.place or is_unset(innermost(stored(tensor)))):
+        return None
+    array = on_place(held_array(tensor), place)
+    if dtype is not None and is_cast:
+        return tensor, as_array(astype(array, dtype)), None
+    gradient = tensor.grad if isinstance(tensor, Parameter) and not tensor.stop_gradient else None
+    return tensor, array, None if gradient is None else on_place(held_array(gradient), place)

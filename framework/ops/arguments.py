@@ -8,8 +8,10 @@ import numpy as np
 import prim
 from framework.core import tree
 from framework.core.conversion import dtype_or_default, to_array
+from framework.core.cuda_driver import DEVICES
+from framework.core.placement import creation_place, moved
 from framework.core.shortcut import apply_binary
-from framework.core.tensor import Tensor, constant, stored, wrap
+from framework.core.tensor import Tensor, constant, place_of_tensors, stored, wrap
 from prim.dims import Dim, as_size
 from prim.dtypes import DType, as_dtype, bool_, int64, is_inexact
 from prim.errors import user_line
@@ -31,6 +33,12 @@ def as_value(x: TensorLike) -> Value:
     if isinstance(x, Dim):
         return prim.size_value(size=as_size(x), dtype=int64)
     return stack_nested(x) if contains_tensors(x) else constant(to_array(x))
+
+
+def as_argument(x: TensorLike) -> Value:
+    """Convert what a user's function will get as a tensor, in the place where `to_tensor` would."""
+    value = as_value(x)
+    return moved(value, creation_place()) if DEVICES and not contains_tensors(x) else value
 
 
 def contains_tensors(data: Any) -> bool:
@@ -119,6 +127,8 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
     tensors with dimensions if there are any, else among 0-d tensors. Python numbers never widen
     the dtype and are returned as they are, unless every operand is one.
     """
+    if DEVICES:
+        place_of_tensors("An operation", operands)
     if len(operands) == 2:  # A floating tensor and a number, as in `x**2`, need none of the below.
         x, y = operands
         if type(y) in LITERALS and isinstance(x, Tensor) and is_inexact((left := x.value).dtype):
@@ -181,6 +191,8 @@ def binary(
     result = None
     if isinstance(x, Tensor):
         if isinstance(y, Tensor):
+            if DEVICES:
+                place_of_tensors(getattr(op, "name", "An operation"), (x, y))
             result = apply_binary(op, stored(x), stored(y))
         else:
             result = apply_binary(op, stored(x), y, y_is_borrowed=True)

@@ -7,7 +7,7 @@ import prim
 from framework.core.shortcut import apply_power
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, binary, promote, wrap_distinct
-from framework.ops.checking import checked
+from framework.ops.checking import checked, in_one_place
 from prim.layout import astype
 from prim.op import Op
 from prim.operand import LITERALS
@@ -128,11 +128,13 @@ def square(x: TensorLike, name: str | None = None) -> Tensor:
     return pow(x, 2)
 
 
+@in_one_place
 def fmax(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the larger of each pair of elements, ignoring a NaN unless both are NaN."""
     return wrap(prim.maximum(*_without_nan(x, y)))
 
 
+@in_one_place
 def fmin(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the smaller of each pair of elements, ignoring a NaN unless both are NaN."""
     return wrap(prim.minimum(*_without_nan(x, y)))
@@ -165,6 +167,7 @@ def clip(
     return wrap(prim.where(outside, bound, value))
 
 
+@in_one_place
 def scale(
     x: TensorLike,
     scale: TensorLike = 1.0,
@@ -180,18 +183,21 @@ def scale(
     return wrap(astype(result.value, as_value(x).dtype))
 
 
+@in_one_place
 def add_n(inputs: TensorLike | Sequence[TensorLike], name: str | None = None) -> Tensor:
     """Add a list of tensors elementwise."""
     first, *rest = inputs if isinstance(inputs, list | tuple) else [inputs]
     return reduce(add, rest, wrap(prim.identity(as_value(first))))
 
 
+@in_one_place
 def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return 0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
     a, b = prim.maximum.typed(promote(x, y))
     return wrap(prim.select(prim.equal(a, 0), b, prim.maximum(prim.sign(a), 0)))
 
 
+@in_one_place
 def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Combine the magnitude of `x` with the sign of `y`. The sign of -0.0 is negative."""
     a, b = prim.maximum.typed(promote(x, y, floating=True))

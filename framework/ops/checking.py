@@ -8,10 +8,13 @@ from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 
-from framework.core.places import as_place
-from framework.core.tensor import Tensor
+from framework.core.cuda_driver import DEVICES
+from framework.core.placement import CALL_PLACE, moved, requested_place
+from framework.core.places import Place, default_place
+from framework.core.tensor import Tensor, place_of_tensors, wrap
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.observers import OBSERVERS, Activity, observe
+from prim.operand import RECORDER
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -46,6 +49,39 @@ _UNLIKE_TORCH = {
 }
 
 
+def in_one_place(function: Callable[P, R]) -> Callable[P, R]:
+    """Make `function` refuse tensors in two places, and make all its own in the place of those."""
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> R:
+        if DEVICES and CALL_PLACE.get() is None:
+            place = place_of_tensors(function.__name__, [*args, *kwargs.values()])
+            if place is not None:
+                return _call_in(place, function, *args, **kwargs)
+        return function(*args, **kwargs)
+
+    return call
+
+
+def _call_in(place: Place, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    if RECORDER.get() is not None:
+        return function(*args, **kwargs)
+    token = CALL_PLACE.set(place)
+    try:
+        return _results_in(place, function(*args, **kwargs))
+    finally:
+        CALL_PLACE.reset(token)
+
+
+def _results_in(place: Place, result: Any) -> Any:
+    """Move the results that were computed from constants alone, and so are on the host."""
+    if type(result) in (list, tuple):
+        return type(result)(_results_in(place, item) for item in result)
+    if isinstance(result, Tensor) and result.place != place:
+        return wrap(moved(result.value, place))
+    return result
+
+
 def checked(function: Callable[P, R]) -> Callable[P, R]:
     """Make `function` accept torch's and NumPy's keywords, and give its errors context.
 
@@ -54,6 +90,7 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
     masks.
     """
     name = function.__name__
+    placed = in_one_place(function)
     parameters = inspect.signature(function).parameters
     aliases = {
         alias: own
@@ -88,10 +125,11 @@ def checked(function: Callable[P, R]) -> Callable[P, R]:
                     )
                 kwargs[aliases[alias]] = kwargs.pop(alias)
         try:
+            run = placed if DEVICES else function
             if OBSERVERS:
-                result = observe(Activity("call", name, args), function, *args, **kwargs)
+                result = observe(Activity("call", name, args), run, *args, **kwargs)
             else:
-                result = function(*args, **kwargs)
+                result = run(*args, **kwargs)
         except (ShapeError, DTypeError, IndexError) as error:
             raise _with_context(error, name, [*args, *kwargs.values()]) from None
         # Otherwise flip(x, 0, 1) would take the 1 for a name. This comes last because the function
@@ -113,11 +151,15 @@ def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
     def call(*args: P.args, **kwargs: P.kwargs) -> Tensor:
         if takes_shape and len(args) > 1 and isinstance(args[1], int):
             raise TypeError(f"{function.__name__}: give the sizes as one list, {list(args)}.")
-        if not kwargs:
+        if not (kwargs or DEVICES):
             return inner(*args, **kwargs)
-        as_place(kwargs.pop("device", None))
+        device = kwargs.pop("device", None)
         requires_grad = kwargs.pop("requires_grad", False)
-        tensor = inner(*args, **kwargs)
+        if device is None:
+            place = place_of_tensors(function.__name__, [*args, *kwargs.values()])
+        else:
+            place = requested_place(device)
+        tensor = _call_in(place or default_place(), inner, *args, **kwargs)
         if requires_grad:
             tensor.stop_gradient = False
         return tensor

@@ -7,18 +7,21 @@ import numpy as np
 
 import prim
 from framework.core.conversion import dtype_or_default, refuse_masked, snapshot, to_array
+from framework.core.cuda_driver import DEVICES
+from framework.core.dlpack import import_array, is_on_gpu
 from framework.core.lost_writes import take_lost_write
-from framework.core.places import as_place
-from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
+from framework.core.placement import creation_place, moved, requested_place
+from framework.core.places import CPU
+from framework.core.tensor import Tensor, constant, place_of_tensors, refuse_detaching, wrap
 from framework.ops.arguments import TensorLike, as_value, contains_tensors, stack_nested, value_like
-from framework.ops.checking import factory
+from framework.ops.checking import factory, in_one_place
 from framework.ops.in_place import set_value
 from framework.ops.sizes import as_shape, as_single_size
 from framework.ops.write_back import refresh, write_back
 from prim import layout
 from prim.dims import Dim, Size, as_size, max_size
 from prim.dtypes import int64
-from prim.operand import LITERALS
+from prim.operand import LITERALS, RECORDER
 from prim.shapes import Type, element_count
 from prim.value import Value
 
@@ -58,14 +61,17 @@ def to_tensor(
     """Make a leaf tensor from a copy of `data`: a number, a nested list, an array or a tensor.
 
     Without `dtype`, arrays and tensors keep theirs and Python floats take the default one. Pass
-    `stop_gradient=False` or `requires_grad=True` for a tensor that needs a gradient. `place` must
-    be the CPU.
+    `stop_gradient=False` or `requires_grad=True` for a tensor that needs a gradient. Without
+    `place`, a tensor keeps its own and other data go to the one that `set_device` chose.
     """
-    as_place(place)
+    target = None if place is None else requested_place(place)
     if contains_tensors(data):
+        target = target or place_of_tensors("to_tensor", [data])
         value = _detach("to_tensor", stack_nested(data, dtype))
     else:
         value = constant(to_array(data, dtype))
+    if DEVICES:
+        value = moved(value, target or creation_place())
     tensor = wrap(value)
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
@@ -87,22 +93,26 @@ class _CapsuleExporter(NamedTuple):
 
 
 def from_dlpack(dlpack: Any) -> Tensor:
-    """Make a tensor from a copy of a DLPack capsule, or of an object with a `__dlpack__` method.
+    """Make a tensor from a DLPack capsule, or from an object with a `__dlpack__` method.
 
-    A capsule can be read only once.
+    Host memory is copied, and a GPU's is shared. A capsule can be read only once.
     """
     refuse_masked(dlpack)
-    if type(dlpack).__name__ == "PyCapsule":
-        # Its consumer renames a capsule, and only the `repr` shows the name.
-        if '"used_dltensor' in repr(dlpack):
-            raise ValueError("from_dlpack: this capsule has been consumed. Export a new one.")
-        dlpack = _CapsuleExporter(dlpack)
-    elif not hasattr(dlpack, "__dlpack__"):
+    is_capsule = type(dlpack).__name__ == "PyCapsule"
+    # Its consumer renames a capsule, and only the `repr` shows the name.
+    if is_capsule and '"used_dltensor' in repr(dlpack):
+        raise ValueError("from_dlpack: this capsule has been consumed. Export a new one.")
+    if not is_capsule and not hasattr(dlpack, "__dlpack__"):
         raise TypeError(
             "from_dlpack takes a DLPack capsule or an object with a __dlpack__ method, "
             f"not a {type(dlpack).__name__}."
         )
-    return to_tensor(np.from_dlpack(dlpack))
+    if not is_on_gpu(dlpack):
+        return to_tensor(
+            np.from_dlpack(_CapsuleExporter(dlpack) if is_capsule else dlpack), place=CPU
+        )
+    array = import_array(dlpack)
+    return wrap(array if RECORDER.get() is None else prim.identity(array))
 
 
 def is_tensor(x: Any) -> bool:
@@ -246,16 +256,19 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     return output
 
 
+@in_one_place
 def numel(x: TensorLike, name: str | None = None) -> Tensor:
     """Count the elements of `x`. The result is a 0-d int64 tensor."""
     return wrap(prim.size_value(size=element_count(as_value(x).shape), dtype=int64))
 
 
+@in_one_place
 def shape(input: TensorLike) -> Tensor:
     """Return the sizes of `input` as an int64 vector. In a Program they are those of each run."""
     return to_tensor(list(as_value(input).shape), int64)
 
 
+@in_one_place
 def rank(input: TensorLike) -> Tensor:
     """Return the number of dimensions of `input`, as a 0-d int32 tensor."""
     return to_tensor(as_value(input).ndim, "int32")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 import prim
+from framework.core.placement import creation_place, moved
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_option, as_value, promote, value_like
@@ -141,7 +142,7 @@ def _triangle_indices(
 ) -> Tensor:
     # As Python's ints, because NumPy's own arithmetic on an unsigned one would wrap.
     positions = find(*map(int, (row, offset, row if col is None else col)))
-    return wrap(as_value(np.array(positions, as_dtype(dtype))))
+    return wrap(moved(as_value(np.array(positions, as_dtype(dtype))), creation_place()))
 
 
 def tril_indices(row: int, col: int | None = None, offset: int = 0, dtype: Any = "int64") -> Tensor:

@@ -16,7 +16,7 @@ from framework.ops.arguments import (
     value_like,
     wrap_distinct,
 )
-from framework.ops.checking import checked
+from framework.ops.checking import checked, in_one_place
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
 from prim.dtypes import bool_, float32, int64, is_inexact
@@ -97,16 +97,19 @@ def bitwise_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor
     return binary(prim.bitwise_xor, x, y)
 
 
+@in_one_place
 def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether both `x` and `y` are non-zero."""
     return wrap(prim.bitwise_and(_as_bool(x), _as_bool(y)))
 
 
+@in_one_place
 def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether at least one of `x` and `y` is non-zero."""
     return wrap(prim.bitwise_or(_as_bool(x), _as_bool(y)))
 
 
+@in_one_place
 def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether exactly one of `x` and `y` is non-zero."""
     return wrap(prim.bitwise_xor(_as_bool(x), _as_bool(y)))
@@ -122,6 +125,7 @@ def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
     return wrap(prim.bitwise_not(_as_bool(x)))
 
 
+@in_one_place
 def where(
     condition: TensorLike, x: TensorLike = None, y: TensorLike = None, name: str | None = None
 ) -> Any:
@@ -173,6 +177,7 @@ def _magnitude(x: TensorLike) -> Value:
     return prim.abs(astype(value, float32))
 
 
+@in_one_place
 def nan_to_num(
     x: TensorLike,
     nan: float = 0.0,
@@ -228,6 +233,7 @@ def allclose(
     return isclose(x, y, rtol, atol, equal_nan).all()
 
 
+@in_one_place
 def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test whether `x` and `y` have the same shape and elements. The result is a 0-d tensor."""
     a = as_value(x)

@@ -3,7 +3,8 @@
 from typing import Any
 
 import prim
-from framework.core.tensor import Tensor, wrap
+from framework.core.cuda_driver import DEVICES
+from framework.core.tensor import Tensor, place_of_tensors, wrap
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from framework.ops.shaping import broadcast_tensors, flatten
@@ -40,6 +41,8 @@ def matmul(
     A vector counts as a row on the left and as a column on the right, and the result lacks that
     axis. `transpose_x` and `transpose_y` swap an operand's last two axes first.
     """
+    if DEVICES:
+        place_of_tensors("matmul", (x, y))
     a = as_value(x)
     b = as_value(y)
     if a.dtype.kind == "b":

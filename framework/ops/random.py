@@ -7,10 +7,11 @@ import numpy as np
 import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.lazy import concrete
+from framework.core.placement import creation_place, moved
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_value
-from framework.ops.checking import checked, factory
+from framework.ops.checking import checked, factory, in_one_place
 from framework.ops.sizes import as_shape, as_sizes
 from prim.dtypes import as_dtype, float64, int64
 from prim.errors import DTypeError, ShapeError
@@ -39,7 +40,7 @@ def _sample(op: Op, shape: Any, dtype: Any) -> Tensor:
     dtype = dtype_or_default(dtype)
     if dtype.kind != "f":
         raise DTypeError(f"{op.name}: the dtype must be floating, not {dtype}.")
-    return wrap(op(next_key(), shape=shape, dtype=dtype))
+    return wrap(op(next_key(creation_place()), shape=shape, dtype=dtype))
 
 
 @factory
@@ -68,7 +69,7 @@ def uniform(
     A `seed` other than 0 fixes the result, and leaves the global stream as it is.
     """
     if seed:
-        key = np.array([seed, 0], int64)
+        key = moved(np.array([seed, 0], int64), creation_place())
         unit = wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype_or_default(dtype)))
     else:
         unit = rand(shape, dtype)
@@ -150,6 +151,7 @@ def randperm(n: Any, dtype: Any = "int64", name: str | None = None) -> Tensor:
     return wrap(astype(order, as_dtype(dtype)))
 
 
+@in_one_place
 def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) -> Tensor:
     """Sample 1 with the probability that each element of `x` gives, and otherwise 0.
 

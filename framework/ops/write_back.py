@@ -15,10 +15,11 @@ import prim
 from framework.core.host_state import guarded
 from framework.core.levels import differentiating, innermost
 from framework.core.lost_writes import note_lost_write, peek_stored, take_lost_write
+from framework.core.placement import beside
 from framework.core.program import current_program
 from framework.core.strides import Strides, reshaped_strides, row_major
 from framework.core.taped import PAUSED_UP_TO
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, stored
 from framework.core.views import (
     DATA,
     RESHAPE,
@@ -88,6 +89,7 @@ def refresh(x: Tensor) -> Value:
 
 def write_back(x: Tensor, new: Value, assign: Assign) -> None:
     """Give `x` a new value by calling `assign`, and pass the change on to its sources."""
+    new = beside(new, stored(x))
     if link_of(x) is None:
         assign(x, new)
         changed = [x]

@@ -10,9 +10,12 @@ import numpy as np
 import prim
 from framework import row_sparse
 from framework.core.atomic import call_atomically
+from framework.core.device_array import DeviceArray
+from framework.core.placement import as_array
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, constant
 from framework.ops.arguments import TensorLike, as_value
+from framework.ops.checking import in_one_place
 from framework.optimizer.checks import non_negative, real
 from framework.row_sparse import arithmetic_dtype, put_rows
 from prim.dtypes import int64
@@ -23,6 +26,7 @@ from prim.value import Value
 __all__ = ["adagrad", "row_wise_sparse_adagrad", "sparse_adagrad"]
 
 
+@in_one_place
 def adagrad(
     param: Tensor,
     moment: Tensor,
@@ -44,6 +48,7 @@ def adagrad(
     return param, moment
 
 
+@in_one_place
 def sparse_adagrad(
     param: Tensor,
     moment: Tensor,
@@ -62,6 +67,7 @@ def sparse_adagrad(
     return _update_rows(row_sparse.sparse_adagrad, param, moment, indices, grad, lr, options)
 
 
+@in_one_place
 def row_wise_sparse_adagrad(
     param: Tensor,
     moment: Tensor,
@@ -102,10 +108,12 @@ def _update_rows(
         **options,
     )
     writes = list(zip((param, moment), new_rows, strict=True))
-    if current_program() is None and all(type(rows) is np.ndarray for rows in new_rows):
+    if current_program() is None and all(
+        type(rows) in (np.ndarray, DeviceArray) for rows in new_rows
+    ):
         calls = []
         for table, rows in writes:
-            calls += put_rows.calls(table, np.asarray(row_indices), rows)
+            calls += put_rows.calls(table, as_array(row_indices), rows)
         call_atomically(calls)
     else:
         for table, rows in writes:

@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from framework.core.cuda_driver import DEVICES
 from framework.core.lazy import computed
 from framework.core.levels import innermost
+from framework.core.placement import beside, on_host
 from framework.core.program import current_program
 from framework.core.tensor import Tensor, store_atomically, stored, wrap
 from framework.dygraph import enable_grad
@@ -333,7 +335,7 @@ class _Objective:
         places = zip(self._params, self._parts, self._types, strict=True)
         with np.errstate(over="ignore"):
             values = [
-                param.successor(point[part].astype(dtype).reshape(shape))
+                param.successor(beside(point[part].astype(dtype).reshape(shape), stored(param)))
                 for param, part, (shape, dtype) in places
             ]
         store_atomically(self._params, values)
@@ -345,7 +347,7 @@ def _history_dtype(params: Sequence[Tensor]) -> DType:
 
 def _flatten(arrays: Sequence[np.ndarray]) -> np.ndarray:
     # The empty array makes the result float64, and lets `arrays` be empty.
-    return np.concatenate([np.zeros(0), *arrays], axis=None)
+    return np.concatenate([np.zeros(0), *(map(on_host, arrays) if DEVICES else arrays)], axis=None)
 
 
 def _max_abs(vector: np.ndarray) -> float:

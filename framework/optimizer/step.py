@@ -4,17 +4,31 @@ from collections.abc import Iterator, Sequence
 from itertools import accumulate, chain
 from typing import Any, TypeAlias
 
-import numpy as np
 from numpy import ndarray
 
+import prim
 from framework.core.atomic import NativeCall, call_atomically
+from framework.core.cuda_driver import DEVICES
 from framework.core.gradient_slot import RowGradient, gradient_parts
 from framework.core.lazy import Lazy
 from framework.core.levels import innermost
+from framework.core.placement import Array, as_array, moved
+from framework.core.places import CPU
 from framework.core.taped import Taped
-from framework.core.tensor import Tensor, staged_overwrite, store_atomically, stored, wrap
+from framework.core.tensor import (
+    Tensor,
+    follows_others,
+    held_array,
+    place_of_tensors,
+    staged_overwrite,
+    store,
+    store_atomically,
+    stored,
+    wrap,
+)
 from framework.optimizer.update import Layout, is_recorded_update, whole_step
 from framework.row_sparse import put_rows
+from prim.layout import broadcast, full
 from prim.value import Value
 
 Gradient: TypeAlias = Tensor | RowGradient
@@ -62,12 +76,14 @@ class Step:
             if indices is None:
                 calls.append((setattr, *staged_overwrite(target, new)))
             else:
-                calls += put_rows.calls(target, indices.array(), new)
+                calls += put_rows.calls(target, held_array(indices), new)
         call_atomically(calls)
 
     def _compute(self, parts: Sequence[Tensor], hyper_vectors: Sequence[Value]) -> Sequence[Any]:
         # A function of its own, so that `values` is gone before rows are written: a table that
         # something else refers to would be copied whole.
+        if DEVICES:
+            self._gather_state(parts)
         held = map(stored, (*self._targets, *parts))
         values = [*hyper_vectors, *[x if type(x) is ndarray else _elements(x) for x in held]]
         attrs = {"layout": self._layout}
@@ -75,6 +91,12 @@ class Step:
             if type(x) is Lazy and x.is_pending:
                 return x.application.deferrer.run_step(whole_step, values, attrs)
         return whole_step.run(values, attrs)
+
+    def _gather_state(self, parts: Sequence[Tensor]) -> None:
+        """Bring the state to its parameters, which may have moved since the last step."""
+        place = place_of_tensors("Optimizer.step", [*self._targets, *parts])
+        for tensor in filter(follows_others, self._targets):
+            store(tensor, moved(stored(tensor), place or CPU))
 
     def _destinations(self, gradients: Sequence[Gradient]) -> Iterator[tuple[Tensor, Any]]:
         """Yield each result's tensor, with the indices of its rows if it is only some rows."""
@@ -88,19 +110,20 @@ def _parts(gradients: Sequence[Gradient]) -> list[Tensor]:
     return list(chain(*map(gradient_parts, gradients)))
 
 
-def _elements(value: Any) -> ndarray | Lazy:
+def _elements(value: Any) -> Array | Lazy:
     value = value.inner if type(value) is Taped else value
-    return value if type(value) is ndarray or type(value) is Lazy else np.asarray(innermost(value))
+    return value if type(value) is ndarray or type(value) is Lazy else as_array(innermost(value))
 
 
 def _padded(gradient: RowGradient) -> RowGradient:
     """Round a sparse gradient's look-ups up to one of a few counts, as each is compiled anew."""
-    indices, rows = (part.array() for part in gradient)
+    indices, rows = map(held_array, gradient)
     next_power_of_two = 1 << len(indices).bit_length()
     extra = -len(indices) % max(next_power_of_two // 8, 32)
     if not extra:
         return gradient
     # More look-ups of a row that is already there, which add nothing to its gradient.
-    indices = np.concatenate([indices, np.full(extra, indices[0])])
-    rows = np.concatenate([rows, np.zeros((extra, *rows.shape[1:]), rows.dtype)])
+    first = prim.slice_axis(indices, axis=0, start=0, size=1, step=1)
+    indices = prim.concat(indices, broadcast(first, (extra,)), axis=0)
+    rows = prim.concat(rows, full((extra, *rows.shape[1:]), 0, rows.dtype), axis=0)
     return RowGradient(wrap(indices), wrap(rows))

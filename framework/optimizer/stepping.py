@@ -12,8 +12,9 @@ from framework.core.atomic import set_atomically
 from framework.core.gradient_slot import CLEARED, RowGradient
 from framework.core.host_state import guarded, host_value
 from framework.core.levels import innermost
+from framework.core.placement import on_host
 from framework.core.program import current_program
-from framework.core.tensor import Tensor, constant, staged_store, stored, wrap
+from framework.core.tensor import Tensor, constant, mark_as_follower, staged_store, stored, wrap
 from framework.dygraph import enable_grad
 from framework.dygraph.accumulation import dense
 from framework.optimizer import snapshots
@@ -110,7 +111,7 @@ class RuleOptimizer(Optimizer):
     def state_dict(self) -> dict[str, Any]:
         state = {
             position: {
-                slot: wrap(np.array(innermost(stored(tensor))))
+                slot: wrap(np.array(on_host(innermost(stored(tensor)))))
                 for slot, tensor in self._state[param].items()
             }
             for position, param in enumerate(self._parameters())
@@ -259,7 +260,7 @@ class RuleOptimizer(Optimizer):
         for slot in rule.slots():
             if slot not in state:
                 state[slot] = wrap(_initial_state(param, slot, rule, group))
-        return [state[slot] for slot in rule.slots()]
+        return [mark_as_follower(state[slot]) for slot in rule.slots()]
 
 
 def _as_rule_takes(gradient: Gradient | None, param: Tensor, entry: _Entry) -> Gradient | None:

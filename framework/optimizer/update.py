@@ -12,7 +12,9 @@ import numpy as np
 import prim
 from framework.compiler import CompiledGraph
 from framework.compiler.elementwise_composite import ElementwiseComposite
+from framework.core.cuda_driver import DEVICES
 from framework.core.graph import trace
+from framework.core.placement import as_array
 from framework.core.symbol import Symbol
 from framework.deferred.signatures import EngineOp
 from framework.optimizer.clipping import ClipGradBase
@@ -77,7 +79,7 @@ class _WholeStep(EngineOp):
         return self.run(operands, attrs) if RECORDER.get() is None else _step(operands, **attrs)
 
     def run(self, arrays: Sequence[Any], attrs: Attrs, observed: bool = False) -> Any:
-        arrays = list(map(np.asarray, arrays))
+        arrays = list(map(as_array if DEVICES else np.asarray, arrays))
         return _compile_step(attrs["layout"], tuple(map(_shape_and_dtype, arrays)))(arrays)
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> tuple[Type, ...]:

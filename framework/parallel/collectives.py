@@ -13,6 +13,7 @@ import prim
 from framework import tree
 from framework.core.host_state import guarded
 from framework.core.mapped_axes import mapped_axes, position_along
+from framework.core.placement import creation_place, moved
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import as_floating, as_value
 from framework.parallel import exchanges
@@ -238,7 +239,7 @@ def pshuffle(x: Any, axis_name: Hashable, perm: Sequence[int]) -> Any:
 
 def axis_index(axis_name: Hashable) -> Tensor:
     """Return this replica's position along the axis, as an int64 tensor."""
-    return wrap(prim.identity(_Channel("axis_index", axis_name).position))
+    return wrap(moved(prim.identity(_Channel("axis_index", axis_name).position), creation_place()))
 
 
 def axis_size(axis_name: Hashable) -> int:

@@ -10,13 +10,14 @@ import prim
 from framework.core.gradient_slot import CLEARED
 from framework.core.host_state import guarded
 from framework.core.mapped_axes import MappedAxis
+from framework.core.placement import zeros_beside
 from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph.accumulation import dense
 from framework.nn import Layer
 from framework.parallel.exchanges import all_reduce
 from framework.parallel.mpi import world
 from prim.dims import Size
-from prim.layout import reshaped, zeros_like
+from prim.layout import reshaped
 from prim.operand import recording
 from prim.shapes import element_count, type_of
 from prim.value import Value
@@ -102,7 +103,7 @@ class _Averager:
             if held is not None and held is not CLEARED:
                 by_dtype.setdefault(value.dtype, {})[k] = dense(held, value.shape)
             elif self._fills_missing and not parameter.stop_gradient:
-                by_dtype.setdefault(value.dtype, {})[k] = zeros_like(value)
+                by_dtype.setdefault(value.dtype, {})[k] = zeros_beside(value)
         for gradients in by_dtype.values():
             self._average(gradients)
 

@@ -13,9 +13,10 @@ import numpy as np
 import prim
 from framework.calculus.batching import Shared
 from framework.core.mapped_axes import MappedAxis
+from framework.core.placement import Array, on_host, on_place, place_of, zeros_beside
 from framework.parallel.mpi import world
 from framework.parallel.teams import Team, membership
-from prim.layout import add_up, batch_all, expand_dims, move_axis, zeros_like
+from prim.layout import add_up, batch_all, expand_dims, move_axis
 from prim.op import Flags, Op
 from prim.operand import Attrs
 from prim.shapes import Type, type_of
@@ -75,7 +76,10 @@ class Exchange(Op):
             return self.across(batch_all(operands, batched)[0], attrs["pattern"])
         return move_axis(self(move_axis(operands[0], 0, -1), operands[1], **attrs), -1, 0)
 
-    def _kernel(self, x: np.ndarray, _position: np.ndarray, **attrs: Any) -> np.ndarray:
+    def _kernel(self, x: Array, _position: Array, **attrs: Any) -> Array:
+        return on_place(self._exchange_on_host(on_host(x), attrs), place_of(x))
+
+    def _exchange_on_host(self, x: np.ndarray, attrs: Attrs) -> np.ndarray:
         axis: MappedAxis = attrs["axis"]
         if axis.backend == "mpi":
             world().agree(self._describe_call(x, attrs))
@@ -145,7 +149,7 @@ class Permute(Exchange):
 
     def received(self, sent: Sequence[Value], rank: int, pattern: Any) -> Value:
         arrived = add_up([sent[source] for source, target in pattern if target == rank])
-        return zeros_like(sent[rank]) if arrived is None else prim.identity(arrived)
+        return zeros_beside(sent[rank]) if arrived is None else prim.identity(arrived)
 
     def across(self, stack: Value, pattern: Any) -> Value:
         sources = np.full(stack.shape[0], -1)

@@ -25,6 +25,7 @@ from framework.core.bodies import Body, OpWithBodies
 from framework.core.graph import Graph
 from framework.core.levels import BASE_TAPE, innermost
 from framework.core.mapped_axes import MappedAxis, mapping
+from framework.core.placement import Array, device_among, on_place, stack_arrays, subarray
 from framework.core.program import BaseProgram, current_program
 from framework.core.pruning import prune
 from framework.core.taped import new_leaf, tape_of
@@ -104,18 +105,18 @@ def _slice_types(stacks: Sequence[HasType]) -> tuple[Type, ...]:
     return tuple(Type(tuple(stack.shape[1:]), stack.dtype) for stack in stacks)
 
 
-def _run_replicas(
-    *stacks: np.ndarray, body: CompiledGraph, axis: MappedAxis
-) -> tuple[np.ndarray, ...]:
+def _run_replicas(*stacks: Array, body: CompiledGraph, axis: MappedAxis) -> tuple[Array, ...]:
     team = Team(axis.name, int(axis.size))
-    results = team.run(lambda rank: body([stack[rank, ...] for stack in stacks]))
+    place = device_among("pmap", stacks)
+    stacks = tuple(on_place(stack, place) for stack in stacks)
+    results = team.run(lambda rank: body([subarray(stack, rank) for stack in stacks]))
     shapes = {tuple(x.shape for x in replica) for replica in results}
     if len(shapes) > 1:
         raise DivergedError(
             "pmap: the replicas' results must have the same shapes, "
             f"but they have {sorted(shapes)}."
         )
-    return tuple(np.stack(column) for column in zip(*results, strict=True))
+    return tuple(stack_arrays(column) for column in zip(*results, strict=True))
 
 
 replicated = Replicated(

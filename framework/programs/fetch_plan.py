@@ -1,6 +1,6 @@
 """The part of a Program that one list of fetches needs, ready to run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,13 +9,16 @@ import numpy as np
 from framework.calculus.gradient_op import expand_gradients
 from framework.compiler import CompiledGraph, interpret
 from framework.compiler.decisions import Explanation, Reason
+from framework.core.cuda_driver import DEVICES
 from framework.core.graph import Graph
 from framework.core.levels import innermost
+from framework.core.placement import Array, PlaceError, as_array, on_host, on_place
+from framework.core.places import CPU, Place, default_place
 from framework.core.program import Capture, StrictGuard
 from framework.core.pruning import prune, size_variables
 from framework.core.random import STATE
 from framework.core.symbol import Symbol
-from framework.core.tensor import Tensor, stored
+from framework.core.tensor import Tensor, held_array, place_of_tensors, stored
 from framework.core.unset import is_unset
 from framework.programs.feeds import fed_arrays
 from framework.programs.random_update import RandomStateUpdate
@@ -44,46 +47,58 @@ class FetchPlan:
         self.captures = [capture for capture in program.captures if capture.symbol in needed]
         self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
         self._compiled = CompiledGraph(self.graph)
-        self._run = self._compiled if compile else partial(interpret, expand_gradients(self.graph))
+        self._run: Callable[[Sequence[Array], Place], list[Array]] = (
+            self._compiled if compile else partial(_interpret_in, expand_gradients(self.graph))
+        )
 
-    def run(self, feed: Mapping[str, Any] | None) -> list[np.ndarray]:
-        """Compute the fetches, as arrays that nothing else shares, and only then update state."""
-        while (fetched := self._try_once(feed)) is None:
+    def run(
+        self, feed: Mapping[str, Any] | None, place: Place = CPU, to_host: bool = True
+    ) -> list[Array]:
+        """Compute the fetches in `place`, and only then update state.
+
+        Those that come back on the host are arrays that nothing else shares.
+        """
+        while (fetched := self._try_once(feed, place, to_host or place == CPU)) is None:
             pass
         return fetched
 
     def explain(self, feed: Mapping[str, Any] | None) -> Explanation:
-        """Say how this plan runs for such a feed."""
-        fed, state = self._arguments(feed)
+        """Say how this plan runs for such a feed, where its tensors are or else by default."""
+        tensors = [*(feed or {}).values(), *(capture.tensor for capture in self.captures)]
+        with recording(None):
+            place = place_of_tensors("explain", tensors) or default_place()
+        fed, state = self._arguments(feed, place)
         if self._program.initialises:
             return Explanation([Interpreted.STARTUP.about()])
-        return self._compiled.explain([*fed, *state])
+        return self._compiled.explain([*fed, *state], place)
 
-    def _try_once(self, feed: Mapping[str, Any] | None) -> list[np.ndarray] | None:
+    def _try_once(
+        self, feed: Mapping[str, Any] | None, place: Place, to_host: bool
+    ) -> list[Array] | None:
         """Run, or change nothing and return None if another thread drew random numbers first."""
         rng_state = stored(STATE)
-        fed, state = self._arguments(feed)
+        fed, state = self._arguments(feed, place)
         with recording(None):
-            results = self._run([*fed, *state])
+            results = self._run([*fed, *state], place)
             if OBSERVERS:
                 show_results(results[: self._fetch_count])
-            fetched = [np.array(result, order="C") for result in results[: self._fetch_count]]
+            fetched = results[: self._fetch_count]
+            if to_host:
+                fetched = [np.array(on_host(result), order="C") for result in fetched]
             updates = [_unshared(result, fed) for result in results[self._fetch_count :]]
             del state, results  # A table can be updated in place only if nothing else refers to it.
             return fetched if self._update.try_commit(rng_state, updates) else None
 
     def _arguments(
-        self, feed: Mapping[str, Any] | None
-    ) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        self, feed: Mapping[str, Any] | None, place: Place
+    ) -> tuple[list[Array], list[Array]]:
         """Check the feed and the guards, and return the fed arrays and the captured ones."""
         if not isinstance(feed, Mapping | None):
             raise TypeError(
                 "Executor.run: the feed must be a dict of names to arrays, "
                 f"not a {type(feed).__name__}."
             )
-        given = {
-            name: x.array() if isinstance(x, Tensor) else x for name, x in (feed or {}).items()
-        }
+        given = {name: _as_fed(x) for name, x in (feed or {}).items()}
         with recording(None):
             for guard in self._program.guards:
                 if isinstance(guard, StrictGuard) and guard.read() != guard.expected:
@@ -92,10 +107,30 @@ class FetchPlan:
                         "Build it again."
                     )
             fed = fed_arrays("Executor.run", self.feeds, given)
-            return fed, [read_capture(capture) for capture in self.captures]
+            state = [read_capture(capture) for capture in self.captures]
+            if not DEVICES:
+                return fed, state
+            tensors = [(feed or {})[name] for name in self.feeds]
+            found = place_of_tensors("Executor.run", tensors + [x.tensor for x in self.captures])
+            if found not in (None, place):
+                raise PlaceError(
+                    f"Executor.run: the Executor is for {place}, but the Program's tensors are on "
+                    f"{found}. Move them, or make an Executor for their place."
+                )
+            return [on_place(x, place) for x in fed], [on_place(x, place) for x in state]
 
 
-def read_capture(capture: Capture) -> np.ndarray:
+def _as_fed(x: Any) -> Any:
+    if not isinstance(x, Tensor):
+        return x
+    return x.array() if x.place == CPU else held_array(x)
+
+
+def _interpret_in(graph: Graph, arrays: Sequence[Array], place: Place) -> list[Array]:
+    return [on_place(result, place) for result in interpret(graph, arrays)]
+
+
+def read_capture(capture: Capture) -> Array:
     """Read the present value of outside state, which must have the type that it was built with."""
     value = innermost(capture.read())
     if is_unset(value):
@@ -108,7 +143,7 @@ def read_capture(capture: Capture) -> np.ndarray:
             f"The Program was built when {_name_of(capture)} was {type_of(capture.symbol)}, "
             f"not {type_of(value)}."
         )
-    return np.asarray(value)
+    return as_array(value)
 
 
 def needed_inputs(graph: Graph) -> set[Symbol]:
@@ -129,9 +164,9 @@ def _name_of(capture: Capture) -> str:
     return repr(name) if name else "a captured tensor"
 
 
-def _unshared(result: np.ndarray, fed: Sequence[np.ndarray]) -> np.ndarray:
+def _unshared(result: Array, fed: Sequence[Array]) -> Array:
     # The caller may refill a fed array, which must not change the state that was set from it.
     for array in fed:
-        if np.may_share_memory(result, array):
+        if type(result) is np.ndarray and np.may_share_memory(result, array):
             return result.copy()
     return result

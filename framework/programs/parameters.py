@@ -3,9 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
-from framework.core.tensor import Tensor, wrap
+from framework.core.placement import on_host, on_place
+from framework.core.places import CPU, default_place
+from framework.core.tensor import Tensor, held_array, wrap
 from framework.core.unset import unset_array
 from framework.ops.arguments import as_value
 from framework.ops.sizes import as_shape
@@ -40,7 +44,10 @@ def make_parameter(
 
     if static_program() is None:
         with recording(None):
-            return Parameter(wrap(initial_value()).numpy(), name, trainable)
+            array = held_array(wrap(initial_value()))
+            place = default_place()
+            own = np.array(on_host(array), order="C") if place == CPU else on_place(array, place)
+            return Parameter(own, name, trainable)
     parameter = Parameter(unset_array(sizes, dtype), name, trainable)
     startup = default_startup_program()
     startup.initialises = True

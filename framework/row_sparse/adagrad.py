@@ -6,12 +6,13 @@ The optimizer uses the same rule. For the sparse ops, the backend traces it and 
 import numpy as np
 
 import prim
+from framework.core.placement import Array, on_host
 from framework.core.row_writes import RowKernelOp
 from framework.row_sparse.batching import example_by_example
 from framework.row_sparse.operands import (
     arithmetic_dtype,
+    backend_of,
     flat_rows,
-    host_backend,
     require_rows,
     require_shape,
     row_numbers,
@@ -106,23 +107,21 @@ def _declare_sparse_adagrad(name: str, *, row_wise: bool, doc: str) -> RowKernel
         moment_rows = Type((*indices.shape, *moment.shape[1:]), moment.dtype)
         return Type(grad.shape, param.dtype), moment_rows
 
-    def kernel(
-        *operands: np.ndarray, epsilon: float, weight_decay: float
-    ) -> tuple[np.ndarray, ...]:
+    def kernel(*operands: Array, epsilon: float, weight_decay: float) -> tuple[Array, ...]:
         types = infer(*map(type_of, operands))
         param, moment, indices, grad, lr = operands
         numbers = row_numbers(name, indices, len(param), 0)
         dtype = arithmetic_dtype(param.dtype)
-        scalars = np.array([lr.item(), epsilon, weight_decay], dtype)
+        scalars = np.array([on_host(lr).item(), epsilon, weight_decay], dtype)
         if not scalars[-1]:
             # Left out, since 0 times an infinite parameter would be NaN.
             scalars = scalars[:-1]
         gradients = flat_rows(grad, indices, dtype)
-        rows = host_backend().update_rows(
+        rows = backend_of(param).update_rows(
             adagrad_step, (param, moment), numbers, gradients, scalars
         )
         return tuple(
-            new.astype(result.dtype, copy=False).reshape(result.shape)
+            reshaped(astype(new, result.dtype), result.shape)
             for new, result in zip(rows, types, strict=True)
         )
 

@@ -6,17 +6,20 @@ never depend on the data, and writing the rows back in any order gives the same 
 
 import numpy as np
 
-from framework.core.atomic import NativeCall
+from framework.core.atomic import NativeCall, call_atomically
+from framework.core.cuda_driver import DEVICES
+from framework.core.placement import Array, on_place, place_of
 from framework.core.row_writes import RowKernelOp, RowWriter
 from framework.row_sparse.batching import example_by_example
 from framework.row_sparse.operands import (
     arithmetic_dtype,
+    backend_of,
     flat_rows,
-    host_backend,
     require_rows,
     row_numbers,
 )
 from prim.errors import DTypeError
+from prim.layout import astype, reshaped
 from prim.registry import register
 from prim.samples import Sample
 from prim.shapes import Type, type_of
@@ -29,21 +32,27 @@ def _infer_put_rows(table: Type, indices: Type, rows: Type) -> Type:
     return table
 
 
-def _copy_table(table: np.ndarray) -> np.ndarray:
-    return host_backend().copy(table)
+def _copy_table(table: Array) -> Array:
+    return backend_of(table).copy(table)
 
 
-def _put_rows(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> np.ndarray:
+def _put_rows(table: Array, indices: Array, rows: Array) -> Array:
     _infer_put_rows(*map(type_of, (table, indices, rows)))
-    result = np.array(table, order="C")
-    result[indices] = rows
+    result = _copy_table(table)
+    if type(result) is np.ndarray:
+        result[indices] = rows
+    else:
+        call_atomically([_put_rows_in_place(result, indices, rows)])
     return result
 
 
-def _put_rows_in_place(table: np.ndarray, indices: np.ndarray, rows: np.ndarray) -> NativeCall:
+def _put_rows_in_place(table: Array, indices: Array, rows: Array) -> NativeCall:
     _infer_put_rows(*map(type_of, (table, indices, rows)))
     numbers = row_numbers("put_rows", indices, len(table), -len(table))
-    return host_backend().prepare_row_write(table, numbers, flat_rows(rows, indices, table.dtype))
+    numbers = on_place(numbers, place_of(table)) if DEVICES else numbers
+    return backend_of(table).prepare_row_write(
+        table, numbers, flat_rows(rows, indices, table.dtype)
+    )
 
 
 put_rows = register(
@@ -71,12 +80,12 @@ def _infer_row_totals(indices: Type, rows: Type, *, height: int) -> Type:
     return rows
 
 
-def _row_totals(indices: np.ndarray, rows: np.ndarray, *, height: int) -> np.ndarray:
+def _row_totals(indices: Array, rows: Array, *, height: int) -> Array:
     _infer_row_totals(type_of(indices), type_of(rows), height=height)
     numbers = row_numbers("row_totals", indices, height, -height)
     terms = flat_rows(rows, indices, arithmetic_dtype(rows.dtype))
-    totals = host_backend().sum_rows_by_index(numbers, terms)
-    return totals.astype(rows.dtype, copy=False).reshape(rows.shape)
+    totals = backend_of(terms).sum_rows_by_index(numbers, terms)
+    return reshaped(astype(totals, rows.dtype), rows.shape)
 
 
 row_totals = register(

@@ -10,7 +10,7 @@ from framework.programs.program import Program
 
 
 class Executor:
-    """Runs Programs as native code or, with `compile=False`, one NumPy kernel at a time."""
+    """Runs Programs in one place: as generated code or, with `compile=False`, op by op."""
 
     def __init__(self, place: Any = None, compile: bool = True) -> None:
         self.place = as_place(place)
@@ -37,5 +37,6 @@ class Executor:
             raise TypeError(
                 f"Executor.run: expected a fw.static.Program, got a {type(program).__name__}."
             )
-        results = program.plan(fetch_list, self.compile and not program.initialises).run(feed)
+        plan = program.plan(fetch_list, self.compile and not program.initialises)
+        results = plan.run(feed, self.place, to_host=return_numpy)
         return results if return_numpy else list(map(wrap, results))

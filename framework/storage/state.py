@@ -3,6 +3,8 @@
 import json
 from typing import Any
 
+from framework.core.placement import on_place
+from framework.core.places import default_place
 from framework.core.tensor import wrap
 from framework.storage import container
 from framework.storage.errors import ForeignFileError
@@ -27,8 +29,8 @@ def save(obj: Any, path: File) -> None:
 def load(path: File, return_numpy: bool = False) -> Any:
     """Load what `save` stored, or another library's safetensors file as a dict.
 
-    Loading never runs code. With `return_numpy`, tensors come back as arrays. A file that is
-    refused raises a `StorageError`.
+    Tensors come back in the place that `set_device` chose or, with `return_numpy`, as arrays.
+    Loading never runs code. A file that is refused raises a `StorageError`.
     """
     (arrays, manifest) = container.read(path, "state")
     name = container.describe(path)
@@ -43,6 +45,5 @@ def load(path: File, return_numpy: bool = False) -> Any:
                 f"{name} holds {key!r} as {array.dtype} in {array.ndim} dimensions, "
                 "which no tensor can. Pass return_numpy=True."
             )
-    return {
-        key: wrap(array.astype(as_dtype(array.dtype), copy=False)) for key, array in arrays.items()
-    }
+    native = {key: x.astype(as_dtype(x.dtype), copy=False) for key, x in arrays.items()}
+    return {key: wrap(on_place(array, default_place())) for key, array in native.items()}

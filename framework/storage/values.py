@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from framework.core.parameter import Parameter
+from framework.core.placement import on_place
+from framework.core.places import default_place
 from framework.core.tensor import Tensor, wrap
 from framework.storage.container import is_storable
 from prim.dtypes import as_dtype
@@ -137,6 +139,7 @@ class Decoder:
             array = self._arrays[data].astype(as_dtype(self._arrays[data].dtype), copy=False)
             if array.ndim > MAX_RANK:
                 raise ValueError(f"a tensor has more than the limit of {MAX_RANK} dimensions")
+            array = on_place(array, default_place())
             tensor = Parameter(array, trainable=False) if tag == "parameter" else wrap(array)
             tensor.name = name
             tensor.stop_gradient = stop_gradient

@@ -9,8 +9,10 @@ import numpy as np
 import prim
 from framework.core import tree
 from framework.core.conversion import to_array
+from framework.core.placement import on_place
+from framework.core.places import default_place
 from framework.core.random import STATE
-from framework.core.tensor import Tensor, store, stored, wrap
+from framework.core.tensor import Tensor, place_of_tensors, store, stored, wrap
 from framework.dygraph import enable_grad
 from framework.func.arguments import positions
 from framework.ops.arguments import as_value
@@ -19,7 +21,10 @@ from prim.operand import recording
 
 
 class CheckedCall:
-    """The call `func(*args, **kwargs)`. `arrays` holds its tensors and arrays, by leaf number."""
+    """The call `func(*args, **kwargs)`. `arrays` holds its tensors and arrays, by leaf number.
+
+    The arrays are on the host. The function gets them in `place`, which is that of its tensors.
+    """
 
     def __init__(
         self, func: Callable[..., Any], args: Any, kwargs: Mapping[str, Any] | None
@@ -30,11 +35,16 @@ class CheckedCall:
         self.leaves, self._structure = tree.flatten(self.args)
         self.positions = [k for k, arg in enumerate(self.args) for _ in tree.flatten(arg)[0]]
         with recording(None):
+            self.place = place_of_tensors("A check", self.leaves) or default_place()
             self.arrays = {
                 k: to_array(x)
                 for k, x in enumerate(self.leaves)
                 if isinstance(x, Tensor | np.ndarray)
             }
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """Make a tensor in the place of the call."""
+        return wrap(on_place(array, self.place))
 
     def arguments(self, replacements: Mapping[int, Any]) -> tuple[Any, ...]:
         """Return `args` with these leaves replaced."""
@@ -43,7 +53,7 @@ class CheckedCall:
 
     def __call__(self, tensors: Mapping[int, Tensor]) -> list[Tensor]:
         """Call with these tensors, and new constants for the other arrays. Flatten the results."""
-        fresh = {k: wrap(array) for k, array in self.arrays.items()}
+        fresh = {k: self.tensor(array) for k, array in self.arrays.items()}
         results = tree.flatten(self.func(*self.arguments({**fresh, **tensors}), **self.kwargs))[0]
         return [wrap(as_value(result)) for result in results]
 

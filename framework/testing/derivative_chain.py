@@ -11,6 +11,8 @@ import numpy as np
 
 import prim
 from framework import static
+from framework.core.placement import on_host
+from framework.core.places import Place
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph import grad
@@ -40,11 +42,11 @@ class DerivativeChain:
     def eager(self, decompose: bool, touched: Sequence[Tensor]) -> tuple[Orders, Orders]:
         """Compute every order with `create_graph`, and without, which uses fused rules."""
         with isolated(decompose, touched):
-            xs = [_variable(wrap(array)) for array in self.point]
+            xs = [_variable(self.call.tensor(array)) for array in self.point]
             recorded = [self.call(self._passed(xs))]
             plain = recorded[:]
             for order in range(1, self.order + 1):
-                seeds = self._seeds(order, recorded[-1], lambda _, array: wrap(array))
+                seeds = self._seeds(order, recorded[-1], lambda _, array: self.call.tensor(array))
                 plain.append(_pull_back(recorded[-1], xs, seeds, create_graph=False))
                 recorded.append(_pull_back(recorded[-1], xs, seeds, create_graph=True))
             return _arrays(recorded), _arrays(plain)
@@ -73,8 +75,10 @@ class DerivativeChain:
                 # The data decide a size, as under a boolean mask, so only a real call can shape the
                 # cotangents.
                 with isolated(decompose, program.written):
-                    real = self.call(self._passed([_variable(wrap(array)) for array in self.point]))
-                    self._seeds(1, real, lambda _, array: wrap(array))
+                    real = self.call(
+                        self._passed([_variable(self.call.tensor(array)) for array in self.point])
+                    )
+                    self._seeds(1, real, lambda _, array: self.call.tensor(array))
             for order in range(1, self.order + 1):
                 seeds = self._seeds(order, orders[-1], fed)
                 orders.append(_pull_back(orders[-1], xs, seeds, create_graph=True))
@@ -82,7 +86,7 @@ class DerivativeChain:
             raise ValueError(
                 "check_vjp: `func` makes new parameters on each call. Build its layers outside it."
             )
-        return TracedChain(program, feed, orders)
+        return TracedChain(program, feed, orders, self.call.place)
 
     def _passed(self, xs: Sequence[Tensor]) -> dict[int, Tensor]:
         # Handles of their own, in case the function changes an argument in place.
@@ -114,8 +118,13 @@ class TracedChain:
     """A derivative chain as a Program. Running it updates nothing."""
 
     def __init__(
-        self, program: static.Program, feed: dict[str, np.ndarray], orders: list[list[Tensor]]
+        self,
+        program: static.Program,
+        feed: dict[str, np.ndarray],
+        orders: list[list[Tensor]],
+        place: Place,
     ) -> None:
+        self._place = place
         self.program = program
         self._feed = feed
         self._orders = orders
@@ -125,12 +134,12 @@ class TracedChain:
         self.plan = FetchPlan(program, program.fetched(orders), compile=True)
 
     def compiled(self) -> Orders:
-        return self.by_order(self.plan.run(self._feed))
+        return self.by_order(self.plan.run(self._feed, self._place))
 
     def inputs(self) -> dict[Symbol, np.ndarray]:
         """Return a value for each input of the plan's graph."""
         fed = {symbol: self._feed[name] for name, symbol in self.plan.feeds.items()}
-        return fed | {capture.symbol: read_capture(capture) for capture in self.plan.captures}
+        return fed | {x.symbol: on_host(read_capture(x)) for x in self.plan.captures}
 
     def named(self, prefix: str) -> list[Symbol]:
         """Return the inputs whose names start with `prefix`: "variable" or "cotangent"."""

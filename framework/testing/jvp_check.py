@@ -116,7 +116,9 @@ def _along(call: CheckedCall, directions: Mapping[int, np.ndarray]) -> _Function
 
     def on_line(t: Tensor) -> list[Tensor]:
         moved = {
-            k: (t * wrap(v) + wrap(call.arrays[k])).astype(call.arrays[k].dtype)
+            k: (t.to(call.place) * call.tensor(v) + call.tensor(call.arrays[k])).astype(
+                call.arrays[k].dtype
+            )
             for k, v in directions.items()
         }
         outputs = call({k: _variable(x) for k, x in moved.items()})

@@ -93,5 +93,6 @@ def _results(call: CheckedCall, decompose: bool) -> dict[str, list[np.ndarray]]:
         sides["eager"] = [result.numpy() for result in call({})]
     for name in ("interpreted", "compiled"):
         with isolated(decompose, program.written):
-            sides[name] = static.Executor(compile=name == "compiled").run(program, feed, fetches)
+            executor = static.Executor(call.place, compile=name == "compiled")
+            sides[name] = executor.run(program, feed, fetches)
     return sides

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from framework import static, tree
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, place_of_tensors
 from framework.func.arguments import as_tensors, positions
 from framework.jit import to_static
 from framework.parallel import device_count, pmap
@@ -84,12 +84,13 @@ def _as_program(packed: _Function, varying: Any, kwargs: Any, constants: Any) ->
             leaves[k] = static.data(f"input_{k}", shape, dtype)
             leaves[k].stop_gradient = stop_gradient
         results, structure = tree.flatten(packed(*tree.unflatten(structure, leaves), constants))
-    executor = static.Executor()
+    executor = static.Executor(place_of_tensors("variant", given.values()))
     executor.run(startup)
     feed = {f"input_{k}": x.numpy() for k, x in given.items()}
-    fetched = iter(executor.run(program, feed, [x for x in results if isinstance(x, Tensor)]))
+    fetches = [x for x in results if isinstance(x, Tensor)]
+    fetched = iter(executor.run(program, feed, fetches, return_numpy=False))
     return tree.unflatten(
-        structure, [wrap(next(fetched)) if isinstance(x, Tensor) else x for x in results]
+        structure, [next(fetched) if isinstance(x, Tensor) else x for x in results]
     )
 
 

@@ -8,9 +8,11 @@ training script, which is run eagerly and inside `auto_compile`.
 import argparse
 import sys
 from collections import Counter
+from contextlib import nullcontext
 
 from tqdm import tqdm
 
+from tests import emulated_gpu
 from tests.fuzz.edges import generate_edge_case
 from tests.fuzz.judge import AGREED, FAILED, judge, shrink
 from tests.fuzz.native import generate_native_case
@@ -33,18 +35,24 @@ def main():
     parser.add_argument(
         "--engine", choices=["eager", "interpreted", "compiled", "dynamic", "deferred"]
     )
+    parser.add_argument("--gpu", choices=["emulated", "real"], help="compare a GPU with the CPU")
     options = parser.parse_args()
+    with emulated_gpu.installed() if options.gpu == "emulated" else nullcontext():
+        return run(options, "gpu" if options.gpu else "cpu")
+
+
+def run(options, place):
     outcomes = Counter()
     seeds = range(options.seed, options.seed + options.programs)
     for seed in tqdm(seeds, unit="seed", disable=None):
         for program in programs(seed):
-            outcome = judge(program, options.engine).outcome
+            outcome = judge(program, options.engine, place).outcome
             outcomes[outcome] += 1
             if outcome == FAILED:
-                smallest, verdict = shrink(program)
+                smallest, verdict = shrink(program, place)
                 tqdm.write(f"{smallest}\n{verdict.detail}\n")
         if options.engine in (None, "deferred"):
-            difference = check_script(seed)
+            difference = check_script(seed, place)
             outcomes[FAILED if difference else f"scripts {AGREED}"] += 1
             if difference:
                 tqdm.write(f"{difference}\n")

@@ -9,6 +9,8 @@ import numpy as np
 import framework as fw
 from framework.compiler import compiler_options
 from framework.compiler.passes import contractions, factoring
+from framework.core.placement import on_place
+from framework.core.places import default_place
 from framework.core.tensor import wrap
 from prim.dims import substitute
 from prim.layout import reshaped
@@ -126,7 +128,8 @@ def _by_line(f, p, v):
 
 def _on_tensors(function, program):
     # `wrap` keeps each array's strides, which `to_tensor` would not.
-    return fw.tree.map(lambda y: y.numpy(), function(*map(wrap, program.inputs().values())))
+    inputs = [wrap(on_place(x, default_place())) for x in program.inputs().values()]
+    return fw.tree.map(lambda y: y.numpy(), function(*inputs))
 
 
 def eager(program, *disturb):

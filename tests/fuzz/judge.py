@@ -10,6 +10,7 @@ import framework as fw
 import prim
 from prim.families import Elementwise
 from tests.fuzz import engines
+from tests.places import in_place
 
 # By the narrowest float in the program. Relative to a result's largest finite element, or to 1.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 3e-2}
@@ -27,8 +28,8 @@ class Verdict(NamedTuple):
     detail: str = ""
 
 
-def judge(program, only=None):
-    """Compare every engine, or `only` the one of that name, against eager code without prim."""
+def judge(program, only=None, place="cpu"):
+    """Compare each engine in `place`, or `only` one, with eager code on the CPU without prim."""
     dtypes = set()
     try:
         expected = engines.eager(program, lambda value: dtypes.add(value.dtype.name) or value)
@@ -50,7 +51,7 @@ def judge(program, only=None):
             continue
         name = f"{engine.__name__} with prim {'on' if decomposes else 'off'}"
         try:
-            with prim.prim_guard(decomposes):
+            with prim.prim_guard(decomposes), in_place(place):
                 found = engine(program)
         except Exception:
             return Verdict(FAILED, f"{name} raised {traceback.format_exc(-3)}")
@@ -75,7 +76,7 @@ def judge(program, only=None):
     return verdict
 
 
-def shrink(program):
+def shrink(program, place="cpu"):
     """Return the shortest failing part of a program, at its lowest order, and its verdict."""
     parts = [
         program._replace(outputs=[k], order=order, transform=transform)
@@ -84,10 +85,10 @@ def shrink(program):
         for transform in dict.fromkeys([None, program.transform])
         for order in range(program.order + 1)
     ]
-    verdicts = ((part, judge(part)) for part in parts)
+    verdicts = ((part, judge(part, place=place)) for part in parts)
     return next(
         ((part, verdict) for part, verdict in verdicts if verdict.outcome == FAILED),
-        (program, judge(program)),
+        (program, judge(program, place=place)),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import framework as fw
 import prim
 from tests.deferring import always_deferring
+from tests.places import in_place
 
 ROWS, WIDTH = 5, 3
 USED_UP = "already run"
@@ -254,10 +255,11 @@ def run_script(seed, block=nullcontext, iterations=4):
     return s.log
 
 
-def check_script(seed):
+def check_script(seed, place="cpu"):
     """Describe the first difference between the two runs, or return None. One in four compiles."""
     expected = run_script(seed)
-    found = run_script(seed, lambda: always_deferring(compiles=seed % 4 == 0, from_run=2))
+    with in_place(place):
+        found = run_script(seed, lambda: always_deferring(compiles=seed % 4 == 0, from_run=2))
     for k, (want, got) in enumerate(zip(expected, found, strict=False)):
         if isinstance(want, np.ndarray) and isinstance(got, np.ndarray):
             if not (np.abs(want) < 1e6).all():

@@ -77,7 +77,7 @@ class GradDrop(Aggregator):
         leak = self._solve("given", w.finiteness([matrix.value]), *leaks).unsqueeze(1)
         purity = 0.5 * (1 + matrix.sum(0) / matrix.abs().sum(0))
         chance = purity if self.f is None else self.f(purity)
-        draw = ops.rand(matrix.value.shape[1:], matrix.dtype)
+        draw = ops.rand_like(purity)
         kept = ((chance > draw) & (matrix > 0)) | ((chance < draw) & (matrix < 0))
         return ops.where(kept, matrix, leak * matrix).sum(0)
 

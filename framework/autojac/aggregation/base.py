@@ -8,7 +8,7 @@ import numpy as np
 import prim
 from framework.core.conversion import to_array
 from framework.core.host_state import guarded
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, mark_as_follower, wrap
 from framework.ops.arguments import TensorLike, as_floating
 from prim.dtypes import float64
 from prim.errors import ShapeError
@@ -50,7 +50,7 @@ class Configured:
         states = vars(self).setdefault("_states", {})
         if (name, shape) not in states:
             with recording(None):
-                states[name, shape] = Tensor(np.zeros(shape))
+                states[name, shape] = mark_as_follower(Tensor(np.zeros(shape)))
         return states[name, shape]
 
     def _solve(

@@ -14,11 +14,13 @@ from framework.compiler.llvm.lowering import find_lowering
 from framework.compiler.llvm.target import Target, current_target
 from framework.compiler.resizing import PlannedGraph
 from framework.core.graph import Graph
+from framework.core.places import CPU
 
 
 class CPUBackend:
     """Generates LLVM code for the host, and runs it on NumPy's arrays with a pool of threads."""
 
+    place = CPU
     tile_limits = TileLimits(
         weight_bytes=256 * 1024, widest_rearranged=1024, narrow_width=128, most_rows=48
     )
@@ -39,7 +41,7 @@ class CPUBackend:
     def target(self) -> Target:
         return current_target()
 
-    def compile(self, graph: Graph | PlannedGraph) -> Executable:
+    def compile(self, graph: Graph | PlannedGraph, conditions: int = 0) -> Executable:
         return CPUExecutable(graph)
 
     def copy(self, array: np.ndarray) -> np.ndarray:

@@ -32,6 +32,7 @@ from framework.compiler.fusion.nest import COMBINERS
 from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View
 from framework.compiler.llvm.lowering import LOWERINGS
 from framework.compiler.llvm.target import host_target, use_target
+from framework.core.device_array import DeviceArray
 from framework.core.lru_cache import LRUCache
 from prim.dtypes import DType, float32, float64
 from prim.families import Elementwise
@@ -67,6 +68,8 @@ def _run(op: Op, operands: Sequence[Any], attrs: Attrs) -> np.ndarray | None:
         return None
     for operand in operands:
         if type(operand) is not np.ndarray:
+            if DeviceArray in map(type, operands):
+                return None
             operands = [np.asarray(x) for x in op.typed(operands)]
             break
     layouts = [(x.shape, x.strides, x.dtype) for x in operands]

@@ -1,29 +1,23 @@
 """A graph compiled for one set of shapes."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from framework.compiler.compiled_graph import CompiledGraph
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.cpu.routine import Routine, make_routine
 from framework.compiler.cpu.scratch import borrow_scratch, release_scratch_with, return_scratch
-from framework.compiler.cpu.stages import NativeStage, PythonStage, read_view, type_mismatch
+from framework.compiler.cpu.stages import NativeStage, PythonStage, read_view
 from framework.compiler.cpu.threads import get_num_threads
-from framework.compiler.decisions import Decision
-from framework.compiler.fusion.schedule import OpCall
-from framework.compiler.fusion.views import Buffer
+from framework.compiler.decisions import Decision, list_launches
+from framework.compiler.fusion.op_calls import check_arguments
 from framework.compiler.llvm.target import current_target, use_target
 from framework.compiler.resizing import PlannedGraph, lower
-from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
+from framework.core.places import CPU
 from prim.dims import Size
-from prim.shapes import is_concrete, type_of
 
-_LABELS_LISTED = 40
 # What the nodes of the graph behind one launch or call take, on average.
 _BYTES_PER_STEP = 8192
 
@@ -44,10 +38,7 @@ class CPUExecutable:
     def __call__(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
         if not self._runs_here:
             raise RuntimeError("This code was compiled for another processor, and cannot run here.")
-        pairs = zip(arguments, self._routine.argument_types, strict=True)
-        for position, (array, (shape, dtype)) in enumerate(pairs):
-            if array.shape != shape or array.dtype != dtype:
-                raise type_mismatch(f"Argument {position}", array, Buffer(shape, dtype))
+        check_arguments(arguments, self._routine.argument_types)
         return self.run(arguments)
 
     def run(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -86,7 +77,7 @@ class CPUExecutable:
         """List the native launches, and what each op outside them runs as, with the reason."""
         routine = self._routine
         calls = [stage.call for stage in routine.stages if isinstance(stage, PythonStage)]
-        explained = [decision for call in calls for decision in _explain_call(call)]
+        explained = [decision for call in calls for decision in call.explain(CPU)]
         return [*routine.decisions, _summarise_launches(routine), *explained]
 
     def _lower(self) -> Routine:
@@ -96,33 +87,11 @@ class CPUExecutable:
 
 def _summarise_launches(routine: Routine) -> Decision:
     stages = [stage for stage in routine.stages if isinstance(stage, NativeStage)]
-    labels = Counter(label for stage in stages for label in stage.labels)
-    listed = [
-        Native.LAUNCH.about(label=label)
-        for label, count in itertools.islice(labels.items(), _LABELS_LISTED)
-        for _ in range(count)
-    ]
-    if unlisted := labels.total() - len(listed):
-        listed.append(Native.MORE_LAUNCHES.about(count=unlisted))
+    labels = [label for stage in stages for label in stage.labels]
     summary = Native.SUMMARY.about(
-        launches=labels.total(),
+        launches=len(labels),
         kernels=routine.kernel_count,
         calls=len(stages),
         scratch_bytes=routine.scratch_bytes,
     )
-    return summary._replace(inside=tuple(listed))
-
-
-def _explain_call(call: OpCall) -> Iterator[Decision]:
-    """Yield the call's decision or, if its op runs graphs, one for each of those."""
-    if call.decision.reason is not Native.BODY:
-        yield call.decision
-        return
-    assert isinstance(call.op, OpWithBodies)
-    for body in call.op.bodies([type_of(x) for x in call.operands], call.attrs):
-        decision = call.decision._replace(facts={"name": body.name})
-        if all(is_concrete(input_type.shape) for input_type in body.types):
-            inside = CompiledGraph(body.graph).explain(body.types).decisions
-            yield decision._replace(inside=inside)
-        else:
-            yield decision._replace(reason=Native.DYNAMIC_BODY)
+    return summary._replace(inside=list_launches(labels))

@@ -1,4 +1,4 @@
-"""The Philox 4x64 generator of Salmon et al., with the ten rounds and the counters of NumPy's."""
+"""The CPU's kernel for uniform draws."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,11 @@ from framework.compiler.cpu.calling_convention import (
     part_count,
 )
 from framework.compiler.fusion.views import View
-from framework.compiler.llvm.builder import Module, Register
+from framework.compiler.llvm.builder import Module
+from framework.compiler.llvm.philox import philox_block
 from framework.compiler.native.ops import DRAWS_PER_BLOCK
 from prim.dtypes import float64, int64
 
-_ROUNDS = 10
-_MULTIPLIERS = (0xD2E7470EE14C6C93, 0xCA5A826395121157)
-_KEY_STEPS = (0x9E3779B97F4A7C15, 0xBB67AE8584CAA73B)
 # In instructions.
 _BLOCK_WORK = 120
 _WORK_PER_PART = 40_000
@@ -43,29 +41,8 @@ class PhiloxKernel:
             key = [
                 b.load(address, int64) for address in (first, b.offset(first, word_stride, int64))
             ]
-            # NumPy advances the counter before its first block.
-            words = _block([task.index % blocks + 1, *[b.index(0)] * 3], key)
-            for k, word in enumerate(words):
-                draw = b.convert("sitofp", b.binary("lshr", word, 11), float64) * 2.0**-53
+            for k, draw in enumerate(philox_block(task.index % blocks, key)):
                 b.store(draw, b.offset(out, task.index * DRAWS_PER_BLOCK + k, float64))
-
-
-def _block(words: list[Register], key: list[Register]) -> list[Register]:
-    b = words[0].builder
-    first, second = (b.index(_signed(number)) for number in _MULTIPLIERS)
-    for _ in range(_ROUNDS):
-        words = [
-            b.multiply_high(words[2], second) ^ words[1] ^ key[0],
-            words[2] * second,
-            b.multiply_high(words[0], first) ^ words[3] ^ key[1],
-            words[0] * first,
-        ]
-        key = [word + _signed(step) for word, step in zip(key, _KEY_STEPS, strict=True)]
-    return words
-
-
-def _signed(number: int) -> int:
-    return (number + 2**63) % 2**64 - 2**63
 
 
 @dataclass

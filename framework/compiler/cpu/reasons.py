@@ -10,16 +10,12 @@ class Native(Reason):
         "native code: {launches:launch/launches} of {kernels:kernel/kernels} "
         "in {calls:call/calls}, with {scratch_bytes:,} bytes of scratch"
     )
-    LAUNCH = "{label}"
-    MORE_LAUNCHES = "and {count} more"
     TILE_KERNEL = (
         "{rows} rows: a native kernel takes tiles of {tile_rows} rows, with "
         "{fused_ops:elementwise op/elementwise ops} fused into {loops:loop/loops} "
         "and {scratch_bytes:,} bytes of scratch a thread"
     )
     ROW_KERNEL = "{op}: a native row kernel"
-    BODY = "{op}: its {name} is compiled"
-    DYNAMIC_BODY = "{op}: its {name} is compiled at run time, for sizes that depend on data"
 
 
 class Fallback(Reason):

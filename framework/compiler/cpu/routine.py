@@ -12,8 +12,8 @@ from framework.compiler.cpu.schedule import Schedule
 from framework.compiler.cpu.scratch import place_buffers
 from framework.compiler.cpu.stages import NativeStage, PythonStage
 from framework.compiler.decisions import Decision
-from framework.compiler.fusion.schedule import OpCall
-from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View
+from framework.compiler.fusion.op_calls import OpCall
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View, buffer_under
 from framework.compiler.resizing import computed
 from framework.core.graph import Graph
 from prim.dtypes import DType
@@ -66,7 +66,7 @@ def make_routine(graph: Graph, threads: int, is_body: bool = False) -> Routine:
     for group in _group_steps(schedule.steps):
         if isinstance(group, OpCall):
             stages.append(PythonStage(group, released=[]))
-            uses.append([*map(_buffer_of, group.operands), *group.results])
+            uses.append([*map(buffer_under, group.operands), *group.results])
             continue
         start_recycling()
         table = launch_table(group, code, threads, buffer_bytes)
@@ -81,7 +81,7 @@ def make_routine(graph: Graph, threads: int, is_body: bool = False) -> Routine:
         argument_types=[(x.shape, x.dtype) for x in schedule.inputs],
         later_arrays=list(map(schedule.constants.get, slotted[len(schedule.inputs) :])),
         stages=stages,
-        output_slots=[_buffer_of(x).slot for x in schedule.outputs],
+        output_slots=[buffer_under(x).slot for x in schedule.outputs],
         output_views=[(k, x) for k, x in enumerate(schedule.outputs) if isinstance(x, View)],
         scratch_bytes=computed(max, 0, *scratch_bytes),
         kernel_count=len(code),
@@ -120,8 +120,8 @@ def _assign_slots(schedule: Schedule) -> list[Buffer]:
 
     The others stay in scratch. Python code may hold on to an array, so none of these can.
     """
-    handed_over = [_buffer_of(x) for call in _calls(schedule) for x in call.operands]
-    returned = map(_buffer_of, schedule.outputs)
+    handed_over = [buffer_under(x) for call in _calls(schedule) for x in call.operands]
+    returned = map(buffer_under, schedule.outputs)
     buffers = dict.fromkeys([*_received(schedule), *schedule.constants, *handed_over, *returned])
     for slot, buffer in enumerate(buffers, SCRATCH_SLOT + 1):
         buffer.slot = slot
@@ -147,11 +147,7 @@ def _plan_lifetimes(
                 stage.received.append(buffer.slot)
             else:
                 stage.created.append((buffer.slot, buffer.shape, buffer.dtype))
-    kept = {*schedule.constants, *map(_buffer_of, schedule.outputs)}
+    kept = {*schedule.constants, *map(buffer_under, schedule.outputs)}
     for buffer, stage in last_use.items():
         if buffer not in kept and stage is not stages[-1]:
             stage.released.append(buffer.slot)
-
-
-def _buffer_of(value: View | Buffer) -> Buffer:
-    return value if isinstance(value, Buffer) else value.buffer

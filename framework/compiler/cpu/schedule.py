@@ -22,10 +22,10 @@ from framework.compiler.fusion.assembly import (
     has_large_overlap,
 )
 from framework.compiler.fusion.fuser import Located
+from framework.compiler.fusion.op_calls import OpCall, describe_bodies
 from framework.compiler.fusion.schedule import (
     FUSED_OPS,
     BaseSchedule,
-    OpCall,
     buffer_of,
     keeps_order,
     sizes_of,
@@ -34,7 +34,6 @@ from framework.compiler.fusion.views import Buffer, Sizes, View
 from framework.compiler.llvm.lowering import LOWERINGS, find_lowering
 from framework.compiler.native.ops import add_at, eliminate, householder, loop, philox, take
 from framework.compiler.tiles.region import row_tiles
-from framework.core.bodies import OpWithBodies
 from framework.core.graph import Graph
 from framework.core.pruning import has_effects
 from framework.core.row_writes import RowKernelOp
@@ -167,8 +166,8 @@ def _covers_operands(op: Op, node: GraphNode) -> bool:
 
 def _describe_kernel(op: Op, node: GraphNode) -> Decision:
     """Say what the kernel is of an op that the fused loops do not know."""
-    if isinstance(op, OpWithBodies) and op.bodies(list(map(type_of, node.inputs)), node.attrs):
-        return Native.BODY.about(node, name="body")
+    if (bodies := describe_bodies(node)) is not None:
+        return bodies
     if op.reentrant:
         return Fallback.CALLS_PYTHON.about(node)
     if isinstance(op, RowKernelOp):

@@ -1,6 +1,5 @@
 """The two kinds of thing that an executable runs. Both work on a call's arrays, listed by slot."""
 
-from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
@@ -12,11 +11,10 @@ from framework.compiler.cpu.driver import LaunchTable, driver
 from framework.compiler.cpu.lapack import blas_threads_for
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.compiler.cpu.tiles.clocks import timing_tasks
-from framework.compiler.fusion.schedule import OpCall
+from framework.compiler.fusion.op_calls import OpCall
 from framework.compiler.fusion.views import Buffer, Sizes, View
-from prim.dims import Dim, Size, substitute
+from prim.dims import Size
 from prim.dtypes import DType
-from prim.errors import DTypeError, ShapeError
 from prim.families import PerMatrix
 from prim.kernel_context import KERNEL_CONTEXT
 from prim.observers import OBSERVERS
@@ -26,15 +24,6 @@ from prim.operand import RECORDER
 def read_view(view: View, arrays: list[Any]) -> np.ndarray:
     """Return a view as an array for Python code."""
     return view.of(np.asarray(arrays[view.buffer.slot], order="C"))
-
-
-def type_mismatch(what: str, array: np.ndarray, buffer: Buffer) -> Exception:
-    """Make the error for an array that native code would misread."""
-    error = ShapeError if array.dtype == buffer.dtype else DTypeError
-    return error(
-        f"{what} is {array.dtype}{list(array.shape)}, "
-        f"but the graph declares {buffer.dtype}{list(buffer.shape)}."
-    )
 
 
 class NativeStage(NamedTuple):
@@ -79,9 +68,8 @@ class PythonStage(NamedTuple):
 
     def run(self, arrays: list[Any], sizes: dict[str, Size]) -> None:
         """Call the kernel. `sizes` holds the dimensions that depend on data, and gains new ones."""
-        op, attrs, operands, buffers, _ = self.call
-        if sizes:
-            attrs = {name: substitute(value, sizes) for name, value in attrs.items()}
+        op, _, operands, buffers, _ = self.call
+        attrs = self.call.attrs_for(sizes)
         token = RECORDER.set(None)
         try:
             values = [
@@ -93,19 +81,4 @@ class PythonStage(NamedTuple):
             RECORDER.reset(token)
         for buffer, result in zip(buffers, results if op.multiple else [results], strict=True):
             array = arrays[buffer.slot] = np.asarray(result)
-            fits = array.shape == buffer.shape or _bind_sizes(sizes, buffer.shape, array.shape)
-            if not fits or array.dtype != buffer.dtype:
-                raise type_mismatch(f"The result of {op.name}", array, buffer)
-
-
-def _bind_sizes(sizes: dict[str, Size], declared: Sequence[Size], found: Sizes) -> bool:
-    """Note the dimensions that a shape reveals, and say whether it has the declared others."""
-    if len(found) != len(declared):
-        return False
-    for size, actual in zip(declared, found, strict=True):
-        if not isinstance(size, Dim):
-            if size != actual:
-                return False
-        elif size.variable:
-            sizes.setdefault(size.variable, actual)
-    return True
+            self.call.check_result(array, buffer, sizes)

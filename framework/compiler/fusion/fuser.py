@@ -235,6 +235,9 @@ class Fuser:
             x.producer.target = Traversal.of(out.window(0, start, x.shape[0], 1))
             producers.append(x.producer)
             start += x.shape[0]
+        groups = list({x.group: None for x in producers if x.group in self._open})
+        if len({max(x.boundaries) for x in groups}) == 1 and _can_merge(groups, self._loops):
+            self._merge(groups)
         for producer in producers:
             self._close(producer.group)
         return out

@@ -3,10 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import prim
-from framework.compiler.decisions import Decision
 from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.fusion.assembly import ASSEMBLERS
 from framework.compiler.fusion.composites import CompositeFuser
@@ -19,7 +18,6 @@ from framework.core.graph import Graph
 from framework.core.pruning import prune
 from framework.core.symbol import GraphNode, Symbol
 from prim.op import Op
-from prim.operand import Attrs
 
 # Ops that only change the strides through which their operand is read.
 _VIEWS: dict[str, Callable[..., View]] = {
@@ -31,19 +29,6 @@ _RESHAPES = ("reshape", "identity", "stop_gradient")
 FUSED_OPS = frozenset(
     {*LOWERINGS, *_VIEWS, *_RESHAPES, *COMBINERS, *ASSEMBLERS, "sum_to", "matmul"}
 )
-
-
-class OpCall(NamedTuple):
-    """A node whose op's own kernel is called from Python, and the decision that says why.
-
-    A bare buffer is handed over as the array that it is.
-    """
-
-    op: Op
-    attrs: Attrs
-    operands: list[View | Buffer]
-    results: list[Buffer]
-    decision: Decision
 
 
 class BaseSchedule:

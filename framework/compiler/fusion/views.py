@@ -119,6 +119,11 @@ class View(NamedTuple):
         return view
 
 
+def buffer_under(value: View | Buffer) -> Buffer:
+    """Return a view's buffer, or a buffer itself."""
+    return value if isinstance(value, Buffer) else value.buffer
+
+
 def dense_strides(shape: Sizes) -> Sizes:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 

@@ -1,1 +1,1 @@
-"""Native code: LLVM assembly written as text with explicit vector types, and loaded by llvmlite."""
+"""Generated code for the host and for GPUs: LLVM assembly, written as text for llvmlite."""

@@ -34,6 +34,7 @@ _ELEMENTS = {
     "i2": "i16",
     "i4": "i32",
     "i8": "i64",
+    "f2": "half",
     "f4": "float",
     "f8": "double",
     "u8": "ptr",
@@ -143,7 +144,7 @@ class Module:
         self.declarations: dict[str, str] = {}
 
     def function(self, name: str, parameters: Sequence[DType], attributes: str = "") -> Builder:
-        """Start a function that returns nothing."""
+        """Start a function that returns nothing. For a GPU, it is a kernel."""
         assert name not in self.functions
         builder = self.functions[name] = Builder(self, name, parameters, attributes)
         return builder
@@ -175,9 +176,11 @@ class Builder:
 
     def __str__(self) -> str:
         parameters = ", ".join(map(str, self.arguments))
+        is_kernel = self.target.is_gpu
         # On a stack aligned as C has it, spilled vectors straddle cache lines in some processes.
-        attributes = f"nounwind alignstack({self.target.vector_bytes}) {self.attributes}"
-        head = f"define void @{self.name}({parameters}) {attributes} {{"
+        alignment = "" if is_kernel else f"alignstack({self.target.vector_bytes})"
+        declared = f"{'ptx_kernel ' * is_kernel}void @{self.name}({parameters})"
+        head = f"define {declared} nounwind {alignment} {self.attributes} {{"
         return "\n".join([head, "entry:", *self._allocas, *self._lines, "ret void", "}"])
 
     def emit(self, instruction: str, dtype: DType, lanes: int = 1) -> Register:
@@ -384,11 +387,12 @@ class Builder:
     ) -> Register:
         """Load consecutive elements, or one from each of a vector of addresses.
 
-        Lanes outside `mask` are not read, and give 0. The address need not be aligned.
+        Lanes outside `mask` are not read, and give 0. Only a GPU needs the address aligned.
         """
         zero = self.constant(0, _in_memory(dtype), lanes)
         if mask is None and pointer.lanes == 1:
-            value = self.emit(f"load {zero.type}, {pointer}, align 1", zero.dtype, lanes)
+            load = f"load {zero.type}, {pointer}, align {self._alignment(dtype)}"
+            value = self.emit(load, zero.dtype, lanes)
         else:
             name, operands = self._masked(("load", "gather"), zero, pointer, mask)
             value = self.emit(self._call(name, zero.type, [*operands, zero]), zero.dtype, lanes)
@@ -399,7 +403,7 @@ class Builder:
         if value.dtype == bool_:
             value = self.convert("zext", value, uint8)
         if mask is None and pointer.lanes == 1:
-            self.statement(f"store {value}, {pointer}, align 1")
+            self.statement(f"store {value}, {pointer}, align {self._alignment(value.dtype)}")
         else:
             name, operands = self._masked(("store", "scatter"), value, pointer, mask)
             self.statement(self._call(name, "void", [value, *operands]))
@@ -423,13 +427,14 @@ class Builder:
         """Load an entry of an array of 8-byte slots, which is how kernels take their arguments."""
         return self.load(self.offset(record, 8 * slot), dtype)
 
-    def table(self, items: Sequence[int | str]) -> Register:
+    def table(self, items: Sequence[int | str], name: str | None = None) -> Register:
         """Declare a constant array of 64-bit integers, and return its address.
 
-        A string stands for the address of the function of that name.
+        A string stands for the address of the function of that name. A module has one table
+        of each `name`.
         """
         integers = [f"ptrtoint (ptr @{k} to i64)" if isinstance(k, str) else k for k in items]
-        name = f"@table{len(self.module.declarations)}"
+        name = f"@table{len(self.module.declarations) if name is None else name}"
         entries = ", ".join(f"i64 {k}" for k in integers)
         declaration = f"{name} = private constant [{len(integers)} x i64] [{entries}]"
         self.module.declarations[name] = declaration
@@ -536,6 +541,10 @@ class Builder:
             for x, y in zip(old, new, strict=True)
         ]
 
+    def _alignment(self, dtype: DType) -> int:
+        # A GPU would read whatever may be unaligned byte by byte.
+        return dtype.itemsize if self.target.is_gpu else 1
+
     def _masked(
         self, names: tuple[str, str], value: Register, pointer: Register, mask: Register | None
     ) -> tuple[str, list[Register]]:
@@ -570,6 +579,11 @@ class Builder:
         self.statement(f"br {condition}, label %{taken}, label %{otherwise}{hint}")
 
 
+def signed(number: int) -> int:
+    """Return the int64 that has the low 64 bits of a number."""
+    return (number + 2**63) % 2**64 - 2**63
+
+
 def _in_memory(dtype: DType) -> DType:
     return uint8 if dtype == bool_ else dtype
 
@@ -585,7 +599,7 @@ def _literal(number: Any, dtype: DType) -> str:
         return f"inttoptr (i64 {number} to ptr)" if number else "null"
     if dtype.kind != "f":
         return str(int(number))
-    # LLVM spells both float types as the bits of a double.
+    # LLVM spells every float type as the bits of a double.
     with np.errstate(over="ignore"):
         rounded = float(dtype.type(number))
     return "0x" + struct.pack(">d", rounded).hex()

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from framework.compiler.llvm.target import Target, current_target
+from framework.compiler.llvm.target import NVPTX, Target, current_target
 from framework.compiler.timeline import Span
 
 # What LLVM calls for an instruction that the target lacks, and what we call for rare arguments.
@@ -71,6 +71,14 @@ def compile_module(text: str, quick: bool = False) -> CompiledModule:
     return compiled
 
 
+def compile_to_ptx(text: str) -> str:
+    """Compile for NVIDIA's GPUs, to the assembly that their driver takes."""
+    global _compilations
+    with lock, Span("compile", "LLVM"), _parsed(text, NVPTX) as module:
+        _compilations += 1
+        return str(_code_generator(NVPTX, False).emit_assembly(module))
+
+
 def compilation_count() -> int:
     """Count the modules that this process has compiled."""
     return _compilations
@@ -99,6 +107,8 @@ def _binding() -> Any:
 
 def _machine(target: Target, quick: bool) -> Any:
     family = _binding().Target.from_triple(target.triple)
+    if target.is_gpu:
+        return family.create_target_machine(target.cpu, target.features, codemodel="default")
     return family.create_target_machine(
         cpu=target.cpu, features=target.features, opt=0 if quick else 2, jit=True
     )

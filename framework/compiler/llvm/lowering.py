@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from framework.compiler.backend import Lowering
-from framework.compiler.llvm import inverses, maths
+from framework.compiler.llvm import extended, inverses, maths
 from framework.compiler.llvm.builder import Builder, Register
 from framework.core.graph import Graph
-from prim.dtypes import DType, bool_, float16, int32, int64
+from prim.dtypes import DType, bool_, float16, float32, int32, int64
 from prim.kernel_tables import LARGE
 from prim.op import Op
 from prim.operand import Attrs
@@ -33,8 +33,19 @@ def find_lowering(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | N
 
 
 def lower(builder: Builder, op: Op, operands: Sequence[Register], attrs: Attrs) -> Register:
-    """Emit the op. Operands have any one number of lanes, or are scalars, which are repeated."""
-    return LOWERINGS[op.name].emit(*builder.alike(*operands), **attrs)
+    """Emit the op. Operands have any one number of lanes, or are scalars, which are repeated.
+
+    As in NumPy, float16 is computed in float32 and rounded.
+    """
+    if op.name in ("cast", "identity") or all(x.dtype != float16 for x in operands):
+        return LOWERINGS[op.name].emit(*builder.alike(*operands), **attrs)
+    result = lower(builder, op, list(map(widened, operands)), attrs)
+    return cast(result, dtype=float16) if result.dtype == float32 else result
+
+
+def widened(x: Register) -> Register:
+    """Convert float16 to float32, and leave any other dtype as it is."""
+    return cast(x, dtype=float32) if x.dtype == float16 else x
 
 
 def _is_nan(x: Register) -> Register:
@@ -82,7 +93,7 @@ def _integer_divmod(x: Register, y: Register) -> tuple[Register, Register]:
 
 def _float_divmod(x: Register, y: Register) -> tuple[Register, Register]:
     b = x.builder
-    rest = x % y
+    rest = extended.fmod(x, y) if b.target.is_gpu else x % y
     ratio = x / y
     exact = b.compare("==", rest, 0)
     rounded_up = ~exact & ((y < 0) ^ (rest < 0))
@@ -112,6 +123,8 @@ def cast(x: Register, *, dtype: DType) -> Register:
     source = x.dtype
     if dtype == source:
         return x
+    if float16 in (source, dtype) and float32 not in (source, dtype):
+        return cast(cast(x, dtype=float32), dtype=dtype)
     if dtype == bool_:
         return b.compare("!=", x, 0)
     if source.kind == "f":
@@ -139,10 +152,6 @@ def _accepts_power(dtypes: Sequence[DType], attrs: Attrs) -> bool:
 
 def _select(condition: Register, x: Register, y: Register) -> Register:
     return x.builder.select(condition, x, y)
-
-
-def _logarithm(x: Register, *, base: int) -> Register:
-    return maths.from_libm({2: "log2", 10: "log10"}[base], x)
 
 
 def _xlogy(x: Register, y: Register) -> Register:
@@ -190,7 +199,7 @@ LOWERINGS: dict[str, Lowering] = {
     "sqrt": Lowering(lambda x: x.builder.intrinsic("sqrt", x), cost=6, eager_size=LARGE),
     "power": _approximation(_power, cost=1, accepts=_accepts_power),
     "pow": _approximation(
-        lambda x, y: maths.from_libm("pow", x, y),
+        maths.general_power,
         cost=200,
         accepts=lambda dtypes, _attrs: dtypes[0].kind == "f",
     ),
@@ -223,7 +232,7 @@ LOWERINGS: dict[str, Lowering] = {
     "asinh": _approximation(inverses.asinh, cost=24),
     "acosh": _approximation(inverses.acosh, cost=24),
     "atanh": _approximation(inverses.atanh, cost=24),
-    "logarithm": _approximation(_logarithm, cost=200),
+    "logarithm": _approximation(maths.logarithm, cost=200),
     "xlogy": _approximation(_xlogy, cost=12),
     # A graph of the ops above: see `compiler/formulas.py`.
     "formula": _approximation(_formula, cost=24, eager_size=1),

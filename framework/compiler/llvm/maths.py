@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from framework.compiler.llvm import polynomials
+from framework.compiler.llvm import extended, polynomials
 from framework.compiler.llvm.builder import Register, RegisterOrNumber
 from framework.compiler.llvm.polynomials import ERFC_CENTRE, HALF_PI, LN2, fit, split
 from prim.dtypes import DType, float32, float64, int32, int64
@@ -109,7 +109,7 @@ def _expm1_near_zero(r: Register, radius: float = 0.347) -> Register:
     return r.builder.fma(r * r, polynomial(r, coefficients), r)
 
 
-def _exp_parts(x: Register, plus: int = 0) -> tuple[Register, Register]:
+def _exp_parts(x: Register, plus: int) -> tuple[Register, Register]:
     """Write exp(x) as `2**n * (1 + q)`. Return q, and n as `_reduce_range` does."""
     r, n = _reduce_range(x, _ln2(_FORMATS[x.dtype]), plus)
     return _expm1_near_zero(r), n
@@ -120,14 +120,15 @@ def _power_of_two(n: Register) -> Register:
     return _from_bits((n + float_format.bias) << float_format.mantissa)
 
 
-def _exp_factors(x: Register) -> tuple[Register, Register, Register]:
-    """Write exp(x) as `(1 + q) * s * t`, and return q, s and t.
+def _exp_factors(x: Register, low: Register | None = None) -> tuple[Register, Register, Register]:
+    """Write exp(x), or exp(x + low), as `(1 + q) * s * t`, and return q, s and t.
 
     `s` and `t` are powers of two. A single one would overflow or underflow too soon.
     """
     b = x.builder
     limit = _FORMATS[x.dtype].exp_limit
-    q, n = _exp_parts(b.maximum(-limit, b.minimum(limit, x)))
+    r, n = _reduce_range(b.maximum(-limit, b.minimum(limit, x)), _ln2(_FORMATS[x.dtype]))
+    q = _expm1_near_zero(r if low is None else r + b.select(fabs(x) < limit, low, 0))
     half = b.binary("lshr", n, 1)
     return q, _power_of_two(half), _power_of_two(n - half)
 
@@ -176,27 +177,55 @@ def sigmoid(x: Register) -> Register:
     return x.builder.select(x < 0, e, _ONE) * inverse
 
 
-def log(x: Register) -> Register:
+def _binade(x: Register) -> tuple[Register, Register]:
+    """Write a positive x as `2**k * (1 + f)`, with 1 + f between sqrt(1/2) and sqrt(2)."""
     b = x.builder
     float_format = _FORMATS[x.dtype]
     subnormal = x < 2.0 ** (1 - float_format.bias)
     bits = _bits(b.select(subnormal, x * 2.0**64, x))
-    # x = 2**k * (1 + f), with 1 + f between sqrt(1/2) and sqrt(2).
     whole = (bits - _bits(b.constant(math.sqrt(0.5), x.dtype))) >> float_format.mantissa
     f = _from_bits(bits - (whole << float_format.mantissa)) - 1
     if whole.dtype != int32:
         whole = b.convert("trunc", whole, int32)
     k = b.convert("sitofp", whole, x.dtype)
-    k = b.select(subnormal, k - 64, k)
+    return b.select(subnormal, k - 64, k), f
+
+
+def log(x: Register) -> Register:
+    b = x.builder
+    float_format = _FORMATS[x.dtype]
+    k, f = _binade(x)
     # log(1 + f) = 2 atanh(s), and 2s = f - s * f keeps the leading term exact.
     s = f / (2 + f)
     z = s * s
     coefficients = fit(polynomials.atanh_remainder, 0.0, 0.0295, float_format.log_terms)
     correction = s * b.fma(z, polynomial(z, coefficients), -f)
     high, low = _ln2(float_format)
-    result = b.fma(k, high, f + b.fma(k, low, correction))
+    return _in_domain_of_log(x, b.fma(k, high, f + b.fma(k, low, correction)))
+
+
+def _in_domain_of_log(x: Register, result: Register) -> Register:
+    """Return `result` where x is positive and finite, and elsewhere what any logarithm is."""
+    b = x.builder
     special = b.select(x < 0, math.nan, b.select(b.compare("==", x, 0), -math.inf, x))
     return b.select((x > 0) & (x < math.inf), result, special)
+
+
+def logarithm(x: Register, *, base: int) -> Register:
+    """Compute the logarithm to base 2 or 10, exactly at the base's powers."""
+    b = x.builder
+    if not b.target.is_gpu:
+        return from_libm(f"log{base}", x)
+    wide = _as_float(x, float64)
+    factor = extended.Pair.of(b, 1 / {2: LN2, 10: polynomials.LN10}[base])
+    high, low = extended.log_pair(*_binade(wide)).times(factor)
+    return _as_float(_in_domain_of_log(wide, high + low), x.dtype)
+
+
+def _as_float(x: Register, dtype: DType) -> Register:
+    if x.dtype == dtype:
+        return x
+    return x.builder.convert("fpext" if dtype == float64 else "fptrunc", x, dtype)
 
 
 def log1p(x: Register) -> Register:
@@ -209,7 +238,7 @@ def log1p(x: Register) -> Register:
 
 
 def _circular(name: str, x: Register, quarter_turns: int) -> Register:
-    """Compute `sin(x + quarter_turns * pi / 2)`. For a huge x, call `name` in libm instead."""
+    """Compute `sin(x + quarter_turns * pi / 2)`. For a huge x, a CPU calls `name` in libm."""
     b = x.builder
     float_format = _FORMATS[x.dtype]
     digits = float_format.mantissa + 1
@@ -220,7 +249,12 @@ def _circular(name: str, x: Register, quarter_turns: int) -> Register:
         # A part of pi / 2 must then be short enough for its product with n to be exact.
         range_bits = digits // 2 - 1
         part_bits = (digits - range_bits,) * 3 + (digits,)
-    r, n = _reduce_range(x, split(HALF_PI, part_bits))
+    reduced = list(_reduce_range(x, split(HALF_PI, part_bits)))
+    huge = fabs(x) > 2.0**range_bits
+    if b.target.is_gpu:
+        with b.when(huge, reduced, rare=True):
+            reduced[:] = extended.reduce_angle(x)
+    r, n = reduced
     z = r * r
     sin_coefficients = fit(polynomials.sin_remainder, 0.0, 0.63, float_format.sin_terms)
     cos_coefficients = fit(polynomials.cos_remainder, 0.0, 0.63, float_format.sin_terms + 1)
@@ -230,8 +264,9 @@ def _circular(name: str, x: Register, quarter_turns: int) -> Register:
     unsigned = b.select(b.compare("==", quadrant & 1, 0), sine, cosine)
     # Bit 1 of the quadrant flips the sign.
     signed = _from_bits(_bits(unsigned) ^ ((quadrant & 2) << (8 * x.dtype.itemsize - 2)))
+    if b.target.is_gpu:
+        return signed
     result = [signed]
-    huge = fabs(x) > 2.0**range_bits
     with b.when(b.any_lane(huge), result, rare=True):
         result[0] = b.select(huge, from_libm(name, x), signed)
     return result[0]
@@ -332,7 +367,25 @@ def power(x: Register, exponent: float) -> Register:
             # float64 has the digits that exp(log(x) * exponent) loses.
             wide = b.convert("fpext", _fractional_base(x), float64)
             return b.convert("fptrunc", exp(log(wide) * rounded), float32)
-    return from_libm("pow", x, exponent)
+    return general_power(*b.alike(x, exponent))
+
+
+def general_power(x: Register, y: Register) -> Register:
+    """Compute C's `pow`."""
+    b = x.builder
+    if not b.target.is_gpu:
+        return from_libm("pow", x, y)
+    base = _as_float(fabs(x), float64)
+    high, low = extended.log_pair(*_binade(base))
+    logarithm = extended.Pair(_in_domain_of_log(base, high), low)
+    q, s, t = _exp_factors(*logarithm.times(extended.as_pair(_as_float(y, float64))))
+    magnitude = _as_float(b.fma(q, s, s) * t, x.dtype)
+    is_whole = b.compare("==", b.intrinsic("floor", y), y)
+    is_odd = is_whole & b.compare("!=", b.intrinsic("floor", y * 0.5), y * 0.5)
+    is_unit = b.compare("==", x, 1) | (b.compare("==", x, -1) & is_whole) | b.compare("==", y, 0)
+    magnitude = b.select(is_unit, 1, magnitude)
+    is_complex = (x < 0) & (x > -math.inf) & ~is_whole
+    return b.select(is_complex, math.nan, b.select(is_odd, copysign(magnitude, x), magnitude))
 
 
 def _multiplied_power(x: Register, exponent: float) -> Register:
@@ -364,6 +417,7 @@ def _fractional_base(x: Register) -> Register:
 def from_libm(name: str, *operands: RegisterOrNumber) -> Register:
     """Call a C library function lane by lane, out of line so that the caller stays small."""
     b = next(x.builder for x in operands if isinstance(x, Register))
+    assert not b.target.is_gpu, "LLVM would abort the process"
     arguments = b.alike(*operands)
     x = arguments[0]
     helper = f"libm.{name}.{x.suffix}"

@@ -11,6 +11,7 @@ _PI = Decimal("3.14159265358979323846264338327950288419716939937510582097494")
 
 HALF_PI = Fraction(_PI) / 2
 LN2 = Fraction(_PRECISE.ln(Decimal(2)))
+LN10 = Fraction(_PRECISE.ln(Decimal(10)))
 
 # The variable of `erfc_scaled` is (x - ERFC_CENTRE) / (x + ERFC_CENTRE), which maps the long tail
 # to a short interval.

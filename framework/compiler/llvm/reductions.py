@@ -7,13 +7,15 @@ import numpy as np
 from framework.compiler.fusion.nest import COMBINERS
 from framework.compiler.llvm.builder import Builder, Register
 from framework.compiler.llvm.lowering import LOWERINGS, cast
-from prim.dtypes import DType, bool_, float64
+from prim.dtypes import DType, bool_, float16, float32, float64
 
 
 def total_dtype(reduction: str, dtype: DType) -> DType:
     """Return the dtype in which a reduction keeps its total."""
     # Summing in float64 costs little, and then the order hardly matters.
-    return float64 if reduction == "reduce_sum" and dtype.kind == "f" else dtype
+    if reduction == "reduce_sum" and dtype.kind == "f":
+        return float64
+    return float32 if dtype == float16 else dtype
 
 
 def first_total(b: Builder, reduction: str, dtype: DType, lanes: int = 1) -> Register:

@@ -24,9 +24,14 @@ class Target:
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_gpu(self) -> bool:
+        """Whether each thread has one lane, no C library, and memory that must be read aligned."""
+        return self.triple.startswith("nvptx")
+
     def lanes(self, dtype: DType) -> int:
         """Return how many elements of `dtype` fill a vector register."""
-        return self.vector_bytes // dtype.itemsize
+        return 1 if self.is_gpu else self.vector_bytes // dtype.itemsize
 
     def runs_here(self) -> bool:
         """Tell whether this process can execute code for this target."""
@@ -35,6 +40,10 @@ class Target:
 
     def _enabled(self) -> set[str]:
         return {feature for feature in self.features.split(",") if feature.startswith("+")}
+
+
+# The driver compiles PTX for the GPU at hand, so code for the oldest serves them all.
+NVPTX = Target("nvptx64-nvidia-cuda", "sm_70", "+ptx81", 8, vector_registers=255, has_fma=True)
 
 
 @functools.cache

@@ -23,6 +23,7 @@ from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import int64
 from prim.families import Elementwise
 from prim.layout import astype, expand_dims, reshaped
+from prim.op import Rule
 from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
 
@@ -30,13 +31,15 @@ from prim.value import Value
 _MOST_DRAWN_AHEAD = 2**22
 
 
-def lower_draw(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+def lower_draw(
+    node: GraphNode, operands: Sequence[Symbol], to_normal: Rule = normal_from_uniform
+) -> Guarded:
     """Restate a `random_uniform` or a `random_normal` node."""
     (key,) = operands
     shape = node.attrs["shape"]
     dtype = node.attrs["dtype"]
     if node.op is prim.random_normal:
-        draws = normal_from_uniform(_uniform(key, (*shape, 2)), dtype=dtype)
+        draws = to_normal(_uniform(key, (*shape, 2)), dtype=dtype)
     else:
         steps = 2.0 ** (np.finfo(dtype).nmant + 1)
         draws = astype(prim.floor(_uniform(key, shape) * steps) * (1 / steps), dtype)

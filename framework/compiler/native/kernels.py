@@ -64,18 +64,20 @@ def has_plain_types(node: GraphNode) -> bool:
     return all(is_concrete(x.shape) and 0 not in x.shape and x.dtype != float16 for x in values)
 
 
-def _gather(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+def lower_gather(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+    """Restate a `gather` node as a `take`."""
     x, *indices = operands
-    rows, conditions = _row_numbers(indices, x.shape)
+    rows, conditions = row_numbers(indices, x.shape)
     table = reshaped(x, _as_table(x.shape, len(indices)))
     return Guarded([take(table, rows)], conditions, Lowered.INDEXING.about(node))
 
 
-def _scatter_add(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+def lower_scatter_add(node: GraphNode, operands: Sequence[Symbol]) -> Guarded:
+    """Restate a `scatter_add` node as an `add_at`."""
     updates, *indices = operands
     (out,) = node.outputs
     indexed = prim.gather.result_type([out, *indices], {}).shape
-    rows, conditions = _row_numbers(indices, out.shape)
+    rows, conditions = row_numbers(indices, out.shape)
     # As the op's own kernel does, so that many updates to one element do not drift.
     count = as_count(element_count(indexed))
     is_crowded = out.dtype.kind == "f" and count > max(256, as_count(element_count(out.shape)) // 4)
@@ -93,7 +95,7 @@ def _as_table(shape: Shape, indexed: int) -> Shape:
     return (element_count(shape[:indexed]), *shape[indexed:])
 
 
-def _row_numbers(indices: Sequence[Value], shape: Shape) -> tuple[Value, list[Value]]:
+def row_numbers(indices: Sequence[Value], shape: Shape) -> tuple[Value, list[Value]]:
     """Join indices into row numbers that are in range, and say whether each index was."""
     rows = None
     conditions = []
@@ -150,7 +152,7 @@ _LOWERINGS: dict[Op | None, Callable[..., Guarded]] = {
     prim.qr: _qr,
     prim.random_uniform: lower_draw,
     prim.random_normal: lower_draw,
-    prim.gather: _gather,
-    prim.scatter_add: _scatter_add,
+    prim.gather: lower_gather,
+    prim.scatter_add: lower_scatter_add,
     **dict.fromkeys([prim.solve, prim.det, prim.slogdet, prim.cofactors], _matrices),
 }

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.conditions import Rewritten, all_hold
 from framework.compiler.decisions import Decision
 from framework.compiler.native.draws import with_normal_draws_outside
@@ -44,7 +44,7 @@ class BodyPasses(NamedTuple):
     expand: Callable[[Graph], Rewritten]
     finish: Callable[[Graph], Rewritten]
     new_graph: Callable[[], Graph]
-    backend: Backend
+    backend: HostBackend
 
 
 def lower_loops(graph: Graph, passes: BodyPasses, with_branches: bool) -> Rewritten:

@@ -12,7 +12,8 @@ from prim.primitives.creation import box_muller
 from prim.shapes import Type
 
 
-def _refuse_to_interpret(*_operands: Any, **_attrs: Any) -> NoReturn:
+def refuse_to_interpret(*_operands: Any, **_attrs: Any) -> NoReturn:
+    """Stand in for the kernel of an op that only a backend can run."""
     raise NotImplementedError("This op has no NumPy kernel: compile its graph with a backend.")
 
 
@@ -39,7 +40,7 @@ eliminate = Primitive(
     "eliminate",
     doc="The pivots of each matrix, signed so that their product is its determinant, and the "
     "solutions for a right-hand side with the same batch, if one is given. It works in float64.",
-    kernel=_refuse_to_interpret,
+    kernel=refuse_to_interpret,
     infer=_infer_elimination,
     multiple=True,
 )
@@ -47,7 +48,7 @@ eliminate = Primitive(
 householder = Primitive(
     "householder",
     doc="What `qr` gives for finite matrices. It works in float64.",
-    kernel=_refuse_to_interpret,
+    kernel=refuse_to_interpret,
     infer=lambda a: qr.infer([a], {}),
     multiple=True,
 )
@@ -57,7 +58,7 @@ DRAWS_PER_BLOCK = 4
 philox = Primitive(
     "philox",
     doc="The first `blocks` of the float64 draws that `random_uniform` makes from each key.",
-    kernel=_refuse_to_interpret,
+    kernel=refuse_to_interpret,
     infer=lambda key, *, blocks: [Type((*key.shape[:-1], DRAWS_PER_BLOCK * blocks), float64)],
     multiple=True,
 )
@@ -80,4 +81,4 @@ class _Loop(LoopOp):
         return attrs["tests_first"]
 
 
-loop = _Loop("loop", doc="A loop whose body is all generated code.", kernel=_refuse_to_interpret)
+loop = _Loop("loop", doc="A loop whose body is all generated code.", kernel=refuse_to_interpret)

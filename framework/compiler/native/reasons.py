@@ -12,3 +12,4 @@ class Lowered(Reason):
     MATRICES = "{op}: a native kernel for a batch of small matrices"
     DRAWS = "{op}: its random bits come from a native kernel"
     POLYNOMIAL = "{op}: written out, since the matrices are {size} by {size}"
+    RESTATED = "{op}: restated in ops that have GPU kernels"

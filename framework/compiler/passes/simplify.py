@@ -10,7 +10,7 @@ import numpy as np
 
 import prim
 from framework.calculus.gradient_op import gradient
-from framework.compiler.backend import backend_for
+from framework.compiler.backend import host_backend
 from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.passes.markers import curve, pending, variable
 from framework.compiler.passes.rewrites import (
@@ -83,7 +83,7 @@ def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> b
     if op in (prim.broadcast_to, pending) or any(x.node.op is not prim.constant for x in inputs):
         return False
     # Generated code and NumPy may round cos(c) apart, and `cos(x) - cos(c)` must be 0 at x = c.
-    lowering = backend_for().lowering(op, [x.dtype for x in inputs], attrs)
+    lowering = host_backend().lowering(op, [x.dtype for x in inputs], attrs)
     if lowering is not None and lowering.approximate:
         return False
     return is_concrete((*shape, *attrs.values())) and element_count(shape) <= _SMALL

@@ -1,7 +1,7 @@
 """Finds the batches of a graph: the numbers of rows that go through its matrix products."""
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.resizing import as_count
 from framework.compiler.tiles.classification import Batch, axis_map_of
 from framework.compiler.tiles.stacks import is_stacked
@@ -10,7 +10,7 @@ from framework.core.symbol import GraphNode, Symbol
 from prim.shapes import is_concrete
 
 
-def find_batches(graph: Graph, backend: Backend) -> dict[Batch, GraphNode]:
+def find_batches(graph: Graph, backend: HostBackend) -> dict[Batch, GraphNode]:
     """Find the row counts of the layers' inputs, each with its first product.
 
     The largest come first, but a stack comes after the batch whose tiles it may join. A product

@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.decisions import Decision
 from framework.compiler.native.ops import loop
 from framework.compiler.passes.independence import with_rows
@@ -63,7 +63,7 @@ class _Work(NamedTuple):
     stored: Sequence[tuple[Symbol, int]]
 
 
-def cut_chunks(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, list[Decision]]:
+def cut_chunks(graph: Graph, hoist: bool, backend: HostBackend) -> tuple[Graph, list[Decision]]:
     """Replace each phase that is worth it with a `loop` node, whose body awaits the last passes.
 
     With `hoist` the graph may gain results, which `hoist_late_factors` explains.
@@ -76,7 +76,9 @@ def cut_chunks(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, list
     return graph, decisions
 
 
-def _network_plan(graph: Graph, hoist: bool, backend: Backend, tried: list[int]) -> _Plan | None:
+def _network_plan(
+    graph: Graph, hoist: bool, backend: HostBackend, tried: list[int]
+) -> _Plan | None:
     for product in _products(graph.nodes):
         left, weights = product.inputs
         count = as_count(weights.shape[0])
@@ -95,7 +97,7 @@ def _network_plan(graph: Graph, hoist: bool, backend: Backend, tried: list[int])
     return None
 
 
-def _chunk_plan(graph: Graph, hoist: bool, backend: Backend) -> _Plan | None:
+def _chunk_plan(graph: Graph, hoist: bool, backend: HostBackend) -> _Plan | None:
     products = _products(graph.nodes)
     if sum(byte_count(node.outputs[0]) for node in products) < _LEAST_BYTES:
         return None

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.effects import has_open_size
 from framework.compiler.passes.independence import axis_maps, with_rows
 from framework.compiler.resizing import as_count, byte_count
@@ -105,7 +105,7 @@ class Batch(NamedTuple):
 
     rows: int
     dtype: DType
-    backend: Backend
+    backend: HostBackend
 
     def classify_all(self, graph: Graph) -> dict[GraphNode, Role | Refusal]:
         """Classify every node, following the rows from one axis to another."""

@@ -9,7 +9,7 @@ from collections import defaultdict
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.effects import has_open_size
 from framework.compiler.resizing import byte_count
 from framework.compiler.tiles.classification import Role
@@ -35,7 +35,7 @@ class Rows(Protocol):
     def rows(self) -> int: ...
 
     @property
-    def backend(self) -> Backend: ...
+    def backend(self) -> HostBackend: ...
 
     def classify_all(self, graph: Graph) -> dict[GraphNode, Role | Refusal]: ...
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.decisions import Decision
 from framework.compiler.passes.independence import axis_maps, with_rows
 from framework.compiler.tiles.reasons import Tiling
@@ -41,7 +41,9 @@ class _Selection(NamedTuple):
     mask: Value
 
 
-def mask_selections(graph: Graph, backend: Backend, into: Graph) -> tuple[Graph, list[Decision]]:
+def mask_selections(
+    graph: Graph, backend: HostBackend, into: Graph
+) -> tuple[Graph, list[Decision]]:
     """Mask the selections whose rows are only summed, or laid back where they came from."""
     selections = [node for node in graph.nodes if node.op is prim.nonzero]
     if not selections:
@@ -54,7 +56,7 @@ def mask_selections(graph: Graph, backend: Backend, into: Graph) -> tuple[Graph,
 class _Masker:
     """Keeps each selected value also widened to all the rows. The unused form is pruned."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: HostBackend) -> None:
         self._backend = backend
         self._selections: dict[Size, _Selection] = {}
         self._widened: dict[Symbol, Value] = {}

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.effects import after_effects
 from framework.compiler.native.kernels import is_lowered
 from framework.compiler.passes.independence import axis_maps
@@ -23,7 +23,7 @@ class Points(NamedTuple):
     """Some number of points. A value has them along an axis whose size is a multiple of that."""
 
     rows: int
-    backend: Backend
+    backend: HostBackend
 
     def classify_all(self, graph: Graph) -> dict[GraphNode, Role | Refusal]:
         """Classify every node. Of the kinds of step, only products and sums are told apart."""

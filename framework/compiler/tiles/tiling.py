@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 import prim
-from framework.compiler.backend import Backend
+from framework.compiler.backend import HostBackend
 from framework.compiler.decisions import Decision
 from framework.compiler.tiles.batch_sizes import find_batches, multiplies_directions
 from framework.compiler.tiles.classification import Batch
@@ -26,7 +26,7 @@ class _Candidate(NamedTuple):
     rewrites: list[Decision]
 
 
-def cut_row_tiles(graph: Graph, hoist: bool, backend: Backend) -> tuple[Graph, list[Decision]]:
+def cut_row_tiles(graph: Graph, hoist: bool, backend: HostBackend) -> tuple[Graph, list[Decision]]:
     """Replace each phase of each batch that is worth tiling with a `row_tiles` node.
 
     With `hoist` the graph may gain results, which `hoist_late_factors` explains.

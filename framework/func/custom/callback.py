@@ -14,6 +14,7 @@ from framework.control.graph_op import GraphOp, Prepare
 from framework.core import tree
 from framework.core.bodies import Body
 from framework.core.levels import innermost, new_level
+from framework.core.placement import Array, as_array, zeros_beside
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.func.reverse import Pullback
@@ -21,7 +22,7 @@ from framework.func.scope import PartialCall
 from prim.dims import Dim, Size
 from prim.dtypes import DType, is_inexact
 from prim.errors import NotConcreteError, ShapeError
-from prim.layout import batch_all, expand_dims, zeros_like
+from prim.layout import batch_all, expand_dims
 from prim.op import Flags
 from prim.operand import Attrs
 from prim.primitives import concat, gather
@@ -42,17 +43,15 @@ class Callback(GraphOp):
     def bodies(self, types: Sequence[Type], attrs: Attrs) -> list[Body]:
         return []
 
-    def execute(
-        self, prepare: Prepare, arrays: list[np.ndarray], attrs: Attrs
-    ) -> Sequence[np.ndarray]:
+    def execute(self, prepare: Prepare, arrays: list[Array], attrs: Attrs) -> Sequence[Array]:
         expected = list(self.infer([], attrs))
         # An empty batch has no row to call the function on.
         if expected and all(0 in shape for shape, _ in expected):
             return [np.zeros(shape, dtype) for shape, dtype in expected]
         # The function may keep what it is given, and compiled code reuses its buffers.
-        copies = [array.copy() for array in arrays]
+        copies = [x.copy() if type(x) is np.ndarray else x for x in arrays]
         with on_own_tape(None):
-            results = [np.asarray(innermost(x)) for x in attrs["function"](*copies)]
+            results = [as_array(innermost(x)) for x in attrs["function"](*copies)]
         if (found := types_of(results)) != expected:
             raise ShapeError(
                 f"{attrs['name']} returned {', '.join(map(str, found))}, "
@@ -161,7 +160,7 @@ def _push_forward(function: OnValues, has_tangent: Flags, *values: Value) -> lis
     tangents = spread(values[len(has_tangent) :], has_tangent)
     results = function(*(make_dual(x, t, level) for x, t in zip(values, tangents, strict=False)))
     pairs = [split_dual(y, level) for y in compress(results, _inexact(results))]
-    return [zeros_like(y) if tangent is None else tangent for y, tangent in pairs]
+    return [zeros_beside(y) if tangent is None else tangent for y, tangent in pairs]
 
 
 def _map_rows(function: OnValues, *stacks: Value) -> list[Value]:

@@ -11,6 +11,7 @@ from framework.control.custom_derivative import no_jvp_error
 from framework.core import tree
 from framework.core.conversion import snapshot
 from framework.core.levels import innermost
+from framework.core.placement import zeros_beside
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, stored, wrap
 from framework.dygraph import no_grad
@@ -18,7 +19,7 @@ from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import ShapeError
-from prim.layout import astype, zeros_like
+from prim.layout import astype
 from prim.operand import RECORDER
 from prim.value import Value
 
@@ -223,7 +224,7 @@ class Residuals:
         self, seeds: Sequence[Value | None], primals: Sequence[Value]
     ) -> list[Tensor | None]:
         filled = [
-            zeros_like(primal) if seed is None and self._context._materialize else seed
+            zeros_beside(primal) if seed is None and self._context._materialize else seed
             for seed, primal in zip(seeds, primals, strict=False)
         ]
         return [None if seed is None else wrap(seed) for seed in filled]

@@ -15,6 +15,7 @@ from framework import tree
 from framework.calculus.reverse import BackwardSlice
 from framework.control.blocks import symbol_of
 from framework.core.levels import differentiating
+from framework.core.placement import zeros_beside
 from framework.core.program import current_program
 from framework.core.random import STATE
 from framework.core.taped import tape_of
@@ -24,7 +25,6 @@ from framework.func.arguments import Function, as_tangents, as_tensors, position
 from framework.func.custom.pylayer import PyLayer, PyLayerContext
 from framework.func.reverse import vjp
 from prim.dtypes import is_inexact
-from prim.layout import zeros_like
 from prim.value import Value
 
 
@@ -172,7 +172,7 @@ class _JvpLayer(_CustomLayer):
     @staticmethod
     def backward(ctx: Any, *grads: Any) -> Any:
         # The rule is linear in the tangents, so its own gradient is its transpose.
-        zeros = [wrap(zeros_like(x.value)) for x in ctx.tensors]
+        zeros = [wrap(zeros_beside(x.value)) for x in ctx.tensors]
         floating = {k: x for k, x in enumerate(zeros) if is_inexact(x.value.dtype)}
 
         def linear(given: dict[int, Tensor]) -> list[Tensor]:
@@ -191,7 +191,7 @@ def _push_forward(ctx: Any, tangents: Sequence[Tensor]) -> list[Tensor]:
     results, structure = tree.flatten(ctx.result)
     values = [y.value for y in results]
     found = as_tangents(f"{what}: the tangent", _second(what, pair), structure, values)
-    return [wrap(zeros_like(y) if x is None else x) for x, y in zip(found, values, strict=True)]
+    return [wrap(zeros_beside(y) if x is None else x) for x, y in zip(found, values, strict=True)]
 
 
 class _VjpLayer(_CustomLayer):
@@ -253,7 +253,7 @@ class custom_jvp(_CustomFunction):
             pairs = zip(jvps, tangents, strict=True)
             terms = [jvp(tangent, result, *primals) for jvp, tangent in pairs if jvp is not None]
             return result, tree.map(
-                lambda y, *own: sum(own, wrap(zeros_like(y.value))), result, *terms
+                lambda y, *own: sum(own, wrap(zeros_beside(y.value))), result, *terms
             )
 
         self.defjvp(summed)

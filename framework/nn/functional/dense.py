@@ -2,9 +2,10 @@
 
 import prim
 from framework import ops
+from framework.core.cuda_driver import DEVICES
 from framework.core.deferred_whole import DeferredWhole
 from framework.core.lazy import DEFERRER
-from framework.core.tensor import Tensor, wrap
+from framework.core.tensor import Tensor, place_of_tensors, wrap
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from prim.value import Value
@@ -16,6 +17,8 @@ def linear(
     x: TensorLike, weight: TensorLike, bias: TensorLike = None, name: str | None = None
 ) -> Tensor:
     """Compute `x @ weight + bias`, where `weight` is [in_features, out_features]."""
+    if DEVICES:
+        place_of_tensors("linear", (x, weight, bias))
     rows = as_value(x)
     matrix = as_value(weight)
     if len(rows.shape) != 2 or len(matrix.shape) != 2:

@@ -1,6 +1,7 @@
 """Dropout."""
 
 import prim
+from framework.core.placement import place_of
 from framework.core.random import next_key
 from framework.core.tensor import Tensor
 from framework.nn.functional.arguments import channels_last, check_choice
@@ -41,7 +42,7 @@ def dropout(
     if training and p > 0:
         varying = normalise_axes(axis, value.ndim)
         shape = tuple(size if k in varying else 1 for k, size in enumerate(value.shape))
-        kept = prim.random_uniform(next_key(), shape=shape, dtype=float32) >= p
+        kept = prim.random_uniform(next_key(place_of(value)), shape=shape, dtype=float32) >= p
         scaled = value * (1 / (1 - p)) if upscale and p < 1 else value
         dropped = prim.select(kept, scaled, 0)
         flag = training_flag()

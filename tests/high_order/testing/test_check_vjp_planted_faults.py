@@ -66,8 +66,8 @@ def test_one_wrong_element_of_a_large_input_is_located():
 
 def test_a_fault_in_the_compiler_alone(monkeypatch):
     class Faulty(fetch_plan.CompiledGraph):
-        def __call__(self, arrays):
-            *lower, highest = super().__call__(arrays)
+        def __call__(self, arrays, place):
+            *lower, highest = super().__call__(arrays, place)
             return [*lower, highest * 1.001]
 
     monkeypatch.setattr(fetch_plan, "CompiledGraph", Faulty)

@@ -9,8 +9,9 @@ import pytest
 
 import framework as fw
 from framework.calculus.gradient_op import expand_gradients
-from framework.compiler.cpu.reasons import Fallback, Native
+from framework.compiler.cpu.reasons import Fallback
 from framework.compiler.decisions import Explanation
+from framework.compiler.fusion.op_calls import Bodies
 from framework.core.bodies import OpWithBodies
 from framework.core.pruning import prune
 from framework.static.nn import cond, while_loop
@@ -76,7 +77,7 @@ def test_explain_looks_inside_bodies(holder):
 
     explanation = fw.jit.to_static(function).explain(fw.ones([5]))
     assert not explanation.of(Fallback)
-    bodies = explanation.of(Native.BODY)
+    bodies = explanation.of(Bodies.COMPILED)
     assert {body.op for body in bodies} == {holder}
     assert all(body.line.startswith(__file__) for body in bodies)
     fallbacks = [d for body in bodies for d in Explanation(body.inside).of(Fallback.NO_LOWERING)]

@@ -41,6 +41,6 @@ def test_check_op_can_fail(reference, message):
 
 
 def test_check_op_sees_the_compiler(monkeypatch):
-    monkeypatch.setattr(fetch_plan, "CompiledGraph", lambda _graph: list)
+    monkeypatch.setattr(fetch_plan, "CompiledGraph", lambda _graph: lambda arrays, _place: arrays)
     with pytest.raises(AssertionError, match="compiled and the reference"):
         check_op(fw.tanh, np.tanh, [X])

@@ -1,13 +1,12 @@
 """The parts that row kernels are made of."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from framework.compiler.cpu.calling_convention import Kernel
 from framework.compiler.cpu.driver import prepare_call
 from framework.compiler.cpu.threads import get_num_threads
 from framework.compiler.llvm.builder import Builder, Index, Register
+from framework.compiler.llvm.row_rules import along_row
 from framework.core.atomic import NativeCall
 from prim.dtypes import DType, int64
 
@@ -33,16 +32,6 @@ def run_call(call: NativeCall) -> None:
 def load_index(b: Builder, integers: Register, position: Index) -> Register:
     """Emit `integers[position]`, for an int64 array."""
     return b.load(b.offset(integers, position, int64), int64)
-
-
-def along_row(b: Builder, width: int, dtype: DType, body: Callable[[Index, int], None]) -> None:
-    """Emit `body(column, lanes)` for each vector of a row."""
-    lanes = b.target.lanes(dtype)
-    whole = width - width % lanes
-    with b.loop(0, whole, lanes) as loop:
-        body(loop.index, lanes)
-    if whole < width:
-        body(whole, width - whole)
 
 
 def copy_row(b: Builder, source: Register, destination: Register, width: int, dtype: DType) -> None:

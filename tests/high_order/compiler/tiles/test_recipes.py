@@ -7,7 +7,7 @@ import pytest
 
 import framework as fw
 from framework.compiler import compiler_options
-from framework.compiler.backend import backend_for
+from framework.compiler.backend import host_backend
 from framework.compiler.cpu.reasons import Native
 from framework.compiler.native.reasons import Lowered
 from framework.compiler.passes.reasons import GradientReason, ProductReason
@@ -53,8 +53,8 @@ def pinn(weighting, widths=(2, 32, 32, 32, 1), rows=104):
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Have layers 24 wide count as too wide for tiles, and a few points as too many."""
-    limits = backend_for().tile_limits._replace(weight_bytes=4000)
-    monkeypatch.setattr(type(backend_for()), "tile_limits", limits)
+    limits = host_backend().tile_limits._replace(weight_bytes=4000)
+    monkeypatch.setattr(type(host_backend()), "tile_limits", limits)
     monkeypatch.setattr(chunks, "_LEAST_BYTES", 60_000)
     monkeypatch.setattr(chunks, "_FEWEST_ROWS", 1)
     monkeypatch.setattr(chunks, "_SMALLEST_CHUNK", 30_000)

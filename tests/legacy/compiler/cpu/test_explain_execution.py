@@ -10,6 +10,7 @@ import prim
 from framework.compiler import CompiledGraph, compiler_options
 from framework.compiler.cpu.reasons import Fallback, Native
 from framework.compiler.decisions import Explanation
+from framework.compiler.fusion.op_calls import Bodies
 from framework.compiler.native.reasons import Lowered
 from framework.compiler.tiles import Tiling
 from framework.core.graph import trace
@@ -140,10 +141,10 @@ def test_the_bodies_of_a_loop_and_of_a_branch_in_it_are_explained():
 
     explanation = explain(step, np.eye(3))
     assert not explanation.of(Fallback)
-    loop = explanation.of(Native.BODY)
+    loop = explanation.of(Bodies.COMPILED)
     assert {decision.op for decision in loop} == {"while_loop"}
     assert all(is_at(decision, step, "while_loop") for decision in loop)
-    branches = [branch for decision in loop for branch in inside(decision).of(Native.BODY)]
+    branches = [branch for decision in loop for branch in inside(decision).of(Bodies.COMPILED)]
     assert [branch.op for branch in branches] == ["cond", "cond"]
     (fallback,) = (d for branch in branches for d in inside(branch).of(Fallback))
     assert outcomes([fallback]) == [(Fallback.NO_LOWERING, "cholesky")]
@@ -171,8 +172,7 @@ def test_a_body_whose_sizes_depend_on_data_is_not_guessed_at():
 
     explanation = explain(step, np.ones(4))
     assert (
-        outcomes(explanation.of(Native.BODY, Native.DYNAMIC_BODY))
-        == [(Native.DYNAMIC_BODY, "cond")] * 2
+        outcomes(explanation.of(Bodies.COMPILED, Bodies.DYNAMIC)) == [(Bodies.DYNAMIC, "cond")] * 2
     )
 
 
@@ -184,8 +184,8 @@ def test_a_recomputed_block_is_a_compiled_body():
     x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
     explanation = fw.jit.to_static(step).explain(x)
     assert not explanation.of(Fallback)
-    assert explanation.of(Native.BODY)
-    assert not any(inside(body).of(Fallback) for body in explanation.of(Native.BODY))
+    assert explanation.of(Bodies.COMPILED)
+    assert not any(inside(body).of(Fallback) for body in explanation.of(Bodies.COMPILED))
 
 
 def test_a_layer_that_reads_elements_is_reported_as_python():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import prim
-from framework.compiler.backend import backend_for
+from framework.compiler.backend import host_backend
 from framework.compiler.cpu.rows.moves import take_rows
 from framework.row_sparse import row_totals
 
@@ -45,7 +45,7 @@ def test_any_rule_in_ops_updates_rows_in_turn(width):
     tables = [rng.normal(size=(9, width)), rng.normal(size=(9, width)), rng.uniform(1, 2, 9)]
     indices = rng.integers(0, 9, 40)
     gradients = rng.normal(size=(40, width))
-    found = backend_for().update_rows(
+    found = host_backend().update_rows(
         normalised_momentum, tables, indices, gradients, np.array([0.1])
     )
 

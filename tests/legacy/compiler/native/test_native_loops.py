@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 import framework as fw
 from framework.compiler import compiler_options
 from framework.compiler.cpu.reasons import Native
+from framework.compiler.fusion.op_calls import Bodies
 from framework.compiler.native.reasons import Lowered
 from framework.compiler.passes.reasons import GradientReason
 from framework.compiler.tiles import Tiling
@@ -126,7 +127,7 @@ def test_a_loop_that_takes_no_step_raises_nothing_of_its_body():
 def test_a_body_with_an_op_of_numpys_stays_in_python():
     step = fw.jit.to_static(lambda x: scan(lambda h, _: (fw.sort(-h), None), x, length=3)[0])
     assert_allclose(step(fw.to_tensor(X)), np.sort(-X))
-    assert step.explain(fw.to_tensor(X)).of(Native.BODY)
+    assert step.explain(fw.to_tensor(X)).of(Bodies.COMPILED)
 
 
 def test_the_pass_can_be_switched_off():
