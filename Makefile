@@ -9,7 +9,12 @@ ARM_TESTS ?= -L platform
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
 CTEST := $(IN_VENV) ctest --parallel 2 --output-on-failure --no-tests=error
 
-.PHONY: demo test test-arm test-openmpi lint fuzz bench clean
+# An interpreter that has the peers already, for `make bench` without a network.
+BENCH_PYTHON ?=
+GPU_PYTHON := $(or $(BENCH_PYTHON),$(PYTHON))
+HAS_GPU := import framework; raise SystemExit(not framework.is_compiled_with_cuda())
+
+.PHONY: demo test test-gpu test-arm test-openmpi lint fuzz bench bench-gpu clean
 
 demo: $(VENV)/.plot
 	$(VENV)/bin/python examples/beam.py --out build
@@ -17,6 +22,13 @@ demo: $(VENV)/.plot
 test: $(VENV)/.dev
 	$(IN_VENV) cmake -S . -B build/ctest -DPYTHON="$(CURDIR)/$(VENV)/bin/python"
 	$(CTEST) --test-dir build/ctest $(CTEST_FLAGS)
+
+# These two install nothing: PYTHON must have CuPy, and pytest or the peers built for CUDA.
+test-gpu:
+	$(PYTHON) -m pytest -q tests/cuda --gpu=real $(PYTEST_FLAGS)
+
+bench-gpu:
+	$(GPU_PYTHON) -m benchmarks.gpu $(GPU_BENCH_FLAGS)
 
 test-arm: $(VENV)/.dev $(ARM)/.installed
 	$(IN_VENV) cmake -S . -B $(ARM)/ctest -DPYTHON="$(CURDIR)/$(ARM)/root/usr/bin/python" -DSLOWDOWN=20
@@ -35,10 +47,12 @@ lint: $(VENV)/.dev
 
 fuzz: $(VENV)/.dev
 	$(IN_VENV) python -m tests.fuzz --programs 20000
+	$(IN_VENV) python -m tests.fuzz --programs 1000 --gpu emulated
 	$(IN_VENV) python -m tests.fuzz.guards --programs 5000
 
-bench: $(BENCH_VENV)/.bench
-	PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python -m benchmarks $(BENCH_FLAGS)
+bench: $(if $(BENCH_PYTHON),,$(BENCH_VENV)/.bench)
+	if $(GPU_PYTHON) -c '$(HAS_GPU)' 2>/dev/null; then $(MAKE) bench-gpu; fi
+	$(or $(BENCH_PYTHON),PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python) -m benchmarks $(BENCH_FLAGS)
 
 clean:
 	rm -rf build dist *.egg-info $(VENV) $(BENCH_VENV) $(OPENMPI_VENV)

@@ -18,9 +18,9 @@ def tables(results: Results) -> str:
     speed_rows = [
         [
             s.work,
-            _number(s.ms),
-            f"{_number(s.peer_ms)} ({s.peer})" if s.peer else "-",
-            _number(s.ratio, "x"),
+            number(s.ms),
+            f"{number(s.peer_ms)} ({s.peer})" if s.peer else "-",
+            number(s.ratio, "x"),
             f"{s.target:g}x",
             _verdict(s.ratio, s.ratio >= s.target) if s.agrees else "**results differ**",
         ]
@@ -29,7 +29,7 @@ def tables(results: Results) -> str:
     bound_rows = [
         [
             b.what,
-            _number(b.value, b.unit),
+            number(b.value, b.unit),
             f"{'at most' if b.at_most else 'at least'} {b.limit:g}{b.unit}",
             _verdict(b.value, b.value <= b.limit if b.at_most else b.value >= b.limit),
         ]
@@ -39,22 +39,22 @@ def tables(results: Results) -> str:
     pinn_rows = [
         [
             problem,
-            *(_number(results[problem].value(engine)) for engine in engines),
-            _number(pinn_row(results, problem).first_s),
-            _number(pinn_row(results, problem).jax_first_s),
-            _number(100 * pinn_row(results, problem).matmul_share, "%"),
+            *(number(results[problem].value(engine)) for engine in engines),
+            number(pinn_row(results, problem).first_s),
+            number(pinn_row(results, problem).jax_first_s),
+            number(100 * pinn_row(results, problem).matmul_share, "%"),
         ]
         for problem in PINNS
     ]
     parts = [
         f"Measured on {machine['cores']} cores of an {machine['cpu']} ({machine['vectors']}), "
-        f"where a large float32 matmul runs at {_number(rate)} GFLOP/s. {versions}.",
-        _table(["Work", "Our ms", "Peer's ms", "Speed ratio", "Target", "Result"], speed_rows),
-        _table(["Figure", "Measured", "Target", "Result"], bound_rows),
+        f"where a large float32 matmul runs at {number(rate)} GFLOP/s. {versions}.",
+        table(["Work", "Our ms", "Peer's ms", "Speed ratio", "Target", "Result"], speed_rows),
+        table(["Figure", "Measured", "Target", "Result"], bound_rows),
         "Each peer's float32 step in ms, and first calls in seconds. The last column is the "
         "matmul work that Taylor mode needs, over our whole compiled step's time, "
         "as a share of the rate above.",
-        _table(
+        table(
             ["Problem", *engines, "Our first call", "JAX's quickest", "Share of matmul rate"],
             pinn_rows,
         ),
@@ -75,6 +75,11 @@ def problems(results: Results) -> list[str]:
 
 
 def write_page(results: Results, page: Path) -> None:
+    """Write the tables into the page."""
+    replace_section(page, tables(results))
+
+
+def replace_section(page: Path, section: str) -> None:
     """Replace what stands between the markers, and leave the prose alone."""
     text = page.read_text() if page.exists() else "# Performance\n"
     if BEGIN not in text and END not in text:
@@ -82,7 +87,7 @@ def write_page(results: Results, page: Path) -> None:
     before, _, rest = text.partition(BEGIN)
     if END not in rest:
         raise ValueError(f"{page} must hold {BEGIN} and, after it, {END}.")
-    page.write_text(f"{before}{BEGIN}\n{tables(results)}\n{rest[rest.index(END) :]}")
+    page.write_text(f"{before}{BEGIN}\n{section}\n{rest[rest.index(END) :]}")
 
 
 def draw_chart(results: Results, path: Path) -> None:
@@ -103,7 +108,7 @@ def draw_chart(results: Results, path: Path) -> None:
         axes.text(
             1.08 * max(speed.ratio, speed.target, 1),
             row,
-            _number(speed.ratio, "x"),
+            number(speed.ratio, "x"),
             va="center",
             fontsize=8,
         )
@@ -122,7 +127,7 @@ def draw_chart(results: Results, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def _number(value: float, unit: str = "") -> str:
+def number(value: float, unit: str = "") -> str:
     return (
         "-" if math.isnan(value) else f"{value:.0f}{unit}" if value >= 100 else f"{value:.3g}{unit}"
     )
@@ -132,5 +137,5 @@ def _verdict(value: float, met: bool) -> str:
     return "not measured" if math.isnan(value) else "met" if met else "**missed**"
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
