@@ -32,6 +32,12 @@ _STATEFUL = ("framework.io", "framework.storage", "framework.onnx", "framework.p
 # An optimizer reads its scheduler afresh on every call, but a rate that the user's code asks for
 # is a Python value.
 _SCHEDULERS = "framework.optimizer.lr"
+# These call CuPy and NVIDIA's libraries, whose Python is no more the user's than NumPy's is.
+_GPU_DRIVERS = (
+    "framework.core.cuda_driver",
+    "framework.compiler.cuda.code_cache",
+    "framework.compiler.cuda.cublas",
+)
 
 # Functions of ours with an effect that a trace neither repeats nor undoes.
 UNREPEATABLE = frozenset(
@@ -70,6 +76,11 @@ def eager_caller(frame: FrameType) -> str | None:
         caller = caller.f_back
     may = caller.f_globals["__name__"].startswith(_MAY_RUN_EAGERLY)
     return None if may else caller.f_code.co_qualname
+
+
+def drives_gpu(frame: FrameType) -> bool:
+    """Say whether this frame hands work to a GPU, so that nothing it calls is followed."""
+    return frame.f_globals.get("__name__") in _GPU_DRIVERS
 
 
 def watch_for(function: FunctionType) -> Watch:

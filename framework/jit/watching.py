@@ -26,7 +26,7 @@ from framework.jit.instructions import InstructionListener, listening, report_in
 from framework.jit.obstacles import Doubt, TraceObstacle
 from framework.jit.provenance import is_library, is_own, is_symbolic
 from framework.jit.purity import LAZY_IMPORT, PURE_INSIDE, interns, makes_generator
-from framework.jit.watched_code import UNREPEATABLE, Watch, eager_caller, watch_for_code
+from framework.jit.watched_code import UNREPEATABLE, Watch, drives_gpu, eager_caller, watch_for_code
 from framework.nn.layer import Layer
 from prim.errors import NotConcreteError
 from prim.operand import recording
@@ -90,7 +90,7 @@ class Watcher:
         callee = None if caller is None else caller.callee
         # Standard output may be written in Python, as a notebook's is.
         is_output = callee is print and code.co_name in ("write", "flush")
-        if is_output or interns(callee) or _is_cleanup(code):
+        if is_output or interns(callee) or _is_cleanup(code) or drives_gpu(frame):
             self._is_in_cleanup = True
             return self._on_cleanup
         doubt = None

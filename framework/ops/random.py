@@ -6,6 +6,7 @@ import numpy as np
 
 import prim
 from framework.core.conversion import dtype_or_default
+from framework.core.device_array import DeviceArray
 from framework.core.lazy import concrete
 from framework.core.placement import creation_place, moved
 from framework.core.random import next_key
@@ -174,9 +175,7 @@ def multinomial(
     if weights.ndim not in (1, 2):
         raise ShapeError("the weights must have 1 or 2 dimensions")
     needed = 1 if replacement else num_samples
-    if isinstance(weights, np.ndarray) and not (
-        (weights >= 0).all() and ((weights > 0).sum(-1) >= needed).all()
-    ):
+    if isinstance(weights, np.ndarray | DeviceArray) and not _can_draw(wrap(weights), needed):
         raise ValueError(
             f"multinomial: no weight may be negative or NaN, and each row needs {needed} above 0."
         )
@@ -190,6 +189,10 @@ def multinomial(
     times = prim.divide(-prim.log1p(-rand(weights.shape, float64).value), weights)
     order = prim.argsort(times, axis=last, descending=False)
     return wrap(prim.slice_axis(order, axis=last, start=0, size=num_samples, step=1))
+
+
+def _can_draw(weights: Tensor, count: int) -> bool:
+    return bool((weights >= 0).all() & ((weights > 0).sum(-1) >= count).all())
 
 
 standard_normal = randn

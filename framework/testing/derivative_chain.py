@@ -54,6 +54,7 @@ class DerivativeChain:
     def trace(self, decompose: bool) -> "TracedChain":
         """Record all orders in one Program, whose inputs are the variables and the cotangents."""
         program = static.Program()
+        program.place = self.call.place
         feed = {}
 
         def fed(name: str, array: np.ndarray) -> Tensor:
@@ -124,7 +125,7 @@ class TracedChain:
         orders: list[list[Tensor]],
         place: Place,
     ) -> None:
-        self._place = place
+        self.place = place
         self.program = program
         self._feed = feed
         self._orders = orders
@@ -134,7 +135,7 @@ class TracedChain:
         self.plan = FetchPlan(program, program.fetched(orders), compile=True)
 
     def compiled(self) -> Orders:
-        return self.by_order(self.plan.run(self._feed, self._place))
+        return self.by_order(self.plan.run(self._feed, self.place))
 
     def inputs(self) -> dict[Symbol, np.ndarray]:
         """Return a value for each input of the plan's graph."""

@@ -84,6 +84,7 @@ def _kind(dtype: DType) -> str:
 
 def _results(call: CheckedCall, decompose: bool) -> dict[str, list[np.ndarray]]:
     program = static.Program()
+    program.place = call.place
     feed = {str(leaf): array for leaf, array in call.arrays.items()}
     with isolated(decompose), static.program_guard(program, static.Program()):
         inputs = {k: static.data(str(k), x.shape, x.dtype) for k, x in call.arrays.items()}

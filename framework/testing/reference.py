@@ -8,7 +8,9 @@ import numpy as np
 
 import prim
 from framework.compiler import CompiledGraph
+from framework.control.graph_op import GraphOp
 from framework.core.graph import Graph, trace
+from framework.core.placement import on_host, on_place
 from framework.core.pruning import prune
 from framework.core.replay import Replay
 from framework.core.symbol import GraphNode, Symbol
@@ -33,6 +35,7 @@ class Float64Reference:
         inputs = traced.inputs()
         self._graph = _widened(narrow)
         self._by_order = traced.by_order
+        self._place = traced.place
         twins = dict(zip(traced.plan.graph.inputs, self._graph.inputs, strict=True))
         self._inputs = {twins[symbol]: _wide(array) for symbol, array in inputs.items()}
         # None for a variable that the function ignores.
@@ -44,7 +47,7 @@ class Float64Reference:
         # The first run also learns the sizes that the data decide.
         self._base = Replay(self._graph, [self._inputs[symbol] for symbol in self._graph.inputs])
         with recording(None):
-            self.values: Orders = self._by_order(self._base.run(_run_kernel))
+            self.values: Orders = self._by_order(self._base.run(self._run_kernel))
         self._lower = self._graph.outputs[: -len(self._variables)]
         lower_nodes = prune(self._graph, self._lower).nodes
         self._moved_by = [_downstream(lower_nodes, [variable]) for variable in self._variables]
@@ -70,7 +73,7 @@ class Float64Reference:
         symbol = self._variables[variable]
         if symbol is not None:
             replay.values[symbol] = replay.values[symbol] + offset
-        _rerun(replay, self._moved_by[variable], _run_kernel)
+        _rerun(replay, self._moved_by[variable], self._run_kernel)
         return self._by_order([replay.values[symbol] for symbol in self._lower])
 
     def sensitivities(self) -> list[list[float]]:
@@ -85,7 +88,7 @@ class Float64Reference:
         def nudge(node: GraphNode, replay: Replay) -> list[np.ndarray]:
             return [
                 x * rng.normal(1, _NUDGE, x.shape) if x.dtype == float64 else x
-                for x in _run_kernel(node, replay)
+                for x in self._run_kernel(node, replay)
             ]
 
         trials = [self._fork() for _ in range(_TRIALS)]
@@ -98,6 +101,17 @@ class Float64Reference:
             return max(map(largest, errors)) / _NUDGE
 
         return self._by_order([sensitivity(out) for out in self._graph.outputs])
+
+    def _run_kernel(self, node: GraphNode, replay: Replay) -> Sequence[np.ndarray]:
+        # The operands are arrays, so the search for an engine can be skipped.
+        assert node.op is not None
+        operands = replay.operands(node)
+        if isinstance(node.op, GraphOp):
+            # It may call the user's Python, whose other tensors are in the place of the call.
+            operands = [on_place(x, self._place) for x in operands]
+            return list(map(on_host, node.op.run(operands, replay.attrs(node))))
+        result = node.op.run(operands, replay.attrs(node))
+        return result if node.op.multiple else [result]
 
     def _fork(self) -> Replay:
         """Copy the first run, so that a part of it can be run again."""
@@ -113,13 +127,6 @@ def _rerun(
     with recording(None):
         for node in nodes:
             replay.values.update(zip(node.outputs, visit(node, replay), strict=True))
-
-
-def _run_kernel(node: GraphNode, replay: Replay) -> Sequence[np.ndarray]:
-    # The operands are arrays, so the search for an engine can be skipped.
-    assert node.op is not None
-    result = node.op.run(replay.operands(node), replay.attrs(node))
-    return result if node.op.multiple else [result]
 
 
 class _Deduplicated(Graph):

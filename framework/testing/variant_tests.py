@@ -78,13 +78,14 @@ def _as_program(packed: _Function, varying: Any, kwargs: Any, constants: Any) ->
     given = {k: leaf for k, leaf in enumerate(leaves) if isinstance(leaf, Tensor)}
     declared = {k: (x.shape, x.dtype, x.stop_gradient) for k, x in given.items()}
     program = static.Program()
+    program.place = place_of_tensors("variant", given.values())
     startup = static.Program()
     with static.program_guard(program, startup):
         for k, (shape, dtype, stop_gradient) in declared.items():
             leaves[k] = static.data(f"input_{k}", shape, dtype)
             leaves[k].stop_gradient = stop_gradient
         results, structure = tree.flatten(packed(*tree.unflatten(structure, leaves), constants))
-    executor = static.Executor(place_of_tensors("variant", given.values()))
+    executor = static.Executor(program.place)
     executor.run(startup)
     feed = {f"input_{k}": x.numpy() for k, x in given.items()}
     fetches = [x for x in results if isinstance(x, Tensor)]

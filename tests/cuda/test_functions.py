@@ -10,7 +10,7 @@ import framework.nn.functional as F
 from framework import nn
 from framework.core.placement import PlaceError
 from tests.legacy.ops.test_forward_values import CASES
-from tests.places import assert_on_gpu_and_close
+from tests.places import agree_on_both, assert_on_gpu_and_close
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
 
@@ -141,3 +141,47 @@ def test_jacobian_descent(name):
         return weight.grad
 
     assert_on_gpu_and_close(step("gpu"), step("cpu"), 1e-10)
+
+
+@pytest.mark.parametrize("name", ["Mean", "GradDrop", "ExcessMTLWeighting"])
+def test_an_aggregator_puts_an_array_in_the_default_place(name):
+    matrix = np.array([[1.0, -2.0, 0.5], [-3.0, 1.0, 2.0]])
+    agree_on_both(lambda: getattr(fw.autojac.aggregation, name)()(matrix))
+
+
+@pytest.mark.parametrize("weights", [[1.0, -1.0, 2.0], [1.0, np.nan, 2.0], [1.0, 0.0, 0.0]])
+def test_multinomial_refuses_bad_weights(weights):
+    with pytest.raises(ValueError, match="no weight may be negative"):
+        fw.multinomial(fw.to_tensor(weights).cuda(), 2)
+
+
+def test_check_vjp_calls_python_with_tensors_in_their_own_place():
+    class ScaledRamp(fw.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.slope = scale * (x.numpy() > 0)
+            return x * ctx.slope
+
+        @staticmethod
+        def backward(ctx, grad):
+            return grad * ctx.slope * error
+
+    scale = fw.to_tensor(3.0, "float64").cuda()
+    x = fw.to_tensor([-1.0, 2.0], "float64").cuda()
+    error = 1
+    fw.testing.check_vjp(ScaledRamp.apply, [x], order=1)
+    error = 1.01
+    with pytest.raises(AssertionError, match="order 1"):
+        fw.testing.check_vjp(ScaledRamp.apply, [x], order=1)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_compiled_pylayer_that_reads_its_argument_gets_it_on_the_gpu():
+    class Ramp(fw.autograd.PyLayer):
+        @staticmethod
+        def forward(ctx, x):
+            assert x.is_cuda
+            return x * (x.numpy() > 0)
+
+    x = fw.to_tensor([-1.0, 2.0]).cuda()
+    assert_on_gpu_and_close(fw.jit.to_static(Ramp.apply)(x), np.float32([0, 2]), 0)

@@ -9,7 +9,7 @@ import prim
 from framework.core.conversion import to_array
 from framework.core.host_state import guarded
 from framework.core.tensor import Tensor, mark_as_follower, wrap
-from framework.ops.arguments import TensorLike, as_floating
+from framework.ops.arguments import TensorLike, as_argument, as_floating
 from prim.dtypes import float64
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, expand_dims, matrix_transpose, reshaped, widened
@@ -209,7 +209,7 @@ def require(condition: bool, what: str, found: object) -> None:
 
 
 def _checked_matrix(user: Configured, matrix: TensorLike) -> Value:
-    value = as_floating(matrix)
+    value = as_floating(wrap(as_argument(matrix)))
     if value.ndim != 2 or value.shape[0] == 0:
         raise ShapeError(
             f"{type(user).__name__} needs a matrix with at least one row; got shape "

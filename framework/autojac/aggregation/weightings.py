@@ -10,7 +10,7 @@ import prim
 from framework.autojac.aggregation.base import Weighting, as_vector, require
 from framework.core.tensor import Tensor, wrap
 from framework.ops import rand, randn
-from framework.ops.arguments import TensorLike, as_floating
+from framework.ops.arguments import TensorLike, as_argument, as_floating
 from prim.dtypes import float64
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, full
@@ -351,7 +351,7 @@ class ExcessMTLWeighting(Weighting):
         self.n_warmup_steps = n_warmup_steps
 
     def __call__(self, matrix: TensorLike) -> Tensor:
-        jacobian = as_floating(matrix)
+        jacobian = as_floating(wrap(as_argument(matrix)))
         if jacobian.ndim != 2:
             raise ShapeError(f"ExcessMTL needs a matrix; got shape {list(jacobian.shape)}.")
         return self.of_blocks([jacobian])

@@ -14,13 +14,13 @@ from framework.control.graph_op import GraphOp, Prepare
 from framework.core import tree
 from framework.core.bodies import Body
 from framework.core.levels import innermost, new_level
-from framework.core.placement import Array, as_array, zeros_beside
+from framework.core.placement import Array, as_array, on_place, place_of, zeros_beside
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.func.reverse import Pullback
 from framework.func.scope import PartialCall
 from prim.dims import Dim, Size
-from prim.dtypes import DType, is_inexact
+from prim.dtypes import is_inexact
 from prim.errors import NotConcreteError, ShapeError
 from prim.layout import batch_all, expand_dims
 from prim.op import Flags
@@ -107,10 +107,7 @@ def call_back(
     trial_sizes: dict[Size, int] = dict(zip(unknown, _TRIAL_SIZES, strict=False))
     rng_state = stored(STATE)
     with on_own_tape(None), np.errstate(all="ignore"):
-        examples = [
-            wrap(_example([trial_sizes.get(size, size) for size in x.shape], x.dtype))
-            for x in values
-        ]
+        examples = [_example(x, trial_sizes) for x in values]
         leaves, structure = tree.flatten(function(*examples))
         is_tensor = tuple(isinstance(leaf, Tensor) for leaf in leaves)
         trial_types = [type_of(leaf.value) for leaf in compress(leaves, is_tensor)]
@@ -137,12 +134,13 @@ def call_back(
     return tree.unflatten(structure, leaves)
 
 
-def _example(shape: Sequence[Any], dtype: DType) -> np.ndarray:
+def _example(like: Value, sizes: dict[Size, int]) -> Tensor:
     """Make positive floats, whose square matrices are positive definite, or zeros for indices."""
-    if not is_inexact(dtype):
-        return np.zeros(shape, dtype)
-    diagonal = 0.5 * np.eye(*shape[-2:]) if len(shape) > 1 else 0
-    return (np.full(shape, 0.25) + diagonal).astype(dtype)
+    shape: list[Any] = [sizes.get(size, size) for size in like.shape]
+    array = np.zeros(shape, like.dtype)
+    if is_inexact(like.dtype):
+        array += 0.25 + (0.5 * np.eye(*shape[-2:]) if len(shape) > 1 else 0)
+    return wrap(on_place(array, place_of(like)))
 
 
 def _pull_back(function: OnValues, wanted: Flags, seeded: Flags, *values: Value) -> list[Value]:
