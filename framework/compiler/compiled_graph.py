@@ -16,10 +16,11 @@ from framework.compiler.specialisation import Specialisation
 from framework.core.cuda_driver import DEVICES
 from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
-from framework.core.placement import Array, as_array, device_among
+from framework.core.placement import Array, as_array, device_among, on_place
 from framework.core.places import CPU, Place
 from framework.core.pruning import prune
-from framework.core.replay import evaluate
+from framework.core.replay import Replay, evaluate
+from framework.core.symbol import GraphNode
 from prim.dims import Size, as_size
 from prim.operand import RECORDER, recording
 from prim.shapes import Type, is_concrete
@@ -36,12 +37,18 @@ _DERIVED_KEPT = 16
 _shape_and_dtype = attrgetter("shape", "dtype")
 
 
-def interpret(graph: Graph, arrays: Sequence[Array]) -> list[Array]:
+def interpret(graph: Graph, arrays: Sequence[Array], place: Place = CPU) -> list[Array]:
     """Run a graph the reference way: reverse mode, and one kernel for each op."""
+
+    def apply_on_gpu(node: GraphNode, replay: Replay) -> list[Array]:
+        # Constants too, or the host would compute from them, and round in its own way.
+        return [on_place(result, place) for result in replay.apply(node)]
+
+    visit = None if place == CPU else apply_on_gpu
     token = EAGER_KERNELS_ENABLED.set(False)
     try:
         with recording(None):
-            return list(map(as_array, evaluate(expand_gradients(graph), arrays)))
+            return list(map(as_array, evaluate(expand_gradients(graph), arrays, visit=visit)))
     finally:
         EAGER_KERNELS_ENABLED.reset(token)
 

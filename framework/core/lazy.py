@@ -20,8 +20,10 @@ if TYPE_CHECKING:
 # Offered the ops on tensors inside `auto_compile`, while no graph is recorded.
 DEFERRER: ContextVar[Deferrer | None] = ContextVar("deferrer", default=None)
 
-# NumPy turns `array * lazy` into one of these.
-_OPERATORS = frozenset({np.add, np.subtract, np.multiply, np.divide, np.matmul})
+# NumPy turns `array * lazy` into one of these, and each has an op of the same name.
+_OPERATORS = frozenset(
+    {np.add, np.subtract, np.multiply, np.divide, np.matmul, np.bitwise_and, np.bitwise_or}
+)
 
 
 class Lazy(Operand):

@@ -98,7 +98,10 @@ def keeping_line() -> Iterator[None]:
 
 
 def evaluate(
-    graph: Graph, inputs: Sequence[Value], sizes: Mapping[str, Size] | None = None
+    graph: Graph,
+    inputs: Sequence[Value],
+    sizes: Mapping[str, Size] | None = None,
+    visit: Visitor | None = None,
 ) -> list[Value]:
     """Compute the graph's outputs for these inputs, freeing each value after its last use.
 
@@ -108,7 +111,7 @@ def evaluate(
     last_use = {symbol: node for node in graph.nodes for symbol in node.inputs}
     kept = set(graph.outputs)
     for node in graph.nodes:
-        replay.step(node)
+        replay.step(node, visit)
         for symbol in node.inputs:
             if last_use[symbol] is node and symbol not in kept:
                 replay.values.pop(symbol, None)

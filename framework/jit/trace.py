@@ -25,6 +25,7 @@ from framework.core.tensor import (
     Tensor,
     as_leaf,
     existing_leaf_slot,
+    follows_others,
     place_of_tensors,
     staged_store,
     stored,
@@ -34,7 +35,7 @@ from framework.jit.call import apply_compiled
 from framework.jit.gradient_writes import GradientWrite
 from framework.jit.history import History
 from framework.jit.obstacles import TraceObstacle
-from framework.jit.traits import Traits, describe_traits, gradient_types, traits
+from framework.jit.traits import Traits, describe_traits, gradient_types, has_only_moved, traits
 from framework.ops.write_back import acts_as_alias, sources_of
 from framework.programs.random_update import RandomStateUpdate
 from prim.errors import user_line
@@ -93,9 +94,11 @@ class Trace:
                 return "an argument is, or was, a tensor that the function also captures"
         now = list(map(traits, map(stored, self.captured)))
         if now != self.captured_traits:
-            rows = zip(self.captured, self.captured_traits, now, strict=True)
-            tensor, old, new = next(row for row in rows if row[1] != row[2])
-            return f"{tensor.name or 'a captured tensor'} {describe_traits(old, new)}"
+            for tensor, old, new in zip(self.captured, self.captured_traits, now, strict=True):
+                # An optimizer's state and the generator's go wherever the call runs.
+                if old != new and not (follows_others(tensor) and has_only_moved(old, new)):
+                    return f"{tensor.name or 'a captured tensor'} {describe_traits(old, new)}"
+            self.captured_traits = now
         for position, types in self.argument_gradients:
             if gradient_types(existing_leaf_slot(tensors[position])) != types:
                 return "the gradient that an argument held before the call changed"

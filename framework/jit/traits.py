@@ -40,6 +40,11 @@ def traits(value: Value) -> Traits:
     return value.shape, value.dtype, role, (), place_of(value)
 
 
+def has_only_moved(old: Traits, new: Traits) -> bool:
+    """Tell whether two tensors' traits are the same but for their place, which is the last."""
+    return old[:-1] == new[:-1]
+
+
 def describe_traits(old: Traits, new: Traits) -> str:
     """Name the first difference between two tensors' traits, as the end of a sentence."""
     old_shape, old_dtype, old_role, _, old_place, *_ = old

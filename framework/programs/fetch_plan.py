@@ -48,7 +48,7 @@ class FetchPlan:
         self.graph.inputs = [*self.feeds.values(), *(capture.symbol for capture in self.captures)]
         self._compiled = CompiledGraph(self.graph)
         self._run: Callable[[Sequence[Array], Place], list[Array]] = (
-            self._compiled if compile else partial(_interpret_in, expand_gradients(self.graph))
+            self._compiled if compile else partial(interpret, expand_gradients(self.graph))
         )
 
     def run(
@@ -124,10 +124,6 @@ def _as_fed(x: Any) -> Any:
     if not isinstance(x, Tensor):
         return x
     return x.array() if x.place == CPU else held_array(x)
-
-
-def _interpret_in(graph: Graph, arrays: Sequence[Array], place: Place) -> list[Array]:
-    return [on_place(result, place) for result in interpret(graph, arrays)]
 
 
 def read_capture(capture: Capture) -> Array:

@@ -22,6 +22,17 @@ def test_the_engines_agree_with_the_cpu(generator):
     assert outcomes.count(AGREED) >= 10
 
 
+@pytest.mark.parametrize(
+    ("generator", "seed"),
+    [
+        pytest.param(generate_edge_case, 7175, id="a function of constants rounds as of data"),
+        pytest.param(generate, 7212, id="a mask on the host meets a deferred one"),
+    ],
+)
+def test_a_program_that_once_failed(generator, seed):
+    assert judge(generator(seed), place="gpu") == (AGREED, "")
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_training_script_under_auto_compile(seed):
     assert check_script(seed, "gpu") is None

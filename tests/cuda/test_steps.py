@@ -174,6 +174,21 @@ def test_auto_compile_replays_a_graph_and_keeps_the_places_apart(calls):
     assert calls["replay"] == 1 and not calls["launch"]
 
 
+def test_a_step_is_traced_once_though_its_state_starts_on_the_host():
+    net = nn.Linear(2, 1).cuda()
+    adam = fw.optimizer.Adam(parameters=net.parameters())
+
+    def step(x):
+        net(x + fw.rand_like(x)).sum().backward()
+        adam.step()
+        adam.clear_grad()
+
+    compiled = fw.jit.to_static(fw.testing.assert_max_traces(step, n=1), full_graph=True)
+    for _ in range(3):
+        compiled(fw.rand([5, 2]).cuda())
+    assert all(x.is_cuda for x in adam.state_dict().values() if isinstance(x, fw.Tensor) and x.ndim)
+
+
 def test_lbfgs():
     def fit():
         x = fw.to_tensor([-1.2, 1.0], "float64", stop_gradient=False)
