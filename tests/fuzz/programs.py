@@ -164,7 +164,8 @@ class Builder:
         def apply(*tensors):
             result = op(*tensors, **attrs)
             result = result[which] if op.multiple else result
-            return result if tensors else fw.core.tensor.wrap(result)
+            # A primitive with no operand gives a bare array, on the host.
+            return result if tensors else fw.core.tensor.wrap(result).to(fw.get_device())
 
         return self.add(
             f"{op.name}{attrs or ''}{'' if which is None else [int(which)]}", apply, *operands
