@@ -13,7 +13,7 @@ import numpy as np
 from framework.core.cuda_driver import DEVICES, Strided
 from framework.core.lru_cache import LRUCache
 from framework.core.places import CUDAPlace
-from framework.core.strides import row_major
+from framework.core.strides import row_major, without_repeats
 from prim.dtypes import DType, as_dtype
 from prim.families import Elementwise
 from prim.families.elementwise import ANY
@@ -124,8 +124,7 @@ def dense(array: DeviceArray) -> DeviceArray:
 def upload(values: Any, place: CUDAPlace) -> DeviceArray:
     """Copy a NumPy array to a GPU. What it repeats by broadcasting is copied once."""
     array = np.asarray(values)
-    distinct = array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
-    distinct = np.asarray(distinct, order="C")
+    distinct = np.asarray(without_repeats(array), order="C")
     key = (place.device_id, distinct.tobytes()) if distinct.nbytes <= _SMALL_BYTES else None
     memory = None if key is None else _small.get(key)
     if memory is None:

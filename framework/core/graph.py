@@ -15,6 +15,7 @@ from framework.core.lazy import Lazy
 from framework.core.levels import Wrapper, innermost
 from framework.core.placement import on_host
 from framework.core.replay import evaluate
+from framework.core.strides import without_repeats
 from framework.core.symbol import GraphNode, Symbol  # Released pickles find both here.
 from prim.dims import Size, substitute
 from prim.dtypes import is_inexact
@@ -75,7 +76,7 @@ class Graph:
             )
         array = on_host(value)
         # A broadcast array is stored once, not element by element.
-        distinct = array[tuple(slice(None) if stride else slice(1) for stride in array.strides)]
+        distinct = without_repeats(array)
         if distinct.size < array.size:
             return self.record(prim.broadcast_to, [distinct], {"shape": array.shape})
         return self.record(prim.constant, [], {"value": array})

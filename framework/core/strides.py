@@ -1,6 +1,8 @@
-"""The strides that Paddle's views would have. They decide whether a reshape is a view or a copy."""
+"""Strides in elements. Those of Paddle's views decide whether a reshape is a view or a copy."""
 
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from prim.dims import Size
 from prim.shapes import Shape, element_count
@@ -11,6 +13,11 @@ Strides: TypeAlias = tuple[Size, ...]
 def row_major(shape: Shape) -> tuple[Any, ...]:
     """Return the strides, in elements, of a tensor that is no view."""
     return tuple(element_count(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """View an array with one element along each axis that it is broadcast over."""
+    return array[..., *(slice(None) if stride else slice(1) for stride in array.strides)]
 
 
 def reshaped_strides(shape: Shape, strides: Strides, new_shape: Shape) -> Strides | None:

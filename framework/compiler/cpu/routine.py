@@ -1,9 +1,8 @@
 """Lays a scheduled graph out for running: its stages, and the slots of their arrays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from framework.compiler.cpu.calling_convention import Launch
 from framework.compiler.cpu.code_cache import compile_launches
 from framework.compiler.cpu.driver import launch_table
 from framework.compiler.cpu.loop_launch import CompiledBody
@@ -12,7 +11,7 @@ from framework.compiler.cpu.schedule import Schedule
 from framework.compiler.cpu.scratch import place_buffers
 from framework.compiler.cpu.stages import NativeStage, PythonStage
 from framework.compiler.decisions import Decision
-from framework.compiler.fusion.op_calls import OpCall
+from framework.compiler.fusion.op_calls import OpCall, group_steps
 from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, Sizes, View, buffer_under
 from framework.compiler.resizing import computed
 from framework.core.graph import Graph
@@ -63,7 +62,7 @@ def make_routine(graph: Graph, threads: int, is_body: bool = False) -> Routine:
     scratch_bytes = [buffer_bytes]
     stages: list[NativeStage | PythonStage] = []
     uses = []
-    for group in _group_steps(schedule.steps):
+    for group in group_steps(schedule.steps):
         if isinstance(group, OpCall):
             stages.append(PythonStage(group, released=[]))
             uses.append([*map(buffer_under, group.operands), *group.results])
@@ -89,21 +88,6 @@ def make_routine(graph: Graph, threads: int, is_body: bool = False) -> Routine:
         work=sum(launch.work for launch in launches),
         bodies=bodies,
     )
-
-
-def _group_steps(steps: Sequence[Launch | OpCall]) -> Iterator[list[Launch] | OpCall]:
-    """Gather consecutive launches, which run in one native call."""
-    launches: list[Launch] = []
-    for step in steps:
-        if not isinstance(step, OpCall):
-            launches.append(step)
-            continue
-        if launches:
-            yield launches
-            launches = []
-        yield step
-    if launches:
-        yield launches
 
 
 def _calls(schedule: Schedule) -> list[OpCall]:

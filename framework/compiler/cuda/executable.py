@@ -10,7 +10,7 @@ from framework.compiler.cuda.schedule import Schedule
 from framework.compiler.cuda.stages import EagerCall, Replay
 from framework.compiler.decisions import Decision, list_launches
 from framework.compiler.fusion.op_calls import check_arguments
-from framework.core.device_array import DeviceArray, dense
+from framework.core.device_array import dense
 from framework.core.graph import Graph
 from framework.core.placement import on_place
 from framework.core.places import CUDAPlace
@@ -35,12 +35,7 @@ class CUDAExecutable:
         return self.run(arguments)
 
     def run(self, arguments: Sequence[Any]) -> list[Any]:
-        place = self._place
-        arrays = [
-            x if type(x) is DeviceArray and x.place is place else on_place(x, place)
-            for x in arguments
-        ]
-        return self._routine([x if x.is_dense else dense(x) for x in arrays])
+        return self._routine([dense(on_place(x, self._place)) for x in arguments])
 
     @property
     def nbytes(self) -> int:

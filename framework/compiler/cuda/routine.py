@@ -9,7 +9,7 @@ import numpy as np
 
 from framework.compiler.cuda.schedule import Schedule
 from framework.compiler.cuda.stages import EagerCall, Launches, Replay, read_value, views_of
-from framework.compiler.fusion.op_calls import OpCall
+from framework.compiler.fusion.op_calls import OpCall, group_steps
 from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, View, buffer_under
 from framework.core.cuda_driver import DEVICES
 from framework.core.device_array import DeviceArray, Memory, download, upload
@@ -32,7 +32,7 @@ class Routine:
         self._results = _distinct_results(schedule.outputs[:count], schedule)
         self._conditions = schedule.outputs[count:]
 
-        groups = _group_steps(schedule.steps)
+        groups = group_steps(schedule.steps)
         uses = list(map(_buffers_of, groups))
         calls = [group for group in groups if isinstance(group, OpCall)]
         seen_by_python = [*schedule.inputs, *schedule.constants, *map(buffer_under, self._results)]
@@ -99,15 +99,6 @@ def _distinct_results(outputs: Sequence[View | Buffer], schedule: Schedule) -> l
         results.append(buffer_under(output).view() if is_taken else output)
         taken.add(buffer_under(output))
     return results
-
-
-def _group_steps(steps: Sequence[Any]) -> list[Any]:
-    """Gather consecutive launches and products into lists, between the calls of ops."""
-    groups: list[Any] = []
-    for is_call, run in itertools.groupby(steps, lambda step: isinstance(step, OpCall)):
-        members = list(run)
-        groups += members if is_call else [members]
-    return groups
 
 
 def _buffers_of(group: Any) -> list[Buffer]:

@@ -16,12 +16,13 @@ from framework.compiler.cuda.nests import copy_launches
 from framework.compiler.cuda.products import Product
 from framework.compiler.fusion.liveness import Footprint, plan_scratch
 from framework.compiler.fusion.op_calls import OpCall
-from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, View, dense_strides
+from framework.compiler.fusion.views import SCRATCH_SLOT, Buffer, View
 from framework.compiler.timeline import Span
 from framework.core.cuda_driver import DEVICES, CapturedStep
 from framework.core.device_array import DeviceArray, Memory, allocate, dense
 from framework.core.placement import on_place
 from framework.core.places import CUDAPlace
+from framework.core.strides import row_major
 from prim.dims import Size
 from prim.observers import OBSERVERS
 from prim.operand import recording
@@ -191,7 +192,7 @@ def _lay_out_block(buffers: Sequence[Buffer]) -> tuple[int, list[tuple[Any, ...]
     starts = list(accumulate(map(_room_for, buffers[:-1]), initial=0))
     nbytes = starts[-1] + buffers[-1].nbytes
     pairs = zip(buffers, starts, strict=True)
-    return nbytes, [(x.slot, start, x.shape, dense_strides(x.shape), x.dtype) for x, start in pairs]
+    return nbytes, [(x.slot, start, x.shape, row_major(x.shape), x.dtype) for x, start in pairs]
 
 
 def _room_for(buffer: Buffer) -> int:

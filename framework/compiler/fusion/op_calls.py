@@ -1,7 +1,8 @@
 """The steps of a schedule that go through Python, and the checks on what Python hands over."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from itertools import groupby
+from typing import Any, NamedTuple
 
 from framework.compiler.compiled_graph import CompiledGraph
 from framework.compiler.decisions import Decision, Reason
@@ -70,6 +71,15 @@ class OpCall(NamedTuple):
                 yield decision._replace(inside=inside)
             else:
                 yield decision._replace(reason=Bodies.DYNAMIC)
+
+
+def group_steps(steps: Sequence[Any]) -> list[list[Any] | OpCall]:
+    """Gather consecutive launches into lists, between the calls of ops."""
+    groups: list[Any] = []
+    for is_call, run in groupby(steps, lambda step: isinstance(step, OpCall)):
+        members = list(run)
+        groups += members if is_call else [members]
+    return groups
 
 
 def check_arguments(arrays: Sequence[HasType], types: Sequence[tuple[Sizes, DType]]) -> None:

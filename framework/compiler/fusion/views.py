@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from framework.core.strides import row_major
 from prim.dtypes import DType
 
 Sizes: TypeAlias = tuple[int, ...]
@@ -35,7 +36,7 @@ class Buffer:
     def view(self, shape: Sizes | None = None) -> View:
         """View all the elements, in order."""
         shape = self.shape if shape is None else shape
-        return View(self, 0, shape, dense_strides(shape))
+        return View(self, 0, shape, row_major(shape))
 
 
 class View(NamedTuple):
@@ -105,7 +106,7 @@ class View(NamedTuple):
     def reshape(self, shape: Sizes) -> View | None:
         """View the same elements in another shape. Returns None if that needs a copy."""
         runs = self.runs()
-        if not boundaries_of(runs) <= {1, math.prod(shape), *dense_strides(shape)}:
+        if not boundaries_of(runs) <= {1, math.prod(shape), *row_major(shape)}:
             return None
         return self._replace(shape=shape, strides=strides_along(runs, shape))
 
@@ -122,10 +123,6 @@ class View(NamedTuple):
 def buffer_under(value: View | Buffer) -> Buffer:
     """Return a view's buffer, or a buffer itself."""
     return value if isinstance(value, Buffer) else value.buffer
-
-
-def dense_strides(shape: Sizes) -> Sizes:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def boundaries_of(runs: Runs) -> set[int]:

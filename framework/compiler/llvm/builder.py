@@ -285,6 +285,12 @@ class Builder:
         """Emit a conversion instruction, such as "bitcast" or "fpext"."""
         return self.pure(f"{instruction} {x} to {type_name(dtype, x.lanes)}", dtype, x.lanes)
 
+    def as_float(self, x: Register, dtype: DType) -> Register:
+        """Widen or round a float to another floating dtype."""
+        if x.dtype == dtype:
+            return x
+        return self.convert("fpext" if dtype.itemsize > x.dtype.itemsize else "fptrunc", x, dtype)
+
     def intrinsic(self, name: str, *operands: RegisterOrNumber) -> Register:
         """Call `llvm.<name>`, whose operands and result have one type."""
         arguments = self.alike(*operands)

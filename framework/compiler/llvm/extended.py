@@ -94,8 +94,7 @@ def reduce_angle(x: Register) -> tuple[Register, Register]:
     This is Payne and Hanek's method: only 192 bits of 2 / pi matter for any one exponent.
     """
     b = x.builder
-    is_narrow = x.dtype != float64
-    wide = b.convert("fpext", x, float64) if is_narrow else x
+    wide = b.as_float(x, float64)
     bits = b.convert("bitcast", b.intrinsic("fabs", wide), int64)
     mantissa = (bits & (2**_MANTISSA - 1)) | 2**_MANTISSA
     # Earlier bits of the table would only add whole turns.
@@ -125,7 +124,7 @@ def reduce_angle(x: Register) -> tuple[Register, Register]:
     r = (first + second + third) * (math.pi / 2) + (wide - wide)
     r = b.select(x < 0, -r, r)
     n = b.select(x < 0, -n, n)
-    return (b.convert("fptrunc", r, x.dtype), b.convert("trunc", n, int32)) if is_narrow else (r, n)
+    return b.as_float(r, x.dtype), n if x.dtype == float64 else b.convert("trunc", n, int32)
 
 
 def _shifted_down(x: Register, count: Register | int) -> Register:

@@ -129,7 +129,7 @@ def cast(x: Register, *, dtype: DType) -> Register:
         return b.compare("!=", x, 0)
     if source.kind == "f":
         if dtype.kind == "f":
-            return b.convert("fpext" if dtype.itemsize > source.itemsize else "fptrunc", x, dtype)
+            return b.as_float(x, dtype)
         return cast(_truncate(x, int64 if dtype == int64 else int32), dtype=dtype)
     if dtype.kind == "f":
         return b.convert("sitofp" if source.kind == "i" else "uitofp", x, dtype)

@@ -216,16 +216,10 @@ def logarithm(x: Register, *, base: int) -> Register:
     b = x.builder
     if not b.target.is_gpu:
         return from_libm(f"log{base}", x)
-    wide = _as_float(x, float64)
+    wide = b.as_float(x, float64)
     factor = extended.Pair.of(b, 1 / {2: LN2, 10: polynomials.LN10}[base])
     high, low = extended.log_pair(*_binade(wide)).times(factor)
-    return _as_float(_in_domain_of_log(wide, high + low), x.dtype)
-
-
-def _as_float(x: Register, dtype: DType) -> Register:
-    if x.dtype == dtype:
-        return x
-    return x.builder.convert("fpext" if dtype == float64 else "fptrunc", x, dtype)
+    return b.as_float(_in_domain_of_log(wide, high + low), x.dtype)
 
 
 def log1p(x: Register) -> Register:
@@ -375,11 +369,11 @@ def general_power(x: Register, y: Register) -> Register:
     b = x.builder
     if not b.target.is_gpu:
         return from_libm("pow", x, y)
-    base = _as_float(fabs(x), float64)
+    base = b.as_float(fabs(x), float64)
     high, low = extended.log_pair(*_binade(base))
     logarithm = extended.Pair(_in_domain_of_log(base, high), low)
-    q, s, t = _exp_factors(*logarithm.times(extended.as_pair(_as_float(y, float64))))
-    magnitude = _as_float(b.fma(q, s, s) * t, x.dtype)
+    q, s, t = _exp_factors(*logarithm.times(extended.as_pair(b.as_float(y, float64))))
+    magnitude = b.as_float(b.fma(q, s, s) * t, x.dtype)
     is_whole = b.compare("==", b.intrinsic("floor", y), y)
     is_odd = is_whole & b.compare("!=", b.intrinsic("floor", y * 0.5), y * 0.5)
     is_unit = b.compare("==", x, 1) | (b.compare("==", x, -1) & is_whole) | b.compare("==", y, 0)

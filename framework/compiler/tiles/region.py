@@ -6,8 +6,9 @@ other axes, in row-major order.
 
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
+from framework.compiler.native.ops import refuse_to_interpret
 from prim.dtypes import DType
 from prim.families import Primitive
 from prim.op import Op
@@ -93,14 +94,10 @@ class Region:
         return total
 
 
-def _refuse_to_interpret(*_operands: Any, **_attrs: Any) -> NoReturn:
-    raise NotImplementedError("row_tiles has no NumPy kernel: compile its graph with a backend.")
-
-
 row_tiles = Primitive(
     "row_tiles",
     doc="A `region` that a backend runs, tile by tile, over `rows` rows. The results have `types`.",
-    kernel=_refuse_to_interpret,
+    kernel=refuse_to_interpret,
     infer=lambda *_, region, rows, types: types,
     multiple=True,
 )

@@ -14,7 +14,7 @@ from framework.control.graph_op import GraphOp, Prepare
 from framework.core import tree
 from framework.core.bodies import Body
 from framework.core.levels import innermost, new_level
-from framework.core.placement import Array, as_array, on_place, place_of, zeros_beside
+from framework.core.placement import Array, as_array, on_place, place_of, stack_arrays, zeros_beside
 from framework.core.random import STATE
 from framework.core.tensor import Tensor, store, stored, wrap
 from framework.func.reverse import Pullback
@@ -22,10 +22,10 @@ from framework.func.scope import PartialCall
 from prim.dims import Dim, Size
 from prim.dtypes import is_inexact
 from prim.errors import NotConcreteError, ShapeError
-from prim.layout import batch_all, expand_dims
+from prim.layout import batch_all
 from prim.op import Flags
 from prim.operand import Attrs
-from prim.primitives import concat, gather
+from prim.primitives import gather
 from prim.shapes import Type, type_of
 from prim.value import HasType, Value
 
@@ -165,9 +165,7 @@ def _map_rows(function: OnValues, *stacks: Value) -> list[Value]:
     rows = [
         function(*(gather(x, np.asarray(k)) for x in stacks)) for k in range(stacks[0].shape[0])
     ]
-    return [
-        concat(*(expand_dims(x, 0) for x in column), axis=0) for column in zip(*rows, strict=True)
-    ]
+    return list(map(stack_arrays, zip(*rows, strict=True)))
 
 
 def _inexact(values: Sequence[Value]) -> Flags:

@@ -21,9 +21,10 @@ from framework.compiler.cpu.loops.nest_kernel import (
 from framework.compiler.cpu.loops.transposing import can_transpose, transpose_launch
 from framework.compiler.fusion.fuser import LoopMaker
 from framework.compiler.fusion.nest import SHORTEST_ROW, Lookup, Nest, describe_ops
-from framework.compiler.fusion.views import Buffer, Sizes, View, dense_strides
+from framework.compiler.fusion.views import Buffer, Sizes, View
 from framework.compiler.llvm.lowering import LOWERINGS
 from framework.compiler.llvm.target import current_target
+from framework.core.strides import row_major
 from prim.dtypes import float64
 
 # Elements in a block: enough to hide its set-up.
@@ -72,7 +73,7 @@ class NestLaunch:
     def arguments(self, threads: int, workspace: int) -> LaunchArguments:
         counts = _block_counts(self.shape, self.blocks)
         tasks = math.prod(counts)
-        by_axis = (self.shape, self.blocks, counts, dense_strides(counts), self.partial_strides)
+        by_axis = (self.shape, self.blocks, counts, row_major(counts), self.partial_strides)
         if self.kernel.scatters:
             # Each task owns some rows of the table, so that no sum depends on the threads.
             worth = (
@@ -175,7 +176,7 @@ def _blocked_loops(nest: Nest, vector_axis: int, lanes: int) -> Iterator[Launch]
             partial = Buffer((partials, results), result.dtype)
             views[k] = result._replace(buffer=partial)
             final_reductions.append(_reduce_partials(name, partial, result.buffer))
-    periods = dense_strides(partial_counts)
+    periods = row_major(partial_counts)
     partial_strides = tuple(periods[axis] * results if axis in reduced else 0 for axis in axes)
 
     kernel = NestKernel(
