@@ -186,7 +186,7 @@ def test_a_step_is_traced_once_though_its_state_starts_on_the_host():
     compiled = fw.jit.to_static(fw.testing.assert_max_traces(step, n=1), full_graph=True)
     for _ in range(3):
         compiled(fw.rand([5, 2]).cuda())
-    assert all(x.is_cuda for x in adam.state_dict().values() if isinstance(x, fw.Tensor) and x.ndim)
+    assert {x.place for x in adam._state[net.weight].values()} == {fw.CUDAPlace(0)}
 
 
 def test_lbfgs():

@@ -64,7 +64,6 @@ def modules_for(machine):
 
         def synchronize(self):
             machine.refuse_in_capture("a wait")
-            machine.counts["wait"] += 1
             machine.drain()
 
         def begin_capture(self, mode=None):
@@ -76,7 +75,6 @@ def modules_for(machine):
             assert capture.origin is self
             if not capture.is_joined():
                 raise RuntimeError("cudaErrorStreamCaptureUnjoined")
-            machine.counts["capture"] += 1
             return Graph(capture.nodes)
 
         def record(self, event=None):
@@ -90,7 +88,7 @@ def modules_for(machine):
 
     class Graph:
         def __init__(self, nodes):
-            self._nodes = machine.last_graph = nodes
+            self._nodes = nodes
 
         def launch(self, stream=None):
             machine.submit(stream, "replay", partial(run_in_any_order, self._nodes, machine.rng))
@@ -128,7 +126,7 @@ def modules_for(machine):
 
     def memcpy(dst, src, size, kind):
         machine.refuse_in_capture("a copy")
-        machine.counts[{_HOST_TO_DEVICE: "upload", _DEVICE_TO_HOST: "download"}[kind]] += 1
+        assert kind in (_HOST_TO_DEVICE, _DEVICE_TO_HOST)
         with machine.lock:
             machine.drain()
             ctypes.memmove(dst, src, size)

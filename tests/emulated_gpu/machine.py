@@ -2,7 +2,7 @@
 
 import threading
 import weakref
-from collections import Counter, deque
+from collections import deque
 
 import numpy as np
 
@@ -25,13 +25,12 @@ class Block:
 
 
 class Machine:
-    """`counts` tallies the copies, kernels, products, graph replays and waits so far."""
+    """Two devices that share one queue of work, and one capacity."""
 
     def __init__(self):
         self.device_count = 2
         self.capacity = 2**32
         self.used = 0
-        self.counts = Counter()
         # The IR of each module, by its PTX.
         self.sources = {}
         self.rng = np.random.default_rng(0)
@@ -68,7 +67,6 @@ class Machine:
             self.capture.add(stream, work)
             return
         self.refuse_in_capture(f"a {kind} on the default stream")
-        self.counts[kind] += 1
         self._queue.append(work)
         if len(self._queue) > _LONGEST_QUEUE:
             self.drain()
