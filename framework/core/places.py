@@ -11,7 +11,7 @@ from framework.core.cuda_driver import connect, device_count
 _places: dict[int | None, Any] = {}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class CPUPlace:
     """The host's memory and cores."""
 
@@ -72,9 +72,9 @@ def as_place(place: Any) -> Place:
     """Return the place that a name or a place stands for. None stands for the default."""
     if place is None:
         return _default
-    if isinstance(place, CPUPlace | CUDAPlace):
+    if isinstance(place, CUDAPlace):
         return place
-    if place == "cpu":
+    if isinstance(place, CPUPlace) or place == "cpu":
         return CPU
     if isinstance(place, str) and (name := re.fullmatch(r"(?:gpu|cuda)(?::(\d+))?", place)):
         return CUDAPlace(int(name[1] or 0))

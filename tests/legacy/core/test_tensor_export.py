@@ -1,6 +1,9 @@
 """Arrays that a tensor hands out."""
 
+import pickle
+
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 import framework as fw
@@ -20,3 +23,10 @@ def test_dlpack_and_numpy_cannot_change_a_tensor():
     assert_array_equal(x.numpy(), X)
     shared = np.from_dlpack(x, copy=False)
     assert np.shares_memory(shared, x.array()) and not shared.flags.writeable
+
+
+@pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
+def test_a_pickled_place_is_still_the_cpu(protocol):
+    place = pickle.loads(pickle.dumps(fw.CPUPlace(), protocol))
+    assert place == fw.CPUPlace()
+    assert (fw.to_tensor([1.0], place=place) + fw.ones([1])).place == place
