@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -194,6 +195,9 @@ class HostBackend(Backend, Protocol):
 
     def lowering(self, op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
         """Find how generated code computes an elementwise op on these dtypes, if it can."""
+
+    def blas_threads(self, multiply_adds: int) -> AbstractContextManager[None]:
+        """Keep the threads of BLAS from competing with ours, in a block with so much work."""
 
     def get_num_threads(self) -> int: ...
 

@@ -4,6 +4,7 @@ from framework.optimizer import functional, lr
 from framework.optimizer.base import Optimizer
 from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from framework.optimizer.lbfgs import LBFGS
+from framework.optimizer.ssbroyden import SSBroyden
 
 __all__ = [
     "LBFGS",
@@ -14,6 +15,7 @@ __all__ = [
     "Momentum",
     "Optimizer",
     "RMSProp",
+    "SSBroyden",
     "functional",
     "lr",
 ]

@@ -174,14 +174,15 @@ class Optimizer:
             raise ValueError(
                 f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}."
             )
-        rate = group["learning_rate"]
+        rate = group.get("learning_rate")
         if isinstance(rate, list | tuple | Iterator):
             raise TypeError(
                 f"learning_rate must be a number or a scheduler, not a {type(rate).__name__}. "
                 f"{_ARGUMENT_ORDER_HINT}"
             )
-        learning_rate_of(group)
-        if not isinstance(group["grad_clip"], ClipGradBase | None):
+        if "learning_rate" in self._defaults:
+            learning_rate_of(group)
+        if not isinstance(group.get("grad_clip"), ClipGradBase | None):
             raise TypeError(
                 f"grad_clip must be one of fw.nn.ClipGradBy*, "
                 f"not {type(group['grad_clip']).__name__}."

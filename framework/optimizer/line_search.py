@@ -25,7 +25,11 @@ class Trial(NamedTuple):
 
 
 def strong_wolfe(
-    try_step: Callable[[float], Trial], start: Trial, step: float, resolution: float, tries: int
+    try_step: Callable[[float], Trial],
+    start: Trial,
+    step: float,
+    resolution: float,
+    tries: int = 25,
 ) -> Trial:
     """Search for a trial that meets both conditions, starting with `step`.
 

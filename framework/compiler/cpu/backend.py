@@ -6,6 +6,7 @@ from framework.compiler.backend import Executable, KernelLimits, TileLimits
 from framework.compiler.cpu import threads
 from framework.compiler.cpu.eager_kernels import find_eager_kernel
 from framework.compiler.cpu.executable import CPUExecutable
+from framework.compiler.cpu.lapack import blas_threads
 from framework.compiler.cpu.rows.moves import prepare_row_write
 from framework.compiler.cpu.rows.totals import sum_rows_by_index
 from framework.compiler.cpu.rows.updates import update_rows
@@ -34,6 +35,7 @@ class CPUBackend:
     prepare_row_write = staticmethod(prepare_row_write)
     sum_rows_by_index = staticmethod(sum_rows_by_index)
     update_rows = staticmethod(update_rows)
+    blas_threads = staticmethod(blas_threads)
     get_num_threads = staticmethod(threads.get_num_threads)
     set_num_threads = staticmethod(threads.set_num_threads)
 

@@ -7,7 +7,7 @@ that follow. So it gets them only for large matrices.
 import functools
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,16 @@ def is_slow_to_transpose(x: HasType) -> bool:
     return all(as_count(size) >= _LONG_SIDE for size in x.shape[-2:])
 
 
-@contextmanager
-def blas_threads_for(matrices: np.ndarray) -> Iterator[None]:
-    """Have BLAS work on the calling thread inside the block, unless each matrix is large."""
+def blas_threads_for(matrices: np.ndarray) -> AbstractContextManager[None]:
+    """Choose the threads of BLAS for a factorisation of each matrix."""
     rows, columns = matrices.shape[-2:]
-    if rows * columns * min(rows, columns) > _WORK_ALONE:
+    return blas_threads(rows * columns * min(rows, columns))
+
+
+@contextmanager
+def blas_threads(multiply_adds: int) -> Iterator[None]:
+    """Have BLAS work on the calling thread inside the block, unless it has much to do."""
+    if multiply_adds > _WORK_ALONE:
         yield
         return
     with _lock:
