@@ -60,6 +60,7 @@ class Precautions(NamedTuple):
 
 
 NO_PRECAUTIONS = Precautions()
+ALL_PRECAUTIONS = Precautions(avoided=frozenset(Risk))
 
 
 class Rewritten(NamedTuple):

@@ -6,7 +6,13 @@ from framework.calculus.gradient_op import expand_gradients, gradient
 from framework.calculus.notes import Expansion
 from framework.calculus.pullback_op import Pending
 from framework.compiler.backend import host_backend
-from framework.compiler.conditions import NO_PRECAUTIONS, Precautions, Rewritten, Risk
+from framework.compiler.conditions import (
+    ALL_PRECAUTIONS,
+    NO_PRECAUTIONS,
+    Precautions,
+    Rewritten,
+    Risk,
+)
 from framework.compiler.decisions import Decision
 from framework.compiler.effects import is_observable
 from framework.compiler.native import (
@@ -70,8 +76,15 @@ def optimise_survey(
     pipeline.specialise(types)
     surveying, survey = pipeline.survey()
     # It has to be right the first time.
-    cautious = Precautions(avoided=frozenset(Risk))
-    return optimise(surveying, types, options, cautious, place).graph, survey
+    return optimise(surveying, types, options, ALL_PRECAUTIONS, place).graph, survey
+
+
+def expand_differentiably(graph: Graph, options: Options, taken: Precautions) -> Rewritten:
+    """Expand the derivatives into primitives, of which a further gradient can be taken."""
+    pipeline = _Pipeline(graph, options, taken)
+    pipeline.specialise(list(map(type_of, graph.inputs)))
+    pipeline.expand_derivatives()
+    return pipeline.result
 
 
 class _Pipeline:

@@ -4,6 +4,7 @@ from framework.optimizer import functional, lr
 from framework.optimizer.base import Optimizer
 from framework.optimizer.first_order import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
 from framework.optimizer.lbfgs import LBFGS
+from framework.optimizer.levenberg_marquardt import LevenbergMarquardt
 from framework.optimizer.ssbroyden import SSBroyden
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "LevenbergMarquardt",
     "Momentum",
     "Optimizer",
     "RMSProp",

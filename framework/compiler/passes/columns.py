@@ -29,7 +29,7 @@ _MOST_COLUMNS = 1024
 _WIDEST_DERIVATIVE = 16
 # Beyond this, columns take minutes to compile, and so many derivatives end in reverse mode anyway.
 _MOST_NODES = 10_000
-_MOVING = (prim.reshape, prim.transpose, prim.slice_axis, prim.unslice, prim.concat, prim.gather)
+MOVING_OPS = (prim.reshape, prim.transpose, prim.slice_axis, prim.unslice, prim.concat, prim.gather)
 # A sum of derivatives collapses through these.
 _ARITHMETIC = (prim.add, prim.subtract, prim.negative, prim.multiply)
 
@@ -96,7 +96,7 @@ def _of_derivative(node: GraphNode, replay: Replay) -> _Columns | None:
 def _through(node: GraphNode, replay: Replay, stacks: dict[Symbol, _Columns]) -> _Columns | None:
     """Apply an op to columns, if it has some among its operands and keeps their rows apart."""
     is_stack = tuple(x in stacks for x in node.inputs)
-    if not any(is_stack) or node.op not in (*_MOVING, *_ARITHMETIC, prim.reduce_sum):
+    if not any(is_stack) or node.op not in (*MOVING_OPS, *_ARITHMETIC, prim.reduce_sum):
         return None
     (out,) = node.outputs
     spans = {x: stacks[x].axes for x in node.inputs if x in stacks}
@@ -114,7 +114,7 @@ def _through(node: GraphNode, replay: Replay, stacks: dict[Symbol, _Columns]) ->
     for k, x in enumerate(node.inputs):
         followed = [source for axis in axes if (source := axis_map[axis][k]) is not None]
         own_axes = range(followed[0], followed[0] + len(axes)) if followed else range(0)
-        if not followed and node.op in _MOVING:
+        if not followed and node.op in MOVING_OPS:
             if x.dtype.kind == "f" or (indices := constant_of(x)) is None:
                 return None
             numbers.append(np.asarray(indices))

@@ -1,0 +1,1 @@
+"""Nonlinear least squares: records a function of residuals, and derives its Jacobian."""

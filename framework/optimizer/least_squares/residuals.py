@@ -1,0 +1,158 @@
+"""A user's function of residuals as a function of the parameter vector, with its derivatives."""
+
+import warnings
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import prim
+from framework.calculus.graph_rules import vjp_graph
+from framework.compiler import CompiledGraph
+from framework.compiler.conditions import ALL_PRECAUTIONS, NO_PRECAUTIONS, Precautions
+from framework.compiler.options import current_options
+from framework.compiler.pipeline import expand_differentiably
+from framework.core.collector import collector_paused
+from framework.core.fingerprint import attribute_key
+from framework.core.graph import Graph, trace
+from framework.core.lru_cache import LRUCache
+from framework.core.places import CPU
+from framework.core.replay import evaluate
+from framework.core.tensor import Tensor
+from framework.optimizer.least_squares.cones import size_of
+from framework.optimizer.least_squares.jacobian import Jacobian, JacobianPlan
+from framework.optimizer.least_squares.recording import (
+    Recording,
+    constants_of,
+    record,
+    with_constants_as_inputs,
+)
+from framework.optimizer.least_squares.subspace import Subspace
+from framework.optimizer.objective import ParameterVector, flatten
+from prim.dtypes import float64
+from prim.layout import astype, reshaped
+from prim.shapes import type_of
+from prim.value import Value
+
+# A constant with more elements is taken for data from the start.
+_SMALL = 16
+
+
+class _Code:
+    """What is compiled for a graph whose first `count` inputs are the parameters.
+
+    Attributes:
+        built_in: The key of each constant that the code relies on, by position. The other
+            constants are its last inputs.
+    """
+
+    def __init__(self, graph: Graph, count: int, built_in: dict[int, Hashable]) -> None:
+        self.built_in = built_in
+        self._count = count
+        lifted = set(range(len(constants_of(graph)))) - built_in.keys()
+        source = with_constants_as_inputs(graph, lifted)
+        self._types = list(map(type_of, source.inputs))
+        # A copy, so that the recorder and its tensors can go.
+        self._graph = trace(lambda *inputs: evaluate(source, inputs), self._types)
+        self._plans: dict[Precautions, JacobianPlan] = {}
+        self.forward = CompiledGraph(trace(self._joined, self._types))
+
+    @cached_property
+    def backward(self) -> CompiledGraph:
+        """The graph from the inputs, and a vector, to the vector's product with the Jacobian."""
+        wanted = tuple(k < self._count for k in range(len(self._types)))
+        return CompiledGraph(vjp_graph(self.forward.graph, self._types, (True,), wanted))
+
+    def plan(self, taken: Precautions) -> JacobianPlan:
+        if taken not in self._plans:
+            with collector_paused():
+                expanded = expand_differentiably(self._graph, current_options(), taken)
+                self._plans[taken] = JacobianPlan(expanded, self._count)
+        return self._plans[taken]
+
+    def _joined(self, *inputs: Value) -> list[Value]:
+        outputs = evaluate(self._graph, inputs)
+        flat = [reshaped(astype(x, float64), (size_of(type_of(x)),)) for x in outputs]
+        return [prim.concat(*flat, axis=0)]
+
+
+# By a graph's structure, whatever its constants are. Optimizers share it.
+_CODE: LRUCache[Hashable, _Code] = LRUCache(8)
+
+
+def _compiled(recording: Recording, count: int) -> tuple[_Code, list[np.ndarray]]:
+    """Find or make the code for a recording. Return it, and its inputs after the parameters."""
+    graph = recording.graph
+    constants = [symbol.node.attrs["value"] for symbol in constants_of(graph)]
+    structure = with_constants_as_inputs(graph, range(len(constants))).fingerprint()
+    key = (structure, count, len(constants), current_options())
+    small = {k: attribute_key(x) for k, x in enumerate(constants) if x.size <= _SMALL}
+    code = _CODE.get(key)
+    if code is None:
+        code = _CODE.put(key, _Code(graph, count, small))
+    elif not code.built_in.items() <= small.items():
+        # A number that has changed once, as the weight of a term does, is an input from now on.
+        code = _CODE.put(key, _Code(graph, count, dict(code.built_in.items() & small.items())))
+    return code, [*recording.data, *(x for k, x in enumerate(constants) if k not in code.built_in)]
+
+
+class Residuals(ParameterVector):
+    """The residuals for one step, as a float64 vector. They are computed on the host.
+
+    The function finds other tensors as they were when this was made, so random points are drawn
+    once a step. `commit()` makes its changes to them.
+    """
+
+    def __init__(self, function: Callable[[], Any], params: Sequence[Tensor]) -> None:
+        super().__init__(params)
+        self._function = function
+        recording = record(function, params, {})
+        self._code, self._data = _compiled(recording, len(params))
+        self._frozen = recording.written
+        self._is_pinned = recording.pinned_at is not None
+        self._recorded_at = self.accepted
+        self.size = sum(map(size_of, recording.graph.outputs))
+        self.dtype = np.result_type(*(x.dtype for x in recording.graph.outputs))
+        self.evaluations = 0
+        self.commit = recording.commit
+        if self._is_pinned:
+            warnings.warn(
+                f"LevenbergMarquardt: at {recording.pinned_at}, Python reads a value that depends "
+                "on the parameters. So the function runs again for every evaluation, which is "
+                "slow. To log the loss, use callback=.",
+                stacklevel=3,
+            )
+
+    def __call__(self, point: np.ndarray) -> np.ndarray:
+        self.evaluations += 1
+        arguments = self._arguments(point)
+        return np.asarray(self._code.forward(arguments, CPU)[0])
+
+    def jacobian(self, point: np.ndarray, subspace: Subspace) -> Jacobian:
+        """Linearise at `point`: in Taylor mode, unless that would leave the range of the dtype."""
+        arguments = self._arguments(point)
+        plan = self._code.plan(NO_PRECAUTIONS)
+        if plan.is_constant:
+            raise RuntimeError(
+                "LevenbergMarquardt.step: no residual has a gradient in the parameters. The "
+                "function must compute them itself, detach none, and use create_graph=True."
+            )
+        found = plan.at(arguments, subspace)
+        found = found or self._code.plan(ALL_PRECAUTIONS).at(arguments, subspace)
+        assert found is not None
+        return found
+
+    def pullback(self, point: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Make the function that multiplies a vector by the Jacobian at `point`, from the left."""
+        arguments = self._arguments(point)
+        code = self._code
+        return lambda vector: flatten(code.backward([*arguments, vector], CPU))
+
+    def _arguments(self, point: np.ndarray) -> list[np.ndarray]:
+        if self._is_pinned and point is not self._recorded_at:
+            self.load(point)
+            recording = record(self._function, self.params, self._frozen)
+            self._code, self._data = _compiled(recording, len(self.params))
+            self._recorded_at = point
+        return [*self.split(point), *self._data]
