@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import starmap
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -19,28 +20,31 @@ from framework.func.arguments import ArgNums, Function, tensors, transformed
 from framework.func.forward import is_recording, jvp, push_curve, push_operators
 from framework.func.reverse import Pullback, grad
 from framework.func.scope import PartialCall
+from framework.ops.random import randperm
 from prim.dims import Size
-from prim.dtypes import int64
+from prim.dtypes import int64, is_inexact
+from prim.errors import NotConcreteError
 from prim.layout import astype, expand_dims, full, move_axis, reshaped
 from prim.shapes import element_count
 from prim.value import HasType, Value
 
 
 class Basis:
-    """The unit directions of some values taken together, as one batch."""
+    """The unit directions of some values taken together, or the `chosen` ones, as one batch."""
 
-    def __init__(self, values: Sequence[HasType]) -> None:
+    def __init__(self, values: Sequence[HasType], chosen: Value | None = None) -> None:
         self._spans: list[tuple[Size, Size]] = []
         size: Size = 0
         for value in values:
             self._spans.append((size, element_count(value.shape)))
             size += element_count(value.shape)
+        numbers = expand_dims(prim.iota(size=size, dtype=int64) if chosen is None else chosen, 1)
+        size = numbers.shape[0]
         self.stack = DirectionBatch(new_level(), size)
-        numbers = expand_dims(prim.iota(size=size, dtype=int64), 1)
         self.directions = []
         for value, (start, count) in zip(values, self._spans, strict=True):
             own = prim.iota(size=count, dtype=int64) + prim.size_value(size=start, dtype=int64)
-            units = astype(prim.equal(numbers, beside(own, value)), value.dtype)
+            units = astype(prim.equal(beside(numbers, value), beside(own, value)), value.dtype)
             self.directions.append(Batched(reshaped(units, (size, *value.shape)), self.stack.level))
 
     def stacked(self, result: Value) -> Value:
@@ -138,30 +142,55 @@ def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
     return jvp(gradient, primals, tangents)[1]
 
 
-def laplacian(fun: Function, argnums: ArgNums = 0) -> Function:
+def laplacian(fun: Function, argnums: ArgNums = 0, samples: int | None = None) -> Function:
     """Make a function that sums the second derivatives of `fun` along each input element.
 
     The sum travels as one stream, so `d` elements cost about `d + 2` passes. `argnums` is as for
     `grad`. Under `vmap`, it is the Laplacian at each point.
+
+    With `samples`, each call draws that many of the elements without replacement, and scales their
+    sum by `d / samples`. That estimate is unbiased, and exact if `samples >= d`.
     """
+    if samples is not None:
+        if isinstance(samples, bool) or not isinstance(samples, Integral):
+            raise TypeError(f"laplacian: samples must be a whole number, not {samples!r}.")
+        if samples < 1:
+            raise ValueError(f"laplacian: samples must be at least 1, but is {samples}.")
 
     @transformed("laplacian", fun)
     def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("laplacian", fun, argnums, args, kwargs)
-        pending = is_recording() and is_point(call.values)
+        chosen, scale = _sampled_elements(call.values, samples)
+        pending = chosen is None and is_recording() and is_point(call.values)
         seeds: dict[Seed, Value]
         if pending:
             seeds = _unit_seeds(call.values)
             operator = tuple(Partial(along(seed.curve, 2)) for seed in seeds)
         else:
             note_expansion("laplacian", Cause.BATCHED_DIRECTIONS)
-            basis = Basis(call.values)
+            basis = Basis(call.values, chosen)
             seeds = {Seed(k, 0, 1): units for k, units in enumerate(basis.directions)}
             operator = (Partial(along(0, 2), stack=basis.stack),)
         pushed = push_operators("laplacian", call, seeds, [operator], pending=pending)
-        return tensors(pushed.structure, pushed.derivatives[0])
+        sums = pushed.derivatives[0]
+        if chosen is not None:
+            sums = [x * scale if is_inexact(x.dtype) else x for x in sums]
+        return tensors(pushed.structure, sums)
 
     return trace_of_hessian
+
+
+def _sampled_elements(values: Sequence[Value], samples: int | None) -> tuple[Value | None, float]:
+    """Draw positions among the values' elements, or None for all, with the weight of each."""
+    if samples is None:
+        return None, 1.0
+    count = sum(element_count(value.shape) for value in values)
+    if not isinstance(count, int):
+        raise NotConcreteError("laplacian with samples needs to know the size of its input")
+    if samples >= count:
+        return None, 1.0
+    order = randperm(count).value
+    return prim.slice_axis(order, axis=0, start=0, size=int(samples), step=1), count / int(samples)
 
 
 def _unit_seeds(values: Sequence[Value]) -> dict[Seed, Value]:

@@ -1,17 +1,20 @@
 """What all optimizers share: parameter groups, their options, and the learning rate."""
 
+import functools
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from numbers import Real
 from typing import Any, Self, TypeAlias
 
 from framework.core.host_state import guarded
 from framework.core.program import current_program
 from framework.core.tensor import Tensor
 from framework.dygraph.accumulation import clear_gradient
+from framework.optimizer import snapshots
 from framework.optimizer.checks import non_negative, require_outside_trace
 from framework.optimizer.clipping import ClipGradBase
-from framework.optimizer.decay import Decay
-from framework.optimizer.lr import LRScheduler
+from framework.optimizer.decay import Decay, as_decay
+from framework.optimizer.lr import LR_SCALE, LRScheduler
 from prim.errors import user_line
 
 Group: TypeAlias = dict[str, Any]
@@ -19,7 +22,6 @@ Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]] | None
 LearningRate: TypeAlias = float | LRScheduler
 WeightDecay: TypeAlias = float | Decay | None
 
-LR_SCALE = "learning_rate_scale"
 # Options under torch's names would otherwise sit in a group and do nothing.
 _TORCH_NAMES = {"lr": "learning_rate", "eps": "epsilon", "betas": "beta1 and beta2", "alpha": "rho"}
 _ARGUMENT_ORDER_HINT = (
@@ -39,13 +41,60 @@ class _EditableGroup(dict[str, Any]):
         super().update(*args, **kwargs)
 
 
+class _PaddleAttribute:
+    """A private attribute that subclasses written for Paddle read. One that they set hides it."""
+
+    def __init__(self, read: Callable[["Optimizer"], Any]) -> None:
+        self._read = read
+
+    def __get__(self, optimizer: "Optimizer | None", owner: type | None = None) -> Any:
+        return self if optimizer is None else self._read(optimizer)
+
+
+def _from_paddle_form(
+    learning_rate: LearningRate,
+    parameters: Parameters = None,
+    weight_decay: WeightDecay = None,
+    grad_clip: ClipGradBase | None = None,
+    name: str | None = None,
+) -> tuple[Parameters, Group]:
+    as_decay(weight_decay)
+    options = {"learning_rate": learning_rate, "weight_decay": weight_decay, "grad_clip": grad_clip}
+    return parameters, options
+
+
+def _also_in_paddle_form(initialise: Callable[..., None]) -> Callable[..., None]:
+    """Let `Optimizer.__init__` take Paddle's arguments, in which the learning rate comes first."""
+
+    @functools.wraps(initialise)
+    def either_form(self: "Optimizer", *args: Any, **kwargs: Any) -> None:
+        if "learning_rate" in kwargs or (args and isinstance(args[0], Real | LRScheduler)):
+            initialise(self, *_from_paddle_form(*args, **kwargs))
+        else:
+            initialise(self, *args, **kwargs)
+
+    return either_form
+
+
 class Optimizer:
     """The base of every optimizer.
 
     `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit
     applies from the next step, also inside a compiled one. A group's `learning_rate` is the rate
     itself; its optional `learning_rate_scale` multiplies that. Other keys are kept and ignored.
+
+    A subclass with a `step` of its own passes its parameters and a dict of the default options, or
+    Paddle's `learning_rate`, `parameters`, `weight_decay` and `grad_clip`.
     """
+
+    _learning_rate = _PaddleAttribute(lambda self: self.param_groups[0]["learning_rate"])
+    _grad_clip = _PaddleAttribute(lambda self: self.param_groups[0].get("grad_clip"))
+    _parameter_list = _PaddleAttribute(lambda self: self._parameters())
+    # Paddle has the parameters themselves here, unless it was given groups.
+    _param_groups = _PaddleAttribute(
+        lambda self: self.param_groups if self._was_given_groups else self._parameters()
+    )
+    _was_given_groups = False
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # Python would only say that a keyword is unexpected, or that an argument was given twice.
@@ -56,6 +105,7 @@ class Optimizer:
                 )
         return super().__new__(cls)
 
+    @_also_in_paddle_form
     def __init__(self, parameters: Parameters, defaults: Group) -> None:
         self._defaults = defaults
         self.param_groups: list[Group] = []
@@ -68,7 +118,8 @@ class Optimizer:
         listed = _as_ordered_list("parameters", parameters)
         if not listed:
             raise ValueError(f"{type(self).__name__}: `parameters` is empty.")
-        groups = listed if isinstance(listed[0], Mapping) else [{"params": listed}]
+        self._was_given_groups = isinstance(listed[0], Mapping)
+        groups = listed if self._was_given_groups else [{"params": listed}]
         for group in groups:
             self.add_param_group(group)
             _warn_of_ambiguous_rate(group)
@@ -130,11 +181,12 @@ class Optimizer:
 
     def get_lr(self) -> float:
         """Return the learning rate of the first group, before its `learning_rate_scale`."""
+        self._require_learning_rate()
         return guarded("the learning rate", lambda: _unscaled_learning_rate(self.param_groups[0]))
 
     def set_lr(self, value: float) -> None:
         """Set the learning rate of every group."""
-        if any(isinstance(group["learning_rate"], LRScheduler) for group in self.param_groups):
+        if any(isinstance(group.get("learning_rate"), LRScheduler) for group in self.param_groups):
             raise RuntimeError(
                 "set_lr: a scheduler sets this optimizer's learning rate; call its step() instead."
             )
@@ -150,11 +202,14 @@ class Optimizer:
 
     def state_dict(self) -> dict[str, Any]:
         """Copy the state and the options. Parameters are named by position across the groups."""
-        raise NotImplementedError
+        return {"state": {}, "param_groups": snapshots.store_groups(self.param_groups)}
 
     def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a snapshot. One that does not fit is refused, and nothing changes."""
-        raise NotImplementedError
+        _, restore_groups = snapshots.read_groups(self, state_dict)
+        if state_dict["state"]:
+            raise ValueError("set_state_dict: the snapshot has another kind of optimizer's state.")
+        restore_groups()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continue from a snapshot. This is torch's name for `set_state_dict`."""
@@ -163,14 +218,19 @@ class Optimizer:
     def _parameters(self) -> list[Tensor]:
         return [param for group in self.param_groups for param in group["params"]]
 
+    def _require_learning_rate(self) -> None:
+        if "learning_rate" not in self._defaults:
+            raise TypeError(f"{type(self).__name__} has no learning rate.")
+
     def _set_learning_rate(self, rate: LearningRate) -> None:
         require_outside_trace("Setting the learning rate")
+        self._require_learning_rate()
         for group in (self._defaults, *self.param_groups):
             group["learning_rate"] = rate
 
     def _check(self, group: Group) -> None:
         """Refuse a group's invalid options by name."""
-        for name in _TORCH_NAMES.keys() & group.keys():
+        for name in _TORCH_NAMES.keys() & group.keys() - self._defaults.keys():
             raise ValueError(
                 f"A parameter group has no option {name!r}; write {_TORCH_NAMES[name]}."
             )

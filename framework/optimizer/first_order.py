@@ -26,13 +26,14 @@ from framework.optimizer.stepping import RuleOptimizer
 from framework.optimizer.update import Recipe
 
 
-def _defaults(
+def group_defaults(
     learning_rate: LearningRate,
     weight_decay: WeightDecay,
     grad_clip: ClipGradBase | None,
     maximize: bool,
     **options: Any,
 ) -> Group:
+    """Gather the options that every rule has, and a rule's own."""
     return {
         "learning_rate": learning_rate,
         **options,
@@ -60,7 +61,7 @@ class SGD(RuleOptimizer):
         maximize: bool = False,
     ) -> None:
         options = {"momentum": momentum, "dampening": dampening, "nesterov": nesterov}
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
@@ -94,7 +95,7 @@ class Momentum(RuleOptimizer):
         maximize: bool = False,
     ) -> None:
         options = {"momentum": momentum, "use_nesterov": use_nesterov}
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
@@ -135,11 +136,11 @@ class Adam(RuleOptimizer):
             "lazy_mode": lazy_mode,
             "amsgrad": amsgrad,
         }
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
-        return _adam_rule(group, decoupled_decay=False)
+        return adam_rule(group, decoupled_decay=False)
 
 
 class AdamW(RuleOptimizer):
@@ -176,16 +177,11 @@ class AdamW(RuleOptimizer):
             "lazy_mode": lazy_mode,
             "amsgrad": amsgrad,
         }
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
-        decay = as_decay(group["weight_decay"])
-        if isinstance(decay, L1Decay):
-            raise ValueError(
-                "AdamW: weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay."
-            )
-        return _adam_rule(group, decoupled_decay=True)
+        return adam_rule(group, decoupled_decay=True)
 
     def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
         recipe = super()._recipe_for(param, recipe._replace(decay=None))
@@ -198,7 +194,12 @@ class AdamW(RuleOptimizer):
         return recipe
 
 
-def _adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[str, float]]:
+def adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[str, float]]:
+    """Return Adam's rule for a group, and its hyperparameters."""
+    if decoupled_decay and isinstance(as_decay(group["weight_decay"]), L1Decay):
+        raise ValueError(
+            "This weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay."
+        )
     hyper = {"epsilon": non_negative("epsilon", group["epsilon"])}
     for k in "12":
         beta = fraction(f"beta{k}", group[f"beta{k}"])
@@ -207,8 +208,8 @@ def _adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[st
             f"one_minus_beta{k}": 1 - beta,
             f"log_beta{k}": math.log(beta) if beta else -math.inf,
         }
-    amsgrad = flag("amsgrad", group["amsgrad"])
-    lazy = flag("lazy_mode", group["lazy_mode"])
+    amsgrad = flag("amsgrad", group.get("amsgrad", False))
+    lazy = flag("lazy_mode", group.get("lazy_mode", False))
     return AdamRule(amsgrad, lazy, decoupled_decay), hyper
 
 
@@ -243,7 +244,7 @@ class RMSProp(RuleOptimizer):
             "centered": centered,
             "epsilon_in_root": epsilon_in_root,
         }
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
@@ -283,7 +284,7 @@ class Adagrad(RuleOptimizer):
             "lr_decay": lr_decay,
             "row_wise": row_wise,
         }
-        defaults = _defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
+        defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:

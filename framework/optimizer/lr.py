@@ -36,6 +36,9 @@ __all__ = [
     "StepDecay",
 ]
 
+# The option of a parameter group that multiplies its rate.
+LR_SCALE = "learning_rate_scale"
+
 
 class LRScheduler:
     """The base of every schedule. A subclass defines `get_lr()`. Calling one gives its rate.

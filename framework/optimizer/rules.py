@@ -108,13 +108,16 @@ class AdamRule(UpdateRule):
         if self.amsgrad:
             moment2 = prim.maximum(state["moment2_max"], moment2)
             state["moment2_max"] = moment2
-        # 1 - beta**step, in a form that keeps its digits when beta is near 1.
         step = astype(state[STEP], param.dtype)
-        bias_correction1 = -prim.expm1(step * hyper.log_beta1)
-        bias_correction2 = -prim.expm1(step * hyper.log_beta2)
+        bias_correction1, bias_correction2 = bias_corrections(step, hyper)
         sqrt_correction2 = prim.sqrt(bias_correction2)
         step_size = lr * sqrt_correction2 / bias_correction1
         return param - step_size * moment1 / (prim.sqrt(moment2) + hyper.epsilon * sqrt_correction2)
+
+
+def bias_corrections(step: Value, hyper: Hyperparameters) -> tuple[Value, Value]:
+    """Compute `1 - beta**step` for both betas, in a form that keeps its digits near 1."""
+    return -prim.expm1(step * hyper.log_beta1), -prim.expm1(step * hyper.log_beta2)
 
 
 @dataclass(frozen=True)

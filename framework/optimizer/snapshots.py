@@ -1,19 +1,23 @@
 """Parameter groups as plain data, which `fw.save` can store, and back."""
 
+from __future__ import annotations
+
 import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from framework.core.conversion import to_declared_array
-from framework.optimizer.base import LR_SCALE, Group, Optimizer
 from framework.optimizer.checks import require_outside_trace
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 from framework.optimizer.decay import L1Decay, L2Decay
-from framework.optimizer.lr import LRScheduler
+from framework.optimizer.lr import LR_SCALE, LRScheduler
 from prim.dtypes import DType
+
+if TYPE_CHECKING:
+    from framework.optimizer.base import Group, Optimizer
 
 _OPTION_CLASSES = {
     kind.__name__: kind
@@ -76,8 +80,8 @@ def read_groups(
         }
         if LR_SCALE in group:
             options.setdefault(LR_SCALE, 1.0)
-        saved_rate = options["learning_rate"]
-        _check_learning_rate(saved_rate, group["learning_rate"])
+        saved_rate = options.get("learning_rate")
+        _check_learning_rate(saved_rate, group.get("learning_rate"))
         if isinstance(saved_rate, Mapping):
             options["learning_rate"] = group["learning_rate"]
             scheduler_states.append((group["learning_rate"], saved_rate["state"]))

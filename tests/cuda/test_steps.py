@@ -301,3 +301,46 @@ def test_the_profiler_times_each_launch():
     with fw.profiler.Profiler() as profiler:
         function(x)
     assert "cuBLAS" in profiler.table()
+
+
+@pytest.mark.parametrize("name", ["SSBroyden", "LevenbergMarquardt"])
+def test_a_dense_second_order_method(name):
+    def fit():
+        x = fw.to_tensor([-1.2, 1.0], "float64", stop_gradient=False)
+        target = fw.ones([], "float64")
+        optimizer = getattr(fw.optimizer, name)([x], max_iter=3)
+
+        def residuals():
+            return fw.stack([target - x[0], 10 * (x[1] - x[0] ** 2)])
+
+        def closure():
+            (loss := residuals().square().sum()).backward()
+            return loss
+
+        return optimizer.step(closure if name == "SSBroyden" else residuals), x
+
+    agree_on_both(fit, 1e-9)
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", ["SOAP", "Muon"])
+def test_a_preconditioned_method(name, mode):
+    wrap, block = MODES[mode]
+    options = {"precondition_frequency": 2} if name == "SOAP" else {}
+
+    def train():
+        weight = fw.randn([4, 4], "float64", requires_grad=True)
+        optimizer = getattr(fw.optimizer, name)(0.1, parameters=[weight], **options)
+
+        @wrap
+        def step():
+            (weight - fw.randn([4, 4], "float64")).square().sum().backward()
+            optimizer.step()
+            optimizer.clear_grad()
+
+        with block():
+            for _ in range(5):
+                step()
+        return weight
+
+    agree_on_both(train, 1e-9)

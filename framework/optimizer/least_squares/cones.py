@@ -15,12 +15,13 @@ from framework.calculus.reverse import BackwardSlice
 from framework.compiler.passes.columns import MOVING_OPS
 from framework.compiler.passes.independence import axis_maps, with_rows
 from framework.core.graph import Graph
+from framework.core.node import Node
 from framework.core.replay import attribute_to, keeping_line
 from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import is_inexact
 from prim.shapes import Type, element_count, type_of, with_size
-from prim.value import Value
+from prim.value import HasType, Value
 
 
 class Part(NamedTuple):
@@ -49,7 +50,7 @@ class Cone(NamedTuple):
 Piece: TypeAlias = Cone | GraphNode
 
 
-def size_of(value: Symbol | Type) -> int:
+def size_of(value: HasType) -> int:
     """Count the elements of a value whose sizes are known."""
     return int(element_count(value.shape))
 
@@ -79,8 +80,10 @@ class Cutter:
             for out in node.outputs:
                 if out in reached and out in self.varying and size_of(out):
                     piece = found[out] = self._piece(out)
-                    is_cone = isinstance(piece, Cone)
-                    reached.update([x.symbol for x in piece.inputs] if is_cone else node.inputs)
+                    if isinstance(piece, Cone):
+                        reached.update(part.symbol for part in piece.inputs)
+                    else:
+                        reached.update(node.inputs)
         return found
 
     def _piece(self, root: Symbol) -> Piece:
@@ -147,7 +150,7 @@ class Cutter:
         return sum(map(_work_of, path.wanted)) > size_of(shared) * self._parameter_count
 
 
-def _work_of(node: GraphNode) -> int:
+def _work_of(node: Node) -> int:
     """Estimate a backward pass through a node, in the multiply-adds of a matrix product."""
     depth = 2 * int(node.inputs[0].shape[-1]) if node.op is prim.matmul else 0
     return (8 + depth) * sum(map(size_of, node.outputs))

@@ -99,7 +99,7 @@ class _Recorder(BaseProgram):
         """The elements of each input."""
         with recording(None):
             for symbol, read, tensor in self.captures[len(self._arrays) :]:
-                value = self._frozen[tensor] if tensor in self._frozen else read()
+                value = read() if tensor is None else self._frozen.get(tensor, read())
                 self._arrays[symbol] = on_host(as_array(innermost(value)))
         return self._arrays
 

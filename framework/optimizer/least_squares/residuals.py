@@ -73,7 +73,7 @@ class _Code:
 
     def _joined(self, *inputs: Value) -> list[Value]:
         outputs = evaluate(self._graph, inputs)
-        flat = [reshaped(astype(x, float64), (size_of(type_of(x)),)) for x in outputs]
+        flat = [reshaped(astype(x, float64), (size_of(x),)) for x in outputs]
         return [prim.concat(*flat, axis=0)]
 
 
@@ -153,6 +153,11 @@ class Residuals(ParameterVector):
         if self._is_pinned and point is not self._recorded_at:
             self.load(point)
             recording = record(self._function, self.params, self._frozen)
+            if (size := sum(map(size_of, recording.graph.outputs))) != self.size:
+                raise ValueError(
+                    f"LevenbergMarquardt.step: there were {self.size} residuals, and now there "
+                    f"are {size}. Keep their number fixed within a step, as fw.where does."
+                )
             self._code, self._data = _compiled(recording, len(self.params))
             self._recorded_at = point
         return [*self.split(point), *self._data]

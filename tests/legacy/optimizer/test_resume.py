@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import framework as fw
-from framework.optimizer import LBFGS, SGD, Adagrad, Adam, AdamW, Momentum, RMSProp, lr
+from framework.optimizer import LBFGS, SGD, SOAP, Adagrad, Adam, AdamW, Momentum, Muon, RMSProp, lr
 
 X = np.random.default_rng(0).normal(size=(16, 3)).astype("float32")
 OPTIMIZERS = {
@@ -23,6 +23,10 @@ OPTIMIZERS = {
     "RMSProp": lambda rate, ps: RMSProp(rate, momentum=0.5, centered=True, parameters=ps),
     "Adagrad": lambda rate, ps: Adagrad(
         rate, parameters=ps, lr_decay=0.1, initial_accumulator_value=0.1, row_wise=True
+    ),
+    "SOAP": lambda rate, ps: SOAP(rate, parameters=ps, precondition_frequency=2, weight_decay=0.1),
+    "Muon": lambda rate, ps: Muon(
+        rate, parameters=[{"params": ps[:2]}, {"params": ps[2:], "orthogonalize": False}]
     ),
     "LBFGS": lambda rate, ps: LBFGS(
         rate, 2, history_size=3, line_search_fn="strong_wolfe", parameters=ps

@@ -9,10 +9,10 @@ import pytest
 
 import framework as fw
 from framework.optimizer import SGD, Adagrad, Adam, AdamW, Momentum, RMSProp
+from tests.stepping import MODES, leaf, stepper
 
 REFERENCE = json.loads((Path(__file__).parent / "optimizers.json").read_text())
 START, GRADIENTS = np.array(REFERENCE["initial_param"]), np.array(REFERENCE["gradients"])
-MODES = ["eager", "static", "compiled"]
 TORCH_DEFAULTS = {
     "SGD": (SGD, {}),
     "Adam": (Adam, {}),
@@ -23,37 +23,6 @@ TORCH_DEFAULTS = {
     ),
     "Adagrad": (Adagrad, {"learning_rate": 0.01, "epsilon": 1e-10}),
 }
-
-
-def stepper(mode, params, optimizer):
-    """A function that takes one step with the given gradients."""
-
-    def loss(gradients):
-        return sum((p * g).sum() for p, g in zip(params, gradients, strict=True))
-
-    if mode == "static":
-        program = fw.static.Program()
-        with fw.static.program_guard(program):
-            optimizer.minimize(
-                loss([fw.static.data(str(k), p.shape, p.dtype) for k, p in enumerate(params)])
-            )
-        return lambda *gradients: fw.static.Executor().run(
-            program, {str(k): g for k, g in enumerate(gradients)}
-        )
-
-    def step(*gradients):
-        loss(gradients).backward()
-        optimizer.step()
-        optimizer.clear_grad()
-
-    run = fw.jit.to_static(step, full_graph=True) if mode == "compiled" else step
-    return lambda *gradients: run(
-        *(fw.to_tensor(g, p.dtype) for p, g in zip(params, gradients, strict=True))
-    )
-
-
-def leaf(values, dtype="float64"):
-    return fw.to_tensor(np.array(values), dtype, stop_gradient=False)
 
 
 @pytest.mark.parametrize("mode", MODES)
