@@ -34,10 +34,12 @@ _LEAST_COMPRESSION = 1.15
 
 @dataclass
 class _Memory:
-    """What is known of the parameters at the `active` positions. A damping of 0 is not known."""
+    """What is known of the parameters at the `active` positions. Numbers start as 0."""
 
     active: list[int] = field(default_factory=list)
     damping: float = 0.0
+    # These two are the last iteration's.
+    trace: float = 0.0
     rank: int = 0
 
 
@@ -123,7 +125,8 @@ class LevenbergMarquardt(FullBatchOptimizer):
         rng = np.random.default_rng(self._n_iter)
         subspace = Subspace(size, _dimension(size, function.size, memory.rank), rng)
         jacobian = function.jacobian(point.parameters, subspace)
-        system = normal_equations(jacobian, function.pullback(point.parameters))
+        relative_damping = memory.damping / memory.trace if memory.trace else _FIRST_DAMPING
+        system = normal_equations(jacobian, function.pullback(point.parameters), relative_damping)
         if not math.isfinite(system.trace):
             return "non_finite"
         if not system.trace:
@@ -135,7 +138,7 @@ class LevenbergMarquardt(FullBatchOptimizer):
         lower, relief = found
         rank = max(0, round(system.effective_rank(rng)))
         function.accepted = lower.parameters
-        self._memory = _Memory(memory.active, system.damping / relief, rank)
+        self._memory = _Memory(memory.active, system.damping / relief, system.trace, rank)
         return lower
 
     def _store_memory(self) -> dict[str, Any]:
@@ -143,8 +146,8 @@ class LevenbergMarquardt(FullBatchOptimizer):
 
     def _read_memory(self, state: Mapping[str, Any], params: Sequence[Tensor]) -> _Memory:
         active, _ = read_active(state, params)
-        damping = non_negative("damping", state["damping"])
-        return _Memory(active, damping, count("rank", state["rank"], least=0))
+        damping, trace = (non_negative(name, state[name]) for name in ("damping", "trace"))
+        return _Memory(active, damping, trace, count("rank", state["rank"], least=0))
 
     def _check(self, group: Group) -> None:
         super()._check(group)

@@ -5,6 +5,7 @@ Both seek the move `m` that minimises `|r(w + m)|^2 + damping * |m|^2`. They hol
 SciPy is imported late, because it is slow to load.
 """
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -16,12 +17,19 @@ from framework.optimizer.least_squares.jacobian import Jacobian
 _KEPT_BYTES = 64 * 2**20
 # The random vectors by which the effective rank is estimated.
 _PROBES = 2
+# The columns that a QR factorisation takes at a time.
+_PANEL = 48
+# A damping under this share of the trace drowns in the rounding of a Gram matrix.
+_GRAM_ROUNDING = 4e-15
 
 
 class NormalEquations:
     """A Gram matrix, and its Cholesky factor for one damping. Only lower triangles count.
 
     `pullback(z)` gives `z @ J` for the Jacobian in all the parameters.
+
+    Attributes:
+        trace: That of the Gram matrix, which is the sum of the Jacobian's squares.
     """
 
     def __init__(self, jacobian: Jacobian, pullback: Callable[[np.ndarray], np.ndarray]) -> None:
@@ -34,8 +42,7 @@ class NormalEquations:
         self._gram = np.zeros((self.side, self.side), order="F")
         self._factor = np.empty_like(self._gram)
         with host_backend().blas_threads(rows * columns * self.side // 2):
-            self._fill_gram()
-        self.trace = float(self._gram.trace())
+            self.trace = self._fill_gram()
 
     def factorise(self, damping: float) -> bool:
         """Use this damping from now on. Return False if it is too small to hide the rounding."""
@@ -73,7 +80,8 @@ class NormalEquations:
         solved = np.array([dtrsv(self._factor, probe, lower=True) for probe in probes])
         return self.side - float(np.sum(self.damping * solved * solved)) / _PROBES
 
-    def _fill_gram(self) -> None:
+    def _fill_gram(self) -> float:
+        """Compute the Gram matrix, and return its trace."""
         raise NotImplementedError
 
     def _right_side(self, residuals: np.ndarray) -> np.ndarray:
@@ -105,14 +113,40 @@ class _Primal(NormalEquations):
         with host_backend().blas_threads(0):
             return -float(unknowns @ self._times_jacobian(residuals))
 
-    def _fill_gram(self) -> None:
+    def _fill_gram(self) -> float:
         from scipy.linalg.blas import dsyrk
 
         for _, block in self._blocks(self._jacobian.shape[0]):
             dsyrk(1.0, block.T, beta=1.0, c=self._gram, lower=True, overwrite_c=True)
+        return float(self._gram.trace())
 
     def _right_side(self, residuals: np.ndarray) -> np.ndarray:
         return self._times_jacobian(residuals)
+
+
+class _PrimalByQR(_Primal):
+    """The primal form, with `J.T @ J` held as the `R` of `J = Q @ R`.
+
+    That costs about three times as much, but the product would round a very small damping away.
+    """
+
+    def factorise(self, damping: float) -> bool:
+        from scipy.linalg.lapack import dtpqrt
+
+        self.damping = damping
+        root = np.eye(self.side, order="F") * math.sqrt(damping)
+        with host_backend().blas_threads(self.side**3 // 3):
+            upper, *_ = dtpqrt(self.side, self._panel, self._gram, root, overwrite_b=True)
+        self._factor[...] = upper.T
+        return True
+
+    def _fill_gram(self) -> float:
+        from scipy.linalg.lapack import dtpqrt
+
+        self._panel = min(_PANEL, self.side)
+        for _, block in self._blocks(self._jacobian.shape[0]):
+            dtpqrt(0, self._panel, self._gram, block, overwrite_a=True)
+        return float(np.einsum("ij,ij", self._gram, self._gram))
 
 
 class _Dual(NormalEquations):
@@ -128,21 +162,24 @@ class _Dual(NormalEquations):
         with host_backend().blas_threads(0):
             return -float(unknowns @ dsymv(1.0, self._gram, residuals, lower=True))
 
-    def _fill_gram(self) -> None:
+    def _fill_gram(self) -> float:
         from scipy.linalg.blas import dgemm, dsyrk
 
         for rows, block in self._blocks(self.side):
             self._gram[rows, rows] = dsyrk(1.0, block.T, trans=True, lower=True)
             for columns, earlier in self._blocks(rows.start):
                 self._gram[rows, columns] = dgemm(1.0, block.T, earlier.T, trans_a=True)
+        return float(self._gram.trace())
 
     def _right_side(self, residuals: np.ndarray) -> np.ndarray:
         return residuals
 
 
 def normal_equations(
-    jacobian: Jacobian, pullback: Callable[[np.ndarray], np.ndarray]
+    jacobian: Jacobian, pullback: Callable[[np.ndarray], np.ndarray], relative_damping: float
 ) -> NormalEquations:
-    """Build the form that has the smaller matrix."""
+    """Build the form with the smaller matrix, for a damping of about this share of its trace."""
     rows, columns = jacobian.shape
-    return (_Primal if columns <= rows else _Dual)(jacobian, pullback)
+    if rows < columns:
+        return _Dual(jacobian, pullback)
+    return (_PrimalByQR if relative_damping < _GRAM_ROUNDING else _Primal)(jacobian, pullback)

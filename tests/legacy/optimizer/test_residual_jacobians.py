@@ -170,15 +170,18 @@ def test_a_slope_that_taylor_mode_cannot_carry_goes_in_reverse():
     np.testing.assert_allclose(found.rows(0, len(x))[:, 12:20:2], expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("relative_damping", [1.0, 1e-20])
 @pytest.mark.parametrize("kept_bytes", [2**20, 1500])
 @pytest.mark.parametrize(("name", "dimension"), [("nested grad", 21), ("a tree", 9), ("grid", 21)])
 def test_either_form_solves_the_damped_system_whole_or_in_blocks(
-    name, dimension, kept_bytes, monkeypatch
+    name, dimension, kept_bytes, relative_damping, monkeypatch
 ):
     monkeypatch.setattr(normal_equations, "_KEPT_BYTES", kept_bytes // (1 + (dimension == 9)))
     residuals, found = linearised(CASES[name], Model(), dimension)
     matrix, r = found.rows(0, residuals.size), residuals(residuals.accepted)
-    system = normal_equations.normal_equations(found, residuals.pullback(residuals.accepted))
+    pullback = residuals.pullback(residuals.accepted)
+    system = normal_equations.normal_equations(found, pullback, relative_damping)
+    assert system.trace == pytest.approx((matrix**2).sum())
     assert system.side == min(matrix.shape)
     assert (system._kept is None) == (kept_bytes == 1500)
     assert system.factorise(0.01)

@@ -387,3 +387,25 @@ def test_what_is_no_residual_or_would_be_skipped_is_refused():
     with pytest.raises(ValueError, match="hooks"):
         optimizer.step(lambda: x)
     assert x.item() == 1
+
+
+def test_singular_values_that_a_gram_matrix_would_lose_are_resolved():
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(rows, 12))).Q for rows in (30, 12))
+    matrix = fw.to_tensor(left * np.logspace(0, -11, 12) @ right.T)
+    truth, x = fw.to_tensor(right.sum(1)), leaf(np.zeros(12))
+    y = matrix @ truth
+    LevenbergMarquardt([x], 100).step(lambda: matrix @ x - y)
+    np.testing.assert_allclose(x.numpy(), truth.numpy(), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_parameters_do_not_wander_where_the_loss_is_flat(seed):
+    rng = np.random.default_rng(seed)
+    matrix, y = rng.normal(size=(40, 3)) @ rng.normal(size=(3, 6)), rng.normal(size=40)
+    x = leaf(np.zeros(6))
+    optimizer = LevenbergMarquardt([x])
+    for _ in range(5):
+        optimizer.step(lambda: fw.to_tensor(matrix) @ x - fw.to_tensor(y))
+    assert optimizer.stop_reason == "no_progress"
+    np.testing.assert_allclose(x.numpy(), np.linalg.lstsq(matrix, y)[0], atol=1e-6)
