@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,8 @@ class _Memory:
     # These two are the last iteration's.
     trace: float = 0.0
     rank: int = 0
+    # See `Residuals`.
+    built_in: list[str] = field(default_factory=list)
 
 
 class LevenbergMarquardt(FullBatchOptimizer):
@@ -80,7 +82,7 @@ class LevenbergMarquardt(FullBatchOptimizer):
         assert residuals is not None
         params = [group["params"][k] for k in active]
         _refuse_hooks(params)
-        function = Residuals(residuals, params)
+        function = Residuals(residuals, params, self._memory.built_in)
         size = len(function.accepted)
         sizes = f"{size} parameters and {function.size} residuals"
         self._require_room(min(size, function.size), sizes)
@@ -94,6 +96,7 @@ class LevenbergMarquardt(FullBatchOptimizer):
         finally:
             function.load(function.accepted)
             self._func_evals += function.evaluations
+            self._memory.built_in = function.built_in
         with np.errstate(over="ignore"):
             loss = np.asarray(start.loss, function.dtype)
         return wrap(beside(loss, stored(group["params"][0])))
@@ -138,16 +141,19 @@ class LevenbergMarquardt(FullBatchOptimizer):
         lower, relief = found
         rank = max(0, round(system.effective_rank(rng)))
         function.accepted = lower.parameters
-        self._memory = _Memory(memory.active, system.damping / relief, system.trace, rank)
+        self._memory = replace(
+            memory, damping=system.damping / relief, trace=system.trace, rank=rank
+        )
         return lower
 
     def _store_memory(self) -> dict[str, Any]:
-        return vars(self._memory) | {"active": list(self._memory.active)}
+        return asdict(self._memory)
 
     def _read_memory(self, state: Mapping[str, Any], params: Sequence[Tensor]) -> _Memory:
         active, _ = read_active(state, params)
         damping, trace = (non_negative(name, state[name]) for name in ("damping", "trace"))
-        return _Memory(active, damping, trace, count("rank", state["rank"], least=0))
+        rank = count("rank", state["rank"], least=0)
+        return _Memory(active, damping, trace, rank, list(map(str, state["built_in"])))
 
     def _check(self, group: Group) -> None:
         super()._check(group)

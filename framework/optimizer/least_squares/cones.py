@@ -147,10 +147,10 @@ class Cutter:
         if size_of(shared) > self._largest_shared:
             return False
         path = BackwardSlice([shared.source], [x.source for x in self.parameters])
-        return sum(map(_work_of, path.wanted)) > size_of(shared) * self._parameter_count
+        return sum(map(work_of, path.wanted)) > size_of(shared) * self._parameter_count
 
 
-def _work_of(node: Node) -> int:
+def work_of(node: Node) -> int:
     """Estimate a backward pass through a node, in the multiply-adds of a matrix product."""
     depth = 2 * int(node.inputs[0].shape[-1]) if node.op is prim.matmul else 0
     return (8 + depth) * sum(map(size_of, node.outputs))

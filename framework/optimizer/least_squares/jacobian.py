@@ -1,6 +1,7 @@
 """Rows of a graph's Jacobian in its parameters, by reverse mode with sparse cotangents."""
 
 import math
+import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, compress
@@ -17,7 +18,7 @@ from framework.core.places import CPU
 from framework.core.pruning import prune
 from framework.core.replay import evaluate
 from framework.core.symbol import GraphNode, Symbol
-from framework.optimizer.least_squares.cones import Cone, Cutter, Part, size_of
+from framework.optimizer.least_squares.cones import Cone, Cutter, Part, size_of, work_of
 from framework.optimizer.least_squares.subspace import Subspace
 from prim.dtypes import float64
 from prim.layout import astype, full, reshaped
@@ -27,6 +28,8 @@ from prim.value import Value
 # What one compiled call of a cone may hold, and what the Jacobian of a shared value may.
 _CALL_BYTES = 8 * 2**20
 _SHARED_BYTES = 128 * 2**20
+# Multiply-adds that take about a second.
+_NOTICEABLE_WORK = 5e9
 
 
 class _Entries(NamedTuple):
@@ -55,6 +58,7 @@ class JacobianPlan:
         read: list[Symbol] = []
         for symbol, piece in cutter.pieces(self.outputs).items():
             if isinstance(piece, Cone):
+                _warn_if_costly(piece, self.size, starts[-1])
                 self.pieces[symbol] = _CompiledCone(piece, self.starts)
                 read += [part.symbol for part in piece.inputs]
             else:
@@ -213,6 +217,19 @@ class _CompiledCone:
         arguments = [*map(argument, self._inputs), seeds.astype(dtype).reshape(self.batch, *shape)]
         results = list(map(np.asarray, self._compiled(arguments, CPU)))
         return (results.pop() if self._reaches_parameters else None), results
+
+
+def _warn_if_costly(cone: Cone, rows: int, columns: int) -> None:
+    """Warn of a cone over all the points, if its passes outweigh the Gram matrix and take long."""
+    symbol, axis = cone.root
+    work = min(rows, size_of(symbol)) * sum(map(work_of, cone.graph.nodes))
+    if axis is None and work > max(_NOTICEABLE_WORK, rows * columns * min(rows, columns)):
+        warnings.warn(
+            f"LevenbergMarquardt: {symbol.node.type} (at {symbol.node.line}) is not known to keep "
+            "the points apart. So each residual costs a backward pass over them all, which is "
+            "slow. SSBroyden does not mind.",
+            stacklevel=1,
+        )
 
 
 def _calls(

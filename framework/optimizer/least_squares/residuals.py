@@ -14,7 +14,6 @@ from framework.compiler.conditions import ALL_PRECAUTIONS, NO_PRECAUTIONS, Preca
 from framework.compiler.options import current_options
 from framework.compiler.pipeline import expand_differentiably
 from framework.core.collector import collector_paused
-from framework.core.fingerprint import attribute_key
 from framework.core.graph import Graph, trace
 from framework.core.lru_cache import LRUCache
 from framework.core.places import CPU
@@ -42,15 +41,11 @@ _SMALL = 16
 class _Code:
     """What is compiled for a graph whose first `count` inputs are the parameters.
 
-    Attributes:
-        built_in: The key of each constant that the code relies on, by position. The other
-            constants are its last inputs.
+    The constants at the `lifted` positions are its last inputs.
     """
 
-    def __init__(self, graph: Graph, count: int, built_in: dict[int, Hashable]) -> None:
-        self.built_in = built_in
+    def __init__(self, graph: Graph, count: int, lifted: Sequence[int]) -> None:
         self._count = count
-        lifted = set(range(len(constants_of(graph)))) - built_in.keys()
         source = with_constants_as_inputs(graph, lifted)
         self._types = list(map(type_of, source.inputs))
         # A copy, so that the recorder and its tensors can go.
@@ -77,24 +72,7 @@ class _Code:
         return [prim.concat(*flat, axis=0)]
 
 
-# By a graph's structure, whatever its constants are. Optimizers share it.
 _CODE: LRUCache[Hashable, _Code] = LRUCache(8)
-
-
-def _compiled(recording: Recording, count: int) -> tuple[_Code, list[np.ndarray]]:
-    """Find or make the code for a recording. Return it, and its inputs after the parameters."""
-    graph = recording.graph
-    constants = [symbol.node.attrs["value"] for symbol in constants_of(graph)]
-    structure = with_constants_as_inputs(graph, range(len(constants))).fingerprint()
-    key = (structure, count, len(constants), current_options())
-    small = {k: attribute_key(x) for k, x in enumerate(constants) if x.size <= _SMALL}
-    code = _CODE.get(key)
-    if code is None:
-        code = _CODE.put(key, _Code(graph, count, small))
-    elif not code.built_in.items() <= small.items():
-        # A number that has changed once, as the weight of a term does, is an input from now on.
-        code = _CODE.put(key, _Code(graph, count, dict(code.built_in.items() & small.items())))
-    return code, [*recording.data, *(x for k, x in enumerate(constants) if k not in code.built_in)]
 
 
 class Residuals(ParameterVector):
@@ -102,13 +80,21 @@ class Residuals(ParameterVector):
 
     The function finds other tensors as they were when this was made, so random points are drawn
     once a step. `commit()` makes its changes to them.
+
+    Attributes:
+        built_in: For each of the function's constants, its bytes in hexadecimal if the code relies
+            on them, or else "". One that differs from the last step's is an input from now on, as
+            the weight of a term should be. That can change the rounding, so it is saved state.
     """
 
-    def __init__(self, function: Callable[[], Any], params: Sequence[Tensor]) -> None:
+    def __init__(
+        self, function: Callable[[], Any], params: Sequence[Tensor], built_in: Sequence[str] = ()
+    ) -> None:
         super().__init__(params)
         self._function = function
         recording = record(function, params, {})
-        self._code, self._data = _compiled(recording, len(params))
+        self.built_in = list(built_in)
+        self._adopt(recording)
         self._frozen = recording.written
         self._is_pinned = recording.pinned_at is not None
         self._recorded_at = self.accepted
@@ -158,6 +144,20 @@ class Residuals(ParameterVector):
                     f"LevenbergMarquardt.step: there were {self.size} residuals, and now there "
                     f"are {size}. Keep their number fixed within a step, as fw.where does."
                 )
-            self._code, self._data = _compiled(recording, len(self.params))
+            self._adopt(recording)
             self._recorded_at = point
         return [*self.split(point), *self._data]
+
+    def _adopt(self, recording: Recording) -> None:
+        """Find or make the code for a recording, and keep its inputs after the parameters."""
+        graph = recording.graph
+        constants = [symbol.node.attrs["value"] for symbol in constants_of(graph)]
+        now = [x.tobytes().hex() if x.size <= _SMALL else "" for x in constants]
+        before = self.built_in if len(self.built_in) == len(now) else now
+        self.built_in = [new if new == old else "" for new, old in zip(now, before, strict=True)]
+        lifted = [k for k, digits in enumerate(self.built_in) if not digits]
+        count = len(self.params)
+        structure = with_constants_as_inputs(graph, lifted).fingerprint()
+        key = (structure, count, current_options())
+        self._code = _CODE.get(key) or _CODE.put(key, _Code(graph, count, lifted))
+        self._data = [*recording.data, *(constants[k] for k in lifted)]

@@ -160,6 +160,14 @@ def test_no_residual_pays_for_a_network_on_every_point(name):
         assert widest < 12 * 4 or size_of(cone.root.symbol) <= 2
 
 
+@pytest.mark.filterwarnings("error")
+def test_an_opaque_op_inside_a_large_network_is_named():
+    model, x = Model(), fw.randn([30_000, 2], "float64")
+    linearised(lambda m: m(x) - m(x).mean(), model)
+    with pytest.warns(UserWarning, match="pylayer .*test_residual_jacobians.py"):
+        linearised(lambda m: Cube.apply(x @ m.w) @ m.v, model)
+
+
 def test_a_slope_that_taylor_mode_cannot_carry_goes_in_reverse():
     model = Model()
     model.v.set_value(np.zeros((4, 2)))

@@ -11,6 +11,7 @@ import pytest
 from scipy.optimize import least_squares
 
 import framework as fw
+from framework.core.lru_cache import LRUCache
 from framework.optimizer import LevenbergMarquardt, SSBroyden
 from framework.optimizer.inverse_hessian import InverseHessian
 from framework.optimizer.least_squares import normal_equations
@@ -311,10 +312,10 @@ def test_the_whole_jacobian_never_exists(monkeypatch):
     assert peak < 8 * 60_000 * 222 / 5
 
 
-def test_each_step_sees_new_data_and_soon_needs_no_new_code():
+def test_each_step_sees_new_data_and_soon_needs_no_new_code(monkeypatch):
+    monkeypatch.setattr(residuals_module, "_CODE", cache := LRUCache(8))
     x, data = leaf([0.0, 0.0]), {}
     optimizer = LevenbergMarquardt([x], max_iter=20)
-    codes = []
     for k in range(1, 5):
         data.update(number=1.5 * k, array=np.full(20, k / 2), tensor=fw.full([1], k, "float64"))
 
@@ -323,8 +324,7 @@ def test_each_step_sees_new_data_and_soon_needs_no_new_code():
 
         optimizer.step(residuals)
         np.testing.assert_allclose(x.numpy(), [1.5 * k, k / 2], rtol=1e-12)
-        codes.append(residuals_module.Residuals(residuals, [x])._code)
-    assert codes[2] is codes[3]
+    assert len(cache) == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*Python reads")
