@@ -1,4 +1,4 @@
-"""A physics-informed network for Burgers' equation, trained with Adam and then L-BFGS.
+"""A physics-informed network for Burgers' equation, trained by Levenberg-Marquardt in float64.
 
     u_t + u u_x = nu u_xx  on [-1, 1] x [0, 1],    u(x, 0) = -sin(pi x),    u(-1, t) = u(1, t) = 0.
 
@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 from scipy.stats import qmc
-from tqdm import tqdm, trange
+from tqdm import tqdm
 
 import framework as fw
 
@@ -43,53 +43,36 @@ class Solution(fw.nn.Layer):
         return -fw.sin(np.pi * x) + t * (1 - x * x) * self.net(points)
 
 
-def residual_loss(solution: Solution, points: fw.Tensor) -> fw.Tensor:
+def residuals(solution: Solution, points: fw.Tensor) -> fw.Tensor:
+    """The equation's error at each point, scaled so that the squares add up to their mean."""
     points = points.detach()
     points.stop_gradient = False
     u = solution(points)
     (slopes,) = fw.grad(u, points, create_graph=True)
     u_x, u_t = slopes[:, :1], slopes[:, 1:]
     u_xx = fw.grad(u_x, points, create_graph=True)[0][:, :1]
-    return ((u_t + u * u_x - NU * u_xx) ** 2).mean()
+    return (u_t + u * u_x - NU * u_xx) / len(points) ** 0.5
 
 
 def collocation_points(count: int) -> fw.Tensor:
-    """Sobol points, a quarter of them drawn close to the shock."""
+    """Sobol points, crowded around the shock."""
     points = qmc.Sobol(2, seed=0).random(count) * [2, 1] - [1, 0]
-    points[: count // 4, 0] *= 0.1
-    return fw.to_tensor(points, "float32")
+    points[:, 0] = np.sinh(4 * points[:, 0]) / np.sinh(4)
+    return fw.to_tensor(points)
 
 
-def train(solution: Solution, points: fw.Tensor, adam_steps: int, lbfgs_steps: int) -> None:
-    adam = fw.optimizer.Adam(2e-3, parameters=solution.parameters())
-
-    @fw.jit.to_static(full_graph=True)
-    def closure() -> fw.Tensor:
-        solution.clear_gradients()
-        loss = residual_loss(solution, points)
-        loss.backward()
-        return loss.detach()
-
-    with trange(adam_steps, desc="Adam", unit="step") as progress:
-        for _ in progress:
-            progress.set_postfix_str(f"loss {float(adam.step(closure)):.2e}", refresh=False)
-
-    with tqdm(total=lbfgs_steps, desc="L-BFGS", unit="step") as progress:
+def train(solution: Solution, points: fw.Tensor, iterations: int) -> None:
+    with tqdm(total=iterations, desc="Levenberg-Marquardt") as progress:
 
         def report(iteration: int, loss: float) -> None:
             progress.set_postfix_str(f"loss {loss:.2e}", refresh=False)
             progress.update()
 
-        lbfgs = fw.optimizer.LBFGS(
-            max_iter=lbfgs_steps,
-            max_eval=2 * lbfgs_steps,
-            tolerance_change=0.0,
-            line_search_fn="strong_wolfe",
-            parameters=solution.parameters(),
-            callback=report,
+        optimizer = fw.optimizer.LevenbergMarquardt(
+            solution.parameters(), max_iter=iterations, callback=report
         )
-        lbfgs.step(closure)
-    print(f"L-BFGS stopped at: {lbfgs.stop_reason}")
+        optimizer.step(lambda: residuals(solution, points))
+    print(f"Stopped at: {optimizer.stop_reason}")
 
 
 def plot(x: np.ndarray, t: np.ndarray, learned: np.ndarray, truth: np.ndarray, path: Path) -> None:
@@ -119,19 +102,17 @@ def main() -> None:
         "--out", type=Path, default=Path("build"), metavar="DIR", help="where to save the plot"
     )
     options = parser.parse_args()
-    count, adam_steps, lbfgs_steps = (256, 50, 20) if options.quick else (4096, 2000, 3000)
+    count, iterations = (256, 5) if options.quick else (4096, 50)
 
+    fw.set_default_dtype("float64")
     fw.seed(0)
     solution = Solution()
-    train(solution, collocation_points(count), adam_steps, lbfgs_steps)
+    train(solution, collocation_points(count), iterations)
 
     x, t = np.meshgrid(np.linspace(-1, 1, 256), np.linspace(0, 1, 101))
     with fw.no_grad():
-        learned = (
-            solution(fw.to_tensor(np.stack([x.ravel(), t.ravel()], 1), "float32"))
-            .numpy()
-            .reshape(x.shape)
-        )
+        learned = solution(fw.to_tensor(np.stack([x, t], -1).reshape(-1, 2)))
+    learned = learned.numpy().reshape(x.shape)
     truth = exact(x, t)
     relative_error = np.linalg.norm(learned - truth) / np.linalg.norm(truth)
     print(f"Relative L2 error against the exact solution: {relative_error:.2e}")
