@@ -30,7 +30,7 @@ class FullBatchOptimizer(Optimizer):
         self.stop_reason: str | None = None
         self._n_iter = 0
         self._func_evals = 0
-        super().__init__(parameters, defaults)
+        super().__init__(parameters=parameters, defaults=defaults)
 
     def add_param_group(self, param_group: Mapping[str, Any]) -> None:
         if self.param_groups:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from framework.core.atomic import call_atomically
+from framework.core.atomic import NativeCall, call_atomically
 from framework.core.tensor import wrap
 from framework.optimizer.checks import non_negative
 from framework.optimizer.snapshots import read_array
@@ -16,7 +16,7 @@ from prim.dtypes import float64
 VARIANTS = ("broyden", "ssbfgs", "bfgs")
 
 # Updates wait as thin factors until there are this many, and then share one pass over the matrix.
-_DELAYED_UPDATES = 16
+_DELAYED_UPDATES = 32
 
 
 class Product(NamedTuple):
@@ -27,11 +27,11 @@ class Product(NamedTuple):
 
 
 class _Delayed(NamedTuple):
-    """The estimate is `scale * (dense + left.T @ right)`."""
+    """The estimate is `scale * (dense + vectors.T * signs @ vectors)`."""
 
     scale: float
-    left: np.ndarray
-    right: np.ndarray
+    vectors: np.ndarray
+    signs: np.ndarray
 
 
 class InverseHessian:
@@ -43,7 +43,7 @@ class InverseHessian:
     def __init__(self, size: int, scale: float) -> None:
         # Only the lower triangle counts. In any other order, SciPy would copy it for each call.
         self._dense = np.eye(size, order="F")
-        self._delayed = _Delayed(scale, np.zeros((0, size)), np.zeros((0, size)))
+        self._delayed = _Delayed(scale, np.zeros((0, size)), np.zeros(0))
 
     def prepare(self, gradient: np.ndarray) -> Product:
         """Do the costly part of multiplying by `gradient`."""
@@ -53,8 +53,8 @@ class InverseHessian:
 
     def times(self, product: Product) -> np.ndarray:
         """Finish a product."""
-        scale, left, right = self._delayed
-        return scale * (product.dense + (right @ product.gradient) @ left)
+        scale, vectors, signs = self._delayed
+        return scale * (product.dense + (signs * (vectors @ product.gradient)) @ vectors)
 
     def update(
         self, s: np.ndarray, step: float, old: Product, new: Product, variant: str
@@ -68,45 +68,43 @@ class InverseHessian:
             return new
         h = yu / sy
         tau, phi = _scaling(variant, -step * (s @ old.gradient) / sy, h, len(s))
-        scale, left, right = self._delayed
+        scale, vectors, signs = self._delayed
         # The textbook's H / tau + (three outer products), as a 2 x 2 form in `s` and `u`.
-        form = np.array([[tau + phi * h, -phi], [-phi, (phi - 1) / h]]) / (scale * sy)
-        vectors = np.stack([s, u])
-        weighted = form @ vectors
-        if not (0 < tau < math.inf and np.isfinite(weighted).all()):
+        cross = -phi * math.sqrt(h)
+        form = np.array([[tau + phi * h, cross], [cross, phi - 1]]) / scale
+        pair = np.array([s / math.sqrt(sy), u / math.sqrt(yu)])
+        if not (0 < tau < math.inf and np.isfinite(form).all() and np.isfinite(pair).all()):
             return new
-        self._delayed = _Delayed(
-            float(scale / tau), np.vstack([left, vectors]), np.vstack([right, weighted])
-        )
-        if len(self._delayed.left) < 2 * _DELAYED_UPDATES:
+        # Along its own axes the form is two squares, which fold at half the cost.
+        weights, axes = np.linalg.eigh(form)
+        vectors = np.concatenate([vectors, (axes * np.sqrt(abs(weights))).T @ pair])
+        self._delayed = _Delayed(float(scale / tau), vectors, np.append(signs, np.sign(weights)))
+        if len(vectors) < 2 * _DELAYED_UPDATES:
             return new
         self._fold()
         return self.prepare(new.gradient)
 
     def _fold(self) -> None:
-        from scipy.linalg.blas import dsyr2k
+        from scipy.linalg.blas import dsyrk
 
-        scale, left, right = self._delayed
-        in_place = partial(dsyr2k, beta=scale, c=self._dense, lower=True, overwrite_c=True)
+        scale, vectors, signs = self._delayed
+        in_place = partial(dsyrk, c=self._dense, lower=True, overwrite_c=True)
+        calls: list[NativeCall] = []
+        for sign in np.unique(signs):
+            beta = 1.0 if calls else scale
+            calls.append((in_place, sign * scale, vectors[signs == sign].T, beta))
         call_atomically(
-            [
-                (in_place, scale / 2, left.T, right.T),
-                (setattr, self, "_delayed", _Delayed(1.0, left[:0], right[:0])),
-            ]
+            [*calls, (setattr, self, "_delayed", _Delayed(1.0, vectors[:0], signs[:0]))]
         )
 
     def store(self) -> dict[str, Any]:
         """Copy the estimate into plain data and tensors."""
         from scipy.linalg.lapack import dtrttp
 
-        scale, left, right = self._delayed
+        scale, vectors, signs = self._delayed
         triangle, _ = dtrttp(self._dense, uplo="L")
-        return {
-            "triangle": wrap(triangle),
-            "scale": scale,
-            "left": wrap(left),
-            "right": wrap(right),
-        }
+        arrays = {"triangle": triangle, "vectors": vectors, "signs": signs}
+        return {"scale": scale} | {name: wrap(array) for name, array in arrays.items()}
 
     @classmethod
     def read(cls, saved: Mapping[str, Any], size: int) -> Self:
@@ -119,9 +117,9 @@ class InverseHessian:
         estimate = object.__new__(cls)
         triangle = array("triangle", size * (size + 1) // 2)
         estimate._dense, _ = dtpttr(size, triangle, uplo="L")
-        rows = len(saved["left"])
+        rows = len(saved["signs"])
         scale = non_negative("scale", saved["scale"])
-        estimate._delayed = _Delayed(scale, array("left", rows, size), array("right", rows, size))
+        estimate._delayed = _Delayed(scale, array("vectors", rows, size), array("signs", rows))
         return estimate
 
 

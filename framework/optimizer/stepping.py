@@ -68,7 +68,7 @@ class RuleOptimizer(Optimizer):
         # A slot's tensor is never replaced, because Programs recorded earlier read and write it.
         self._state: dict[Tensor, dict[str, Tensor]] = {}
         self._finds_parameters = parameters is None
-        super().__init__(parameters, defaults)
+        super().__init__(parameters=parameters, defaults=defaults)
 
     @cached_property
     def _parsed_groups(self) -> dict[int, _ParsedGroup]:

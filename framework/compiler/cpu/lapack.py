@@ -46,7 +46,9 @@ def blas_threads(multiply_adds: int) -> Iterator[None]:
         yield
         return
     with _lock:
-        _limits.append(None if _limits else _libraries().limit(limits=1))
+        # Asking is several times quicker than setting.
+        is_alone = _limits or all(x.num_threads == 1 for x in _libraries().lib_controllers)
+        _limits.append(None if is_alone else _libraries().limit(limits=1))
     try:
         yield
     finally:

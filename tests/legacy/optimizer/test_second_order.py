@@ -168,7 +168,7 @@ def through_a_file(snapshot):
     return fw.load(file)
 
 
-@pytest.mark.parametrize(("kind", "iterations"), [(SSBroyden, 21), (LevenbergMarquardt, 3)])
+@pytest.mark.parametrize(("kind", "iterations"), [(SSBroyden, 37), (LevenbergMarquardt, 3)])
 def test_a_run_resumes_bit_for_bit_however_it_is_cut_into_steps(kind, iterations):
     # Large enough for random subspaces.
     whole, first, second = (Poisson(width=18, points=350) for _ in range(3))
@@ -205,7 +205,7 @@ def test_a_snapshot_that_does_not_fit_changes_nothing(kind):
             kind([leaf([1.0, 2.0, 3.0])]).set_state_dict(good)
 
 
-@pytest.mark.parametrize(("kind", "iterations"), [(SSBroyden, 18), (LevenbergMarquardt, 3)])
+@pytest.mark.parametrize(("kind", "iterations"), [(SSBroyden, 34), (LevenbergMarquardt, 3)])
 def test_ctrl_c_leaves_an_accepted_point_from_which_it_goes_on(kind, iterations):
     def run(callback=None):
         x = leaf([-1.2, 1.0])
@@ -215,7 +215,7 @@ def test_ctrl_c_leaves_an_accepted_point_from_which_it_goes_on(kind, iterations)
     accepted = [[-1.2, 1.0]]
     run(lambda x: accepted.append(x.tolist()))[2]()
     reached = []
-    for line in count(1, 397 if kind is SSBroyden else 131):
+    for line in count(1, 797 if kind is SSBroyden else 131):
         x, optimizer, step = run()
         if not interrupt_at(line, ["framework/optimizer"], step):
             break
@@ -239,6 +239,7 @@ def test_misuse_is_refused_by_name(kind):
     x = leaf([1.0])
     for make, message in [
         (lambda: kind([x], max_iter=0), "max_iter"),
+        (lambda: kind(0.1), "`parameters` must be an ordered collection"),
         (lambda: kind([x], callback=3), "callback"),
         (lambda: kind([{"params": [x]}, {"params": [leaf([2.0])]}]), "one parameter group"),
         (lambda: kind([{"params": [x], "weight_decay": 0.1}]), "no weight_decay"),
