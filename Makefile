@@ -14,7 +14,7 @@ BENCH_PYTHON ?=
 GPU_PYTHON := $(or $(BENCH_PYTHON),$(PYTHON))
 HAS_GPU := import framework; raise SystemExit(not framework.is_compiled_with_cuda())
 
-.PHONY: demo test test-gpu test-arm test-openmpi lint fuzz bench bench-gpu clean
+.PHONY: demo test test-gpu test-arm test-openmpi lint fuzz bench bench-accuracy bench-gpu clean
 
 demo: $(VENV)/.plot
 	$(VENV)/bin/python examples/beam.py --out build
@@ -53,6 +53,10 @@ fuzz: $(VENV)/.dev
 bench: $(if $(BENCH_PYTHON),,$(BENCH_VENV)/.bench)
 	if $(GPU_PYTHON) -c '$(HAS_GPU)' 2>/dev/null; then $(MAKE) bench-gpu; fi
 	$(or $(BENCH_PYTHON),PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python) -m benchmarks $(BENCH_FLAGS)
+	$(if $(BENCH_FLAGS),,$(MAKE) bench-accuracy)
+
+bench-accuracy: $(if $(BENCH_PYTHON),,$(BENCH_VENV)/.bench)
+	$(or $(BENCH_PYTHON),$(BENCH_VENV)/bin/python) -m benchmarks.time_to_accuracy $(ACCURACY_FLAGS)
 
 clean:
 	rm -rf build dist *.egg-info $(VENV) $(BENCH_VENV) $(OPENMPI_VENV)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from benchmarks.cases import JAX, PINNS
 from benchmarks.results import Results
@@ -92,7 +93,6 @@ def replace_section(page: Path, section: str) -> None:
 
 def draw_chart(results: Results, path: Path) -> None:
     """Draw each speed ratio as a bar from 1x on a log axis, so that losses point the other way."""
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     rows = [s for s in speeds(results) if not math.isnan(s.ratio)]
@@ -123,6 +123,13 @@ def draw_chart(results: Results, path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.xaxis.set_minor_formatter("")
     axes.spines[["top", "right"]].set_visible(False)
+    save_chart(figure, path)
+
+
+def save_chart(figure: Any, path: Path) -> None:
+    """Write an SVG whose bytes depend on the figure alone."""
+    from matplotlib import rc_context
+
     with rc_context({"svg.hashsalt": "primgrad", "svg.fonttype": "none"}):
         figure.savefig(path, metadata={"Date": None})
 

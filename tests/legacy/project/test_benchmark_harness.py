@@ -3,6 +3,7 @@
 import pytest
 
 from benchmarks import __main__ as command
+from benchmarks import time_to_accuracy
 from benchmarks.cases import CASES, Run
 from benchmarks.report import BEGIN, END
 from benchmarks.results import Results
@@ -73,3 +74,28 @@ def test_slow_and_failed_peers_are_recorded_and_not_run_again(engine):
     assert measured.failure("stuck") == "timed out after 2 s" and "ValueError" in measured.failure(
         "broken"
     )
+
+
+def test_time_to_accuracy_writes_a_table_and_a_chart(tmp_path):
+    page, results = tmp_path / "page.md", tmp_path / "results.json"
+    flags = [
+        "--problems",
+        "kovasznay",
+        "--engines",
+        "fw-lbfgs",
+        "fw-lm",
+        "--seconds",
+        "0.01",
+        "--seeds",
+        "1",
+    ]
+    assert time_to_accuracy.main([*flags, "--page", str(page), "--results", str(results)]) == 0
+    # No step ends so soon, and the table must not make a figure up.
+    assert "| LevenbergMarquardt | - |" in page.read_text()
+    stored = Results.load(results)
+    stored["kovasznay"].runs["fw-lm"] = [
+        {"error": error, "curve": [[0.001, 1.0], [0.01, error]]} for error in (1e-3, 2.5e-6, 1e-7)
+    ]
+    assert "| LevenbergMarquardt | 2.5e-6 (1e-7 to 1e-3) |" in time_to_accuracy.section(stored)
+    time_to_accuracy.draw_chart(stored, tmp_path / "chart.svg")
+    assert "LevenbergMarquardt" in (tmp_path / "chart.svg").read_text()
