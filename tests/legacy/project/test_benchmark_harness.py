@@ -96,6 +96,6 @@ def test_time_to_accuracy_writes_a_table_and_a_chart(tmp_path):
     stored["kovasznay"].runs["fw-lm"] = [
         {"error": error, "curve": [[0.001, 1.0], [0.01, error]]} for error in (1e-3, 2.5e-6, 1e-7)
     ]
-    assert "| LevenbergMarquardt | 2.5e-6 (1e-7 to 1e-3) |" in time_to_accuracy.section(stored)
+    assert "| LevenbergMarquardt | 2.5e-6 (1.0e-7 to 1.0e-3) |" in time_to_accuracy.section(stored)
     time_to_accuracy.draw_chart(stored, tmp_path / "chart.svg")
     assert "LevenbergMarquardt" in (tmp_path / "chart.svg").read_text()
