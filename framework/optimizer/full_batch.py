@@ -1,7 +1,8 @@
 """What the optimizers that iterate on one fixed loss share. They branch on it, so run in Python."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 from framework.core.program import current_program
@@ -81,6 +82,15 @@ class FullBatchOptimizer(Optimizer):
         self._check(group)
         self.stop_reason = None
         return group, [k for k, param in enumerate(group["params"]) if not param.stop_gradient]
+
+    @contextmanager
+    def _searching(self, vector: ParameterVector) -> Iterator[None]:
+        """Let a block try points. However it ends, leave the parameters at the accepted one."""
+        try:
+            yield
+        finally:
+            vector.load(vector.accepted)
+            self._func_evals += vector.evaluations
 
     def _callback_stops(self, vector: ParameterVector, loss: float) -> bool:
         """Show the callback the accepted point, and tell whether it asks to stop."""

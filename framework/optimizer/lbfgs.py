@@ -79,12 +79,8 @@ class LBFGS(FullBatchOptimizer):
             self._memory = _Memory(active)
         params = [group["params"][k] for k in active]
         objective = Objective(self, closure, params, as_decay(group["weight_decay"]).coeff)
-        try:
+        with self._searching(objective):
             self.stop_reason = self._iterate(objective, group)
-        finally:
-            # A line search, or an exception within one, leaves the parameters at its last trial.
-            objective.load(objective.accepted)
-            self._func_evals += objective.evaluations
         return objective.first_loss
 
     def _store_memory(self) -> dict[str, Any]:

@@ -89,13 +89,12 @@ class LevenbergMarquardt(FullBatchOptimizer):
         if active != self._memory.active:
             self._memory = _Memory(active)
         try:
-            with np.errstate(all="ignore"):
-                start = evaluate_at(function, function.accepted)
-            function.commit()
-            self.stop_reason = self._iterate(function, start, group)
+            with self._searching(function):
+                with np.errstate(all="ignore"):
+                    start = evaluate_at(function, function.accepted)
+                function.commit()
+                self.stop_reason = self._iterate(function, start, group)
         finally:
-            function.load(function.accepted)
-            self._func_evals += function.evaluations
             self._memory.built_in = function.built_in
         with np.errstate(over="ignore"):
             loss = np.asarray(start.loss, function.dtype)

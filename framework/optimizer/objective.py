@@ -23,6 +23,7 @@ class ParameterVector:
 
     Attributes:
         accepted: The point that the last finished iteration reached.
+        evaluations: How many points have been tried.
         parts: Where each parameter lies in a point.
     """
 
@@ -32,6 +33,7 @@ class ParameterVector:
         self.parts = list(starmap(slice, pairwise(ends)))
         self.types = [type_of(stored(param)) for param in params]
         self.accepted = flatten([param.array() for param in params])
+        self.evaluations = 0
 
     def split(self, point: np.ndarray) -> list[np.ndarray]:
         """Cut a point into an array of each parameter's type."""
@@ -68,7 +70,6 @@ class Objective(ParameterVector):
         self._optimizer = optimizer
         self._closure = enable_grad()(closure)
         self._decay = decay
-        self.evaluations = 0
         self.first_loss: Tensor
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:

@@ -71,12 +71,8 @@ class SSBroyden(FullBatchOptimizer):
         if active != self._memory.active:
             self._memory = _Memory(active)
         objective = Objective(self, closure, params)
-        try:
+        with self._searching(objective):
             self.stop_reason = self._iterate(objective, group)
-        finally:
-            # A line search, or an exception within one, leaves the parameters at its last trial.
-            objective.load(objective.accepted)
-            self._func_evals += objective.evaluations
         return objective.first_loss
 
     def _iterate(self, objective: Objective, group: Group) -> str:

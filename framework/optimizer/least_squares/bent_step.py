@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from framework.compiler.backend import host_backend
 from framework.optimizer.least_squares.normal_equations import NormalEquations
 from framework.optimizer.least_squares.residuals import Residuals
 from framework.optimizer.two_loop import dot
@@ -57,7 +58,12 @@ def bent_step(
         corrected.append(unknowns + corrections[-1])
         if not np.isfinite(corrected[-1]).all():
             break
-        # The combination of the iterates whose correction would be the shortest.
-        weights, *_ = np.linalg.lstsq(np.diff(corrections, axis=0).T, corrections[-1], rcond=1e-10)
-        unknowns = corrected[-1] - weights @ np.diff(corrected, axis=0)
+        unknowns = _extrapolate(np.array(corrected), np.array(corrections))
     return best if best.loss < start.loss else None
+
+
+def _extrapolate(iterates: np.ndarray, corrections: np.ndarray) -> np.ndarray:
+    """Combine the iterates in the way that makes the shortest combination of their corrections."""
+    with host_backend().blas_threads(0):
+        weights, *_ = np.linalg.lstsq(np.diff(corrections, axis=0).T, corrections[-1], rcond=1e-10)
+        return iterates[-1] - weights @ np.diff(iterates, axis=0)

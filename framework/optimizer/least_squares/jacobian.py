@@ -151,10 +151,9 @@ class Jacobian:
                     _add_rows(block, rows, cotangent @ self._shared(symbol))
                     continue
                 pairs, features = np.nonzero(cotangent[: len(rows)])
-                _, length, after = _around(Part(symbol, axis))
-                elements = (
-                    features // after * length + positions[pairs]
-                ) * after + features % after
+                before, _, after = shape = _around(Part(symbol, axis))
+                outer, inner = np.unravel_index(features, (before, after))
+                elements = np.ravel_multi_index((outer, positions[pairs], inner), shape)
                 yield symbol, _Entries(rows[pairs], elements, cotangent[pairs, features])
 
     def _shared(self, symbol: Symbol) -> np.ndarray:

@@ -110,8 +110,12 @@ class _Primal(NormalEquations):
         return self._jacobian.subspace.expand(unknowns)
 
     def predicted_gain(self, unknowns: np.ndarray, residuals: np.ndarray) -> float:
+        from scipy.linalg.blas import dtrmv
+
+        # The gain is -unknowns @ J.T @ r, and the factor gives that with no pass over J.
         with host_backend().blas_threads(0):
-            return -float(unknowns @ self._times_jacobian(residuals))
+            root = dtrmv(self._factor, unknowns, lower=True, trans=True)
+        return float(root @ root)
 
     def _fill_gram(self) -> float:
         from scipy.linalg.blas import dsyrk

@@ -100,7 +100,6 @@ class Residuals(ParameterVector):
         self._recorded_at = self.accepted
         self.size = sum(map(size_of, recording.graph.outputs))
         self.dtype = np.result_type(*(x.dtype for x in recording.graph.outputs))
-        self.evaluations = 0
         self.commit = recording.commit
         if self._is_pinned:
             warnings.warn(
