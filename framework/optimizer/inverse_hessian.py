@@ -1,4 +1,4 @@
-"""A dense estimate of the inverse Hessian, and Al-Baali's self-scaled Broyden update of it."""
+"""A dense estimate of the inverse Hessian, and the self-scaled Broyden update of it."""
 
 import math
 from collections.abc import Mapping
@@ -17,9 +17,12 @@ VARIANTS = ("broyden", "ssbfgs", "bfgs")
 
 # Updates wait as thin factors until there are this many, and then share one pass over the matrix.
 _DELAYED_UPDATES = 32
+# BFGS's share of the "broyden" update is this over the size, and DFP has the rest. DFP shrinks the
+# estimate wherever it learns, so the scaling grows it sooner in the flat directions that remain.
+_BFGS_WEIGHT = 5
 
 
-class Product(NamedTuple):
+class _Product(NamedTuple):
     """A gradient, and its product with the dense part of the estimate."""
 
     gradient: np.ndarray
@@ -40,53 +43,61 @@ class InverseHessian:
     Its arithmetic is on the host. SciPy is imported late, because it is slow to load.
     """
 
+    _last: _Product | None = None
+
     def __init__(self, size: int, scale: float) -> None:
         # Only the lower triangle counts. In any other order, SciPy would copy it for each call.
         self._dense = np.eye(size, order="F")
         self._delayed = _Delayed(scale, np.zeros((0, size)), np.zeros(0))
 
-    def prepare(self, gradient: np.ndarray) -> Product:
-        """Do the costly part of multiplying by `gradient`."""
-        from scipy.linalg.blas import dsymv
-
-        return Product(gradient, dsymv(1.0, self._dense, gradient, lower=True))
-
-    def times(self, product: Product) -> np.ndarray:
-        """Finish a product."""
-        scale, vectors, signs = self._delayed
-        return scale * (product.dense + (signs * (vectors @ product.gradient)) @ vectors)
+    def times(self, gradient: np.ndarray) -> np.ndarray:
+        """Multiply by a vector."""
+        return self._with_delayed(gradient, self._times_dense(gradient))
 
     def update(
-        self, s: np.ndarray, step: float, old: Product, new: Product, variant: str
-    ) -> Product:
-        """Learn from the move `s = -step * H @ old.gradient`. Return `new`, or what replaces it."""
-        y = new.gradient - old.gradient
-        u = self.times(Product(y, new.dense - old.dense))
+        self, s: np.ndarray, step: float, old: np.ndarray, new: np.ndarray, variant: str
+    ) -> None:
+        """Learn from the move `s = -step * H @ old`, which led from the gradient `old` to `new`."""
+        y = new - old
+        # The last direction needed the first of these products, and the next needs the second.
+        u = self._with_delayed(y, -self._times_dense(old) + self._times_dense(new))
         sy = s @ y
         yu = y @ u
         if not (sy > 0 and yu > 0):
-            return new
+            return
+        tau = 1.0 if variant == "bfgs" else min(1.0, sy / (-step * (s @ old)))
+        phi = min(1.0, _BFGS_WEIGHT / len(s)) if variant == "broyden" else 1.0
+        # The textbook's H / tau + (three outer products). Completing the square leaves one product
+        # to add and one to take away, which fold at half the cost.
         h = yu / sy
-        tau, phi = _scaling(variant, -step * (s @ old.gradient) / sy, h, len(s))
+        pivot = tau + phi * h
+        added = np.sqrt(pivot / sy) * (s - phi / pivot * u)
+        removed = np.sqrt((1 - phi + phi * phi * h / pivot) / yu) * u
         scale, vectors, signs = self._delayed
-        # The textbook's H / tau + (three outer products), as a 2 x 2 form in `s` and `u`.
-        cross = -phi * math.sqrt(h)
-        form = np.array([[tau + phi * h, cross], [cross, phi - 1]]) / scale
-        pair = np.array([s / math.sqrt(sy), u / math.sqrt(yu)])
-        if not (0 < tau < math.inf and np.isfinite(form).all() and np.isfinite(pair).all()):
-            return new
-        # Along its own axes the form is two squares, which fold at half the cost.
-        weights, axes = np.linalg.eigh(form)
-        vectors = np.concatenate([vectors, (axes * np.sqrt(abs(weights))).T @ pair])
-        self._delayed = _Delayed(float(scale / tau), vectors, np.append(signs, np.sign(weights)))
-        if len(vectors) < 2 * _DELAYED_UPDATES:
-            return new
-        self._fold()
-        return self.prepare(new.gradient)
+        pair = np.array([added, removed]) / math.sqrt(scale)
+        if not (tau > 0 and np.isfinite(pair).all()):
+            return
+        vectors = np.concatenate([vectors, pair])
+        self._delayed = _Delayed(float(scale / tau), vectors, np.append(signs, [1.0, -1.0]))
+        if len(vectors) >= 2 * _DELAYED_UPDATES:
+            self._fold()
+
+    def _times_dense(self, gradient: np.ndarray) -> np.ndarray:
+        from scipy.linalg.blas import dsymv
+
+        if self._last is None or not np.array_equal(self._last.gradient, gradient):
+            self._last = _Product(gradient, dsymv(1.0, self._dense, gradient, lower=True))
+        return self._last.dense
+
+    def _with_delayed(self, vector: np.ndarray, dense: np.ndarray) -> np.ndarray:
+        """Finish a product with `vector`, from that of the dense part."""
+        scale, vectors, signs = self._delayed
+        return scale * (dense + (signs * (vectors @ vector)) @ vectors)
 
     def _fold(self) -> None:
         from scipy.linalg.blas import dsyrk
 
+        self._last = None
         scale, vectors, signs = self._delayed
         in_place = partial(dsyrk, c=self._dense, lower=True, overwrite_c=True)
         calls: list[NativeCall] = []
@@ -121,23 +132,3 @@ class InverseHessian:
         scale = non_negative("scale", saved["scale"])
         estimate._delayed = _Delayed(scale, array("vectors", rows, size), array("signs", rows))
         return estimate
-
-
-def _scaling(variant: str, b: float, h: float, size: int) -> tuple[float, float]:
-    """Return `tau`, which divides the old estimate, and `phi`, which is 1 for BFGS and 0 for DFP.
-
-    `b` and `h` are `s @ inv(H) @ s` and `y @ H @ y`, each over `s @ y`.
-    """
-    if variant == "bfgs":
-        return 1.0, 1.0
-    shrinkage = min(1.0, 1 / b)
-    if variant == "ssbfgs" or size == 1:
-        return shrinkage, 1.0
-    a = max(b * h - 1, 1e-12)
-    # This is h * (1 - sqrt(a / (1 + a))), without the cancellation.
-    rho = min(1.0, h / (1 + a) / (1 + np.sqrt(a / (1 + a))))
-    theta = max((rho - 1) / a, min(1 / rho, (1 - b) / b))
-    sigma = 1 + theta * a
-    root = abs(sigma) ** (1 / (1 - size))
-    tau = min(shrinkage * root, sigma) if theta <= 0 else shrinkage * min(root, 1 / theta)
-    return tau, (1 - theta) / sigma

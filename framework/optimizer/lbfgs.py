@@ -167,7 +167,7 @@ class LBFGS(FullBatchOptimizer):
             start = Trial(0.0, loss, dot(gradient, direction), gradient)
         if start.derivative >= -group["tolerance_change"]:
             return "tolerance_change"
-        try_step = partial(objective.try_step, direction)
+        try_step = partial(objective.try_step, objective.accepted, direction)
         step = learning_rate_of(group)
         if not self._memory.history:
             # With no curvature yet, nothing says how far a gradient should carry.

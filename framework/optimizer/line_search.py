@@ -9,6 +9,9 @@ import numpy as np
 # The constants c1 and c2 of the two conditions.
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9
+# A parabola stands in for the loss if it has the fall right to this share, and so many steps far.
+_PARABOLA_MISFIT = 0.1
+_PARABOLA_REACH = 2.0
 
 
 class Trial(NamedTuple):
@@ -70,6 +73,22 @@ def strong_wolfe(
             step = _cubic_minimum(low, high, left + margin, right - margin, fallback=middle)
     # The bound of a short step rounds to the starting loss, which a tie then meets.
     return low if low.loss < start.loss else start
+
+
+def estimate_minimum(start: Trial, trial: Trial) -> Trial:
+    """Estimate what an exact search would find, with no further evaluation.
+
+    Along a parabola the whole gradient changes linearly. On any other line, return `trial`.
+    """
+    fall = -trial.step * (start.derivative + trial.derivative) / 2
+    rise = trial.derivative - start.derivative
+    if not (rise > 0 and abs(start.loss - trial.loss - fall) < _PARABOLA_MISFIT * fall):
+        return trial
+    share = min(-start.derivative / rise, _PARABOLA_REACH)
+    derivative = start.derivative + share * rise
+    loss = trial.loss + (share - 1) * trial.step * (trial.derivative + derivative) / 2
+    gradient = start.gradient + share * (trial.gradient - start.gradient)
+    return Trial(share * trial.step, loss, derivative, gradient)
 
 
 def _cubic_minimum(a: Trial, b: Trial, lower: float, upper: float, fallback: float) -> float:

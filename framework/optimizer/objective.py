@@ -99,9 +99,9 @@ class Objective(ParameterVector):
         penalty = self._decay / 2 * dot(point, point)
         return float(loss) + penalty, flatten(parts) + self._decay * point
 
-    def try_step(self, direction: np.ndarray, step: float) -> Trial:
-        """Evaluate at `step` times `direction` from the accepted point."""
-        loss, gradient = self(self.accepted + step * direction)
+    def try_step(self, origin: np.ndarray, direction: np.ndarray, step: float) -> Trial:
+        """Evaluate at `step` times `direction` from `origin`."""
+        loss, gradient = self(origin + step * direction)
         with np.errstate(all="ignore"):
             return Trial(step, loss, dot(gradient, direction), gradient)
 

@@ -1,25 +1,58 @@
 """The self-scaled Broyden method: quasi-Newton steps with a dense inverse Hessian."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from framework.compiler.backend import host_backend
-from framework.core.tensor import Tensor
+from framework.core.tensor import Tensor, wrap
 from framework.optimizer.base import Group, Parameters
 from framework.optimizer.checks import non_negative
 from framework.optimizer.full_batch import CLOSURE, Callback, FullBatchOptimizer, read_active
 from framework.optimizer.inverse_hessian import VARIANTS, InverseHessian
-from framework.optimizer.line_search import Trial, strong_wolfe
+from framework.optimizer.line_search import Trial, estimate_minimum, strong_wolfe
 from framework.optimizer.objective import Objective
+from framework.optimizer.snapshots import read_array
 from framework.optimizer.two_loop import dot
+from prim.dtypes import float64
 
 # The first estimate is the identity, as long as that gives a move whose length is in this range.
 _FIRST_MOVE = (1e-3, 1e3)
+# A search from a point that was only estimated is not worth more evaluations than this.
+_TRIES_FROM_ESTIMATE = 2
+
+
+class _Point(NamedTuple):
+    """Parameters with their loss and its gradient, or the difference of two such points."""
+
+    parameters: np.ndarray
+    loss: float
+    gradient: np.ndarray
+
+    def shifted(self, by: "_Point | None") -> "_Point":
+        return self if by is None else _Point(*map(operator.add, self, by))
+
+
+class _Search(NamedTuple):
+    """A line search that lowered the loss.
+
+    Attributes:
+        estimate: The inverse Hessian that gave the direction.
+        trial: The last evaluation, which is accepted.
+        minimum: The estimate of the lowest point on the line.
+    """
+
+    origin: _Point
+    estimate: InverseHessian
+    direction: np.ndarray
+    trial: Trial
+    minimum: Trial
 
 
 @dataclass
@@ -30,6 +63,8 @@ class _Memory:
     estimate: InverseHessian | None = None
     # How far the last iteration lowered the loss.
     gain: float = 0.0
+    # From the accepted point to the minimum of its line, where the next search starts.
+    shift: _Point | None = None
 
 
 class SSBroyden(FullBatchOptimizer):
@@ -77,59 +112,73 @@ class SSBroyden(FullBatchOptimizer):
 
     def _iterate(self, objective: Objective, group: Group) -> str:
         """Iterate until a stopping rule holds, and return its name."""
-        memory = self._memory
-        loss, gradient = objective(objective.accepted)
-        if not math.isfinite(loss) or not np.isfinite(gradient).all():
+        point = _Point(objective.accepted, *objective(objective.accepted))
+        if not math.isfinite(point.loss) or not np.isfinite(point.gradient).all():
             return "non_finite"
-        # Each product is too short to repay the threads of BLAS.
-        alone = partial(host_backend().blas_threads, gradient.size**2)
-        product = None
         for _ in range(int(group["max_iter"])):
-            if not gradient.any():
+            if not point.gradient.any():
                 return "zero_gradient"
-            estimate = memory.estimate
-            trial = None
-            if estimate is not None:
-                with alone(), np.errstate(all="ignore"):
-                    product = product or estimate.prepare(gradient)
-                    direction = -estimate.times(product)
-                trial = _search(objective, loss, gradient, direction, memory.gain)
-            if trial is None:
-                # The curvature may be stale, but it is kept unless steepest descent does better.
-                norm = math.hypot(*gradient)
-                scale = float(np.clip(norm, *_FIRST_MOVE)) / norm
-                direction = -scale * gradient
-                trial = _search(objective, loss, gradient, direction, norm / 2)
-                if trial is None:
-                    return self._no_progress(objective, loss)
-                estimate = InverseHessian(gradient.size, scale)
-                product = None
-            assert estimate is not None
-            move = trial.step * direction
-            objective.accepted = objective.accepted + move
-            with alone(), np.errstate(all="ignore"):
-                old = product or estimate.prepare(gradient)
-                new = estimate.prepare(trial.gradient)
-                product = estimate.update(move, trial.step, old, new, group["variant"])
-            memory.estimate = estimate
-            memory.gain = loss - trial.loss
-            loss = trial.loss
-            gradient = trial.gradient
+            found = self._descend(objective, point)
+            if found is None:
+                return self._no_progress(objective, point.loss)
+            point = self._accept(objective, found, group["variant"])
             self._n_iter += 1
-            if self._callback_stops(objective, loss):
+            if self._callback_stops(objective, point.loss):
                 return "callback"
         return "max_iter"
 
+    def _descend(self, objective: Objective, point: _Point) -> _Search | None:
+        """Find a lower point, by the boldest way that works."""
+        memory = self._memory
+        if memory.estimate is not None:
+            search = partial(_search, objective, memory.estimate, memory.gain)
+            if memory.shift and (
+                found := search(point.shifted(memory.shift), tries=_TRIES_FROM_ESTIMATE)
+            ):
+                return found
+            if found := search(point):
+                return found
+        # The curvature may be stale, but it is kept unless steepest descent does better.
+        norm = math.hypot(*point.gradient)
+        identity = InverseHessian(point.gradient.size, float(np.clip(norm, *_FIRST_MOVE)) / norm)
+        return _search(objective, identity, norm / 2, point)
+
+    def _accept(self, objective: Objective, found: _Search, variant: str) -> _Point:
+        """Move to the point that a search evaluated, and learn from its line. Return that point."""
+        origin, estimate, direction, trial, minimum = found
+        point = _Point(origin.parameters + trial.step * direction, trial.loss, trial.gradient)
+        objective.accepted = point.parameters
+        shift = None
+        with _algebra(direction):
+            if minimum is not trial:
+                move = (minimum.step - trial.step) * direction
+                shift = _Point(move, minimum.loss - trial.loss, minimum.gradient - trial.gradient)
+            gradient = point.shifted(shift).gradient
+            estimate.update(
+                minimum.step * direction, minimum.step, origin.gradient, gradient, variant
+            )
+        self._memory = _Memory(self._memory.active, estimate, origin.loss - minimum.loss, shift)
+        return point
+
     def _store_memory(self) -> dict[str, Any]:
         memory = self._memory
-        estimate = None if memory.estimate is None else memory.estimate.store()
-        return {"active": list(memory.active), "inverse_hessian": estimate, "gain": memory.gain}
+        return {
+            "active": list(memory.active),
+            "inverse_hessian": memory.estimate and memory.estimate.store(),
+            "gain": memory.gain,
+            "shift": memory.shift and [wrap(np.array(part)) for part in memory.shift],
+        }
 
     def _read_memory(self, state: Mapping[str, Any], params: Sequence[Tensor]) -> _Memory:
         active, size = read_active(state, params)
-        saved = state["inverse_hessian"]
-        estimate = None if saved is None else InverseHessian.read(saved, size)
-        return _Memory(active, estimate, non_negative("gain", state["gain"]))
+        memory = _Memory(active, gain=non_negative("gain", state["gain"]))
+        if (saved := state["inverse_hessian"]) is not None:
+            memory.estimate = InverseHessian.read(saved, size)
+        if saved := state.get("shift"):
+            parts = zip(saved, [(size,), (), (size,)], strict=True)
+            move, loss, gradient = (read_array("state['shift']", *part, float64) for part in parts)
+            memory.shift = _Point(move, float(loss), gradient)
+        return memory
 
     def _check(self, group: Group) -> None:
         super()._check(group)
@@ -138,16 +187,28 @@ class SSBroyden(FullBatchOptimizer):
 
 
 def _search(
-    objective: Objective, loss: float, gradient: np.ndarray, direction: np.ndarray, gain: float
-) -> Trial | None:
+    objective: Objective, estimate: InverseHessian, gain: float, origin: _Point, **limits: int
+) -> _Search | None:
     """Search along a line, expecting to `gain` about so much. Return None if it leads nowhere."""
-    with np.errstate(all="ignore"):
-        start = Trial(0.0, loss, dot(gradient, direction), gradient)
+    with _algebra(origin.gradient):
+        direction = -estimate.times(origin.gradient)
+        start = Trial(0.0, origin.loss, dot(origin.gradient, direction), origin.gradient)
     if not -math.inf < start.derivative < 0:
         return None
     # The minimum of a parabola with that gain is nearly always accepted, and a step of 1 often not.
     step = min(1.0, 2.02 * gain / -start.derivative) or 1.0
-    trial = strong_wolfe(partial(objective.try_step, direction), start, step, resolution=0.0)
-    if trial is start or (trial.loss >= loss and objective.is_negligible(trial.step * direction)):
+    try_step = partial(objective.try_step, origin.parameters, direction)
+    trial = strong_wolfe(try_step, start, step, resolution=0.0, **limits)
+    if trial is start or (
+        trial.loss >= start.loss and objective.is_negligible(trial.step * direction)
+    ):
         return None
-    return trial
+    return _Search(origin, estimate, direction, trial, estimate_minimum(start, trial))
+
+
+@contextmanager
+def _algebra(vector: np.ndarray) -> Iterator[None]:
+    """Work on vectors of this size, whose results are checked for overflow afterwards."""
+    # Each product is too short to repay the threads of BLAS.
+    with host_backend().blas_threads(vector.size**2), np.errstate(all="ignore"):
+        yield

@@ -16,6 +16,7 @@ from framework.optimizer import LevenbergMarquardt, SSBroyden
 from framework.optimizer.inverse_hessian import InverseHessian
 from framework.optimizer.least_squares import normal_equations
 from framework.optimizer.least_squares import residuals as residuals_module
+from framework.optimizer.line_search import Trial, estimate_minimum
 from tests.interrupts import interrupt_at
 from tests.stepping import leaf
 
@@ -253,17 +254,12 @@ def test_misuse_is_refused_by_name(kind):
 
 
 def textbook_update(matrix, s, y, variant):
-    u, size = matrix @ y, len(s)
-    b, h = s @ np.linalg.solve(matrix, s) / (s @ y), y @ u / (s @ y)
-    a = b * h - 1
-    rho = min(1, h * (1 - np.sqrt(a / (1 + a))))
-    theta = max((rho - 1) / a, min(1 / rho, (1 - b) / b)) if variant == "broyden" else 0
-    sigma = 1 + theta * a
-    root, t = abs(sigma) ** (1 / (1 - size)), min(1, 1 / b)
-    tau = min(t * root, sigma) if theta <= 0 else t * min(root, 1 / theta)
+    u = matrix @ y
+    tau = 1 if variant == "bfgs" else min(1, s @ y / (s @ np.linalg.solve(matrix, s)))
+    phi = 5 / len(s) if variant == "broyden" else 1
     v = s / (s @ y) - u / (y @ u)
-    kept = matrix - np.outer(u, u) / (y @ u) + (1 - theta) / sigma * (y @ u) * np.outer(v, v)
-    return kept / (1 if variant == "bfgs" else tau) + np.outer(s, s) / (s @ y)
+    kept = matrix - np.outer(u, u) / (y @ u) + phi * (y @ u) * np.outer(v, v)
+    return kept / tau + np.outer(s, s) / (s @ y)
 
 
 @pytest.mark.parametrize("variant", ["broyden", "ssbfgs", "bfgs"])
@@ -274,13 +270,53 @@ def test_the_delayed_updates_are_the_textbook_s(variant):
     for _ in range(40):
         gradient, step = rng.normal(size=60), rng.uniform(0.3, 1)
         s = -step * matrix @ gradient
-        ends = map(estimate.prepare, (gradient, gradient + curvatures * s))
-        product = estimate.update(s, step, *ends, variant)
+        following = gradient + curvatures * s
+        estimate.update(s, step, gradient, following, variant)
         matrix = textbook_update(matrix, s, curvatures * s, variant)
-        expected = matrix @ product.gradient
+        expected = matrix @ following
         np.testing.assert_allclose(
-            estimate.times(product), expected, atol=1e-9 * abs(expected).max()
+            estimate.times(following), expected, atol=1e-9 * abs(expected).max()
         )
+
+
+@pytest.mark.parametrize(("step", "expected"), [(0.7, 1.0), (1.6, 1.0), (0.2, 0.4)])
+def test_a_parabola_s_minimum_is_known_without_an_evaluation(step, expected):
+    def at(t):
+        x, direction = np.array([1.0, 2.0]), np.array([-1.0, -2.0])
+        x = x + t * direction
+        gradient = np.array([[3.0, 1.0], [1.0, 2.0]]) @ x
+        return Trial(t, 5 + x @ gradient / 2, gradient @ direction, gradient)
+
+    found = estimate_minimum(at(0), at(step))
+    np.testing.assert_allclose(np.hstack(found), np.hstack(at(expected)), atol=1e-14)
+
+
+def test_a_line_that_is_no_parabola_keeps_its_evaluation():
+    start, trial = (Trial(t, (t - 1) ** 4, 4 * (t - 1) ** 3, np.ones(1)) for t in (0, 0.8))
+    assert estimate_minimum(start, trial) is trial
+
+
+def test_a_changed_closure_never_raises_the_loss():
+    # The first step leaves an estimate of its line's minimum, which is wrong for the second.
+    x, losses = leaf([-1.2, 1.0, 0.5]), []
+    optimizer = SSBroyden([x], max_iter=3, callback=lambda _, loss: losses.append(loss))
+    for target in np.random.default_rng(0).normal(size=(20, 3)):
+        losses.clear()
+        first = stepper(optimizer, lambda t=target: (x - fw.to_tensor(t)) * fw.arange(1.0, 4))()
+        assert losses
+        assert all(b <= a for a, b in pairwise([float(first), *losses]))
+
+
+def test_a_snapshot_with_no_shift_starts_from_the_accepted_point():
+    x = leaf([-1.2, 1.0])
+    optimizer = SSBroyden([x], max_iter=5)
+    stepper(optimizer, rosenbrock(x))()
+    snapshot = optimizer.state_dict()
+    del snapshot["state"]["shift"]
+    optimizer.set_state_dict(snapshot)
+    optimizer.param_groups[0]["max_iter"] = 100
+    stepper(optimizer, rosenbrock(x))()
+    np.testing.assert_allclose(x.numpy(), 1, rtol=1e-10)
 
 
 def test_subspaces_grow_to_a_full_rank_and_a_tiny_column_is_not_hidden():
