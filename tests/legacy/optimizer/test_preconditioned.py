@@ -1,4 +1,7 @@
-"""SOAP and Muon against the published algorithms, written again in NumPy."""
+"""SOAP and Muon against the published algorithms, written again in NumPy, and against peers."""
+
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -6,6 +9,10 @@ import pytest
 import framework as fw
 from framework.optimizer import SOAP, AdamW, Muon
 from tests.stepping import MODES, leaf, stepper
+
+PEERS = json.loads(Path(__file__).with_name("preconditioned.json").read_text())["cases"]
+# The peers' QR is in float32, and their Newton-Schulz iteration in bfloat16.
+PEER_ROUNDING = {"SOAP": 1e-6, "Muon": 5e-3}
 
 
 def soap(weight, gradients, rate, b1, b2, period, decay, axes):
@@ -89,6 +96,15 @@ def test_muon_follows_the_paper(mode, shape, nesterov):
     for gradient, expected in zip(gradients, path, strict=True):
         step(gradient)
         np.testing.assert_allclose(p.numpy(), expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize("case", PEERS, ids=lambda case: case["optimizer"])
+def test_seven_steps_end_where_a_peer_s_do(case):
+    name, p = case["optimizer"], leaf(np.array(case["start"]))
+    step = stepper("eager", [p], getattr(fw.optimizer, name)(parameters=[p], **case["options"]))
+    for gradient in case["gradients"]:
+        step(np.array(gradient))
+    np.testing.assert_allclose(p.numpy(), case["end"], rtol=0, atol=PEER_ROUNDING[name])
 
 
 @pytest.mark.parametrize(
