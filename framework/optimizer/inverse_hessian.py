@@ -17,8 +17,8 @@ VARIANTS = ("broyden", "ssbfgs", "bfgs")
 
 # Updates wait as thin factors until there are this many, and then share one pass over the matrix.
 _DELAYED_UPDATES = 32
-# BFGS's share of the "broyden" update is this over the size, and DFP has the rest. DFP shrinks the
-# estimate wherever it learns, so the scaling grows it sooner in the flat directions that remain.
+# BFGS's share of the "broyden" update is this over the size, and DFP has the rest. DFP enlarges the
+# estimate less, so the scaling does more of that, and also reaches directions not yet explored.
 _BFGS_WEIGHT = 5
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+TRIES = 25
 # The constants c1 and c2 of the two conditions.
 _SUFFICIENT_DECREASE = 1e-4
 _CURVATURE = 0.9
@@ -32,7 +33,7 @@ def strong_wolfe(
     start: Trial,
     step: float,
     resolution: float,
-    tries: int = 25,
+    tries: int = TRIES,
 ) -> Trial:
     """Search for a trial that meets both conditions, starting with `step`.
 

@@ -16,7 +16,7 @@ from framework.optimizer.base import Group, Parameters
 from framework.optimizer.checks import non_negative
 from framework.optimizer.full_batch import CLOSURE, Callback, FullBatchOptimizer, read_active
 from framework.optimizer.inverse_hessian import VARIANTS, InverseHessian
-from framework.optimizer.line_search import Trial, estimate_minimum, strong_wolfe
+from framework.optimizer.line_search import TRIES, Trial, estimate_minimum, strong_wolfe
 from framework.optimizer.objective import Objective
 from framework.optimizer.snapshots import read_array
 from framework.optimizer.two_loop import dot
@@ -25,7 +25,7 @@ from prim.dtypes import float64
 # The first estimate is the identity, as long as that gives a move whose length is in this range.
 _FIRST_MOVE = (1e-3, 1e3)
 # A search from a point that was only estimated is not worth more evaluations than this.
-_TRIES_FROM_ESTIMATE = 2
+_TRIES_FROM_SHIFT = 2
 
 
 class _Point(NamedTuple):
@@ -132,11 +132,8 @@ class SSBroyden(FullBatchOptimizer):
         memory = self._memory
         if memory.estimate is not None:
             search = partial(_search, objective, memory.estimate, memory.gain)
-            if memory.shift and (
-                found := search(point.shifted(memory.shift), tries=_TRIES_FROM_ESTIMATE)
-            ):
-                return found
-            if found := search(point):
+            found = memory.shift and search(point.shifted(memory.shift), _TRIES_FROM_SHIFT)
+            if found := found or search(point):
                 return found
         # The curvature may be stale, but it is kept unless steepest descent does better.
         norm = math.hypot(*point.gradient)
@@ -151,12 +148,12 @@ class SSBroyden(FullBatchOptimizer):
         shift = None
         with _algebra(direction):
             if minimum is not trial:
-                move = (minimum.step - trial.step) * direction
-                shift = _Point(move, minimum.loss - trial.loss, minimum.gradient - trial.gradient)
+                rest = (minimum.step - trial.step) * direction
+                shift = _Point(rest, minimum.loss - trial.loss, minimum.gradient - trial.gradient)
+            move = minimum.step * direction
+            # This is to the bit what the next search multiplies, so one product serves both.
             gradient = point.shifted(shift).gradient
-            estimate.update(
-                minimum.step * direction, minimum.step, origin.gradient, gradient, variant
-            )
+            estimate.update(move, minimum.step, origin.gradient, gradient, variant)
         self._memory = _Memory(self._memory.active, estimate, origin.loss - minimum.loss, shift)
         return point
 
@@ -187,7 +184,7 @@ class SSBroyden(FullBatchOptimizer):
 
 
 def _search(
-    objective: Objective, estimate: InverseHessian, gain: float, origin: _Point, **limits: int
+    objective: Objective, estimate: InverseHessian, gain: float, origin: _Point, tries: int = TRIES
 ) -> _Search | None:
     """Search along a line, expecting to `gain` about so much. Return None if it leads nowhere."""
     with _algebra(origin.gradient):
@@ -198,10 +195,9 @@ def _search(
     # The minimum of a parabola with that gain is nearly always accepted, and a step of 1 often not.
     step = min(1.0, 2.02 * gain / -start.derivative) or 1.0
     try_step = partial(objective.try_step, origin.parameters, direction)
-    trial = strong_wolfe(try_step, start, step, resolution=0.0, **limits)
-    if trial is start or (
-        trial.loss >= start.loss and objective.is_negligible(trial.step * direction)
-    ):
+    trial = strong_wolfe(try_step, start, step, resolution=0.0, tries=tries)
+    is_idle = trial.loss >= start.loss and objective.is_negligible(trial.step * direction)
+    if trial is start or is_idle:
         return None
     return _Search(origin, estimate, direction, trial, estimate_minimum(start, trial))
 
