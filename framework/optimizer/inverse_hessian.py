@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from framework.core.atomic import NativeCall, call_atomically
+from framework.core.atomic import call_atomically
 from framework.core.tensor import wrap
 from framework.optimizer.checks import non_negative
 from framework.optimizer.snapshots import read_array
@@ -59,8 +59,10 @@ class InverseHessian:
     ) -> None:
         """Learn from the move `s = -step * H @ old`, which led from the gradient `old` to `new`."""
         y = new - old
-        # The last direction needed the first of these products, and the next needs the second.
-        u = self._with_delayed(y, -self._times_dense(old) + self._times_dense(new))
+        # One product is kept. The last direction left `old`'s, and the next needs `new`'s.
+        dense_old = self._times_dense(old)
+        dense_new = self._times_dense(new)
+        u = self._with_delayed(y, dense_new - dense_old)
         sy = s @ y
         yu = y @ u
         if not (sy > 0 and yu > 0):
@@ -100,12 +102,12 @@ class InverseHessian:
         self._last = None
         scale, vectors, signs = self._delayed
         in_place = partial(dsyrk, c=self._dense, lower=True, overwrite_c=True)
-        calls: list[NativeCall] = []
-        for sign in np.unique(signs):
-            beta = 1.0 if calls else scale
-            calls.append((in_place, sign * scale, vectors[signs == sign].T, beta))
         call_atomically(
-            [*calls, (setattr, self, "_delayed", _Delayed(1.0, vectors[:0], signs[:0]))]
+            [
+                (in_place, -scale, vectors[signs < 0].T, scale),
+                (in_place, scale, vectors[signs > 0].T, 1.0),
+                (setattr, self, "_delayed", _Delayed(1.0, vectors[:0], signs[:0])),
+            ]
         )
 
     def store(self) -> dict[str, Any]:
