@@ -41,23 +41,31 @@ from prim.dtypes import int64 as int64
 from prim.dtypes import uint8 as uint8
 
 if _typing.TYPE_CHECKING:
+    from framework import amp as amp
     from framework import autograd as autograd
     from framework import autojac as autojac
     from framework import compat as compat
     from framework import device as device
+    from framework import distributed as distributed
+    from framework import distribution as distribution
+    from framework import fft as fft
     from framework import func as func
+    from framework import geometric as geometric
     from framework import io as io
     from framework import jit as jit
+    from framework import metric as metric
     from framework import nn as nn
     from framework import onnx as onnx
     from framework import optimizer as optimizer
     from framework import parallel as parallel
     from framework import profiler as profiler
     from framework import regularizer as regularizer
+    from framework import sparse as sparse
     from framework import static as static
     from framework import storage as storage
     from framework import testing as testing
     from framework import tree as tree
+    from framework import vision as vision
     from framework.autograd.recompute import recompute as recompute
     from framework.compiler.backend import get_num_threads as get_num_threads
     from framework.compiler.backend import set_num_threads as set_num_threads
@@ -76,23 +84,31 @@ newaxis = None
 
 # Packages, and names with their modules, that load on first use to keep `import framework` quick.
 _PACKAGES = (
+    "amp",
     "autograd",
     "autojac",
     "compat",
     "device",
+    "distributed",
+    "distribution",
+    "fft",
     "func",
+    "geometric",
     "io",
     "jit",
+    "metric",
     "nn",
     "onnx",
     "optimizer",
     "parallel",
     "profiler",
     "regularizer",
+    "sparse",
     "static",
     "storage",
     "testing",
     "tree",
+    "vision",
 )
 _NAMES = {
     "recompute": "autograd.recompute",

@@ -13,12 +13,18 @@ from framework.core.views import PaddleStandIn
 
 # Paddle's submodules that we have under the same name.
 _SAME_PATH = (
+    "amp",
     "autograd",
     "device",
     "device.cuda",
+    "distributed",
+    "distribution",
+    "fft",
+    "geometric",
     "io",
     "jit",
     "linalg",
+    "metric",
     "nn",
     "nn.functional",
     "nn.initializer",
@@ -27,8 +33,10 @@ _SAME_PATH = (
     "optimizer",
     "optimizer.lr",
     "regularizer",
+    "sparse",
     "static",
     "static.nn",
+    "vision",
 )
 
 

@@ -14,6 +14,8 @@ from framework.nn.layers import (
     losses,
     normalisation,
     pooling,
+    recurrent,
+    transformer,
 )
 from framework.nn.layers.activations import *
 from framework.nn.layers.attention import *
@@ -23,6 +25,8 @@ from framework.nn.layers.dropouts import *
 from framework.nn.layers.losses import *
 from framework.nn.layers.normalisation import *
 from framework.nn.layers.pooling import *
+from framework.nn.layers.recurrent import *
+from framework.nn.layers.transformer import *
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
 _TOPICS = (
@@ -35,6 +39,8 @@ _TOPICS = (
     losses,
     normalisation,
     pooling,
+    recurrent,
+    transformer,
 )
 __all__ = [
     "ClipGradByGlobalNorm",

@@ -1,0 +1,3 @@
+"""Mixed precision, which can only be switched off."""
+
+__all__: list[str] = []

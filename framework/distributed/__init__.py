@@ -1,0 +1,3 @@
+"""Paddle's collectives over MPI ranks."""
+
+__all__: list[str] = []

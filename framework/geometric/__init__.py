@@ -1,0 +1,3 @@
+"""Segment reductions and message passing on graphs."""
+
+__all__: list[str] = []

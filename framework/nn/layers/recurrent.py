@@ -1,0 +1,3 @@
+"""Recurrent cells and networks."""
+
+__all__: list[str] = []

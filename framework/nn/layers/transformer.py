@@ -1,0 +1,3 @@
+"""The Transformer's encoder and decoder."""
+
+__all__: list[str] = []

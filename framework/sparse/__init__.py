@@ -1,0 +1,3 @@
+"""Sparse tensors."""
+
+__all__: list[str] = []

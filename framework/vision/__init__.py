@@ -1,0 +1,3 @@
+"""Transforms of images."""
+
+__all__: list[str] = []
