@@ -1,6 +1,6 @@
 """Stores a layer or a function as a model that runs without its Python code."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from framework.jit.function import to_static
@@ -11,13 +11,38 @@ from framework.storage.files import File
 from framework.storage.model import read_model, write_model
 
 
-def save(layer: Callable[..., Any], path: File, input_spec: Sequence[Any] | None = None) -> None:
+def save(
+    layer: Callable[..., Any],
+    path: File,
+    input_spec: Sequence[Any] | None = None,
+    *,
+    output_spec: Sequence[int] | None = None,
+    input_names_after_prune: Collection[str] | None = None,
+    skip_forward: bool = False,
+    skip_prune_program: bool = False,
+    with_hook: bool = False,
+    combine_params: bool = False,
+    separate_parameters: bool = False,
+    clip_extra: bool = True,
+) -> None:
     """Store a function, or a layer as after `eval()`, with today's parameters.
 
-    The file is `path` + ".pgmodel". `input_spec` has an `InputSpec` or an example for each
-    argument; by default it is the one given to `to_static`.
+    The file is `path` + ".pgmodel". The last five options change no result: there is always one
+    file, with the layer's hooks and without the ops that no result needs.
+
+    Args:
+        input_spec: An `InputSpec` or an example for each argument. By default it is the one given
+            to `to_static`.
+        output_spec: The positions of the results to keep, counted through any nesting.
+        input_names_after_prune: The inputs to keep. The results must depend on no other.
+        skip_forward: Must be false.
     """
-    model = freeze_function("jit.save", layer, input_spec)
+    if skip_forward:
+        raise ValueError(
+            "jit.save: skip_forward=True would leave nothing to store, as a file holds one "
+            "function. To store another method, pass that method."
+        )
+    model = freeze_function("jit.save", layer, input_spec, output_spec, input_names_after_prune)
     write_model(path, model, stored_ops(), state_dict_of(layer))
 
 

@@ -1,6 +1,6 @@
 """Turns a Program, a function or a layer into a `Model` for inference."""
 
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -67,11 +67,17 @@ def freeze_program(
     return Model(graph, list(inputs), state, draws, tree.unflatten(structure, range(len(fetches))))
 
 
-def freeze_function(caller: str, function: Callable[..., Any], input_spec: Any) -> Model:
+def freeze_function(
+    caller: str,
+    function: Callable[..., Any],
+    input_spec: Any,
+    output_spec: Sequence[int] | None = None,
+    input_names: Collection[str] | None = None,
+) -> Model:
     """Record a function, or a layer as after `eval()`, for arguments that meet `input_spec`.
 
     A spec is an `InputSpec`, or an example tensor or array. Anything else is passed as it is, and
-    is fixed in the model.
+    is fixed in the model. `output_spec` and `input_names` choose the results and inputs to keep.
     """
     if not callable(function):
         raise TypeError(
@@ -100,6 +106,10 @@ def freeze_function(caller: str, function: Callable[..., Any], input_spec: Any) 
         raise TypeError(
             f"{caller}: the function must return tensors, or lists, tuples and dicts of them."
         )
+    if output_spec is not None:
+        results = _chosen_results(caller, returned, output_spec)
+    if input_names is not None:
+        feeds = _chosen_feeds(caller, dict(zip(program.feeds, feeds, strict=False)), input_names)
     # A shared tensor keeps the first of its keys.
     names = {tensor: key for key, tensor in reversed(state_dict_of(function).items())}
     return freeze_program(program, feeds, results, names)
@@ -142,6 +152,22 @@ def _declare_arguments(
         tensor.stop_gradient = is_constant or not is_inexact(spec.dtype)
         leaves[k] = tensor
     return tree.unflatten(structure, leaves), feeds
+
+
+def _chosen_results(caller: str, results: Sequence[Tensor], positions: Sequence[int]) -> Any:
+    if not positions or not all(type(k) is int and 0 <= k < len(results) for k in positions):
+        raise ValueError(
+            f"{caller}: output_spec must list positions among the {len(results)} results, "
+            f"but is {positions!r}."
+        )
+    chosen = [results[k] for k in positions]
+    return chosen if len(chosen) > 1 else chosen[0]
+
+
+def _chosen_feeds(caller: str, feeds: Mapping[str, Tensor], names: Collection[str]) -> list[Tensor]:
+    if unknown := [name for name in names if name not in feeds]:
+        raise ValueError(f"{caller}: no input is named {unknown[0]!r}. They are {list(feeds)}.")
+    return [tensor for name, tensor in feeds.items() if name in names]
 
 
 def _declared_input(program: Program, tensor: Tensor) -> tuple[str, Symbol]:

@@ -100,6 +100,28 @@ def test_arguments_are_checked():
         stored(fw.sin, None)
 
 
+def test_paddles_options_choose_results_and_inputs(tmp_path):
+    def function(x, y):
+        return x + 1, {"product": x * y, "square": x * x}
+
+    def reload(**options):
+        fw.jit.save(function, tmp_path / "model", [X, X], **options)
+        return fw.jit.load(tmp_path / "model")
+
+    assert_allclose(reload(skip_prune_program=True)(X, 2 * X)[1]["product"], 2 * X * X)
+    assert_allclose(reload(output_spec=[1])(X, 2 * X), 2 * X * X)
+    square, successor = reload(output_spec=[2, 0], input_names_after_prune=["x"])(X)
+    assert_allclose([square, successor], [X * X, X + 1])
+    for options, cause in [
+        ({"input_names_after_prune": ["x"]}, "also depend on the inputs"),
+        ({"input_names_after_prune": ["z"]}, "no input is named 'z'"),
+        ({"output_spec": [3]}, "among the 3 results"),
+        ({"skip_forward": True}, "nothing to store"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            reload(**options)
+
+
 def test_the_spec_of_to_static_serves_and_draws_stay_random():
     function = fw.jit.to_static(lambda x: x + fw.rand(x.shape), input_spec=[InputSpec([None, 2])])
     back, draws = reloaded(function, None), []
