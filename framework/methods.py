@@ -11,6 +11,7 @@ from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
 from framework.dygraph.jacobian_slot import get_jac, set_jac
 from framework.ops import in_place, indexing, linalg
+from framework.ops.in_place_table import VARIANTS, InPlaceVariants
 from framework.torch_habits import TorchHabits
 
 
@@ -18,12 +19,15 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
     return lambda self, other: function(other, self)
 
 
+_apply_op = Tensor.apply
+
+
 def _as_one(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Gather several positional arguments into one sequence. Leave one, or none, as it is."""
     return (values,) if len(values) > 1 else values
 
 
-class TensorMethods(TorchHabits):
+class TensorMethods(TorchHabits, InPlaceVariants):
     """The methods of `Tensor`, which `bind` copies to it."""
 
     __slots__ = ()
@@ -105,6 +109,17 @@ class TensorMethods(TorchHabits):
         `retain_graph=True` to go backward through the same graph again later.
         """
         accumulation.backward(self, grad_tensor, retain_graph)
+
+    def apply(
+        self: Any, op: Any = None, operands: Any = None, attrs: Any = None, *, func: Any = None
+    ) -> Any:
+        """Return `func(self)`, for a function of a whole tensor. This tensor stays as it is.
+
+        The dispatcher calls this too, with an op, its operands and its attributes.
+        """
+        if operands is not None:
+            return _apply_op(self, op, operands, attrs)
+        return (op if func is None else func)(ops.clone(self))
 
     def element_size(self: Any) -> builtins.int:
         """Return the number of bytes that one element takes."""
@@ -350,57 +365,16 @@ class TensorMethods(TorchHabits):
     where = ops.where
     xlogy = ops.xlogy
 
+    apply_ = in_place.apply_
     copy_ = in_place.copy_
     detach_ = in_place.detach_
     fill_ = in_place.fill_
     fill_diagonal_ = in_place.fill_diagonal_
-    normal_ = in_place.normal_
-    uniform_ = in_place.uniform_
     zero_ = in_place.zero_
-    abs_ = in_place.in_place(ops.abs)
-    add_ = in_place.in_place(ops.add)
-    ceil_ = in_place.in_place(ops.ceil)
-    clip_ = in_place.in_place(ops.clip)
-    cos_ = in_place.in_place(ops.cos)
-    cumsum_ = in_place.in_place(ops.cumsum)
-    divide_ = in_place.in_place(ops.divide)
-    erf_ = in_place.in_place(ops.erf)
-    exp_ = in_place.in_place(ops.exp)
-    floor_ = in_place.in_place(ops.floor)
-    index_add_ = in_place.in_place(ops.index_add)
-    index_fill_ = in_place.in_place(ops.index_fill)
-    index_put_ = in_place.in_place(ops.index_put)
-    lerp_ = in_place.in_place(ops.lerp)
-    log_ = in_place.in_place(ops.log)
-    masked_fill_ = in_place.in_place(ops.masked_fill)
-    multiply_ = in_place.in_place(ops.multiply)
-    nan_to_num_ = in_place.in_place(ops.nan_to_num)
-    neg_ = in_place.in_place(ops.neg)
-    pow_ = in_place.in_place(ops.pow)
-    put_along_axis_ = in_place.in_place(ops.put_along_axis)
-    reciprocal_ = in_place.in_place(ops.reciprocal)
-    remainder_ = in_place.in_place(ops.remainder)
-    round_ = in_place.in_place(ops.round)
-    rsqrt_ = in_place.in_place(ops.rsqrt)
-    scale_ = in_place.in_place(ops.scale)
-    scatter_ = in_place.in_place(ops.scatter)
-    sigmoid_ = in_place.in_place(ops.sigmoid)
-    sin_ = in_place.in_place(ops.sin)
-    sqrt_ = in_place.in_place(ops.sqrt)
-    square_ = in_place.in_place(ops.square)
-    subtract_ = in_place.in_place(ops.subtract)
-    tanh_ = in_place.in_place(ops.tanh)
-    tril_ = in_place.in_place(ops.tril)
-    triu_ = in_place.in_place(ops.triu)
-    trunc_ = in_place.in_place(ops.trunc)
-    flatten_ = in_place.in_place(ops.flatten, reshapes=True)
-    reshape_ = in_place.in_place(ops.reshape, reshapes=True)
-    squeeze_ = in_place.in_place(ops.squeeze, reshapes=True)
-    unsqueeze_ = in_place.in_place(ops.unsqueeze, reshapes=True)
 
 
 def bind() -> None:
     """Give `Tensor` its methods."""
-    for name, attribute in (vars(TorchHabits) | vars(TensorMethods)).items():
+    for name, attribute in (vars(TorchHabits) | VARIANTS | vars(TensorMethods)).items():
         if name not in ("__module__", "__doc__", "__slots__"):
             setattr(Tensor, name, attribute)

@@ -220,13 +220,9 @@ class TorchHabits:
     retain_grad = accumulation.retain_grads
     zero_grad = accumulation.clear_gradient
     clamp = ops.clip
-    clamp_ = in_place.in_place(ops.clip)
     sub = ops.subtract
-    sub_ = in_place.in_place(ops.subtract)
     mul = ops.multiply
-    mul_ = in_place.in_place(ops.multiply)
     div = ops.divide
-    div_ = in_place.in_place(ops.divide)
     eq = ops.equal
     ne = ops.not_equal
     lt = ops.less_than

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import framework as fw
 import prim
+from framework.ops import random_fills
+from framework.ops.in_place_table import VARIANTS
 
 PAGE = Path(__file__).parents[1] / "docs" / "ops.md"
 MARKER = "<!-- `python -m tests.ops_page` writes everything below this line. -->\n"
@@ -32,6 +34,10 @@ def render():
         lines += ["", f"### {topic}", "", "| Function | What it does |", "|---|---|"]
         for module in (getattr(fw.ops, name) for name in modules):
             lines += [_function_row(name, getattr(module, name)) for name in module.__all__]
+    variants = ", ".join(f"`{name}`" for name in sorted(VARIANTS))
+    lines += ["", "### In place", "", f"These are both functions and methods: {variants}."]
+    lines += ["", "| Function | What it does |", "|---|---|"]
+    lines += [_function_row(name, VARIANTS[name]) for name in random_fills.__all__]
     lines += [
         "",
         "## The registry",

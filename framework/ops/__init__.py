@@ -9,6 +9,7 @@ from framework.ops.creation import *
 from framework.ops.diagonals import *
 from framework.ops.distances import *
 from framework.ops.gathering import *
+from framework.ops.in_place_table import VARIANTS
 from framework.ops.joining import *
 from framework.ops.limits import *
 from framework.ops.linalg import cholesky as cholesky
@@ -28,5 +29,6 @@ from framework.ops.shaping import *
 inverse = inv
 
 if not TYPE_CHECKING:
+    globals().update(VARIANTS)
     # Leave out the submodules. Type checkers follow the imports above.
     __all__ = [name for name, item in list(globals().items()) if callable(item) and name != "inv"]

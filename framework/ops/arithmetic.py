@@ -20,6 +20,7 @@ __all__ = [
     "clamp",
     "clip",
     "copysign",
+    "div",
     "divide",
     "floor_divide",
     "floor_mod",
@@ -29,6 +30,7 @@ __all__ = [
     "maximum",
     "minimum",
     "mod",
+    "mul",
     "multiply",
     "neg",
     "negative",
@@ -37,7 +39,9 @@ __all__ = [
     "scale",
     "sign",
     "square",
+    "sub",
     "subtract",
+    "true_divide",
 ]
 
 
@@ -209,3 +213,6 @@ def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 clamp = clip
 mod = floor_mod = remainder
 negative = neg
+div = true_divide = divide
+mul = multiply
+sub = subtract

@@ -1,6 +1,7 @@
 """Methods that give a tensor a new value or cut its history."""
 
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,12 @@ from framework.core.program import current_program
 from framework.core.shortcut import apply_stop_gradient
 from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
-from framework.core.views import DETACH, as_view, link_of
-from framework.ops.arguments import TensorLike, value_like
+from framework.core.views import DETACH, as_view, link_of, set_link
+from framework.ops.arguments import TensorLike, as_value, value_like
 from framework.ops.checking import checked
 from framework.ops.indexing import ITEMS, SELECTION, with_items
-from framework.ops.random import normal, uniform
-from framework.ops.write_back import acts_as_alias, refresh, reshape_in_place, write_back
-from prim.composites.lookups import diagonal_offsets
+from framework.ops.write_back import acts_as_alias, become_view, refresh, write_back
+from prim.composites.lookups import coordinates
 from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
@@ -27,8 +27,8 @@ from prim.value import Value
 
 __all__: list[str] = []
 
-# Bool, unsigned, signed, floating. A tensor can take a result of its own kind or an earlier one.
-_KINDS = "buif"
+# A tensor can take a result of its own kind of dtype, or of an earlier one.
+_KINDS = "buifc"
 
 
 def detach(x: Tensor) -> Tensor:
@@ -66,18 +66,25 @@ def set_value(x: Tensor, value: TensorLike) -> None:
     write_back(x, new, Tensor.overwrite)
 
 
-def _update(what: str, x: Tensor, new: Value) -> None:
-    """Give `x` a value that was computed from it, which outside `no_grad` keeps its history."""
+def _is_trained_leaf(what: str, x: Tensor) -> bool:
+    """Tell whether `x` is a leaf that needs a gradient, and refuse one while the tape is on."""
     taped = tape_of(x.value)
     if taped is None or taped.source[0].op is not None:
-        x.rebind(new)
-    elif taped.level <= PAUSED_UP_TO.get():
-        x.overwrite(new)
-    else:
+        return False
+    if taped.level > PAUSED_UP_TO.get():
         raise ValueError(
             f"{what} would change a leaf that needs a gradient. "
             "Do it under fw.no_grad(), or on a clone() of the leaf."
         )
+    return True
+
+
+def _update(what: str, x: Tensor, new: Value) -> None:
+    """Give `x` a value that was computed from it, which outside `no_grad` keeps its history."""
+    if _is_trained_leaf(what, x):
+        x.overwrite(new)
+    else:
+        x.rebind(new)
 
 
 @checked
@@ -90,35 +97,74 @@ def setitem(x: Tensor, key: Any, value: TensorLike) -> None:
     write_back(x, new, functools.partial(_update, "Item assignment"))
 
 
-def in_place(function: Callable[..., Tensor], reshapes: bool = False) -> Callable[..., Tensor]:
-    """Make the method that gives a tensor the result of `function` applied to it.
+def same_type(name: str, x: Tensor, result: Tensor) -> None:
+    """Give `x` a result that has its shape and fits its dtype."""
+    old = x.value
+    new = result.value
+    if _KINDS.index(new.dtype.kind) > _KINDS.index(old.dtype.kind):
+        raise DTypeError(
+            f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold."
+        )
+    _check_shape(name, x, new)
+    write_back(x, astype(reshaped(new, old.shape), old.dtype), functools.partial(_update, name))
 
-    The result must fit the tensor's dtype and, unless the function `reshapes`, have its shape.
+
+def new_dtype(name: str, x: Tensor, result: Tensor) -> None:
+    """Give `x` a result that has its shape. If the dtype is another, a view then stands alone."""
+    if result.dtype == x.dtype:
+        same_type(name, x, result)
+        return
+    _check_shape(name, x, result.value)
+    is_trained = _is_trained_leaf(name, x)
+    set_link(x, None)
+    write_back(x, result.value, Tensor.rebind)
+    if is_trained and is_inexact(result.dtype):
+        x.stop_gradient = False
+
+
+def new_shape(name: str, x: Tensor, view: Tensor) -> None:
+    """Make `x` into a reshaped or transposed view of itself."""
+    become_view(x, view, functools.partial(_update, name))
+
+
+def maybe_flattened(name: str, x: Tensor, result: Tensor) -> None:
+    """Give `x` a result that has its shape, or else that of `x` flattened."""
+    same_type(name, x, result.reshape(x.shape))
+    if result.ndim != x.ndim:
+        new_shape(name, x, x.flatten())
+
+
+def _check_shape(name: str, x: Tensor, new: Value) -> None:
+    if new.ndim != x.ndim or not all(map(may_equal, new.shape, x.value.shape)):
+        raise ShapeError(
+            f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}."
+        )
+
+
+def in_place(
+    function: Callable[..., Tensor],
+    store: Callable[[str, Tensor, Tensor], None] = same_type,
+    target: int = 0,
+) -> Callable[..., Tensor]:
+    """Make the variant of `function` that gives its result to argument number `target`.
+
+    `store` checks that the result fits that tensor, and hands it over.
     """
     name = f"{function.__name__}_"
-    update = functools.partial(_update, name)
+    keyword = list(inspect.signature(function).parameters)[target]
 
     @functools.wraps(function)
-    def method(x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        old = refresh(x)
-        new = function(x, *args, **kwargs).value
-        if _KINDS.index(new.dtype.kind) > _KINDS.index(old.dtype.kind):
-            raise DTypeError(
-                f"{name}: the result is {new.dtype}, which a tensor of {old.dtype} cannot hold."
-            )
-        if reshapes:
-            reshape_in_place(x, new, update)
-            return x
-        if new.ndim != old.ndim or not all(map(may_equal, new.shape, old.shape)):
-            raise ShapeError(
-                f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}."
-            )
-        write_back(x, astype(reshaped(new, old.shape), old.dtype), update)
+    def variant(*args: Any, **kwargs: Any) -> Tensor:
+        x = args[target] if len(args) > target else kwargs.get(keyword, kwargs.get("input"))
+        if not isinstance(x, Tensor):
+            raise TypeError(f"{name} changes {keyword}, which must be a tensor, not {x!r}.")
+        refresh(x)
+        store(name, x, function(*args, **kwargs))
         return x
 
-    method.__name__ = method.__qualname__ = name
-    method.__doc__ = f"Apply `{function.__name__}` in place, and return this tensor."
-    return method
+    variant.__name__ = variant.__qualname__ = name
+    variant.__doc__ = f"Apply `{function.__name__}` in place to `{keyword}`, and return that."
+    return variant
 
 
 def augmented(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
@@ -175,25 +221,33 @@ def zero_(x: Tensor) -> Tensor:
     return copy_(x, 0)
 
 
-def fill_diagonal_(x: Tensor, value: float, offset: int = 0, *, name: str | None = None) -> Tensor:
-    """Set diagonal `offset` of a matrix to `value`, and return this tensor."""
+def fill_diagonal_(
+    x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: str | None = None
+) -> Tensor:
+    """Set diagonal `offset` of a matrix, or the main one of a cube, to `value`. Return the tensor.
+
+    With `wrap`, the diagonal of a tall matrix starts again after one row has been left out.
+    """
     old = refresh(x)
-    if old.ndim != 2:
-        raise ShapeError(f"fill_diagonal_: the tensor must be a matrix, but has shape {x.shape}.")
-    on_diagonal = prim.equal(diagonal_offsets(old.shape), int(offset))
+    if old.ndim < 2 or (old.ndim > 2 and (offset or len(set(old.shape)) > 1)):
+        raise ShapeError(
+            "fill_diagonal_: the tensor must be a matrix, or a cube with no offset, "
+            f"but has shape {x.shape}."
+        )
+    rows, *others = (coordinates(old.shape, axis) for axis in range(old.ndim))
+    if wrap and old.ndim == 2:
+        rows = prim.remainder(rows, value_like(old.shape[1] + 1, rows))
+        rows = prim.select(rows < value_like(old.shape[1], rows), rows, -1 - int(offset))
+    matches = (prim.equal(rows + int(offset), other) for other in others)
+    on_diagonal = functools.reduce(prim.bitwise_and, matches)
     return copy_(x, prim.where(on_diagonal, value_like(value, old), old))
 
 
-def uniform_(
-    x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: str | None = None
-) -> Tensor:
-    """Fill this tensor with samples from `[min, max)`, as `fw.uniform` does, and return it."""
-    return copy_(x, uniform(x.shape, x.dtype, min, max, seed))
-
-
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
-    """Fill this tensor with samples from a normal distribution, and return it."""
-    return copy_(x, normal(wrap(value_like(mean, x.value)), std, x.shape))
+def apply_(x: Tensor, func: Callable[[Tensor], Tensor]) -> Tensor:
+    """Replace the elements with those of `func(x)`, and return this tensor."""
+    refresh(x)
+    same_type("apply_", x, wrap(as_value(func(x))))
+    return x
 
 
 def detach_(x: Tensor) -> Tensor:

@@ -134,13 +134,13 @@ def overwrite(x: Tensor, value: Value) -> None:
     write_back(x, value, Tensor.overwrite)
 
 
-def reshape_in_place(x: Tensor, new: Value, assign: Assign) -> None:
-    """Give `x` its elements in another shape. A view stays one, and no source changes."""
+def become_view(x: Tensor, view: Tensor, assign: Assign) -> None:
+    """Give `x` the value of a view of the whole of it. No source of `x` changes or is let go."""
     link = link_of(x)
-    old_shape = x.value.shape
-    assign(x, new)
-    if link is not None:
-        set_link(x, Link(lambda: None, old_shape, RESHAPE, new.shape, link))
+    step = link_of(view)
+    assign(x, view.value)
+    if link is not None and step is not None:
+        set_link(x, step._replace(source=lambda: None, parent=link))
 
 
 def acts_as_alias(x: Tensor) -> bool:

@@ -160,3 +160,8 @@ def test_a_trainable_option_gets_a_gradient_or_is_refused(function, count, optio
         assert "needs a gradient" in str(error)
     else:
         assert result.dtype.kind != "f" or not result.stop_gradient
+
+
+def test_a_place_is_a_class():
+    assert not isinstance(fw.CPUPlace(), fw.CUDAPlace)
+    assert isinstance(fw.zeros([1], device="cpu").place, fw.CPUPlace)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 import framework as fw
-from tests.ops_page import PAGE
+from tests.ops_page import PAGE, VARIANTS
 
 
 def test_the_page_is_current(pytestconfig):
@@ -22,4 +22,4 @@ def test_the_page_is_current(pytestconfig):
 
 def test_the_page_leaves_out_no_function():
     listed = set(re.findall(r"^\| `(\w+)", PAGE.read_text(encoding="utf-8"), re.MULTILINE))
-    assert {getattr(fw, name).__name__ for name in fw.ops.__all__} <= listed
+    assert {getattr(fw, name).__name__ for name in fw.ops.__all__} <= {*listed, *VARIANTS}
