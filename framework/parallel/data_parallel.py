@@ -1,6 +1,6 @@
 """`DataParallel`: one copy of a layer on each MPI rank, kept in step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,7 +15,7 @@ from framework.core.tensor import Tensor, constant, wrap
 from framework.dygraph.accumulation import dense
 from framework.nn import Layer
 from framework.parallel.exchanges import all_reduce
-from framework.parallel.mpi import world
+from framework.parallel.mpi import get_world_size, world
 from prim.dims import Size
 from prim.layout import reshaped
 from prim.operand import recording
@@ -29,15 +29,26 @@ class DataParallel(Layer):
     Every rank starts from rank 0's state. If the ranks may give gradients to different parameters,
     pass `find_unused_parameters`: a missing gradient then counts as zeros. The state dict is that
     of the wrapped layer.
+
+    The other arguments are Paddle's, and change no result: gradients travel in one buffer, and the
+    only `group` is that of all ranks.
     """
 
-    def __init__(self, layers: Layer, *, find_unused_parameters: bool = False) -> None:
+    def __init__(
+        self,
+        layers: Layer,
+        strategy: Any = None,
+        comm_buffer_size: int = 25,
+        last_comm_buffer_size: int = 1,
+        find_unused_parameters: bool = False,
+        group: Any = None,
+    ) -> None:
         if not isinstance(layers, Layer):
             raise TypeError(f"DataParallel wraps a Layer, not a {type(layers).__name__}.")
         super().__init__()
         self._layers = layers
         self._averager = _Averager(layers.parameters(), find_unused_parameters)
-        if world().size == 1:
+        if get_world_size() == 1:
             return
         with recording(None):
             state = [*layers.parameters(), *layers.buffers()]
@@ -71,6 +82,12 @@ class DataParallel(Layer):
     set_dict = load_dict = set_state_dict
 
 
+def average_gradients(parameters: Iterable[Tensor]) -> None:
+    """Replace the gradients that these parameters have with their means over the ranks."""
+    if get_world_size() > 1:
+        _Averager(list(parameters), fills_missing=False)()
+
+
 class _Averager:
     """Replaces the parameters' gradients with their means over the ranks, one exchange a dtype.
 
@@ -90,7 +107,7 @@ class _Averager:
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Copied parameters have new gradient slots, and would drift apart between the ranks.
         vars(self).update(state)
-        if world().size > 1:
+        if get_world_size() > 1:
             self.attach()
 
     def __call__(self) -> None:

@@ -94,6 +94,11 @@ def current_launcher() -> Launcher | None:
     return None
 
 
+def has_pmi_variables() -> bool:
+    """Say whether the environment offers MPI a way to reach a launcher."""
+    return any(name.startswith("PMI") for name in os.environ)
+
+
 def pmi_socket() -> int | None:
     """Return the inode of the socket to the launcher, if this process has inherited one."""
     try:
@@ -115,7 +120,7 @@ def hiding_other_jobs() -> Iterator[None]:
     prefixes: tuple[str, ...] = ()
     if _is_child_of_rank():
         prefixes = _JOB_PREFIXES
-    elif current_launcher() is None and not any(name.startswith("PMI") for name in os.environ):
+    elif current_launcher() is None and not has_pmi_variables():
         prefixes = ("SLURM_",)  # Open MPI aborts in a step without PMI, even one of a single task.
     hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith(prefixes)}
     try:

@@ -17,7 +17,7 @@ import numpy as np
 from framework.compiler.backend import set_num_threads
 from framework.core.cpu_quota import cpu_quota
 from framework.parallel.devices import usable_cores
-from framework.parallel.startup import start_mpi
+from framework.parallel.startup import is_alone, start_mpi
 from framework.parallel.teams import DivergedError
 from prim.dtypes import DType, float16, float32, int8, int16, int32, uint8
 
@@ -103,6 +103,11 @@ class World:
         for piece in _pieces(shared.size, shared.size):
             self._wait(self._all.Ibcast(shared[piece]))
         return result
+
+    def all_gather_objects(self, call: str, own: Any) -> list[Any]:
+        """List a pickled copy of what each rank passes. `call` is as for `agree`."""
+        self.agree(call)
+        return self._all.allgather(own)
 
     def leave(self) -> None:
         """Answer each call of the other ranks by saying that this one has ended, until all have."""
@@ -210,9 +215,9 @@ def world() -> World:
 
 def get_rank() -> int:
     """Return this process's number in the MPI job, from 0."""
-    return world().rank
+    return 0 if is_alone() else world().rank
 
 
 def get_world_size() -> int:
     """Return the number of processes in the MPI job. It is 1 without `mpiexec`."""
-    return world().size
+    return 1 if is_alone() else world().size

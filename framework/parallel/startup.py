@@ -14,6 +14,14 @@ class StartError(RuntimeError):
     """The launcher's tasks cannot form an MPI job."""
 
 
+def is_alone() -> bool:
+    """Say whether this is surely a job of one rank, which then needs no MPI at all."""
+    if "mpi4py.MPI" in sys.modules:
+        return False
+    # A launcher that we do not know still speaks PMI or PMIx.
+    return launchers.current_launcher() is None and not launchers.has_pmi_variables()
+
+
 def start_mpi() -> Any:
     """Start MPI, unless the program has done so itself, and return mpi4py's `MPI` module."""
     launcher = launchers.current_launcher()
