@@ -1,3 +1,6 @@
-"""Transforms of images."""
+"""Transforms of images and of other samples. There are no data sets and no pretrained models."""
 
-__all__: list[str] = []
+from framework.vision import transforms
+from framework.vision.transforms import Compose
+
+__all__ = ["Compose", "transforms"]
