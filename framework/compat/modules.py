@@ -2,42 +2,17 @@
 
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib.machinery import ModuleSpec
-from operator import attrgetter
 from types import ModuleType
 from typing import Any
 
+from framework.compat.internals import internal_paths
 from framework.compat.legacy import legacy_paths
 from framework.core.views import PaddleStandIn
 
-# Paddle's submodules that we have under the same name.
-_SAME_PATH = (
-    "amp",
-    "autograd",
-    "device",
-    "device.cuda",
-    "distributed",
-    "distribution",
-    "fft",
-    "geometric",
-    "io",
-    "jit",
-    "linalg",
-    "metric",
-    "nn",
-    "nn.functional",
-    "nn.initializer",
-    "nn.utils",
-    "onnx",
-    "optimizer",
-    "optimizer.lr",
-    "regularizer",
-    "sparse",
-    "static",
-    "static.nn",
-    "vision",
-)
+# Our packages that Paddle lacks, or has with another meaning.
+_OURS_ALONE = {"autojac", "compat", "func", "parallel", "profiler", "storage", "testing", "tree"}
 
 
 class PaddleModule(PaddleStandIn):
@@ -68,6 +43,14 @@ def _public_names(module: Any) -> dict[str, Any]:
     return {name: member for name, member in members.items() if not isinstance(member, ModuleType)}
 
 
+def _submodules(path: str, module: ModuleType) -> Iterator[tuple[str, ModuleType]]:
+    """Yield a module and, at any depth, those that it names in `__all__`, each with its path."""
+    yield path, module
+    for name in getattr(module, "__all__", ()):
+        if isinstance(member := getattr(module, name), ModuleType):
+            yield from _submodules(f"{path}.{name}", member)
+
+
 def install_as_paddle() -> None:
     """Make `import paddle` and its submodules resolve to primgrad, for the rest of this process.
 
@@ -84,10 +67,12 @@ def install_as_paddle() -> None:
         )
     top = importlib.import_module("framework")
     contents = {"paddle": _public_names(top), "paddle.tensor": _public_names(top.ops)}
-    for path in _SAME_PATH:
-        contents[f"paddle.{path}"] = _public_names(attrgetter(path)(top))
-    for path, names in legacy_paths().items():
-        contents.setdefault(path, {}).update(names)
+    for name in {*top._PACKAGES, "linalg"} - _OURS_ALONE:
+        for path, package in _submodules(f"paddle.{name}", getattr(top, name)):
+            contents[path] = _public_names(package)
+    for paths in (legacy_paths(), internal_paths()):
+        for path, names in paths.items():
+            contents.setdefault(path, {}).update(names)
 
     modules = {path: PaddleModule(path, names) for path, names in contents.items()}
     modules["paddle.framework.core"] = modules["paddle.base.core"]

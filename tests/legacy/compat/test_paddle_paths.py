@@ -42,8 +42,23 @@ def test_names_that_paddle_also_keeps_at_deeper_paths(paddle):
     assert paddle.autograd.grad is fw.grad and paddle.autograd.enable_grad is fw.enable_grad
 
 
+def test_submodules_are_found_at_any_depth_but_only_the_public_ones(paddle):
+    from paddle.distributed.fleet.utils.hybrid_parallel_util import fused_allreduce_gradients
+
+    ours = fw.distributed.fleet.utils.hybrid_parallel_util
+    assert fused_allreduce_gradients is ours.fused_allreduce_gradients
+    assert not {"paddle.distributed.group", "paddle.func"} & sys.modules.keys()
+
+
+def test_non_static_only_allows_a_trace_but_not_a_program(paddle):
+    double = paddle.base.framework.non_static_only(lambda x: 2 * x)
+    assert double(fw.ones([])).item() == fw.jit.to_static(double)(fw.ones([])).item() == 2
+    with fw.static.program_guard(fw.static.Program()), pytest.raises(RuntimeError, match="static"):
+        double(fw.static.data("x", [2]))
+
+
 def test_a_name_that_we_lack_says_so(paddle):
-    for module, name in ((paddle, "sparse"), (paddle.nn, "LSTM")):
+    for module, name in ((paddle, "Model"), (paddle.vision, "datasets")):
         with pytest.raises(
             AttributeError, match=f"{module.__name__}.{name} is not provided by primgrad"
         ):
