@@ -53,6 +53,8 @@ class Budget:
     Attributes:
         rests: How often a rest has begun.
         longest: How many ops may be recorded without a run.
+        read_in_a_row: The ops that gave a number which was read, though an early run had just
+            passed it over.
     """
 
     def __init__(self) -> None:
@@ -64,6 +66,7 @@ class Budget:
         # How many ops of a rest the latest step took, if it was all inside one.
         self._step_length = 0
         self.longest = _FIRST_LONGEST
+        self.read_in_a_row: set[Op] = set()
         self._credit: float = _FIRST_CREDIT
         self._allowance: float = _ALLOWANCE
         self._constants: defaultdict[Hashable, set[float]] = defaultdict(set)

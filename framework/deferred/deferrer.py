@@ -61,6 +61,9 @@ class Deferrer:
         # The results off the tape since the last run, and the signature of the first.
         self._untaped: list[weakref.ref[Lazy]] = []
         self._first: Signature | None = None
+        # The numbers on the tape since the last run, and those that it left, if it was early.
+        self._numbers: list[weakref.ref[Lazy]] = []
+        self._passed_over: list[weakref.ref[Lazy]] = []
         # The cost of each op since the last run.
         self._costs: list[float] = []
 
@@ -222,7 +225,10 @@ class Deferrer:
 
     def compute(self, needed: Sequence[Lazy], *, early: bool = True) -> None:
         """Run what gives these values their elements, and with it what is off the tape."""
-        others = self._begin_run()
+        numbers = self._numbers
+        read_next = self._read_next(needed) if early else []
+        others = [*read_next, *self._begin_run()]
+        self._passed_over = numbers if early else []
         for place in dict.fromkeys(x.place for x in (*needed, *others)) if DEVICES else (CPU,):
             batch = gather(_on(place, needed), _on(place, others))
             if batch.applications:
@@ -236,6 +242,7 @@ class Deferrer:
         application = self._new_application(signature, inputs)
         application.serial = next(SERIALS)
         others = self._begin_run()
+        self._passed_over = []
         self.runner.run(gather([], _on(application.place, others), application))
         if DEVICES:
             self.compute([x for x in others if x.place != application.place], early=False)
@@ -251,8 +258,21 @@ class Deferrer:
         """Begin a run. Return the results off the tape that are still alive, newest first."""
         untaped = self._untaped
         self._untaped = []
+        self._numbers = []
         self._costs = []
-        return [lazy for ref in reversed(untaped) if (lazy := ref()) is not None]
+        return _alive(untaped)
+
+    def _read_next(self, needed: Sequence[Lazy]) -> list[Lazy]:
+        """Predict the numbers whose reads will follow this one, as those of a loss's terms do.
+
+        They share most of their work, which each run of its own would repeat.
+        """
+        if len(needed) != 1 or not needed[0].application.signature.is_number:
+            return []
+        ops = self._budget.read_in_a_row
+        if any(ref() is needed[0] for ref in self._passed_over):
+            ops.add(needed[0].application.signature.op)
+        return [x for x in _alive(self._numbers) if x.application.signature.op in ops]
 
     def _spell_out(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
         """Apply `op` as others that take its attributes as operands, and so as inputs."""
@@ -285,6 +305,8 @@ class Deferrer:
         taped = record(signature.op, recipe, signature.attrs, types, sources, lazy, BASE_TAPE)
         taped.operand = lazy
         application.serial = taped.source[0].serial
+        if signature.is_number:
+            self._numbers.append(weakref.ref(lazy))
         return taped
 
     def _new_application(self, signature: Signature, inputs: Operands) -> Application:
@@ -336,6 +358,11 @@ class Deferrer:
         first = taped[0] if op.multiple else taped
         first.inner.application.fill(results if op.multiple else [results])
         return taped
+
+
+def _alive(references: Sequence[weakref.ref[Lazy]]) -> list[Lazy]:
+    """List the values that something still refers to, newest first."""
+    return [lazy for ref in reversed(references) if (lazy := ref()) is not None]
 
 
 def _on(place: Place, values: Sequence[Lazy]) -> Sequence[Lazy]:

@@ -49,6 +49,7 @@ class Signature:
         numbers: The position of each operand that is a Python number, and the dtype that it takes.
         is_taped: Whether it leaves a node on the tape.
         is_plain: Whether it can wait, and leaves a node with one result on the tape.
+        is_number: Whether it is plain and its result has one element, as a loss has.
         is_heavy: Whether it pays to defer it even if it is off the tape and its operands are ready.
         passes_all: Whether a cotangent at its result is sure to reach every wanted operand.
         cost: An estimate of its time in eager code, in microseconds.
@@ -58,6 +59,7 @@ class Signature:
         "attrs",
         "cost",
         "is_heavy",
+        "is_number",
         "is_plain",
         "is_taped",
         "key",
@@ -78,7 +80,7 @@ class Signature:
         self.attrs = dict(attrs)
         self.wanted = wanted
         self.timing = Timing.EAGERLY
-        self.is_plain = False
+        self.is_plain = self.is_number = False
         self.cost = _DISPATCH
         # Any other op may read Python state in its kernel or its rules, so it cannot wait.
         if op not in BUILT_IN and not isinstance(op, EngineOp):
@@ -96,6 +98,7 @@ class Signature:
         self.numbers = [(k, typed[k].dtype) for k, x in enumerate(operands) if type(x) in LITERALS]
         self.is_taped = any(wanted) and any(is_inexact(result.dtype) for result in self.types)
         self.is_plain = self.timing is Timing.LATER and self.is_taped and not op.multiple
+        self.is_number = self.is_plain and prod(self.types[0].shape) == 1
         self.passes_all = not (isinstance(op, EngineOp) or _has_zero_derivative(op, attrs))
         self.is_heavy = _size(typed, self.types) >= WORTH_FUSING and _does_arithmetic(op)
         self.cost = _cost(op, typed, self.types, attrs)

@@ -58,6 +58,23 @@ def test_a_read_before_backward_keeps_taylor_mode_and_is_reported():
     assert len(forward_gradients(block)) == 2 and not runs(block, "EAGER_BACKWARD")
 
 
+@pytest.mark.parametrize("terms_read", [1, 3])
+def test_terms_that_are_read_in_a_row_take_one_run_and_others_none(terms_read, compilations):
+    def train():
+        problem, seen = Problem(), []
+        for _ in range(40):
+            residual = problem.residual()
+            terms = [(residual**power).mean() for power in (2, 4, 6)]
+            seen += [term.item() for term in terms[:terms_read]]
+            problem.descend(sum(terms))
+        return seen, problem.weights()
+
+    block = same_as_eager(train)
+    assert 20 <= sum(runs(block, "EARLY")) <= 40 + terms_read - 1
+    (reading,) = [plan for plan in compilations if not plan.trains]
+    assert sum(node.signature.is_number for node in reading.nodes) == terms_read
+
+
 def test_a_value_that_is_used_after_each_step_joins_its_graph():
     def train():
         problem, weights, seen = Problem(), fw.ones([64, 1], "float64"), []
