@@ -4,9 +4,11 @@ Give one to an optimizer as `learning_rate`, and call its `step()` to advance it
 """
 
 import bisect
+import contextlib
 import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -22,12 +24,16 @@ from framework.optimizer.checks import (
 __all__ = [
     "CosineAnnealingDecay",
     "CosineAnnealingWarmRestarts",
+    "CyclicLR",
     "ExponentialDecay",
     "InverseTimeDecay",
     "LRScheduler",
     "LambdaDecay",
+    "LinearLR",
     "LinearWarmup",
     "MultiStepDecay",
+    "MultiplicativeDecay",
+    "NaturalExpDecay",
     "NoamDecay",
     "OneCycleLR",
     "PiecewiseDecay",
@@ -52,7 +58,8 @@ class LRScheduler:
     ) -> None:
         self.base_lr = self.last_lr = non_negative("learning_rate", learning_rate)
         self.verbose = verbose
-        self._move_to(count("last_epoch", last_epoch, least=-1) + 1)
+        self.last_epoch = count("last_epoch", last_epoch, least=-1)
+        self._drive_to(self.last_epoch + 1, self.step)
 
     def __call__(self) -> float:
         return self.last_lr
@@ -87,8 +94,19 @@ class LRScheduler:
         state["last_lr"] = non_negative("last_lr", state.get("last_lr", self.last_lr))
         vars(self).update(state)
 
+    set_dict = set_state_dict
+
+    def _drive_to(self, epoch: int, step: Callable[[], None]) -> None:
+        """Go to `epoch` through a subclass's own `step`, which may keep a position of its own."""
+        if type(self).step is not LRScheduler.step:
+            # Unlike Paddle, we allow a `step` that needs other arguments, such as a metric, or
+            # attributes that are set after this constructor.
+            with contextlib.suppress(TypeError, AttributeError):
+                return step()
+        return self._move_to(epoch)
+
     def _move_to(self, epoch: int) -> None:
-        previous_epoch = getattr(self, "last_epoch", epoch)
+        previous_epoch = self.last_epoch
         self.last_epoch = epoch
         try:
             self.last_lr = float(self.get_lr())
@@ -110,6 +128,19 @@ class ExponentialDecay(LRScheduler):
 
     def get_lr(self) -> float:
         return self.base_lr * self.gamma**self.last_epoch
+
+
+class NaturalExpDecay(LRScheduler):
+    """Decays the rate as `learning_rate * exp(-gamma * epoch)`."""
+
+    def __init__(
+        self, learning_rate: float, gamma: float, last_epoch: int = -1, verbose: bool = False
+    ) -> None:
+        self.gamma = positive("gamma", gamma)
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        return self.base_lr * math.exp(-self.gamma * self.last_epoch)
 
 
 class InverseTimeDecay(LRScheduler):
@@ -150,12 +181,14 @@ class MultiStepDecay(LRScheduler):
     def __init__(
         self,
         learning_rate: float,
-        milestones: Sequence[int],
+        milestones: Sequence[float],
         gamma: float = 0.1,
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.milestones = _strictly_increasing("milestones", milestones)
+        self.milestones = _in_order("milestones", milestones)
+        if len(set(self.milestones)) < len(self.milestones):
+            raise ValueError(f"milestones must all differ, but are {self.milestones}.")
         self.gamma = positive("gamma", gamma)
         super().__init__(learning_rate, last_epoch, verbose)
 
@@ -168,12 +201,12 @@ class PiecewiseDecay(LRScheduler):
 
     def __init__(
         self,
-        boundaries: Sequence[int],
+        boundaries: Sequence[float],
         values: Sequence[float],
         last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:
-        self.boundaries = _strictly_increasing("boundaries", boundaries)
+        self.boundaries = _in_order("boundaries", boundaries)
         self.values = [non_negative("values", v) for v in values]
         if len(self.values) != len(self.boundaries) + 1:
             raise ValueError(
@@ -238,7 +271,7 @@ class CosineAnnealingDecay(LRScheduler):
 class CosineAnnealingWarmRestarts(LRScheduler):
     """Falls along half a cosine to `eta_min` over `T_0` epochs, and then restarts from the top.
 
-    Each fall is `T_mult` times as long as the one before.
+    Each fall is `T_mult` times as long as the one before. `step` also takes a fractional epoch.
     """
 
     def __init__(
@@ -256,7 +289,15 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        epoch = self.last_epoch
+        return self._rate_at(self.last_epoch)
+
+    def step(self, epoch: float | None = None) -> None:
+        """Advance by one, or go to `epoch`, which may lie between two epochs."""
+        super().step(None if epoch is None else math.floor(non_negative("epoch", epoch)))
+        if epoch is not None and epoch != self.last_epoch:
+            self.last_lr = self._rate_at(float(epoch))
+
+    def _rate_at(self, epoch: float) -> float:
         span = self.T_0
         while epoch >= span and self.T_mult > 1:
             epoch -= span
@@ -380,6 +421,47 @@ class LambdaDecay(LRScheduler):
         return self.base_lr * self.lr_lambda(self.last_epoch)
 
 
+class MultiplicativeDecay(LambdaDecay):
+    """Multiplies the rate by `lr_lambda(epoch)` at each epoch from 1 on."""
+
+    # An epoch and the product of the factors up to it, so that a step costs one call.
+    _known = (0, 1.0)
+
+    def get_lr(self) -> float:
+        epoch, product = self._known if self._known[0] <= self.last_epoch else (0, 1.0)
+        factors = map(self.lr_lambda, range(epoch + 1, self.last_epoch + 1))
+        product = math.prod(factors, start=product)
+        self._known = (self.last_epoch, product)
+        return self.base_lr * product
+
+
+class LinearLR(LRScheduler):
+    """Scales the rate along a line from `start_factor` to `end_factor` over `total_steps`."""
+
+    def __init__(
+        self,
+        learning_rate: float,
+        total_steps: int,
+        start_factor: float = 1.0 / 3,
+        end_factor: float = 1.0,
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        self.total_steps = count("total_steps", total_steps)
+        self.start_factor = positive("start_factor", start_factor)
+        self.end_factor = non_negative("end_factor", end_factor)
+        if max(self.start_factor, self.end_factor) > 1:
+            raise ValueError(
+                f"start_factor and end_factor must be at most 1, "
+                f"but are {start_factor} and {end_factor}."
+            )
+        super().__init__(learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        progress = min(self.last_epoch / self.total_steps, 1.0)
+        return self.base_lr * _line(self.start_factor, self.end_factor, progress)
+
+
 class LinearWarmup(LRScheduler):
     """Goes along a line from `start_lr` to `end_lr` over `warmup_steps`.
 
@@ -414,7 +496,8 @@ class LinearWarmup(LRScheduler):
             return _line(self.start_lr, self.end_lr, self.last_epoch / self.warmup_steps)
         if not isinstance(self.learning_rate, LRScheduler):
             return self.learning_rate
-        self.learning_rate._move_to(self.last_epoch - self.warmup_steps)
+        epoch = self.last_epoch - self.warmup_steps
+        self.learning_rate._drive_to(epoch, partial(self.learning_rate.step, epoch=epoch))
         return self.learning_rate()
 
 
@@ -468,6 +551,57 @@ class OneCycleLR(LRScheduler):
         return self._knots[-1][1]
 
 
+class CyclicLR(LRScheduler):
+    """Rises along a line to `max_learning_rate`, falls back to `base_learning_rate`, and repeats.
+
+    The height stays ("triangular"), halves with each cycle ("triangular2") or is scaled by
+    `exp_gamma**epoch` ("exp_range"). `scale_fn` replaces `mode`: it gives the scale from the cycle,
+    counted from 1, or from the epoch if `scale_mode` is "iterations".
+    """
+
+    def __init__(
+        self,
+        base_learning_rate: float,
+        max_learning_rate: float,
+        step_size_up: int,
+        step_size_down: int | None = None,
+        mode: str = "triangular",
+        exp_gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None,
+        scale_mode: str = "cycle",
+        last_epoch: int = -1,
+        verbose: bool = False,
+    ) -> None:
+        if scale_fn is None and mode not in ("triangular", "triangular2", "exp_range"):
+            raise ValueError(
+                f"mode must be 'triangular', 'triangular2' or 'exp_range', not {mode!r}."
+            )
+        if scale_mode not in ("cycle", "iterations"):
+            raise ValueError(f"scale_mode must be 'cycle' or 'iterations', not {scale_mode!r}.")
+        self.max_lr = non_negative("max_learning_rate", max_learning_rate)
+        self.step_size_up = count("step_size_up", step_size_up)
+        self.step_size_down = count(
+            "step_size_down", step_size_up if step_size_down is None else step_size_down
+        )
+        self.mode = mode
+        self.gamma = positive("exp_gamma", exp_gamma)
+        self.scale_fn = scale_fn
+        self.scale_mode = scale_mode
+        super().__init__(base_learning_rate, last_epoch, verbose)
+
+    def get_lr(self) -> float:
+        period = self.step_size_up + self.step_size_down
+        finished, position = divmod(self.last_epoch, period)
+        height = min(position / self.step_size_up, (period - position) / self.step_size_down)
+        if self.scale_fn is not None:
+            height *= self.scale_fn(finished + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        elif self.mode == "triangular2":
+            height *= 0.5**finished
+        elif self.mode == "exp_range":
+            height *= self.gamma**self.last_epoch
+        return _line(self.base_lr, self.max_lr, height)
+
+
 def _line(first: float, last: float, progress: float) -> float:
     return first + (last - first) * progress
 
@@ -476,8 +610,8 @@ def _cosine(first: float, last: float, progress: float) -> float:
     return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2
 
 
-def _strictly_increasing(name: str, epochs: Sequence[int]) -> list[int]:
-    listed = [count(name, epoch, least=0) for epoch in epochs]
-    if any(a >= b for a, b in pairwise(listed)):
-        raise ValueError(f"{name} must rise strictly, but is {listed}.")
-    return listed
+def _in_order(name: str, epochs: Sequence[float]) -> list[float]:
+    listed = [non_negative(name, epoch) for epoch in epochs]
+    if listed != sorted(listed):
+        raise ValueError(f"{name} must be in rising order, but are {list(epochs)}.")
+    return [int(epoch) if epoch.is_integer() else epoch for epoch in listed]

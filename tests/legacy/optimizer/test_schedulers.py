@@ -1,4 +1,5 @@
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -55,6 +56,10 @@ def test_a_step_inside_a_compiled_function_still_counts_every_call():
         (lambda: lr.MultiStepDecay(0.1, [3, 2]), "milestones"),
         (lambda: lr.PiecewiseDecay([1, 2], [0.1, 0.2]), "values"),
         (lambda: lr.OneCycleLR(0.1, 10, phase_pct=0.6, three_phase=True), "phase_pct"),
+        (lambda: lr.MultiStepDecay(0.1, [2, 2]), "milestones"),
+        (lambda: lr.CyclicLR(0.1, 1.0, 2, mode="square"), "mode"),
+        (lambda: lr.CyclicLR(0.1, 1.0, 2, 0), "step_size_down"),
+        (lambda: lr.LinearLR(0.1, 5, end_factor=2), "end_factor"),
     ],
 )
 def test_invalid_options_are_refused_by_name(make, name):
@@ -91,3 +96,70 @@ def test_a_snapshot_does_not_silently_drop_a_schedule():
     with pytest.raises(ValueError, match="set_lr_scheduler"):
         optimizer.set_state_dict(fw.optimizer.SGD(0.1, params).state_dict())
     assert optimizer.get_lr() == 0.5
+
+
+class OwnPosition(lr.LRScheduler):
+    """Keeps its position in `step`, as PaddleScience's warm restarts do."""
+
+    def __init__(self):
+        self.position = -1
+        super().__init__(8.0)
+
+    def step(self, epoch=None):
+        self.position = self.position + 1 if epoch is None else epoch
+        self.last_lr = self.get_lr()
+
+    def get_lr(self):
+        return self.base_lr * 0.5**self.position
+
+
+def test_the_constructor_and_a_warm_up_go_through_a_subclass_s_step():
+    assert rates(OwnPosition(), 3) == [8, 4, 2]
+    assert rates(lr.LinearWarmup(OwnPosition(), 2, 0.0, 8.0), 5) == [0, 4, 8, 4, 2]
+
+
+def test_a_subclass_s_step_may_read_what_its_constructor_sets_last():
+    class Logged(lr.ExponentialDecay):
+        def __init__(self):
+            super().__init__(8.0, 0.5)
+            self.log = []
+
+        def step(self):
+            super().step()
+            self.log.append(self())
+
+    schedule = Logged()
+    assert rates(schedule, 2) == [8, 4]
+    assert schedule.log == [4, 2]
+    assert rates(lr.LinearWarmup(Logged(), 1, 0.0, 8.0), 3) == [0, 8, 4]
+
+
+@pytest.mark.parametrize(
+    ("make", "expected"),
+    [
+        (lambda: lr.NaturalExpDecay(8.0, math.log(2)), [8, 4, 2, 1, 0.5]),
+        (lambda: lr.MultiplicativeDecay(24.0, lambda epoch: 1 / epoch), [24, 24, 12, 4, 1]),
+        (lambda: lr.LinearLR(8.0, 3, 0.25), [2, 4, 6, 8, 8]),
+        (lambda: lr.LinearLR(8.0, 2, 1.0, 0.0), [8, 4, 0, 0, 0]),
+        (lambda: lr.CyclicLR(1.0, 5.0, 2), [1, 3, 5, 3, 1, 3, 5]),
+        (lambda: lr.CyclicLR(1.0, 5.0, 1, 2, "triangular2"), [1, 5, 3, 1, 3, 2, 1, 2]),
+        (lambda: lr.CyclicLR(1.0, 9.0, 1, 1, "exp_range", 0.5), [1, 5, 1, 2, 1]),
+        (lambda: lr.CyclicLR(1.0, 2.0, 1, scale_fn=float), [1, 2, 1, 3, 1, 4]),
+        (lambda: lr.CyclicLR(1.0, 2.0, 1, scale_fn=float, scale_mode="iterations"), [1, 2, 1, 4]),
+        (lambda: lr.PiecewiseDecay([1.5, 1.5, 3], [4, 3, 2, 1]), [4, 4, 2, 1, 1]),
+        (lambda: lr.MultiStepDecay(8.0, [0.5, 2.5], 0.5), [8, 4, 4, 2]),
+    ],
+)
+def test_rates_by_hand_across_a_restart_and_a_jump_back(make, expected):
+    first, second = make(), make()
+    found = rates(first, 2)
+    second.set_state_dict(first.state_dict())
+    assert found + rates(second, len(expected) - 2) == pytest.approx(expected, rel=1e-14)
+    second.step(1)
+    assert rates(second, 2) == pytest.approx(expected[1:3], rel=1e-14)
+
+
+def test_warm_restarts_take_a_fractional_epoch():
+    schedule = lr.CosineAnnealingWarmRestarts(8.0, T_0=1, T_mult=3)
+    schedule.step(2.5)  # Halfway through the second fall, which spans epochs 1 to 4.
+    assert (schedule(), schedule.last_epoch) == (pytest.approx(4.0), 2)
