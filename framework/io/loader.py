@@ -8,6 +8,7 @@ import numpy as np
 
 from framework import ops
 from framework.core.tensor import Tensor
+from framework.core.views import stands_in_for_paddle
 from framework.io.datasets import IterableDataset, TensorDataset
 from framework.io.samplers import BatchSampler, as_count, in_batches
 from framework.io.workers import Worker, in_turn, start_workers
@@ -71,7 +72,7 @@ class DataLoader:
         drop_last: Whether to leave out a last batch that is smaller than `batch_size`.
         collate_fn: Makes a batch from a list of examples. The default is `default_collate_fn`.
         num_workers: How many workers take turns at the batches. It counts only together with
-            `worker_init_fn`.
+            `worker_init_fn`, or after `install_as_paddle()`.
         worker_init_fn: Each worker calls it with its id before a pass. See `get_worker_info`.
         persistent_workers: Whether the workers of the first pass stay for the later ones.
     """
@@ -104,8 +105,6 @@ class DataLoader:
             raise ValueError("DataLoader: shuffle and drop_last need a batch_size.")
         if not return_list and feed_list is None:
             raise ValueError("DataLoader: return_list=False needs a feed_list to name the fields.")
-        if worker_init_fn is not None and num_workers != 0:
-            as_count("num_workers", num_workers)
         has_sampling_options = batch_size != 1 or shuffle or drop_last or seed is not None
         if batch_sampler is not None and has_sampling_options:
             raise ValueError(
@@ -143,9 +142,11 @@ class DataLoader:
         return len(self._keys())
 
     def _workers_for_pass(self) -> list[Worker]:
-        if self._workers or self.worker_init_fn is None or not self.num_workers:
+        has_workers = self.worker_init_fn is not None or stands_in_for_paddle()
+        if self._workers or not (has_workers and self.num_workers):
             return self._workers
-        workers = start_workers(self.dataset, self.num_workers, self.worker_init_fn)
+        count = as_count("num_workers", self.num_workers)
+        workers = start_workers(self.dataset, count, self.worker_init_fn)
         if self._persistent_workers:
             self._workers = workers
         return workers

@@ -29,7 +29,7 @@ _READING: ContextVar[WorkerInfo | None] = ContextVar("reading_worker", default=N
 def get_worker_info() -> WorkerInfo | None:
     """Return the `id`, `num_workers`, `dataset` and `seed` of the worker that is reading.
 
-    Returns None outside a worker. A loader has workers only if it is given a `worker_init_fn`.
+    Returns None outside a worker. `DataLoader` says when it has workers.
     """
     return _READING.get()
 
@@ -64,12 +64,13 @@ class Worker:
         np.random.set_state(numpy_state)
 
 
-def start_workers(dataset: Any, count: int, init: Callable[[int], Any]) -> list[Worker]:
+def start_workers(dataset: Any, count: int, init: Callable[[int], Any] | None) -> list[Worker]:
     """Make `count` workers, and have each call `init` with its id."""
     seed = int(sampling_generator().choice(sys.maxsize))
     workers = [Worker(WorkerInfo(k, count, copy.copy(dataset), seed + k)) for k in range(count)]
-    for worker in workers:
-        worker.run(init, worker.info.id)
+    if init is not None:
+        for worker in workers:
+            worker.run(init, worker.info.id)
     return workers
 
 

@@ -161,3 +161,8 @@ def test_a_feed_list_names_the_fields():
 def test_bad_input_is_named(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+def test_in_paddles_place_each_worker_reads_the_whole_stream(monkeypatch):
+    monkeypatch.setattr(io.loader, "stands_in_for_paddle", lambda: True)
+    assert [x.item() for x in io.DataLoader(Span(0, 2), num_workers=2)] == [0, 0, 1, 1]
