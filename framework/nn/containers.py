@@ -8,8 +8,9 @@ from typing import Any, Self
 
 from framework.core.parameter import Parameter
 from framework.nn.layer import Layer
+from framework.nn.members import MemberTable
 
-__all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
+__all__ = ["LayerDict", "LayerList", "ParameterDict", "ParameterList", "Sequential"]
 
 
 class _IdentityList(list[Any]):
@@ -72,6 +73,12 @@ class _ListContainer(Layer):
         members.insert(index, self._checked(member))
         self._renumber(members)
 
+    def pop(self, key: int | slice = -1) -> Any:
+        """Remove the member at a position, or a slice, and return it."""
+        removed = self[key]
+        del self[key]
+        return removed
+
     def _renumber(self, members: list[Any]) -> None:
         for name in self._members(self._kind):
             delattr(self, name)
@@ -91,6 +98,12 @@ class LayerList(_ListContainer):
     def __init__(self, sublayers: Iterable[Layer] | None = None) -> None:
         super().__init__()
         self.extend(() if sublayers is None else sublayers)
+
+    def __add__(self, other: Iterable[Layer]) -> LayerList:
+        return LayerList([*self, *other])
+
+    def __iadd__(self, modules: Iterable[Layer]) -> Self:
+        return self.extend(list(modules))
 
 
 class ParameterList(_ListContainer):
@@ -120,8 +133,20 @@ class Sequential(_ListContainer):
     def __getitem__(self, index: int | slice | str) -> Any:
         return super().__getitem__(self._position(index) if isinstance(index, str) else index)
 
+    def __setitem__(self, index: int | str, member: Any) -> None:
+        if isinstance(index, str):
+            self.add_sublayer(index, self._checked(member))
+        else:
+            super().__setitem__(index, member)
+
+    def __delitem__(self, index: int | slice | str) -> None:
+        if isinstance(index, str):
+            del self._sub_layers[index]
+        else:
+            super().__delitem__(index)
+
     def _position(self, name: str) -> int:
-        return {key: position for position, key in enumerate(self._sub_layers)}[name]
+        return {key: position for position, key in enumerate(self._own_layers())}[name]
 
     def _from_slice(self, members: Any) -> _ListContainer:
         return Sequential(*members)
@@ -146,9 +171,12 @@ class LayerDict(Layer, MutableMapping[str, Layer]):
         self._layers: dict[str, Layer] = {}
         self.update(sublayers or {})
 
+    def _own_layers(self) -> dict[str, Layer]:
+        return {**super()._own_layers(), **self._layers}
+
     @property
-    def _sub_layers(self) -> dict[str, Layer]:
-        return {**super()._sub_layers, **self._layers}
+    def _sub_layers(self) -> MemberTable:
+        return MemberTable(self._own_layers, self._layers)
 
     def __getitem__(self, key: str) -> Layer:
         return self._layers[key]
@@ -166,3 +194,31 @@ class LayerDict(Layer, MutableMapping[str, Layer]):
 
     def __len__(self) -> int:
         return len(self._layers)
+
+
+class ParameterDict(Layer, MutableMapping[str, Parameter]):
+    """Hold parameters in a dict, so that they count as the enclosing layer's."""
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def __init__(
+        self, parameters: Mapping[str, Parameter] | Iterable[tuple[str, Parameter]] | None = None
+    ) -> None:
+        super().__init__()
+        self.update(parameters or {})
+
+    def __getitem__(self, key: str) -> Parameter:
+        return self._parameters[key]
+
+    def __setitem__(self, key: str, parameter: Parameter) -> None:
+        self.add_parameter(key, parameter)
+
+    def __delitem__(self, key: str) -> None:
+        del self._parameters[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parameters)
+
+    def __len__(self) -> int:
+        return len(self._parameters)

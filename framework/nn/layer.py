@@ -9,7 +9,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from types import UnionType
+from types import MappingProxyType, UnionType
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -19,7 +19,9 @@ from framework.core.host_state import guarded
 from framework.core.parameter import Parameter
 from framework.core.places import CUDAPlace, as_place
 from framework.core.tensor import Tensor
+from framework.nn.hooks import HookHandle, Hooks, call_with_hooks
 from framework.nn.initializer import Initializer
+from framework.nn.members import MemberTable
 from framework.nn.parameters import create_parameter
 from framework.nn.state import convert, load_state
 from framework.programs.mode import in_dynamic_mode, static_program
@@ -28,20 +30,6 @@ from prim.dtypes import DType
 T = TypeVar("T")
 _FLOAT_NAMES = ("float16", "float32", "float64")
 _instance_numbers: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
-
-
-class HookHandle:
-    """Keeps a hook in a layer's table until `remove` is called."""
-
-    def __init__(
-        self, hooks: dict[HookHandle, Callable[..., Any]], hook: Callable[..., Any]
-    ) -> None:
-        self._hooks = hooks
-        hooks[self] = hook
-
-    def remove(self) -> None:
-        """Stop calling the hook."""
-        self._hooks.pop(self, None)
 
 
 class Layer:
@@ -55,8 +43,10 @@ class Layer:
     _training: bool
     _names_given: dict[str, int]
     _buffer_is_saved: dict[str, bool]
-    _forward_pre_hooks: dict[HookHandle, Callable[..., Any]]
-    _forward_post_hooks: dict[HookHandle, Callable[..., Any]]
+    _forward_pre_hooks: Hooks
+    _forward_post_hooks: Hooks
+    # The attributes that are second names for parameters of sublayers.
+    _parameter_aliases: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, name_scope: str | None = None, dtype: Any = None) -> None:
         scope = name_scope or _snake_case(type(self).__name__)
@@ -78,28 +68,32 @@ class Layer:
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         if not (self._forward_pre_hooks or self._forward_post_hooks):
             return self.forward(*inputs, **kwargs)
-        for hook in list(self._forward_pre_hooks.values()):
-            if (replaced := hook(self, inputs)) is not None:
-                inputs = replaced if isinstance(replaced, tuple) else (replaced,)
-        output = self.forward(*inputs, **kwargs)
-        for hook in list(self._forward_post_hooks.values()):
-            if (replaced := hook(self, inputs, output)) is not None:
-                output = replaced
-        return output
+        return call_with_hooks(self, inputs, kwargs)
 
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs)` before `forward`.
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> HookHandle:
+        """Call `hook(layer, inputs)` before `forward`; with `prepend`, before the other hooks.
 
-        What it returns, unless None, replaces the inputs.
+        What it returns, unless None, replaces the inputs. With `with_kwargs` it is called as
+        `hook(layer, inputs, kwargs)`, and may return the pair `(inputs, kwargs)`.
         """
-        return HookHandle(self._forward_pre_hooks, hook)
+        return HookHandle(self._forward_pre_hooks, hook, prepend, with_kwargs)
 
-    def register_forward_post_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Call `hook(layer, inputs, output)` after `forward`.
+    def register_forward_post_hook(
+        self,
+        hook: Callable[..., Any],
+        *,
+        prepend: bool = False,
+        with_kwargs: bool = False,
+        always_call: bool = False,
+    ) -> HookHandle:
+        """Call `hook(layer, inputs, output)` after `forward`; with `prepend`, before other hooks.
 
-        What it returns, unless None, replaces the output.
+        What it returns, unless None, replaces the output. With `with_kwargs` it also gets the
+        keyword arguments, before `output`. With `always_call` it runs even if the call raises.
         """
-        return HookHandle(self._forward_post_hooks, hook)
+        return HookHandle(self._forward_post_hooks, hook, prepend, with_kwargs, always_call)
 
     def __setattr__(self, name: str, value: Any) -> None:
         own = vars(self)
@@ -172,25 +166,52 @@ class Layer:
     def _members(self, kind: type | UnionType) -> dict[str, Any]:
         return {name: member for name, member in vars(self).items() if isinstance(member, kind)}
 
-    @property
-    def _parameters(self) -> dict[str, Parameter]:
+    def _own_parameters(self) -> dict[str, Parameter]:
         return self._members(Parameter)
 
-    @property
-    def _buffers(self) -> dict[str, Tensor]:
+    def _own_buffers(self) -> dict[str, Tensor]:
         return {
             name: tensor
             for name, tensor in self._members(Tensor).items()
             if not isinstance(tensor, Parameter)
         }
 
-    @property
-    def _sub_layers(self) -> dict[str, Layer]:
+    def _own_layers(self) -> dict[str, Layer]:
         return self._members(Layer)
+
+    @property
+    def _parameters(self) -> MemberTable:
+        return MemberTable(self._own_parameters, vars(self))
+
+    @property
+    def _buffers(self) -> MemberTable:
+        return MemberTable(self._own_buffers, vars(self))
+
+    @property
+    def _sub_layers(self) -> MemberTable:
+        return MemberTable(self._own_layers, vars(self))
+
+    def get_sublayer(self, target: str) -> Layer:
+        """Return the sublayer at a path such as `"body.0"`."""
+        return self._member_at("sublayer", self._walk(), target)
+
+    def get_parameter(self, target: str) -> Parameter:
+        """Return the parameter at a path such as `"body.0.weight"`."""
+        return self._member_at("parameter", self.named_parameters(remove_duplicate=False), target)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """Return the buffer at a path."""
+        return self._member_at("buffer", self.named_buffers(remove_duplicate=False), target)
+
+    def _member_at(self, kind: str, named: Iterator[tuple[str, T]], target: str) -> T:
+        for path, member in named:
+            if path == target:
+                return member
+        raise AttributeError(f"{type(self).__name__} has no {kind} {target!r}.")
 
     def named_children(self) -> Iterator[tuple[str, Layer]]:
         """Yield the direct sublayers, each once, with their attribute names."""
-        return _without_repeats(iter(self._sub_layers.items()))
+        return _without_repeats(iter(self._own_layers().items()))
 
     def children(self) -> Iterator[Layer]:
         """Yield the direct sublayers."""
@@ -200,16 +221,24 @@ class Layer:
         """Yield every path to a layer, this one first, but none back to an enclosing layer."""
         yield prefix, self
         above = (*above, self)
-        for name, child in self._sub_layers.items():
+        for name, child in self._own_layers().items():
             if child not in above:
                 yield from child._walk(_join(prefix, name), above)
 
     def named_sublayers(
-        self, prefix: str = "", include_self: bool = False
+        self,
+        prefix: str = "",
+        include_self: bool = False,
+        layers_set: set[Layer] | None = None,
+        remove_duplicate: bool = True,
     ) -> Iterator[tuple[str, Layer]]:
-        """Yield the sublayers at every depth, each once, with their paths."""
-        layers = _without_repeats(self._walk(prefix))
-        return itertools.islice(layers, 0 if include_self else 1, None)
+        """Yield the sublayers at every depth with their paths, each once if `remove_duplicate`.
+
+        Those in `layers_set` are left out.
+        """
+        layers = _without_repeats(self._walk(prefix)) if remove_duplicate else self._walk(prefix)
+        layers = itertools.islice(layers, 0 if include_self else 1, None)
+        return (pair for pair in layers if pair[1] not in layers_set) if layers_set else layers
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         """List the sublayers at every depth."""
@@ -222,24 +251,22 @@ class Layer:
             yield from ((_join(path, name), member) for name, member in members(layer).items())
 
     def named_parameters(
-        self, prefix: str = "", include_sublayers: bool = True
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """Yield the parameters, each once, with their paths."""
-        return _without_repeats(
-            self._named(lambda layer: layer._parameters, prefix, include_sublayers)
-        )
+        """Yield the parameters with their paths, each once if `remove_duplicate`."""
+        named = self._named(Layer._own_parameters, prefix, include_sublayers)
+        return _without_repeats(named) if remove_duplicate else named
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         """List the parameters, frozen ones too."""
         return [parameter for _, parameter in self.named_parameters("", include_sublayers)]
 
     def named_buffers(
-        self, prefix: str = "", include_sublayers: bool = True
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        """Yield the tensors held that are not parameters, each once, with their paths."""
-        return _without_repeats(
-            self._named(lambda layer: layer._buffers, prefix, include_sublayers)
-        )
+        """Yield the tensors held that are not parameters, as `named_parameters` does."""
+        named = self._named(Layer._own_buffers, prefix, include_sublayers)
+        return _without_repeats(named) if remove_duplicate else named
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         """List the tensors held that are not parameters."""
@@ -278,7 +305,7 @@ class Layer:
             if id(layer) not in seen:
                 seen.add(id(layer))
                 vars(layer)["_training"] = mode
-                layers += layer._sub_layers.values()
+                layers += layer._own_layers().values()
         return self
 
     def eval(self) -> Self:
@@ -291,31 +318,54 @@ class Layer:
             if parameter.trainable:
                 parameter.clear_gradient(set_to_zero)
 
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Let gradients reach every parameter, or stop them."""
+        for parameter in self.parameters():
+            parameter.stop_gradient = not requires_grad
+        return self
+
     def _saved_tensors(self) -> dict[str, Tensor]:
         saved = {
             name: buffer
-            for name, buffer in self._buffers.items()
+            for name, buffer in self._own_buffers().items()
             if self._buffer_is_saved.get(name)
         }
-        return {**self._parameters, **saved}
+        return {**self._own_parameters(), **saved}
 
     def state_dict(
-        self, *, include_sublayers: bool = True, structured_name_prefix: str = ""
+        self,
+        destination: dict[str, Tensor] | None = None,
+        include_sublayers: bool = True,
+        structured_name_prefix: str = "",
+        *,
+        keep_vars: bool = True,
     ) -> dict[str, Tensor]:
-        """Return the parameters and persistable buffers, by path.
+        """Return the parameters and persistable buffers by path, in `destination` if it is given.
 
-        They are the layer's own tensors; `copy.deepcopy` makes a snapshot.
+        They are the layer's own tensors, or without `keep_vars` detached ones. `copy.deepcopy`
+        makes a snapshot.
         """
-        named = self._named(Layer._saved_tensors, "", include_sublayers)
-        return {structured_name_prefix + path: tensor for path, tensor in named}
+        state = {} if destination is None else destination
+        for path, tensor in self._named(Layer._saved_tensors, "", include_sublayers):
+            state[structured_name_prefix + path] = tensor if keep_vars else tensor.detach()
+        return state
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    def to_static_state_dict(self) -> dict[str, Tensor]:
+        """Return `state_dict()` together with the buffers that are not persistable."""
+        return {**self.state_dict(), **dict(self.named_buffers(remove_duplicate=False))}
+
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
         """Take values from tensors or arrays, and return the missing and the unexpected keys.
 
-        A missing key gives a warning. A value of the wrong shape is an error, and then nothing has
-        changed.
+        The keys are paths, or without `use_structured_name` the tensors' names. A missing key gives
+        a warning. A value of the wrong shape is an error, and then nothing has changed.
         """
-        missing, unexpected = load_state(self.state_dict(), state_dict, strict=False)
+        tensors = self.state_dict()
+        if not use_structured_name:
+            tensors = {tensor.name: tensor for tensor in tensors.values()}
+        missing, unexpected = load_state(tensors, state_dict, False, self._alias_paths())
         if missing:
             warnings.warn(
                 f"set_state_dict: the state lacks {missing}, which keep their values.", stacklevel=2
@@ -326,7 +376,12 @@ class Layer:
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> tuple[list[str], list[str]]:
         """Do `set_state_dict` with no warning. If `strict`, a missing or unexpected key raises."""
-        return load_state(self.state_dict(), state_dict, strict)
+        return load_state(self.state_dict(), state_dict, strict, self._alias_paths())
+
+    def _alias_paths(self) -> set[str]:
+        return {
+            path for path, _ in self._named(lambda layer: layer._parameter_aliases, "", deep=True)
+        }
 
     def to(self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Move the parameters and buffers to `device`, and the floating ones to `dtype`, in place.
@@ -379,7 +434,7 @@ class Layer:
         )
 
     def __repr__(self) -> str:
-        children = "".join(f"\n({name}): {child!r}" for name, child in self._sub_layers.items())
+        children = "".join(f"\n({name}): {child!r}" for name, child in self._own_layers().items())
         body = textwrap.indent(children, "  ") + "\n" if children else ""
         return f"{type(self).__name__}({self.extra_repr()}{body})"
 

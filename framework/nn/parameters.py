@@ -1,6 +1,6 @@
 """Making parameters."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from framework.core.conversion import dtype_or_default
@@ -19,7 +19,9 @@ class ParamAttr:
     learning_rate: float = 1.0
     regularizer: Any = None
     trainable: bool = True
-    need_clip: bool = field(default=True, kw_only=True)  # Paddle has another flag in this position.
+    # For Paddle's `ModelAverage`, of which there is none here.
+    do_model_average: bool = True
+    need_clip: bool = True
 
 
 def as_param_attr(attr: Any) -> ParamAttr:

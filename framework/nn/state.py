@@ -1,6 +1,6 @@
 """Changes to all of a layer's tensors at once. Each is checked first, and then made whole."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,13 @@ from prim.operand import recording
 
 
 def load_state(
-    tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool
+    tensors: Mapping[str, Tensor], state: Mapping[str, Any], strict: bool, aliases: Collection[str]
 ) -> tuple[list[str], list[str]]:
-    """Overwrite each tensor with the value under its key. Return missing and unexpected keys."""
+    """Overwrite each tensor with the value under its key. Return missing and unexpected keys.
+
+    A key in `aliases` is a second name. Paddle gives some of those to the wrong tensors, so one
+    whose value does not fit is passed over if the state has the tensor under its own name too.
+    """
     if not isinstance(state, Mapping):
         raise TypeError(
             f"set_state_dict takes a dict like state_dict()'s, not a {type(state).__name__}."
@@ -35,22 +39,26 @@ def load_state(
             f"load_state_dict: the keys {missing} are missing and {unexpected} are unexpected. "
             "Nothing was changed. Pass strict=False to load the rest."
         )
-    writes = []
+    own_names = {id(tensors[key]) for key in tensors if key in state and key not in aliases}
+    writes = {}
     with recording(None):
         for key, tensor in tensors.items():
-            if key not in state:
+            # A shared tensor's old value, under one key, must not undo a new one under another.
+            if key not in state or (state[key] is tensor and id(tensor) in writes):
                 continue
             array = to_declared_array(state[key], tensor.dtype, f"set_state_dict: {key!r}")
             if tensor.shape != array.shape:
+                if key in aliases and id(tensor) in own_names:
+                    continue
                 raise ShapeError(
                     f"set_state_dict: {key!r} has shape {tensor.shape} in the layer but "
                     f"{list(array.shape)} in the state. Nothing was changed."
                 )
             take_lost_write(tensor)
-            writes.append(
-                staged_overwrite(tensor, on_place(np.array(array, order="C"), tensor.place))
+            writes[id(tensor)] = staged_overwrite(
+                tensor, on_place(np.array(array, order="C"), tensor.place)
             )
-    set_atomically(writes)
+    set_atomically(list(writes.values()))
     return missing, unexpected
 
 

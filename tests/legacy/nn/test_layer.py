@@ -175,3 +175,74 @@ def test_a_state_that_lacks_keys_never_loads_silently():
         layer.set_state_dict(state)
     assert layer.bias.item() == 1
     assert layer.load_state_dict(state, strict=False) == (["weight"], [])
+
+
+def test_hooks_may_go_first_take_keywords_and_outlast_an_error():
+    class Scale(nn.Layer):
+        def forward(self, x, by=1):
+            return x / by
+
+    layer, seen = Scale(), []
+    layer.register_forward_pre_hook(lambda _, inputs: inputs[0] + 1)
+    layer.register_forward_pre_hook(
+        lambda _, inputs, kwargs: ((inputs[0] * 3,), {"by": kwargs["by"] * 2}),
+        prepend=True,
+        with_kwargs=True,
+    )
+    layer.register_forward_post_hook(lambda *_: seen.append("plain"))
+    layer.register_forward_post_hook(
+        lambda _, inputs, kwargs, y: seen.append((kwargs, y)), with_kwargs=True, always_call=True
+    )
+    assert layer(5, by=2) == 4
+    with pytest.raises(ZeroDivisionError):
+        layer(5, by=0)
+    assert seen == ["plain", ({"by": 4}, 4), ({"by": 0}, None)]
+
+
+def test_paddles_member_tables_can_be_edited():
+    net = Net()
+    del net._parameters["scale"]
+    net.scale = 3.0
+    net._buffers["offset"] = fw.zeros([2])
+    net.body._sub_layers["2"] = nn.Tanh()
+    assert "scale" not in net.state_dict() and net.state_dict()["offset"].tolist() == [0, 0]
+    assert type(net.body[2]) is nn.Tanh
+    with pytest.raises(KeyError):
+        del net._parameters["offset"]
+
+
+def test_members_by_path_and_with_repeats():
+    net = Net()
+    net.again = net.body[0]
+    assert net.get_sublayer("again") is net.get_sublayer("body.0") is net.body[0]
+    assert net.get_parameter("again.bias") is net.body[0].bias
+    assert net.get_buffer("scratch") is net.to_static_state_dict()["scratch"] is net.scratch
+    assert [name for name, _ in net.named_sublayers(remove_duplicate=False)][-1] == "again"
+    assert [name for name, _ in net.named_sublayers("", False, set(net.body))] == ["body"]
+    with pytest.raises(AttributeError, match="no parameter 'offset'"):
+        net.get_parameter("offset")
+    assert all(parameter.stop_gradient for parameter in net.requires_grad_(False).parameters())
+
+
+def test_state_dict_options():
+    layer, state = nn.Linear(1, 1), {"kept": 0}
+    assert layer.state_dict(state, True, "a.", keep_vars=False) is state
+    assert list(state) == ["kept", "a.weight", "a.bias"] and state["a.bias"].stop_gradient
+    layer.set_state_dict({layer.weight.name: [[2.0]], layer.bias.name: [3.0]}, False)
+    assert layer(fw.ones([1, 1])).item() == 5
+
+
+def test_containers_grow_and_shrink():
+    first, second, third = nn.Tanh(), nn.ReLU(), nn.Sigmoid()
+    layers = same = nn.LayerList([first])
+    layers += nn.LayerList([second]) + [third]  # noqa: RUF005
+    assert layers is same and layers.pop(1) is second and list(layers) == [first, third]
+    named = nn.Sequential(("a", first), ("b", second), ("c", third))
+    named["b"] = first
+    del named["a"]
+    assert list(named.named_children()) == [("b", first), ("c", third)]
+    table = nn.ParameterDict({"w": fw.create_parameter([1])})
+    table.update([("v", fw.create_parameter([2]))])
+    assert list(table) == list(table.state_dict()) == ["w", "v"] and table["v"].shape == [2]
+    with pytest.raises(TypeError, match="Parameter"):
+        table["u"] = fw.ones([1])
