@@ -71,6 +71,7 @@ if _typing.TYPE_CHECKING:
     from framework.compiler.backend import set_num_threads as set_num_threads
     from framework.nn.parameters import ParamAttr as ParamAttr
     from framework.nn.parameters import create_parameter as create_parameter
+    from framework.nn.summary import summary as summary
     from framework.parallel import DataParallel as DataParallel
     from framework.static import disable_static as disable_static
     from framework.static import enable_static as enable_static
@@ -116,6 +117,7 @@ _NAMES = {
     "set_num_threads": "compiler.backend",
     "ParamAttr": "nn.parameters",
     "create_parameter": "nn.parameters",
+    "summary": "nn.summary",
     "DataParallel": "parallel",
     "disable_static": "static",
     "enable_static": "static",
