@@ -23,7 +23,7 @@ from framework.optimizer.rules import (
     UpdateRule,
 )
 from framework.optimizer.stepping import RuleOptimizer
-from framework.optimizer.update import Recipe
+from framework.optimizer.update import GRAD_SCALE, Recipe
 
 
 def group_defaults(
@@ -77,7 +77,8 @@ class SGD(RuleOptimizer):
 class Momentum(RuleOptimizer):
     """Gradient descent with momentum: `v = momentum * v + g; p -= lr * v`.
 
-    With `use_nesterov`, the second step is `p -= lr * (g + momentum * v)`.
+    With `use_nesterov`, the second step is `p -= lr * (g + momentum * v)`. `rescale_grad`
+    multiplies the clipped gradient, before weight decay is added.
     """
 
     def __init__(
@@ -89,19 +90,25 @@ class Momentum(RuleOptimizer):
         weight_decay: WeightDecay = None,
         grad_clip: ClipGradBase | None = None,
         multi_precision: bool = False,
-        *,
+        rescale_grad: float = 1.0,
         use_multi_tensor: bool = False,
         name: str | None = None,
+        *,
         maximize: bool = False,
     ) -> None:
         options = {"momentum": momentum, "use_nesterov": use_nesterov}
+        if rescale_grad != 1:  # Optional, so that snapshots without it still load.
+            options["rescale_grad"] = rescale_grad
         defaults = group_defaults(learning_rate, weight_decay, grad_clip, maximize, **options)
         super().__init__(parameters, defaults)
 
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         momentum = non_negative("momentum", group["momentum"])
         rule = SGDRule(has_momentum=True, nesterov=flag("use_nesterov", group["use_nesterov"]))
-        return rule, {"momentum": momentum, "one_minus_dampening": 1.0}
+        hyper = {"momentum": momentum, "one_minus_dampening": 1.0}
+        if "rescale_grad" in group:
+            hyper[GRAD_SCALE] = non_negative("rescale_grad", group["rescale_grad"])
+        return rule, hyper
 
 
 class Adam(RuleOptimizer):
@@ -158,7 +165,7 @@ class AdamW(RuleOptimizer):
         epsilon: float = 1e-8,
         parameters: Parameters = None,
         weight_decay: WeightDecay = 0.01,
-        *,  # Paddle's releases differ in the order of the rest.
+        use_lowprecision_moment: bool = False,
         lr_ratio: Callable[[Tensor], float] | None = None,
         apply_decay_param_fun: Callable[[str], bool] | None = None,
         grad_clip: ClipGradBase | None = None,
@@ -166,8 +173,14 @@ class AdamW(RuleOptimizer):
         multi_precision: bool = False,
         amsgrad: bool = False,
         name: str | None = None,
+        *,
         maximize: bool = False,
     ) -> None:
+        # Older releases of Paddle have `lr_ratio` in this position, and `flag` refuses a function.
+        if flag("use_lowprecision_moment", use_lowprecision_moment or False):
+            raise NotImplementedError(
+                "AdamW: use_lowprecision_moment is not supported; the state is at least float32."
+            )
         self._lr_ratio = lr_ratio
         self._decays = apply_decay_param_fun
         options = {
@@ -183,8 +196,8 @@ class AdamW(RuleOptimizer):
     def _rule(self, group: Group) -> tuple[UpdateRule, dict[str, float]]:
         return adam_rule(group, decoupled_decay=True)
 
-    def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
-        recipe = super()._recipe_for(param, recipe._replace(decay=None))
+    def _recipe_for(self, param: Tensor, recipe: Recipe, group: Group) -> Recipe:
+        recipe = super()._recipe_for(param, recipe._replace(decay=None), group)
         if self._lr_ratio is not None:
             ratio = non_negative("lr_ratio", self._lr_ratio(param))
             recipe = recipe._replace(lr_scale=recipe.lr_scale * ratio)
@@ -200,6 +213,13 @@ def adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[str
         raise ValueError(
             "This weight_decay shrinks a parameter by a factor, so it cannot be an L1Decay."
         )
+    amsgrad = flag("amsgrad", group.get("amsgrad", False))
+    lazy = flag("lazy_mode", group.get("lazy_mode", False))
+    return AdamRule(amsgrad, lazy, decoupled_decay), adam_hyperparameters(group)
+
+
+def adam_hyperparameters(group: Group) -> dict[str, float]:
+    """Return a group's `epsilon`, and its betas in each form that the rules read."""
     hyper = {"epsilon": non_negative("epsilon", group["epsilon"])}
     for k in "12":
         beta = fraction(f"beta{k}", group[f"beta{k}"])
@@ -208,9 +228,7 @@ def adam_rule(group: Group, decoupled_decay: bool) -> tuple[UpdateRule, dict[str
             f"one_minus_beta{k}": 1 - beta,
             f"log_beta{k}": math.log(beta) if beta else -math.inf,
         }
-    amsgrad = flag("amsgrad", group.get("amsgrad", False))
-    lazy = flag("lazy_mode", group.get("lazy_mode", False))
-    return AdamRule(amsgrad, lazy, decoupled_decay), hyper
+    return hyper
 
 
 class RMSProp(RuleOptimizer):

@@ -60,12 +60,12 @@ class SOAP(RuleOptimizer):
         longest = count("max_precondition_dim", group["max_precondition_dim"])
         return SOAPRule(period, longest), adam_rule(group, decoupled_decay=True)[1]
 
-    def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
+    def _recipe_for(self, param: Tensor, recipe: Recipe, group: Group) -> Recipe:
         rule = recipe.rule
         assert isinstance(rule, SOAPRule)
         axes = tuple(k for k, size in enumerate(param.shape) if 1 < size <= rule.longest_axis)
         own = dataclasses.replace(rule, axes=axes) if axes and _is_matrix(param) else _ADAMW
-        return super()._recipe_for(param, recipe._replace(rule=own, decay=None))
+        return super()._recipe_for(param, recipe._replace(rule=own, decay=None), group)
 
 
 class Muon(RuleOptimizer):
@@ -117,9 +117,9 @@ class Muon(RuleOptimizer):
         hyper["momentum"] = fraction("momentum", group["momentum"])
         return rule if flag("orthogonalize", group["orthogonalize"]) else _ADAMW, hyper
 
-    def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
+    def _recipe_for(self, param: Tensor, recipe: Recipe, group: Group) -> Recipe:
         own = recipe.rule if _is_matrix(param) else _ADAMW
-        return super()._recipe_for(param, recipe._replace(rule=own, decay=None))
+        return super()._recipe_for(param, recipe._replace(rule=own, decay=None), group)
 
 
 def _is_matrix(param: Tensor) -> bool:

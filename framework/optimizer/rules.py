@@ -102,9 +102,7 @@ class AdamRule(UpdateRule):
     ) -> Value:
         if self.decoupled_decay:
             param = param * (1.0 - lr * hyper.weight_decay)
-        moment1 = hyper.beta1 * state["moment1"] + hyper.one_minus_beta1 * grad
-        moment2 = hyper.beta2 * state["moment2"] + hyper.one_minus_beta2 * grad * grad
-        state.update(moment1=moment1, moment2=moment2)
+        moment1, moment2 = advance_moments(grad, state, hyper)
         if self.amsgrad:
             moment2 = prim.maximum(state["moment2_max"], moment2)
             state["moment2_max"] = moment2
@@ -113,6 +111,14 @@ class AdamRule(UpdateRule):
         sqrt_correction2 = prim.sqrt(bias_correction2)
         step_size = lr * sqrt_correction2 / bias_correction1
         return param - step_size * moment1 / (prim.sqrt(moment2) + hyper.epsilon * sqrt_correction2)
+
+
+def advance_moments(grad: Value, state: State, hyper: Hyperparameters) -> tuple[Value, Value]:
+    """Update Adam's averages of `g` and `g**2` in `state`, and return them."""
+    moment1 = hyper.beta1 * state["moment1"] + hyper.one_minus_beta1 * grad
+    moment2 = hyper.beta2 * state["moment2"] + hyper.one_minus_beta2 * grad * grad
+    state.update(moment1=moment1, moment2=moment2)
+    return moment1, moment2
 
 
 def bias_corrections(step: Value, hyper: Hyperparameters) -> tuple[Value, Value]:

@@ -91,22 +91,59 @@ class RuleOptimizer(Optimizer):
         parameters: Iterable[Tensor] | None = None,
         no_grad_set: Iterable[Tensor] | None = None,
     ) -> tuple[list[Any], list[tuple[Tensor, Tensor]]]:
+        gradients = self._gradients(loss, parameters, no_grad_set)
+        pairs = _dense_pairs(gradients)
+        return self._step_with(gradients, startup_program), pairs
+
+    def backward(
+        self,
+        loss: Tensor,
+        startup_program: Any = None,
+        parameters: Iterable[Tensor] | None = None,
+        no_grad_set: Iterable[Tensor] | None = None,
+    ) -> list[tuple[Tensor, Tensor]]:
+        """Do the first half of `minimize`, and return the (parameter, gradient) pairs."""
+        return _dense_pairs(self._gradients(loss, parameters, no_grad_set))
+
+    def apply_gradients(self, params_grads: Iterable[tuple[Tensor, Tensor | None]]) -> list[Any]:
+        """Do the second half of `minimize`: step with these gradients, and return the new ops."""
+        gradients: dict[Tensor, Gradient] = {}
+        for k, (param, gradient) in enumerate(params_grads):
+            if gradient is None or param.stop_gradient:
+                continue
+            if param in gradients:
+                raise ValueError(f"apply_gradients: the parameter of pair {k} appears twice.")
+            if gradient.shape != param.shape:
+                raise ValueError(
+                    f"apply_gradients: pair {k} has a gradient of shape {gradient.shape} "
+                    f"for a parameter of shape {param.shape}."
+                )
+            gradients[param] = gradient
+        return self._step_with(gradients, None)
+
+    def _gradients(
+        self,
+        loss: Tensor,
+        parameters: Iterable[Tensor] | None,
+        no_grad_set: Iterable[Tensor] | None,
+    ) -> dict[Tensor, Gradient]:
         program = static_program()
         if parameters is None and not self._finds_parameters:
             parameters = self._parameters()
         if program is None:
-            gradients = _accumulated_gradients(parameters or (), set(no_grad_set or ()))
-        else:
-            gradients = program_gradients(program, loss, parameters, no_grad_set)
+            return _accumulated_gradients(parameters or (), set(no_grad_set or ()))
+        return program_gradients(program, loss, parameters, no_grad_set)
+
+    def _step_with(self, gradients: dict[Tensor, Gradient], startup_program: Any) -> list[Any]:
+        program = static_program()
         listed = set(self._parameters())
         self.param_groups[0]["params"].extend(param for param in gradients if param not in listed)
-        pairs = [(param, _to_dense(gradient, param)) for param, gradient in gradients.items()]
         first_new_node = len(program.nodes) if program else 0
         self._apply(gradients.get, among=set(gradients))
         if program is None:
-            return [], pairs
+            return []
         self._reset_with_parameters(startup_program or default_startup_program())
-        return program.nodes[first_new_node:], pairs
+        return program.nodes[first_new_node:]
 
     def state_dict(self) -> dict[str, Any]:
         state = {
@@ -152,7 +189,7 @@ class RuleOptimizer(Optimizer):
                 for param in filter(startup.written.__contains__, group["params"]):
                     for slot, tensor in self._state.get(param, {}).items():
                         current = stored(tensor)
-                        fill = np.asarray(rule.initial(slot, (), current.dtype, group))
+                        fill = np.asarray(rule.initial(slot, (), current.dtype, group).flat[0])
                         tensor.overwrite(broadcast(constant(fill), current.shape))
 
     def _check(self, group: Group) -> None:
@@ -192,7 +229,7 @@ class RuleOptimizer(Optimizer):
         lr = learning_rate_of(self.param_groups[index])
         return [lr, *self._parsed_group(index).hyper_values]
 
-    def _recipe_for(self, param: Tensor, recipe: Recipe) -> Recipe:
+    def _recipe_for(self, param: Tensor, recipe: Recipe, group: Group) -> Recipe:
         """Adjust the group's recipe by what `ParamAttr` says of this one parameter."""
         attributes = vars(param)
         scale = attributes.get("optimize_attr", {}).get("learning_rate", 1.0)
@@ -210,7 +247,7 @@ class RuleOptimizer(Optimizer):
             params = group["params"]
             if among is not None:
                 params = [param for param in params if param in among]
-            recipes += [(id(param), index, self._recipe_for(param, recipe)) for param in params]
+            recipes += [(id(p), index, self._recipe_for(p, recipe, group)) for p in params]
         return recipes
 
     def _apply(
@@ -289,6 +326,10 @@ def _accumulated_gradients(
         if param not in excluded and (gradient := _accumulated_gradient(param)) is not None:
             gradients[param] = gradient
     return gradients
+
+
+def _dense_pairs(gradients: Mapping[Tensor, Gradient]) -> list[tuple[Tensor, Tensor]]:
+    return [(param, _to_dense(gradient, param)) for param, gradient in gradients.items()]
 
 
 def _to_dense(gradient: Gradient, param: Tensor) -> Tensor:

@@ -28,6 +28,9 @@ from prim.registry import add_engine_node
 from prim.shapes import Shape, Type, type_of
 from prim.value import Value
 
+# The optional hyperparameter that multiplies the gradient before weight decay is added.
+GRAD_SCALE = "gradient scale"
+
 _shape_and_dtype = attrgetter("shape", "dtype")
 
 
@@ -143,6 +146,8 @@ def _apply_rule(*operands: Value, recipe: Recipe) -> tuple[Value, ...]:
     hyper: Any = SimpleNamespace(**dict(zip(recipe.hyper_names, values, strict=True)))
     if recipe.maximize:
         grad = -grad
+    if GRAD_SCALE in recipe.hyper_names:
+        grad = grad * getattr(hyper, GRAD_SCALE)
     if recipe.decay is not None:
         coeff = recipe.decay.coeff if isinstance(recipe.decay, Decay) else hyper.weight_decay
         grad = grad + coeff * recipe.decay._penalty_gradient(param)
