@@ -10,7 +10,7 @@ from framework import ops
 from framework.core.tensor import Tensor
 from framework.dygraph import accumulation
 from framework.dygraph.jacobian_slot import get_jac, set_jac
-from framework.ops import in_place, indexing, linalg
+from framework.ops import in_place, indexing, linalg, write_back
 from framework.ops.in_place_table import VARIANTS, InPlaceVariants
 from framework.torch_habits import TorchHabits
 
@@ -54,6 +54,10 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     __ror__ = _reflected(ops.bitwise_or)
     __xor__ = ops.bitwise_xor
     __rxor__ = _reflected(ops.bitwise_xor)
+    __lshift__ = ops.bitwise_left_shift
+    __rlshift__ = _reflected(ops.bitwise_left_shift)
+    __rshift__ = ops.bitwise_right_shift
+    __rrshift__ = _reflected(ops.bitwise_right_shift)
     __iadd__ = in_place.augmented(ops.add)
     __isub__ = in_place.augmented(ops.subtract)
     __imul__ = in_place.augmented(ops.multiply)
@@ -65,6 +69,8 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     __iand__ = in_place.augmented(ops.bitwise_and)
     __ior__ = in_place.augmented(ops.bitwise_or)
     __ixor__ = in_place.augmented(ops.bitwise_xor)
+    __ilshift__ = in_place.augmented(ops.bitwise_left_shift)
+    __irshift__ = in_place.augmented(ops.bitwise_right_shift)
     __lt__ = ops.less_than
     __le__ = ops.less_equal
     __gt__ = ops.greater_than
@@ -113,17 +119,36 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     def apply(
         self: Any, op: Any = None, operands: Any = None, attrs: Any = None, *, func: Any = None
     ) -> Any:
-        """Return `func(self)`, for a function of a whole tensor. This tensor stays as it is.
+        """Return `func(self)`, for a function of a whole tensor.
 
         The dispatcher calls this too, with an op, its operands and its attributes.
         """
         if operands is not None:
             return _apply_op(self, op, operands, attrs)
-        return (op if func is None else func)(ops.clone(self))
+        return (op if func is None else func)(self)
 
     def element_size(self: Any) -> builtins.int:
         """Return the number of bytes that one element takes."""
         return self.dtype.itemsize
+
+    itemsize = property(element_size)
+
+    def gradient(self: Any) -> Any:
+        """Return `grad` as a NumPy array, or None if there is none."""
+        return None if self.grad is None else self.grad.numpy()
+
+    def get_device(self: Any) -> builtins.int:
+        """Return the index of the GPU that this tensor is on, or -1 for the CPU."""
+        return self.place.get_device_id() if self.is_cuda else -1
+
+    def stride(self: Any, dim: builtins.int | None = None) -> Any:
+        """Return the strides, in elements, that Paddle would report, or that of one axis."""
+        strides = list(write_back.strides_of(self))
+        return strides if dim is None else strides[dim]
+
+    get_strides = stride
+    strides = property(stride)
+    is_contiguous = write_back.is_contiguous
 
     def cpu(self: Any) -> Tensor:
         """Return this tensor on the CPU, which is itself if it is there already."""
@@ -187,16 +212,25 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     argmax = ops.argmax
     argmin = ops.argmin
     argsort = ops.argsort
+    argwhere = ops.argwhere
+    as_strided = ops.as_strided
     asin = ops.asin
     asinh = ops.asinh
     atan = ops.atan
     atan2 = ops.atan2
     atanh = ops.atanh
+    atleast_1d = ops.atleast_1d
+    atleast_2d = ops.atleast_2d
+    atleast_3d = ops.atleast_3d
+    baddbmm = ops.baddbmm
     bernoulli = ops.bernoulli
     bincount = ops.bincount
     bitwise_and = ops.bitwise_and
+    bitwise_invert = ops.bitwise_invert
+    bitwise_left_shift = ops.bitwise_left_shift
     bitwise_not = ops.bitwise_not
     bitwise_or = ops.bitwise_or
+    bitwise_right_shift = ops.bitwise_right_shift
     bitwise_xor = ops.bitwise_xor
     bmm = ops.bmm
     broadcast_to = ops.broadcast_to
@@ -208,6 +242,7 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     chunk = ops.chunk
     clip = ops.clip
     clone = ops.clone
+    combinations = ops.combinations
     copysign = ops.copysign
     cos = ops.cos
     cosh = ops.cosh
@@ -223,11 +258,13 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     diag_embed = ops.diag_embed
     diagflat = ops.diagflat
     diagonal = ops.diagonal
+    diagonal_scatter = ops.diagonal_scatter
     diff = ops.diff
     digamma = ops.digamma
     dist = ops.dist
     divide = ops.divide
     dot = ops.dot
+    dsplit = ops.dsplit
     equal = ops.equal
     equal_all = ops.equal_all
     erf = ops.erf
@@ -236,6 +273,7 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     exp = ops.exp
     expand_as = ops.expand_as
     expm1 = ops.expm1
+    fill_diagonal_tensor = ops.fill_diagonal_tensor
     flatten = ops.flatten
     floor = ops.floor
     floor_divide = ops.floor_divide
@@ -243,15 +281,27 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     fmax = ops.fmax
     fmin = ops.fmin
     frac = ops.frac
+    frexp = ops.frexp
+    gammainc = ops.gammainc
+    gammaincc = ops.gammaincc
+    gammaln = ops.gammaln
     gather = ops.gather
     gather_nd = ops.gather_nd
+    gcd = ops.gcd
+    greater = ops.greater
     greater_equal = ops.greater_equal
     greater_than = ops.greater_than
     heaviside = ops.heaviside
     histogram = ops.histogram
+    histogram_bin_edges = ops.histogram_bin_edges
+    histogramdd = ops.histogramdd
+    hsplit = ops.hsplit
     hypot = ops.hypot
     i0 = ops.i0
+    i0e = ops.i0e
     i1 = ops.i1
+    i1e = ops.i1e
+    increment = ops.increment
     index_add = ops.index_add
     index_fill = ops.index_fill
     index_put = ops.index_put
@@ -259,16 +309,23 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     index_select = ops.index_select
     inner = ops.inner
     inverse = ops.inverse
+    is_empty = ops.is_empty
     is_floating_point = ops.is_floating_point
     is_integer = ops.is_integer
+    is_tensor = ops.is_tensor
     isclose = ops.isclose
     isfinite = ops.isfinite
     isin = ops.isin
     isinf = ops.isinf
     isnan = ops.isnan
+    isneginf = ops.isneginf
+    isposinf = ops.isposinf
     kron = ops.kron
     kthvalue = ops.kthvalue
+    lcm = ops.lcm
+    ldexp = ops.ldexp
     lerp = ops.lerp
+    less = ops.less
     less_equal = ops.less_equal
     less_than = ops.less_than
     lgamma = ops.lgamma
@@ -288,6 +345,7 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     masked_scatter = ops.masked_scatter
     masked_select = ops.masked_select
     matmul = ops.matmul
+    matrix_transpose = ops.matrix_transpose
     max = ops.max
     maximum = ops.maximum
     mean = ops.mean
@@ -298,13 +356,20 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     mod = ops.mod
     mode = ops.mode
     moveaxis = ops.moveaxis
+    msort = ops.msort
+    multigammaln = ops.multigammaln
     multinomial = ops.multinomial
     multiply = ops.multiply
     mv = ops.mv
     nan_to_num = ops.nan_to_num
     nanmean = ops.nanmean
+    nanmedian = ops.nanmedian
+    nanquantile = ops.nanquantile
     nansum = ops.nansum
+    narrow = ops.narrow
     neg = ops.neg
+    negative = ops.negative
+    nextafter = ops.nextafter
     nonzero = ops.nonzero
     norm = ops.norm
     not_equal = ops.not_equal
@@ -316,22 +381,33 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     put_along_axis = ops.put_along_axis
     quantile = ops.quantile
     rad2deg = ops.rad2deg
+    rank = ops.rank
+    ravel = ops.ravel
     reciprocal = ops.reciprocal
+    reduce_as = ops.reduce_as
     remainder = ops.remainder
+    renorm = ops.renorm
     repeat_interleave = ops.repeat_interleave
+    reverse = ops.reverse
     roll = ops.roll
     rot90 = ops.rot90
     round = ops.round
     rsqrt = ops.rsqrt
     scale = ops.scale
     scatter = ops.scatter
+    scatter_add = ops.scatter_add
+    scatter_nd = ops.scatter_nd
     scatter_nd_add = ops.scatter_nd_add
+    scatter_reduce = ops.scatter_reduce
+    select_scatter = ops.select_scatter
     sigmoid = ops.sigmoid
     sign = ops.sign
+    signbit = ops.signbit
     sin = ops.sin
     sinc = ops.sinc
     sinh = ops.sinh
     slice = ops.slice
+    slice_scatter = ops.slice_scatter
     sort = ops.sort
     split = ops.split
     sqrt = ops.sqrt
@@ -343,9 +419,11 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     subtract = ops.subtract
     sum = ops.sum
     swapaxes = ops.swapaxes
+    swapdims = ops.swapdims
     t = ops.t
     take = ops.take
     take_along_axis = ops.take_along_axis
+    take_along_dim = ops.take_along_dim
     tan = ops.tan
     tanh = ops.tanh
     tensor_split = ops.tensor_split
@@ -355,13 +433,18 @@ class TensorMethods(TorchHabits, InPlaceVariants):
     trapezoid = ops.trapezoid
     tril = ops.tril
     triu = ops.triu
+    true_divide = ops.true_divide
     trunc = ops.trunc
     unbind = ops.unbind
     unflatten = ops.unflatten
+    unfold = ops.unfold
     unique = ops.unique
+    unique_consecutive = ops.unique_consecutive
     unsqueeze = ops.unsqueeze
     unstack = ops.unstack
+    vander = ops.vander
     var = ops.var
+    vsplit = ops.vsplit
     where = ops.where
     xlogy = ops.xlogy
 

@@ -69,6 +69,15 @@ def _activation(name: str) -> Callable[..., Tensor]:
     return method
 
 
+def _cast_to(dtype: str) -> Callable[[Any], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return self.to(dtype)
+
+    method.__name__ = dtype
+    method.__doc__ = f"Cast to {dtype}."
+    return method
+
+
 class TorchHabits:
     __slots__ = ()
 
@@ -160,7 +169,7 @@ class TorchHabits:
 
     def view(self, *shape: Any) -> Tensor:
         """Apply `fw.reshape`, with the sizes as one list or one by one."""
-        return ops.reshape(self, _sizes(shape))
+        return ops.view(self, _sizes(shape))
 
     def view_as(self, other: Tensor) -> Tensor:
         """Reshape this tensor to the shape of `other`."""
@@ -168,9 +177,7 @@ class TorchHabits:
 
     def permute(self, *perm: Any) -> Tensor:
         """Permute the axes as `fw.transpose` does, given as one list or one by one."""
-        if len(perm) == 1 and not isinstance(perm[0], builtins.int):
-            perm = perm[0]
-        return ops.transpose(self, perm)
+        return ops.permute(self, *perm)
 
     def repeat(self, *counts: Any) -> Tensor:
         """Repeat this tensor as `fw.tile` does, with the counts as one list or one by one."""
@@ -184,34 +191,28 @@ class TorchHabits:
         """Make a tensor of ones, by default in this tensor's dtype."""
         return _beside(self, ops.ones, shape, dtype)
 
+    def new_full(self: Any, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
+        """Make a tensor of `fill_value`, by default in this tensor's dtype."""
+        return ops.full(size, fill_value, self.dtype if dtype is None else dtype, device=self.place)
+
+    def split_with_sizes(self, split_sizes: Any, dim: builtins.int = 0) -> list[Tensor]:
+        """Cut this tensor along the axis `dim` into pieces of the listed sizes."""
+        return ops.split(self, list(split_sizes), dim)
+
     def type_as(self, other: Tensor) -> Tensor:
         """Cast to the dtype of `other`."""
         return self.to(other.dtype)
 
-    def half(self) -> Tensor:
-        """Cast to float16."""
-        return self.to("float16")
-
-    def float(self) -> Tensor:
-        """Cast to float32."""
-        return self.to("float32")
-
-    def double(self) -> Tensor:
-        """Cast to float64."""
-        return self.to("float64")
-
-    def int(self) -> Tensor:
-        """Cast to int32."""
-        return self.to("int32")
-
-    def long(self) -> Tensor:
-        """Cast to int64."""
-        return self.to("int64")
-
-    def bool(self) -> Tensor:
-        """Cast to bool."""
-        return self.to("bool")
-
+    bool = _cast_to("bool")
+    uint8 = byte = _cast_to("uint8")
+    int8 = char = _cast_to("int8")
+    int16 = short = _cast_to("int16")
+    int32 = int = _cast_to("int32")
+    int64 = long = _cast_to("int64")
+    float16 = half = _cast_to("float16")
+    float32 = float = _cast_to("float32")
+    float64 = double = _cast_to("float64")
+    new_empty = new_zeros
     relu = _activation("relu")
     softmax = _activation("softmax")
     log_softmax = _activation("log_softmax")

@@ -13,15 +13,16 @@ MARKER = "<!-- `python -m tests.ops_page` writes everything below this line. -->
 
 TOPICS = {
     "Making tensors": ["creation", "random", "limits"],
-    "Elementwise": ["arithmetic", "maths", "rounding", "logic"],
+    "Elementwise": ["arithmetic", "maths", "special", "rounding", "floats", "integers", "logic"],
     "Reducing, accumulating, sorting and counting": [
         "reductions",
         "running",
         "searching",
+        "quantiles",
         "counting",
     ],
     "Rearranging": ["shaping", "joining", "padding", "diagonals"],
-    "Reading and writing at indices": ["gathering"],
+    "Reading and writing at indices": ["gathering", "parts"],
     "Products and distances": ["products", "contraction", "distances"],
     "`fw.linalg`": ["linalg"],
 }

@@ -8,8 +8,10 @@ from framework.ops.counting import *
 from framework.ops.creation import *
 from framework.ops.diagonals import *
 from framework.ops.distances import *
+from framework.ops.floats import *
 from framework.ops.gathering import *
 from framework.ops.in_place_table import VARIANTS
+from framework.ops.integers import *
 from framework.ops.joining import *
 from framework.ops.limits import *
 from framework.ops.linalg import cholesky as cholesky
@@ -18,13 +20,16 @@ from framework.ops.linalg import norm as norm
 from framework.ops.logic import *
 from framework.ops.maths import *
 from framework.ops.padding import *
+from framework.ops.parts import *
 from framework.ops.products import *
+from framework.ops.quantiles import *
 from framework.ops.random import *
 from framework.ops.reductions import *
 from framework.ops.rounding import *
 from framework.ops.running import *
 from framework.ops.searching import *
 from framework.ops.shaping import *
+from framework.ops.special import *
 
 inverse = inv
 

@@ -1,13 +1,15 @@
 """Arithmetic on two operands, which broadcast and are promoted to one dtype."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 
 import prim
 from framework.core.shortcut import apply_power
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_value, binary, promote, wrap_distinct
-from framework.ops.checking import checked, in_one_place
+from framework.ops.arguments import TensorLike, as_value, binary, promote, value_like, wrap_distinct
+from framework.ops.checking import check_name, checked, in_one_place, took_names_place
+from framework.ops.floats import signbit
+from prim.composites import activations
 from prim.layout import astype
 from prim.op import Op
 from prim.operand import LITERALS
@@ -27,6 +29,7 @@ __all__ = [
     "fmax",
     "fmin",
     "heaviside",
+    "increment",
     "maximum",
     "minimum",
     "mod",
@@ -34,6 +37,7 @@ __all__ = [
     "multiply",
     "neg",
     "negative",
+    "positive",
     "pow",
     "remainder",
     "scale",
@@ -64,36 +68,62 @@ def _scaled_like(x: TensorLike, y: TensorLike, alpha: float) -> TensorLike:
 
 def add(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """Compute `x + alpha * y` elementwise."""
+    if name is not None:
+        check_name(name)
     return binary(prim.add, x, y if alpha == 1 else _scaled_like(x, y, alpha))
 
 
 def subtract(x: TensorLike, y: TensorLike, name: str | None = None, *, alpha: float = 1) -> Tensor:
     """Compute `x - alpha * y` elementwise."""
+    if name is not None:
+        check_name(name)
     return binary(prim.subtract, x, y if alpha == 1 else _scaled_like(x, y, alpha))
 
 
 def multiply(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute `x * y` elementwise."""
+    if name is not None:
+        check_name(name)
     return binary(prim.multiply, x, y)
 
 
-def divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
-    """Compute `x / y` elementwise. Integers give the default floating dtype."""
-    return binary(prim.divide, x, y, floating=True)
+def divide(
+    x: TensorLike, y: TensorLike, name: str | None = None, *, rounding_mode: str | None = None
+) -> Tensor:
+    """Compute `x / y` elementwise. Integers give the default floating dtype.
+
+    A `rounding_mode` of "floor" or "trunc" rounds down or towards 0, and keeps an integer dtype.
+    """
+    if name is not None:
+        check_name(name)
+    if rounding_mode is None:
+        return binary(prim.divide, x, y, floating=True)
+    if rounding_mode not in ("floor", "trunc"):
+        raise ValueError(f"divide: rounding_mode is 'floor' or 'trunc', not {rounding_mode!r}.")
+    floored = floor_divide(x, y)
+    if rounding_mode == "floor":
+        return floored
+    if floored.dtype.kind == "f":
+        return divide(x, y).trunc()
+    return floored + ((floored < 0) & (remainder(x, y) != 0)).astype(floored.dtype)
 
 
 def floor_divide(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute `x // y` elementwise, rounding down as Python does."""
+    check_name(name)
     return wrap(prim.floor_divide(*_refuse_bools(prim.floor_divide, promote(x, y))))
 
 
 def remainder(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute `x % y` elementwise. The result has the sign of `y`, as in Python."""
+    check_name(name)
     return wrap(prim.remainder(*_refuse_bools(prim.remainder, promote(x, y))))
 
 
 def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Raise each element of `x` to the power `y`."""
+    if name is not None:
+        check_name(name)
     base, exponent = operands = promote(x, y)
     if type(exponent) not in LITERALS:
         return wrap(prim.pow(*_refuse_bools(prim.pow, operands)))
@@ -104,43 +134,57 @@ def pow(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def maximum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the larger of each pair of elements. A tie shares the gradient equally."""
+    check_name(name)
     return binary(prim.maximum, x, y)
 
 
 def minimum(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the smaller of each pair of elements. A tie shares the gradient equally."""
+    check_name(name)
     return binary(prim.minimum, x, y)
 
 
 def neg(x: TensorLike, name: str | None = None) -> Tensor:
     """Negate each element."""
+    check_name(name)
     return wrap(prim.negative(as_value(x)))
+
+
+def positive(x: TensorLike, name: str | None = None) -> Tensor:
+    """Compute `+x`, which is a copy."""
+    check_name(name)
+    return wrap(prim.identity(as_value(x)))
 
 
 def abs(x: TensorLike, name: str | None = None) -> Tensor:
     """Take the absolute value of each element. The derivative at 0 is 0."""
+    check_name(name)
     return wrap(prim.abs(*_refuse_bools(prim.abs, [as_value(x)])))
 
 
 def sign(x: TensorLike, name: str | None = None) -> Tensor:
     """Return -1, 0 or 1 for each element, according to its sign."""
+    check_name(name)
     return wrap(prim.sign(as_value(x)))
 
 
 def square(x: TensorLike, name: str | None = None) -> Tensor:
     """Square each element."""
+    check_name(name)
     return pow(x, 2)
 
 
 @in_one_place
 def fmax(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the larger of each pair of elements, ignoring a NaN unless both are NaN."""
+    check_name(name)
     return wrap(prim.maximum(*_without_nan(x, y)))
 
 
 @in_one_place
 def fmin(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Take the smaller of each pair of elements, ignoring a NaN unless both are NaN."""
+    check_name(name)
     return wrap(prim.minimum(*_without_nan(x, y)))
 
 
@@ -171,25 +215,47 @@ def clip(
     return wrap(prim.where(outside, bound, value))
 
 
+_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "relu": prim.relu,
+    "sigmoid": prim.sigmoid,
+    "softmax": lambda x: prim.softmax(x, axis=-1),
+    "tanh": prim.tanh,
+}
+
+
 @in_one_place
+@took_names_place("act", {*_ACTIVATIONS, *activations.__all__})
 def scale(
     x: TensorLike,
     scale: TensorLike = 1.0,
     bias: float = 0.0,
     bias_after_scale: bool = True,
+    act: str | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Compute `x * scale + bias`, in the dtype of `x`.
 
-    With `bias_after_scale=False`, compute `(x + bias) * scale`.
+    With `bias_after_scale=False`, compute `(x + bias) * scale`. `act` names an activation to apply
+    to the result: "relu", "sigmoid", "softmax" or "tanh".
     """
+    check_name(name)
+    if act is not None and act not in _ACTIVATIONS:
+        raise ValueError(f"scale: act must be one of {', '.join(_ACTIVATIONS)}, not {act!r}.")
     result = add(multiply(x, scale), bias) if bias_after_scale else multiply(add(x, bias), scale)
-    return wrap(astype(result.value, as_value(x).dtype))
+    value = astype(result.value, as_value(x).dtype)
+    return wrap(value if act is None else _ACTIVATIONS[act](value))
+
+
+def increment(x: Tensor, value: float = 1.0, name: str | None = None) -> Tensor:
+    """Add `value` to a counter, in place, and return it."""
+    check_name(name)
+    return x.add_(wrap(value_like(value, x.value)))
 
 
 @in_one_place
 def add_n(inputs: TensorLike | Sequence[TensorLike], name: str | None = None) -> Tensor:
     """Add a list of tensors elementwise."""
+    check_name(name)
     first, *rest = inputs if isinstance(inputs, list | tuple) else [inputs]
     return reduce(add, rest, wrap(prim.identity(as_value(first))))
 
@@ -197,6 +263,7 @@ def add_n(inputs: TensorLike | Sequence[TensorLike], name: str | None = None) ->
 @in_one_place
 def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Return 0 where `x` is negative, 1 where it is positive, and `y` where it is 0."""
+    check_name(name)
     a, b = prim.maximum.typed(promote(x, y))
     return wrap(prim.select(prim.equal(a, 0), b, prim.maximum(prim.sign(a), 0)))
 
@@ -204,10 +271,9 @@ def heaviside(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 @in_one_place
 def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Combine the magnitude of `x` with the sign of `y`. The sign of -0.0 is negative."""
+    check_name(name)
     a, b = prim.maximum.typed(promote(x, y, floating=True))
-    # The reciprocal tells -0.0 from 0.0.
-    negative_sign = (b < 0) | (prim.divide(1, prim.stop_gradient(b)) < 0)
-    return wrap(prim.select(negative_sign, -prim.abs(a), prim.abs(a)))
+    return wrap(prim.select(signbit(b).value, -prim.abs(a), prim.abs(a)))
 
 
 clamp = clip

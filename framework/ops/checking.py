@@ -3,7 +3,7 @@
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
@@ -45,6 +45,7 @@ _UNLIKE_TORCH = {
     "median": "it returns only the values",
     "sort": "it returns only the values; argsort gives the indices",
     "split": "an int is the number of pieces, not their size",
+    "nanmedian": "it returns only the values",
     "gather": "it selects whole slices; torch's gather is take_along_axis(x, indices, axis)",
 }
 
@@ -165,6 +166,38 @@ def factory(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
         return tensor
 
     return call
+
+
+def check_name(name: Any) -> None:
+    """Refuse an operand too many, which would be taken for the `name` of the op and dropped."""
+    if name is not None and not isinstance(name, str):
+        raise TypeError(
+            f"There is one positional argument too many: a {type(name).__name__} stands where the "
+            f"op's name belongs (at {user_line()})."
+        )
+
+
+def took_names_place(
+    parameter: str, choices: Container[str] = ()
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Let a call still give `name` by position, where Paddle has `parameter` before it.
+
+    A string in that place is a name, unless it is one of the parameter's `choices`.
+    """
+
+    def decorate(function: Callable[..., R]) -> Callable[..., R]:
+        position = list(inspect.signature(function).parameters).index(parameter)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> R:
+            last = args[-1] if len(args) == position + 1 else 0
+            if last is None or (isinstance(last, str) and last not in choices):
+                args = args[:-1]
+            return function(*args, **kwargs)
+
+        return call
+
+    return decorate
 
 
 def _with_context(error: Exception, name: str, arguments: Iterable[Any]) -> Exception:

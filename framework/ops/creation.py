@@ -14,7 +14,7 @@ from framework.core.placement import creation_place, moved, requested_place
 from framework.core.places import CPU
 from framework.core.tensor import Tensor, constant, place_of_tensors, refuse_detaching, wrap
 from framework.ops.arguments import TensorLike, as_value, contains_tensors, stack_nested, value_like
-from framework.ops.checking import factory, in_one_place
+from framework.ops.checking import check_name, factory, in_one_place
 from framework.ops.in_place import set_value
 from framework.ops.sizes import as_shape, as_single_size
 from framework.ops.write_back import refresh, write_back
@@ -27,6 +27,8 @@ from prim.value import Value
 
 __all__ = [
     "arange",
+    "as_tensor",
+    "asarray",
     "assign",
     "empty",
     "empty_like",
@@ -34,6 +36,7 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "is_empty",
     "is_floating_point",
     "is_integer",
     "is_tensor",
@@ -44,7 +47,9 @@ __all__ = [
     "ones_like",
     "rank",
     "shape",
+    "to_dlpack",
     "to_tensor",
+    "tolist",
     "zeros",
     "zeros_like",
 ]
@@ -76,6 +81,27 @@ def to_tensor(
     if requires_grad or not stop_gradient:
         tensor.stop_gradient = False
     return tensor
+
+
+def as_tensor(
+    data: Any, dtype: Any = None, device: Any = None, requires_grad: bool = False
+) -> Tensor:
+    """Make a leaf tensor from a copy of `data`, as `to_tensor` does, with torch's keywords."""
+    return to_tensor(data, dtype, device, not requires_grad)
+
+
+def asarray(
+    obj: Any,
+    *,
+    dtype: Any = None,
+    device: Any = None,
+    copy: bool | None = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """Make a leaf tensor from a copy of `obj`, as `to_tensor` does. `copy=False` is refused."""
+    if copy is False:
+        raise ValueError("asarray: a tensor never shares its elements, so copy cannot be False.")
+    return to_tensor(obj, dtype, device, not requires_grad)
 
 
 def _detach(caller: str, value: Value) -> Value:
@@ -113,6 +139,16 @@ def from_dlpack(dlpack: Any) -> Tensor:
         )
     array = import_array(dlpack)
     return wrap(array if RECORDER.get() is None else prim.identity(array))
+
+
+def to_dlpack(x: Tensor) -> Any:
+    """Export `x` as a DLPack capsule. Host memory is copied, and a GPU's is shared."""
+    return x.__dlpack__()
+
+
+def tolist(x: Tensor) -> Any:
+    """Return the elements of `x` as nested lists."""
+    return x.tolist()
 
 
 def is_tensor(x: Any) -> bool:
@@ -256,9 +292,24 @@ def assign(x: TensorLike, output: Tensor | None = None) -> Tensor:
     return output
 
 
+def delivered(result: Tensor, out: Tensor | None) -> Tensor:
+    """Return `result`, or else the tensor `out` after writing it there."""
+    if out is not None and not isinstance(out, Tensor):
+        raise TypeError(f"out must be a tensor to write the result to, not {out!r}.")
+    return result if out is None else assign(result, out)
+
+
+@in_one_place
+def is_empty(x: TensorLike, name: str | None = None) -> Tensor:
+    """Test whether `x` has no elements. The result is a 0-d tensor."""
+    check_name(name)
+    return numel(x) == 0
+
+
 @in_one_place
 def numel(x: TensorLike, name: str | None = None) -> Tensor:
     """Count the elements of `x`. The result is a 0-d int64 tensor."""
+    check_name(name)
     return wrap(prim.size_value(size=element_count(as_value(x).shape), dtype=int64))
 
 

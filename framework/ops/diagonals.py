@@ -66,6 +66,17 @@ def triu(x: TensorLike, diagonal: int = 0, name: str | None = None) -> Tensor:
     return _keep_where(value, diagonal_offsets(value.shape) >= int(diagonal))
 
 
+def diagonal_key(matrices: Value, offset: int) -> tuple[Any, ...]:
+    """Make the key that takes diagonal `offset` of the last two axes."""
+    rows, columns = matrices.shape[-2:]
+    offset = operator.index(offset)
+    first_row = max(-offset, 0)
+    first_column = max(offset, 0)
+    count = min_size(rows - first_row, columns - first_column)
+    steps = prim.iota(size=max_size(count, 0) if offset else count, dtype=int64)
+    return ..., steps + first_row, steps + first_column
+
+
 @checked
 def diagonal(
     x: TensorLike, offset: int = 0, axis1: int = 0, axis2: int = 1, name: str | None = None
@@ -75,13 +86,7 @@ def diagonal(
     A positive `offset` is above the main diagonal, and a negative one below it.
     """
     matrices = moveaxis(x, [axis1, axis2], [-2, -1])
-    rows, columns = matrices.value.shape[-2:]
-    offset = operator.index(offset)
-    first_row = max(-offset, 0)
-    first_column = max(offset, 0)
-    count = min_size(rows - first_row, columns - first_column)
-    steps = prim.iota(size=max_size(count, 0) if offset else count, dtype=int64)
-    key = ..., steps + first_row, steps + first_column
+    key = diagonal_key(matrices.value, offset)
     return as_view(getitem(matrices.value, key), matrices, matrices.value.shape, _DIAGONAL, key)
 
 

@@ -5,6 +5,7 @@ return a new tensor.
 """
 
 import builtins
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,10 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_value, resolve_axis, value_like
-from framework.ops.checking import checked
+from framework.ops.checking import checked, took_names_place
 from framework.ops.indexing import SLICE, getitem, with_items
+from framework.ops.joining import stack
+from framework.ops.shaping import meshgrid
 from framework.ops.sizes import as_shape, as_sizes
 from prim import layout
 from prim.composites.lookups import indices_along
@@ -27,6 +30,8 @@ from prim.shapes import broadcast_shapes, element_count, normalise_axis, with_si
 from prim.value import Value
 
 __all__ = [
+    "cartesian_prod",
+    "combinations",
     "gather",
     "gather_nd",
     "index_add",
@@ -36,15 +41,19 @@ __all__ = [
     "index_select",
     "masked_scatter",
     "masked_select",
+    "multiplex",
     "put_along_axis",
     "repeat_interleave",
     "scatter",
+    "scatter_add",
     "scatter_nd",
     "scatter_nd_add",
+    "scatter_reduce",
     "slice",
     "strided_slice",
     "take",
     "take_along_axis",
+    "take_along_dim",
 ]
 
 
@@ -65,6 +74,11 @@ def _key_for_axis(x: Value, axis: int, item: Any) -> tuple[Any, ...]:
     return (*[builtins.slice(None)] * normalise_axis(axis, x.ndim), item)
 
 
+def _axis_comes_first(second: Any, third: Any) -> bool:
+    """Recognise torch's order `(x, axis, index)`, which Paddle takes beside its own."""
+    return isinstance(second, int) and isinstance(third, Tensor) and third.ndim > 0
+
+
 def _columns(index: TensorLike) -> tuple[Value, ...]:
     """Split `index` along its last axis, into one array for each coordinate."""
     return tuple(column.value for column in wrap(_as_index(index)).unbind(-1))
@@ -76,13 +90,11 @@ def gather(
 ) -> Tensor:
     """Select the slices of `x` at `index` along `axis`, the first by default.
 
-    This is not torch's `gather`, which is `take_along_axis`.
+    This is not torch's `gather`, which is `take_along_axis`. Only torch's order of arguments, with
+    an int before a tensor, has torch's meaning.
     """
-    if isinstance(axis, Tensor) and axis.size != 1:
-        raise TypeError(
-            "gather takes (x, index, axis). "
-            "For torch's gather, write take_along_axis(x, indices, axis)."
-        )
+    if _axis_comes_first(index, axis):
+        return take_along_axis(x, axis, index, broadcast=False)
     value = as_value(x)
     axis = 0 if axis is None else int(axis)
     return getitem(value, _key_for_axis(value, axis, _as_index_vector(index)))
@@ -93,8 +105,8 @@ def index_select(
     x: TensorLike, index: TensorLike, axis: int = 0, name: str | None = None
 ) -> Tensor:
     """Select the slices of `x` at `index` along `axis`, as `gather` does."""
-    if isinstance(index, int) and isinstance(axis, Tensor):
-        raise TypeError("index_select takes (x, index, axis): the index comes before the axis.")
+    if _axis_comes_first(index, axis):
+        return gather(x, axis, index)
     return gather(x, index, axis)
 
 
@@ -157,6 +169,33 @@ def take_along_axis(
 def index_sample(x: TensorLike, index: TensorLike) -> Tensor:
     """Select from each row of a matrix: `out[i, j] = x[i, index[i, j]]`."""
     return take_along_axis(x, index, 1)
+
+
+@checked
+def multiplex(inputs: Sequence[TensorLike], index: TensorLike, name: str | None = None) -> Tensor:
+    """Select each row from one of several tensors: `out[i] = inputs[index[i]][i]`."""
+    choices = stack(inputs)
+    return choices[_as_index_vector(index), prim.iota(size=choices.value.shape[1], dtype=int64)]
+
+
+@checked
+def cartesian_prod(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """List, as rows, every way to take one element from each vector. A lone vector stays one."""
+    columns = [grid.flatten() for grid in meshgrid(list(x))]
+    return columns[0] if len(columns) == 1 else stack(columns, 1)
+
+
+@checked
+def combinations(
+    x: TensorLike, r: int = 2, with_replacement: bool = False, name: str | None = None
+) -> Tensor:
+    """List, as rows, the ways to choose `r` elements of a vector. None gives an empty vector."""
+    vector = wrap(as_value(x))
+    if vector.ndim != 1:
+        raise ShapeError("x must be a vector")
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    choices = list(choose(range(len(vector)), r)) if r else []
+    return vector[np.array(choices, int64)]
 
 
 @checked
@@ -225,7 +264,16 @@ def put_along_axis(
         raise ValueError(
             f"put_along_axis: reduce must be assign, add, mean, mul, amax or amin, not {reduce!r}."
         )
-    return _reduce_into(value, keeps_self, key, updates, normalise_axis(axis, value.ndim), reduce)
+    axis = normalise_axis(axis, value.ndim)
+    if broadcast:
+        return _reduce_into(value, keeps_self, key, updates, axis, reduce)
+    # The indices reach only a corner of the other axes.
+    corner = tuple(map(builtins.slice, with_size(key[axis].shape, axis, value.shape[axis])))
+    part, keeps_self = (
+        getitem(layout.broadcast(whole, value.shape), corner).value for whole in (value, keeps_self)
+    )
+    reduced = _reduce_into(part, keeps_self, key, updates, axis, reduce)
+    return wrap(with_items(value, corner, reduced.value))
 
 
 def _reduce_into(
@@ -259,6 +307,34 @@ def _reduce_into(
 
 
 @checked
+def scatter_add(input: TensorLike, dim: int, index: TensorLike, src: TensorLike) -> Tensor:
+    """Return `input` with the elements of `src` added at `index` along the axis `dim`."""
+    return put_along_axis(input, index, src, dim, "add", broadcast=False)
+
+
+@checked
+def scatter_reduce(
+    input: TensorLike,
+    dim: int,
+    index: TensorLike,
+    src: TensorLike,
+    reduce: str,
+    *,
+    include_self: bool = True,
+) -> Tensor:
+    """Combine the elements of `src` into `input`, at `index` along the axis `dim`.
+
+    `reduce` is "sum", "prod", "mean", "amax" or "amin". See `put_along_axis` for `include_self`.
+    """
+    reductions = {"sum": "add", "prod": "mul", "mean": "mean", "amax": "amax", "amin": "amin"}
+    if reduce not in reductions:
+        raise ValueError(
+            f"scatter_reduce: reduce must be one of {list(reductions)}, not {reduce!r}."
+        )
+    return put_along_axis(input, index, src, dim, reductions[reduce], include_self, False)
+
+
+@checked
 def scatter(
     x: TensorLike,
     index: TensorLike,
@@ -271,8 +347,8 @@ def scatter(
     If an index repeats, the last update wins. With `overwrite=False` the row becomes the sum of its
     updates instead, without its old value.
     """
-    if isinstance(index, int) and isinstance(overwrite, Tensor):
-        raise TypeError("For torch's scatter, write put_along_axis(x, indices, values, axis).")
+    if _axis_comes_first(index, updates) and not isinstance(overwrite, bool | np.bool_):
+        return put_along_axis(x, updates, overwrite, index, broadcast=False)
     value = as_value(x)
     rows = _as_index_vector(index)
     if rows.ndim > 1 or not value.ndim:
@@ -306,14 +382,24 @@ def scatter_nd(
 
 
 @checked
+@took_names_place("alpha")
 def index_add(
-    x: TensorLike, index: TensorLike, axis: int, value: TensorLike, name: str | None = None
+    x: TensorLike,
+    index: TensorLike,
+    axis: int,
+    value: TensorLike,
+    alpha: TensorLike = 1,
+    name: str | None = None,
 ) -> Tensor:
-    """Return `x` with the slices of `value` added to those at `index` along `axis`.
+    """Return `x` with `alpha` times the slices of `value` added to those at `index` along `axis`.
 
     Repeated indices accumulate.
     """
+    if _axis_comes_first(index, axis):
+        return index_add(x, axis, index, value, alpha)
     base = as_value(x)
+    if isinstance(alpha, Tensor) or alpha != 1:
+        value = wrap(value_like(value, base)) * alpha
     rows, updates = (layout.move_axis(part, axis, 0) for part in (base, value_like(value, base)))
     return wrap(layout.move_axis(_add_at(rows, [_as_index(index)], updates), 0, axis))
 
@@ -353,13 +439,22 @@ def index_put(
 
 @checked
 def repeat_interleave(
-    x: TensorLike, repeats: TensorLike, axis: int | None = None, name: str | None = None
+    x: TensorLike,
+    repeats: TensorLike,
+    axis: int | None = None,
+    name: str | None = None,
+    *,
+    output_size: int | None = None,
 ) -> Tensor:
     """Repeat each slice along `axis`, keeping its copies next to each other.
 
     `repeats` is one count for all slices, or a count for each. Without `axis`, `x` is flattened.
+    If `output_size` is given, the axis must come out with that size.
     """
     value, axis = resolve_axis(as_value(x), axis)
+    if output_size is not None:
+        result = repeat_interleave(value, repeats, axis).value
+        return wrap(prim.reshape(result, shape=with_size(result.shape, axis, as_size(output_size))))
     length = value.shape[axis]
     if isinstance(repeats, Dim) or not as_value(repeats).ndim:
         (count,) = as_shape(as_size(repeats))
@@ -370,15 +465,21 @@ def repeat_interleave(
     return gather(value, np.repeat(np.arange(length), counts), axis)
 
 
+def strided_key(ndim: int, axes: Any, starts: Any, ends: Any, strides: Any) -> list[Any]:
+    """Make the key that slices each of `axes`, with one entry from each list."""
+    key = [builtins.slice(None)] * ndim
+    for axis, *bounds in zip(*map(as_sizes, (axes, starts, ends, strides)), strict=True):
+        key[normalise_axis(int(axis), ndim)] = builtins.slice(*bounds)
+    return key
+
+
 @checked
 def strided_slice(
     x: TensorLike, axes: Any, starts: Any, ends: Any, strides: Any, name: str | None = None
 ) -> Tensor:
     """Slice each of `axes` as `start:end:stride`, with one entry from each list."""
     value = as_value(x)
-    key = [builtins.slice(None)] * value.ndim
-    for axis, *bounds in zip(*map(as_sizes, (axes, starts, ends, strides)), strict=True):
-        key[normalise_axis(int(axis), value.ndim)] = builtins.slice(*bounds)
+    key = strided_key(value.ndim, axes, starts, ends, strides)
     return as_view(getitem(value, tuple(key)), x, value.shape, SLICE, key)
 
 
@@ -386,3 +487,6 @@ def strided_slice(
 def slice(input: TensorLike, axes: Any, starts: Any, ends: Any) -> Tensor:
     """Slice each of `axes` as `start:end`, with one entry from each list."""
     return strided_slice(input, axes, starts, ends, [1] * len(axes))
+
+
+take_along_dim = take_along_axis

@@ -14,7 +14,7 @@ from framework.core.taped import PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, constant, wrap
 from framework.core.views import DETACH, as_view, link_of, set_link
 from framework.ops.arguments import TensorLike, as_value, value_like
-from framework.ops.checking import checked
+from framework.ops.checking import check_name, checked
 from framework.ops.indexing import ITEMS, SELECTION, with_items
 from framework.ops.write_back import acts_as_alias, become_view, refresh, write_back
 from prim.composites.lookups import coordinates
@@ -228,6 +228,7 @@ def fill_diagonal_(
 
     With `wrap`, the diagonal of a tall matrix starts again after one row has been left out.
     """
+    check_name(name)
     old = refresh(x)
     if old.ndim < 2 or (old.ndim > 2 and (offset or len(set(old.shape)) > 1)):
         raise ShapeError(

@@ -3,14 +3,19 @@
 from framework.ops import (
     arithmetic,
     diagonals,
+    distances,
+    floats,
     gathering,
+    integers,
     logic,
     maths,
+    parts,
     products,
     random_fills,
     rounding,
     running,
     shaping,
+    special,
 )
 from framework.ops.in_place import in_place, maybe_flattened, new_dtype, new_shape
 
@@ -29,9 +34,12 @@ class InPlaceVariants:
     asinh_ = in_place(maths.asinh)
     atan_ = in_place(maths.atan)
     atanh_ = in_place(maths.atanh)
+    baddbmm_ = in_place(products.baddbmm)
     bitwise_and_ = in_place(logic.bitwise_and)
-    bitwise_not_ = in_place(logic.bitwise_not)
+    bitwise_left_shift_ = in_place(integers.bitwise_left_shift)
+    bitwise_not_ = bitwise_invert_ = in_place(logic.bitwise_not)
     bitwise_or_ = in_place(logic.bitwise_or)
+    bitwise_right_shift_ = in_place(integers.bitwise_right_shift)
     bitwise_xor_ = in_place(logic.bitwise_xor)
     ceil_ = in_place(rounding.ceil)
     clip_ = clamp_ = in_place(arithmetic.clip)
@@ -44,23 +52,30 @@ class InPlaceVariants:
     erfinv_ = in_place(maths.erfinv)
     exp_ = in_place(maths.exp)
     expm1_ = in_place(maths.expm1)
+    fill_diagonal_tensor_ = in_place(parts.fill_diagonal_tensor)
     floor_ = in_place(rounding.floor)
     floor_divide_ = in_place(arithmetic.floor_divide)
     frac_ = in_place(rounding.frac)
+    gammainc_ = in_place(special.gammainc)
+    gammaincc_ = in_place(special.gammaincc)
+    gcd_ = in_place(integers.gcd)
     hypot_ = in_place(maths.hypot)
     i0_ = in_place(maths.i0)
     index_add_ = in_place(gathering.index_add)
     index_fill_ = in_place(gathering.index_fill)
     index_put_ = in_place(gathering.index_put)
+    lcm_ = in_place(integers.lcm)
+    ldexp_ = in_place(floats.ldexp)
     lerp_ = in_place(maths.lerp)
     lgamma_ = gammaln_ = in_place(maths.lgamma)
-    log_ = in_place(maths.log)
     log10_ = in_place(maths.log10)
     log1p_ = in_place(maths.log1p)
     log2_ = in_place(maths.log2)
+    log_ = in_place(maths.log)
     logit_ = in_place(maths.logit)
     masked_fill_ = in_place(logic.masked_fill)
     masked_scatter_ = in_place(gathering.masked_scatter)
+    multigammaln_ = in_place(special.multigammaln)
     multiply_ = mul_ = in_place(arithmetic.multiply)
     nan_to_num_ = in_place(logic.nan_to_num)
     neg_ = in_place(arithmetic.neg)
@@ -69,10 +84,12 @@ class InPlaceVariants:
     put_along_axis_ = in_place(gathering.put_along_axis)
     reciprocal_ = in_place(maths.reciprocal)
     remainder_ = mod_ = floor_mod_ = in_place(arithmetic.remainder)
+    renorm_ = in_place(distances.renorm)
     round_ = in_place(rounding.round)
     rsqrt_ = in_place(maths.rsqrt)
     scale_ = in_place(arithmetic.scale)
     scatter_ = in_place(gathering.scatter)
+    scatter_add_ = in_place(gathering.scatter_add)
     sigmoid_ = in_place(maths.sigmoid)
     sin_ = in_place(maths.sin)
     sinc_ = in_place(maths.sinc)

@@ -12,6 +12,7 @@ from framework.core.views import as_view
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from framework.ops.indexing import SLICE
+from framework.ops.shaping import atleast_3d
 from framework.ops.sizes import as_sizes, is_sequence
 from prim.dims import may_equal, min_size
 from prim.errors import ShapeError
@@ -24,12 +25,18 @@ __all__ = [
     "chunk",
     "column_stack",
     "concat",
+    "concatenate",
+    "dsplit",
+    "dstack",
+    "hsplit",
     "hstack",
+    "row_stack",
     "split",
     "stack",
     "tensor_split",
     "unbind",
     "unstack",
+    "vsplit",
     "vstack",
 ]
 
@@ -166,4 +173,29 @@ def column_stack(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
     return concat([expand_dims(value, range(value.ndim, 2)) for value in map(as_value, x)], 1)
 
 
-cat = concat
+@checked
+def dstack(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
+    """Join tensors along axis 2, after `atleast_3d`."""
+    return concat([atleast_3d(item) for item in x], 2)
+
+
+@checked
+def hsplit(x: TensorLike, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+    """Cut `x` as `tensor_split` does, along axis 1 or along a vector."""
+    return tensor_split(x, num_or_indices, 1 if as_value(x).ndim > 1 else 0)
+
+
+@checked
+def vsplit(x: TensorLike, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+    """Cut `x` as `tensor_split` does, along axis 0."""
+    return tensor_split(x, num_or_indices, 0)
+
+
+@checked
+def dsplit(x: TensorLike, num_or_indices: Any, name: str | None = None) -> list[Tensor]:
+    """Cut `x` as `tensor_split` does, along axis 2."""
+    return tensor_split(x, num_or_indices, 2)
+
+
+cat = concatenate = concat
+row_stack = vstack

@@ -16,7 +16,8 @@ from framework.ops.arguments import (
     value_like,
     wrap_distinct,
 )
-from framework.ops.checking import checked, in_one_place
+from framework.ops.checking import check_name, checked, in_one_place, took_names_place
+from framework.ops.creation import delivered
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
 from prim.dtypes import bool_, float32, int64, is_inexact
@@ -27,17 +28,25 @@ from prim.value import Value
 __all__ = [
     "allclose",
     "bitwise_and",
+    "bitwise_invert",
     "bitwise_not",
     "bitwise_or",
     "bitwise_xor",
+    "eq",
     "equal",
     "equal_all",
+    "ge",
+    "greater",
     "greater_equal",
     "greater_than",
+    "gt",
     "isclose",
     "isfinite",
     "isinf",
     "isnan",
+    "isneginf",
+    "isposinf",
+    "le",
     "less",
     "less_equal",
     "less_than",
@@ -45,8 +54,10 @@ __all__ = [
     "logical_not",
     "logical_or",
     "logical_xor",
+    "lt",
     "masked_fill",
     "nan_to_num",
+    "ne",
     "not_equal",
     "where",
 ]
@@ -54,74 +65,98 @@ __all__ = [
 
 def equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x == y` elementwise."""
+    check_name(name)
     return _compare(prim.equal, x, y)
 
 
 def not_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x != y` elementwise."""
+    check_name(name)
     return _compare(prim.not_equal, x, y)
 
 
 def less_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x < y` elementwise."""
+    check_name(name)
     return _compare(prim.less_than, x, y)
 
 
 def less_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x <= y` elementwise."""
+    check_name(name)
     return _compare(prim.less_equal, x, y)
 
 
 def greater_than(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x > y` elementwise."""
+    check_name(name)
     return _compare(prim.less_than, y, x)
 
 
 def greater_equal(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test `x >= y` elementwise."""
+    check_name(name)
     return _compare(prim.less_equal, y, x)
 
 
-def bitwise_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+@took_names_place("out")
+def bitwise_and(
+    x: TensorLike, y: TensorLike, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
     """Compute `x & y` elementwise, for integers or bools."""
-    return binary(prim.bitwise_and, x, y)
+    check_name(name)
+    return delivered(binary(prim.bitwise_and, x, y), out)
 
 
-def bitwise_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+@took_names_place("out")
+def bitwise_or(
+    x: TensorLike, y: TensorLike, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
     """Compute `x | y` elementwise, for integers or bools."""
-    return binary(prim.bitwise_or, x, y)
+    check_name(name)
+    return delivered(binary(prim.bitwise_or, x, y), out)
 
 
-def bitwise_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
+@took_names_place("out")
+def bitwise_xor(
+    x: TensorLike, y: TensorLike, out: Tensor | None = None, name: str | None = None
+) -> Tensor:
     """Compute `x ^ y` elementwise, for integers or bools."""
-    return binary(prim.bitwise_xor, x, y)
+    check_name(name)
+    return delivered(binary(prim.bitwise_xor, x, y), out)
 
 
 @in_one_place
 def logical_and(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether both `x` and `y` are non-zero."""
+    check_name(name)
     return wrap(prim.bitwise_and(_as_bool(x), _as_bool(y)))
 
 
 @in_one_place
 def logical_or(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether at least one of `x` and `y` is non-zero."""
+    check_name(name)
     return wrap(prim.bitwise_or(_as_bool(x), _as_bool(y)))
 
 
 @in_one_place
 def logical_xor(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test elementwise whether exactly one of `x` and `y` is non-zero."""
+    check_name(name)
     return wrap(prim.bitwise_xor(_as_bool(x), _as_bool(y)))
 
 
-def bitwise_not(x: TensorLike, name: str | None = None) -> Tensor:
+@took_names_place("out")
+def bitwise_not(x: TensorLike, out: Tensor | None = None, name: str | None = None) -> Tensor:
     """Compute `~x` elementwise, for integers or bools."""
-    return wrap(prim.bitwise_not(as_value(x)))
+    check_name(name)
+    return delivered(wrap(prim.bitwise_not(as_value(x))), out)
 
 
 def logical_not(x: TensorLike, name: str | None = None) -> Tensor:
     """Test whether each element is zero."""
+    check_name(name)
     return wrap(prim.bitwise_not(_as_bool(x)))
 
 
@@ -134,6 +169,7 @@ def where(
     The branch not taken adds exactly zero to every derivative. Given the condition alone, return
     `nonzero(condition, as_tuple=True)`.
     """
+    check_name(name)
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)
     if x is None or y is None:
@@ -156,16 +192,31 @@ def masked_fill(
 
 def isnan(x: TensorLike, name: str | None = None) -> Tensor:
     """Test whether each element is NaN."""
+    check_name(name)
     return not_equal(x, x)
 
 
 def isinf(x: TensorLike, name: str | None = None) -> Tensor:
     """Test whether each element is infinite, of either sign."""
+    check_name(name)
     return wrap(prim.equal(_magnitude(x), math.inf))
+
+
+def isposinf(x: TensorLike, name: str | None = None) -> Tensor:
+    """Test whether each element is plus infinity."""
+    check_name(name)
+    return equal(x, math.inf)
+
+
+def isneginf(x: TensorLike, name: str | None = None) -> Tensor:
+    """Test whether each element is minus infinity."""
+    check_name(name)
+    return equal(x, -math.inf)
 
 
 def isfinite(x: TensorLike, name: str | None = None) -> Tensor:
     """Test whether each element is neither infinite nor NaN."""
+    check_name(name)
     return wrap(prim.less_than(_magnitude(x), math.inf))
 
 
@@ -189,6 +240,7 @@ def nan_to_num(
 
     The last two default to the largest and the lowest finite number of the dtype.
     """
+    check_name(name)
     result = value = as_value(x)
     if value.dtype.kind == "f":
         largest = float(np.finfo(value.dtype).max)
@@ -236,6 +288,7 @@ def allclose(
 @in_one_place
 def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Test whether `x` and `y` have the same shape and elements. The result is a 0-d tensor."""
+    check_name(name)
     a = as_value(x)
     b = as_value(y)
     if a.ndim != b.ndim or not all(map(may_equal, a.shape, b.shape)):
@@ -243,7 +296,13 @@ def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     return equal(a, b).all()
 
 
-less = less_than
+bitwise_invert = bitwise_not
+eq = equal
+ge = greater_equal
+greater = gt = greater_than
+le = less_equal
+less = lt = less_than
+ne = not_equal
 
 
 def _compare(op: Op, x: TensorLike, y: TensorLike) -> Tensor:

@@ -8,7 +8,7 @@ import prim
 from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, stored, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_option, binary, promote
-from framework.ops.checking import checked
+from framework.ops.checking import check_name, checked
 from prim.op import Op
 
 __all__ = [
@@ -60,6 +60,8 @@ def real_function(op: Op) -> Callable[..., Tensor]:
     """Make the public function for a floating op of one operand."""
 
     def function(x: TensorLike, name: str | None = None) -> Tensor:
+        if name is not None:
+            check_name(name)
         result = apply_unary(op, stored(x)) if isinstance(x, Tensor) else None
         return wrap(op(as_floating(x)) if result is None else result)
 
@@ -95,21 +97,25 @@ tanh = real_function(prim.tanh)
 
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `1 / sqrt(x)` elementwise."""
+    check_name(name)
     return wrap(prim.divide(1, prim.sqrt(as_floating(x))))
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `1 / x` elementwise."""
+    check_name(name)
     return wrap(prim.divide(1, as_floating(x)))
 
 
 def log2(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the base-2 logarithm of each element."""
+    check_name(name)
     return wrap(prim.logarithm(as_floating(x), base=2))
 
 
 def log10(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the base-10 logarithm of each element."""
+    check_name(name)
     return wrap(prim.logarithm(as_floating(x), base=10))
 
 
@@ -118,6 +124,7 @@ def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> T
 
     If `eps` is given, `x` is first clipped to `[eps, 1 - eps]`.
     """
+    check_name(name)
     value = as_floating(x)
     if eps is not None:
         value = prim.clip(value, as_option("eps", eps), 1 - float(eps))
@@ -126,11 +133,13 @@ def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> T
 
 def digamma(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the digamma function, the derivative of `lgamma`."""
+    check_name(name)
     return polygamma(x, 0)
 
 
 def polygamma(x: TensorLike, n: int, name: str | None = None) -> Tensor:
     """Compute the `n`-th derivative of `digamma`, for `n >= 0`."""
+    check_name(name)
     if operator.index(n) < 0:
         raise ValueError(f"polygamma: n must be at least 0, not {n}.")
     return wrap(prim.polygamma(as_floating(x), order=int(n)))
@@ -138,26 +147,31 @@ def polygamma(x: TensorLike, n: int, name: str | None = None) -> Tensor:
 
 def i0(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the modified Bessel function of the first kind, of order 0."""
+    check_name(name)
     return wrap(prim.bessel_i(as_floating(x), order=0))
 
 
 def i1(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the modified Bessel function of the first kind, of order 1."""
+    check_name(name)
     return wrap(prim.bessel_i(as_floating(x), order=1))
 
 
 def deg2rad(x: TensorLike, name: str | None = None) -> Tensor:
     """Convert angles from degrees to radians."""
+    check_name(name)
     return wrap(prim.multiply(as_floating(x), math.pi / 180))
 
 
 def rad2deg(x: TensorLike, name: str | None = None) -> Tensor:
     """Convert angles from radians to degrees."""
+    check_name(name)
     return wrap(prim.multiply(as_floating(x), 180 / math.pi))
 
 
 def atan2(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute the angle whose tangent is `x / y`, in the quadrant that the two signs give."""
+    check_name(name)
     return binary(prim.atan2, x, y, floating=True)
 
 
@@ -175,6 +189,7 @@ def logaddexp(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def xlogy(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute `x * log(y)`, which is taken to be 0 where `x` is 0."""
+    check_name(name)
     return binary(prim.xlogy, x, y, floating=True)
 
 
@@ -188,6 +203,7 @@ def stanh(
     x: TensorLike, scale_a: float = 0.67, scale_b: float = 1.7159, name: str | None = None
 ) -> Tensor:
     """Compute the scaled hyperbolic tangent `scale_b * tanh(scale_a * x)`."""
+    check_name(name)
     return tanh(wrap(as_floating(x)) * scale_a) * scale_b
 
 

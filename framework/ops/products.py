@@ -6,19 +6,22 @@ import prim
 from framework.core.cuda_driver import DEVICES
 from framework.core.tensor import Tensor, place_of_tensors, wrap
 from framework.ops.arguments import TensorLike, as_value
-from framework.ops.checking import checked
+from framework.ops.checking import check_name, checked
 from framework.ops.shaping import broadcast_tensors, flatten
-from framework.ops.sizes import as_axes, is_sequence
+from framework.ops.sizes import as_axes, as_shape, is_sequence
 from prim.dims import may_equal
+from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError, user_line
-from prim.layout import drop_axes, expand_dims, matrix_transpose, reshaped
-from prim.shapes import element_count, normalise_axis, type_of
+from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose, reshaped
+from prim.shapes import element_count, normalise_axis, type_of, with_size
 
 __all__ = [
     "addmm",
+    "baddbmm",
     "bmm",
     "cross",
     "dot",
+    "ger",
     "inner",
     "kron",
     "matmul",
@@ -26,6 +29,7 @@ __all__ = [
     "mv",
     "outer",
     "tensordot",
+    "vander",
 ]
 
 
@@ -41,6 +45,8 @@ def matmul(
     A vector counts as a row on the left and as a column on the right, and the result lacks that
     axis. `transpose_x` and `transpose_y` swap an operand's last two axes first.
     """
+    if name is not None:
+        check_name(name)
     if DEVICES:
         place_of_tensors("matmul", (x, y))
     a = as_value(x)
@@ -102,6 +108,19 @@ def addmm(
 
 
 @checked
+def baddbmm(
+    input: TensorLike,
+    x: TensorLike,
+    y: TensorLike,
+    beta: float = 1.0,
+    alpha: float = 1.0,
+    name: str | None = None,
+) -> Tensor:
+    """Compute `beta * input + alpha * bmm(x, y)`."""
+    return wrap(as_value(input)) * beta + bmm(x, y) * alpha
+
+
+@checked
 def dot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute the inner product of two vectors, or of two matrices row by row."""
     a = as_value(x)
@@ -133,7 +152,8 @@ def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = No
     """Contract some axes of `x` with axes of `y`. The result has the other axes of both.
 
     `axes` is a number `n`, for the last `n` axes of `x` and the first `n` of `y`; or one list of
-    axes for both operands; or a list for each.
+    axes for both operands; or a list for each, of which the shorter goes on as the longer does.
+    An axis of size 1 broadcasts.
     """
     a = as_value(x)
     b = as_value(y)
@@ -141,11 +161,18 @@ def tensordot(x: TensorLike, y: TensorLike, axes: Any = 2, name: str | None = No
         axes = [range(-int(axes), 0), range(int(axes))]
     elif not any(map(is_sequence, axes)):
         axes = [axes]
-    a_summed = [normalise_axis(k, a.ndim) for k in as_axes(axes[0])]
-    b_summed = [normalise_axis(k, b.ndim) for k in as_axes(axes[-1])]
+    a_axes = as_axes(axes[0])
+    b_axes = as_axes(axes[-1])
+    a_summed = [normalise_axis(k, a.ndim) for k in a_axes + b_axes[len(a_axes) :]]
+    b_summed = [normalise_axis(k, b.ndim) for k in b_axes + a_axes[len(b_axes) :]]
+    for i, j in zip(a_summed, b_summed, strict=True):
+        if a.shape[i] == 1:
+            a = broadcast(a, with_size(a.shape, i, b.shape[j]))
+        elif b.shape[j] == 1:
+            b = broadcast(b, with_size(b.shape, j, a.shape[i]))
     summed_sizes = [a.shape[k] for k in a_summed]
     b_sizes = [b.shape[k] for k in b_summed]
-    if len(a_summed) != len(b_summed) or not all(map(may_equal, summed_sizes, b_sizes)):
+    if not all(map(may_equal, summed_sizes, b_sizes)):
         raise ShapeError(
             f"axes {a_summed} of the first operand do not match axes {b_summed} of the second"
         )
@@ -179,8 +206,28 @@ def kron(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 def cross(x: TensorLike, y: TensorLike, axis: int | None = None, name: str | None = None) -> Tensor:
     """Compute the cross product along `axis`, by default the first axis of size 3."""
     a, b = broadcast_tensors([x, y])
-    if axis is None:
+    if axis is None or (axis == 9 and a.ndim <= 9):  # Paddle spells the default as 9.
         axis = next((k for k, size in enumerate(a.shape) if size == 3), -1)
     if a.shape[normalise_axis(axis, a.ndim)] != 3:
         raise ShapeError("the axis must have size 3")
     return (a * b.roll(-1, axis) - a.roll(-1, axis) * b).roll(-1, axis)
+
+
+@checked
+def vander(
+    x: TensorLike, n: int | None = None, increasing: bool = False, name: str | None = None
+) -> Tensor:
+    """Make the Vandermonde matrix, whose `n` columns are the powers of a vector.
+
+    They fall to the power 0, or rise from it if `increasing`. By default the matrix is square.
+    """
+    value = as_value(x)
+    if value.ndim != 1:
+        raise ShapeError("x must be a vector")
+    (count,) = as_shape(value.shape[0] if n is None else n)
+    factors = prim.where(prim.iota(size=count, dtype=int64) > 0, expand_dims(value, 1), 1)
+    powers = wrap(prim.cumprod(factors, axis=1))
+    return powers if increasing else powers.flip(1)
+
+
+ger = outer

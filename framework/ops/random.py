@@ -11,19 +11,24 @@ from framework.core.lazy import concrete
 from framework.core.placement import creation_place, moved
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_value
-from framework.ops.checking import checked, factory, in_one_place
+from framework.ops.arguments import TensorLike, as_floating, as_value, value_like
+from framework.ops.checking import check_name, checked, factory, in_one_place
 from framework.ops.sizes import as_shape, as_sizes
 from prim.dtypes import as_dtype, float64, int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
 from prim.op import Op
-from prim.shapes import broadcast_shapes
+from prim.primitives.probability import binomial_quantile, gamma_quantile, poisson_quantile
+from prim.shapes import Type, broadcast_shapes
+from prim.value import Value
 
 __all__ = [
     "bernoulli",
+    "binomial",
+    "log_normal",
     "multinomial",
     "normal",
+    "poisson",
     "rand",
     "rand_like",
     "randint",
@@ -31,6 +36,7 @@ __all__ = [
     "randn",
     "randn_like",
     "randperm",
+    "standard_gamma",
     "standard_normal",
     "uniform",
 ]
@@ -158,6 +164,7 @@ def bernoulli(x: TensorLike, p: float | None = None, name: str | None = None) ->
 
     If `p` is given it is the probability, and `x` gives only the shape and dtype.
     """
+    check_name(name)
     value = as_floating(x)
     return (rand(value.shape, float64) < (value if p is None else p)).astype(value.dtype)
 
@@ -193,6 +200,50 @@ def multinomial(
 
 def _can_draw(weights: Tensor, count: int) -> bool:
     return bool((weights >= 0).all() & ((weights > 0).sum(-1) >= count).all())
+
+
+@factory
+def log_normal(
+    mean: TensorLike = 1.0, std: TensorLike = 2.0, shape: Any = None, name: str | None = None
+) -> Tensor:
+    """Sample numbers whose logarithms are drawn as by `normal`."""
+    return normal(mean, std, shape).exp()
+
+
+def _by_inversion(quantile: Op, *parameters: TensorLike) -> Value:
+    """Sample in float64 for each element of the parameters. Invalid ones give NaN."""
+    values = [value_like(parameter, Type((), float64)) for parameter in parameters]
+    fractions = rand(broadcast_shapes(*(value.shape for value in values)), float64)
+    return quantile(fractions.value, *values)
+
+
+@checked
+def standard_gamma(x: TensorLike, name: str | None = None) -> Tensor:
+    """Sample from the gamma distribution of scale 1 whose shape each element of `x` gives.
+
+    Gradients flow to `x`. A shape that is not positive gives NaN.
+    """
+    shapes = as_floating(x)
+    return wrap(astype(_by_inversion(gamma_quantile, shapes), shapes.dtype))
+
+
+@checked
+def poisson(x: TensorLike, name: str | None = None) -> Tensor:
+    """Sample a count from the Poisson distribution whose rate each element of `x` gives.
+
+    The counts have the dtype of `x`. A negative rate gives NaN.
+    """
+    rates = as_floating(x)
+    return wrap(astype(_by_inversion(poisson_quantile, rates), rates.dtype))
+
+
+@checked
+def binomial(count: TensorLike, prob: TensorLike, name: str | None = None) -> Tensor:
+    """Sample the number of successes, as int64, in `count` trials of probability `prob` each."""
+    successes = concrete(prim.stop_gradient(_by_inversion(binomial_quantile, count, prob)))
+    if isinstance(successes, np.ndarray | DeviceArray) and wrap(successes).isnan().any():
+        raise ValueError("binomial: count must be whole and not negative, and prob from 0 to 1.")
+    return wrap(astype(successes, int64))
 
 
 standard_normal = randn

@@ -6,9 +6,9 @@ import numpy as np
 
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, value_like
-from framework.ops.checking import in_one_place
+from framework.ops.checking import check_name, in_one_place
 from framework.ops.in_place import copy_
-from framework.ops.random import normal, rand, randint, uniform
+from framework.ops.random import log_normal, normal, rand, randint, uniform
 from prim.dtypes import float64
 from prim.errors import DTypeError
 
@@ -41,26 +41,30 @@ def uniform_(
     x: Tensor, min: float = 0.0, max: float = 1.0, seed: int = 0, name: str | None = None
 ) -> Tensor:
     """Fill `x` with samples from `[min, max)`, as `fw.uniform` does."""
+    check_name(name)
     return copy_(x, uniform(x.shape, x.dtype, min, max, seed))
 
 
 @in_one_place
 def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` with samples from a normal distribution."""
+    check_name(name)
     return copy_(x, normal(wrap(value_like(mean, x.value)), std, x.shape))
 
 
 @in_one_place
 def log_normal_(x: Tensor, mean: float = 1.0, std: float = 2.0, name: str | None = None) -> Tensor:
     """Fill `x` with samples whose logarithms are normal, with the given `mean` and `std`."""
+    check_name(name)
     if x.dtype.kind != "f":
         raise DTypeError(f"log_normal_: the tensor must be floating, not {x.dtype}.")
-    return copy_(x, normal(wrap(value_like(mean, x.value)), std, x.shape).exp())
+    return copy_(x, log_normal(wrap(value_like(mean, x.value)), std, x.shape))
 
 
 @in_one_place
 def bernoulli_(x: Tensor, p: TensorLike = 0.5, name: str | None = None) -> Tensor:
     """Set each element of `x` to 1 with probability `p`, and otherwise to 0."""
+    check_name(name)
     _check_probability("bernoulli_", p)
     return copy_(x, rand(x.shape, float64) < p)
 
@@ -68,6 +72,7 @@ def bernoulli_(x: Tensor, p: TensorLike = 0.5, name: str | None = None) -> Tenso
 @in_one_place
 def exponential_(x: Tensor, lam: float = 1.0, name: str | None = None) -> Tensor:
     """Fill `x` with samples from the exponential distribution of rate `lam`."""
+    check_name(name)
     if not lam > 0:
         raise ValueError(f"exponential_: lam must be positive, not {lam}.")
     return copy_(x, -(-_unit_samples("exponential_", x)).log1p() / lam)
@@ -78,6 +83,7 @@ def cauchy_(
     x: Tensor, loc: TensorLike = 0, scale: TensorLike = 1, name: str | None = None
 ) -> Tensor:
     """Fill `x` with samples from the Cauchy distribution whose quartiles are `loc` ± `scale`."""
+    check_name(name)
     return copy_(x, ((_unit_samples("cauchy_", x) - 0.5) * math.pi).tan() * scale + loc)
 
 
@@ -87,6 +93,7 @@ def geometric_(x: Tensor, probs: TensorLike, name: str | None = None) -> Tensor:
 
     As in Paddle they are not rounded. Their `ceil` is the number of trials.
     """
+    check_name(name)
     _check_probability("geometric_", probs)
     unit = _unit_samples("geometric_", x)
     return copy_(x, (-unit).log1p() / (-wrap(value_like(probs, unit.value))).log1p())

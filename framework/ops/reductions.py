@@ -10,7 +10,8 @@ import prim
 from framework.core.shortcut import apply_to
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value
-from framework.ops.checking import checked
+from framework.ops.checking import checked, took_names_place
+from framework.ops.creation import delivered
 from framework.ops.sizes import Axis, reduced_axes
 from prim.dtypes import bool_
 from prim.layout import astype
@@ -28,6 +29,7 @@ __all__ = [
     "nanmean",
     "nansum",
     "prod",
+    "reduce_as",
     "std",
     "sum",
     "var",
@@ -86,11 +88,13 @@ def min(x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | Non
 
 
 @checked
+@took_names_place("out")
 def prod(
     x: TensorLike,
     axis: Axis = None,
     keepdim: bool = False,
     dtype: Any = None,
+    out: Tensor | None = None,
     name: str | None = None,
 ) -> Tensor:
     """Multiply the elements over `axis`, or over all axes by default.
@@ -98,7 +102,14 @@ def prod(
     `x` is first cast to `dtype`. Without one, integers and bools are multiplied as int64.
     """
     value = as_accumulator(x, dtype)
-    return wrap(prim.prod(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
+    product = prim.prod(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim)
+    return delivered(wrap(product), out)
+
+
+@checked
+def reduce_as(x: TensorLike, target: TensorLike, name: str | None = None) -> Tensor:
+    """Sum `x` down to the shape of `target`, which must broadcast to that of `x`."""
+    return wrap(prim.sum_to(as_accumulator(x, None), shape=as_value(target).shape))
 
 
 @checked
@@ -108,6 +119,10 @@ def logsumexp(
     """Compute `log(sum(exp(x)))` over `axis`, without overflow."""
     value = as_floating(x)
     return wrap(prim.logsumexp(value, axis=reduced_axes(axis, value.ndim), keepdims=keepdim))
+
+
+def _correction(unbiased: bool | None, correction: int | None) -> int:
+    return int(unbiased is None or unbiased) if correction is None else operator.index(correction)
 
 
 @checked
@@ -126,7 +141,7 @@ def var(
     `unbiased` and to 0 otherwise.
     """
     value = as_floating(x)
-    correction = int(unbiased) if correction is None else operator.index(correction)
+    correction = _correction(unbiased, correction)
     axes = reduced_axes(axis, value.ndim)
     return wrap(prim.variance(value, axis=axes, keepdims=keepdim, correction=correction))
 
@@ -146,7 +161,7 @@ def std(
     Where the variance is 0, the derivative is 0.
     """
     value = as_floating(x)
-    correction = int(unbiased) if correction is None else operator.index(correction)
+    correction = _correction(unbiased, correction)
     axes = reduced_axes(axis, value.ndim)
     return wrap(prim.standard_deviation(value, axis=axes, keepdims=keepdim, correction=correction))
 

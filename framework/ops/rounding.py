@@ -5,6 +5,7 @@ from collections.abc import Callable
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
+from framework.ops.checking import check_name, checked
 from prim.value import Value
 
 __all__ = ["ceil", "floor", "frac", "round", "trunc"]
@@ -17,14 +18,17 @@ def _rounded(x: TensorLike, rule: Callable[[Value], Value]) -> Tensor:
 
 def floor(x: TensorLike, name: str | None = None) -> Tensor:
     """Round each element down to a whole number."""
+    check_name(name)
     return _rounded(x, prim.floor)
 
 
 def ceil(x: TensorLike, name: str | None = None) -> Tensor:
     """Round each element up to a whole number."""
+    check_name(name)
     return _rounded(x, lambda value: -prim.floor(-value))
 
 
+@checked
 def trunc(x: TensorLike, name: str | None = None) -> Tensor:
     """Round each element towards 0, to a whole number."""
     return _rounded(x, lambda value: prim.select(value < 0, -prim.floor(-value), prim.floor(value)))
@@ -35,6 +39,7 @@ def round(x: TensorLike, decimals: int = 0, name: str | None = None) -> Tensor:
 
     A negative `decimals` rounds to tens, hundreds and so on.
     """
+    check_name(name)
     if not decimals:
         return _rounded(x, prim.round)
     tensor = wrap(as_value(x))
@@ -46,4 +51,5 @@ def round(x: TensorLike, decimals: int = 0, name: str | None = None) -> Tensor:
 
 def frac(x: TensorLike, name: str | None = None) -> Tensor:
     """Return the fractional part `x - trunc(x)`, whose derivative is 1."""
+    check_name(name)
     return wrap(as_value(x)) - trunc(x)

@@ -6,30 +6,28 @@ A NaN sorts as the largest element, and equal elements keep their order.
 from typing import Any
 
 import prim
-from framework.core.conversion import as_unmasked_array
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_value, promote, resolve_axis
+from framework.ops.arguments import TensorLike, as_value, promote, resolve_axis
 from framework.ops.checking import checked
-from framework.ops.sizes import Axis, reduced_axes
 from prim.dims import Size, as_size
-from prim.dtypes import as_dtype, float64, int32, int64
+from prim.dtypes import as_dtype, int32, int64
 from prim.errors import ShapeError
 from prim.layout import astype, drop_axes, expand_dims, reshaped
-from prim.shapes import element_count, normalise_axes
+from prim.shapes import element_count
 from prim.value import Value
 
 __all__ = [
     "argmax",
     "argmin",
     "argsort",
+    "argwhere",
     "bucketize",
     "cummax",
     "cummin",
     "isin",
     "kthvalue",
-    "median",
+    "msort",
     "nonzero",
-    "quantile",
     "searchsorted",
     "sort",
     "topk",
@@ -109,6 +107,11 @@ def sort(
     return wrap(reshaped(prim.take_along_axis(operand, order, axis=axis), value.shape))
 
 
+def msort(input: TensorLike) -> Tensor:
+    """Sort the elements along the first axis."""
+    return sort(input, 0)
+
+
 def _take_ranks(
     x: TensorLike, axis: int | None, start: Size, count: Size, descending: bool, keepdim: bool
 ) -> tuple[Tensor, Tensor]:
@@ -153,83 +156,29 @@ def kthvalue(
 
 
 @checked
-def quantile(
-    x: TensorLike,
-    q: Any,
-    axis: Axis = None,
-    keepdim: bool = False,
-    interpolation: str = "linear",
-    name: str | None = None,
-) -> Tensor:
-    """Compute the value below which a fraction `q` of the elements over `axis` lie.
-
-    A list of fractions adds a leading axis. `interpolation` chooses a value between two elements:
-    "linear", "lower", "higher", "nearest" or "midpoint". A NaN among the elements gives NaN.
-    """
-    value = as_floating(x)
-    fractions = as_unmasked_array(q, float64)
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise ValueError(f"quantile: q must be between 0 and 1, not {q}.")
-    axes = normalise_axes(reduced_axes(axis, value.ndim), value.ndim)
-    others = [a for a in range(value.ndim) if a not in axes]
-    count = element_count(value.shape[a] for a in axes)
-    result_shape = [
-        1 if a in axes else size for a, size in enumerate(value.shape) if keepdim or a in others
-    ]
-    reduced_first = prim.transpose(value, perm=(*axes, *others))
-    ordered = sort(reshaped(reduced_first, [count, *result_shape]), 0)
-    rank = _quantile_rank(wrap(as_value(fractions)) * (count - 1), interpolation)
-    low = ordered[rank.floor().astype(int64)]
-    high = ordered[rank.ceil().astype(int64)]
-    weight = rank.frac().astype(value.dtype)[..., *[None] * len(result_shape)]
-    # Interpolating with a weight of 0 would turn an infinite element into NaN.
-    result = prim.where((weight == 0).value, low.value, low.lerp(high, weight).value)
-    # A NaN sorts last.
-    return wrap(prim.select(ordered[-1].isnan().value, ordered[-1].value, result))
-
-
-def _quantile_rank(rank: Tensor, interpolation: str) -> Tensor:
-    """Move a fractional rank to where `interpolation` reads the sorted elements."""
-    below = rank.floor()
-    above = rank.ceil()
-    choices = {
-        "linear": rank,
-        "lower": below,
-        "higher": above,
-        "nearest": rank.round(),
-        "midpoint": (below + above) / 2,
-    }
-    if interpolation not in choices:
-        raise ValueError(
-            f"quantile: interpolation must be one of {', '.join(choices)}, not {interpolation!r}."
-        )
-    return choices[interpolation]
-
-
-@checked
-def median(
-    x: TensorLike, axis: Axis = None, keepdim: bool = False, *, name: str | None = None
-) -> Tensor:
-    """Compute the median over `axis`: the middle element, or the mean of the middle two."""
-    return quantile(x, 0.5, axis, keepdim)
-
-
-@checked
 def searchsorted(
     sorted_sequence: TensorLike,
     values: TensorLike,
     out_int32: bool = False,
     right: bool = False,
     name: str | None = None,
+    *,
+    side: str | None = None,
+    sorter: TensorLike = None,
 ) -> Tensor:
     """Find where each of `values` would be inserted to keep `sorted_sequence` in order.
 
     A sequence with several dimensions is searched row by row. A value goes before the elements that
-    equal it, or after them if `right`. The result is int64 unless `out_int32`.
+    equal it, or after them if `right`. The result is int64 unless `out_int32`. `side="right"` means
+    `right=True`. For a sequence that is not sorted, give its `argsort` as `sorter`.
     """
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ValueError(f"searchsorted: side={side!r} does not go with right={right}.")
+    if sorter is not None:
+        sorted_sequence = wrap(as_value(sorted_sequence)).take_along_axis(sorter, -1)
     edges, queries = prim.searchsorted.typed(promote(as_value(sorted_sequence), values))
     rows = reshaped(queries, [element_count(queries.shape)]) if edges.ndim == 1 else queries
-    indices = prim.searchsorted(edges, rows, right=bool(right))
+    indices = prim.searchsorted(edges, rows, right=bool(right) or side == "right")
     return wrap(astype(reshaped(indices, queries.shape), int32 if out_int32 else int64))
 
 
@@ -309,3 +258,8 @@ def nonzero(x: TensorLike, as_tuple: bool = False) -> Any:
     if as_tuple:
         return tuple(coordinates[:, axis] for axis in range(coordinates.shape[1]))
     return coordinates
+
+
+def argwhere(input: TensorLike) -> Tensor:
+    """Return the coordinates of the elements that are not zero, as `nonzero` does."""
+    return nonzero(input)

@@ -1,22 +1,25 @@
 """Functions that rearrange elements or change their dtype."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.core.views import RESHAPE, TRANSPOSE, as_view
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
-from framework.ops.checking import checked
-from framework.ops.sizes import Axis, as_axes, as_shape, as_sizes, reduced_axes
+from framework.ops.checking import check_name, checked
+from framework.ops.sizes import Axis, as_axes, as_shape, as_sizes, is_sequence, reduced_axes
+from prim import shapes
 from prim.dims import max_size
 from prim.dtypes import as_dtype
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, reshaped
 from prim.shapes import (
     Shape,
-    broadcast_shapes,
     check_rank,
     element_count,
     normalise_axes,
@@ -28,7 +31,9 @@ from prim.value import Value
 __all__ = [
     "atleast_1d",
     "atleast_2d",
+    "atleast_3d",
     "broadcast_shape",
+    "broadcast_shapes",
     "broadcast_tensors",
     "broadcast_to",
     "cast",
@@ -37,18 +42,25 @@ __all__ = [
     "expand_as",
     "flatten",
     "flip",
+    "matrix_transpose",
     "meshgrid",
     "moveaxis",
+    "permute",
+    "ravel",
     "reshape",
+    "reverse",
     "roll",
     "rot90",
     "squeeze",
     "swapaxes",
+    "swapdims",
     "t",
     "tile",
     "transpose",
     "unflatten",
     "unsqueeze",
+    "view",
+    "view_as",
 ]
 
 
@@ -63,6 +75,7 @@ def cast(x: TensorLike, dtype: Any) -> Tensor:
 
 def clone(x: TensorLike, name: str | None = None) -> Tensor:
     """Return a copy of `x` through which gradients still flow."""
+    check_name(name)
     return wrap(prim.identity(as_value(x)))
 
 
@@ -172,7 +185,7 @@ def broadcast_to(x: TensorLike, shape: Any, name: str | None = None) -> Tensor:
 def broadcast_tensors(input: Sequence[TensorLike], name: str | None = None) -> list[Tensor]:
     """Broadcast a list of tensors to their common shape."""
     values = [as_value(x) for x in input]
-    shape = broadcast_shapes(*(value.shape for value in values))
+    shape = shapes.broadcast_shapes(*(value.shape for value in values))
     return [wrap(prim.broadcast_to(value, shape=shape)) for value in values]
 
 
@@ -184,7 +197,12 @@ def expand_as(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 
 def broadcast_shape(x_shape: Any, y_shape: Any) -> list[Any]:
     """Return the shape that two shapes broadcast to, as a list."""
-    return list(broadcast_shapes(as_sizes(x_shape), as_sizes(y_shape)))
+    return list(shapes.broadcast_shapes(as_sizes(x_shape), as_sizes(y_shape)))
+
+
+def broadcast_shapes(*operands: Any) -> list[Any]:
+    """Return the shape that any number of shapes broadcast to, as a list."""
+    return functools.reduce(broadcast_shape, operands, [])
 
 
 @checked
@@ -205,8 +223,10 @@ def t(input: TensorLike, name: str | None = None) -> Tensor:
 
 
 @checked
-def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> Tensor:
-    """Exchange two axes of `x`."""
+def swapaxes(x: TensorLike, axis0: Any, axis1: Any = None, name: str | None = None) -> Tensor:
+    """Exchange two axes of `x`. Given one list of all axes, permute them as `transpose` does."""
+    if isinstance(axis0, Sequence):
+        return transpose(x, axis0, axis1)
     value = as_value(x)
     first = normalise_axis(axis0, value.ndim)
     second = normalise_axis(axis1, value.ndim)
@@ -214,6 +234,41 @@ def swapaxes(x: TensorLike, axis0: int, axis1: int, name: str | None = None) -> 
     perm[first] = second
     perm[second] = first
     return transpose(x, perm)
+
+
+@checked
+def matrix_transpose(x: TensorLike, name: str | None = None) -> Tensor:
+    """Exchange the last two axes of `x`."""
+    return swapaxes(x, -2, -1)
+
+
+def permute(input: TensorLike, *perm: Any, dims: Any = None) -> Tensor:
+    """Permute the axes as `transpose` does, given as one list or one by one."""
+    if dims is None:
+        dims = perm[0] if len(perm) == 1 and is_sequence(perm[0]) else perm
+    return transpose(input, dims)
+
+
+@checked
+def view(x: TensorLike, shape_or_dtype: Any, name: str | None = None) -> Tensor:
+    """Apply `reshape`. Paddle's other use, which reads the bytes as another dtype, is refused."""
+    if isinstance(shape_or_dtype, str | type | np.dtype):
+        raise TypeError(
+            "view cannot read a tensor's bytes as another dtype. "
+            "To convert the values, write astype; for the bytes, x.numpy().view(dtype)."
+        )
+    return reshape(x, shape_or_dtype)
+
+
+@checked
+def view_as(x: TensorLike, other: TensorLike, name: str | None = None) -> Tensor:
+    """Reshape `x` to the shape of `other`."""
+    return reshape(x, as_value(other).shape)
+
+
+def ravel(input: TensorLike) -> Tensor:
+    """Flatten `input` to a vector."""
+    return flatten(input)
 
 
 @checked
@@ -335,4 +390,15 @@ def atleast_2d(*inputs: TensorLike, name: str | None = None) -> Any:
     return _at_least(2, inputs)
 
 
+def atleast_3d(*inputs: TensorLike, name: str | None = None) -> Any:
+    """Give each tensor at least three dimensions: a vector becomes a row, and a last axis is added.
+
+    Several tensors are returned as a list.
+    """
+    results = [unsqueeze(x, -1) if x.ndim == 2 else x for x in map(atleast_2d, inputs)]
+    return results[0] if len(results) == 1 else results
+
+
 expand = broadcast_to
+reverse = flip
+swapdims = swapaxes

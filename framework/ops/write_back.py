@@ -161,13 +161,26 @@ def sources_of(x: Tensor) -> list[Tensor]:
     return [hop.source for hop in _hops(x)]
 
 
+def strides_of(x: Tensor) -> Strides:
+    """Return the strides, in elements, that `x` would have in Paddle."""
+    links = list(recorded_links(link_of(x)))
+    return _layout(links)[1] if links else row_major(x.value.shape)
+
+
 def is_contiguous(x: Tensor) -> bool:
     """Tell whether Paddle would hold the elements of `x` side by side, in row-major order."""
-    links = list(recorded_links(link_of(x)))
-    if not links:
+    if link_of(x) is None:
         return True
     shape = x.value.shape
-    return reshaped_strides(shape, _layout(links)[1], (element_count(shape),)) == (1,)
+    return reshaped_strides(shape, strides_of(x), (element_count(shape),)) == (1,)
+
+
+def fills_its_memory(x: Tensor) -> bool:
+    """Tell whether, in Paddle, the memory behind `x` would hold just its elements, in order."""
+    links = list(recorded_links(link_of(x)))
+    shared = links[: _layout(links)[0]] if links else []
+    count = element_count(x.value.shape)
+    return is_contiguous(x) and all(element_count(link.source_shape) == count for link in shared)
 
 
 def _set_elements(x: Tensor, new: Value) -> None:

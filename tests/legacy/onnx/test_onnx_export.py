@@ -17,6 +17,7 @@ RNG = np.random.default_rng(0)
 WITHOUT_EQUIVALENT = [
     *("cholesky", "cofactors", "det", "eigh", "pinv", "qr", "slogdet", "solve", "svd"),
     *("bessel_i", "erfinv", "lgamma", "polygamma", "random_normal", "random_uniform"),
+    *("binomial_quantile", "gamma_quantile", "incomplete_gamma", "poisson_quantile"),
 ]
 PRIMITIVES = [
     name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive

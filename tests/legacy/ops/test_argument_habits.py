@@ -142,9 +142,12 @@ NEED_SPECIAL_OPERANDS = {
     "matrix_norm",
 }
 NEED_SPECIAL_OPERANDS |= {
+    "baddbmm",
+    "baddbmm_",
     "bernoulli",
     "diag",
     "histogram",
+    "histogram_bin_edges",
     "rms_norm",
     "scaled_dot_product_attention",
     "uniform",
@@ -165,3 +168,9 @@ def test_a_trainable_option_gets_a_gradient_or_is_refused(function, count, optio
 def test_a_place_is_a_class():
     assert not isinstance(fw.CPUPlace(), fw.CUDAPlace)
     assert isinstance(fw.zeros([1], device="cpu").place, fw.CPUPlace)
+
+
+def test_limits_are_python_numbers():
+    limits = fw.finfo("float16")
+    assert limits.max * 2 == 131008 and 1 + limits.eps / 4 > 1
+    assert (limits.bits, limits.nmant, limits.dtype) == (16, 10, "float16")

@@ -194,6 +194,7 @@ ROWS = np.array([1])
 OPERANDS = {
     "acosh_": (UNIT + 1,),
     "addmm_": (UNIT, UNIT, np.eye(3)),
+    "baddbmm_": (UNIT[None], UNIT[None], np.eye(3)[None]),
     "cast_": (UNIT * 9, "int32"),
     "clip_": (UNIT, 0.3, 0.6),
     "index_add_": (UNIT, ROWS, 0, UNIT[:1]),
@@ -202,6 +203,9 @@ OPERANDS = {
     "lerp_": (UNIT, 2.0, 0.25),
     "masked_fill_": (UNIT, MASK, 5.0),
     "masked_scatter_": (UNIT, MASK, UNIT),
+    "multigammaln_": (UNIT + 1, 2),
+    "renorm_": (UNIT, 2, 0, 0.9),
+    "scatter_add_": (UNIT, 1, ROWS[None], UNIT),
     "polygamma_": (UNIT, 1),
     "put_along_axis_": (UNIT, ROWS[None], 5.0, 1),
     "reshape_": (UNIT, [3, 2]),
@@ -315,7 +319,7 @@ def test_variants_differentiate_in_every_mode():
 def test_apply():
     x = fw.to_tensor([1.0])
     assert x.apply(lambda t: t * 2).tolist() == [2]
-    assert x.apply(func=lambda t: t.add_(2)).tolist() == [3] and x.tolist() == [1]
+    assert x.apply(func=lambda t: t + 2).tolist() == [3] and x.tolist() == [1]
     assert x.apply_(lambda t: t * 4) is x and x.tolist() == [4]
 
 

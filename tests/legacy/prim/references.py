@@ -44,6 +44,23 @@ def sign(x):
     return x if math.isnan(x) else (x > 0) - (x < 0)
 
 
+def least_count(fraction, masses):
+    """Find the first count at which the running total of the masses reaches `fraction`."""
+    return next(k for k, total in enumerate(itertools.accumulate(masses)) if total >= fraction)
+
+
+def poisson_quantile(fraction, rate):
+    masses = (math.exp(-rate) * rate**k / math.factorial(k) for k in itertools.count())
+    return least_count(fraction, masses)
+
+
+def binomial_quantile(fraction, count, p):
+    n = int(count)
+    return least_count(
+        fraction, (math.comb(n, k) * p**k * (1 - p) ** (n - k) for k in range(n + 1))
+    )
+
+
 def bitwise_not(x):
     if x.dtype.kind == "b":
         return elementwise(operator.not_)(x)
@@ -189,6 +206,7 @@ def random_normal(keys, *, shape, dtype):
 REFERENCES = {
     "argmax": argmax,
     "argsort": argsort,
+    "binomial_quantile": elementwise(binomial_quantile),
     "bitwise_and": elementwise(operator.and_),
     "bitwise_not": bitwise_not,
     "bitwise_or": elementwise(operator.or_),
@@ -204,6 +222,7 @@ REFERENCES = {
     "less_than": elementwise(operator.lt, bool),
     "nonzero": nonzero,
     "not_equal": elementwise(operator.ne, bool),
+    "poisson_quantile": elementwise(poisson_quantile),
     "put_rows": put_rows,
     "random_normal": random_normal,
     "random_uniform": random_uniform,
