@@ -24,6 +24,9 @@ class CPUPlace:
     def is_gpu_place(self) -> bool:
         return False
 
+    def is_cuda_pinned_place(self) -> bool:
+        return False
+
     def __repr__(self) -> str:
         return "Place(cpu)"
 
@@ -46,6 +49,9 @@ class CUDAPlace:
 
     def is_gpu_place(self) -> bool:
         return True
+
+    def is_cuda_pinned_place(self) -> bool:
+        return False
 
     def get_device_id(self) -> int:
         """Return the index of the GPU."""

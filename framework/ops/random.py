@@ -242,7 +242,7 @@ def binomial(count: TensorLike, prob: TensorLike, name: str | None = None) -> Te
     """Sample the number of successes, as int64, in `count` trials of probability `prob` each."""
     successes = concrete(prim.stop_gradient(_by_inversion(binomial_quantile, count, prob)))
     if isinstance(successes, np.ndarray | DeviceArray) and wrap(successes).isnan().any():
-        raise ValueError("binomial: count must be whole and not negative, and prob from 0 to 1.")
+        raise ValueError("binomial: count must not be negative, and prob must be from 0 to 1.")
     return wrap(astype(successes, int64))
 
 

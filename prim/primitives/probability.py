@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from prim.families import elementwise
-from prim.op import Op, Rule
+from prim.op import Op
 from prim.primitives.special import lgamma, polygamma, xlogy
 from prim.primitives.transcendental import exp, log
 from prim.samples import Draw, Interval, Sample
@@ -116,23 +116,25 @@ gamma_quantile = elementwise(
 )
 
 
-def _count_quantile(distribution: str) -> Rule:
-    """Make a kernel of the quantile function of a `scipy.stats` distribution over 0, 1, 2, ..."""
+def _poisson_quantile(fraction: np.ndarray, rate: np.ndarray) -> np.ndarray:
+    from scipy import stats
 
-    def kernel(*operands: np.ndarray) -> np.ndarray:
-        from scipy import stats
+    # SciPy answers -1 for the fraction 0.
+    counts = np.maximum(stats.poisson.ppf(fraction, rate), 0)
+    return np.asarray(counts, np.result_type(fraction, rate))
 
-        counts = getattr(stats, distribution).ppf(*operands)
-        # SciPy answers -1 for the fraction 0.
-        return np.asarray(np.maximum(counts, 0), np.result_type(*operands))
 
-    return kernel
+def _binomial_quantile(fraction: np.ndarray, trials: np.ndarray, p: np.ndarray) -> np.ndarray:
+    from scipy import stats
+
+    counts = np.maximum(stats.binom.ppf(fraction, np.floor(trials), p), 0)
+    return np.asarray(counts, np.result_type(fraction, trials, p))
 
 
 poisson_quantile = elementwise(
     "poisson_quantile",
     doc="Find the least count up to which a fraction of a Poisson distribution lies.",
-    numpy=_count_quantile("poisson"),
+    numpy=_poisson_quantile,
     derivative=(None, None),
     check_on=(_FRACTION, _POSITIVE),
 )
@@ -140,7 +142,7 @@ poisson_quantile = elementwise(
 binomial_quantile = elementwise(
     "binomial_quantile",
     doc="Find the least count up to which a fraction of a binomial distribution lies.",
-    numpy=_count_quantile("binom"),
+    numpy=_binomial_quantile,
     derivative=(None, None, None),
-    samples=[Sample(Draw((2, 3), _FRACTION), np.array([1.0, 4.0, 9.0]), Draw((3,), _FRACTION))],
+    samples=[Sample(Draw((2, 3), _FRACTION), np.array([1.5, 4.5, 9.5]), Draw((3,), _FRACTION))],
 )

@@ -167,6 +167,7 @@ def test_a_trainable_option_gets_a_gradient_or_is_refused(function, count, optio
 
 def test_a_place_is_a_class():
     assert not isinstance(fw.CPUPlace(), fw.CUDAPlace)
+    assert not fw.CPUPlace().is_cuda_pinned_place()
     assert isinstance(fw.zeros([1], device="cpu").place, fw.CPUPlace)
 
 

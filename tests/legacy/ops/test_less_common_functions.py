@@ -326,7 +326,7 @@ def test_strides_are_those_of_shared_memory():
         (lambda x: x.scale(2, 0, True, "gelu"), "act must be"),
         (lambda x: x.histogramdd([2, 2]), "each coordinate"),
         (lambda x: x.repeat_interleave(2, 0, output_size=7), "do not fill"),
-        (lambda x: fw.binomial(3, x + 9), "prob from 0 to 1"),
+        (lambda x: fw.binomial(3, x + 9), "prob must be from 0 to 1"),
     ],
 )
 def test_bad_arguments_are_refused(call, message):
