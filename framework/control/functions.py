@@ -193,8 +193,9 @@ def scan(
     if RECORDER.get() is None and steps != 0:
         order = slice(None, None, -1 if reverse else 1)
         rows = []
+        unstacked = [_rows(stack) for stack in stacks]
         for k in range(steps)[order]:
-            carry, y = step(carry, [_row(stack, k) for stack in stacks])
+            carry, y = step(carry, [slices[k] for slices in unstacked])
             rows.append(y)
             _require_same_types("scan: as y, two steps return", rows[0], y)
         columns = zip(*(row.values for row in rows[order]), strict=True)
@@ -241,8 +242,21 @@ def _scan_length(stacks: Sequence[Value], length: int | None) -> Size:
     return steps
 
 
-def _row(stack: Value, k: int) -> Value:
-    return reshaped(prim.slice_axis(stack, axis=0, start=k, size=1, step=1), stack.shape[1:])
+def _rows(stack: Value) -> list[Value]:
+    """Cut a stack into its rows, in eighths of eighths.
+
+    A slice's gradient is as large as its source, so rows cut from the whole would make the backward
+    pass quadratic in the length.
+    """
+    length = stack.shape[0]
+    if length == 1:
+        return [reshaped(stack, stack.shape[1:])]
+    size = -(-length // 8)
+    pieces = (
+        prim.slice_axis(stack, axis=0, start=start, size=min(size, length - start), step=1)
+        for start in range(0, length, size)
+    )
+    return [row for piece in pieces for row in _rows(piece)]
 
 
 def _as_predicate(what: str, pred: Any) -> Value:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import framework as fw
+import prim
 from framework.func import scan, vmap
 from framework.static.nn import case, cond, switch_case, while_loop
 
@@ -105,6 +106,24 @@ def test_scan_is_a_running_sum(mode, reverse, length):
         rows.sum(1)[order].cumsum()[order].tolist(),
     )
     assert tuple(same.shape) == rows.shape
+
+
+def test_the_gradient_of_a_long_eager_scan_is_not_quadratic(monkeypatch):
+    length = 601
+    xs = fw.to_tensor(np.arange(float(length)), stop_gradient=False)
+    _, ys = scan(lambda total, x: (total + x, total + x), fw.zeros([], "float64"), xs)
+    assert ys.tolist() == np.arange(length).cumsum().tolist()
+    rule = type(prim.slice_axis).vjp
+    sizes = []
+
+    def counted(op, cotangent, operands, *rest):
+        if op is prim.slice_axis:
+            sizes.append(operands[0].shape[0])
+        return rule(op, cotangent, operands, *rest)
+
+    monkeypatch.setattr(type(prim.slice_axis), "vjp", counted)
+    assert fw.grad(ys.sum(), xs)[0].tolist() == list(range(length, 0, -1))
+    assert length < sum(sizes) < length**2 / 10
 
 
 def test_state_and_draws_follow_the_path_taken(mode):
