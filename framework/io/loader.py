@@ -184,7 +184,7 @@ class DataLoader:
             return _as_tensors((self.collate_fn or default)(examples))
 
     def _as_feed(self, batch: Any) -> dict[str, Any]:
-        names = [variable.name for variable in self.feed_list or ()]
+        names = [str(variable.name) for variable in self.feed_list or ()]
         fields = list(batch.values()) if isinstance(batch, Mapping) else batch
         if not isinstance(fields, list):
             fields = [fields]

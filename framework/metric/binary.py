@@ -100,7 +100,7 @@ class Auc(Metric):
         # The area is the chance that a positive outranks a negative, with a tie as a half.
         negatives, positives = self._histograms
         outranked = np.cumsum(negatives) - negatives / 2
-        return float(positives @ outranked / max(positives.sum() * negatives.sum(), 1))
+        return np.sum(positives * outranked) / max(positives.sum() * negatives.sum(), 1)
 
     def name(self) -> str:
         return self._name

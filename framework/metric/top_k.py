@@ -59,6 +59,9 @@ class Accuracy(Metric):
     With one `k` the results are numbers, and otherwise lists.
     """
 
+    total: list[float]
+    count: list[int]
+
     def __init__(self, topk: Sequence[int] = (1,), name: str | None = None) -> None:
         if min(topk, default=0) < 1:
             raise ValueError(f"Accuracy: topk must hold positive numbers, but is {topk}.")
@@ -76,14 +79,14 @@ class Accuracy(Metric):
         """Add the result of `compute`, and return the accuracy of that batch alone."""
         hits = np.asarray(correct, np.float64)
         count = int(np.prod(hits.shape[:-1]))
-        totals = [float(hits[..., :k].sum()) for k in self.topk]
-        self.total = [old + new for old, new in zip(self.total, totals, strict=True)]
+        totals = [hits[..., :k].sum() for k in self.topk]
+        self.total = [float(old + new) for old, new in zip(self.total, totals, strict=True)]
         self.count = [old + count for old in self.count]
         return self._fractions(totals, count)
 
     def reset(self) -> None:
-        self.total: list[float] = [0.0] * len(self.topk)
-        self.count: list[int] = [0] * len(self.topk)
+        self.total = [0.0] * len(self.topk)
+        self.count = [0] * len(self.topk)
 
     def accumulate(self) -> Any:
         return self._fractions(self.total, self.count[0])

@@ -364,7 +364,7 @@ class Layer:
         """
         tensors = self.state_dict()
         if not use_structured_name:
-            tensors = {tensor.name: tensor for tensor in tensors.values()}
+            tensors = {tensor.name or path: tensor for path, tensor in tensors.items()}
         missing, unexpected = load_state(tensors, state_dict, False, self._alias_paths())
         if missing:
             warnings.warn(

@@ -212,7 +212,10 @@ class _Stack(LayerList):
         for depth in range(num_layers):
             width = (proj_size or hidden_size) * self.num_directions if depth else input_size
             cells = [make_cell(width, hidden_size, **options) for _ in range(self.num_directions)]
-            self.append((RNN if len(cells) == 1 else BiRNN)(*cells, time_major=time_major))
+            if self.num_directions == 1:
+                self.append(RNN(cells[0], time_major=time_major))
+            else:
+                self.append(BiRNN(cells[0], cells[1], time_major))
             for cell, suffix in zip(cells, ("", "_reverse"), strict=False):
                 self._parameter_aliases |= {
                     f"{name}_l{depth}{suffix}": (cell, name) for name in aliased
@@ -225,6 +228,14 @@ class _Stack(LayerList):
         if name in vars(self).get("_parameter_aliases", ()):
             cell, own_name = self._parameter_aliases[name]
             vars(cell)[own_name] = value
+
+    def __delattr__(self, name: str) -> None:
+        if name in self._parameter_aliases:
+            raise ValueError(
+                f"{type(self).__name__}.{name} is only a second name for a cell's parameter. "
+                "Change that one, or apply weight_norm to it, on the cell, such as layer[0].cell."
+            )
+        super().__delattr__(name)
 
     def flatten_parameters(self) -> None:
         """Do nothing. Scripts call this to lay the weights out for cuDNN, which is not used."""

@@ -273,15 +273,15 @@ class Transformer(Layer):
         super().__init__()
         self.d_model = d_model
         self.nhead = nhead
-        sizes = (d_model, nhead, dim_feedforward)
-        options = (dropout, activation, attn_dropout, act_dropout, normalize_before)
+        rates = (attn_dropout, act_dropout)
+        options = (d_model, nhead, dim_feedforward, dropout, activation, *rates, normalize_before)
         weights = _as_three("weight_attr", weight_attr)
         biases = _as_three("bias_attr", bias_attr)
         if custom_encoder is None:
-            encoding = TransformerEncoderLayer(*sizes, *options, weights[::2], biases[::2])
+            encoding = TransformerEncoderLayer(*options, weights[::2], biases[::2])
             custom_encoder = TransformerEncoder(encoding, num_encoder_layers, LayerNorm(d_model))
         if custom_decoder is None:
-            decoding = TransformerDecoderLayer(*sizes, *options, weights, biases)
+            decoding = TransformerDecoderLayer(*options, weights, biases)
             custom_decoder = TransformerDecoder(decoding, num_decoder_layers, LayerNorm(d_model))
         self.encoder = custom_encoder
         self.decoder = custom_decoder

@@ -250,6 +250,7 @@ def test_a_bias_that_is_left_out_stays_zero():
         (lambda x: nn.LSTM(2, 3)(x, fw.zeros([1, 4, 3])), "takes 2 state"),
         (lambda x: nn.GRU(2, 3)(x, None, [1, 2]), "4 examples"),
         (lambda x: nn.GRU(2, 3)(x, None, [1.0] * 4), "integers"),
+        (lambda x: nn.utils.weight_norm(nn.GRU(2, 3), "weight_hh_l0"), "on the cell"),
         (lambda x: nn.BiRNN(nn.GRUCell(2, 3), nn.GRUCell(1, 3)), "one input_size"),
     ],
 )
