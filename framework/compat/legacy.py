@@ -1,18 +1,23 @@
 """The names that Paddle keeps at paths that primgrad does not have."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from framework import autograd, ops, optimizer, static
-from framework.compat import prim_switches
+from framework import ops, optimizer, static
+from framework.autograd import incubate
+from framework.compat import pir, prim_switches
+from framework.compat.dtype_names import DataType, VarDesc
 from framework.core import conversion, places
 from framework.core.parameter import Parameter
+from framework.core.tensor import Tensor
 from framework.dygraph import enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from framework.nn.layer import Layer
+from framework.nn.layers import attention, recurrent, transformer
 from framework.nn.parameters import ParamAttr, create_parameter
+from framework.programs import scope
 from prim.operand import recording
 
 # The release whose names and defaults are followed. Libraries check it when they are imported.
@@ -37,20 +42,51 @@ def disable_prim() -> None:
     prim_switches._set_prim_all_enabled(False)
 
 
+def in_pir_mode() -> bool:
+    """Say whether ops are added to a Program."""
+    return not static.in_dynamic_mode()
+
+
+def in_dynamic_or_pir_mode() -> bool:
+    """Return True: Paddle's older kind of Program does not exist here."""
+    return True
+
+
+def _as_list(items: Any) -> list[Any]:
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Sequence) else [items]
+
+
+def as_tensors(xs: Any) -> Any:
+    """Make a tuple of one tensor or several. Anything else is returned as it is."""
+    return tuple(_as_list(xs)) if isinstance(xs, Tensor | Sequence) else xs
+
+
+def _append_grad_suffix_(name: str) -> str:
+    return f"{name}@GRAD"
+
+
 def _pick(module: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names}
 
 
 def legacy_paths() -> dict[str, dict[str, Any]]:
     """Map each of Paddle's modules to the names that our module of the same path lacks."""
+    pir.add_tensor_members()
     devices = _pick(places, "CPUPlace", "CUDAPlace", "is_compiled_with_cuda")
     programs = _pick(
         static, "Program", "default_main_program", "default_startup_program", "program_guard"
     )
     modes = {"in_dynamic_mode": static.in_dynamic_mode, "in_dygraph_mode": static.in_dynamic_mode}
+    modes |= {"in_pir_mode": in_pir_mode, "in_dynamic_or_pir_mode": in_dynamic_or_pir_mode}
+    scopes = _pick(scope, "global_scope", "scope_guard")
+    values = {"Value": pir.Value, "Program": static.Program}
     dtypes = _pick(conversion, "get_default_dtype", "set_default_dtype")
     execution = _pick(static, "Executor", "gradients")
-    parameters = {"Parameter": Parameter, "EagerParamBase": Parameter}
+    parameters = {"Parameter": Parameter, "EagerParamBase": Parameter, "Variable": Tensor}
+    core = {"Scope": scope.Scope, "DataType": DataType, "VarDesc": VarDesc}
+    backward = {"_as_list": _as_list, "_append_grad_suffix_": _append_grad_suffix_}
     major, minor, patch = PADDLE_VERSION.split(".")
     return {
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
@@ -63,13 +99,22 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         "paddle.device": devices,
         "paddle.nn.layer": {"Layer": Layer},
         "paddle.nn.layer.layers": {"Layer": Layer},
+        "paddle.nn.layer.rnn": _pick(recurrent, *recurrent.__all__),
+        "paddle.nn.layer.transformer": _pick(transformer, *transformer.__all__)
+        | _pick(attention, "MultiHeadAttention"),
         "paddle.autograd": {
             f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)
         },
-        "paddle.static": {"create_parameter": create_parameter},
-        "paddle.base": devices | programs | modes | execution | {"ParamAttr": ParamAttr},
-        "paddle.base.backward": _pick(static, "append_backward", "gradients"),
-        "paddle.base.core": devices | _pick(prim_switches, *prim_switches.__all__),
+        "paddle.autograd.backward_utils": {"ValueDict": pir.ValueDict},
+        "paddle.pir": values,
+        "paddle.static": scopes
+        | {"create_parameter": create_parameter, "Scope": scope.Scope, "Variable": Tensor},
+        "paddle.base": devices | programs | modes | execution | scopes | {"ParamAttr": ParamAttr},
+        "paddle.base.backward": backward | _pick(static, "append_backward", "gradients"),
+        "paddle.base.core": devices | core | _pick(prim_switches, *prim_switches.__all__),
+        "paddle.base.executor": scopes | {"Executor": static.Executor},
+        "paddle.base.libpaddle": devices | core,
+        "paddle.base.libpaddle.pir": values | {"clone_program": pir.clone_program},
         "paddle.base.dygraph": {
             "guard": guard,
             "to_variable": ops.to_tensor,
@@ -80,11 +125,11 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         "paddle.framework": devices | modes | dtypes | {"ParamAttr": ParamAttr},
         "paddle.incubate": {},
         "paddle.incubate.autograd": {
-            "jvp": autograd.jvp,
-            "vjp": autograd.vjp,
+            **_pick(incubate, "Hessian", "Jacobian", "forward_grad", "grad", "jvp", "vjp"),
             "enable_prim": enable_prim,
             "disable_prim": disable_prim,
             "prim_enabled": prim_switches._is_all_prim_enabled,
         },
+        "paddle.incubate.autograd.utils": {"as_tensors": as_tensors},
         "paddle.incubate.optimizer": {"LBFGS": optimizer.LBFGS},
     }

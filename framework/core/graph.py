@@ -95,6 +95,10 @@ class Graph:
         """Return what Python may read of a tensor: an array, or a symbol if there is nothing."""
         return handle.value
 
+    def set_flag(self, handle: Any, stop_gradient: bool) -> bool:
+        """Set a tensor's `stop_gradient` for its earlier uses too. Return False to decline."""
+        return False
+
     def name_for(self, symbol: Symbol) -> str | None:
         """Return the name by which a value can be fetched, in a graph that has such names."""
         return None

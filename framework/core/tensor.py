@@ -34,6 +34,7 @@ from framework.core.placement import (
     place_of,
 )
 from framework.core.places import CPU, CUDAPlace, Place
+from framework.core.printing import format_elements
 from framework.core.reported_shape import ReportedShape, reported, reported_shape
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
@@ -133,6 +134,9 @@ class Tensor(Handle, TensorMethods):
 
     @stop_gradient.setter
     def stop_gradient(self, stop: bool) -> None:
+        recorder = RECORDER.get()
+        if isinstance(recorder, Graph) and recorder.set_flag(self, stop):
+            return
         value = self.value
         if stop:
             data = innermost(self._held)
@@ -262,7 +266,7 @@ class Tensor(Handle, TensorMethods):
         if type(innermost(value)) is Symbol:
             return f"Tensor(symbolic {type_of(value)}, stop_gradient={self.stop_gradient})"
         indent = " " * len("Tensor(")
-        elements = np.array2string(on_host(innermost(value)), separator=", ", prefix=indent)
+        elements = format_elements(on_host(innermost(value)), indent)
         return (
             f"Tensor(shape={self.shape}, dtype={self.dtype}, place={self.place}, "
             f"stop_gradient={self.stop_gradient},\n{indent}{elements})"

@@ -2,14 +2,23 @@
 
 from framework.compiler import compiler_options
 from framework.jit.auto import auto_compile
-from framework.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
+from framework.jit.function import (
+    StaticFunction,
+    enable_to_static,
+    ignore_module,
+    not_to_static,
+    to_static,
+)
 from framework.jit.saving import load, save
+from framework.nn.translated import TranslatedLayer
 
 __all__ = [
     "StaticFunction",
+    "TranslatedLayer",
     "auto_compile",
     "compiler_options",
     "enable_to_static",
+    "ignore_module",
     "load",
     "not_to_static",
     "save",

@@ -305,6 +305,10 @@ def not_to_static(func: Callable[..., Any] | None = None) -> Any:
     return not_to_static if func is None else func
 
 
+def ignore_module(modules: Sequence[Any]) -> None:
+    """Do nothing. Paddle uses it to protect the modules' source, and tracing rewrites none."""
+
+
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """Turn compiling on or off for this thread. While it is off, compiled functions run eagerly."""
     RUN_EAGERLY.set(not enable_to_static_bool)

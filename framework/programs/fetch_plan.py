@@ -98,7 +98,10 @@ class FetchPlan:
                 "Executor.run: the feed must be a dict of names to arrays, "
                 f"not a {type(feed).__name__}."
             )
-        given = {name: _as_fed(x) for name, x in (feed or {}).items()}
+        feed = feed or {}
+        if shared := self._program.shared_names:
+            feed = {**feed, **{key: feed[name] for key, name in shared.items() if name in feed}}
+        given = {name: _as_fed(x) for name, x in feed.items()}
         with recording(None):
             for guard in self._program.guards:
                 if isinstance(guard, StrictGuard) and guard.read() != guard.expected:
@@ -110,7 +113,7 @@ class FetchPlan:
             state = [read_capture(capture) for capture in self.captures]
             if not DEVICES:
                 return fed, state
-            tensors = [(feed or {})[name] for name in self.feeds]
+            tensors = [feed[name] for name in self.feeds]
             found = place_of_tensors("Executor.run", tensors + [x.tensor for x in self.captures])
             if found not in (None, place):
                 raise PlaceError(

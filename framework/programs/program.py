@@ -170,6 +170,7 @@ class Program(StaticRecorder):
             copy.line = symbol.node.line
             aliases[symbol] = copy.add_input(type_of(symbol))
         copy.feeds = {name: aliases[symbol] for name, symbol in self.feeds.items()}
+        copy.shared_names = dict(self.shared_names)
         copy.captures = [c._replace(symbol=aliases[c.symbol]) for c in self.captures]
         copy.guards = list(self.guards)
         copy.written = dict(self.written)
@@ -198,6 +199,7 @@ class Program(StaticRecorder):
         for older, symbol in self._aliases.items():
             if symbol in aliases:
                 aliases[older] = aliases[symbol]
+        copy.flags.inherit(self.flags)
         copy._backward = {aliases[symbol] for symbol in self._backward if symbol in aliases}
         return copy
 

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 import prim
+from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts
-from framework.core.levels import innermost
+from framework.core.levels import BASE_TAPE, innermost, layers
 from framework.core.program import BaseProgram
+from framework.core.random import STATE
 from framework.core.symbol import Symbol
-from framework.core.taped import tape_of
-from framework.core.tensor import Tensor, stored, wrap
+from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, tape_of
+from framework.core.tensor import Tensor, store, stored, wrap
+from framework.core.views import stands_in_for_paddle
+from framework.programs.late_flags import LateFlags
+from framework.programs.scope import mark_scoped
+from prim.dtypes import is_inexact
 from prim.errors import user_line
-from prim.operand import recording
+from prim.op import Op
+from prim.operand import Attrs, recording
 from prim.shapes import Type
 from prim.value import Value
 
@@ -30,10 +37,15 @@ class StaticRecorder(BaseProgram):
     def __init__(self) -> None:
         super().__init__()
         self.feeds: dict[str, Symbol] = {}
+        # Paddle lets inputs share a name. The earlier ones get other keys, which map to that name.
+        self.shared_names: dict[str, str] = {}
         # Whether this is a startup Program. It runs once, so compiling it would not pay.
         self.initialises = False
         # For a copy: its own symbol for each symbol of the Programs that it came from.
         self._aliases: dict[Symbol, Symbol] = {}
+        self.flags = LateFlags(self, self._aliases)
+        # Whether it stands for eager code, in which a flag holds for later ops alone.
+        self.traces_function = False
         self._names: dict[Symbol, str] = {}
         self._training: Tensor | None = None
         self._backward: set[Symbol] = set()
@@ -41,6 +53,10 @@ class StaticRecorder(BaseProgram):
 
     def declare(self, name: str, known: Type) -> Symbol:
         """Add an input that is fed under `name`."""
+        if name in self.feeds and self._follows_paddle():
+            key = f"{name}#{len(self.feeds)}"
+            self.feeds[key] = self.feeds.pop(name)
+            self.shared_names[key] = name
         if name in self.feeds:
             raise ValueError(
                 f"static.data: this Program already has an input named {name!r}, from "
@@ -52,6 +68,11 @@ class StaticRecorder(BaseProgram):
         return self.feeds[name]
 
     def name_for(self, symbol: Symbol) -> str:
+        while symbol in self.flags.steps:
+            (symbol,) = symbol.node.inputs
+        for key, declared in self.feeds.items():
+            if declared is symbol:
+                return self.shared_names.get(key, key)
         if symbol not in self._names:
             self._names[symbol] = f"{symbol.node.type}.tmp_{next(_name_numbers)}"
         return self._names[symbol]
@@ -73,16 +94,46 @@ class StaticRecorder(BaseProgram):
     def own(self, value: Value) -> Symbol:
         return super().own(self._aliases.get(value, value) if type(value) is Symbol else value)
 
+    def record(self, op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
+        if not self._follows_paddle():
+            return super().record(op, operands, attrs)
+        if op is gradient:
+            operands = [self.own(operand) for operand in operands]
+            operands += self.flags.blocked_in(GradientRequest.of(operands, attrs))
+        start = len(self.nodes)
+        result = super().record(op, operands, attrs)
+        if PAUSED_UP_TO.get() >= CURRENT_TAPE.get():
+            self.flags.constants.update(out for node in self.nodes[start:] for out in node.outputs)
+        return result
+
+    def read(self, handle: Any, held: Value) -> Value:
+        return self.flags.current(super().read(handle, held))
+
+    def set_flag(self, tensor: Tensor, stop_gradient: bool) -> bool:
+        if not self._follows_paddle() or CURRENT_TAPE.get() != BASE_TAPE or tensor in self.written:
+            return False
+        value = tensor.value
+        if not is_inexact(value.dtype) or any(x.level != BASE_TAPE for x in layers(value)):
+            return False
+        is_own = self._owns(stored(tensor))
+        if not is_own and stop_gradient == tensor.stop_gradient:
+            return False
+        value = self.flags.stop(value) if stop_gradient else self.flags.start(tensor, value)
+        if is_own:
+            store(tensor, value)
+        else:
+            self._hold_flag(tensor, value)
+        return True
+
     def write(self, tensor: Tensor, value: Value) -> bool:
         if self._owns(stored(tensor)):
             return False
         if self._only_toggles_gradient(self.read(tensor, stored(tensor)), value):
-            # Freezing a parameter is no update: it holds from now on, in later Programs too.
-            with recording(None):
-                tensor.stop_gradient = tape_of(value) is None
+            self._hold_flag(tensor, value)
             if tensor not in self.written:
-                self.stand_ins[tensor] = value
                 return True
+        if self.initialises and tensor is not STATE:
+            mark_scoped(tensor)
         return super().write(tensor, value)
 
     def elements(self, tensor: Tensor) -> Value:
@@ -104,6 +155,16 @@ class StaticRecorder(BaseProgram):
         self._run_gradients[slot] = gradient
         parts = map(stored, gradient_parts(gradient))
         self.mark_backward(self._symbol(part) for part in parts if self._owns(part))
+
+    def _follows_paddle(self) -> bool:
+        return stands_in_for_paddle() and not self.traces_function
+
+    def _hold_flag(self, tensor: Tensor, value: Value) -> None:
+        """Freeze or thaw an outside tensor. That is no update: it holds in later Programs too."""
+        with recording(None):
+            tensor.stop_gradient = tape_of(value) is None
+        if tensor not in self.written:
+            self.stand_ins[tensor] = value
 
     def _owns(self, held: Value) -> bool:
         if super()._owns(held):

@@ -92,6 +92,7 @@ def freeze_function(
         )
     layer = getattr(function, "__self__", function)
     program = Program()
+    program.traces_function = True
     startup = Program()
     with _eval_mode(layer), program_guard(program, startup), enable_grad():
         arguments, feeds = _declare_arguments(program, input_spec, positional_names(forward))

@@ -9,15 +9,6 @@ import framework as fw
 import prim
 
 
-@pytest.fixture
-def paddle():
-    fw.compat.install_as_paddle()
-    with fw.prim_guard(False):
-        yield importlib.import_module("paddle")
-    for name in [name for name in sys.modules if name.split(".")[0] == "paddle"]:
-        del sys.modules[name]
-
-
 def test_every_form_of_import_gives_our_objects(paddle):
     import paddle.nn.functional as F
     from paddle.base import core
