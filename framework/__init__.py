@@ -31,6 +31,8 @@ from framework.ops import *
 from framework.ops import linalg as linalg
 from prim import prim_guard as prim_guard
 from prim.dtypes import bool_ as bool  # noqa: F401
+from prim.dtypes import complex64 as complex64
+from prim.dtypes import complex128 as complex128
 from prim.dtypes import float16 as float16
 from prim.dtypes import float32 as float32
 from prim.dtypes import float64 as float64

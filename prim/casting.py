@@ -15,6 +15,8 @@ _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 def convert(x: np.ndarray, dtype: DType) -> np.ndarray:
     """Return `x` in `dtype`, without a copy if it has that already."""
+    if x.dtype.kind == "c" and dtype.kind not in "cb":
+        x = x.real
     if _IS_X86 or x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype, copy=False)
     return truncate(x, dtype)

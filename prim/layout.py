@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prim.dims import Dim, Size
+from prim.dims import Dim, Size, min_size
 from prim.dtypes import DType, float16, float32
 from prim.kernel_tables import LARGE
 from prim.observed_arrays import NUMPY_ARRAYS
@@ -22,8 +22,10 @@ _cast = late("cast")
 _multiply = late("multiply")
 _reduce_sum = late("reduce_sum")
 _reshape = late("reshape")
+_slice_axis = late("slice_axis")
 _sum_to = late("sum_to")
 _transpose = late("transpose")
+_unslice = late("unslice")
 
 
 def shape_of(x: Any) -> Shape:
@@ -31,14 +33,14 @@ def shape_of(x: Any) -> Shape:
     return () if type(x) in LITERALS else x.shape
 
 
-def full(shape: Sequence[Size], fill: float, dtype: DType) -> Value:
+def full(shape: Sequence[Size], fill: complex, dtype: DType) -> Value:
     """Repeat one number to fill `shape`. The result takes no memory."""
     if type(fill) is int and RECORDER.get() is None and not OBSERVERS:
         return _shared_full(tuple(shape), fill, dtype)
     return _full(tuple(shape), fill, dtype)
 
 
-def _full(shape: Shape, fill: float, dtype: DType) -> Value:
+def _full(shape: Shape, fill: complex, dtype: DType) -> Value:
     return _broadcast_to(np.asarray(fill, dtype), shape=shape)
 
 
@@ -102,6 +104,15 @@ def drop_axes(x: Value, axes: Axes) -> Value:
     """Remove the given axes, each of size 1."""
     dropped = normalise_axes(axes, x.ndim)
     return reshaped(x, [size for axis, size in enumerate(x.shape) if axis not in dropped])
+
+
+def resized(x: Value, axis: int, size: Size) -> Value:
+    """Cut an axis to `size`, or fill it up with zeros."""
+    axis = normalise_axis(axis, x.ndim)
+    kept = min_size(size, x.shape[axis])
+    if kept != x.shape[axis]:
+        x = _slice_axis(x, axis=axis, start=0, size=kept, step=1)
+    return x if kept == size else _unslice(x, axis=axis, start=0, length=size, step=1)
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

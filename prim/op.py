@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import ndarray
 
-from prim.dtypes import is_inexact
+from prim.dtypes import is_complex, is_inexact
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.kernel_context import KERNEL_CONTEXT
 from prim.kernel_tables import KERNEL_TABLES, SMALL
@@ -80,8 +80,11 @@ class Op:
             if self.reentrant:
                 return self.kernel(*arrays, **attrs)
             for array in arrays:
-                if type(array) is ndarray and array.size < SMALL:
+                if type(array) is ndarray and array.size < SMALL and array.dtype.kind != "c":
                     continue
+                if is_complex(array):
+                    # NumPy orders and rounds complex numbers, where our ops must refuse them.
+                    self._check_types(arrays, attrs)
                 table = KERNEL_TABLES.get(type(array))
                 kernel = None if table is None else table[self]
                 if kernel is None or array.size < kernel.min_size:
@@ -93,9 +96,12 @@ class Op:
             return KERNEL_CONTEXT.copy().run(self.kernel, *arrays)
         except (ValueError, TypeError):
             # Types are checked only now, so that correct eager code does not pay for it.
-            if type(self).infer is not Op.infer:
-                self.result_type(self.typed(arrays), attrs)
+            self._check_types(arrays, attrs)
             raise
+
+    def _check_types(self, arrays: Sequence[Any], attrs: Attrs) -> None:
+        if type(self).infer is not Op.infer:
+            self.result_type(self.typed(arrays), attrs)
 
     def typed(self, operands: Sequence[Any]) -> list[Value]:
         """Turn each Python number among the operands into a 0-d array of its neighbours' dtype."""
@@ -106,7 +112,7 @@ class Op:
             raise DTypeError(
                 f"{self.name}: one operand must have a dtype, but all are Python numbers."
             )
-        by_kind = (dtype for kind in "fiub" for dtype in dtypes if dtype.kind == kind)
+        by_kind = (dtype for kind in "cfiub" for dtype in dtypes if dtype.kind == kind)
         dtype = next(by_kind, dtypes[0])
         return [
             _literal(operand, dtype) if type(operand) in LITERALS else operand
@@ -150,6 +156,10 @@ class Op:
     ) -> Any:
         """Return a cotangent for each operand, of its type. Only the `wanted` ones are read."""
         raise NotImplementedError(f"{self.name} has no derivative.")
+
+    def withholds(self, attrs: Attrs) -> Container[int]:
+        """List the operands to which `vjp` gives no gradient at all, as opposed to one of zero."""
+        return ()
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs

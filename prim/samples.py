@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from prim.dtypes import DType, float64, is_inexact
+from prim.dtypes import DType, complex_dtype, float64
 
 
 class Interval(NamedTuple):
@@ -25,6 +25,13 @@ class Draw(NamedTuple):
         return np.asarray(rng.uniform(*self.within, self.shape))
 
 
+class ComplexDraw(Draw):
+    """A complex operand, each of whose parts is such a draw."""
+
+    def __call__(self, rng: np.random.Generator) -> np.ndarray:
+        return np.asarray(super().__call__(rng) + 1j * super().__call__(rng))
+
+
 OperandSpec: TypeAlias = (
     tuple[int, ...] | Draw | np.ndarray | Callable[[np.random.Generator], np.ndarray]
 )
@@ -42,13 +49,14 @@ class Sample:
         self.attrs = attrs
 
     def draw(self, rng: np.random.Generator, dtype: DType = float64) -> list[np.ndarray]:
-        """Make an array for each operand, the floating ones in `dtype`."""
+        """Make an array for each operand, the floating and complex ones as precise as `dtype`."""
         specs = [
             Draw(x) if isinstance(x, tuple) and not isinstance(x, Draw) else x
             for x in self.operands
         ]
         arrays = [np.asarray(spec(rng) if callable(spec) else spec) for spec in specs]
-        return [array.astype(dtype) if is_inexact(array.dtype) else array for array in arrays]
+        dtypes = {"f": dtype, "c": complex_dtype(dtype)}
+        return [array.astype(dtypes.get(array.dtype.kind, array.dtype)) for array in arrays]
 
     def __repr__(self) -> str:
         keywords = [f"{name}={value}" for name, value in self.attrs.items()]

@@ -13,7 +13,7 @@ from numpy import ndarray
 
 import prim
 from framework.calculus.live_slices import LiveSlices, any_along
-from prim.dtypes import int64
+from prim.dtypes import in_every_part, int64, real_dtype
 from prim.families import Cumulative, Elementwise, PerMatrix, Reduction
 from prim.families.per_matrix import broadcast_batches
 from prim.families.reduction import with_axes_kept
@@ -161,7 +161,7 @@ def _through_linear(
 ) -> list[Masked | None]:
     results = op.vjp(cotangent.value, operands, out, wanted, attrs)
     # A NaN sent through the transpose lands on exactly the elements that a live one reaches.
-    marker = prim.select(cotangent.live, np.asarray(np.nan, cotangent.value.dtype), 0)
+    marker = prim.select(cotangent.live, in_every_part(np.nan, cotangent.value.dtype), 0)
     marks = op.vjp(broadcast(marker, cotangent.value.shape), operands, out, wanted, attrs)
     return [
         None if result is None else Masked(result, prim.not_equal(mark, mark))
@@ -222,5 +222,7 @@ def _summed_to(cotangent: Masked, shape: Shape) -> Masked:
     value = cotangent.value
     if value.shape == shape:
         return cotangent
-    counts = unbroadcast(broadcast(astype(cotangent.live, value.dtype), value.shape), shape)
+    counts = unbroadcast(
+        broadcast(astype(cotangent.live, real_dtype(value.dtype)), value.shape), shape
+    )
     return Masked(unbroadcast(value, shape), counts > 0)

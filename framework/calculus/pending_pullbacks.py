@@ -13,6 +13,7 @@ from framework.core.levels import layers
 from framework.core.node import Source
 from framework.core.taped import PAUSED_UP_TO, Taped
 from prim.dtypes import is_inexact
+from prim.primitives.complex_numbers import conjugate
 from prim.shapes import Type
 from prim.value import Value
 
@@ -26,7 +27,7 @@ def pull_back_later(
 ) -> dict[Source, Value] | None:
     """Record `pullback` nodes for those of the `inputs` that `path` reaches.
 
-    Returns their cotangents, or None if the ops on the path cannot be applied again.
+    Returns their gradients, or None if the ops on the path cannot be applied again.
     """
     level = inputs[0].level
     tracked = {x.source: x for x in inputs}
@@ -57,7 +58,7 @@ def pull_back_later(
         body, values, positions, unread = excerpt.restate([y for y, _ in seeded], read)
         results = pullback(
             *values,
-            *(seed for _, seed in seeded),
+            *(conjugate(seed) for _, seed in seeded),
             body=body,
             targets=tuple(positions[id(tracked[source])] for source in sources),
             stacked=0,
@@ -65,7 +66,7 @@ def pull_back_later(
             unread=unread,
             transform=transform,
         )
-        found.update(zip(sources, results, strict=True))
+        found.update(zip(sources, map(conjugate, results), strict=True))
     return found
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import prim
-from prim.dtypes import is_inexact
+from prim.dtypes import in_every_part, is_complex, is_inexact
 from prim.families import Elementwise, LinearOp, Reduction
 from prim.layout import astype, broadcast, ones_like, zeros_like
 from prim.op import Op
@@ -137,7 +137,7 @@ def _result_mask(
     if op is prim.cast or op is prim.broadcast_to:
         return data[0].live if data[0] else None
     # A sum is rarely all zeros, and a collective must not run again for a mask.
-    if isinstance(op, Reduction) or op.effectful:
+    if isinstance(op, Reduction) or op.effectful or (isinstance(op, LinearOp) and op.mixes):
         return _switch(op, streams)
     if not (isinstance(op, LinearOp) and op.fills_zeros) and all(data):
         masks = [stream and stream.live for stream in data]
@@ -150,20 +150,25 @@ def _result_mask(
                 _indicator(stream, np.empty((1, *x.shape[1:]), x.dtype))
                 for stream, x in zip(streams, operands, strict=True)
             ]
-            return op(*rows, **attrs) > 0
+            return _is_reached(op(*rows, **attrs))
     indicators = [
         stream and _indicator(stream, x) for stream, x in zip(streams, operands, strict=True)
     ]
-    return op.jvp(indicators, operands, out, attrs) > 0
+    return _is_reached(op.jvp(indicators, operands, out, attrs))
+
+
+def _is_reached(indicator: Value) -> Value:
+    return prim.not_equal(indicator, 0) if is_complex(indicator) else indicator > 0
 
 
 def _indicator(stream: Stream | None, like: Value) -> Value:
     """Give 1 where the stream is live, and 0 elsewhere."""
     if stream is None:
         return zeros_like(like)
-    if stream.live is None:
-        return ones_like(like)
-    return broadcast(astype(stream.live, like.dtype), like.shape)
+    flags = ones_like(like) if stream.live is None else astype(stream.live, like.dtype)
+    return broadcast(
+        flags * in_every_part(1, like.dtype) if is_complex(like) else flags, like.shape
+    )
 
 
 def _is_same_for_all_rows(

@@ -44,7 +44,7 @@ from framework.calculus.streams import (
 from framework.core.levels import Wrapper, refuse_escaped
 from prim.dtypes import is_inexact
 from prim.families import BilinearOp, Composite, Elementwise
-from prim.layout import broadcast, expand_dims, zeros_like
+from prim.layout import astype, broadcast, expand_dims, zeros_like
 from prim.op import Op
 from prim.operand import LITERALS, Attrs
 from prim.shapes import type_of
@@ -423,6 +423,8 @@ def weighted(stream: Stream | None, term: Partial, ndim: int, weight: float = 1)
             live = any_example(live.inner)
     trailing_axes = range(1, ndim - term.axis)
     factors = [expand_dims(x, trailing_axes) if x.ndim else x for x in term.factors]
+    # A sum of real derivatives may travel through complex values, or those of another precision.
+    factors = [astype(x, value.dtype) for x in factors]
     coefficient: Any = math.prod(factors, start=float(term.weight * weight))
     if factors or coefficient != 1:
         value = prim.multiply(value, coefficient)

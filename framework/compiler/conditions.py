@@ -21,6 +21,7 @@ from framework.core.replay import Replay, Visitor
 from framework.core.rewriting import rebuild
 from prim.dtypes import DType
 from prim.layout import widened
+from prim.primitives.complex_numbers import modulus
 from prim.shapes import element_count, type_of
 from prim.value import Value
 
@@ -96,7 +97,7 @@ def moderate_limit(dtype: DType) -> float:
 def magnitude(x: Value) -> Value:
     """Compute the mean of the absolute values, which row tiles can add up as they go."""
     # Divided first, so that the sum does not overflow.
-    shares = abs(widened(x)) * (1 / max(as_count(element_count(x.shape)), 1))
+    shares = modulus(widened(x)) * (1 / max(as_count(element_count(x.shape)), 1))
     return prim.reduce_sum(shares, range(x.ndim))
 
 

@@ -1,6 +1,6 @@
 """The op behind a traced `PyLayer`: a graph, with graphs of the user's for its derivatives."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from framework.calculus.gradient_op import expand_gradients
@@ -51,6 +51,10 @@ class CustomDerivative(GraphOp):
         seeds = _filled(cotangent[start:], out[start:])
         cotangents = _apply_derivative(attrs["backward"], operands, out, seeds, attrs)
         return _padded(spread(cotangents, attrs["pulled"]), start, len(operands))
+
+    def withholds(self, attrs: Attrs) -> Container[int]:
+        flags = enumerate(attrs["pulled"], start=attrs["start"])
+        return [position for position, is_pulled in flags if not is_pulled]
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs

@@ -6,7 +6,16 @@ import numpy as np
 
 from framework.core.device_array import DeviceArray, download, upload
 from prim.casting import convert
-from prim.dtypes import DType, as_dtype, float32, float64, int64
+from prim.dtypes import (
+    DType,
+    as_dtype,
+    complex128,
+    complex_dtype,
+    float32,
+    float64,
+    int64,
+    is_inexact,
+)
 from prim.errors import DTypeError
 from prim.layout import astype
 from prim.operand import LITERALS
@@ -63,21 +72,28 @@ def to_array(data: Any, dtype: Any = None) -> np.ndarray:
     Unsigned integers of more than 8 bits, which tensors lack, become int64.
     """
     array = as_unmasked_array(data)
-    if array.dtype.kind not in "biuf":
-        found = f"it holds {array.dtype} items"
-        if array.dtype.kind == "c":
-            found = "complex numbers are not supported"
-        raise DTypeError(f"A tensor cannot be made from this {type(data).__name__}: {found}.")
+    if array.dtype.kind not in "biufc":
+        raise DTypeError(
+            f"A tensor cannot be made from this {type(data).__name__}: "
+            f"it holds {array.dtype} items."
+        )
     check_rank(array.ndim)
     if dtype is None:
         array, dtype = _with_natural_dtype(data, array)
     dtype = as_dtype(dtype)
     if dtype == array.dtype:
         return np.array(array, dtype, order="C")
-    if dtype.kind != "f" and array.dtype.kind == "f":
+    refuse_losing_imaginary(array.dtype, dtype)
+    if not is_inexact(dtype) and is_inexact(array.dtype):
         array = convert(array, dtype)
     with np.errstate(over="ignore"):
         return np.array(array, dtype, order="C")
+
+
+def refuse_losing_imaginary(source: DType, target: DType) -> None:
+    """Raise if a conversion that the user did not write as a cast would drop imaginary parts."""
+    if source.kind == "c" and target.kind != "c":
+        raise DTypeError(f"{target} cannot hold {source} values. Take their real() or abs() first.")
 
 
 def _with_natural_dtype(data: Any, array: np.ndarray) -> tuple[np.ndarray, DType]:
@@ -88,6 +104,8 @@ def _with_natural_dtype(data: Any, array: np.ndarray) -> tuple[np.ndarray, DType
         return array, int64
     if type(data) is float:
         return array, _default_dtype
+    if array.dtype == complex128 and (type(data) is complex or isinstance(data, _SEQUENCES)):
+        return array, complex_dtype(_default_dtype)
     if isinstance(data, _SEQUENCES) and array.dtype == float64:
         # NumPy makes floats of a list that mixes uint64 with signed integers.
         if array.size and _all_integers(data) and abs(array).max() < 2**63:
@@ -109,16 +127,16 @@ def to_declared_array(data: Any, dtype: DType, what: str) -> Any:
     the error. An array on a GPU stays there.
     """
     if type(data) is DeviceArray:
-        if dtype.kind == "f" or data.dtype == dtype:
+        if data.dtype == dtype or (is_inexact(dtype) and data.dtype.kind != "c"):
             return astype(data, dtype)
         return upload(to_declared_array(download(data), dtype, what), data.place)
     array = as_unmasked_array(data)
     if array.dtype == dtype:
         return array
-    if array.dtype.kind in "biuf":
+    if array.dtype.kind in "biuf" or array.dtype.kind == dtype.kind:
         with np.errstate(all="ignore"):
             converted = array.astype(dtype)
-        if dtype.kind == "f" or not array.size:
+        if is_inexact(dtype) or not array.size:
             return converted
         if array.dtype.kind != "f" and np.array_equal(converted, array):
             return converted

@@ -58,7 +58,9 @@ def backward(
     if lookups := lookups_on(path):
         path = ending_at(lookups, path, sources)
     backward_pass = BackwardPass(roots, path, level, create_graph=False)
-    _store_gradients(path.targets, backward_pass.run(seeds))
+    found = backward_pass.run(seeds)
+    withheld = backward_pass.withheld(found)
+    _store_gradients([x for x in path.targets if x not in withheld], found)
     if not retain_graph:
         backward_pass.release()
 

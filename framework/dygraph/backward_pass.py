@@ -1,7 +1,7 @@
 """One backward pass over a tape: carried out at once on values, deferred in a Program."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import prim
@@ -26,6 +26,7 @@ from prim.kernel_context import numpy_allocator
 from prim.layout import ones_like
 from prim.observers import OBSERVERS, show_results
 from prim.operand import RECORDER
+from prim.primitives.complex_numbers import conjugate
 from prim.shapes import Type, type_of
 from prim.value import Value
 
@@ -37,6 +38,10 @@ def _at_leaf(source: Source, gradient: Value) -> Value:
     """Move a leaf's gradient to the leaf. One that is a constant of some rule is on the host."""
     node, index = source
     return beside(gradient, node.outputs[index]) if node.op is None else gradient
+
+
+def _gradient(cotangent: Any) -> Value:
+    return conjugate(unmasked(cotangent))
 
 
 class BackwardPass:
@@ -62,9 +67,10 @@ class BackwardPass:
         self.deferred = level == BASE_TAPE and RECORDER.get() is not None
 
     def run(self, given: Sequence[Value | None]) -> dict[Source, Value]:
-        """Return the cotangent of each target that gets one. That of any other is zero.
+        """Return the gradient of each target that gets one. That of any other is zero.
 
-        A seed of None stands for ones.
+        A seed of None stands for ones. Seeds and results are gradients as users have them, and so
+        the conjugates of what rules take and give.
         """
         if not self.path.targets:
             return {}
@@ -75,15 +81,16 @@ class BackwardPass:
         paused = PAUSED_UP_TO.get()
         token = PAUSED_UP_TO.set(min(paused, self.level - 1) if self.create_graph else paused)
         try:
+            seeds = list(map(conjugate, seeds))
             if self.deferred:
-                return self._defer(seeds)
+                return {source: _gradient(x) for source, x in self._defer(seeds).items()}
             roots = [
                 (y.source, self._for_rules(seed))
                 for y, seed in zip(self.outputs, seeds, strict=True)
             ]
             on_arrival = self._run_hooks if self._runs_hooks else None
             found = backpropagate(self.path, roots, self.read, on_arrival)
-            gradients = {source: unmasked(cotangent) for source, cotangent in found.items()}
+            gradients = {source: _gradient(x) for source, x in found.items()}
             if DEVICES:
                 gradients = {source: _at_leaf(source, x) for source, x in gradients.items()}
             # All at once, so that an observer that objects to one does so before any is stored.
@@ -93,6 +100,20 @@ class BackwardPass:
         finally:
             PAUSED_UP_TO.reset(token)
             DEFERRER.reset(deferring)
+
+    def withheld(self, found: Collection[Source]) -> set[Source]:
+        """Find the targets that get no gradient because a `PyLayer` on each way gave None."""
+        if not self.deferred and len(found) == len(self.path.targets):
+            return set()
+        reached = {y.source for y in self.outputs}
+        nodes = {node for node, _ in reached}
+        for node in reversed(self.path.wanted):
+            if node in nodes and node.op is not None:
+                skipped = node.op.withholds(node.attrs)
+                onward = [x for k, x in enumerate(node.sources) if x and k not in skipped]
+                reached.update(onward)
+                nodes.update(parent for parent, _ in onward)
+        return self.path.targets.keys() - reached
 
     def release(self) -> None:
         """Let go of the values that the visited nodes saved."""
@@ -141,7 +162,7 @@ class BackwardPass:
 
     def _run_hooks(self, source: Source, cotangent: Any) -> Any:
         for hook in _hooks(source):
-            given = unmasked(cotangent)
+            given = _gradient(cotangent)
             with numpy_allocator():
                 replacement = hook(wrap(given))
             if replacement is None:
@@ -151,7 +172,7 @@ class BackwardPass:
                 raise ShapeError(
                     f"A hook must return None or a {expected} tensor, not {replacement!r}."
                 )
-            cotangent = self._for_rules(replacement.value)
+            cotangent = conjugate(self._for_rules(replacement.value))
         return cotangent
 
     def _defer(self, seeds: Sequence[Value]) -> dict[Source, Value]:

@@ -16,7 +16,7 @@ from framework.dygraph.eager_tape import blocked_slice
 from framework.ops.arguments import as_value
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype
+from prim.layout import astype, reshaped
 from prim.operand import RECORDER
 from prim.value import Value
 
@@ -67,6 +67,8 @@ def grad(
         used = _used_inputs(xs, variables, path.targets, allow_unused)
         backward_pass = BackwardPass(roots, path, level, create_graph)
         found = backward_pass.run(seeds)
+        if allow_unused and (withheld := backward_pass.withheld(found)):
+            used = {k: x for k, x in used.items() if x.source not in withheld}
         is_one_node = backward_pass.deferred
     else:
         used = _used_inputs(xs, variables, found, allow_unused)
@@ -158,6 +160,8 @@ def seeded_outputs(
             if DEVICES:
                 place_of_tensors(caller, (output, seed))
             seed = astype(as_value(seed), y.dtype)
+            if {seed.shape, y.shape} == {(), (1,)}:
+                seed = reshaped(seed, y.shape)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):
                 raise ShapeError(
                     f"{caller}: output {k} has shape {list(y.shape)} "

@@ -1,3 +1,7 @@
-"""Discrete Fourier transforms."""
+"""Discrete Fourier transforms, which differentiate to any order."""
 
-__all__: list[str] = []
+from framework.fft import frequencies, transforms
+from framework.fft.frequencies import *
+from framework.fft.transforms import *
+
+__all__ = [*frequencies.__all__, *transforms.__all__]

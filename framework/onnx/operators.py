@@ -14,7 +14,7 @@ from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
 from framework.onnx.node_builder import OnnxBuilder
 from prim.dims import Size
-from prim.dtypes import bool_, int64
+from prim.dtypes import bool_, int64, is_complex
 from prim.shapes import Shape, Type, element_count, type_of, with_size
 
 Translation: TypeAlias = Callable[..., str | list[str]]
@@ -54,6 +54,11 @@ def translate(b: OnnxBuilder, graph: Graph, operands: Sequence[str]) -> list[str
     for node in graph.nodes:
         inputs = [names[symbol] for symbol in node.inputs]
         results: str | list[str]
+        # Each input passes through `identity`, and a later op makes a better culprit.
+        if node.type != "identity" and any(map(is_complex, (*node.inputs, *node.outputs))):
+            raise NotImplementedError(
+                f"onnx.export: ONNX has no complex numbers for {node.type!r}, used at {node.line}."
+            )
         if _gives_no_elements(node):
             # There is nothing to compute, and ONNX's type inference and onnxruntime's optimiser
             # get several operators wrong where they can see a size of zero.

@@ -7,14 +7,23 @@ import numpy as np
 
 import prim
 from framework.core import tree
-from framework.core.conversion import dtype_or_default, to_array
+from framework.core.conversion import dtype_or_default, refuse_losing_imaginary, to_array
 from framework.core.cuda_driver import DEVICES
 from framework.core.placement import creation_place, moved
 from framework.core.shortcut import apply_binary
 from framework.core.tensor import Tensor, constant, place_of_tensors, stored, wrap
 from prim.dims import Dim, as_size
-from prim.dtypes import DType, as_dtype, bool_, int64, is_inexact
-from prim.errors import user_line
+from prim.dtypes import (
+    DType,
+    as_dtype,
+    bool_,
+    complex_dtype,
+    int64,
+    is_complex,
+    is_inexact,
+    real_dtype,
+)
+from prim.errors import DTypeError, user_line
 from prim.layout import astype, expand_dims, reshaped
 from prim.operand import LITERALS, Operand
 from prim.shapes import Type, element_count, normalise_axis
@@ -53,7 +62,8 @@ def stack_nested(data: Any, dtype: Any = None) -> Value:
         return as_value(data) if dtype is None else value_like(data, Type((), as_dtype(dtype)))
     # Without a dtype, numbers stay as they are so that promotion gives them their neighbours'.
     items = [
-        x if dtype is None and isinstance(x, int | float) else stack_nested(x, dtype) for x in data
+        x if dtype is None and isinstance(x, int | float | complex) else stack_nested(x, dtype)
+        for x in data
     ]
     values = prim.concat.typed(promote(*items))
     return prim.concat(*(expand_dims(value, 0) for value in values), axis=0)
@@ -73,10 +83,20 @@ def as_option(name: str, number: Any) -> float:
     return float(number)
 
 
-def as_floating(x: TensorLike) -> Value:
+def as_inexact(x: TensorLike) -> Value:
     """Convert `x` to a value, casting integers and bools to the default dtype."""
     value = as_value(x)
     return value if is_inexact(value.dtype) else astype(value, dtype_or_default())
+
+
+def as_floating(x: TensorLike) -> Value:
+    """Do as `as_inexact`, for a function whose formula holds for real numbers only."""
+    value = as_value(x)
+    if value.dtype.kind == "f":
+        return value
+    if is_complex(value):
+        raise DTypeError(f"This function needs real operands, not {value.dtype} ones.")
+    return astype(value, dtype_or_default())
 
 
 def value_like(x: TensorLike, like: HasType) -> Value:
@@ -88,7 +108,9 @@ def value_like(x: TensorLike, like: HasType) -> Value:
         with np.errstate(over="ignore"):
             return constant(np.asarray(x, like.dtype))
     if isinstance(x, Tensor | Operand | Dim):
-        return astype(as_value(x), like.dtype)
+        value = as_value(x)
+        refuse_losing_imaginary(value.dtype, like.dtype)
+        return astype(value, like.dtype)
     return stack_nested(x, like.dtype) if contains_tensors(x) else constant(to_array(x, like.dtype))
 
 
@@ -125,7 +147,8 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
 
     Floats beat integers, which beat bools. Within the winning kind the widest dtype wins, among
     tensors with dimensions if there are any, else among 0-d tensors. Python numbers never widen
-    the dtype and are returned as they are, unless every operand is one.
+    the dtype and are returned as they are, unless every operand is one. If any operand is complex,
+    so is the dtype, at the precision that these rules choose.
     """
     if DEVICES:
         place_of_tensors("An operation", operands)
@@ -136,6 +159,8 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
         if type(x) in LITERALS and isinstance(y, Tensor) and is_inexact((right := y.value).dtype):
             return [x, right]
     values = [_value_or_number(x) for x in _with_lists_converted(operands)]
+    if any(type(x) is complex or is_complex(x) for x in values):
+        return _promote_to_complex(values)
     if all(type(x) in LITERALS for x in values):
         values[0] = np.asarray(values[0], _NUMBER_DTYPES[type(values[0])]())
     typed = [x for x in values if type(x) not in LITERALS]
@@ -143,6 +168,13 @@ def promote(*operands: TensorLike, floating: bool = False) -> list[Value]:
     if dtype.kind != "f" or any(x.dtype != dtype for x in typed):
         dtype = _common_dtype(typed, {type(x) for x in values}, floating)
     return [x if type(x) in LITERALS else astype(x, dtype) for x in values]
+
+
+def _promote_to_complex(values: Sequence[Any]) -> list[Value]:
+    typed = [x for x in values if not isinstance(x, int | float | complex)]
+    parts = [Type(x.shape, real_dtype(x.dtype)) for x in typed]
+    dtype = complex_dtype(_common_dtype(parts, set(), floating=True))
+    return [x if type(x) in LITERALS else value_like(x, Type((), dtype)) for x in values]
 
 
 _NUMBER_DTYPES: dict[type, Callable[[], DType]] = {
@@ -157,23 +189,28 @@ def _with_lists_converted(operands: Sequence[TensorLike]) -> Sequence[TensorLike
     if not any(isinstance(x, list | tuple) for x in operands):
         return operands
     floats = [
-        x.dtype
+        real_dtype(x.dtype)
         for x in operands
-        if isinstance(x, Tensor | Operand | np.ndarray) and x.dtype.kind == "f"
+        if isinstance(x, Tensor | Operand | np.ndarray) and is_inexact(x.dtype)
     ]
     if not floats:
         return operands
-    widest = Type((), np.result_type(*floats))
-    return [value_like(x, widest) if isinstance(x, list | tuple) else x for x in operands]
+    widest = np.result_type(*floats)
+
+    def converted(items: Sequence[Any]) -> Value:
+        has_complex = any(type(x) is complex or is_complex(x) for x in tree.flatten(items)[0])
+        return value_like(items, Type((), complex_dtype(widest) if has_complex else widest))
+
+    return [converted(x) if isinstance(x, list | tuple) else x for x in operands]
 
 
-def _value_or_number(x: TensorLike) -> Value:
-    if type(x) in LITERALS:
+def _value_or_number(x: TensorLike) -> Any:
+    if type(x) in LITERALS or type(x) is complex:
         return x
-    return x.item() if isinstance(x, np.number | np.bool_) and x.dtype.kind != "c" else as_value(x)
+    return x.item() if isinstance(x, np.number | np.bool_) else as_value(x)
 
 
-def _common_dtype(typed: Sequence[Value], numbers: set[type], floating: bool) -> DType:
+def _common_dtype(typed: Sequence[HasType], numbers: set[type], floating: bool) -> DType:
     for kinds, number in (("f", float), ("iu", int)):
         candidates = [x for x in typed if x.dtype.kind in kinds]
         if candidates:

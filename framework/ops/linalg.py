@@ -1,6 +1,7 @@
 """`fw.linalg`: norms, linear systems and factorisations.
 
-Matrices lie in the last two axes, and any axes before those are a batch.
+Matrices lie in the last two axes, and any axes before those are a batch. For complex
+matrices, read "symmetric" as Hermitian, and the transpose of a factor as the conjugate one.
 """
 
 import math
@@ -13,8 +14,17 @@ import numpy as np
 import prim
 from framework.core.lazy import concrete
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_option, promote
+from framework.ops.arguments import (
+    TensorLike,
+    as_accumulator,
+    as_floating,
+    as_inexact,
+    as_option,
+    promote,
+    value_like,
+)
 from framework.ops.checking import checked
+from framework.ops.decompositions import eig, eigvals, lu, lu_solve, lu_unpack
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
 from framework.ops.shaping import moveaxis
@@ -23,9 +33,11 @@ from prim.composites.lookups import diagonal_offsets
 from prim.composites.maths import clamp_cosine
 from prim.composites.reductions import degrees_of_freedom
 from prim.composites.scaling import centred_squares, deviations, rescued
-from prim.dims import Dim, max_size
+from prim.dims import Dim, max_size, may_equal
+from prim.dtypes import DType, float64, int32, int64, is_complex, real_dtype
 from prim.errors import ShapeError
-from prim.layout import astype, broadcast, drop_axes, expand_dims, matrix_transpose, widened
+from prim.layout import astype, broadcast, drop_axes, expand_dims, full, matrix_transpose, widened
+from prim.primitives.complex_numbers import adjoint, conjugate, modulus
 from prim.primitives.factorisations import dependent_columns
 from prim.primitives.norms import scale_for
 from prim.primitives.reductions import largest
@@ -35,16 +47,22 @@ from prim.value import Value
 
 __all__ = [
     "cholesky",
+    "cholesky_inverse",
     "cholesky_solve",
     "cond",
     "corrcoef",
     "cov",
     "cross",
     "det",
+    "eig",
     "eigh",
+    "eigvals",
     "eigvalsh",
     "inv",
     "lstsq",
+    "lu",
+    "lu_solve",
+    "lu_unpack",
     "matmul",
     "matrix_exp",
     "matrix_norm",
@@ -59,6 +77,7 @@ __all__ = [
     "svd",
     "svdvals",
     "triangular_solve",
+    "vecdot",
     "vector_norm",
 ]
 
@@ -70,17 +89,29 @@ _MAX_SQUARINGS = 32
 
 @checked
 def vector_norm(
-    x: TensorLike, p: float = 2.0, axis: Axis = None, keepdim: bool = False, name: str | None = None
+    x: TensorLike,
+    p: float = 2.0,
+    axis: Axis = None,
+    keepdim: bool = False,
+    name: str | None = None,
+    *,
+    dtype: Any = None,
 ) -> Tensor:
     """Compute the `p`-norm of the elements over `axis`, or over all axes by default.
 
     `p` may be infinite or negative, and 0 counts the non-zero elements. The derivative at the zero
-    vector is 0.
+    vector is 0. `x` is first cast to `dtype`, if that is given.
     """
-    value = as_floating(x)
+    value = as_inexact(x if dtype is None else as_accumulator(x, dtype))
     p = as_option("p", p)
     axes = reduced_axes(axis, value.ndim)
-    return wrap(prim.vector_norm(value, p=p, axis=axes, keepdims=keepdim))
+    if is_complex(value) and p == 2:
+        # Unlike each element's modulus, this is smooth where an element is 0.
+        pairs = prim.as_real(value)
+        result = prim.vector_norm(pairs, p=p, axis=(*axes, value.ndim), keepdims=keepdim)
+        return wrap(drop_axes(result, -1) if keepdim else result)
+    sizes = modulus(value) if is_complex(value) else value
+    return wrap(prim.vector_norm(sizes, p=p, axis=axes, keepdims=keepdim))
 
 
 @checked
@@ -97,7 +128,7 @@ def matrix_norm(
     value), 1 (the largest absolute column sum) or inf (the largest absolute row sum). The negatives
     of the last three take the smallest instead.
     """
-    matrices = moveaxis(as_floating(x), axis, [-2, -1])
+    matrices = moveaxis(as_inexact(x), axis, [-2, -1])
     if p == "fro":
         result = vector_norm(matrices, 2, [-2, -1])
     elif p == "nuc":
@@ -120,11 +151,15 @@ def norm(
     axis: Axis = None,
     keepdim: bool = False,
     name: str | None = None,
+    *,
+    dtype: Any = None,
 ) -> Tensor:
     """Compute a vector or matrix norm, by default the root of the sum of squares over `axis`.
 
     This is `matrix_norm` if `p` is "nuc" or `axis` names two axes, and `vector_norm` otherwise.
     """
+    if dtype is not None:
+        x = wrap(as_accumulator(x, dtype))
     if p is None or p == "fro":
         return vector_norm(x, 2, axis, keepdim)
     if isinstance(p, str) or (axis is not None and len(as_axes(axis)) == 2):
@@ -133,13 +168,13 @@ def norm(
 
 
 def _as_square(x: TensorLike) -> Value:
-    value = as_floating(x)
+    value = as_inexact(x)
     square(value)  # Raises unless these are square matrices.
     return value
 
 
 def _solve(a: Value, y: TensorLike, **attrs: Any) -> Tensor:
-    a, b = promote(a, as_floating(y))
+    a, b = promote(a, as_inexact(y))
     if b.ndim == 1:
         return wrap(drop_axes(prim.solve(a, expand_dims(b, -1), **attrs), -1))
     return wrap(prim.solve(a, b, **attrs))
@@ -162,7 +197,7 @@ def solve(x: TensorLike, y: TensorLike, left: bool = True, name: str | None = No
     `y` is one vector, or a vector for each matrix if its shape is `x.shape[:-1]`, or else matrices.
     """
     a = _as_square(x)
-    b = as_floating(y)
+    b = as_inexact(y)
     if _is_batch_of_vectors(a, b):
         return _solve(a if left else matrix_transpose(a), expand_dims(b, -1)).squeeze(-1)
     if left:
@@ -199,8 +234,16 @@ def cholesky_solve(
     x: TensorLike, y: TensorLike, upper: bool = False, name: str | None = None
 ) -> Tensor:
     """Solve `A @ out = x`, given the Cholesky factor `y` of `A`, which is lower unless `upper`."""
-    intermediate = triangular_solve(y, x, upper, transpose=upper)
-    return triangular_solve(y, intermediate, upper, transpose=not upper)
+    factor = _as_square(y)
+    lower = adjoint(factor) if upper else factor
+    intermediate = _solve(lower, x, triangle="lower")
+    return _solve(factor if upper else adjoint(factor), intermediate, triangle="upper")
+
+
+@checked
+def cholesky_inverse(x: TensorLike, upper: bool = False, name: str | None = None) -> Tensor:
+    """Invert a matrix, given its Cholesky factor `x`, which is lower unless `upper`."""
+    return cholesky_solve(wrap(identity_like(_as_square(x))), x, upper)
 
 
 @checked
@@ -222,12 +265,13 @@ def slogdet(x: TensorLike, name: str | None = None) -> Tensor:
 
     The two are stacked along a new first axis.
     """
-    return stack(prim.slogdet(_as_square(x)))
+    sign, logarithm = prim.slogdet(_as_square(x))
+    return stack([sign, astype(logarithm, sign.dtype)])
 
 
 def _mirrored(a: Value, upper: bool) -> Value:
     offsets = diagonal_offsets(a.shape)
-    return prim.select(offsets >= 0 if upper else offsets <= 0, a, matrix_transpose(a))
+    return prim.select(offsets >= 0 if upper else offsets <= 0, a, adjoint(a))
 
 
 def _as_symmetric(x: TensorLike, upper: bool, tolerance: float = 1e-4) -> Value:
@@ -238,8 +282,8 @@ def _as_symmetric(x: TensorLike, upper: bool, tolerance: float = 1e-4) -> Value:
     """
     a = _as_square(x)
     detached = prim.stop_gradient(a)
-    asymmetry = largest(abs(detached - matrix_transpose(detached)), (-2, -1))
-    magnitude = largest(abs(detached), (-2, -1))
+    asymmetry = largest(modulus(detached - adjoint(detached)), (-2, -1))
+    magnitude = largest(modulus(detached), (-2, -1))
     is_symmetric = (asymmetry <= tolerance * magnitude) & (magnitude < math.inf)
     return prim.select(is_symmetric, a, _mirrored(a, upper))
 
@@ -251,7 +295,7 @@ def cholesky(x: TensorLike, upper: bool = False, name: str | None = None) -> Ten
     Return `L`, or its transpose if `upper`. If `x` is not symmetric, only that triangle is read.
     """
     factor = prim.cholesky(_as_symmetric(x, upper))
-    return wrap(matrix_transpose(factor) if upper else factor)
+    return wrap(adjoint(factor) if upper else factor)
 
 
 @checked
@@ -281,7 +325,7 @@ def _complete_basis(basis: Tensor) -> Tensor:
         return basis
     # Q begins with the given columns, up to sign. QR has a derivative only if the filler is
     # independent of them, which columns of the identity often are not.
-    steps = prim.iota(size=rows, dtype=basis.dtype) + 1
+    steps = astype(prim.iota(size=rows, dtype=int64), basis.dtype) + 1
     filler = broadcast(prim.sin(expand_dims(steps, 1) * steps), (*basis.value.shape[:-1], rows))
     spanning = concat([basis, wrap(filler)[..., columns:]], -1)
     q, _ = prim.qr(spanning.value)
@@ -297,14 +341,14 @@ def qr(x: TensorLike, mode: str = "reduced", name: str | None = None) -> Any:
     """
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"qr: mode must be 'reduced', 'complete' or 'r', not {mode!r}.")
-    a = wrap(as_floating(x))
+    a = wrap(as_inexact(x))
     if a.ndim < 2:
         raise ShapeError("at least 2 dimensions are needed")
     rows, columns = a.value.shape[-2:]
     extra_columns = columns - rows
     if isinstance(extra_columns, int) and extra_columns > 0:
         q, r = map(wrap, prim.qr(a[..., :rows].value))
-        r = concat([r, q.mT @ a[..., rows:]], -1)
+        r = concat([r, wrap(adjoint(q.value)) @ a[..., rows:]], -1)
     else:
         q, r = map(wrap, prim.qr(a.value))
         if mode == "complete":
@@ -322,7 +366,7 @@ def svd(
     `S` is in descending order, and the singular vectors in `U` are signed as `eigh` signs its own.
     With `full_matrices`, `U` and `Vh` are square.
     """
-    u, values, vh = map(wrap, prim.svd(as_floating(x)))
+    u, values, vh = map(wrap, prim.svd(as_inexact(x)))
     if full_matrices:
         u = _complete_basis(u)
         vh = _complete_basis(vh.mT).mT
@@ -344,11 +388,11 @@ def pinv(
     Singular values up to `rcond` times the largest count as zero. With `hermitian`, only the lower
     triangle is read.
     """
-    a = as_floating(x)
+    a = as_inexact(x)
     if hermitian:
         # An inverse magnifies any asymmetry, so only an exactly symmetric matrix keeps both halves.
         a = _as_symmetric(a, upper=False, tolerance=0)
-        a = 0.5 * a + 0.5 * matrix_transpose(a)
+        a = 0.5 * a + 0.5 * adjoint(a)
     return wrap(prim.pinv(a, rcond=as_option("rcond", rcond)))
 
 
@@ -364,14 +408,18 @@ def lstsq(
 
     Return the solution, the sum of squared residuals for each column of `y`, the rank of `x` and
     its singular values. `rcond` is as for `pinv`, and defaults to the dtype's epsilon times the
-    larger side of `x`. `driver` is "gelsy", "gelsd" or "gelss", which all do this, or "gels", which
-    solves a system of full rank by QR and so drops no singular value, however small.
+    larger side of `x`.
+
+    As in LAPACK, the `driver` decides which of the last three are empty. "gelsy", the default,
+    gives the rank alone, and "gelsd" and "gelss" give all. "gels" gives the residuals alone: it
+    solves a system of full rank by QR, and so drops no singular value, however small. There are
+    residuals only if `x` has more rows than columns.
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(
             f"lstsq: driver must be 'gels', 'gelsy', 'gelsd', 'gelss' or None, not {driver!r}."
         )
-    given = promote(as_floating(x), as_floating(y))
+    given = promote(as_inexact(x), as_inexact(y))
     dtype = given[0].dtype
     a, b = (wrap(widened(operand)) for operand in given)
     values = svdvals(a)
@@ -385,19 +433,28 @@ def lstsq(
     if driver == "gels":
         by_qr, is_full_rank = _pinv_by_qr((a / scale).value)
         inverse = wrap(prim.where(expand_dims(is_full_rank, (-2, -1)), by_qr, inverse.value))
-        rank = wrap(is_full_rank).where((values >= 0).sum(-1), rank)
     solution = inverse @ (b / scale) if b.ndim > 1 else (inverse @ (b[:, None] / scale))[..., 0]
     fitted = a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]
-    residuals = (fitted - b).square().sum(-2 if b.ndim > 1 else -1)
-    solution, residuals, values = (
-        wrap(astype(t.value, dtype)) for t in (solution, residuals, values)
+    residuals = vecdot(fitted - b, fitted - b, -2 if b.ndim > 1 else -1)
+    spare_rows = a.value.shape[-2] - a.value.shape[-1]
+    has_residuals = driver not in (None, "gelsy") and not (
+        type(spare_rows) is int and spare_rows <= 0
     )
-    return solution, residuals, rank, values
+    return (
+        solution.astype(dtype),
+        _or_empty(has_residuals, residuals, real_dtype(dtype)),
+        _or_empty(driver != "gels", rank, int64 if driver == "gels" else int32),
+        _or_empty(driver in ("gelsd", "gelss"), values, real_dtype(dtype)),
+    )
+
+
+def _or_empty(is_given: bool, x: Tensor, dtype: DType) -> Tensor:
+    return wrap(astype(x.value, dtype) if is_given else full((0,), 0, dtype))
 
 
 def _scale_of(a: Value) -> Tensor:
     """Choose a power of two near the largest element of each matrix, as a constant."""
-    return wrap(scale_for(largest(abs(prim.stop_gradient(a)), (-2, -1))))
+    return wrap(scale_for(largest(modulus(prim.stop_gradient(a)), (-2, -1))))
 
 
 def _pinv_by_qr(a: Value) -> tuple[Value, Value]:
@@ -408,24 +465,42 @@ def _pinv_by_qr(a: Value) -> tuple[Value, Value]:
         return matrix_transpose(inverse), is_full_rank
     q, r = prim.qr(a)
     is_full_rank = ~wrap(dependent_columns(r)).any([-2, -1]).value
-    return prim.solve(r, matrix_transpose(q), triangle="upper", strict=False), is_full_rank
+    return prim.solve(r, adjoint(q), triangle="upper", strict=False), is_full_rank
 
 
 @checked
 def matrix_rank(
-    x: TensorLike, tol: float | None = None, hermitian: bool = False, name: str | None = None
+    x: TensorLike,
+    tol: TensorLike = None,
+    hermitian: bool = False,
+    atol: TensorLike = None,
+    rtol: TensorLike = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Count the singular values above `tol`.
+    """Count the singular values above both `atol` and `rtol` times the largest of them.
 
-    `tol` defaults to the largest of them times the dtype's epsilon times the larger side of `x`.
-    With `hermitian`, only the lower triangle is read.
+    Each is a number, or one for each matrix. `tol` is another name for `atol`. Unless `atol` is
+    positive, `rtol` defaults to the dtype's epsilon times the larger side of `x`. With
+    `hermitian`, only the lower triangle is read.
     """
-    a = prim.stop_gradient(as_floating(x))
+    if isinstance(atol, str):  # A name, in the place that it has without the tolerances.
+        atol = None
+    if tol is not None and (atol is not None or rtol is not None):
+        raise ValueError("matrix_rank: give either tol, or atol and rtol.")
+    a = prim.stop_gradient(as_inexact(x))
     if hermitian:
         a = _mirrored(_as_square(a), upper=False)
     values = svdvals(a)
-    rounding = values[..., :1] * float(np.finfo(a.dtype).eps) * max_size(*a.shape[-2:])
-    return (values > (rounding if tol is None else tol)).sum(-1)
+
+    def per_matrix(number: TensorLike) -> Tensor:
+        return wrap(expand_dims(value_like(number, values.value), -1))
+
+    if tol is not None:
+        return (values > per_matrix(tol)).sum(-1)
+    floor = per_matrix(0 if atol is None else atol)
+    rounding = per_matrix(max_size(*a.shape[-2:])) * float(np.finfo(a.dtype).eps)
+    share = (floor > 0).where(0, rounding) if rtol is None else per_matrix(rtol)
+    return (values > floor.maximum(share * values[..., :1])).sum(-1)
 
 
 @checked
@@ -462,7 +537,7 @@ def matrix_exp(x: TensorLike, name: str | None = None) -> Tensor:
     given = _as_square(x)
     if given.shape[-1] == 0:
         return wrap(prim.identity(given))
-    a = wrap(given).astype("float64")
+    a = wrap(astype(given, np.promote_types(given.dtype, float64)))
     squarings = matrix_norm(a.detach(), 1, keepdim=True).log2().ceil().clip(min=0)
     usable = squarings <= _MAX_SQUARINGS
     squarings = usable.where(squarings, 0)
@@ -485,15 +560,29 @@ def multi_dot(x: Sequence[TensorLike], name: str | None = None) -> Tensor:
 
 
 @checked
+def vecdot(x: TensorLike, y: TensorLike, axis: int = -1, name: str | None = None) -> Tensor:
+    """Sum the products of the conjugate of `x` with `y` along `axis`, after broadcasting."""
+    left, right = prim.multiply.typed(promote(x, y))
+    return wrap(prim.multiply(conjugate(left), right)).sum(axis)
+
+
+@checked
 def cov(
-    x: TensorLike, rowvar: bool = True, ddof: bool = True, *, name: str | None = None
+    x: TensorLike,
+    rowvar: bool = True,
+    ddof: bool = True,
+    fweights: TensorLike = None,
+    aweights: TensorLike = None,
+    name: str | None = None,
 ) -> Tensor:
     """Compute the covariance matrix of variables that are the rows of `x`.
 
     With `rowvar=False` they are the columns. The divisor is the number of observations, less 1 if
-    `ddof` is true.
+    `ddof` is true. `fweights` counts how often each was observed, and `aweights` weights it.
     """
     samples = _as_variables(x, rowvar)
+    if fweights is not None or aweights is not None:
+        return _weighted_cov(widened(samples), ddof, fweights, aweights).astype(samples.dtype)
     axes = (samples.ndim - 1,)
     centred = wrap(deviations(widened(samples), axes))
     divisor = wrap(degrees_of_freedom(centred.value, axes, int(ddof)))
@@ -501,6 +590,23 @@ def cov(
         (centred @ centred.T / divisor).value, lambda: (centred @ (centred / divisor).T).value
     )
     return wrap(astype(covariance, samples.dtype))
+
+
+def _weighted_cov(samples: Value, ddof: bool, fweights: TensorLike, aweights: TensorLike) -> Tensor:
+    def for_each(name: str, given: TensorLike) -> Tensor:
+        if given is None:
+            return wrap(full(samples.shape[-1:], 1, samples.dtype))
+        weights = value_like(given, samples)
+        if weights.ndim != 1 or not may_equal(weights.shape[0], samples.shape[-1]):
+            raise ShapeError(f"{name} must have one number for each of the observations")
+        return wrap(weights)
+
+    importance = for_each("aweights", aweights)
+    weights = for_each("fweights", fweights) * importance
+    total = weights.sum()
+    centred = wrap(samples) - (wrap(samples) * weights).sum(-1, keepdim=True) / total
+    divisor = total - (weights * importance).sum() / total if ddof else total
+    return (centred * weights) @ centred.T / divisor.clip(min=0)
 
 
 @checked

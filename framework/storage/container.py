@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+import prim
 from framework.storage.errors import (
     CorruptFileError,
     ForeignFileError,
@@ -17,6 +18,7 @@ from framework.storage.errors import (
     TruncatedFileError,
 )
 from framework.storage.files import File, is_path, opened, write_atomically
+from prim.dtypes import is_complex
 
 VERSION = 1
 # The safetensors format allows no more.
@@ -26,6 +28,8 @@ _VERSION_KEY = "primgrad.version"
 _KIND_KEY = "primgrad.kind"
 _MANIFEST_KEY = "primgrad.manifest"
 _CHECKSUM_KEY = "primgrad.sha256"
+# Names the complex arrays, which are stored as pairs of reals along one more axis.
+_COMPLEX_KEY = "primgrad.complex"
 # Any of them marks a file as ours, so one damaged byte cannot pass it off as another library's.
 _KEYS = (_VERSION_KEY, _KIND_KEY, _MANIFEST_KEY, _CHECKSUM_KEY)
 _READERS = {"state": "fw.load", "model": "fw.jit.load or fw.static.load_inference_model"}
@@ -36,6 +40,7 @@ _DTYPES = {
     if (kind, size) != ("f", 1)
 }
 _DTYPES["BOOL"] = np.dtype(bool)
+_DTYPES["C64"] = np.dtype("<c8")
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
 _OTHER_FORMATS = {
     _PICKLES: "a pickle, as Paddle writes, and loading one can run any code",
@@ -52,6 +57,8 @@ class Contents(NamedTuple):
 
 
 def is_storable(dtype: np.dtype[Any]) -> bool:
+    if dtype.kind == "c":
+        dtype = np.finfo(dtype).dtype
     return dtype.newbyteorder("<") in _DTYPES.values()
 
 
@@ -71,6 +78,9 @@ def write(file: File, kind: str, manifest: Any, arrays: Mapping[str, np.ndarray]
         _MANIFEST_KEY: text,
         _CHECKSUM_KEY: _checksum(kind, text, packed),
     }
+    if pairs := {name: prim.as_real.kernel(x) for name, x in packed.items() if is_complex(x)}:
+        metadata[_COMPLEX_KEY] = json.dumps(list(pairs))
+        packed |= pairs
     if _header_size_bound(metadata, packed) > MAX_HEADER_BYTES:
         raise ValueError(
             f"The structure is over the limit of {MAX_HEADER_BYTES:,} bytes. "
@@ -118,6 +128,8 @@ def read(file: File, kind: str) -> Contents:
         arrays = _decode_arrays(content, list(header), name, ours)
         if not ours:
             return Contents(arrays, None)
+        for key in json.loads(metadata.get(_COMPLEX_KEY, "[]")):
+            arrays[key] = prim.as_complex.kernel(arrays[key])
         stored_kind = metadata[_KIND_KEY]
         manifest = metadata[_MANIFEST_KEY]
         if _checksum(stored_kind, manifest, arrays) != metadata[_CHECKSUM_KEY]:

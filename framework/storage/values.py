@@ -43,6 +43,8 @@ class Encoder:
             return value
         if type(value) is float:
             return value if math.isfinite(value) else {"float": str(value)}
+        if type(value) is complex:
+            return {"complex": [self.encode(value.real), self.encode(value.imag)]}
         if isinstance(value, Tensor):
             return self._tensor(value, path)
         if type(value) in (np.ndarray, np.memmap):
@@ -115,6 +117,8 @@ class Decoder:
         match tag:
             case "float":
                 return float(content)
+            case "complex":
+                return complex(*self.decode(content, depth))
             case "tuple":
                 return tuple(self.decode(content, depth))
             case "dict" | "ordered":

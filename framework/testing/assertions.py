@@ -174,8 +174,9 @@ def _value_difference(a: Any, b: Any, rtol: float, atol: float, strict: bool) ->
         return f"the dtypes are {a.dtype} and {b.dtype}"
     a, b = np.broadcast_arrays(a, b)
     same = (a == b) | ((a != a) & (b != b))
-    if (rtol or atol) and a.dtype.kind in "iuf" and b.dtype.kind in "iuf":
-        same = same | np.isclose(a.astype(np.float64), b.astype(np.float64), rtol, atol)
+    if (rtol or atol) and a.dtype.kind in "iufc" and b.dtype.kind in "iufc":
+        wide = np.result_type(a, b, np.float64)
+        same = same | np.isclose(a.astype(wide), b.astype(wide), rtol, atol)
     wrong = np.flatnonzero(~same)
     if not wrong.size:
         return None

@@ -11,7 +11,7 @@ from framework.core.symbol import GraphNode
 from framework.testing.calls import CheckedCall, isolated
 from framework.testing.comparison import NamedValues, Tolerance, largest, require_close
 from prim.axis_maps import Followed, normalise_axis_map
-from prim.dtypes import float16, float32, float64, is_inexact
+from prim.dtypes import float16, float32, float64, is_inexact, real_dtype
 from prim.op import Op
 from prim.operand import Attrs
 from prim.shapes import Type, type_of, with_size
@@ -201,7 +201,7 @@ class _Claim:
 
 
 def _tolerance(array: np.ndarray) -> Tolerance:
-    rounding = _ROUNDING.get(array.dtype, 0)
+    rounding = _ROUNDING.get(real_dtype(array.dtype), 0)
     return Tolerance(rounding * largest(array), rounding)
 
 

@@ -16,7 +16,7 @@ from framework.core.tensor import Tensor, place_of_tensors, store, stored, wrap
 from framework.dygraph import enable_grad
 from framework.func.arguments import positions
 from framework.ops.arguments import as_value
-from prim.dtypes import is_inexact
+from prim.dtypes import is_complex, is_inexact
 from prim.operand import recording
 
 
@@ -97,6 +97,25 @@ class CheckedCall:
         if self.args[position] is self.leaves[leaf]:
             return f"argument {position}"
         return f"argument {position} (item {leaf - self.positions.index(position)})"
+
+
+class RealCall(CheckedCall):
+    """A call whose complex arguments and results are pairs of reals, along one more axis.
+
+    Its derivatives are those of a real function, and so hold for one that is not holomorphic.
+    """
+
+    def __init__(self, call: CheckedCall) -> None:
+        vars(self).update(vars(call))
+        self._paired = {k for k, array in call.arrays.items() if is_complex(array)}
+        self.arrays = call.arrays | {k: prim.as_real.kernel(call.arrays[k]) for k in self._paired}
+
+    def arguments(self, replacements: Mapping[int, Any]) -> tuple[Any, ...]:
+        joined = {k: prim.as_complex(replacements[k]) for k in self._paired}
+        return super().arguments({**replacements, **joined})
+
+    def __call__(self, tensors: Mapping[int, Tensor]) -> list[Tensor]:
+        return [prim.as_real(y) if is_complex(y) else y for y in super().__call__(tensors)]
 
 
 @contextmanager

@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from prim.dtypes import float64
+from prim.dtypes import float64, is_inexact
+
+
+def _wide(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, np.result_type(array, float64))
 
 
 class Tolerance(NamedTuple):
@@ -15,15 +19,15 @@ class Tolerance(NamedTuple):
 
     def allowed(self, reference: np.ndarray) -> np.ndarray:
         finite = np.nan_to_num(reference, posinf=0, neginf=0)
-        return self.atol + self.rtol * np.abs(finite, dtype=float64)
+        return self.atol + self.rtol * np.abs(_wide(finite))
 
     def excess(self, found: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Measure how far each element is out of tolerance: positive if it is. NaN equals NaN."""
         same = (found == reference) | ((found != found) & (reference != reference))
-        if reference.dtype.kind != "f":
+        if not is_inexact(reference.dtype):
             return np.where(same, 0.0, 1.0)
         with np.errstate(all="ignore"):
-            over = np.abs(np.subtract(found, reference, dtype=float64)) - self.allowed(reference)
+            over = np.abs(_wide(found) - _wide(reference)) - self.allowed(reference)
         return np.where(same, 0.0, np.where(np.isnan(over), np.inf, over))
 
 
@@ -56,7 +60,7 @@ def require_close(
 
 def largest(array: np.ndarray) -> float:
     """Return the largest finite magnitude, or 0."""
-    return float(np.max(np.abs(array, dtype=float64), where=np.isfinite(array), initial=0))
+    return float(np.max(np.abs(_wide(array)), where=np.isfinite(array), initial=0))
 
 
 def element(position: int, shape: tuple[int, ...]) -> str:

@@ -12,7 +12,7 @@ from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, wrap
 from framework.func import jvp
 from framework.testing.axis_map_check import check_declared_axes
-from framework.testing.calls import CheckedCall, isolated, setting
+from framework.testing.calls import CheckedCall, RealCall, isolated, setting
 from framework.testing.comparison import (
     NamedValues,
     Tolerance,
@@ -49,10 +49,11 @@ def check_jvp(
     `AssertionError`.
     """
     require_settings("check_jvp", order, atol, rtol, eps)
-    call = CheckedCall(func, args, kwargs)
+    given = CheckedCall(func, args, kwargs)
+    call = RealCall(given)
     rng = np.random.default_rng(0)
     variables = call.variables("check_jvp", argnums)
-    check_declared_axes(call)
+    check_declared_axes(given)
     touched = _touched(call, variables)
     dtype = min((call.arrays[leaf].dtype for leaf in variables), key=lambda dtype: dtype.itemsize)
     default_step, relative = _DEFAULTS[dtype]

@@ -16,7 +16,7 @@ from framework.testing.comparison import (
     require_close,
     require_tolerances,
 )
-from prim.dtypes import DType, float16, float32, float64
+from prim.dtypes import DType, float16, float32, float64, real_dtype
 
 _DEFAULTS = {float64: 1e-10, float32: 1e-5, float16: 2e-3}
 
@@ -57,7 +57,7 @@ def check_op(
                 _require_dtype(
                     where, NamedValues(name, found), sides["eager"][k].dtype, wanted.dtype
                 )
-                default = _DEFAULTS.get(found.dtype, 0)
+                default = _DEFAULTS.get(real_dtype(found.dtype), 0)
                 tolerance = Tolerance(
                     default * largest(wanted) if atol is None else atol,
                     default if rtol is None else rtol,

@@ -17,7 +17,7 @@ from framework.core.symbol import GraphNode, Symbol
 from framework.programs.copying import in_primitives
 from framework.testing.comparison import largest
 from framework.testing.derivative_chain import Orders, TracedChain
-from prim.dtypes import DType, float64, is_inexact
+from prim.dtypes import DType, float64, is_inexact, real_dtype
 from prim.op import Op
 from prim.operand import Attrs, recording
 from prim.shapes import Type, type_of
@@ -60,7 +60,7 @@ class Float64Reference:
         downstream = _downstream(narrow.nodes, variables)
         results = [*narrow.outputs, *(out for node in downstream for out in node.outputs)]
         # The coarsest precision that the function passes its variables through.
-        dtypes = [x.dtype for x in results if is_inexact(x.dtype)]
+        dtypes = [real_dtype(x.dtype) for x in results if is_inexact(x.dtype)]
         self.dtype: DType = min(dtypes, key=lambda dtype: dtype.itemsize)
 
     def uses(self, variable: int) -> bool:
@@ -87,7 +87,7 @@ class Float64Reference:
 
         def nudge(node: GraphNode, replay: Replay) -> list[np.ndarray]:
             return [
-                x * rng.normal(1, _NUDGE, x.shape) if x.dtype == float64 else x
+                x * rng.normal(1, _NUDGE, x.shape) if real_dtype(x.dtype) == float64 else x
                 for x in self._run_kernel(node, replay)
             ]
 
@@ -171,7 +171,7 @@ def _widen_node(node: GraphNode, replay: Replay) -> Sequence[Value]:
 
 def _wide(item: Any) -> Any:
     if isinstance(item, np.dtype):
-        return float64 if item.kind == "f" else item
+        return np.promote_types(item, float64) if is_inexact(item) else item
     if isinstance(item, np.ndarray):
         return item.astype(_wide(item.dtype), copy=False)
     if isinstance(item, Type):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from framework.testing.axis_map_check import check_declared_axes
-from framework.testing.calls import CheckedCall, isolated, setting
+from framework.testing.calls import CheckedCall, RealCall, isolated, setting
 from framework.testing.comparison import (
     NamedValues,
     Tolerance,
@@ -49,13 +49,15 @@ def check_vjp(
 
     At each order, with prim off and on, eager mode, a compiled Program and float64 central
     differences of the order below, with step `eps`, must agree to `atol + rtol * |reference|`.
-    `argnums` picks the arguments to differentiate; by default, all floating ones. If `func` is an
+    `argnums` picks the arguments to differentiate; by default, all floating ones. A complex one is
+    probed along its real and imaginary parts, which messages number as a last axis. If `func` is an
     op, its axis map is tested too. A failure is an `AssertionError`.
     """
     require_settings("check_vjp", order, atol, rtol, eps)
-    call = CheckedCall(func, args, kwargs)
+    given = CheckedCall(func, args, kwargs)
+    call = RealCall(given)
     chain = DerivativeChain(call, call.variables("check_vjp", argnums), order)
-    check_declared_axes(call)
+    check_declared_axes(given)
     traces = {decompose: chain.trace(decompose) for decompose in (False, True)}
 
     with np.errstate(all="ignore"), isolated(decompose=False):

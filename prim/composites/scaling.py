@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from prim.dtypes import DType
+from prim.dtypes import DType, is_complex
 from prim.operand import RECORDER
 from prim.primitives import (
     maximum,
@@ -42,7 +42,8 @@ quietly = np.errstate(all="ignore")
 
 def _elements(x: Value) -> np.ndarray | np.generic | None:
     """Return the array that `x` holds, or None in a graph or under `vmap`."""
-    if RECORDER.get() is not None:
+    # The safe formulas refuse complex numbers, whose plain squares are not sizes.
+    if RECORDER.get() is not None or is_complex(x):
         return None
     held = stop_gradient(x)
     return held if isinstance(held, np.ndarray | np.generic) else None

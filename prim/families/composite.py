@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, overload
 
+from prim.dtypes import is_complex
 from prim.guard import is_eager_enabled
 from prim.kernel_context import KernelSettings
 from prim.observed_arrays import apply_rule
@@ -61,12 +62,14 @@ class Composite(Op):
     def run(self, arrays: Sequence[Any], attrs: Attrs, observed: bool = False) -> Any:
         if self._has_kernel and not is_eager_enabled():
             return super().run(arrays, attrs, observed)
+        if any(map(is_complex, arrays)):
+            self._check_types(arrays, attrs)
         try:
             with KernelSettings():
                 return apply_rule("composite", self, self.decompose, arrays, attrs)
         except (ValueError, TypeError):
             # The body's operators are NumPy's, whose errors name neither the op nor the line.
-            self.result_type(self.typed(arrays), attrs)
+            self._check_types(arrays, attrs)
             raise
 
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Any:

@@ -22,10 +22,22 @@ from prim.value import Value
 
 # The kinds of dtype that an op accepts.
 FLOATS = "f"
-NUMBERS = "fiu"
+INEXACT = "fc"
+REALS = "fiu"
+NUMBERS = "fciu"
 BITS = "iub"
-ANY = "fiub"
-_KIND_NAMES = {FLOATS: "floating", NUMBERS: "numeric", BITS: "integer or bool"}
+ORDERED = "fiub"
+ANY = "fciub"
+COMPLEX = "c"
+_KIND_NAMES = {
+    FLOATS: "real floating",
+    INEXACT: "floating or complex",
+    REALS: "real numeric",
+    NUMBERS: "numeric",
+    BITS: "integer or bool",
+    ORDERED: "real",
+    COMPLEX: "complex",
+}
 
 
 class CachedDerivative(NamedTuple):
@@ -40,7 +52,8 @@ class Elementwise(Op):
     """`partials[k](*operands, out, **attrs)` is the partial derivative along operand `k`.
 
     A partial may also be a constant, or None for zero. A parameter whose name starts with an
-    underscore is not read, so the tape does not keep that array.
+    underscore is not read, so the tape does not keep that array. An op may accept complex
+    operands only if it is holomorphic, since only then are its partials complex numbers.
     """
 
     def __init__(

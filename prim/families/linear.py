@@ -15,17 +15,25 @@ class LinearOp(Primitive):
     """An op that is linear in its first operand. Any others are indices.
 
     `transpose(cotangent, x, *indices, **attrs)` may read only the shape and dtype of `x`.
-    `fills_zeros` says that some elements of the result may come from no element of `x`.
+    `fills_zeros` says that some elements of the result may come from no element of `x`, and `mixes`
+    that each is a sum of many, with weights that may cancel.
     """
 
     linear = True
 
     def __init__(
-        self, name: str, *, transpose: Rule, fills_zeros: bool = False, **declaration: Any
+        self,
+        name: str,
+        *,
+        transpose: Rule,
+        fills_zeros: bool = False,
+        mixes: bool = False,
+        **declaration: Any,
     ) -> None:
         super().__init__(name, **declaration)
         self.transpose = transpose
         self.fills_zeros = fills_zeros
+        self.mixes = mixes
         self.differentiable = True
 
     def saves(self, wanted: Flags) -> tuple[Flags, bool]:

@@ -5,7 +5,7 @@ from typing import Any
 
 from prim.axis_maps import AxisMap
 from prim.errors import ShapeError
-from prim.families.elementwise import ANY, common_dtype
+from prim.families.elementwise import ORDERED, common_dtype
 from prim.layout import broadcast, expand_dims
 from prim.op import Flags, Op, Rule, late
 from prim.operand import Attrs
@@ -29,7 +29,7 @@ class Reduction(Op):
         name: str,
         *,
         partial: Rule | None,
-        accepts: str = ANY,
+        accepts: str = ORDERED,
         allows_empty: bool = True,
         **declaration: Any,
     ) -> None:

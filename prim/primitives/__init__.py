@@ -3,9 +3,13 @@
 from prim.primitives import weighting as weighting
 from prim.primitives.arithmetic import *
 from prim.primitives.circular import *
+from prim.primitives.complex_numbers import *
 from prim.primitives.creation import *
 from prim.primitives.cumulative import *
+from prim.primitives.eigensystems import *
+from prim.primitives.elimination import *
 from prim.primitives.factorisations import *
+from prim.primitives.fourier import *
 from prim.primitives.indexing import *
 from prim.primitives.logic import *
 from prim.primitives.matrix_product import *

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prim.dtypes import is_complex, is_inexact
 from prim.errors import DTypeError
 from prim.families import Elementwise, elementwise
-from prim.families.elementwise import ANY, NUMBERS
+from prim.families.elementwise import ANY, INEXACT, NUMBERS, ORDERED, REALS
 from prim.layout import times
 from prim.op import Rule
 from prim.operand import Attrs
@@ -84,6 +85,7 @@ divide = elementwise(
     derivative=(lambda _x, y, _out: _reciprocal(y), lambda _x, y, out: -(out / y)),
     linear_in=[(0,)],
     check_on=(_ANYWHERE, _POSITIVE),
+    accepts=INEXACT,
 )
 # The partial out / y is often out of range where its product with the cotangent is not, as in the
 # second derivative of log(1e-25 * x).
@@ -100,6 +102,7 @@ sqrt = elementwise(
     numpy=np.sqrt,
     derivative=lambda _x, out: 0.5 / out,
     check_on=_POSITIVE,
+    accepts=INEXACT,
 )
 
 
@@ -116,13 +119,13 @@ def _power_derivative(x: Value, _out: Value, *, exponent: float) -> Value | floa
 class _Power(Elementwise):
     def infer(self, types: Sequence[Type], attrs: Attrs) -> Type:
         result = super().infer(types, attrs)
-        if result.dtype.kind != "f" and isinstance(attrs["exponent"], float):
+        if not is_inexact(result.dtype) and isinstance(attrs["exponent"], float):
             raise DTypeError("a float exponent needs a floating base; cast it")
         return result
 
 
 def _power(x: np.ndarray, *, exponent: float) -> np.ndarray:
-    if exponent == 2 and x.dtype.kind == "f":
+    if exponent == 2 and is_inexact(x.dtype):
         return np.square(x)
     return np.power(x, exponent, dtype=x.dtype)
 
@@ -149,6 +152,8 @@ def _pow_partial_exponent(x: Value | float, y: Value, out: Value) -> Value:
     if (type(x) is int or type(x) is float) and x > 0:
         return out * math.log(x)
     x, y = pow.typed((x, y))
+    if is_complex(x):
+        return out * log(select(equal(x, 0), 1, x))
     # At x = 0, the derivatives of x**y * log(x) along x are 0 below order y and infinite from there
     # on. So are those of -x**y if y is not whole, and of -x**(y - 0.5) if it is.
     zero = equal(x, 0) & (y > 0)
@@ -172,7 +177,7 @@ pow = elementwise(
 )
 
 sign = elementwise(
-    "sign", doc="Return -1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=NUMBERS
+    "sign", doc="Return -1, 0 or 1, by the sign.", numpy=np.sign, derivative=None, accepts=REALS
 )
 
 abs = elementwise(
@@ -180,7 +185,7 @@ abs = elementwise(
     doc="Compute the absolute value. Its derivative at 0 is 0.",
     numpy=np.abs,
     derivative=lambda x, _out: sign(x),
-    accepts=NUMBERS,
+    accepts=REALS,
 )
 
 
@@ -214,7 +219,7 @@ def _extreme(name: str, which: str, kernel: Rule, partials: Sequence[Rule]) -> E
     doc = f"Take the {which} of two operands. A tie shares the gradient equally."
     samples = [Sample(Draw((2, 3), _ANYWHERE), Draw((3,), _ANYWHERE))]
     return register(
-        _Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ANY)
+        _Extreme(name, doc=doc, kernel=kernel, partials=partials, samples=samples, accepts=ORDERED)
     )
 
 
@@ -244,7 +249,7 @@ floor_divide = elementwise(
     numpy=np.floor_divide,
     derivative=(None, None),
     check_on=(_ANYWHERE, _POSITIVE),
-    accepts=NUMBERS,
+    accepts=REALS,
 )
 
 remainder = elementwise(
@@ -253,5 +258,5 @@ remainder = elementwise(
     numpy=np.remainder,
     derivative=(1, lambda x, y, _out: -floor_divide(x, y)),
     check_on=(_ANYWHERE, _POSITIVE),
-    accepts=NUMBERS,
+    accepts=REALS,
 )

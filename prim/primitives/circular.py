@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from prim.dtypes import is_complex
 from prim.families import elementwise
+from prim.families.elementwise import INEXACT
 from prim.op import Op
 from prim.primitives.arithmetic import maximum, power
 from prim.primitives.logic import equal
@@ -20,6 +22,8 @@ def _inverse_root(x: Value) -> Value:
 
 
 def _one_minus_square(x: Value) -> Value:
+    if is_complex(x):
+        return (1 - x) * (1 + x)
     # The product keeps the value's digits near 1, and the difference keeps the derivative's near 0.
     return select(abs(x) < 0.5, 1 - x * x, (1 - x) * (1 + x))
 
@@ -31,11 +35,15 @@ def _inside_unit(x: Value) -> tuple[Value, Value]:
 
 
 def _atan_derivative(x: Value, _out: Value) -> Value:
+    if is_complex(x):
+        return 1 / (1 + x * x)
     large, small = _inside_unit(x)
     return select(large, small * small, 1) / (1 + small * small)
 
 
 def _asinh_derivative(x: Value, _out: Value) -> Value:
+    if is_complex(x):
+        return _inverse_root(1 + x * x)
     large, small = _inside_unit(x)
     return select(large, abs(small), 1) * _inverse_root(1 + small * small)
 
@@ -57,14 +65,23 @@ tan = elementwise(
     numpy=np.tan,
     derivative=lambda _x, out: 1 + out * out,
     check_on=Interval(-1.0, 1.0),
+    accepts=INEXACT,
 )
 
 sinh = elementwise(
-    "sinh", doc="Compute the hyperbolic sine.", numpy=np.sinh, derivative=lambda x, _out: cosh(x)
+    "sinh",
+    doc="Compute the hyperbolic sine.",
+    numpy=np.sinh,
+    derivative=lambda x, _out: cosh(x),
+    accepts=INEXACT,
 )
 
 cosh: Op = elementwise(
-    "cosh", doc="Compute the hyperbolic cosine.", numpy=np.cosh, derivative=lambda x, _out: sinh(x)
+    "cosh",
+    doc="Compute the hyperbolic cosine.",
+    numpy=np.cosh,
+    derivative=lambda x, _out: sinh(x),
+    accepts=INEXACT,
 )
 
 asin = elementwise(
@@ -73,6 +90,7 @@ asin = elementwise(
     numpy=np.arcsin,
     derivative=lambda x, _out: _inverse_root(_one_minus_square(x)),
     check_on=_INSIDE_UNIT,
+    accepts=INEXACT,
 )
 
 acos = elementwise(
@@ -81,10 +99,15 @@ acos = elementwise(
     numpy=np.arccos,
     derivative=lambda x, _out: -_inverse_root(_one_minus_square(x)),
     check_on=_INSIDE_UNIT,
+    accepts=INEXACT,
 )
 
 atan = elementwise(
-    "atan", doc="Compute the inverse tangent.", numpy=np.arctan, derivative=_atan_derivative
+    "atan",
+    doc="Compute the inverse tangent.",
+    numpy=np.arctan,
+    derivative=_atan_derivative,
+    accepts=INEXACT,
 )
 
 atan2 = elementwise(
@@ -103,6 +126,7 @@ asinh = elementwise(
     doc="Compute the inverse hyperbolic sine.",
     numpy=np.arcsinh,
     derivative=_asinh_derivative,
+    accepts=INEXACT,
 )
 
 acosh = elementwise(
@@ -111,6 +135,7 @@ acosh = elementwise(
     numpy=np.arccosh,
     derivative=lambda x, _out: _inverse_root(x - 1) * _inverse_root(x + 1),
     check_on=Interval(1.5, 3.0),
+    accepts=INEXACT,
 )
 
 atanh = elementwise(
@@ -119,4 +144,5 @@ atanh = elementwise(
     numpy=np.arctanh,
     derivative=lambda x, _out: 1 / _one_minus_square(x),
     check_on=_INSIDE_UNIT,
+    accepts=INEXACT,
 )

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from prim.axis_maps import other_axes
-from prim.dtypes import float32, float64
+from prim.dtypes import float32, float64, is_inexact
 from prim.families import cumulative, linear
 from prim.families.cumulative import infer_cumulative
-from prim.families.elementwise import FLOATS, NUMBERS
+from prim.families.elementwise import FLOATS, INEXACT, NUMBERS
 from prim.layout import add_up, full
 from prim.op import Op, Rule
 from prim.primitives.logic import equal
@@ -36,7 +36,7 @@ def _previous(x: Value, fill: float, axis: int, reverse: bool = False) -> Value:
 
 def _accumulate(ufunc: np.ufunc, x: np.ndarray, axis: int) -> np.ndarray:
     # A float32 total would drift by 1% over a million terms.
-    dtype = float64 if x.dtype.kind == "f" else x.dtype
+    dtype = np.promote_types(x.dtype, float64) if is_inexact(x.dtype) else x.dtype
     return ufunc.accumulate(x, axis, dtype).astype(x.dtype, copy=False)
 
 
@@ -110,6 +110,7 @@ recurrence: Op = cumulative(
     "recurrence",
     doc="Solve y[i] = a[i] * y[i - 1] + b[i] along an axis, starting from y[0] = b[0].",
     numpy=_recurrence,
+    accepts=INEXACT,
     vjp=_recurrence_vjp,
     jvp=_recurrence_jvp,
     samples=[

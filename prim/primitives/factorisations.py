@@ -1,6 +1,7 @@
 """Matrix factorisations, over the last two axes. The other axes are a batch.
 
-The vectors of a repeated eigenvalue or singular value have no derivative, and get NaN.
+The vectors of a repeated eigenvalue or singular value have no derivative, and get NaN. For complex
+matrices, read "symmetric" as Hermitian, and a transpose as the conjugate one.
 """
 
 from collections.abc import Sequence
@@ -8,17 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from prim.dims import min_size
+from prim.dims import max_size, min_size
+from prim.dtypes import int64, is_complex, real_dtype
 from prim.errors import ShapeError, user_line
 from prim.families import per_matrix
-from prim.families.elementwise import FLOATS, common_dtype
-from prim.layout import add_up, expand_dims
-from prim.layout import matrix_transpose as mT
+from prim.families.elementwise import INEXACT, common_dtype
+from prim.layout import add_up, astype, expand_dims
 from prim.op import Op
 from prim.primitives.arithmetic import sqrt
+from prim.primitives.complex_numbers import adjoint as mH
+from prim.primitives.complex_numbers import conjugate, from_gradient_rule, modulus, real_part
+from prim.primitives.creation import iota, size_value
 from prim.primitives.logic import equal
 from prim.primitives.norms import scale_for
 from prim.primitives.reductions import largest, reduce_sum, smallest
+from prim.primitives.searching import argmax
 from prim.primitives.selection import select, stop_gradient
 from prim.primitives.solving import (
     column_less_row,
@@ -34,9 +39,11 @@ from prim.value import Value
 
 __all__ = ["cholesky", "eigh", "pinv", "qr", "svd"]
 
+_TILT = 0.001
+
 
 def _symmetric(a: Value) -> Any:
-    return 0.5 * a + 0.5 * mT(a)
+    return 0.5 * a + 0.5 * mH(a)
 
 
 def _lower(a: Value, diagonal: float) -> Value:
@@ -45,7 +52,7 @@ def _lower(a: Value, diagonal: float) -> Value:
     return select(above < 0, a, select(equal(above, 0), diagonal * a, 0))
 
 
-def _diagonal(a: Value) -> Value:
+def diagonal_of(a: Value) -> Value:
     return reduce_sum(select(equal(column_less_row(a.shape[-1]), 0), a, 0), -1)
 
 
@@ -58,9 +65,9 @@ def _unit(factor: Value) -> Value:
 
     Rules work in this unit. Their steps then have derivatives of the same size as their results'.
     """
-    sizes = _as_row(abs(_diagonal(stop_gradient(factor))))
+    sizes = _as_row(modulus(diagonal_of(stop_gradient(factor))))
     middle = sqrt(largest(sizes, -1)) * sqrt(smallest(sizes, -1))
-    return scale_for(select(middle > 0, middle, 1))
+    return astype(scale_for(select(middle > 0, middle, 1)), factor.dtype)
 
 
 def _cholesky(a: np.ndarray) -> np.ndarray:
@@ -75,12 +82,12 @@ def _cholesky(a: np.ndarray) -> np.ndarray:
 def _between_inverses(t: Value, middle: Value, triangle: str) -> Value:
     """Compute inv(t) @ middle @ inv(t).T, for a symmetric middle."""
     half = solve(t, middle, triangle=triangle, strict=False)
-    return solve(t, mT(half), triangle=triangle, strict=False)
+    return solve(t, mH(half), triangle=triangle, strict=False)
 
 
 def _cholesky_vjp(g: Value, out: Value, _a: Value) -> Value:
     unit = _unit(out)
-    upper = mT(out) / unit
+    upper = mH(out) / unit
     middle = _symmetric(_lower(upper @ _lower(g, 1), 0.5))
     return _between_inverses(upper, middle, "upper") / unit
 
@@ -97,7 +104,7 @@ cholesky: Op = per_matrix(
     doc="Find the lower triangular L for which L @ L.T is the symmetric part of the operand.",
     numpy=_cholesky,
     infer=square,
-    vjp=_cholesky_vjp,
+    vjp=from_gradient_rule(_cholesky_vjp),
     jvp=_cholesky_jvp,
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
 )
@@ -105,20 +112,20 @@ cholesky: Op = per_matrix(
 
 def _is_rounding(x: Value, scales: Value, axis: int) -> Value:
     """Tell whether `x` is lost in the rounding error of the largest of `scales` along an axis."""
-    return abs(x) <= 8 * float(np.finfo(x.dtype).eps) * largest(abs(scales), axis)
+    return modulus(x) <= 8 * float(np.finfo(x.dtype).eps) * largest(modulus(scales), axis)
 
 
 def _quotient(a: Value, divisor: Value, values: Value) -> Value:
     """Divide, giving NaN and not noise where the divisor is lost in the rounding of `values`."""
     is_noise = _is_rounding(divisor, _as_row(values), -1) & ~equal(a, 0)
-    return a / select(is_noise, np.nan, divisor)
+    return a / astype(select(is_noise, np.nan, divisor), a.dtype)
 
 
 def _off_diagonal(a: Value, diagonal: float) -> Value:
     return select(equal(column_less_row(a.shape[-1]), 0), diagonal, a)
 
 
-def _over_gaps(a: Value, values: Value) -> Value:
+def over_gaps(a: Value, values: Value) -> Value:
     """Divide each element by its column's value less its row's, with 0 on the diagonal."""
     numerators = _off_diagonal(a, 0)
     gaps = _off_diagonal(_as_row(values) - expand_dims(values, -1), 1)
@@ -128,38 +135,78 @@ def _over_gaps(a: Value, values: Value) -> Value:
 def _shares(values: Value) -> Value:
     """Divide each column's value by the sum of that and its row's.
 
-    With `_over_gaps`, this divides by a difference of squares without forming a square.
+    With `over_gaps`, this divides by a difference of squares without forming a square.
     """
     halves = 0.5 * values
     sums = _as_row(halves) + expand_dims(halves, -1)
     return _off_diagonal(_as_row(halves), 0) / _off_diagonal(sums, 1)
 
 
+def pivot_elements(columns: np.ndarray) -> np.ndarray:
+    """Take each column's largest element, as a row. Its sign in LAPACK jumps as a matrix moves."""
+    if not columns.size:
+        return np.ones((*columns.shape[:-2], 1, columns.shape[-1]), columns.dtype)
+    # The slight tilt settles exact ties, such as (1, -1), for the earlier element.
+    weights = np.abs(columns) * np.linspace(1 + _TILT, 1, columns.shape[-2])[:, None]
+    return np.take_along_axis(columns, weights.argmax(-2, keepdims=True), -2)
+
+
+def pivots_of(columns: Value) -> Value:
+    """Mark the elements that `pivot_elements` takes."""
+    sizes = modulus(stop_gradient(columns))
+    count = columns.shape[-2]
+    rows = expand_dims(iota(size=count, dtype=int64), 1)
+    shares = astype(rows, sizes.dtype) / size_value(size=max_size(count - 1, 1), dtype=sizes.dtype)
+    return equal(rows, _as_row(argmax(sizes * (1 + _TILT * (1 - shares)), axis=-2)))
+
+
+def at_pivots(x: Value, pivots: Value) -> Value:
+    """Take the marked element of each column, as a row."""
+    return reduce_sum(select(pivots, x, 0), -2, keepdims=True)
+
+
+def _imaginary(x: Value) -> Value:
+    return 0.5 * (x - conjugate(x))
+
+
+def _keeping_phase(tangents: Sequence[Value], bases: Sequence[Value]) -> Sequence[Value]:
+    """Turn the columns of all the bases alike, so that the first one's pivots stay real."""
+    if not is_complex(bases[0]):
+        return tangents
+    pivots = pivots_of(bases[0])
+    turn = _imaginary(at_pivots(tangents[0], pivots)) / at_pivots(bases[0], pivots)
+    return [tangent - basis * turn for tangent, basis in zip(tangents, bases, strict=True)]
+
+
+def _through_phase(gradients: Sequence[Value | None], bases: Sequence[Value]) -> Value | None:
+    """Pull gradients back through `_keeping_phase`. Only the first changes, and is returned."""
+    if not is_complex(bases[0]) or all(g is None for g in gradients):
+        return gradients[0]
+    pivots = pivots_of(bases[0])
+    pairs = zip(gradients, bases, strict=True)
+    overlaps = [reduce_sum(conjugate(x) * g, -2, keepdims=True) for g, x in pairs if g is not None]
+    turn = _imaginary(add_up(overlaps)) / at_pivots(bases[0], pivots)
+    return add_up([gradients[0], select(pivots, -turn, 0)])
+
+
 def _eigh_vjp(g: Sequence[Value | None], out: Sequence[Value], a: Value) -> Value:
     values, vectors = out
-    scaling = None if g[0] is None else _as_row(g[0]) * identity_like(a)
-    rotation = None if g[1] is None else _over_gaps(mT(vectors) @ g[1], values)
-    return _symmetric(vectors @ add_up([scaling, rotation]) @ mT(vectors))
+    along_vectors = _through_phase([g[1]], [vectors])
+    scaling = None if g[0] is None else _as_row(astype(g[0], a.dtype)) * identity_like(a)
+    rotation = None if along_vectors is None else over_gaps(mH(vectors) @ along_vectors, values)
+    return _symmetric(vectors @ add_up([scaling, rotation]) @ mH(vectors))
 
 
 def _eigh_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     values, vectors = out
-    tangent = mT(vectors) @ _symmetric(tangents[0]) @ vectors
-    return _diagonal(tangent), vectors @ _over_gaps(tangent, values)
-
-
-def _signs(columns: np.ndarray) -> np.ndarray:
-    """Take the sign of each column's largest element. LAPACK's own jumps between near matrices."""
-    if not columns.size:
-        return np.ones((*columns.shape[:-2], 1, columns.shape[-1]), columns.dtype)
-    # The slight tilt settles exact ties, such as (1, -1), for the earlier element.
-    weights = np.abs(columns) * np.linspace(1.001, 1, columns.shape[-2])[:, None]
-    return np.sign(np.take_along_axis(columns, weights.argmax(-2, keepdims=True), -2))
+    tangent = mH(vectors) @ _symmetric(tangents[0]) @ vectors
+    (d_vectors,) = _keeping_phase([vectors @ over_gaps(tangent, values)], [vectors])
+    return real_part(diagonal_of(tangent)), d_vectors
 
 
 def _eigh(a: np.ndarray) -> Sequence[np.ndarray]:
     values, vectors = np.linalg.eigh(_symmetric(a))
-    return values, vectors * _signs(vectors)
+    return values, vectors * np.sign(pivot_elements(vectors)).conj()
 
 
 eigh: Op = per_matrix(
@@ -167,8 +214,8 @@ eigh: Op = per_matrix(
     doc="Find the rising eigenvalues, and the eigenvectors as columns, of the symmetric part of "
     "the operand.",
     numpy=lambda a: on_finite(_eigh, a),
-    infer=lambda a: (Type(square(a).shape[:-1], a.dtype), a),
-    vjp=_eigh_vjp,
+    infer=lambda a: (Type(square(a).shape[:-1], real_dtype(a.dtype)), a),
+    vjp=from_gradient_rule(_eigh_vjp),
     jvp=_eigh_jvp,
     multiple=True,
     samples=[Sample(well_conditioned(3, 3)), Sample(well_conditioned(2, 2, 2))],
@@ -180,18 +227,18 @@ def _thin_types(a: Type) -> tuple[Type, Type, Type]:
         raise ShapeError("at least 2 dimensions are needed")
     *batch, rows, columns = a.shape
     rank = min_size(rows, columns)
-    dtype = common_dtype([a], FLOATS)
+    dtype = common_dtype([a], INEXACT)
     return (
         Type((*batch, rows, rank), dtype),
-        Type((*batch, rank), dtype),
+        Type((*batch, rank), real_dtype(dtype)),
         Type((*batch, rank, columns), dtype),
     )
 
 
 def _svd(a: np.ndarray) -> Sequence[np.ndarray]:
     u, values, vh = np.linalg.svd(a, full_matrices=False)
-    signs = _signs(u)
-    return u * signs, values, vh * signs.mT
+    signs = np.sign(pivot_elements(u))
+    return u * signs.conj(), values, vh * signs.mT
 
 
 def _outside(basis: Value, columns: Value, values: Value) -> Value | None:
@@ -201,40 +248,50 @@ def _outside(basis: Value, columns: Value, values: Value) -> Value | None:
     """
     if basis.shape[-1] == basis.shape[-2]:
         return None
-    return _quotient(columns - basis @ (mT(basis) @ columns), _as_row(values), values)
+    return _quotient(columns - basis @ (mH(basis) @ columns), _as_row(values), values)
+
+
+def _turning(overlap: Value, values: Value) -> Value | None:
+    """Give the diagonal of a rotation of singular vectors. It is zero if they are real."""
+    if not is_complex(overlap):
+        return None
+    rates = _quotient(_as_row(_imaginary(diagonal_of(overlap))), 2 * _as_row(values), values)
+    return select(equal(column_less_row(overlap.shape[-1]), 0), rates, 0)
 
 
 def _svd_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value:
     u, values, vh = out
-    along_u, along_values, along_vh = g
-    terms = [None if along_values is None else (u * _as_row(along_values)) @ vh]
+    along_v = None if g[2] is None else mH(g[2])
+    along_u = _through_phase([g[0], along_v], [u, mH(vh)])
+    terms = [None if g[1] is None else (u * _as_row(astype(g[1], u.dtype))) @ vh]
 
     def one_side(left: Value, cotangent: Value, right: Value) -> Value:
-        overlap = mT(left) @ cotangent
-        rotation = _over_gaps(overlap - mT(overlap), values) * _shares(values)
-        return add_up([left @ rotation, _outside(left, cotangent, values)]) @ mT(right)
+        overlap = mH(left) @ cotangent
+        rotation = over_gaps(overlap - mH(overlap), values) * astype(_shares(values), u.dtype)
+        rotation = add_up([rotation, _turning(overlap, values)])
+        return add_up([left @ rotation, _outside(left, cotangent, values)]) @ mH(right)
 
     if along_u is not None:
-        terms.append(one_side(u, along_u, mT(vh)))
-    if along_vh is not None:
-        terms.append(mT(one_side(mT(vh), mT(along_vh), u)))
+        terms.append(one_side(u, along_u, mH(vh)))
+    if along_v is not None:
+        terms.append(mH(one_side(mH(vh), along_v, u)))
     return add_up(terms)
 
 
 def _svd_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     u, values, vh = out
+    v = mH(vh)
     (tangent,) = tangents
 
     def one_side(left: Value, projected: Value) -> Value:
-        scaled = (mT(left) @ projected) * _shares(values)
-        rotation = _over_gaps(scaled + mT(scaled), values)
+        overlap = mH(left) @ projected
+        scaled = overlap * astype(_shares(values), u.dtype)
+        rotation = add_up([over_gaps(scaled + mH(scaled), values), _turning(overlap, values)])
         return add_up([left @ rotation, _outside(left, projected, values)])
 
-    projected = tangent @ mT(vh)
-    d_u = one_side(u, projected)
-    d_values = reduce_sum(u * projected, -2)
-    d_v = one_side(mT(vh), mT(tangent) @ u)
-    return d_u, d_values, mT(d_v)
+    projected = tangent @ v
+    d_u, d_v = _keeping_phase([one_side(u, projected), one_side(v, mH(tangent) @ u)], [u, v])
+    return d_u, real_part(reduce_sum(conjugate(u) * projected, -2)), mH(d_v)
 
 
 svd: Op = per_matrix(
@@ -242,7 +299,7 @@ svd: Op = per_matrix(
     doc="Compute the thin singular value decomposition U, S, Vh, with S falling.",
     numpy=lambda a: on_finite(_svd, a),
     infer=_thin_types,
-    vjp=_svd_vjp,
+    vjp=from_gradient_rule(_svd_vjp),
     jvp=_svd_jvp,
     multiple=True,
     samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 3))],
@@ -259,26 +316,26 @@ def _balanced(out: Value, a: Value) -> tuple[Value, Value, Value]:
 
     The rules multiply up to three pseudo-inverses, which would otherwise leave the range.
     """
-    of_out, of_a = (scale_for(largest(abs(stop_gradient(x)), (-2, -1))) for x in (out, a))
-    scale = scale_for(sqrt(of_out) / sqrt(of_a))
+    of_out, of_a = (scale_for(largest(modulus(stop_gradient(x)), (-2, -1))) for x in (out, a))
+    scale = astype(scale_for(sqrt(of_out) / sqrt(of_a)), a.dtype)
     return out / scale, a * scale, scale
 
 
 def _pinv_jvp(tangents: Sequence[Value], out: Value, a: Value, *, rcond: float) -> Value:
     out, a, scale = _balanced(out, a)
     tangent = tangents[0] * scale
-    left = out @ (mT(out) @ mT(tangent))
-    right = mT(tangent) @ mT(out) @ out
+    left = out @ (mH(out) @ mH(tangent))
+    right = mH(tangent) @ mH(out) @ out
     return ((left - left @ a @ out) + (right - out @ (a @ right)) - out @ tangent @ out) * scale
 
 
 def _pinv_vjp(g: Value, out: Value, a: Value, *, rcond: float) -> Value:
     out, a, scale = _balanced(out, a)
     g = g * scale
-    left = mT(g) @ (out @ mT(out))
-    right = mT(out) @ (out @ mT(g))
+    left = mH(g) @ (out @ mH(out))
+    right = mH(out) @ (out @ mH(g))
     outside = (left - a @ (out @ left)) + (right - right @ (out @ a))
-    return (outside - mT(out) @ g @ mT(out)) * scale
+    return (outside - mH(out) @ g @ mH(out)) * scale
 
 
 pinv: Op = per_matrix(
@@ -287,7 +344,7 @@ pinv: Op = per_matrix(
     "is differentiated at constant rank.",
     numpy=lambda a, *, rcond: on_finite(lambda m: [np.linalg.pinv(m, rcond)], a)[0],
     infer=_infer_pinv,
-    vjp=_pinv_vjp,
+    vjp=from_gradient_rule(_pinv_vjp),
     jvp=_pinv_jvp,
     samples=[
         Sample(well_conditioned(3, 2), rcond=1e-15),
@@ -325,20 +382,21 @@ def _qr_vjp(g: Sequence[Value | None], out: Sequence[Value], _a: Value) -> Value
     r = r / unit
     along_q = None if g[0] is None else g[0] / unit
     along_r = g[1]
-    through_r = None if along_r is None else r @ mT(along_r)
-    through_q = None if along_q is None else -(mT(along_q) @ q)
+    through_r = None if along_r is None else r @ mH(along_r)
+    through_q = None if along_q is None else -(mH(along_q) @ q)
     mixed = add_up([through_r, through_q])
-    pulled = add_up([along_q, q @ (_lower(mixed, 1) + mT(_lower(mixed, 0)))])
-    return mT(solve(_as_divisor(r), mT(pulled), triangle="upper", strict=False))
+    half = _lower(mixed, 0.5)
+    pulled = add_up([along_q, q @ (half + mH(half))])
+    return mH(solve(_as_divisor(r), mH(pulled), triangle="upper", strict=False))
 
 
 def _qr_jvp(tangents: Sequence[Value], out: Sequence[Value], _a: Value) -> Any:
     q, r = out
     unit = _unit(r)
     r = r / unit
-    divided = mT(solve(mT(_as_divisor(r)), mT(tangents[0]), triangle="lower", strict=False))
-    inside = mT(q) @ divided
-    upper = mT(_lower(inside + mT(inside), 0.5))
+    divided = mH(solve(mH(_as_divisor(r)), mH(tangents[0]), triangle="lower", strict=False))
+    inside = mH(q) @ divided
+    upper = mH(_lower(inside + mH(inside), 0.5))
     return (divided - q @ upper) / unit, upper @ r
 
 
@@ -348,7 +406,7 @@ qr: Op = per_matrix(
     "triangular R.",
     numpy=_qr,
     infer=_infer_qr,
-    vjp=_qr_vjp,
+    vjp=from_gradient_rule(_qr_vjp),
     jvp=_qr_jvp,
     multiple=True,
     samples=[Sample(well_conditioned(3, 2)), Sample(well_conditioned(2, 2, 2))],

@@ -7,7 +7,7 @@ import numpy as np
 
 from prim.axis_maps import AxisMap, broadcast_axes
 from prim.dims import Size
-from prim.dtypes import int64
+from prim.dtypes import float64, int64, is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.families import LinearOp, linear
 from prim.layout import align_batch, batch_all, batch_size, move_axis, unbroadcast
@@ -77,8 +77,8 @@ gather = linear(
 def _scatter_add(updates: np.ndarray, *indices: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     # Many updates to one element would drift in a narrow float. A wide table costs little beside
     # them.
-    is_crowded = updates.dtype.kind == "f" and updates.size > max(256, math.prod(shape) // 4)
-    out = np.zeros(shape, np.float64 if is_crowded else updates.dtype)
+    is_crowded = is_inexact(updates.dtype) and updates.size > max(256, math.prod(shape) // 4)
+    out = np.zeros(shape, np.promote_types(updates.dtype, float64) if is_crowded else updates.dtype)
     np.add.at(out, indices, updates.astype(out.dtype, copy=False))
     return out.astype(updates.dtype, copy=False)
 

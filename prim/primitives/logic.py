@@ -4,7 +4,7 @@ import numpy as np
 
 from prim.dtypes import bool_
 from prim.families import Elementwise, elementwise
-from prim.families.elementwise import ANY, BITS
+from prim.families.elementwise import ANY, BITS, ORDERED
 from prim.samples import Sample
 
 __all__ = [
@@ -19,10 +19,10 @@ __all__ = [
 ]
 
 
-def _comparison(name: str, relation: str, ufunc: np.ufunc) -> Elementwise:
+def _comparison(name: str, relation: str, ufunc: np.ufunc, accepts: str) -> Elementwise:
     doc = f"Tell whether the first operand is {relation} the second."
     return elementwise(
-        name, doc=doc, numpy=ufunc, derivative=(None, None), accepts=ANY, returns=bool_
+        name, doc=doc, numpy=ufunc, derivative=(None, None), accepts=accepts, returns=bool_
     )
 
 
@@ -43,10 +43,10 @@ def _bitwise(name: str, ufunc: np.ufunc) -> Elementwise:
     )
 
 
-equal = _comparison("equal", "equal to", np.equal)
-not_equal = _comparison("not_equal", "different from", np.not_equal)
-less_than = _comparison("less_than", "below", np.less)
-less_equal = _comparison("less_equal", "at most", np.less_equal)
+equal = _comparison("equal", "equal to", np.equal, ANY)
+not_equal = _comparison("not_equal", "different from", np.not_equal, ANY)
+less_than = _comparison("less_than", "below", np.less, ORDERED)
+less_equal = _comparison("less_equal", "at most", np.less_equal, ORDERED)
 
 bitwise_and = _bitwise("and", np.bitwise_and)
 bitwise_or = _bitwise("or", np.bitwise_or)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from prim.dtypes import float16, float32, float64
+from prim.dtypes import float16, float32, float64, is_inexact
 from prim.families import reduction
 from prim.families.elementwise import FLOATS, NUMBERS
 from prim.primitives.logic import equal
@@ -24,14 +24,15 @@ def _sum(x: np.ndarray, *, axis: tuple[int, ...], keepdims: Any) -> np.ndarray:
     if x.dtype == float16:
         # A running float16 total stops growing at 2048.
         return _sum(x.astype(float32), axis=axis, keepdims=keepdims).astype(float16)
-    if x.size > _LONGEST_RUN and x.dtype.kind == "f":
+    if x.size > _LONGEST_RUN and is_inexact(x.dtype):
         may_be_product = x.flags.c_contiguous and 0 < len(axis) < x.ndim
         total = _sum_as_product(x, axis) if may_be_product else None
         if total is not None:
             kept = [k for k in range(x.ndim) if keepdims or k not in axis]
             return total.reshape([1 if k in axis else x.shape[k] for k in kept])
         if _terms_in_turn(x, axis) > _LONGEST_RUN:
-            wide_total = np.add.reduce(x, axis=axis, dtype=float64, keepdims=keepdims)
+            wide = np.promote_types(x.dtype, float64)
+            wide_total = np.add.reduce(x, axis=axis, dtype=wide, keepdims=keepdims)
             return wide_total.astype(x.dtype, copy=False)
     return np.add.reduce(x, axis=axis, dtype=x.dtype, keepdims=keepdims)
 

@@ -9,7 +9,7 @@ from prim.dims import Dim, Size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.families import primitive
-from prim.families.elementwise import common_dtype
+from prim.families.elementwise import ORDERED, common_dtype
 from prim.layout import batch_all
 from prim.op import Flags, Op
 from prim.samples import Sample
@@ -19,7 +19,13 @@ from prim.value import Value
 __all__ = ["argmax", "argsort", "last_write", "nonzero", "running_argmax", "searchsorted"]
 
 
+def _positions_in(x: Type, **_: Any) -> Type:
+    common_dtype([x], ORDERED)
+    return Type(x.shape, int64)
+
+
 def _infer_argmax(x: Type, *, axis: int) -> Type:
+    common_dtype([x], ORDERED)
     axis = normalise_axis(axis, x.ndim)
     if x.shape[axis] == 0:
         raise ShapeError("an axis of size 0 has no extreme element")
@@ -47,7 +53,7 @@ running_argmax: Op = primitive(
     "running_argmax",
     doc="Find the last largest element so far along an axis. A NaN counts as the largest.",
     numpy=_running_argmax,
-    infer=lambda x, *, axis: Type(x.shape, int64),
+    infer=_positions_in,
     axis_map=other_axes,
     batch=lambda _, x, *, axis: running_argmax(x, axis=axis + 1),
     samples=[Sample((2, 4), axis=1)],
@@ -67,7 +73,7 @@ argsort: Op = primitive(
     doc="Find the positions that sort an axis. Ties keep their order, and a NaN counts as the "
     "largest.",
     numpy=_argsort,
-    infer=lambda x, *, axis, descending: Type(x.shape, int64),
+    infer=_positions_in,
     axis_map=other_axes,
     batch=lambda _, x, *, axis, descending: argsort(x, axis=axis + 1, descending=descending),
     samples=[Sample((2, 3), axis=1, descending=False), Sample((3, 2), axis=0, descending=True)],
@@ -84,7 +90,7 @@ def _searchsorted(edges: np.ndarray, values: np.ndarray, *, right: bool) -> np.n
 
 
 def _infer_searchsorted(edges: Any, values: Any, *, right: bool) -> Any:
-    common_dtype((edges, values))
+    common_dtype((edges, values), ORDERED)
     if not edges.ndim or edges.ndim != values.ndim:
         raise ShapeError("the operands must have the same number of dimensions, at least 1")
     return Type((*broadcast_shapes(edges.shape[:-1], values.shape[:-1]), values.shape[-1]), int64)

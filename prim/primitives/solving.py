@@ -7,19 +7,20 @@ from typing import Any
 import numpy as np
 
 from prim.dims import Dim, Size, may_equal
-from prim.dtypes import float32, float64, int64
+from prim.dtypes import complex_dtype, float32, float64, int64, is_complex, real_dtype
 from prim.errors import ShapeError, user_line
 from prim.families import per_matrix
-from prim.families.elementwise import FLOATS, common_dtype
-from prim.layout import add_up, expand_dims, matrix_transpose, unbroadcast
+from prim.families.elementwise import INEXACT, common_dtype
+from prim.layout import add_up, astype, expand_dims, matrix_transpose, unbroadcast
 from prim.op import Op
 from prim.primitives.arithmetic import multiply, negative
+from prim.primitives.complex_numbers import real_part
 from prim.primitives.creation import iota
 from prim.primitives.logic import equal
 from prim.primitives.matrix_product import matmul
 from prim.primitives.reductions import reduce_sum
 from prim.primitives.selection import cast, select
-from prim.samples import OperandSpec, Sample
+from prim.samples import Sample
 from prim.shapes import Type, broadcast_shapes
 from prim.value import Value
 
@@ -30,7 +31,7 @@ def square(*types: Any) -> Type:
     """Require square floating matrices of one dtype, and return the first operand's type."""
     if any(t.ndim < 2 or not may_equal(*t.shape[-2:]) for t in types):
         raise ShapeError("the last two axes must form square matrices")
-    return Type(types[0].shape, common_dtype(types, FLOATS))
+    return Type(types[0].shape, common_dtype(types, INEXACT))
 
 
 def for_lapack(x: np.ndarray) -> np.ndarray:
@@ -41,18 +42,23 @@ def for_lapack(x: np.ndarray) -> np.ndarray:
 def on_finite(
     routine: Callable[[np.ndarray], Sequence[np.ndarray]], a: np.ndarray
 ) -> tuple[np.ndarray, ...]:
-    """Apply a LAPACK routine, in the dtype of `a`. A matrix that is not finite gets NaN throughout.
+    """Apply a LAPACK routine, as precise as `a`. A matrix that is not finite gets NaN throughout.
 
     LAPACK never sees such a matrix: what it makes of one depends on the platform.
     """
+    dtypes = {"f": real_dtype(a.dtype), "c": complex_dtype(a.dtype)}
+
+    def narrowed(part: np.ndarray) -> np.ndarray:
+        return np.asarray(part, dtypes[part.dtype.kind])
+
     if np.isfinite(a).all():
-        return tuple(np.asarray(part, a.dtype) for part in routine(for_lapack(a)))
+        return tuple(map(narrowed, routine(for_lapack(a))))
     finite = np.isfinite(a).all((-2, -1))
     stand_in = np.eye(*a.shape[-2:], dtype=a.dtype)
     parts = routine(for_lapack(np.where(finite[..., None, None], a, stand_in)))
     masks = [finite.reshape(finite.shape + (1,) * (part.ndim - finite.ndim)) for part in parts]
     pairs = zip(masks, parts, strict=True)
-    return tuple(np.where(mask, part, np.nan).astype(a.dtype) for mask, part in pairs)
+    return tuple(narrowed(np.where(mask, part, np.nan)) for mask, part in pairs)
 
 
 def column_less_row(size: Size) -> Value:
@@ -66,7 +72,7 @@ def identity_like(a: Value) -> Value:
     return cast(equal(column_less_row(a.shape[-1]), 0), dtype=a.dtype)
 
 
-def well_conditioned(*shape: int) -> OperandSpec:
+def well_conditioned(*shape: int) -> Callable[[np.random.Generator], np.ndarray]:
     """Make a sample operand at which every factorisation is smooth.
 
     Its singular values are well apart, and so are the eigenvalues of its symmetric part.
@@ -197,32 +203,38 @@ def _adjugate_derivative(diagonal: np.ndarray, directions: Sequence[np.ndarray])
     return found[tuple(range(len(directions)))]
 
 
+def _ldexp(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
+    if is_complex(x):
+        return np.ldexp(x.real, exponent) + 1j * np.ldexp(x.imag, exponent)
+    return np.ldexp(x, exponent)
+
+
 def _cofactors(a: np.ndarray, *directions: np.ndarray) -> np.ndarray:
     size = a.shape[-1]
     degree = len(directions) + 1
     if degree > size:
         return np.zeros_like(a)
     finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    u, values, vh = np.linalg.svd(np.where(finite, a, 0).astype(float64))
-    rotated = [u.mT @ direction @ vh.mT for direction in directions]
+    u, values, vh = np.linalg.svd(np.where(finite, a, 0).astype(np.promote_types(a.dtype, float64)))
+    rotated = [u.mT.conj() @ direction @ vh.mT.conj() for direction in directions]
     # The steps pass through the determinant, which may be out of range where the result is not. So
     # they work on powers of two that bring the operands near 1, and the result is homogeneous.
     kept = max(size - degree, 1)
     exponent = np.rint(np.frexp(values[..., :kept])[1].mean(-1, keepdims=True)).astype(int)
     values = np.ldexp(values, -exponent)
     exponents = [np.frexp(abs(r).max((-2, -1), keepdims=True))[1] for r in rotated]
-    rotated = [np.ldexp(r, -e) for r, e in zip(rotated, exponents, strict=True)]
+    rotated = [_ldexp(r, -e) for r, e in zip(rotated, exponents, strict=True)]
     # Adding t to the `degree` smallest singular values gives a polynomial of that degree in t. Its
     # mean over a circle is its value at 0, and on a circle as wide as the next singular value no
     # division cancels digits.
     radius = 2 * values[..., -degree - 1, None] if degree < size else 1 + 2 * values[..., :1]
     shifted = np.arange(size) >= size - degree
     circle = np.exp(2j * np.pi * np.arange(degree + 1) / (degree + 1))
-    on_circle = [_adjugate_derivative(values + t * radius * shifted, rotated).real for t in circle]
-    adjugate = np.mean(on_circle, axis=0)
+    on_circle = [_adjugate_derivative(values + t * radius * shifted, rotated) for t in circle]
+    adjugate = np.mean(on_circle if is_complex(a) else np.real(on_circle), axis=0)
     sign = np.sign(np.linalg.det(u @ vh))[..., None, None]
-    result = np.where(radius[..., None] == 0, 0, sign * (u @ adjugate.mT @ vh))
-    result = np.ldexp(result, (size - degree) * exponent[..., None] + sum(exponents))
+    result = np.where(radius[..., None] == 0, 0, sign * (u.conj() @ adjugate.mT @ vh.conj()))
+    result = _ldexp(result, (size - degree) * exponent[..., None] + sum(exponents))
     return np.where(finite, result, np.nan).astype(a.dtype)
 
 
@@ -268,18 +280,29 @@ def _log_det_gradient(a: Value) -> Value:
     return solve(matrix_transpose(a), identity_like(a), strict=False)
 
 
+def _slogdet_vjp(g: Sequence[Value | None], out: Sequence[Value], a: Value) -> Value | None:
+    # The logarithm of a complex determinant has the angle of the sign as its imaginary part.
+    along_angle = None
+    if is_complex(a) and g[0] is not None:
+        turned = g[0] * out[0]
+        along_angle = turned - astype(real_part(turned), a.dtype)
+    along_log = add_up([None if g[1] is None else astype(g[1], a.dtype), along_angle])
+    return None if along_log is None else multiply(_as_matrices(along_log), _log_det_gradient(a))
+
+
+def _slogdet_jvp(tangents: Sequence[Value], out: Sequence[Value], a: Value) -> Any:
+    d_log = reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1))
+    d_size = real_part(d_log)
+    return out[0] * (d_log - astype(d_size, a.dtype)) if is_complex(a) else None, d_size
+
+
 slogdet: Op = per_matrix(
     "slogdet",
     doc="Compute the sign of the determinant, and the logarithm of its absolute value.",
     numpy=lambda a: on_finite(np.linalg.slogdet, a),
-    infer=lambda a: (_infer_det(a),) * 2,
-    vjp=lambda g, _out, a: (
-        None if g[1] is None else multiply(_as_matrices(g[1]), _log_det_gradient(a))
-    ),
-    jvp=lambda tangents, _out, a: (
-        None,
-        reduce_sum(multiply(tangents[0], _log_det_gradient(a)), (-2, -1)),
-    ),
+    infer=lambda a: (_infer_det(a), Type(a.shape[:-2], real_dtype(a.dtype))),
+    vjp=_slogdet_vjp,
+    jvp=_slogdet_jvp,
     multiple=True,
     samples=[Sample(well_conditioned(2, 3, 3))],
 )

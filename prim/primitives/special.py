@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from prim.families import elementwise
+from prim.families.elementwise import INEXACT
 from prim.op import Op, Rule
 from prim.primitives.logic import equal
 from prim.primitives.selection import select
@@ -35,6 +36,7 @@ logarithm = elementwise(
     numpy=lambda x, *, base: {2: np.log2, 10: np.log10}[base](x),
     derivative=lambda x, _out, *, base: 1 / math.log(base) / x,
     samples=[Sample(Draw((2, 3), _POSITIVE), base=base) for base in (2, 10)],
+    accepts=INEXACT,
 )
 
 erfc = elementwise(

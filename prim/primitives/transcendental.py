@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from prim.families import Elementwise, elementwise
+from prim.families.elementwise import INEXACT
 from prim.primitives.selection import select
 from prim.samples import Interval
 from prim.value import Value
@@ -12,7 +13,11 @@ from prim.value import Value
 __all__ = ["cos", "erf", "exp", "expm1", "log", "log1p", "sech_squared", "sigmoid", "sin", "tanh"]
 
 exp = elementwise(
-    "exp", doc="Compute the exponential.", numpy=np.exp, derivative=lambda _x, out: out
+    "exp",
+    doc="Compute the exponential.",
+    numpy=np.exp,
+    derivative=lambda _x, out: out,
+    accepts=INEXACT,
 )
 
 expm1 = elementwise(
@@ -21,6 +26,7 @@ expm1 = elementwise(
     numpy=np.expm1,
     # Not out + 1, which rounds to zero in the left tail.
     derivative=lambda x, _out: exp(x),
+    accepts=INEXACT,
 )
 
 log = elementwise(
@@ -29,20 +35,37 @@ log = elementwise(
     numpy=np.log,
     derivative=lambda x, _out: 1 / x,
     check_on=Interval(0.5, 3.0),
+    accepts=INEXACT,
 )
+
+
+def _log1p(x: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(x):  # NumPy's own loses the digits of a small real part.
+        from scipy.special import log1p
+
+        return log1p(x)
+    return np.log1p(x)
+
 
 log1p = elementwise(
     "log1p",
     doc="Compute log(1 + x), accurately near 0.",
-    numpy=np.log1p,
+    numpy=_log1p,
     derivative=lambda x, _out: 1 / (1 + x),
     check_on=Interval(-0.5, 2.0),
+    accepts=INEXACT,
 )
 
-sin = elementwise("sin", doc="Compute the sine.", numpy=np.sin, derivative=lambda x, _out: cos(x))
+sin = elementwise(
+    "sin", doc="Compute the sine.", numpy=np.sin, derivative=lambda x, _out: cos(x), accepts=INEXACT
+)
 
 cos: Elementwise = elementwise(
-    "cos", doc="Compute the cosine.", numpy=np.cos, derivative=lambda x, _out: -sin(x)
+    "cos",
+    doc="Compute the cosine.",
+    numpy=np.cos,
+    derivative=lambda x, _out: -sin(x),
+    accepts=INEXACT,
 )
 
 tanh = elementwise(
@@ -51,19 +74,33 @@ tanh = elementwise(
     numpy=np.tanh,
     # Not 1 - out**2, which rounds to zero in the tails while the derivative is still representable.
     derivative=lambda x, _out: sech_squared(x),
+    accepts=INEXACT,
 )
+
+
+def _sech_squared(x: np.ndarray) -> np.ndarray:
+    if np.iscomplexobj(x):  # The reciprocal of a complex infinity is NaN.
+        small = np.exp(np.where(x.real < 0, x, -x))
+        return np.square(2 * small / (1 + small * small))
+    return np.square(np.reciprocal(np.cosh(x)))
+
 
 sech_squared: Elementwise = elementwise(
     "sech_squared",
     doc="Compute 1 / cosh(x)**2, the derivative of tanh.",
-    numpy=lambda x: np.square(np.reciprocal(np.cosh(x))),
+    numpy=_sech_squared,
     derivative=lambda x, out: -2 * (tanh(x) * out),
+    accepts=INEXACT,
 )
 # 1 - tanh(x)**2 cancels in the tails. Its derivatives do not, since they lose the 1.
 sech_squared.up_to_constant = lambda x: -(tanh(x) * tanh(x))
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
+    if x.dtype.kind == "c":
+        is_left = x.real < 0
+        small = np.exp(np.where(is_left, x, -x))
+        return np.where(is_left, small, 1) / (1 + small)
     # Both exponents are at most 0, so nothing overflows and the left tail keeps its digits.
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
 
@@ -74,6 +111,7 @@ sigmoid = elementwise(
     numpy=_sigmoid,
     # Not out * (1 - out), which rounds to zero in the right tail.
     derivative=lambda x, _out: 0.25 * sech_squared(0.5 * x),
+    accepts=INEXACT,
 )
 
 

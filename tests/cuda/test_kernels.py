@@ -13,7 +13,7 @@ from framework.compiler import CompiledGraph
 from framework.compiler.llvm.lowering import LOWERINGS
 from framework.core.graph import trace
 from framework.core.placement import on_host, on_place
-from prim.dtypes import SUPPORTED, float16, float32, float64
+from prim.dtypes import REAL, float16, float32, float64
 from prim.shapes import type_of
 from tests.legacy.compiler.cpu.test_llvm_lowering import REGISTERED, awkward
 from tests.places import agree_on_both, in_place
@@ -28,11 +28,11 @@ def on_gpu(op, *arrays, **attrs):
 def applications(op):
     choices = {
         "logarithm": [{"base": 2}, {"base": 10}],
-        "cast": [{"dtype": dtype} for dtype in SUPPORTED],
+        "cast": [{"dtype": dtype} for dtype in REAL],
         "power": [{"exponent": e} for e in (0, 2, 7, -1, 0.5, -0.5, 1.5, 0.3, -2.2, 40)],
     }
     is_selection = op.name in ("where", "select")
-    for dtype, attrs in itertools.product(SUPPORTED, choices.get(op.name, [{}])):
+    for dtype, attrs in itertools.product(REAL, choices.get(op.name, [{}])):
         dtypes = [np.dtype(bool), dtype, dtype] if is_selection else [dtype] * len(op.partials)
         accepts = LOWERINGS[op.name].accepts or (lambda *_: True)
         if (dtype.kind in op.accepts or is_selection or op is prim.cast) and accepts(dtypes, attrs):

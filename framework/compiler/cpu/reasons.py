@@ -23,6 +23,7 @@ class Fallback(Reason):
 
     NO_LOWERING = "{op}: run by NumPy, as it has no lowering"
     CALLS_PYTHON = "{op}: runs Python code"
+    COMPLEX = "{op}: run by NumPy, as it has no formula in real and imaginary parts"
     FLOAT16 = "{op}: run by NumPy, as generated code has no float16"
     DYNAMIC_SIZE = "{op}: run by NumPy, as a size is known only at run time"
     EMPTY = "{op}: run by NumPy, as an operand or the result has no elements"

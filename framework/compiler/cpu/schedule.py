@@ -39,7 +39,7 @@ from framework.core.pruning import has_effects
 from framework.core.row_writes import RowKernelOp
 from framework.core.symbol import GraphNode
 from prim.dims import Dim
-from prim.dtypes import float16
+from prim.dtypes import float16, is_complex
 from prim.families import PerMatrix
 from prim.op import Op
 from prim.shapes import is_concrete, type_of
@@ -125,7 +125,9 @@ def runs_natively(node: GraphNode) -> bool:
     op = node.op
     assert op is not None
     if op in (prim.constant, row_tiles, loop, take, add_at, *_OWN_LAUNCHES):
-        return all(x.dtype != float16 and 0 not in x.shape for x in node.outputs)
+        return all(
+            x.dtype != float16 and not is_complex(x) and 0 not in x.shape for x in node.outputs
+        )
     return isinstance(op, ElementwiseComposite) or _obstacle(op, node) is None
 
 
@@ -136,6 +138,8 @@ def _obstacle(op: Op, node: GraphNode) -> Decision | None:
     symbols = (*node.inputs, *node.outputs)
     if any(symbol.dtype == float16 for symbol in symbols):
         return Fallback.FLOAT16.about(node)
+    if any(map(is_complex, symbols)):
+        return Fallback.COMPLEX.about(node)
     has_fixed_sizes = all(is_concrete(symbol.shape) for symbol in symbols)
     if not has_fixed_sizes or isinstance(node.attrs.get("start"), Dim):
         return Fallback.DYNAMIC_SIZE.about(node)

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import prim
+from framework.compiler.cuda.complex_views import COMPLEX_VIEWS
 from framework.compiler.cuda.linalg import apply_solver, has_solver
 from framework.compiler.cuda.routine import Routine
 from framework.compiler.cuda.schedule import Schedule, stays_on_device
@@ -16,11 +17,13 @@ from framework.compiler.passes.simplify import Simplifier
 from framework.core.cuda_driver import OPTIONS
 from framework.core.device_array import DeviceArray, dense_copy, download, upload
 from framework.core.fingerprint import attribute_key
+from framework.core.graph import Graph
 from framework.core.lru_cache import LRUCache
 from framework.core.placement import device_among, on_place
+from framework.core.replay import evaluate
 from framework.core.rewriting import rebuild
 from framework.core.row_writes import RowKernelOp, RowWriter
-from prim.dtypes import bool_, int64
+from prim.dtypes import bool_, int64, is_complex
 from prim.errors import user_line
 from prim.families import Composite
 from prim.layout import astype, expand_dims, reshaped
@@ -55,6 +58,11 @@ def run_op(op: Op, operands: Sequence[Any], attrs: Attrs) -> Any:
 
 
 def _plan(op: Op, arrays: Sequence[DeviceArray], attrs: Attrs) -> _Plan:
+    if op in COMPLEX_VIEWS:
+        op.result_type(arrays, attrs)
+        return lambda arrays: COMPLEX_VIEWS[op](*arrays)
+    if any(map(is_complex, arrays)) or (op is prim.cast and attrs["dtype"].kind == "c"):
+        return _in_parts(op, arrays, attrs)
     if not stays_on_device(op, arrays, attrs):
         return lambda _: None
     inferred = op.result_type(arrays, attrs)
@@ -72,15 +80,28 @@ def _plan(op: Op, arrays: Sequence[DeviceArray], attrs: Attrs) -> _Plan:
         return lambda _: None
     if has_solver(op, len(arrays)):
         return partial(apply_solver, op, attrs=attrs)
+    graph = _graph_of(op, arrays, attrs, Simplifier(rewriting=False, final=True))
+    graph, _, risks = restate_for_device(graph, Simplifier(rewriting=False, final=True))
+    schedule = Schedule(graph, [x.strides for x in arrays])
+    return partial(_run, op, Routine(schedule, place, len(risks), replayed=False), len(types))
 
+
+def _graph_of(op: Op, arrays: Sequence[DeviceArray], attrs: Attrs, into: Graph) -> Graph:
     def apply(*values: Any) -> Any:
         result = op(*values, **attrs)
         return result if op.multiple else [result]
 
-    graph = rebuild(apply, map(type_of, arrays), Simplifier(rewriting=False, final=True))
-    graph, _, risks = restate_for_device(graph, Simplifier(rewriting=False, final=True))
-    schedule = Schedule(graph, [x.strides for x in arrays])
-    return partial(_run, op, Routine(schedule, place, len(risks), replayed=False), len(types))
+    return rebuild(apply, map(type_of, arrays), into)
+
+
+def _in_parts(op: Op, arrays: Sequence[DeviceArray], attrs: Attrs) -> _Plan:
+    """Run a complex op as the real ones that the compiler would make of it, if there are any."""
+    if op is dense_copy:
+        return lambda arrays: prim.as_complex(dense_copy(prim.as_real(*arrays)))
+    graph = _graph_of(op, arrays, attrs, Simplifier(rewriting=False))
+    if any(node.op is op and any(map(is_complex, node.inputs)) for node in graph.nodes):
+        return lambda _: None
+    return lambda arrays: evaluate(graph, arrays)[0]
 
 
 def _run(op: Op, routine: Routine, count: int, arrays: Sequence[DeviceArray]) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 import prim
+from framework.compiler.cuda.complex_views import COMPLEX_VIEWS
 from framework.compiler.cuda.launches import Launch
 from framework.compiler.cuda.linalg import has_solver
 from framework.compiler.cuda.nests import GPU_LOOPS
@@ -29,7 +30,7 @@ from framework.core.pruning import has_effects
 from framework.core.row_writes import RowKernelOp, RowWriter
 from framework.core.symbol import GraphNode
 from prim.dims import Dim
-from prim.dtypes import float16
+from prim.dtypes import float16, is_complex
 from prim.op import Op
 from prim.operand import Attrs
 from prim.shapes import is_concrete, type_of
@@ -99,6 +100,8 @@ def is_generated(node: GraphNode) -> bool:
     if op is prim.constant or isinstance(op, ElementwiseComposite):
         return True
     values = (*node.inputs, *node.outputs)
+    if any(map(is_complex, values)):
+        return False
     has_open_size = any(isinstance(size, Dim) for size in node.attrs.values())
     if has_open_size or not all(is_concrete(x.shape) and 0 not in x.shape for x in values):
         return False
@@ -109,6 +112,8 @@ def is_generated(node: GraphNode) -> bool:
 
 def stays_on_device(op: Op, operands: Sequence[HasType], attrs: Attrs) -> bool:
     """Tell whether a primitive has GPU code of any kind for such operands."""
+    if op in COMPLEX_VIEWS or any(map(is_complex, operands)):
+        return op in COMPLEX_VIEWS
     return (
         _has_kernel(op, operands, attrs)
         or op in RESTATED

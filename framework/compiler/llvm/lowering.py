@@ -25,7 +25,8 @@ _LARGE_MASK = 2**12
 def find_lowering(op: Op, dtypes: Sequence[DType], attrs: Attrs) -> Lowering | None:
     """Return the op's lowering, if it has one that handles these dtypes and attributes."""
     lowering = LOWERINGS.get(op.name)
-    if lowering is None or any(dtype == float16 for dtype in (*dtypes, attrs.get("dtype", bool_))):
+    every = (*dtypes, attrs.get("dtype", bool_))
+    if lowering is None or any(dtype == float16 or dtype.kind == "c" for dtype in every):
         return None
     if lowering.accepts is not None and not lowering.accepts(dtypes, attrs):
         return None

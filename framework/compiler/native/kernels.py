@@ -14,7 +14,7 @@ from framework.compiler.native.reasons import Lowered
 from framework.compiler.resizing import as_count, byte_count
 from framework.core.graph import Graph
 from framework.core.symbol import GraphNode, Symbol
-from prim.dtypes import float16, float64, int64
+from prim.dtypes import float16, float64, int64, is_complex
 from prim.layout import astype, broadcast, expand_dims, matrix_transpose, reshaped
 from prim.op import Op
 from prim.primitives.solving import identity_like, part_read
@@ -59,8 +59,10 @@ def is_lowered(node: GraphNode, limits: KernelLimits) -> bool:
 
 
 def has_plain_types(node: GraphNode) -> bool:
-    """Tell whether all of a node's values have known sizes, some elements and no float16."""
+    """Tell whether all of a node's values are real, with known sizes, elements and no float16."""
     values = (*node.inputs, *node.outputs)
+    if any(map(is_complex, values)):
+        return False
     return all(is_concrete(x.shape) and 0 not in x.shape and x.dtype != float16 for x in values)
 
 

@@ -31,6 +31,7 @@ from framework.core.graph import Graph
 from framework.core.replay import Replay
 from framework.core.rewriting import map_nodes
 from framework.core.symbol import GraphNode, Symbol
+from prim.dtypes import is_complex
 from prim.families import Elementwise
 from prim.layout import add_up, full, reshaped, zeros_like
 from prim.value import Value
@@ -150,6 +151,8 @@ class _ForwardGradient:
             raise _Ineligible(GradientReason.STACKED_SEEDS)
         if self._target.node.op is not variable or not self._target.ndim or 0 in self._target.shape:
             raise _Ineligible(GradientReason.NO_ROWS)
+        if is_complex(self._target):
+            raise _Ineligible(GradientReason.COMPLEX_TARGET)
         path: Any = request.path()
         if _is_shared_by_rows(self._target, path.wanted):
             raise _Ineligible(GradientReason.PARAMETER)

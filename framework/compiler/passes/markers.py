@@ -12,6 +12,7 @@ from framework.core.symbol import GraphNode, Symbol
 from prim.axis_maps import broadcast_axes
 from prim.dtypes import is_inexact
 from prim.families import Elementwise, Primitive
+from prim.families.elementwise import INEXACT
 from prim.value import Value
 
 variable = Elementwise(
@@ -19,6 +20,7 @@ variable = Elementwise(
     doc="The operand, as the gradient target of that number. No rewrite looks through it.",
     kernel=lambda x, *, number: x,
     partials=[1],
+    accepts=INEXACT,
 )
 
 curve = Primitive(
@@ -36,6 +38,7 @@ pending = Elementwise(
     doc="The derivative of the operand along the `directions`.",
     kernel=lambda x, *, directions: NotImplemented,
     partials=[None],
+    accepts=INEXACT,
 )
 
 

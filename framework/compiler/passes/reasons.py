@@ -14,6 +14,7 @@ class GradientReason(Reason):
     BLOCKED = "gradient: reverse: it stops at a hook or a constant"
     STACKED_SEEDS = "gradient: reverse: its seeds are batched"
     NO_ROWS = "gradient: reverse: the target has no rows"
+    COMPLEX_TARGET = "gradient: reverse: the target is complex"
     PARAMETER = "gradient: reverse: every row uses the target, as it does a parameter"
     THROUGH_GRADIENT = "gradient at {gradient}: reverse: it passes through a reverse gradient"
     THROUGH_TARGET = "gradient at {gradient}: reverse: it passes through another gradient's target"

@@ -14,7 +14,7 @@ import prim
 from framework.compiler.passes.independence import with_rows
 from framework.core.symbol import Symbol
 from prim.dtypes import float32, float64
-from prim.layout import add_up, broadcast, reshaped, unbroadcast
+from prim.layout import add_up, broadcast, reshaped, unbroadcast, widened
 from prim.op import Op
 from prim.operand import Attrs
 from prim.primitives.matrix_product import matmul_rows
@@ -70,6 +70,12 @@ def drop_identity(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | Non
 @rewrite(prim.cast)
 def drop_idle_cast(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
     return inputs[0] if inputs[0].dtype == attrs["dtype"] else None
+
+
+@rewrite(prim.as_real, prim.as_complex)
+def cancel_pairing(op: Op, inputs: Sequence[Symbol], attrs: Attrs) -> Value | None:
+    inner = _operand_of(inputs[0], prim.as_complex if op is prim.as_real else prim.as_real)
+    return None if inner is None else widened(inner)
 
 
 @rewrite(prim.multiply)

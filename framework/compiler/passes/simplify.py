@@ -1,6 +1,7 @@
 """A graph that simplifies as it is built.
 
-It decomposes composites, folds constants, applies the rewrites and merges common subexpressions.
+It decomposes composites, splits complex arithmetic, folds constants, applies the rewrites and
+merges common subexpressions.
 """
 
 from collections.abc import Hashable, Iterable, Sequence
@@ -12,6 +13,7 @@ import prim
 from framework.calculus.gradient_op import gradient
 from framework.compiler.backend import host_backend
 from framework.compiler.elementwise_composite import ElementwiseComposite
+from framework.compiler.passes.complex_parts import split_complex
 from framework.compiler.passes.markers import curve, pending, variable
 from framework.compiler.passes.rewrites import (
     FINAL_REWRITES,
@@ -47,6 +49,8 @@ class Simplifier(Graph):
         inputs = [self.own(operand) for operand in op.typed(operands)]
         if isinstance(op, Composite) and not self._keeps_whole(op, inputs):
             return op.decompose(inputs, attrs)
+        if (result := split_complex(op, inputs, attrs)) is not None:
+            return result
         if self._final and op in (variable, curve, prim.stop_gradient):
             return inputs[0]
         if self._final and op.expansion is not None:

@@ -30,6 +30,7 @@ from framework.core.rewriting import rebuild
 from framework.core.symbol import GraphNode, Symbol
 from prim.dtypes import DType
 from prim.families import BilinearOp, Elementwise
+from prim.primitives.complex_numbers import modulus
 from prim.shapes import type_of
 from prim.value import Value
 
@@ -175,4 +176,4 @@ def _curved_operands(nodes: Iterable[GraphNode], taylor: GraphTaylor) -> Iterato
 
 
 def _finite_magnitude(x: Value) -> Value:
-    return magnitude(prim.select(abs(x) < math.inf, x, 0))
+    return magnitude(prim.select(modulus(x) < math.inf, x, 0))

@@ -26,6 +26,7 @@ from prim.layout import batch_all
 from prim.op import Flags
 from prim.operand import Attrs
 from prim.primitives import gather
+from prim.primitives.complex_numbers import conjugates
 from prim.shapes import Type, type_of
 from prim.value import HasType, Value
 
@@ -150,7 +151,8 @@ def _pull_back(function: OnValues, wanted: Flags, seeded: Flags, *values: Value)
         return [wrap(y) for y in compress(function(*inputs), seeded)]
 
     call = PartialCall.of_all("vjp", of_wanted, [wrap(x) for x in compress(values, wanted)])
-    return Pullback("vjp", call, is_readable=True)(values[len(wanted) :])
+    pullback = Pullback("vjp", call, is_readable=True)
+    return conjugates(pullback(conjugates(values[len(wanted) :])))
 
 
 def _push_forward(function: OnValues, has_tangent: Flags, *values: Value) -> list[Value]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
@@ -80,6 +80,9 @@ class _EagerPyLayer(Op):
         with nullcontext() if is_recorded else no_grad():
             found = _call_rule(partial(attrs["residuals"].vjp, operands, out), cotangent)
         return found if is_recorded else [x if x is None else prim.stop_gradient(x) for x in found]
+
+    def withholds(self, attrs: Attrs) -> Container[int]:
+        return attrs["residuals"].withheld
 
     def jvp(
         self, tangents: Sequence[Any], operands: Sequence[Value], out: Any, attrs: Attrs

@@ -21,6 +21,7 @@ from prim.dtypes import is_inexact
 from prim.errors import ShapeError
 from prim.layout import astype
 from prim.operand import RECORDER
+from prim.primitives.complex_numbers import conjugates
 from prim.value import Value
 
 
@@ -144,6 +145,8 @@ class Residuals:
         self._argument_count = argument_count
         self._results: list[Value] = []
         self._is_constant: list[bool] = []
+        # The arguments to which the latest `backward` gave None.
+        self.withheld: list[int] = []
 
         def as_result(leaf: Any) -> Any:
             if not isinstance(leaf, Tensor):
@@ -186,9 +189,11 @@ class Residuals:
         cotangents: Sequence[Value | None],
     ) -> list[Value | None]:
         """Call `backward`, and return the cotangent, or None, of each tensor argument."""
-        seeds = self._as_seeds(cotangents[: self._returned_count], outputs)
+        seeds = self._as_seeds(conjugates(cotangents[: self._returned_count]), outputs)
         found = self._layer.backward(self._restored_context(operands, outputs), *seeds)
-        return self._checked("backward", "argument", found, operands[: self._argument_count])
+        gradients = self._checked("backward", "argument", found, operands[: self._argument_count])
+        self.withheld = [k for k, gradient in enumerate(gradients) if gradient is None]
+        return conjugates(gradients)
 
     def jvp(
         self, operands: Sequence[Value], outputs: Sequence[Value], tangents: Sequence[Value | None]

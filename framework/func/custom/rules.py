@@ -214,7 +214,10 @@ class _VjpLayer(_CustomLayer):
             blanks = [None] * len(tree.paths(structure))
             what = f"bwd of {name}: the cotangent"
             by_leaf += blanks if own is None else tree.flatten_up_to(structure, own, what)
-        return [x for x, leaf in zip(by_leaf, call.leaves, strict=True) if leaf is None]
+        given = [x for x, leaf in zip(by_leaf, call.leaves, strict=True) if leaf is None]
+        # Here None stands for zeros, where a `PyLayer` would leave the argument no gradient.
+        pairs = zip(given, ctx.tensors, strict=True)
+        return [wrap(zeros_beside(x.value)) if g is None else g for g, x in pairs]
 
 
 def _second(what: str, pair: Any) -> Any:

@@ -7,6 +7,7 @@ import numpy as np
 
 from prim.axis_maps import AxisMap, leading_axes
 from prim.families import primitive
+from prim.families.elementwise import ORDERED, common_dtype
 from prim.layout import batch_all
 from prim.op import Flags
 from prim.samples import Sample
@@ -47,7 +48,7 @@ def _solve(
 
 
 def _infer(matrix: Type, *extras: Type, stateful: bool, stacked: int, **_: Any) -> tuple[Type, ...]:
-    weights = Type(matrix.shape[: stacked + 1], matrix.dtype)
+    weights = Type(matrix.shape[: stacked + 1], common_dtype([matrix], ORDERED))
     return (weights, extras[-1]) if stateful else (weights,)
 
 

@@ -189,3 +189,35 @@ def test_a_layer_written_in_numpy_maps_over_any_number_of_rows():
         x = np.arange(2.0 * rows).reshape(rows, 2)
         for function in (slopes, compiled):
             np.testing.assert_allclose(function(x).numpy(), np.cos(x), strict=True)
+
+
+class FirstOnly(PyLayer):
+    @staticmethod
+    def forward(ctx, x, y):
+        return x * y
+
+    @staticmethod
+    def backward(ctx, g):
+        return g, None
+
+
+def test_a_gradient_of_none_leaves_grad_unset(mode):
+    x, direct, behind, twice = (tensor(2.0) for _ in range(4))
+
+    @mode
+    def step():
+        y = FirstOnly.apply(x, direct) + FirstOnly.apply(x, fw.sin(behind))
+        (y + FirstOnly.apply(x, twice) + 5 * twice).backward()
+
+    step()
+    assert (direct.grad, behind.grad) == (None, None)
+    assert (x.grad.item(), twice.grad.item()) == (3, 5)
+
+
+def test_a_gradient_of_none_counts_as_unused_but_one_of_zero_does_not(mode):
+    @mode
+    def gradients(x, y, z):
+        return fw.grad(FirstOnly.apply(x, y) + fw.floor(z), [x, y, z], allow_unused=True)
+
+    found = gradients(tensor(2.0), tensor(3.0), tensor(0.5))
+    assert [g if g is None else g.item() for g in found] == [1, None, 0]

@@ -7,6 +7,7 @@ import pytest
 
 import framework as fw
 import prim
+from prim.dtypes import is_inexact
 from prim.shapes import is_concrete
 
 CASES = [
@@ -18,7 +19,7 @@ CASES = [
 FLOATING_CASES = [
     case
     for case in CASES
-    if any(x.dtype.kind == "f" for x in case.values[1].draw(np.random.default_rng(0)))
+    if any(is_inexact(x.dtype) for x in case.values[1].draw(np.random.default_rng(0)))
 ]
 
 
@@ -33,22 +34,26 @@ def as_list(op, attrs):
 def of_floats(op, sample, rng):
     """The op's floating results as a function of its floating operands, and values for those."""
     operands = [fw.to_tensor(array) for array in sample.draw(rng)]
-    floating = [k for k, x in enumerate(operands) if x.dtype.kind == "f"]
+    floating = [k for k, x in enumerate(operands) if is_inexact(x.dtype)]
 
     def function(*xs):
         given = dict(zip(floating, xs, strict=True))
         results = as_list(op, sample.attrs)(*(given.get(k, x) for k, x in enumerate(operands)))
-        return [y for y in results if y.dtype.kind == "f"]
+        return [y for y in results if is_inexact(y.dtype)]
 
     return function, tuple(operands[k] for k in floating)
 
 
 def draws_like(xs, rng):
-    return [fw.to_tensor(rng.normal(size=x.shape).astype(x.dtype)) for x in xs]
+    def draw(x):
+        real = rng.normal(size=x.shape)
+        return real + 1j * rng.normal(size=x.shape) if x.dtype.kind == "c" else real
+
+    return [fw.to_tensor(np.asarray(draw(x), x.dtype)) for x in xs]
 
 
 def dot(xs, ys):
-    return sum(float(np.sum(x.numpy() * y.numpy())) for x, y in zip(xs, ys, strict=True))
+    return sum(np.vdot(x.numpy(), y.numpy()).real for x, y in zip(xs, ys, strict=True))
 
 
 def subsets(count):
@@ -81,7 +86,7 @@ def test_vmap_matches_a_loop(op, sample):
     # Five is the size of no sample's axis, so a misplaced batch axis cannot broadcast by luck.
     draws = [sample.draw(rng) for _ in range(5)]
     for k, draw in enumerate(draws):
-        draw[:] = [np.roll(x, k) if x.dtype.kind != "f" and x.ndim else x for x in draw]
+        draw[:] = [np.roll(x, k) if not is_inexact(x.dtype) and x.ndim else x for x in draw]
     types = op.result_type(draws[0], sample.attrs)
     if not all(is_concrete(known.shape) for known in (types if op.multiple else [types])):
         with pytest.raises(prim.ShapeError, match="size of its own"):

@@ -156,3 +156,10 @@ def test_no_grad_covers_the_body_of_a_generator_but_not_its_consumer():
     assert generator.send(3).item() == 3
     generator.close()
     assert closed == [False]
+
+
+@pytest.mark.parametrize(("keepdim", "seed"), [(False, [2.0]), (True, 2.0)])
+def test_a_seed_of_one_element_suits_a_scalar(keepdim, seed):
+    x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
+    (gradient,) = fw.grad((x * x).sum(keepdim=keepdim), x, fw.to_tensor(seed))
+    assert gradient.tolist() == [4, 8]

@@ -18,6 +18,7 @@ WITHOUT_EQUIVALENT = [
     *("cholesky", "cofactors", "det", "eigh", "pinv", "qr", "slogdet", "solve", "svd"),
     *("bessel_i", "erfinv", "lgamma", "polygamma", "random_normal", "random_uniform"),
     *("binomial_quantile", "gamma_quantile", "incomplete_gamma", "poisson_quantile"),
+    *("as_complex", "as_real", "conj", "eig", "exchanged_order", "fft", "irfft", "lu", "rfft"),
 ]
 PRIMITIVES = [
     name for name, op in vars(prim).items() if prim.ops().get(name) is op and op.is_primitive

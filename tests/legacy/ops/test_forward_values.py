@@ -471,9 +471,9 @@ CASES = {
         N,
     ),
     "lstsq": (
-        fw.linalg.lstsq,
+        lambda a, b: fw.linalg.lstsq(a, b, driver="gelsd"),
         lambda a, b: [
-            np.int64(part) if k == 2 else part for k, part in enumerate(np.linalg.lstsq(a, b))
+            np.int32(part) if k == 2 else part for k, part in enumerate(np.linalg.lstsq(a, b))
         ],
         M,
         N,

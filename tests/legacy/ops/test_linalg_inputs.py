@@ -66,9 +66,9 @@ def test_gels_drops_no_singular_value():
     tall = np.array([[1, 1e-20], [1, 2e-20], [1, 4e-20]])
     b = np.array([[1.0], [2], [3]])
     expected = scipy.linalg.lstsq(tall * [1, 1e20], b)[0] * [[1], [1e20]]
-    solution, _, rank, _ = linalg.lstsq(fw.to_tensor(tall), b, driver="gels")
+    solution, residuals, *_ = linalg.lstsq(fw.to_tensor(tall), b, driver="gels")
     assert_allclose(solution, expected)
-    assert int(rank) == 2
+    assert_allclose(residuals, ((tall @ expected - b) ** 2).sum(0))
     assert int(linalg.lstsq(fw.to_tensor(tall), b, driver="gelsd")[2]) == 1
 
 
@@ -86,3 +86,22 @@ def test_gels_gives_the_shortest_solution_and_its_gradient(a):
 def test_an_unknown_driver_is_refused():
     with pytest.raises(ValueError, match="driver must be"):
         linalg.lstsq(GOOD, ONES, driver="qr")
+
+
+@pytest.mark.parametrize(
+    ("driver", "shapes"),
+    [
+        (None, [[0], [], [0]]),
+        ("gelsy", [[0], [], [0]]),
+        ("gelsd", [[3], [], [2]]),
+        ("gelss", [[3], [], [2]]),
+        ("gels", [[3], [0], [0]]),
+    ],
+)
+def test_the_driver_decides_which_results_of_lstsq_are_empty(driver, shapes):
+    rng = np.random.default_rng(0)
+    tall, b = rng.normal(size=(4, 2)), rng.normal(size=(4, 3))
+    results = linalg.lstsq(tall, b, driver=driver)[1:]
+    assert [x.shape for x in results] == shapes
+    assert results[1].dtype == ("int64" if driver == "gels" else "int32")
+    assert linalg.lstsq(tall[:2], b[:2], driver=driver)[1].shape == [0]

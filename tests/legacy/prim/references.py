@@ -203,6 +203,16 @@ def random_normal(keys, *, shape, dtype):
     return draws(keys, shape, dtype, box_muller)
 
 
+def exchanged_order(pivots, *, size):
+    orders = []
+    for row in pivots.reshape(-1, pivots.shape[-1]).tolist():
+        order = list(range(size))
+        for step, pivot in enumerate(row):
+            order[step], order[pivot - 1] = order[pivot - 1], order[step]
+        orders.append(order)
+    return np.reshape(orders, (*pivots.shape[:-1], size))
+
+
 REFERENCES = {
     "argmax": argmax,
     "argsort": argsort,
@@ -213,6 +223,7 @@ REFERENCES = {
     "bitwise_xor": elementwise(operator.xor),
     "constant": lambda *, value: value,
     "equal": elementwise(operator.eq, bool),
+    "exchanged_order": exchanged_order,
     "floor": whole(math.floor),
     "floor_divide": elementwise(lambda x, y: math.floor(Fraction(x) / Fraction(y))),
     "iota": lambda *, size, dtype: np.array(range(size), dtype),

@@ -10,7 +10,7 @@ from scipy import stats
 import framework as fw
 import prim
 from framework.testing import check_op
-from prim.dtypes import float16, float32, float64, int32
+from prim.dtypes import float16, float32, float64, int32, is_inexact
 from prim.samples import Draw, Interval, Sample
 from tests.legacy.prim.references import REFERENCES, philox
 from tests.registry import library_ops
@@ -95,12 +95,12 @@ def has_derivative(op, sample):
     """Say whether a change in the sample's floating operands changes any floating result."""
     rng = np.random.default_rng(0)
     operands = [fw.to_tensor(array) for array in sample.draw(rng)]
-    if not any(x.dtype.kind == "f" for x in operands):
+    if not any(is_inexact(x.dtype) for x in operands):
         return False
 
     def moved(t):
-        shifted = [x + t * rng.normal(size=x.shape) if x.dtype.kind == "f" else x for x in operands]
-        return [y for y in fw.tree.leaves(op(*shifted, **sample.attrs)) if y.dtype.kind == "f"]
+        shifted = [x + t * rng.normal(size=x.shape) if is_inexact(x.dtype) else x for x in operands]
+        return [y for y in fw.tree.leaves(op(*shifted, **sample.attrs)) if is_inexact(y.dtype)]
 
     _, tangents = fw.func.jvp(moved, [np.float64(0)], [np.float64(1)])
     return any(tangent.numpy().any() for tangent in tangents)

@@ -106,7 +106,7 @@ def test_what_cannot_be_stored_is_named_and_the_old_file_stays(tmp_path):
     cycle.append(cycle)
     for obj, message in [
         ({"net": [fw.nn.Linear(1, 1)]}, r"obj\['net'\]\[0\] is a Linear.*state_dict"),
-        ({"z": np.ones(1, complex)}, "complex128"),
+        ({"z": np.ones(1, "datetime64[s]")}, "datetime64"),
         (np.ma.masked_array([1], [True]), "MaskedArray"),
         (cycle, "limit of 64"),
     ]:

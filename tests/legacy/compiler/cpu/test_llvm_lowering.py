@@ -13,7 +13,7 @@ from framework.compiler.llvm.builder import POINTER, Module
 from framework.compiler.llvm.jit import compile_module
 from framework.compiler.llvm.lowering import LOWERINGS, find_lowering, lower
 from framework.compiler.llvm.target import current_target, named_target, use_target
-from prim.dtypes import SUPPORTED, bool_, float32, float64, int64
+from prim.dtypes import REAL, bool_, float32, float64, int64
 
 # "formula" only strings the others together, and is no registered op.
 REGISTERED = [name for name in LOWERINGS if name != "formula"]
@@ -80,7 +80,7 @@ def awkward(dtype):
     )
 
 
-def applications(name, dtypes=SUPPORTED):
+def applications(name, dtypes=REAL):
     op = prim.ops()[name]
     for dtype in dtypes:
         if dtype.kind not in op.accepts and name not in ("cast", "where", "select"):
@@ -90,7 +90,7 @@ def applications(name, dtypes=SUPPORTED):
         )
         choices = {
             "logarithm": [{"base": 2}, {"base": 10}],
-            "cast": [{"dtype": other} for other in SUPPORTED],
+            "cast": [{"dtype": other} for other in REAL],
             "power": [
                 {"exponent": e} for e in (0, 1, 2, 3, 7, -1, -2, 0.5, -0.5, 1.5, 0.3, -2.2, 40)
             ],
