@@ -80,7 +80,7 @@ class Accuracy(Metric):
         hits = np.asarray(correct, np.float64)
         count = int(np.prod(hits.shape[:-1]))
         totals = [hits[..., :k].sum() for k in self.topk]
-        self.total = [old + new for old, new in zip(self.total, totals, strict=True)]
+        self.total = [float(old + new) for old, new in zip(self.total, totals, strict=True)]
         self.count = [old + count for old in self.count]
         return self._fractions(totals, count)
 

@@ -19,7 +19,6 @@ from framework.core.host_state import guarded
 from framework.core.parameter import Parameter
 from framework.core.places import CUDAPlace, as_place
 from framework.core.tensor import Tensor
-from framework.core.views import stands_in_for_paddle
 from framework.nn.hooks import HookHandle, Hooks, call_with_hooks
 from framework.nn.initializer import Initializer
 from framework.nn.members import MemberTable
@@ -109,11 +108,6 @@ class Layer:
                 "its place would not be trained. "
                 f"To change its elements, call {name}.set_value(...)."
             )
-        replaces_placeholder = name in own and not isinstance(own[name], Parameter | Layer)
-        if replaces_placeholder and isinstance(value, Parameter | Layer) and stands_in_for_paddle():
-            # Paddle lists a member where it became one. Otherwise the placeholder's position holds,
-            # since stored optimizer states go by position.
-            del own[name]
         super().__setattr__(name, value)
 
     def full_name(self) -> str:

@@ -246,14 +246,3 @@ def test_containers_grow_and_shrink():
     assert list(table) == list(table.state_dict()) == ["w", "v"] and table["v"].shape == [2]
     with pytest.raises(TypeError, match="Parameter"):
         table["u"] = fw.ones([1])
-
-
-@pytest.mark.parametrize(("as_paddle", "order"), [(False, ["a", "b"]), (True, ["b", "a"])])
-def test_where_a_member_that_replaces_a_placeholder_is_listed(monkeypatch, as_paddle, order):
-    monkeypatch.setattr("framework.nn.layer.stands_in_for_paddle", lambda: as_paddle)
-    net = nn.Layer()
-    net.a = []
-    net.b = nn.Tanh()
-    net.a = nn.LayerList(net.a)
-    net.b = nn.ReLU()
-    assert [name for name, _ in net.named_children()] == order
