@@ -22,6 +22,18 @@ def _reflected(function: Callable[..., Tensor]) -> Callable[[Any, Any], Tensor]:
 _apply_op = Tensor.apply
 
 
+def _apply(
+    self: Tensor, op: Any = None, operands: Any = None, attrs: Any = None, *, func: Any = None
+) -> Any:
+    """Return `func(self)`, for a function of a whole tensor.
+
+    The dispatcher has a method of this name too, and gives it an op, operands and attributes.
+    """
+    if operands is not None:
+        return _apply_op(self, op, operands, attrs)
+    return (op if func is None else func)(self)
+
+
 def _as_one(values: tuple[Any, ...]) -> tuple[Any, ...]:
     """Gather several positional arguments into one sequence. Leave one, or none, as it is."""
     return (values,) if len(values) > 1 else values
@@ -115,17 +127,6 @@ class TensorMethods(TorchHabits, InPlaceVariants):
         `retain_graph=True` to go backward through the same graph again later.
         """
         accumulation.backward(self, grad_tensor, retain_graph)
-
-    def apply(
-        self: Any, op: Any = None, operands: Any = None, attrs: Any = None, *, func: Any = None
-    ) -> Any:
-        """Return `func(self)`, for a function of a whole tensor.
-
-        The dispatcher calls this too, with an op, its operands and its attributes.
-        """
-        if operands is not None:
-            return _apply_op(self, op, operands, attrs)
-        return (op if func is None else func)(self)
 
     def element_size(self: Any) -> builtins.int:
         """Return the number of bytes that one element takes."""
@@ -458,6 +459,7 @@ class TensorMethods(TorchHabits, InPlaceVariants):
 
 def bind() -> None:
     """Give `Tensor` its methods."""
-    for name, attribute in (vars(TorchHabits) | VARIANTS | vars(TensorMethods)).items():
+    members = vars(TorchHabits) | VARIANTS | vars(TensorMethods) | {"apply": _apply}
+    for name, attribute in members.items():
         if name not in ("__module__", "__doc__", "__slots__"):
             setattr(Tensor, name, attribute)

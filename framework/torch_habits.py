@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -16,7 +17,6 @@ from framework.core.views import DATA, as_view, link_of, set_link, stands_in_for
 from framework.dygraph import accumulation
 from framework.ops import in_place, write_back
 from prim.dims import Dim
-from prim.dtypes import SUPPORTED
 from prim.operand import RECORDER
 from prim.shapes import element_count
 from prim.value import Value
@@ -129,7 +129,7 @@ class TorchHabits:
             if isinstance(target, Tensor):
                 dtype = target.dtype
                 device = target.place
-            elif isinstance(target, type) or str(target) in map(str, SUPPORTED):
+            elif isinstance(target, type) or re.match("b?float|bool|complex|u?int", str(target)):
                 dtype = target
             else:
                 device = target
@@ -193,7 +193,7 @@ class TorchHabits:
 
     def new_full(self: Any, size: Any, fill_value: Any, *, dtype: Any = None) -> Tensor:
         """Make a tensor of `fill_value`, by default in this tensor's dtype."""
-        return ops.full(size, fill_value, self.dtype if dtype is None else dtype, device=self.place)
+        return ops.full_like(self.new_zeros(size, dtype=dtype), fill_value)
 
     def split_with_sizes(self, split_sizes: Any, dim: builtins.int = 0) -> list[Tensor]:
         """Cut this tensor along the axis `dim` into pieces of the listed sizes."""

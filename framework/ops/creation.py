@@ -118,11 +118,19 @@ class _CapsuleExporter(NamedTuple):
         return self.capsule
 
 
-def from_dlpack(dlpack: Any) -> Tensor:
+def from_dlpack(dlpack: Any, *, device: Any = None, copy: bool | None = None) -> Tensor:
     """Make a tensor from a DLPack capsule, or from an object with a `__dlpack__` method.
 
-    Host memory is copied, and a GPU's is shared. A capsule can be read only once.
+    Host memory is copied, and a GPU's is shared. A capsule can be read only once. `copy=True`
+    copies in either case, and `copy=False` refuses to. `device` moves the result.
     """
+    if device is not None or copy is not None:
+        imported = from_dlpack(dlpack)
+        result = imported.to(device=device)
+        is_copy = result is not imported or result.place == CPU
+        if copy is False and is_copy:
+            raise BufferError("from_dlpack: only a GPU's memory is shared, and only on that GPU.")
+        return from_dlpack(result.__dlpack__(copy=True)) if copy and not is_copy else result
     refuse_masked(dlpack)
     is_capsule = type(dlpack).__name__ == "PyCapsule"
     # Its consumer renames a capsule, and only the `repr` shows the name.

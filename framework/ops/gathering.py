@@ -18,6 +18,7 @@ from framework.ops.arguments import TensorLike, as_value, resolve_axis, value_li
 from framework.ops.checking import checked, took_names_place
 from framework.ops.indexing import SLICE, getitem, with_items
 from framework.ops.joining import stack
+from framework.ops.searching import reversed_order
 from framework.ops.shaping import meshgrid
 from framework.ops.sizes import as_shape, as_sizes
 from prim import layout
@@ -265,25 +266,48 @@ def put_along_axis(
             f"put_along_axis: reduce must be assign, add, mean, mul, amax or amin, not {reduce!r}."
         )
     axis = normalise_axis(axis, value.ndim)
+    if reduce in ("amax", "amin"):
+        return wrap(_extreme_into(value, keeps_self, key, updates, axis, reduce == "amax"))
     if broadcast:
-        return _reduce_into(value, keeps_self, key, updates, axis, reduce)
+        return wrap(_multiply_into(value, keeps_self, key, updates, axis))
     # The indices reach only a corner of the other axes.
     corner = tuple(map(builtins.slice, with_size(key[axis].shape, axis, value.shape[axis])))
     part, keeps_self = (
         getitem(layout.broadcast(whole, value.shape), corner).value for whole in (value, keeps_self)
     )
-    reduced = _reduce_into(part, keeps_self, key, updates, axis, reduce)
-    return wrap(with_items(value, corner, reduced.value))
+    return wrap(with_items(value, corner, _multiply_into(part, keeps_self, key, updates, axis)))
 
 
-def _reduce_into(
-    x: Value, keeps_self: Value, key: list[Value], updates: Value, axis: int, reduce: str
-) -> Tensor:
-    """Combine `updates` into `x` by a product, a maximum or a minimum.
+def _extreme_into(
+    x: Value, keeps_self: Value, key: list[Value], updates: Value, axis: int, largest: bool
+) -> Value:
+    """Combine `updates` into `x` by a maximum or a minimum. Ties share the gradient equally."""
+    shape = broadcast_shapes(*(part.shape for part in key))
+    updates = layout.broadcast(updates, shape)
+    # Written in sorted order, the extreme or a NaN comes last, and so wins.
+    order = prim.argsort(
+        updates if largest else reversed_order(updates), axis=axis, descending=False
+    )
+    sorted_key = list(key)
+    sorted_key[axis] = prim.take_along_axis(layout.broadcast(key[axis], shape), order, axis=axis)
+    written = with_items(x, tuple(sorted_key), prim.take_along_axis(updates, order, axis=axis))
+    best = prim.where(keeps_self, (prim.maximum if largest else prim.minimum)(x, written), written)
+    if not is_inexact(x.dtype):
+        return best
+    # The mean gap between an extreme and its ties is zero, but spreads the gradient over them.
+    reached = prim.gather(best, *key)
+    self_ties = keeps_self & prim.equal(x, best) & (abs(x) < np.inf)
+    ties = prim.equal(updates, reached) & (abs(updates) < np.inf)
+    self_gaps = prim.where(self_ties, prim.subtract(x, best), 0)
+    gaps = _add_at(self_gaps, key, prim.where(ties, prim.subtract(updates, reached), 0))
+    counts = _add_at(astype(self_ties, x.dtype), key, astype(ties, x.dtype))
+    return prim.add(best, prim.divide(gaps, prim.maximum(counts, 1)))
 
-    Each element of `x` is reduced with every update along `axis`, after those that are meant for
-    other positions have been replaced with the reduction's identity.
-    """
+
+def _multiply_into(
+    x: Value, keeps_self: Value, key: list[Value], updates: Value, axis: int
+) -> Value:
+    """Multiply each element of `x` by all updates along `axis`, with 1 for those of others."""
     length = x.shape[axis]
     # Looking the indices up checks their range and resolves negative ones.
     index = prim.gather(prim.iota(size=length, dtype=int64), key[axis])
@@ -291,19 +315,12 @@ def _reduce_into(
     index = expand_dims(layout.broadcast(index, shape), axis)
     updates = expand_dims(layout.broadcast(updates, shape), axis)
     positions = expand_dims(prim.iota(size=length, dtype=int64), range(1, x.ndim - axis + 1))
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    highest = np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).max
-    identity = {"amax": lowest, "amin": highest}.get(reduce, 1)
-    candidates = prim.concat(
-        expand_dims(prim.where(keeps_self, x, identity), axis + 1),
-        prim.where(prim.equal(index, positions), updates, identity),
+    factors = prim.concat(
+        expand_dims(prim.where(keeps_self, x, 1), axis + 1),
+        prim.where(prim.equal(index, positions), updates, 1),
         axis=axis + 1,
     )
-    if reduce == "amax":
-        return wrap(prim.reduce_max(candidates, axis + 1))
-    if reduce == "amin":
-        return wrap(prim.reduce_min(candidates, axis + 1))
-    return wrap(prim.prod(candidates, axis=(axis + 1,)))
+    return prim.prod(factors, axis=(axis + 1,))
 
 
 @checked

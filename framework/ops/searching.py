@@ -66,10 +66,11 @@ def argmin(
 
     Without `axis`, the position is in the flattened tensor.
     """
-    return argmax(_reversed_order(as_value(x)), axis, keepdim, dtype)
+    return argmax(reversed_order(as_value(x)), axis, keepdim, dtype)
 
 
-def _reversed_order(x: Value) -> Value:
+def reversed_order(x: Value) -> Value:
+    """Map the elements to ones that sort the other way round. A NaN still sorts last."""
     # Negating would overflow for the lowest integer; the complement reverses the order too.
     return -x if x.dtype.kind == "f" else ~x
 
@@ -220,7 +221,7 @@ def _cumulative_extreme(
 ) -> tuple[Tensor, Tensor]:
     value = as_value(x)
     operand, resolved_axis = resolve_axis(value, axis)
-    keys = operand if largest else _reversed_order(operand)
+    keys = operand if largest else reversed_order(operand)
     indices = prim.running_argmax(keys, axis=resolved_axis)
     extremes = prim.take_along_axis(operand, indices, axis=resolved_axis)
     shape = operand.shape if axis is None else value.shape

@@ -30,3 +30,10 @@ def test_a_pickled_place_is_still_the_cpu(protocol):
     place = pickle.loads(pickle.dumps(fw.CPUPlace(), protocol))
     assert place == fw.CPUPlace()
     assert (fw.to_tensor([1.0], place=place) + fw.ones([1])).place == place
+
+
+def test_a_capsule_comes_back_as_a_copy_and_says_so():
+    x = fw.to_tensor([1.0, 2.0], place="cpu")
+    assert fw.from_dlpack(fw.to_dlpack(x), device="cpu", copy=True).tolist() == [1, 2]
+    with pytest.raises(BufferError, match="shared"):
+        fw.from_dlpack(x, copy=False)

@@ -175,3 +175,20 @@ def test_limits_are_python_numbers():
     limits = fw.finfo("float16")
     assert limits.max * 2 == 131008 and 1 + limits.eps / 4 > 1
     assert (limits.bits, limits.nmant, limits.dtype) == (16, 10, "float16")
+
+
+def test_small_conveniences():
+    x = fw.to_tensor([[1.0, 2.0]], "float64", stop_gradient=False)
+    assert x.gradient() is None and (x.itemsize, x.to("cpu").get_device()) == (8, -1)
+    (x * x).backward()
+    np.testing.assert_array_equal(x.gradient(), [[2, 4]])
+    np.testing.assert_array_equal(x.new_full([2], 0.1).numpy(), [0.1, 0.1])
+    assert [y.dtype for y in (x.byte(), x.short(), x.float32())] == ["uint8", "int16", "float32"]
+    assert [part.tolist() for part in x.split_with_sizes([1, 1], 1)] == [[[1]], [[2]]]
+    assert fw.permute(x, 1, 0).shape == fw.permute(x, dims=[1, 0]).shape == [2, 1]
+    assert fw.broadcast_shapes([1, 2], [3, 1], [1]) == [3, 2]
+    assert fw.is_empty(x[:0]) and not fw.is_empty(x)
+    assert fw.increment(counter := fw.to_tensor([1])) is counter and fw.tolist(counter) == [2]
+    assert fw.as_tensor(x).stop_gradient and not fw.asarray(1.0, requires_grad=True).stop_gradient
+    with pytest.raises(TypeError, match="bfloat16"):
+        x.to("cpu", "bfloat16")

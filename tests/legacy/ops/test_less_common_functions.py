@@ -332,3 +332,21 @@ def test_strides_are_those_of_shared_memory():
 def test_bad_arguments_are_refused(call, message):
     with pytest.raises((TypeError, ValueError, IndexError), match=message):
         call(fw.to_tensor(M))
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_scattered_extremes_share_the_gradient_among_ties_and_pass_nan_on(sign):
+    x = fw.to_tensor(sign * np.array([2, 5, np.inf, 0]), stop_gradient=False)
+    src = fw.to_tensor(sign * np.array([2, 2, 1, 0, np.nan, 3]), stop_gradient=False)
+    result = x.scatter_reduce(0, [0, -4, 0, 2, 3, 3], src, "amax" if sign > 0 else "amin")
+    np.testing.assert_array_equal(result * sign, [2, 5, np.inf, np.nan])
+    of_x, of_src = fw.grad(result[:3], [x, src])
+    np.testing.assert_allclose(of_x[:3], [1 / 3, 1, 1])
+    np.testing.assert_allclose(of_src[:4], [1 / 3, 1 / 3, 0, 0], atol=1e-15)
+
+
+def test_a_scattered_maximum_needs_no_table_of_all_pairs():
+    count = 300_000  # The pairs would take 360 GB.
+    values = fw.arange(count, dtype="float32")
+    result = fw.zeros([count]).scatter_reduce(0, fw.arange(count) // 2, values, "amax")
+    np.testing.assert_array_equal(result[: count // 2], values[1::2])
