@@ -6,6 +6,7 @@ from prim.primitives.circular import *
 from prim.primitives.complex_numbers import *
 from prim.primitives.creation import *
 from prim.primitives.cumulative import *
+from prim.primitives.dynamic_sizes import *
 from prim.primitives.eigensystems import *
 from prim.primitives.elimination import *
 from prim.primitives.factorisations import *
