@@ -16,6 +16,7 @@ from prim.primitives.logic import *
 from prim.primitives.matrix_product import *
 from prim.primitives.movement import *
 from prim.primitives.norms import *
+from prim.primitives.probability import *
 from prim.primitives.reductions import *
 from prim.primitives.searching import *
 from prim.primitives.selection import *

@@ -15,7 +15,7 @@ from tests.registry import library_ops
 # As the manual lists them.
 VISIT_THE_HOST = {"bessel_i", "cofactors", "erfinv", "lgamma", "polygamma", "solve_weights"}
 VISIT_THE_HOST |= {"binomial_quantile", "gamma_quantile", "incomplete_gamma", "poisson_quantile"}
-VISIT_THE_HOST |= {"eig", "exchanged_order", "fft", "irfft", "lu", "rfft"}
+VISIT_THE_HOST |= {"dynamic_iota", "eig", "exchanged_order", "fft", "irfft", "lu", "rfft"}
 TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 1e-2}
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* has no GPU kernel")
