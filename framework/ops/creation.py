@@ -12,6 +12,7 @@ from framework.core.dlpack import import_array, is_on_gpu
 from framework.core.lost_writes import take_lost_write
 from framework.core.placement import creation_place, moved, requested_place
 from framework.core.places import CPU
+from framework.core.printing import set_printoptions
 from framework.core.tensor import Tensor, constant, place_of_tensors, refuse_detaching, wrap
 from framework.ops.arguments import TensorLike, as_value, contains_tensors, stack_nested, value_like
 from framework.ops.checking import check_name, factory, in_one_place
@@ -46,6 +47,7 @@ __all__ = [
     "ones",
     "ones_like",
     "rank",
+    "set_printoptions",
     "shape",
     "to_dlpack",
     "to_tensor",

@@ -192,3 +192,13 @@ def test_small_conveniences():
     assert fw.as_tensor(x).stop_gradient and not fw.asarray(1.0, requires_grad=True).stop_gradient
     with pytest.raises(TypeError, match="bfloat16"):
         x.to("cpu", "bfloat16")
+
+
+def test_print_options_hold_for_tensors_alone(monkeypatch):
+    monkeypatch.setattr("framework.core.printing._options", {})
+    before = np.get_printoptions()
+    fw.set_printoptions(2, 4, 1)
+    assert "[0.33, ..., 1.67]" in repr(fw.arange(1, 6) / 3)
+    fw.set_printoptions(sci_mode=True)
+    assert "[1.25e+02]" in repr(fw.to_tensor([125.0]))
+    assert np.get_printoptions() == before
