@@ -12,6 +12,7 @@ from framework.dygraph import accumulation
 from framework.dygraph.jacobian_slot import get_jac, set_jac
 from framework.ops import in_place, indexing, linalg, write_back
 from framework.ops.in_place_table import VARIANTS, InPlaceVariants
+from framework.sparse.dense_methods import SparsityMethods
 from framework.torch_habits import TorchHabits
 
 
@@ -39,7 +40,7 @@ def _as_one(values: tuple[Any, ...]) -> tuple[Any, ...]:
     return (values,) if len(values) > 1 else values
 
 
-class TensorMethods(TorchHabits, InPlaceVariants):
+class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     """The methods of `Tensor`, which `bind` copies to it."""
 
     __slots__ = ()
@@ -459,7 +460,8 @@ class TensorMethods(TorchHabits, InPlaceVariants):
 
 def bind() -> None:
     """Give `Tensor` its methods."""
-    members = vars(TorchHabits) | VARIANTS | vars(TensorMethods) | {"apply": _apply}
+    inherited = vars(TorchHabits) | vars(SparsityMethods) | VARIANTS
+    members = inherited | vars(TensorMethods) | {"apply": _apply}
     for name, attribute in members.items():
         if name not in ("__module__", "__doc__", "__slots__"):
             setattr(Tensor, name, attribute)
