@@ -198,6 +198,11 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     pinv = linalg.pinv
     qr = linalg.qr
     eigvalsh = linalg.eigvalsh
+    eig = linalg.eig
+    eigvals = linalg.eigvals
+    lu = linalg.lu
+    lu_unpack = linalg.lu_unpack
+    cholesky_inverse = linalg.cholesky_inverse
     cond = linalg.cond
     cov = linalg.cov
     corrcoef = linalg.corrcoef
@@ -210,11 +215,14 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     allclose = ops.allclose
     amax = ops.amax
     amin = ops.amin
+    angle = ops.angle
     any = ops.any
     argmax = ops.argmax
     argmin = ops.argmin
     argsort = ops.argsort
     argwhere = ops.argwhere
+    as_complex = ops.as_complex
+    as_real = ops.as_real
     as_strided = ops.as_strided
     asin = ops.asin
     asinh = ops.asinh
@@ -245,6 +253,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     clip = ops.clip
     clone = ops.clone
     combinations = ops.combinations
+    conj = ops.conj
     copysign = ops.copysign
     cos = ops.cos
     cosh = ops.cosh
@@ -303,6 +312,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     i0e = ops.i0e
     i1 = ops.i1
     i1e = ops.i1e
+    imag = ops.imag
     increment = ops.increment
     index_add = ops.index_add
     index_fill = ops.index_fill
@@ -311,6 +321,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     index_select = ops.index_select
     inner = ops.inner
     inverse = ops.inverse
+    is_complex = ops.is_complex
     is_empty = ops.is_empty
     is_floating_point = ops.is_floating_point
     is_integer = ops.is_integer
@@ -322,6 +333,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     isnan = ops.isnan
     isneginf = ops.isneginf
     isposinf = ops.isposinf
+    isreal = ops.isreal
     kron = ops.kron
     kthvalue = ops.kthvalue
     lcm = ops.lcm
@@ -377,6 +389,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     not_equal = ops.not_equal
     numel = ops.numel
     outer = ops.outer
+    polar = ops.polar
     polygamma = ops.polygamma
     pow = ops.pow
     prod = ops.prod
@@ -385,6 +398,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     rad2deg = ops.rad2deg
     rank = ops.rank
     ravel = ops.ravel
+    real = ops.real
     reciprocal = ops.reciprocal
     reduce_as = ops.reduce_as
     remainder = ops.remainder
@@ -402,6 +416,7 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     scatter_nd_add = ops.scatter_nd_add
     scatter_reduce = ops.scatter_reduce
     select_scatter = ops.select_scatter
+    sgn = ops.sgn
     sigmoid = ops.sigmoid
     sign = ops.sign
     signbit = ops.signbit
@@ -446,6 +461,8 @@ class TensorMethods(TorchHabits, SparsityMethods, InPlaceVariants):
     unstack = ops.unstack
     vander = ops.vander
     var = ops.var
+    view_as_complex = ops.view_as_complex
+    view_as_real = ops.view_as_real
     vsplit = ops.vsplit
     where = ops.where
     xlogy = ops.xlogy

@@ -212,6 +212,8 @@ class TorchHabits:
     float16 = half = _cast_to("float16")
     float32 = float = _cast_to("float32")
     float64 = double = _cast_to("float64")
+    complex64 = cfloat = _cast_to("complex64")
+    complex128 = cdouble = _cast_to("complex128")
     new_empty = new_zeros
     relu = _activation("relu")
     softmax = _activation("softmax")

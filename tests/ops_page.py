@@ -14,6 +14,7 @@ MARKER = "<!-- `python -m tests.ops_page` writes everything below this line. -->
 TOPICS = {
     "Making tensors": ["creation", "random", "limits"],
     "Elementwise": ["arithmetic", "maths", "special", "rounding", "floats", "integers", "logic"],
+    "Complex numbers": ["complex_numbers"],
     "Reducing, accumulating, sorting and counting": [
         "reductions",
         "running",

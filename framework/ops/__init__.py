@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from framework.ops.arithmetic import *
+from framework.ops.complex_numbers import *
 from framework.ops.contraction import *
 from framework.ops.counting import *
 from framework.ops.creation import *
@@ -17,6 +18,7 @@ from framework.ops.limits import *
 from framework.ops.linalg import cholesky as cholesky
 from framework.ops.linalg import inv
 from framework.ops.linalg import norm as norm
+from framework.ops.linalg import vecdot as vecdot
 from framework.ops.logic import *
 from framework.ops.maths import *
 from framework.ops.padding import *
