@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from framework import ops, optimizer, static
+from framework import metric, ops, optimizer, static
 from framework.autograd import incubate
-from framework.compat import pir, prim_switches
+from framework.compat import pir, prim_switches, static_names
 from framework.compat.dtype_names import DataType, VarDesc
 from framework.core import conversion, places
 from framework.core.parameter import Parameter
@@ -87,6 +87,10 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
     parameters = {"Parameter": Parameter, "EagerParamBase": Parameter, "Variable": Tensor}
     core = {"Scope": scope.Scope, "DataType": DataType, "VarDesc": VarDesc}
     backward = {"_as_list": _as_list, "_append_grad_suffix_": _append_grad_suffix_}
+    helpers = _pick(
+        static_names, "BuildStrategy", "CompiledProgram", "cpu_places", "cuda_places", "name_scope"
+    )
+    unique_name = {"generate": static_names.generate, "guard": static_names.unique_name_guard}
     major, minor, patch = PADDLE_VERSION.split(".")
     return {
         "paddle": {"__version__": PADDLE_VERSION, "dtype": np.dtype},
@@ -107,9 +111,29 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         },
         "paddle.autograd.backward_utils": {"ValueDict": pir.ValueDict},
         "paddle.pir": values,
-        "paddle.static": scopes
-        | {"create_parameter": create_parameter, "Scope": scope.Scope, "Variable": Tensor},
-        "paddle.base": devices | programs | modes | execution | scopes | {"ParamAttr": ParamAttr},
+        "paddle.static": {
+            **scopes,
+            **helpers,
+            "Scope": scope.Scope,
+            "Variable": Tensor,
+            "accuracy": metric.accuracy,
+            "create_global_var": static_names.create_global_var,
+            "create_parameter": create_parameter,
+        },
+        "paddle.static.nn": {"static_pylayer": static_names.static_pylayer},
+        "paddle.utils": {},
+        "paddle.utils.unique_name": unique_name,
+        "paddle.base": {
+            **devices,
+            **programs,
+            **modes,
+            **execution,
+            **scopes,
+            **helpers,
+            "ParamAttr": ParamAttr,
+            "Scope": scope.Scope,
+        },
+        "paddle.base.unique_name": unique_name,
         "paddle.base.backward": backward | _pick(static, "append_backward", "gradients"),
         "paddle.base.core": devices | core | _pick(prim_switches, *prim_switches.__all__),
         "paddle.base.executor": scopes | {"Executor": static.Executor},

@@ -118,8 +118,8 @@ def get_defining_op(tensor: Tensor) -> Operation:
     return Operation("pd_op.data", attrs)
 
 
-class _Persistable:
-    """The default of `persistable`. Setting it changes nothing: any value can be fetched."""
+class _IsParameter:
+    """An attribute that may be set, with no effect: any value can be fetched."""
 
     def __get__(self, tensor: Tensor | None, _: type | None = None) -> bool:
         return isinstance(tensor, Parameter)
@@ -127,7 +127,8 @@ class _Persistable:
 
 def add_tensor_members() -> None:
     """Give `Tensor` the members that Paddle's static values have."""
-    for name, member in (("get_defining_op", get_defining_op), ("persistable", _Persistable())):
+    flags = dict.fromkeys(("is_parameter", "persistable"), _IsParameter())
+    for name, member in {"get_defining_op": get_defining_op, **flags}.items():
         setattr(Tensor, name, member)
 
 

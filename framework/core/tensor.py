@@ -147,7 +147,8 @@ class Tensor(Handle, TensorMethods):
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if not is_inexact(value.dtype):
                 raise DTypeError(
-                    f"Only floating tensors have gradients, and this one is {value.dtype}."
+                    "Only floating and complex tensors have gradients, "
+                    f"and this one is {value.dtype}."
                 )
             leaf = as_leaf(self, prim.identity(value), CURRENT_TAPE.get())
             self._change_role(leaf)
@@ -244,6 +245,9 @@ class Tensor(Handle, TensorMethods):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __int__(self) -> int:
         return int(_number(read_elements(self)))

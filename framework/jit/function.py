@@ -10,6 +10,7 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from types import MethodType
 from typing import Any
 
@@ -22,7 +23,7 @@ from framework.jit.auto import AutoCompile, call_step
 from framework.jit.input_specs import OpenShapes, conform
 from framework.jit.journal import Journal
 from framework.jit.obstacles import CallMode, TraceObstacle, definition_line, name_of
-from framework.jit.signature import CallArguments, StaticArgument, describe_change
+from framework.jit.signature import CallArguments, StaticArgument, describe_change, specs_of
 from framework.jit.switches import CALL_OBSERVERS, ON_WARM_UP, RETRACE_CAUSE, RUN_EAGERLY
 from framework.jit.trace import Trace, is_transformed
 from framework.jit.trace_cache import TraceCache
@@ -254,6 +255,20 @@ class _Method:
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Explanation:
         return self.__func__.explain(self.__self__, *args, **kwargs)
+
+
+def latest_input_spec(function: Any, open_batch: bool) -> list[Any] | None:
+    """Describe the arguments that a compiled function or layer was last traced for, if it was."""
+    forward = getattr(function, "forward", function)
+    is_method = isinstance(forward, _Method)
+    compiled = forward.__func__ if is_method else forward
+    if not isinstance(compiled, StaticFunction) or compiled._latest_signature is None:
+        return None
+    args, kwargs = specs_of(compiled._latest_signature[0], open_batch)
+    args += [
+        kwargs.pop(name) for name in takewhile(kwargs.__contains__, compiled._names[len(args) :])
+    ]
+    return None if kwargs else args[is_method:]
 
 
 def to_static(

@@ -13,6 +13,7 @@ from framework.core.levels import innermost
 from framework.core.lost_writes import peek_stored
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor
+from framework.core.tree_node import TreeNode
 from prim.dims import Dim
 
 _OWN_PACKAGES = frozenset({"framework", "prim"})
@@ -104,6 +105,8 @@ class MadeObjects:
 
 def is_symbolic(value: Any) -> bool:
     """Say whether this is a tensor that a trace computes."""
+    if issubclass(type(value), TreeNode):
+        return holds_symbols(vars(value))
     return issubclass(type(value), Tensor) and type(innermost(peek_stored(value))) is Symbol
 
 

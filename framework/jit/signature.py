@@ -13,8 +13,10 @@ import numpy as np
 from framework.core import tree
 from framework.core.conversion import to_array
 from framework.core.tensor import Tensor, mark_as_follower, stored, wrap
+from framework.core.tree_node import TreeNode
 from framework.jit.input_specs import OpenShapes
 from framework.jit.traits import describe_traits, traits
+from framework.static.inputs import InputSpec
 
 _FROM_NUMPY = "a NumPy array"
 
@@ -98,7 +100,8 @@ class CallArguments:
         self.given = args, kwargs
         self.structure: tree.Structure | None = None
         leaves = list(args)
-        if kwargs or not all(map(isinstance, leaves, repeat(Tensor))):
+        has_sparse = any(map(isinstance, leaves, repeat(TreeNode)))
+        if kwargs or has_sparse or not all(map(isinstance, leaves, repeat(Tensor))):
             leaves, self.structure = tree.flatten((leaves, kwargs))
         self.tensors: list[Tensor] = []
         # The tensors made here from NumPy arrays. The caller cannot see what happens to them.
@@ -149,6 +152,27 @@ class CallArguments:
 def static_arguments(key: tuple[Any, ...]) -> list[StaticArgument]:
     """List the parts of a key that are not tensors."""
     return [part for part in key[1:] if type(part) is StaticArgument]
+
+
+def specs_of(key: tuple[Any, ...], open_batch: bool) -> tuple[list[Any], dict[str, Any]]:
+    """Rebuild a call's arguments from its key, with an `InputSpec` for each tensor.
+
+    `open_batch` leaves the first size open, unless it is 1 and so may have been broadcast.
+    """
+    structure, *parts = key
+    specs: list[InputSpec] = []
+    leaves = []
+    for part in parts:
+        if type(part) is StaticArgument:
+            leaves.append(part.value)
+        elif type(part) is _RepeatedTensor:
+            leaves.append(specs[part.position])
+        else:
+            shape, dtype, *_ = part
+            is_open = open_batch and shape and shape[0] != 1
+            specs.append(InputSpec([None, *shape[1:]] if is_open else shape, dtype))
+            leaves.append(specs[-1])
+    return (leaves, {}) if structure is None else tree.unflatten(structure, leaves)
 
 
 def describe_change(old: tuple[Any, ...], new: tuple[Any, ...], names: Sequence[str]) -> str:

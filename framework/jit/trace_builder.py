@@ -49,6 +49,8 @@ class TraceBuilder:
         }
         leaves, self._structure = tree.flatten(returned)
         _refuse_hidden_symbols(leaves)
+        if holds_symbols(self._structure):  # A sparse tensor whose pattern the function made.
+            raise TraceObstacle.RETURNS_OBJECT.error(kind="SparseTensor")
         self._leaves = [program.originals.get(x, x) if isinstance(x, Tensor) else x for x in leaves]
         tensors = dict.fromkeys(x for x in self._leaves if isinstance(x, Tensor))
         self._made = [tensor for tensor in tensors if self._is_made_here(tensor)]

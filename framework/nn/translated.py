@@ -10,6 +10,7 @@ from framework.core import tree
 from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.program import current_program
 from framework.core.tensor import Tensor
+from framework.core.views import stands_in_for_paddle
 from framework.nn.layer import Layer
 from framework.ops.arguments import as_value
 from framework.programs.feeds import checked_inputs
@@ -38,7 +39,9 @@ class TranslatedLayer(Layer):
         self.eval()
 
     def forward(self, *inputs: Any) -> Any:
-        return self._compiled(*inputs)
+        results = self._compiled(*inputs)
+        is_lone = type(results) in (list, tuple) and len(results) == 1
+        return results[0] if is_lone and stands_in_for_paddle() else results
 
     def _apply(self, *inputs: Any) -> Any:
         model = self._model

@@ -8,7 +8,7 @@ from onnx import helper
 from framework.onnx.node_builder import OnnxBuilder, value_info
 from framework.onnx.operators import translate
 from framework.onnx.substitutes import substitute_ops
-from framework.static.freezing import unused_name
+from framework.programs.state import unused_name
 from framework.storage.model import Model
 
 # Protocol buffers can hold no more.

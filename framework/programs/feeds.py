@@ -8,6 +8,7 @@ import numpy as np
 from framework.core.conversion import to_declared_array
 from framework.core.symbol import Symbol
 from prim.dims import Dim, Size, may_equal
+from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
 from prim.value import Value
@@ -42,7 +43,8 @@ def checked_inputs(
 ) -> list[Value]:
     """Do as `fed_arrays` for any engine's values, given in order."""
     for (name, symbol), value in zip(declared.items(), values, strict=True):
-        if symbol.dtype.kind != "f" and not np.can_cast(value.dtype, symbol.dtype):
+        casting: Any = "same_kind" if is_inexact(symbol.dtype) else "safe"
+        if not np.can_cast(value.dtype, symbol.dtype, casting):
             raise DTypeError(f"{caller}: {_describe(name, symbol)} was given {value.dtype} values.")
     _check_shapes(caller, declared, values)
     return [

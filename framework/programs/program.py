@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -20,6 +21,7 @@ from framework.programs.copying import copy_as_primitives, copy_nodes, training_
 from framework.programs.fetch_plan import FetchPlan
 from framework.programs.listing import Listing
 from framework.programs.recorder import StaticRecorder
+from framework.programs.state import assign, renumbered, state_of
 from framework.storage.files import File, write_atomically
 from prim.op import Op
 from prim.operand import Attrs
@@ -43,6 +45,8 @@ class Program(StaticRecorder):
         super().__init__()
         # The names given out, now or later, by the Programs that this one is a copy of.
         self._inherited_names: list[dict[Symbol, str]] = []
+        # The tensors that those Programs update.
+        self._inherited_state: set[Tensor] = set()
         self._plans: LRUCache[tuple[tuple[Symbol, ...], bool], FetchPlan] = LRUCache(_PLANS_KEPT)
 
     @property
@@ -53,6 +57,40 @@ class Program(StaticRecorder):
     def global_block(self) -> Program:
         """Return the Program itself: branches and loop bodies are attributes of their nodes."""
         return self
+
+    @property
+    def num_blocks(self) -> int:
+        """One: the Program is its own only block."""
+        return 1
+
+    def list_vars(self) -> list[Tensor]:
+        """List the inputs, the tensors of `state_dict()`, and the result of every op."""
+        results = [wrap(out) for node in self.nodes for out in node.outputs]
+        return [*map(wrap, self.feeds.values()), *self.state_dict().values(), *results]
+
+    def state_dict(self, mode: str = "all") -> dict[str, Tensor]:
+        """Return the tensors that last between runs, by name.
+
+        `mode` is "param" for the parameters, "opt" for the rest, such as an optimizer's, or "all".
+        """
+        if mode not in ("all", "param", "opt"):
+            raise ValueError(f"state_dict: mode must be 'all', 'param' or 'opt', not {mode!r}.")
+        state = state_of(self, self._inherited_state.union(self.written))
+        return {
+            name: tensor
+            for name, tensor in state.items()
+            if mode in ("all", "param" if isinstance(tensor, Parameter) else "opt")
+        }
+
+    def set_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Set the tensors that `state_dict` names, and warn of any other name in it."""
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(f"set_state_dict takes a dict, not a {type(state_dict).__name__}.")
+        state = self.state_dict()
+        values = renumbered(state_dict, state)
+        if unused := [name for name in values if name not in state]:
+            warnings.warn(f"set_state_dict: the Program has no use for {unused}.", stacklevel=2)
+        assign("set_state_dict", state, values)
 
     def all_parameters(self) -> list[Parameter]:
         """List the parameters that the Program's ops use or set."""
@@ -172,6 +210,7 @@ class Program(StaticRecorder):
         copy.feeds = {name: aliases[symbol] for name, symbol in self.feeds.items()}
         copy.shared_names = dict(self.shared_names)
         copy.captures = [c._replace(symbol=aliases[c.symbol]) for c in self.captures]
+        copy._inherited_state = self._inherited_state.union(self.written)
         copy.guards = list(self.guards)
         copy.written = dict(self.written)
         copy.notes = dict(self.notes)

@@ -7,6 +7,7 @@ from framework.programs.mode import enable_static as enable_static
 from framework.programs.mode import in_dynamic_mode as in_dynamic_mode
 from framework.programs.program import Program, decompose
 from framework.static import nn
+from framework.static.checkpoints import load, load_program_state, save, set_program_state
 from framework.static.executor import Executor
 from framework.static.inference import load_inference_model, save_inference_model
 from framework.static.inputs import InputSpec, data
@@ -21,8 +22,12 @@ __all__ = [
     "default_main_program",
     "default_startup_program",
     "gradients",
+    "load",
     "load_inference_model",
+    "load_program_state",
     "nn",
     "program_guard",
+    "save",
     "save_inference_model",
+    "set_program_state",
 ]

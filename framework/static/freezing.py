@@ -1,6 +1,6 @@
 """Turns a Program, a function or a layer into a `Model` for inference."""
 
-from collections.abc import Callable, Collection, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,6 +17,7 @@ from framework.programs.copying import in_primitives
 from framework.programs.fetch_plan import needed_inputs, read_capture
 from framework.programs.mode import program_guard
 from framework.programs.program import Program
+from framework.programs.state import unused_name
 from framework.static.inputs import InputSpec, data, positional_names
 from framework.storage.model import Model
 from prim.dtypes import is_inexact
@@ -120,16 +121,6 @@ def state_dict_of(function: Callable[..., Any]) -> dict[str, Tensor]:
     """Return the state dict of a layer, or of a method's layer. Other functions have none."""
     layer = getattr(function, "__self__", function)
     return layer.state_dict() if hasattr(layer, "state_dict") else {}
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    """Return `name`, with a number added if it is taken."""
-    count = 0
-    candidate = name
-    while candidate in taken:
-        count += 1
-        candidate = f"{name}_{count}"
-    return candidate
 
 
 def _declare_arguments(

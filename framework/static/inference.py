@@ -22,11 +22,15 @@ def save_inference_model(
     fetch_vars: Any,
     executor: Any = None,
     program: Program | None = None,
+    *,
+    clip_extra: bool = True,
+    skip_prune_program: bool = False,
 ) -> None:
     """Store what computes `fetch_vars` from `feed_vars`, with today's parameters.
 
     The model acts as `clone(for_test=True)` does. The file is `path_prefix` + ".pgmodel".
-    `program` is by default the one that the fetches belong to. `executor` is not needed.
+    `program` is by default the one that the fetches belong to. `executor` is not needed,
+    and Paddle's last two options change nothing.
     """
     feeds = tensor_list("save_inference_model: feed_vars", feed_vars, allow_empty=True)
     fetches = tensor_list("save_inference_model: fetch_vars", fetch_vars)

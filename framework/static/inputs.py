@@ -50,6 +50,21 @@ class InputSpec:
         """Make the spec that an array meets exactly."""
         return cls(ndarray.shape, ndarray.dtype, name)
 
+    def batch(self, batch_size: int | Sequence[int | None] | None) -> "InputSpec":
+        """Put a batch size in front of the shape, in place, and return the spec."""
+        sizes = batch_size if isinstance(batch_size, Sequence) else [batch_size]
+        if len(sizes) != 1:
+            raise ValueError(f"InputSpec.batch: expected one size, but got {batch_size!r}.")
+        vars(self)["shape"] = InputSpec([*sizes, *self.shape]).shape
+        return self
+
+    def unbatch(self) -> "InputSpec":
+        """Remove the first size of the shape, in place, and return the spec."""
+        if not self.shape:
+            raise ShapeError("InputSpec.unbatch: the shape is empty.")
+        vars(self)["shape"] = self.shape[1:]
+        return self
+
     def as_type(self) -> Type:
         """Return the type, with a new symbolic dimension for each open size."""
         return Type(_symbolic_shape("InputSpec", self.shape), self.dtype)

@@ -219,3 +219,39 @@ def test_each_scope_has_its_own_parameters_and_optimizer_state(paddle, x):
     other.var("extra").get_tensor().set(X)
     assert_allclose(other.find_var("extra").get_tensor(), X)
     assert paddle.static.global_scope().find_var("extra") is None
+
+
+def test_a_global_variable_lasts_between_runs(paddle, x):
+    total = paddle.static.create_global_var([2], 1.0, "float64", persistable=True, name="total")
+    fw.assign(total + x, total)
+    strategy = paddle.static.BuildStrategy()
+    strategy.build_cinn_pass = True
+    compiled = paddle.static.CompiledProgram(static.default_main_program(), strategy)
+    static.Executor(paddle.static.cpu_places()[0]).run(static.default_startup_program())
+    assert_allclose([run("total", compiled)[0] for _ in range(2)], [1 + X, 1 + 2 * X])
+
+
+def test_static_pylayer(paddle, x):
+    x.stop_gradient = False
+    y = paddle.static.nn.static_pylayer(fw.exp, [x], lambda dy: 7 * dy)
+    assert_allclose(run(y)[0], np.exp(X))
+    assert_allclose(derivative(y, x), [7, 7])
+    assert derivative(paddle.static.nn.static_pylayer(fw.exp, [x]), x) is None
+
+
+def test_names_start_again_under_a_guard(paddle):
+    def names():
+        return fw.nn.Linear(1, 1).weight.name, paddle.utils.unique_name.generate("fc")
+
+    before = names()
+    guarded = []
+    for _ in range(2):
+        with paddle.utils.unique_name.guard():
+            guarded += [names(), names()]
+    assert guarded[:2] == guarded[2:] and guarded[0] != guarded[1] and names() != before
+
+
+def test_a_loaded_model_with_one_fetch_returns_a_tensor(paddle, x, tmp_path):
+    static.save_inference_model(tmp_path / "model", [x], [2 * x])
+    with paddle.base.dygraph.guard():
+        assert fw.jit.load(tmp_path / "model")(X).tolist() == (2 * X).tolist()

@@ -122,6 +122,32 @@ def test_paddles_options_choose_results_and_inputs(tmp_path):
             reload(**options)
 
 
+def test_the_latest_call_serves_as_the_spec():
+    class Scaled(fw.nn.Layer):
+        @fw.jit.to_static
+        def forward(self, x, factor=1):
+            return x * factor
+
+    layer = Scaled()
+    with pytest.raises(TypeError, match="give input_spec"):
+        stored(layer, None)
+    layer(fw.to_tensor(X), factor=3)
+    assert_allclose(reloaded(layer, None)(X[:2]), 3 * X[:2])
+
+    centred = fw.jit.to_static(lambda x: x - sum(x[k] for k in range(len(x))) / len(x))
+    centred(X)
+    loaded = reloaded(centred, None)
+    assert_allclose(loaded(X), X - X.mean(0), atol=1e-6)
+    with pytest.raises(ValueError, match="was given shape"):
+        loaded(X[:2])
+
+
+def test_a_spec_gains_and_loses_a_batch_axis():
+    spec = InputSpec([3])
+    assert spec.batch(None).shape == (-1, 3) and spec.batch([4]).shape == (4, -1, 3)
+    assert spec.unbatch() is spec and spec.shape == (-1, 3)
+
+
 def test_the_spec_of_to_static_serves_and_draws_stay_random():
     function = fw.jit.to_static(lambda x: x + fw.rand(x.shape), input_spec=[InputSpec([None, 2])])
     back, draws = reloaded(function, None), []
