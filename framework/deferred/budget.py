@@ -29,6 +29,8 @@ _LONGEST_STRETCH = 5
 _FIRST_CREDIT = 16_000
 _CREDIT_AFTER_REST = 4000
 _MOST_CREDIT = 50_000
+# What the early runs of a training step may owe, so that the step reaches its end.
+_OVERDRAFT = 30_000
 # The most ops that wait for a run, until there have been more. It then grows by `_GROWTH`.
 _FIRST_LONGEST = 320
 _GROWTH = 6
@@ -68,6 +70,7 @@ class Budget:
         self.longest = _FIRST_LONGEST
         self.read_in_a_row: set[Op] = set()
         self._credit: float = _FIRST_CREDIT
+        self._is_training = False
         self._allowance: float = _ALLOWANCE
         self._constants: defaultdict[Hashable, set[float]] = defaultdict(set)
 
@@ -112,6 +115,7 @@ class Budget:
 
     def ran_compiled(self, plan: Plan) -> None:
         saving = _saving(plan)
+        self._is_training |= plan.trains
         self._rests_in_a_row = 0
         self._credit = min(self._credit + saving, _MOST_CREDIT)
         self._allowance = min(self._allowance + saving / 2, _ALLOWANCE)
@@ -121,22 +125,31 @@ class Budget:
         lost = _price(_INTERPRETED_OVERHEAD, plan) + repeated
         plan.spent += lost + plan.cost
         plan.family.spent += lost + plan.cost
+        self._is_training |= plan.trains
         if plan.runs >= _REGULAR and _is_worth_compiling(plan) and self._allowance > lost:
             self._allowance -= lost  # A rest would only put off compiling it.
             return
-        rested = self._pay(lost - _TOLERATED * plan.cost, plan.cost / len(plan.nodes))
+        overhead = lost - _TOLERATED * plan.cost
+        if self._is_training and not plan.trains:
+            # A rest from here would cut the step in two, and its graph might never come again.
+            self._is_training = self._credit - overhead > -_OVERDRAFT
+            if self._is_training:
+                self._credit = min(self._credit - overhead, _MOST_CREDIT)
+                return
+        rested = self._pay(overhead, plan.cost / len(plan.nodes))
         # What comes again is taken to go on coming while ops run eagerly.
         plan.spent += rested if plan.runs > 1 else 0
         plan.family.spent += rested
 
     def replayed(self, count: int, cost: float, repeated: float) -> None:
         """Pay for `count` ops that went to the eager tape after all."""
+        self._is_training = True
         self._pay(count * _INTERPRETED_OVERHEAD[1] + repeated, cost / count)
 
     def inferred(self, cost: float) -> None:
         """Pay for a new signature. A first step has many, and is let run to its end."""
         self._credit -= _NEW_SIGNATURE
-        if self._credit < -_CREDIT_AFTER_REST:
+        if self._credit < -(_OVERDRAFT if self._is_training else _CREDIT_AFTER_REST):
             self._pay(0, cost)
 
     def outgrown(self, cost: float) -> None:

@@ -238,6 +238,20 @@ def test_a_step_longer_than_any_before_is_compiled_in_the_end():
     assert step.facts["ops"] > 320
 
 
+def test_a_long_step_with_a_read_after_each_term_is_compiled_in_the_end():
+    def train():
+        problem, seen = Problem(), []
+        for _ in range(100):
+            terms = []
+            for count in (3, 4, 5):
+                terms.append(sum(problem.loss(8) for _ in range(count)))
+                seen.append(terms[-1].item())
+            problem.descend(sum(terms))
+        return seen, problem.weights()
+
+    assert len(forward_gradients(same_as_eager(train))) == 2 * 12
+
+
 def test_a_hook_is_named_as_the_cause_of_an_eager_backward_pass():
     problem = Problem()
     problem.net[0].weight.register_hook(lambda gradient: gradient * 2)
