@@ -177,7 +177,9 @@ class RuleOptimizer(Optimizer):
         restore_groups()
         writes = []
         for param, slot, array in loaded:
-            tensor = self._state.setdefault(param, {}).setdefault(slot, wrap(array))
+            tensor = self._state.setdefault(param, {}).setdefault(
+                slot, _new_slot(param, slot, array)
+            )
             writes.append(staged_store(tensor, array))
         set_atomically(writes)
 
@@ -296,7 +298,7 @@ class RuleOptimizer(Optimizer):
         state = self._state.setdefault(param, {})
         for slot in rule.slots():
             if slot not in state:
-                state[slot] = wrap(_initial_state(param, slot, rule, group))
+                state[slot] = _new_slot(param, slot, _initial_state(param, slot, rule, group))
         return [mark_as_follower(state[slot]) for slot in rule.slots()]
 
 
@@ -306,6 +308,14 @@ def _as_rule_takes(gradient: Gradient | None, param: Tensor, entry: _Entry) -> G
     if gradient is None or recipe.rule.supports_sparse(recipe.decay is not None):
         return gradient
     return _to_dense(gradient, param)
+
+
+def _new_slot(param: Tensor, slot: str, array: np.ndarray) -> Tensor:
+    """Wrap a slot's first value, with the name under which `static.save` stores it."""
+    tensor = wrap(array)
+    if param.name:
+        tensor.name = f"{param.name}_{slot}"
+    return tensor
 
 
 def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> np.ndarray:
