@@ -7,7 +7,8 @@ import numpy as np
 
 import prim
 from framework import ops
-from framework.core.placement import creation_place, moved
+from framework.core.device_array import DeviceArray
+from framework.core.placement import creation_place, moved, on_host
 from framework.core.random import next_key
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, promote, value_like
@@ -154,7 +155,7 @@ class Parametric(Distribution):
 
 @in_one_place
 def _constant_near(like: Tensor | None, x: TensorLike, dtype: np.dtype) -> Tensor:
-    return wrap(value_like(x, prim.Type((), dtype)))
+    return wrap(moved(value_like(x, prim.Type((), dtype)), creation_place()))
 
 
 @in_one_place
@@ -165,9 +166,9 @@ def _draw_near(like: Tensor | None, op: Op, shape: Any, dtype: np.dtype, seed: i
 
 
 def is_known_to(x: Tensor, holds: Callable[[np.ndarray], np.ndarray]) -> bool:
-    """Tell whether `holds` is true of some element, if the elements can be read without waiting."""
-    array = prim.stop_gradient(x.value)
-    return isinstance(array, np.ndarray) and bool(holds(array).any())
+    """Tell whether `holds` is true of some element, unless that would interrupt a recording."""
+    value = prim.stop_gradient(x.value)
+    return isinstance(value, np.ndarray | DeviceArray) and bool(holds(on_host(value)).any())
 
 
 def of_family(other: Distribution, family: type[Family]) -> Family:

@@ -8,9 +8,10 @@ import numpy as np
 
 import prim
 from framework import ops
+from framework.core.placement import beside
 from framework.core.tensor import Tensor, wrap
 from framework.distribution.base import Distribution, Parametric, is_known_to, of_family
-from framework.ops.arguments import TensorLike
+from framework.ops.arguments import TensorLike, as_value
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.shapes import element_count
 
@@ -40,7 +41,7 @@ class Categorical(Parametric):
         With a batch, a vector of classes is picked from every distribution, along a new last axis.
         Any other `value` has the batch's axes and then that axis.
         """
-        classes = value if isinstance(value, Tensor) else ops.assign(np.asarray(value))
+        classes = wrap(beside(as_value(value), self.logits.value))
         if classes.dtype.kind not in "iu":
             raise DTypeError(f"Categorical: classes must be integers, not {classes.dtype}.")
         if is_known_to(self.logits, lambda array: array < 0):
