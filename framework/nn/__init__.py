@@ -13,8 +13,10 @@ from framework.nn.layers import (
     dropouts,
     losses,
     normalisation,
+    padding,
     pooling,
     recurrent,
+    resizing,
     transformer,
 )
 from framework.nn.layers.activations import *
@@ -24,8 +26,10 @@ from framework.nn.layers.dense import *
 from framework.nn.layers.dropouts import *
 from framework.nn.layers.losses import *
 from framework.nn.layers.normalisation import *
+from framework.nn.layers.padding import *
 from framework.nn.layers.pooling import *
 from framework.nn.layers.recurrent import *
+from framework.nn.layers.resizing import *
 from framework.nn.layers.transformer import *
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
@@ -38,8 +42,10 @@ _TOPICS = (
     dropouts,
     losses,
     normalisation,
+    padding,
     pooling,
     recurrent,
+    resizing,
     transformer,
 )
 __all__ = [

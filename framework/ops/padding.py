@@ -18,7 +18,7 @@ from prim.value import Value
 
 __all__ = ["pad"]
 
-_MODES = ("constant", "reflect", "replicate", "circular")
+MODES = ("constant", "reflect", "replicate", "circular")
 
 
 @checked
@@ -40,8 +40,8 @@ def pad(
     `mode` is "constant" (fill with `value`), "reflect" (mirror, without repeating the edge),
     "replicate" (repeat the edge) or "circular" (wrap around).
     """
-    if mode not in _MODES:
-        raise ValueError(f"pad: mode must be one of {', '.join(_MODES)}, not {mode!r}.")
+    if mode not in MODES:
+        raise ValueError(f"pad: mode must be one of {', '.join(MODES)}, not {mode!r}.")
     original = result = as_value(x)
     amounts = as_sizes(pad)
     axes = _padded_axes(original.ndim, len(amounts), data_format, pad_from_left_axis)

@@ -24,12 +24,10 @@ Ints = tuple[int, ...]
 Padding = tuple[tuple[Size, Size], ...]
 
 
-def windows_of(
-    x: Value, window: Ints, stride: Ints, padding: Padding, dilation: Ints | None = None
-) -> Value:
-    """Extract all the windows that fit in `x` once it is padded."""
-    dilation = dilation or (1,) * len(window)
-    sizes = x.shape[-len(window) - 1 : -1]
+def window_counts(
+    sizes: Shape, window: Ints, stride: Ints, padding: Padding, dilation: Ints
+) -> Shape:
+    """Count the windows that fit along each axis once it is padded."""
     geometry = zip(sizes, window, stride, dilation, padding, strict=True)
     counts = tuple(
         (size + before + after - (k - 1) * d - 1) // s + 1
@@ -40,6 +38,15 @@ def windows_of(
             f"a window of {list(window)} with dilation {list(dilation)} does not fit in "
             f"{list(sizes)}"
         )
+    return counts
+
+
+def windows_of(
+    x: Value, window: Ints, stride: Ints, padding: Padding, dilation: Ints | None = None
+) -> Value:
+    """Extract all the windows that fit in `x` once it is padded."""
+    dilation = dilation or (1,) * len(window)
+    counts = window_counts(x.shape[-len(window) - 1 : -1], window, stride, padding, dilation)
     starts = tuple(before for before, _ in padding)
     return extract_windows(
         x, counts=counts, window=window, stride=stride, dilation=dilation, padding=starts

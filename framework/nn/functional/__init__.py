@@ -2,6 +2,7 @@
 
 from framework.nn.functional import (
     activations,
+    adaptive_pooling,
     attention,
     classification,
     convolution,
@@ -11,9 +12,13 @@ from framework.nn.functional import (
     losses,
     normalisation,
     pooling,
+    rearranging,
     resizing,
+    sampling,
+    unpooling,
 )
 from framework.nn.functional.activations import *
+from framework.nn.functional.adaptive_pooling import *
 from framework.nn.functional.attention import *
 from framework.nn.functional.classification import *
 from framework.nn.functional.convolution import *
@@ -23,11 +28,15 @@ from framework.nn.functional.embeddings import *
 from framework.nn.functional.losses import *
 from framework.nn.functional.normalisation import *
 from framework.nn.functional.pooling import *
+from framework.nn.functional.rearranging import *
 from framework.nn.functional.resizing import *
+from framework.nn.functional.sampling import *
+from framework.nn.functional.unpooling import *
 from framework.ops import pad
 
 _TOPICS = (
     activations,
+    adaptive_pooling,
     attention,
     classification,
     convolution,
@@ -37,7 +46,10 @@ _TOPICS = (
     losses,
     normalisation,
     pooling,
+    rearranging,
     resizing,
+    sampling,
+    unpooling,
 )
 __all__ = ["pad"]
 __all__ += [name for topic in _TOPICS for name in topic.__all__]

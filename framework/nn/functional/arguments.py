@@ -45,17 +45,22 @@ def check_choice(what: str, choice: Any, allowed: Sequence[str]) -> None:
         raise ValueError(f"{what} must be one of {', '.join(map(repr, allowed))}, not {choice!r}.")
 
 
+def check_rank(what: str, x: Value, axes: int, data_format: str) -> None:
+    """Raise a `ShapeError` unless `x` has a batch, channels and this many spatial `axes`."""
+    if x.ndim != axes + 2:
+        raise ShapeError(
+            f"{what}: the input must have {axes + 2} dimensions ({data_format}), "
+            f"but has shape {list(x.shape)}."
+        )
+
+
 def channels_last(what: str, x: TensorLike, axes: int, data_format: str) -> tuple[Value, int]:
     """Rearrange `x` as [batch, *sizes, channels]. Also return where its channels were.
 
     `axes` is the number of spatial axes that `x` must have.
     """
     value = as_floating(x)
-    if value.ndim != axes + 2:
-        raise ShapeError(
-            f"{what}: the input must have {axes + 2} dimensions ({data_format}), "
-            f"but has shape {list(value.shape)}."
-        )
+    check_rank(what, value, axes, data_format)
     axis = channel_axis(data_format, value.ndim)
     return move_axis(value, axis, -1), axis
 

@@ -21,7 +21,7 @@ from prim.errors import ShapeError
 from prim.layout import move_axis
 from prim.value import Value
 
-__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose"]
+__all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]
 
 
 def _checked_weight(
@@ -65,7 +65,7 @@ def convolve(
     groups: int,
     data_format: str,
 ) -> Tensor:
-    """Compute `conv1d` or `conv2d`, according to the number of spatial `axes`."""
+    """Compute `conv1d`, `conv2d` or `conv3d`, according to the number of spatial `axes`."""
     what = f"conv{axes}d"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=False)
@@ -92,7 +92,7 @@ def convolve_transposed(
     output_size: Any,
     data_format: str,
 ) -> Tensor:
-    """Compute `conv1d_transpose` or `conv2d_transpose`, according to the spatial `axes`."""
+    """Compute `conv1d_transpose` or a sibling, according to the number of spatial `axes`."""
     what = f"conv{axes}d_transpose"
     value, axis = channels_last(what, x, axes, data_format)
     kernel = _checked_weight(what, weight, value, groups, transposed=True)
@@ -190,6 +190,26 @@ def conv2d(
 
 
 @checked
+def conv3d(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Cross-correlate a batch of volumes with `weight`.
+
+    `weight` is [out channels, in channels / groups, *window], and `data_format` is "NCDHW"
+    or "NDHWC". The other arguments are those of `conv2d`.
+    """
+    return convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
+
+
+@checked
 def conv1d_transpose(
     x: TensorLike,
     weight: TensorLike,
@@ -245,6 +265,40 @@ def conv2d_transpose(
     """
     return convolve_transposed(
         2,
+        x,
+        weight,
+        bias,
+        stride,
+        padding,
+        output_padding,
+        dilation,
+        groups,
+        output_size,
+        data_format,
+    )
+
+
+@checked
+def conv3d_transpose(
+    x: TensorLike,
+    weight: TensorLike,
+    bias: TensorLike = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    output_padding: Any = 0,
+    groups: int = 1,
+    dilation: Any = 1,
+    output_size: Any = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Tensor:
+    """Apply the transpose of `conv3d`, which is its gradient with respect to the input.
+
+    `weight` is [in channels, out channels / groups, *window]. The other arguments are those of
+    `conv2d_transpose`, but `groups` comes before `dilation`.
+    """
+    return convolve_transposed(
+        3,
         x,
         weight,
         bias,

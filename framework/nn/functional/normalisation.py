@@ -8,13 +8,14 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
+from framework.ops.products import matmul
 from framework.ops.sizes import as_sizes
 from framework.programs.mode import training_flag
 from prim.composites.normalisation import normalised
 from prim.composites.scaling import centred_squares, count_of, squares
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, reshaped, widened
+from prim.layout import astype, move_axis, reshaped, widened
 from prim.op import Op
 from prim.primitives.norms import root, sum_of_powers
 from prim.primitives.reductions import largest
@@ -220,3 +221,24 @@ def normalize(
     value = as_floating(x)
     units = unit_vectors(widened(value), as_option("p", p), axis, as_option("epsilon", epsilon))
     return wrap(astype(units, value.dtype))
+
+
+def as_matrix(weight: Value, axis: int) -> Value:
+    """Lay a weight out with a row for each index along `axis`."""
+    rows = move_axis(weight, axis, 0)
+    return reshaped(rows, (rows.shape[0], element_count(rows.shape[1:])))
+
+
+def power_iteration(
+    matrix: Value, u: Value, v: Value, steps: int, epsilon: float
+) -> tuple[Value, Value]:
+    """Improve estimates of a matrix's leading left and right singular vectors, `u` and `v`."""
+    for _ in range(steps):
+        v = unit_vectors(matmul(u, matrix).value, 2.0, 0, epsilon)
+        u = unit_vectors(matmul(matrix, v).value, 2.0, 0, epsilon)
+    return u, v
+
+
+def over_singular_value(weight: Value, axis: int, u: Value, v: Value) -> Tensor:
+    """Divide a weight by the singular value that belongs to the singular vectors `u` and `v`."""
+    return wrap(weight) / matmul(u, matmul(as_matrix(weight, axis), v))

@@ -1,6 +1,7 @@
-"""Pooling: the mean or the largest element of each window."""
+"""Pooling: the mean, the norm or the largest element of each window."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,21 +11,22 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import as_padding, channels_last, per_axis
 from framework.ops.arguments import TensorLike, as_option
 from framework.ops.checking import checked
+from framework.ops.linalg import vector_norm
 from prim.composites.convolution import Padding, windows_of
-from prim.dtypes import int64
+from prim.dtypes import int32
 from prim.layout import expand_dims, move_axis, reshaped
 from prim.shapes import element_count
 from prim.value import Value
 
 __all__ = [
-    "adaptive_avg_pool1d",
-    "adaptive_avg_pool2d",
-    "adaptive_max_pool1d",
-    "adaptive_max_pool2d",
     "avg_pool1d",
     "avg_pool2d",
+    "avg_pool3d",
+    "lp_pool1d",
+    "lp_pool2d",
     "max_pool1d",
     "max_pool2d",
+    "max_pool3d",
 ]
 
 
@@ -70,18 +72,24 @@ def _max_pool(
     return result, wrap(move_axis(_max_positions(value, largest, geometry), -1, axis))
 
 
-def _max_positions(x: Value, largest: Value, geometry: dict[str, Any]) -> Value:
-    """Find the flat position in `x` of each window's first largest element, or first NaN."""
+def flat_positions(x: Value) -> Value:
+    """Number the elements of one channel of a channels-last `x`, as [*sizes, 1]."""
     sizes = x.shape[1:-1]
-    window_axes = range(len(sizes) + 1, 2 * len(sizes) + 1)
-    # Counted from 1, so that 0 marks the padding.
-    numbers = prim.iota(size=element_count(sizes), dtype=int64) + 1
-    positions = windows_of(reshaped(numbers, (*sizes, 1)), **geometry)
-    windows = windows_of(prim.stop_gradient(x), **geometry)
-    is_largest = prim.equal(windows, expand_dims(largest, window_axes))
+    return reshaped(prim.iota(size=element_count(sizes), dtype=int32), (*sizes, 1))
+
+
+def first_position(windows: Value, largest: Value, positions: Value, axes: Sequence[int]) -> Value:
+    """Find the first of `positions` along `axes` that holds `largest` or a NaN. -1 is padding."""
     is_nan = prim.not_equal(windows, windows)
-    hits = (is_largest | is_nan) & (positions > 0)
-    return prim.reduce_min(prim.select(hits, positions - 1, np.iinfo(np.int64).max), window_axes)
+    hits = (prim.equal(windows, largest) | is_nan) & (positions >= 0)
+    return prim.reduce_min(prim.select(hits, positions, np.iinfo(np.int32).max), axes)
+
+
+def _max_positions(x: Value, largest: Value, geometry: dict[str, Any]) -> Value:
+    window_axes = range(x.ndim - 1, 2 * x.ndim - 3)
+    positions = windows_of(flat_positions(x) + 1, **geometry) - 1
+    windows = windows_of(prim.stop_gradient(x), **geometry)
+    return first_position(windows, expand_dims(largest, window_axes), positions, window_axes)
 
 
 def _avg_pool(
@@ -116,6 +124,32 @@ def _avg_pool(
         result = prim.avg_pool(value, **geometry, exclusive=True)
     else:
         result = prim.avg_pool(value, **geometry, exclusive=bool(exclusive))
+    return wrap(move_axis(result, -1, axis))
+
+
+def _lp_pool(
+    axes: int,
+    x: TensorLike,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any,
+    padding: Any,
+    ceil_mode: bool,
+    data_format: str,
+) -> Tensor:
+    what = f"lp_pool{axes}d"
+    if not norm_type > 0:
+        raise ValueError(f"{what}: norm_type must be positive, but is {norm_type}.")
+    value, axis = channels_last(what, x, axes, data_format)
+    geometry, _ = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
+    windows = wrap(windows_of(value, **geometry))
+    window_axes = list(range(axes + 1, 2 * axes + 1))
+    if norm_type == math.inf:
+        result = prim.max_pool(value, **geometry)
+    elif norm_type % 2 == 0:
+        result = vector_norm(windows, norm_type, window_axes).value
+    else:
+        result = ((windows**norm_type).sum(window_axes) ** (1 / norm_type)).value
     return wrap(move_axis(result, -1, axis))
 
 
@@ -157,6 +191,21 @@ def max_pool2d(
         ceil_mode: Whether a last, partial window covers the elements that are left over.
     """
     return _max_pool(2, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
+
+
+@checked
+def max_pool3d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    return_mask: bool = False,
+    ceil_mode: bool = False,
+    data_format: str = "NCDHW",
+    name: str | None = None,
+) -> Any:
+    """Take the largest element of each window of a batch of volumes, as `max_pool2d` does."""
+    return _max_pool(3, x, kernel_size, stride, padding, return_mask, ceil_mode, data_format)
 
 
 @checked
@@ -203,67 +252,53 @@ def avg_pool2d(
     )
 
 
-def _pool_axis(x: Value, axis: int, count: int, largest: bool) -> Value:
-    """Pool one axis into `count` bins.
-
-    Bin `i` runs from `floor(i * size / count)` up to `ceil((i + 1) * size / count)`.
-    """
-    size = x.shape[axis]
-    if count == 1 or size % count == 0:
-        bins = reshaped(x, (*x.shape[:axis], count, size // count, *x.shape[axis + 1 :]))
-        return prim.reduce_max(bins, axis + 1) if largest else prim.mean(bins, axis=(axis + 1,))
-    starts = np.arange(count) * int(size) // count
-    ends = -(-np.arange(1, count + 1) * int(size) // count)
-    positions = starts[:, None] + np.arange((ends - starts).max())
-    inside: np.ndarray = positions < ends[:, None]
-    inside = inside.reshape(*positions.shape, *[1] * (x.ndim - 1))
-    bins = prim.gather(move_axis(x, axis, 0), np.minimum(positions, size - 1))
-    if largest:
-        pooled = prim.reduce_max(prim.select(inside, bins, -math.inf), 1)
-    else:
-        pooled = prim.reduce_sum(prim.select(inside, bins, 0), 1) / inside.sum(1).astype(x.dtype)
-    return move_axis(pooled, 0, axis)
-
-
-def _adaptive_pool(
-    what: str, axes: int, x: TensorLike, output_size: Any, data_format: str, largest: bool
+@checked
+def avg_pool3d(
+    x: TensorLike,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: float | None = None,
+    data_format: str = "NCDHW",
+    name: str | None = None,
 ) -> Tensor:
-    value, axis = channels_last(what, x, axes, data_format)
-    counts = list(output_size) if isinstance(output_size, list | tuple) else [output_size] * axes
-    per_axis(f"{what}: output_size", [1 if count is None else count for count in counts], axes)
-    for spatial_axis, count in enumerate(counts * (axes // len(counts)), 1):
-        if count is not None:
-            value = _pool_axis(value, spatial_axis, int(count), largest)
-    return wrap(move_axis(value, -1, axis))
+    """Average each window of a batch of volumes, as `avg_pool2d` does."""
+    return _avg_pool(
+        3, x, kernel_size, stride, padding, ceil_mode, exclusive, divisor_override, data_format
+    )
 
 
 @checked
-def adaptive_avg_pool1d(x: TensorLike, output_size: Any, name: str | None = None) -> Tensor:
-    """Average [batch, channels, length] over `output_size` bins that cover the length."""
-    return _adaptive_pool("adaptive_avg_pool1d", 1, x, output_size, "NCL", largest=False)
-
-
-@checked
-def adaptive_avg_pool2d(
-    x: TensorLike, output_size: Any, data_format: str = "NCHW", name: str | None = None
+def lp_pool1d(
+    x: TensorLike,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCL",
+    name: str | None = None,
 ) -> Tensor:
-    """Average each image over a grid of bins that covers it.
-
-    `output_size` is the number of bins for both axes or for each. None keeps an axis as it is.
-    """
-    return _adaptive_pool("adaptive_avg_pool2d", 2, x, output_size, data_format, largest=False)
+    """Apply `lp_pool2d` to [batch, channels, length]."""
+    return _lp_pool(1, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)
 
 
 @checked
-def adaptive_max_pool1d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
-    """Take the largest element of each of `output_size` bins that cover the length."""
-    return _adaptive_pool("adaptive_max_pool1d", 1, x, output_size, "NCL", largest=True)
+def lp_pool2d(
+    x: TensorLike,
+    norm_type: float,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Compute `sum(x ** norm_type) ** (1 / norm_type)` over each window of a batch of images.
 
-
-@checked
-def adaptive_max_pool2d(x: TensorLike, output_size: Any, *, name: str | None = None) -> Tensor:
-    """Take the largest element of each bin, in a grid of bins that covers each image.
-
-    `output_size` is the number of bins for both axes or for each. None keeps an axis as it is.
+    As in Paddle, no absolute value is taken: a `norm_type` of 1 gives the sum, and infinity the
+    largest element. The other arguments are those of `max_pool2d`.
     """
-    return _adaptive_pool("adaptive_max_pool2d", 2, x, output_size, "NCHW", largest=True)
+    return _lp_pool(2, x, norm_type, kernel_size, stride, padding, ceil_mode, data_format)

@@ -17,7 +17,7 @@ from framework.nn.functional.convolution import convolve, convolve_transposed
 from framework.nn.initializer import Normal
 from framework.nn.layer import Layer
 
-__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose"]
+__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
 class _ConvBase(Layer):
@@ -35,8 +35,9 @@ class _ConvBase(Layer):
         dilation: Any,
         groups: int,
         data_format: str | None,
+        dtype: Any = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype=dtype)
         what = type(self).__name__
         if groups < 1 or in_channels % groups or out_channels % groups:
             raise ValueError(
@@ -50,7 +51,7 @@ class _ConvBase(Layer):
         self.dilation = per_axis(f"{what}: dilation", dilation, self._axes)
         self.padding = padding
         self.groups = groups
-        self.data_format = data_format or ("NCL", "NCHW")[self._axes - 1]
+        self.data_format = data_format or ("NCL", "NCHW", "NCDHW")[self._axes - 1]
         channel_axis(self.data_format, self._axes + 2)
 
 
@@ -67,12 +68,22 @@ class _Conv(_ConvBase):
         *,
         bias: bool = True,
         padding_mode: str = "zeros",
+        device: Any = None,
+        dtype: Any = None,
         weight_attr: Any = None,
         bias_attr: Any = None,
         data_format: str | None = None,
     ) -> None:
         super().__init__(
-            in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format
+            in_channels,
+            out_channels,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            groups,
+            data_format,
+            dtype,
         )
         check_choice(
             f"{type(self).__name__}: padding_mode",
@@ -89,6 +100,8 @@ class _Conv(_ConvBase):
         self.bias = self.create_parameter(
             [out_channels], bias_attr if bias else False, is_bias=True
         )
+        if device is not None:
+            self.to(device)
 
     def forward(self, x: Tensor) -> Tensor:
         padding = self.padding
@@ -134,6 +147,12 @@ class Conv2D(_Conv):
     """
 
     _axes = 2
+
+
+class Conv3D(_Conv):
+    """Apply `functional.conv3d` to [batch, channels, depth, height, width], as `Conv2D` does."""
+
+    _axes = 3
 
 
 class _ConvTranspose(_ConvBase):
@@ -211,3 +230,9 @@ class Conv2DTranspose(_ConvTranspose):
     """
 
     _axes = 2
+
+
+class Conv3DTranspose(_ConvTranspose):
+    """Apply `functional.conv3d_transpose`, with a trained kernel, as `Conv2DTranspose` does."""
+
+    _axes = 3

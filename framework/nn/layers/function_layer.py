@@ -12,22 +12,31 @@ class FunctionLayer(Layer):
 
     `class ELU(FunctionLayer, function=F.elu)` takes the arguments that follow the function's first
     `inputs`. Each becomes an attribute, so names and defaults are stated once, on the function.
+    Where the layer takes fewer of them, or another order, `settings` names them.
     """
 
     _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[inspect.Signature]
 
     def __init_subclass__(
-        cls, function: Callable[..., Any] | None = None, inputs: int = 1, **options: Any
+        cls,
+        function: Callable[..., Any] | None = None,
+        inputs: int = 1,
+        settings: str = "",
+        **options: Any,
     ) -> None:
         super().__init_subclass__(**options)
-        if function is not None:
-            cls._function = staticmethod(function)
-            settings = list(inspect.signature(function).parameters.values())[inputs:]
-            cls._settings = inspect.Signature(
-                [setting for setting in settings if setting.name != "training"]
-            )
-            cls.__signature__ = cls._settings  # type: ignore[attr-defined]
+        if function is None:
+            return
+        cls._function = staticmethod(function)
+        parameters = inspect.signature(function).parameters
+        if settings:
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            taken = [parameters[name].replace(kind=kind) for name in settings.split()]
+        else:
+            taken = [each for each in list(parameters.values())[inputs:] if each.name != "training"]
+        cls._settings = inspect.Signature(taken)
+        cls.__signature__ = cls._settings  # type: ignore[attr-defined]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
@@ -40,5 +49,9 @@ class FunctionLayer(Layer):
         vars(self).update(bound.arguments)
 
     def forward(self, *inputs: Any, **more: Any) -> Any:
-        settings = {name: getattr(self, name) for name in self._settings.parameters}
+        # A layer from an older pickle lacks the settings that were added since.
+        settings = {
+            name: getattr(self, name, setting.default)
+            for name, setting in self._settings.parameters.items()
+        }
         return type(self)._function(*inputs, **settings, **more)

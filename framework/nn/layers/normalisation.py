@@ -9,21 +9,28 @@ from typing import Any
 
 from framework.core.tensor import Tensor
 from framework.nn import functional as F
-from framework.nn.initializer import Constant
+from framework.nn.functional.normalisation import as_matrix, over_singular_value, power_iteration
+from framework.nn.initializer import Constant, Normal
 from framework.nn.layer import Layer
 from framework.nn.parameters import ParamAttr
+from framework.ops.arguments import as_value
 from framework.ops.sizes import as_shape
+from prim.dims import may_equal
 from prim.errors import ShapeError
+from prim.shapes import normalise_axis
 
 __all__ = [
+    "BatchNorm",
     "BatchNorm1D",
     "BatchNorm2D",
     "BatchNorm3D",
     "GroupNorm",
     "InstanceNorm1D",
     "InstanceNorm2D",
+    "InstanceNorm3D",
     "LayerNorm",
     "RMSNorm",
+    "SpectralNorm",
 ]
 
 
@@ -35,8 +42,9 @@ class _Norm(Layer):
         weight_attr: Any,
         bias_attr: Any,
         weight_name: str = "weight",
+        dtype: Any = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype=dtype)
         self.epsilon = epsilon
         weight = self.create_parameter([size], weight_attr, default_initializer=Constant(1.0))
         self.add_parameter(weight_name, weight)
@@ -69,13 +77,17 @@ class LayerNorm(_Norm):
         *,
         elementwise_affine: bool = True,
         bias: bool = True,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         shape = tuple(map(int, as_shape(normalized_shape)))
         if not elementwise_affine:
             weight_attr = bias_attr = False
         bias_attr = bias and bias_attr
-        super().__init__(math.prod(shape), epsilon, weight_attr, bias_attr)
+        super().__init__(math.prod(shape), epsilon, weight_attr, bias_attr, dtype=dtype)
         self.normalized_shape = shape
+        if device is not None:
+            self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.epsilon)
@@ -116,15 +128,21 @@ class GroupNorm(_Norm):
         name: str | None = None,
         *,
         affine: bool = True,
+        device: Any = None,
+        dtype: Any = None,
     ) -> None:
         if num_groups < 1 or num_channels % num_groups:
             raise ValueError(
                 f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups."
             )
-        super().__init__(num_channels, epsilon, affine and weight_attr, affine and bias_attr)
+        super().__init__(
+            num_channels, epsilon, affine and weight_attr, affine and bias_attr, dtype=dtype
+        )
         self.num_groups = num_groups
         self.num_channels = num_channels
         self.data_format = data_format
+        if device is not None:
+            self.to(device)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(
@@ -169,6 +187,12 @@ class InstanceNorm2D(_InstanceNorm):
     _ranks = (4,)
 
 
+class InstanceNorm3D(_InstanceNorm):
+    """Normalise each channel of each volume, then scale and shift it."""
+
+    _ranks = (5,)
+
+
 class _BatchNorm(_Norm):
     _ranks: tuple[int, ...]
     weight: Tensor
@@ -183,8 +207,10 @@ class _BatchNorm(_Norm):
         data_format: str = "NCHW",
         use_global_stats: bool | None = None,
         name: str | None = None,
+        *,
+        dtype: Any = None,
     ) -> None:
-        super().__init__(num_features, epsilon, weight_attr, bias_attr)
+        super().__init__(num_features, epsilon, weight_attr, bias_attr, dtype=dtype)
         self.num_features = num_features
         self.momentum = momentum
         self.data_format = data_format
@@ -195,6 +221,9 @@ class _BatchNorm(_Norm):
         self._variance = self.create_parameter([num_features], ones)
 
     def forward(self, input: Tensor) -> Tensor:
+        return self._normalise(input, self.training)
+
+    def _normalise(self, input: Tensor, training: bool) -> Tensor:
         self._check_rank(input, self._ranks)
         return F.batch_norm(
             input,
@@ -202,7 +231,7 @@ class _BatchNorm(_Norm):
             self._variance,
             self.weight,
             self.bias,
-            self.training,
+            training,
             self.momentum,
             self.epsilon,
             self.data_format,
@@ -235,3 +264,100 @@ class BatchNorm3D(_BatchNorm):
     """
 
     _ranks = (5,)
+
+
+class BatchNorm(_BatchNorm):
+    """Apply `functional.batch_norm` to 2 to 5 dimensions, with Paddle's older arguments.
+
+    `act` names a function of `functional` to apply to the result, and `is_test` starts the layer
+    in evaluation mode. With `trainable_statistics` it acts as in training, whatever its mode.
+    `in_place` and `do_model_average_for_mean_and_var` have no effect, as in Paddle's eager mode.
+    """
+
+    _ranks = (2, 3, 4, 5)
+
+    def __init__(
+        self,
+        num_channels: int,
+        act: str | None = None,
+        is_test: bool = False,
+        momentum: float = 0.9,
+        epsilon: float = 1e-5,
+        param_attr: Any = None,
+        bias_attr: Any = None,
+        dtype: Any = "float32",
+        data_layout: str = "NCHW",
+        in_place: bool = False,
+        moving_mean_name: str | None = None,
+        moving_variance_name: str | None = None,
+        do_model_average_for_mean_and_var: bool = True,
+        use_global_stats: bool = False,
+        trainable_statistics: bool = False,
+    ) -> None:
+        if act is not None and act not in F.activations.__all__:
+            raise ValueError(f"BatchNorm: act must name an activation function, not {act!r}.")
+        super().__init__(
+            num_channels,
+            momentum,
+            epsilon,
+            param_attr,
+            bias_attr,
+            data_layout,
+            use_global_stats or None,
+            dtype=dtype,
+        )
+        self._mean.name = moving_mean_name or self._mean.name
+        self._variance.name = moving_variance_name or self._variance.name
+        self.act = act
+        self.trainable_statistics = trainable_statistics
+        self.training = not is_test
+
+    def forward(self, input: Tensor) -> Tensor:
+        result = self._normalise(input, self.training or self.trainable_statistics)
+        return result if self.act is None else getattr(F, self.act)(result)
+
+
+class SpectralNorm(Layer):
+    """Divide the weight that it is called with by an estimate of its largest singular value.
+
+    The weight counts as a matrix with a row for each index along `dim`. Every call takes
+    `power_iters` steps of power iteration from the same random `weight_u` and `weight_v`, and
+    derivatives pass through those steps. `nn.utils.spectral_norm` improves its estimate from call
+    to call instead.
+    """
+
+    def __init__(
+        self,
+        weight_shape: Sequence[int],
+        dim: int = 0,
+        power_iters: int = 1,
+        eps: float = 1e-12,
+        dtype: Any = "float32",
+    ) -> None:
+        super().__init__(dtype=dtype)
+        self.weight_shape = tuple(map(int, as_shape(weight_shape)))
+        if 0 in self.weight_shape or power_iters < 0:
+            raise ValueError(
+                "SpectralNorm needs a weight with elements and power_iters of at least 0, "
+                f"but got {list(self.weight_shape)} and {power_iters}."
+            )
+        self.dim = normalise_axis(dim, len(self.weight_shape))
+        self.power_iters = power_iters
+        self.eps = eps
+        rows = self.weight_shape[self.dim]
+        random = ParamAttr(initializer=Normal(), trainable=False)
+        self.weight_u = self.create_parameter([rows], random)
+        self.weight_v = self.create_parameter([math.prod(self.weight_shape) // rows], random)
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight = as_value(x)
+        if len(weight.shape) != len(self.weight_shape) or not all(
+            map(may_equal, weight.shape, self.weight_shape)
+        ):
+            raise ShapeError(
+                f"SpectralNorm was made for a weight of shape {list(self.weight_shape)}, "
+                f"but got {list(weight.shape)}."
+            )
+        start = self.weight_u.value, self.weight_v.value
+        u, v = power_iteration(as_matrix(weight, self.dim), *start, self.power_iters, self.eps)
+        return over_singular_value(weight, self.dim, u, v).astype(weight.dtype)

@@ -1,21 +1,111 @@
-"""Weight normalisation, which trains a weight's length apart from its direction."""
+"""Weights that are normalised whenever they are read: by their length, or their spectral norm."""
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
+import prim
+from framework import ops
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, leaf_slot, set_leaf_slot, wrap
+from framework.nn.functional.normalisation import (
+    as_matrix,
+    normalize,
+    over_singular_value,
+    power_iteration,
+)
 from framework.nn.layer import Layer
+from framework.nn.layers.convolution import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
+from framework.nn.layers.dense import Linear
+from framework.programs.mode import in_dynamic_mode, training_flag
 from framework.programs.parameters import make_parameter
 from prim.composites.scaling import Squares, squares
 from prim.layout import widened
+from prim.operand import recording
+from prim.shapes import normalise_axis
 
 L = TypeVar("L", bound=Layer)
-# The name of each normalised weight of a layer, with the axis that its norms leave out.
-_Weights = tuple[tuple[str, int | None], ...]
 # Keeps a direction of all zeros, such as an embedding's padding row, from giving NaN.
 _EPSILON = 1e-12
+
+
+class _Spectral(NamedTuple):
+    """The settings of one spectral norm, and the hook that improves its estimate in training."""
+
+    name: str
+    axis: int
+    steps: int
+    epsilon: float
+
+    def __call__(self, layer: Layer, inputs: Any = None) -> None:
+        if not layer.training:
+            return
+        weight, u, v = self.tensors(layer)
+        matrix = as_matrix(prim.stop_gradient(weight.value), self.axis)
+        improved = power_iteration(matrix, u.value, v.value, self.steps, self.epsilon)
+        flag = training_flag()
+        for vector, new in zip((u, v), improved, strict=True):
+            vector.overwrite(new if flag is True else prim.select(flag, new, vector.value))
+
+    def tensors(self, layer: Layer) -> list[Tensor]:
+        return [vars(layer)[f"{self.name}_{part}"] for part in ("orig", "u", "v")]
+
+    def read(self, layer: Layer) -> Tensor:
+        weight, u, v = self.tensors(layer)
+        return over_singular_value(weight.value, self.axis, u.value, v.value)
+
+
+# The name of each normalised weight of a layer, with its spectral norm or, for a weight norm, the
+# axis that its lengths leave out.
+_Weights = tuple[tuple[str, _Spectral | int | None], ...]
+
+
+def _plain_weight(what: str, layer: Layer, name: str) -> Parameter:
+    weight = vars(layer).get(name)
+    if not isinstance(weight, Parameter):
+        raise ValueError(
+            f"{what}: {type(layer).__name__} has no parameter {name!r}, "
+            "or it is normalised already."
+        )
+    return weight
+
+
+def spectral_norm(
+    layer: L,
+    name: str = "weight",
+    n_power_iterations: int = 1,
+    eps: float = 1e-12,
+    dim: int | None = None,
+) -> L:
+    """Rename a parameter to `<name>_orig`, and make `name` that over its largest singular value.
+
+    The buffers `<name>_u` and `<name>_v` estimate the singular vectors, and are constants to every
+    derivative. In training, each call of the layer first improves them by `n_power_iterations`
+    steps. `dim` is the axis of the matrix's rows, by default that of the layer's outputs. Return
+    `layer`, which is changed in place.
+    """
+    weight = _plain_weight("spectral_norm", layer, name)
+    if n_power_iterations < 1:
+        raise ValueError(
+            f"spectral_norm: n_power_iterations must be positive, but is {n_power_iterations}."
+        )
+    if dim is None:
+        dim = int(isinstance(layer, Linear | Conv1DTranspose | Conv2DTranspose | Conv3DTranspose))
+    norm = _Spectral(name, normalise_axis(dim, weight.ndim), n_power_iterations, eps)
+    rows = weight.shape[norm.axis]
+    with recording(None):
+        u = normalize(ops.randn([rows], weight.dtype, device=weight.place), axis=0)
+        v = normalize(ops.randn([weight.size // rows], weight.dtype, device=weight.place), axis=0)
+    plain, weights = _origin(layer)
+    delattr(layer, name)
+    layer.add_parameter(f"{name}_orig", weight)
+    layer.register_buffer(f"{name}_u", u)
+    layer.register_buffer(f"{name}_v", v)
+    layer.register_forward_pre_hook(norm)
+    layer.__class__ = _normalised_class(plain, (*weights, (name, norm)))
+    if in_dynamic_mode():
+        norm(layer)  # From random vectors, even the estimate's sign would be arbitrary.
+    return layer
 
 
 def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
@@ -25,12 +115,7 @@ def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
     The attribute `name` is then computed whenever it is read. Return `layer`, which is changed in
     place.
     """
-    weight = vars(layer).get(name)
-    if not isinstance(weight, Parameter):
-        raise ValueError(
-            f"weight_norm: {type(layer).__name__} has no parameter {name!r}, "
-            "or it is normalised already."
-        )
+    weight = _plain_weight("weight_norm", layer, name)
     if dim not in (None, -1, *range(-weight.ndim, weight.ndim)):
         raise ValueError(
             f"weight_norm: dim {dim!r} is no axis of {name!r}, which has shape {weight.shape}."
@@ -54,7 +139,7 @@ def weight_norm(layer: L, name: str = "weight", dim: int | None = 0) -> L:
 def remove_weight_norm(layer: L, name: str = "weight") -> L:
     """Make a normalised weight an ordinary parameter again, with the value that it has now."""
     plain, weights = _origin(layer)
-    if name not in dict(weights):
+    if name not in dict(weights) or isinstance(dict(weights)[name], _Spectral):
         raise ValueError(
             f"remove_weight_norm: {type(layer).__name__} has no normalised weight {name!r}."
         )
@@ -105,14 +190,17 @@ def _normalised_class(plain: type, weights: _Weights) -> Any:
     """
     if not weights:
         return plain
-    members = {name: _weight_property(name, axis) for name, axis in weights}
+    members = {
+        name: property(how.read) if isinstance(how, _Spectral) else _weight_property(name, how)
+        for name, how in weights
+    }
     # Pickle cannot find this class by its name.
     pickling = {"__reduce_ex__": lambda self, _: (_blank, (plain, weights), vars(self))}
     return type(plain.__name__, (plain,), {**members, **pickling, "_normalises": (plain, weights)})
 
 
 def _origin(layer: Layer) -> tuple[type, _Weights]:
-    """Return the layer's class from before `weight_norm`, and its normalised weights."""
+    """Return the layer's class from before any was normalised, and its normalised weights."""
     return getattr(layer, "_normalises", (type(layer), ()))
 
 
