@@ -7,7 +7,7 @@ import numpy as np
 
 import prim
 from framework.core.placement import requested_place
-from framework.core.tensor import Tensor, constant, wrap
+from framework.core.tensor import Tensor, constant, refuse_detaching, wrap
 from framework.ops import cast, to_tensor
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.index_arrays import as_index_array, in_range, known_elements, size_to_hold
@@ -25,6 +25,8 @@ from prim.value import Value
 
 def _as_values(values: TensorLike, dtype: Any, place: Any, stop_gradient: bool) -> Tensor:
     """Convert the values. A tensor that needs a gradient is kept, so that its updates show."""
+    if stop_gradient and isinstance(values, Tensor):
+        refuse_detaching(values.value, "making a sparse tensor without stop_gradient=False")
     if stop_gradient or not isinstance(values, Tensor):
         return to_tensor(values, dtype, place, stop_gradient)
     if dtype is not None and values.dtype != as_dtype(dtype):
@@ -144,24 +146,33 @@ def _expand_offsets(offsets: Value, shape: Shape, count: Size) -> list[Value]:
         )
     known = known_elements(offsets)
     if known is not None and isinstance(count, int):
-        table = known.astype(int64).reshape(len(known) // int(rows + 1), -1)
-        lengths = np.diff(table)
-        if table[:, 0].any() or (lengths < 0).any() or lengths.sum() != count:
-            raise ValueError(
-                "sparse_csr_tensor: for each matrix, crows must start at 0, never fall, and end "
-                f"at its number of values. There are {count} values in all, and crows is {known}."
-            )
-        return unravel(constant(np.repeat(np.arange(lengths.size), lengths.ravel())), shape)
-    table = reshaped(astype(offsets, int64), grid)
-    lengths = reshaped(part(table, 1, rows, 1) - part(table, 0, rows, 1), [element_count(shape)])
+        return unravel(constant(_known_rows(known.reshape(-1, int(rows + 1)), count)), shape)
+    return unravel(_symbolic_rows(reshaped(astype(offsets, int64), grid), count), shape)
+
+
+def _known_rows(offsets: np.ndarray, count: int) -> np.ndarray:
+    """Number each value's row, through all the matrices. Each has a row of `offsets`."""
+    lengths = np.diff(offsets.astype(int64))
+    if offsets[:, 0].any() or (lengths < 0).any() or lengths.sum() != count:
+        raise ValueError(
+            "sparse_csr_tensor: for each matrix, crows must start at 0, never fall, and end at its "
+            f"number of values. There are {count} values in all, and crows is {offsets.ravel()}."
+        )
+    return np.repeat(np.arange(lengths.size), lengths.ravel())
+
+
+def _symbolic_rows(offsets: Value, count: Size) -> Value:
+    """Do as `_known_rows`, in ops."""
+    matrices, width = offsets.shape
+    total = matrices * (width - 1)
+    lengths = reshaped(part(offsets, 1, width - 1, 1) - part(offsets, 0, width - 1, 1), [total])
     faults = abs(prim.reduce_sum(lengths, 0) - number(count))
     faults = faults + prim.reduce_sum(abs(lengths) - lengths, 0)
-    faults = faults + prim.reduce_sum(abs(part(table, 0, 1, 1)), (0, 1))
-    # Faulty offsets put every value past the last row, which is an error when the Program runs.
+    faults = faults + prim.reduce_sum(abs(part(offsets, 0, 1, 1)), (0, 1))
     places = prim.iota(size=count, dtype=int64)
-    found = prim.searchsorted(prim.cumsum(lengths, axis=0), places, right=True)
-    found = prim.select(faults > 0, number(element_count(shape)), found)
-    return unravel(in_range("sparse_csr_tensor: crows", found, element_count(shape)), shape)
+    rows = prim.searchsorted(prim.cumsum(lengths, axis=0), places, right=True)
+    # Faulty offsets put every value past the last row, which is an error when the Program runs.
+    return in_range("sparse_csr_tensor: crows", prim.select(faults > 0, number(total), rows), total)
 
 
 def to_sparse_coo(x: TensorLike, sparse_dim: int | None = None) -> SparseTensor:

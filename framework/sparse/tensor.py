@@ -50,7 +50,7 @@ class SparseTensor(Tensor, TreeNode):
         )
 
     # Every dense function reads this, so none can mistake the values for the elements.
-    _held = property(_refuse_dense_use, _refuse_dense_use)  # type: ignore[assignment]
+    _held = property(_refuse_dense_use, _refuse_dense_use)
 
     @property
     def shape(self) -> ReportedShape:
@@ -88,7 +88,7 @@ class SparseTensor(Tensor, TreeNode):
         self._values.stop_gradient = stop
 
     @property
-    def grad(self) -> SparseTensor | None:  # type: ignore[override]
+    def grad(self) -> SparseTensor | None:
         """The gradient of the values, in this tensor's pattern."""
         gradient = self._values.grad
         return None if gradient is None else with_values(self, gradient)
@@ -211,25 +211,25 @@ class SparseTensor(Tensor, TreeNode):
                 wrap(sparse.elementwise.elements_at(grad_tensor, self)), retain_graph
             )
 
-    def clear_grad(self, set_to_zero: bool = True) -> None:  # type: ignore[override]
+    def clear_grad(self, set_to_zero: bool = True) -> None:
         """Clear the gradient of the values."""
         self._values.clear_grad(set_to_zero)
 
-    clear_gradient = clear_grad  # type: ignore[assignment]
+    clear_gradient = clear_grad
 
-    def retain_grads(self) -> None:  # type: ignore[override]
+    def retain_grads(self) -> None:
         """Keep the gradient in `grad`, even if this tensor is not a leaf."""
         self._values.retain_grads()
 
-    def detach(self) -> SparseTensor:  # type: ignore[override]
+    def detach(self) -> SparseTensor:
         """Return the same elements without their history."""
         return with_values(self, self._values.detach())
 
-    def clone(self, name: str | None = None) -> SparseTensor:  # type: ignore[override]
+    def clone(self, name: str | None = None) -> SparseTensor:
         """Return a copy, through which gradients flow."""
         return with_values(self, ops.clone(self._values))
 
-    def astype(self, dtype: Any) -> SparseTensor:  # type: ignore[override]
+    def astype(self, dtype: Any) -> SparseTensor:
         """Cast the values."""
         return sparse.cast(self, value_dtype=dtype)
 
@@ -249,7 +249,7 @@ class SparseTensor(Tensor, TreeNode):
     def __matmul__(self, other: Any) -> Tensor:  # type: ignore[override]
         return sparse.matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __rmatmul__(self, other: Any) -> Tensor:
         return sparse.matmul(other, self)
 
     def __add__(self, other: Any) -> Tensor:  # type: ignore[override]
@@ -267,12 +267,12 @@ class SparseTensor(Tensor, TreeNode):
     def __neg__(self) -> Tensor:  # type: ignore[override]
         return sparse.neg(self)
 
-    __rmul__ = __mul__  # type: ignore[assignment]
+    __rmul__ = __mul__
     # The pattern never changes, so `x += y` makes a new tensor.
-    __iadd__ = __add__  # type: ignore[assignment]
-    __isub__ = __sub__  # type: ignore[assignment]
-    __imul__ = __mul__  # type: ignore[assignment]
-    __itruediv__ = __truediv__  # type: ignore[assignment]
+    __iadd__ = __add__
+    __isub__ = __sub__
+    __imul__ = __mul__
+    __itruediv__ = __truediv__
 
     def __repr__(self) -> str:
         if self._pattern.layout == "coo":
@@ -311,7 +311,7 @@ def new_sparse(pattern: Pattern, values: Tensor) -> SparseTensor:
 def as_sparse(what: str, x: Any) -> SparseTensor:
     """Return `x`, which must be a sparse tensor. `what` names it in the error."""
     if not isinstance(x, SparseTensor):
-        found = "a dense one" if isinstance(x, Tensor) else f"a {type(x).__name__}"
+        found = "a dense one" if isinstance(x, Tensor) else f"of type {type(x).__name__}"
         raise TypeError(
             f"{what} must be a sparse tensor, but is {found}. "
             "A dense tensor has to_sparse_coo() and to_sparse_csr()."

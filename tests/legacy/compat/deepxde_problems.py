@@ -1,6 +1,7 @@
 """DeepXDE programs. Run with problem names, it trains each and prints one JSON line of results."""
 
 import json
+import math
 import sys
 import tempfile
 
@@ -120,6 +121,28 @@ def deeponet():
     net = dde.nn.DeepONetCartesianProd([4, 8], [1, 8, 8], "tanh", "Glorot normal")
     model = train(dde.data.TripleCartesianProd(*sets), net, 80)
     return dde.metrics.l2_relative_error(sets[3], model.predict(sets[2]))
+
+
+def fractional():
+    """Both one-sided derivatives of order 1.5, whose weights DeepXDE lists as a sparse matrix."""
+
+    def one_sided(x):
+        """The derivative from the left of x^2 (1 - x)^2, term by term."""
+        terms = [(1, 2), (-2, 3), (1, 4)]
+        return sum(c * math.gamma(n + 1) / math.gamma(n - 0.5) * x ** (n - 1.5) for c, n in terms)
+
+    def equation(x, u, weights):
+        derivatives = dde.backend.sparse_dense_matmul(dde.backend.sparse_tensor(*weights), u)
+        x = x[: len(derivatives)]
+        return derivatives - one_sided(x) - one_sided(1 - x)
+
+    line = dde.geometry.Interval(0, 1)
+    data = dde.data.FPDE(
+        line, equation, 1.5, [], [400], num_domain=10, train_distribution="uniform"
+    )
+    net = fnn(1, 8, 1)
+    net.apply_output_transform(lambda x, u: (x * (1 - x)) ** 2 * u)
+    return error(train(data, net, 20), line, lambda x: (x * (1 - x)) ** 2)
 
 
 def checkpoint():

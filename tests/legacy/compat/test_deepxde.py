@@ -10,7 +10,7 @@ import pytest
 
 import framework as fw
 
-PROBLEMS = ["forward", "inverse", "ode_system", "beam", "elasticity", "deeponet"]
+PROBLEMS = ["forward", "inverse", "ode_system", "beam", "elasticity", "deeponet", "fractional"]
 
 
 @pytest.fixture(scope="module", params=["plain", "prim", "compiled"])
