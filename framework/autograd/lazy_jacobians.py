@@ -9,6 +9,7 @@ import prim
 from framework.core.placement import beside, zeros_beside
 from framework.core.reported_shape import ReportedShape, reported_shape
 from framework.core.tensor import LazyTensor, Tensor, stored, wrap
+from framework.core.views import stands_in_for_paddle
 from framework.dygraph import enable_grad, grad
 from framework.dygraph.grad import tensor_list
 from framework.func.jacobians import Basis
@@ -23,7 +24,8 @@ class Jacobian(LazyTensor):
     """The derivatives of `ys` with respect to `xs`: `[M, N]`, or `[B, M, N]` for batches of rows.
 
     It is a tensor that is computed when it is first used, and can be differentiated again. Indexing
-    with an int for the `M` axis computes that row alone.
+    with an int for the `M` axis computes that row alone. After `install_as_paddle()`, it lacks an
+    axis that `ys` or `xs` lacks.
     """
 
     def __init__(self, ys: Tensor, xs: Tensor, is_batched: bool = False) -> None:
@@ -47,6 +49,11 @@ class Jacobian(LazyTensor):
         self._batch = self._x.shape[:lead]
         self._m = element_count(self._y.shape[lead:])
         self._n = element_count(self._x.shape[lead:])
+        self._shape = (*self._batch, self._m, self._n)
+        # Paddle keeps the `M` axis for batched numbers of vectors, but leaves it out of an index.
+        self._skips_row = stands_in_for_paddle() and is_batched and ys.ndim < xs.ndim
+        if stands_in_for_paddle() and not self._skips_row:
+            self._shape = (*self._batch, *self._y.shape[lead:], *self._x.shape[lead:])
         self._rows: dict[int, Value] = {}
         # What is computed later belongs to the present tape and Program, wherever it is asked for.
         self._context = contextvars.copy_context()
@@ -54,7 +61,7 @@ class Jacobian(LazyTensor):
     @property
     def shape(self) -> ReportedShape:
         if self._computed is None:
-            return reported_shape((*self._batch, self._m, self._n))
+            return reported_shape(self._shape)
         return super().shape
 
     def _compute(self) -> Value:
@@ -64,7 +71,10 @@ class Jacobian(LazyTensor):
         items = index if isinstance(index, tuple) else (index,)
         lead = len(self._batch)
         plain = all(type(item) in (int, slice) for item in items)
-        if self._computed is None and plain and len(items) > lead and type(items[lead]) is int:
+        if self._skips_row and plain and len(items) == 2:
+            index = items = (items[0], 0, items[1])
+        is_lazy = self._computed is None and len(self._shape) == lead + 2
+        if is_lazy and plain and len(items) > lead and type(items[lead]) is int:
             count = operator.index(self._m)
             if not -count <= items[lead] < count:
                 raise IndexError(
@@ -95,7 +105,7 @@ class Jacobian(LazyTensor):
             basis = Basis([Type((self._m,), self._y.dtype)])
             rows = _gradient(self._y, self._x, broadcast(basis.directions[0], self._y.shape))
             whole = move_axis(basis.stacked(rows), 0, len(self._batch))
-        return reshaped(whole, (*self._batch, self._m, self._n))
+        return reshaped(whole, self._shape)
 
 
 class Hessian(Jacobian):
