@@ -21,7 +21,8 @@ from framework.core.taped import Taped
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.backward_pass import BackwardPass, refuse_outside_history
 from framework.nn import Layer
-from prim.dtypes import int64
+from prim.dtypes import int64, is_complex
+from prim.errors import DTypeError
 from prim.layout import astype, expand_dims, full, reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
@@ -64,6 +65,8 @@ class Engine:
         refuse_outside_history([y], list(parameters.values()))
         path = BackwardSlice([y.source], [x.source for x in parameters.values()])
         parameters = {p: x for p, x in parameters.items() if x.source in path.targets}
+        if any(map(is_complex, [y, *parameters.values()])):
+            raise DTypeError("compute_gramian: the output and the parameters must be real.")
         backward_pass = BackwardPass([y], path, y.level, create_graph=False)
         total = GramianSum(count, y.dtype, as_loop=backward_pass.deferred)
         if count == 0:

@@ -22,9 +22,10 @@ from framework.func.reverse import Pullback, grad
 from framework.func.scope import PartialCall
 from framework.ops.random import randperm
 from prim.dims import Size
-from prim.dtypes import int64, is_inexact
-from prim.errors import NotConcreteError
+from prim.dtypes import int64, is_complex, is_inexact
+from prim.errors import DTypeError, NotConcreteError
 from prim.layout import astype, expand_dims, full, move_axis, reshaped
+from prim.primitives.complex_numbers import from_parts
 from prim.shapes import element_count
 from prim.value import HasType, Value
 
@@ -59,6 +60,14 @@ class Basis:
         return prim.slice_axis(self.stacked(result), axis=0, start=start, size=count, step=1)
 
 
+def _require_real(what: str, arguments: Sequence[Value]) -> None:
+    if any(map(is_complex, arguments)):
+        raise DTypeError(
+            f"{what} needs real arguments, since a complex one moves in two directions. "
+            "Pass its as_real(), and call as_complex() inside."
+        )
+
+
 def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """Make a function that computes the Jacobian of `fun` by forward mode, which suits few inputs.
 
@@ -69,6 +78,7 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
     @transformed("jacfwd", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("jacfwd", fun, argnums, args, kwargs)
+        _require_real("jacfwd", call.values)
         if is_recording() and is_point(call.values):
             seeds = _unit_seeds(call.values)
             operators = [single(along(seed.curve, 1)) for seed in seeds]
@@ -103,15 +113,24 @@ def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
         call = PartialCall("jacrev", fun, argnums, args, kwargs)
         pullback = Pullback("jacrev", call, has_aux)
 
+        def gradients(k: int, basis: Basis, directions: Value) -> list[Value]:
+            seeds: list[Value | None] = [None] * len(pullback.values)
+            seeds[k] = directions
+            return list(map(basis.stacked, pullback(seeds)))
+
         def blocks(k: int, y: Value) -> Any:
-            if is_recording() and is_point([y]) and is_point(call.values):
+            if is_complex(y):
+                _require_real("jacrev of a complex result", call.values)
+                basis = Basis([y])
+                (units,) = basis.directions
+                parts = (gradients(k, basis, units * np.asarray(x, y.dtype)) for x in (1, 1j))
+                stacks = list(map(from_parts, *parts))
+            elif is_recording() and is_point([y]) and is_point(call.values):
                 rows = [pullback.of_element(k, i) for i in range(int(element_count(y.shape)))]
                 stacks = [_stacked(own, 0, own[0]) for own in zip(*rows, strict=True)]
             else:
                 basis = Basis([y])
-                seeds: list[Value | None] = [None] * len(pullback.values)
-                seeds[k] = basis.directions[0]
-                stacks = list(map(basis.stacked, pullback(seeds)))
+                stacks = gradients(k, basis, *basis.directions)
             found = [reshaped(stack, (*y.shape, *stack.shape[1:])) for stack in stacks]
             return tensors(call.structure, found)
 
@@ -160,6 +179,7 @@ def laplacian(fun: Function, argnums: ArgNums = 0, samples: int | None = None) -
     @transformed("laplacian", fun)
     def trace_of_hessian(*args: Any, **kwargs: Any) -> Any:
         call = PartialCall("laplacian", fun, argnums, args, kwargs)
+        _require_real("laplacian", call.values)
         chosen, scale = _sampled_elements(call.values, samples)
         pending = chosen is None and is_recording() and is_point(call.values)
         seeds: dict[Seed, Value]

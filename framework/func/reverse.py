@@ -12,7 +12,6 @@ from framework.dygraph.backward_pass import BackwardPass
 from framework.func.arguments import ArgNums, Function, as_tangents, tensors, transformed
 from framework.func.forward import is_recording
 from framework.func.scope import PartialCall, Scope
-from prim.dtypes import is_inexact
 from prim.layout import reshaped
 from prim.shapes import element_count, type_of
 from prim.value import Value
@@ -97,7 +96,7 @@ def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -
                 "Did you mean has_aux=True?"
             )
         (y,) = pullback.values
-        if y.shape != () or not is_inexact(y.dtype):
+        if y.shape != () or y.dtype.kind != "f":
             raise TypeError(
                 f"grad: the function must return a floating scalar, not {type_of(y)}. "
                 "Sum it, or use jacrev."

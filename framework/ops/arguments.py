@@ -89,14 +89,18 @@ def as_inexact(x: TensorLike) -> Value:
     return value if is_inexact(value.dtype) else astype(value, dtype_or_default())
 
 
-def as_floating(x: TensorLike) -> Value:
-    """Do as `as_inexact`, for a function whose formula holds for real numbers only."""
+def as_real_valued(x: TensorLike) -> Value:
+    """Do as `as_value`, for a function whose formula holds for real numbers only."""
     value = as_value(x)
-    if value.dtype.kind == "f":
-        return value
-    if is_complex(value):
+    if value.dtype.kind == "c":
         raise DTypeError(f"This function needs real operands, not {value.dtype} ones.")
-    return astype(value, dtype_or_default())
+    return value
+
+
+def as_floating(x: TensorLike) -> Value:
+    """Do as `as_inexact`, but refuse complex numbers."""
+    value = as_real_valued(x)
+    return value if is_inexact(value.dtype) else astype(value, dtype_or_default())
 
 
 def value_like(x: TensorLike, like: HasType) -> Value:

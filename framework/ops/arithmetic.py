@@ -10,9 +10,11 @@ from framework.ops.arguments import TensorLike, as_value, binary, promote, value
 from framework.ops.checking import check_name, checked, in_one_place, took_names_place
 from framework.ops.floats import signbit
 from prim.composites import activations
+from prim.dtypes import is_complex
 from prim.layout import astype
 from prim.op import Op
 from prim.operand import LITERALS
+from prim.primitives.complex_numbers import modulus
 from prim.value import Value
 
 __all__ = [
@@ -41,6 +43,7 @@ __all__ = [
     "pow",
     "remainder",
     "scale",
+    "sgn",
     "sign",
     "square",
     "sub",
@@ -159,13 +162,17 @@ def positive(x: TensorLike, name: str | None = None) -> Tensor:
 def abs(x: TensorLike, name: str | None = None) -> Tensor:
     """Take the absolute value of each element. The derivative at 0 is 0."""
     check_name(name)
-    return wrap(prim.abs(*_refuse_bools(prim.abs, [as_value(x)])))
+    (value,) = _refuse_bools(prim.abs, [as_value(x)])
+    return wrap(modulus(value) if is_complex(value) else prim.abs(value))
 
 
 def sign(x: TensorLike, name: str | None = None) -> Tensor:
-    """Return -1, 0 or 1 for each element, according to its sign."""
+    """Return -1, 0 or 1 for each element, by its sign. A complex one is scaled to length 1."""
     check_name(name)
-    return wrap(prim.sign(as_value(x)))
+    z = as_value(x)
+    if not is_complex(z):
+        return wrap(prim.sign(z))
+    return wrap(prim.where(prim.equal(z, 0), 0, prim.divide(z, astype(modulus(z), z.dtype))))
 
 
 def square(x: TensorLike, name: str | None = None) -> Tensor:
@@ -211,7 +218,7 @@ def clip(
     if not bounds:
         return wrap_distinct(value, value)
     (bound,) = bounds
-    outside = value < bound if max is None else value > bound
+    outside = prim.less_than(value, bound) if max is None else prim.less_than(bound, value)
     return wrap(prim.where(outside, bound, value))
 
 
@@ -279,6 +286,7 @@ def copysign(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
 clamp = clip
 mod = floor_mod = remainder
 negative = neg
+sgn = sign
 div = true_divide = divide
 mul = multiply
 sub = subtract

@@ -14,8 +14,8 @@ from framework.ops.arguments import (
 )
 from framework.ops.checking import checked
 from prim import dtypes
-from prim.layout import astype, full, zeros_like
-from prim.primitives.complex_numbers import conjugate, from_parts, modulus, part, real_part
+from prim.layout import full, zeros_like
+from prim.primitives.complex_numbers import conjugate, from_parts, part, real_part
 from prim.value import Value
 
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "isreal",
     "polar",
     "real",
-    "sgn",
     "view_as_complex",
     "view_as_real",
 ]
@@ -94,15 +93,6 @@ def angle(x: TensorLike, name: str | None = None) -> Tensor:
         return wrap(prim.multiply(prim.maximum(-prim.sign(z), 0), math.pi))
     z = prim.where(prim.equal(z, 0), prim.stop_gradient(z), z)
     return wrap(prim.atan2(part(z, 1), part(z, 0)))
-
-
-@checked
-def sgn(x: TensorLike, name: str | None = None) -> Tensor:
-    """Divide each element by its absolute value. Zero stays zero."""
-    z = as_value(x)
-    if not dtypes.is_complex(z):
-        return wrap(prim.sign(z))
-    return wrap(prim.where(prim.equal(z, 0), 0, prim.divide(z, astype(modulus(z), z.dtype))))
 
 
 def is_complex(x: TensorLike) -> bool:

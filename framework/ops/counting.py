@@ -11,7 +11,14 @@ import numpy as np
 import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_value, resolve_axis, value_like
+from framework.ops.arguments import (
+    TensorLike,
+    as_floating,
+    as_real_valued,
+    as_value,
+    resolve_axis,
+    value_like,
+)
 from framework.ops.checking import checked
 from framework.ops.gathering import index_add
 from framework.ops.padding import pad
@@ -83,7 +90,7 @@ def histogram(
         raise ValueError(
             f"histogram: needs bins >= 1 and min <= max, but has bins={bins}, min={min}, max={max}."
         )
-    given = wrap(as_value(input))
+    given = wrap(as_real_valued(input))
     data = given.detach().flatten().astype(float64)
     low, high = (wrap(value_like(bound, data.value)) for bound in (min, max))
     if min == max:
@@ -129,7 +136,9 @@ def histogram_bin_edges(
     If both are 0, the bounds are those of the finite data. An empty range is widened by 1 in all.
     """
     bounds = None if min == max == 0 else (min, max)
-    return _even_edges(wrap(as_value(input)).flatten(), bins, bounds).astype(dtype_or_default())
+    return _even_edges(wrap(as_real_valued(input)).flatten(), bins, bounds).astype(
+        dtype_or_default()
+    )
 
 
 @checked

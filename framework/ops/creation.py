@@ -6,7 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import prim
-from framework.core.conversion import dtype_or_default, refuse_masked, snapshot, to_array
+from framework.core.conversion import (
+    dtype_or_default,
+    refuse_losing_imaginary,
+    refuse_masked,
+    snapshot,
+    to_array,
+)
 from framework.core.cuda_driver import DEVICES
 from framework.core.dlpack import import_array, is_on_gpu
 from framework.core.lost_writes import take_lost_write
@@ -21,7 +27,7 @@ from framework.ops.sizes import as_shape, as_single_size
 from framework.ops.write_back import refresh, write_back
 from prim import layout
 from prim.dims import Dim, Size, as_size, max_size
-from prim.dtypes import int64
+from prim.dtypes import complex128, int64
 from prim.operand import LITERALS, RECORDER
 from prim.shapes import Type, element_count
 from prim.value import Value
@@ -170,11 +176,14 @@ def is_tensor(x: Any) -> bool:
 def full(shape: Any, fill_value: TensorLike, dtype: Any = None, name: str | None = None) -> Tensor:
     """Make a tensor of `shape` with `fill_value` in every element.
 
-    Without `dtype`, a bool gives bool and anything else the default floating dtype. No gradient
-    flows to a tensor that is given as `fill_value`.
+    Without `dtype`, a bool gives bool, a complex number complex128, and anything else the default
+    floating dtype. No gradient flows to a tensor that is given as `fill_value`.
     """
     if dtype is None and isinstance(fill_value, bool | np.bool_):
         dtype = "bool"
+    if isinstance(fill_value, complex | np.complexfloating):
+        dtype = complex128 if dtype is None else dtype
+        refuse_losing_imaginary(complex128, dtype_or_default(dtype))
     dtype = dtype_or_default(dtype)
     if isinstance(fill_value, Tensor | Dim):
         fill = _detach("full", value_like(fill_value, Type((), dtype)))

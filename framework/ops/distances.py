@@ -3,7 +3,7 @@
 import numpy as np
 
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_floating
+from framework.ops.arguments import TensorLike, as_floating, as_inexact
 from framework.ops.checking import checked
 from framework.ops.linalg import vector_norm
 from prim.dims import may_equal
@@ -16,7 +16,7 @@ __all__ = ["cdist", "dist", "pdist", "renorm"]
 @checked
 def dist(x: TensorLike, y: TensorLike, p: float = 2, name: str | None = None) -> Tensor:
     """Compute the `p`-norm of `x - y`, over all elements."""
-    return vector_norm(wrap(as_floating(x)) - y, p)
+    return vector_norm(wrap(as_inexact(x)) - y, p)
 
 
 @checked

@@ -56,7 +56,7 @@ def set_value(x: Tensor, value: TensorLike) -> None:
                 f"set_value: a tensor of {x.dtype} cannot hold {value.dtype} values; "
                 "cast them first."
             )
-        new = astype(value.value, x.dtype)
+        new = value_like(value, old)
     else:
         new = constant(to_declared_array(value, x.dtype, "The tensor").copy())
     if new.shape != old.shape:

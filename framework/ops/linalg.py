@@ -23,7 +23,8 @@ from framework.ops.arguments import (
     promote,
     value_like,
 )
-from framework.ops.checking import checked
+from framework.ops.checking import checked, took_names_place
+from framework.ops.creation import delivered
 from framework.ops.decompositions import eig, eigvals, lu, lu_solve, lu_unpack
 from framework.ops.joining import concat, stack
 from framework.ops.products import cross, matmul
@@ -108,7 +109,9 @@ def vector_norm(
     if is_complex(value) and p == 2:
         # Unlike each element's modulus, this is smooth where an element is 0.
         pairs = prim.as_real(value)
-        result = prim.vector_norm(pairs, p=p, axis=(*axes, value.ndim), keepdims=keepdim)
+        result = prim.vector_norm(
+            pairs, p=p, axis=(*normalise_axes(axes, value.ndim), value.ndim), keepdims=keepdim
+        )
         return wrap(drop_axes(result, -1) if keepdim else result)
     sizes = modulus(value) if is_complex(value) else value
     return wrap(prim.vector_norm(sizes, p=p, axis=axes, keepdims=keepdim))
@@ -144,20 +147,23 @@ def matrix_norm(
     return result
 
 
+@took_names_place("out")
 @checked
 def norm(
     x: TensorLike,
     p: float | str | None = None,
     axis: Axis = None,
     keepdim: bool = False,
-    name: str | None = None,
-    *,
+    out: Tensor | None = None,
     dtype: Any = None,
+    name: str | None = None,
 ) -> Tensor:
     """Compute a vector or matrix norm, by default the root of the sum of squares over `axis`.
 
     This is `matrix_norm` if `p` is "nuc" or `axis` names two axes, and `vector_norm` otherwise.
     """
+    if out is not None:
+        return delivered(norm(x, p, axis, keepdim, dtype=dtype), out)
     if dtype is not None:
         x = wrap(as_accumulator(x, dtype))
     if p is None or p == "fro":
@@ -468,6 +474,7 @@ def _pinv_by_qr(a: Value) -> tuple[Value, Value]:
     return prim.solve(r, adjoint(q), triangle="upper", strict=False), is_full_rank
 
 
+@took_names_place("atol")
 @checked
 def matrix_rank(
     x: TensorLike,
@@ -483,8 +490,6 @@ def matrix_rank(
     positive, `rtol` defaults to the dtype's epsilon times the larger side of `x`. With
     `hermitian`, only the lower triangle is read.
     """
-    if isinstance(atol, str):  # A name, in the place that it has without the tolerances.
-        atol = None
     if tol is not None and (atol is not None or rtol is not None):
         raise ValueError("matrix_rank: give either tol, or atol and rtol.")
     a = prim.stop_gradient(as_inexact(x))

@@ -20,9 +20,10 @@ from framework.ops.checking import check_name, checked, in_one_place, took_names
 from framework.ops.creation import delivered
 from framework.ops.searching import nonzero
 from prim.dims import may_equal
-from prim.dtypes import bool_, float32, int64, is_inexact
+from prim.dtypes import bool_, float32, int64, is_complex, is_inexact
 from prim.layout import astype, full
 from prim.op import Op
+from prim.primitives.complex_numbers import part
 from prim.value import Value
 
 __all__ = [
@@ -221,8 +222,13 @@ def isfinite(x: TensorLike, name: str | None = None) -> Tensor:
 
 
 def _magnitude(x: TensorLike) -> Value:
-    """Return `abs(x)` with no history, in a dtype that can be compared with infinity."""
+    """Return the size of `x` with no history, in a dtype that can be compared with infinity."""
     value = as_value(x)
+    if is_complex(value):
+        # The larger part, as the modulus may overflow. An infinite part counts even beside a NaN.
+        real, imaginary = (prim.abs(part(prim.stop_gradient(value), k)) for k in (0, 1))
+        is_infinite = prim.equal(real, math.inf) | prim.equal(imaginary, math.inf)
+        return prim.select(is_infinite, math.inf, prim.maximum(real, imaginary))
     if is_inexact(value.dtype):
         return prim.abs(prim.stop_gradient(value))
     return prim.abs(astype(value, float32))
@@ -242,6 +248,8 @@ def nan_to_num(
     """
     check_name(name)
     result = value = as_value(x)
+    if is_complex(value):
+        return prim.as_complex(nan_to_num(prim.as_real(value), nan, posinf, neginf))
     if value.dtype.kind == "f":
         largest = float(np.finfo(value.dtype).max)
         nan = as_option("nan", nan)

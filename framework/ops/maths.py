@@ -1,4 +1,4 @@
-"""Elementwise functions of real operands. Integers give the default floating dtype."""
+"""Elementwise functions. Integers give the default floating dtype."""
 
 import math
 import operator
@@ -7,7 +7,7 @@ from collections.abc import Callable
 import prim
 from framework.core.shortcut import apply_unary
 from framework.core.tensor import Tensor, stored, wrap
-from framework.ops.arguments import TensorLike, as_floating, as_option, binary, promote
+from framework.ops.arguments import TensorLike, as_floating, as_inexact, as_option, binary, promote
 from framework.ops.checking import check_name, checked
 from prim.op import Op
 
@@ -63,7 +63,7 @@ def real_function(op: Op) -> Callable[..., Tensor]:
         if name is not None:
             check_name(name)
         result = apply_unary(op, stored(x)) if isinstance(x, Tensor) else None
-        return wrap(op(as_floating(x)) if result is None else result)
+        return wrap(op(as_inexact(x)) if result is None else result)
 
     function.__name__ = function.__qualname__ = op.name
     function.__doc__ = op.__doc__
@@ -98,25 +98,25 @@ tanh = real_function(prim.tanh)
 def rsqrt(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `1 / sqrt(x)` elementwise."""
     check_name(name)
-    return wrap(prim.divide(1, prim.sqrt(as_floating(x))))
+    return wrap(prim.divide(1, prim.sqrt(as_inexact(x))))
 
 
 def reciprocal(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `1 / x` elementwise."""
     check_name(name)
-    return wrap(prim.divide(1, as_floating(x)))
+    return wrap(prim.divide(1, as_inexact(x)))
 
 
 def log2(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the base-2 logarithm of each element."""
     check_name(name)
-    return wrap(prim.logarithm(as_floating(x), base=2))
+    return wrap(prim.logarithm(as_inexact(x), base=2))
 
 
 def log10(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute the base-10 logarithm of each element."""
     check_name(name)
-    return wrap(prim.logarithm(as_floating(x), base=10))
+    return wrap(prim.logarithm(as_inexact(x), base=10))
 
 
 def logit(x: TensorLike, eps: float | None = None, name: str | None = None) -> Tensor:
@@ -204,7 +204,7 @@ def stanh(
 ) -> Tensor:
     """Compute the scaled hyperbolic tangent `scale_b * tanh(scale_a * x)`."""
     check_name(name)
-    return tanh(wrap(as_floating(x)) * scale_a) * scale_b
+    return tanh(wrap(as_inexact(x)) * scale_a) * scale_b
 
 
 gammaln = lgamma

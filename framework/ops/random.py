@@ -14,7 +14,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_floating, as_value, value_like
 from framework.ops.checking import check_name, checked, factory, in_one_place
 from framework.ops.sizes import as_shape, as_sizes
-from prim.dtypes import as_dtype, float64, int64
+from prim.dtypes import as_dtype, float64, int64, real_dtype
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
 from prim.op import Op
@@ -45,6 +45,10 @@ __all__ = [
 def _sample(op: Op, shape: Any, dtype: Any) -> Tensor:
     shape = as_shape(shape)
     dtype = dtype_or_default(dtype)
+    if dtype.kind == "c":
+        parts = _sample(op, (*shape, 2), real_dtype(dtype))
+        # The two parts of a normal draw share its variance.
+        return prim.as_complex(parts * 0.5**0.5 if op is prim.random_normal else parts)
     if dtype.kind != "f":
         raise DTypeError(f"{op.name}: the dtype must be floating, not {dtype}.")
     return wrap(op(next_key(creation_place()), shape=shape, dtype=dtype))
@@ -75,9 +79,11 @@ def uniform(
 
     A `seed` other than 0 fixes the result, and leaves the global stream as it is.
     """
+    if (dtype := dtype_or_default(dtype)).kind == "c":
+        return prim.as_complex(uniform((*as_shape(shape), 2), real_dtype(dtype), min, max, seed))
     if seed:
         key = moved(np.array([seed, 0], int64), creation_place())
-        unit = wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype_or_default(dtype)))
+        unit = wrap(prim.random_uniform(key, shape=as_shape(shape), dtype=dtype))
     else:
         unit = rand(shape, dtype)
     samples = unit * (max - min) + min

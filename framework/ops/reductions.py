@@ -9,7 +9,7 @@ from typing import Any
 import prim
 from framework.core.shortcut import apply_to
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value
+from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_inexact, as_value
 from framework.ops.checking import checked, took_names_place
 from framework.ops.creation import delivered
 from framework.ops.sizes import Axis, reduced_axes
@@ -68,7 +68,7 @@ def mean(
 
     `x` is first cast to `dtype`, if that is given. Integers give the default floating dtype.
     """
-    value = as_floating(x if dtype is None else as_accumulator(x, dtype))
+    value = as_inexact(x if dtype is None else as_accumulator(x, dtype))
     axes = None if axis is None else reduced_axes(axis, value.ndim)
     return wrap(apply_to(prim.mean, value, {"axis": axes, "keepdims": keepdim}))
 
@@ -204,7 +204,7 @@ def nanmean(
     x: TensorLike, axis: Axis = None, keepdim: bool = False, name: str | None = None
 ) -> Tensor:
     """Average the elements over `axis` that are not NaN. If there are none, the result is NaN."""
-    value = as_floating(x)
+    value = as_inexact(x)
     is_number = prim.equal(value, value)
     mean_with_zeros = mean(prim.where(is_number, value, 0), axis, keepdim)
     fraction_of_numbers = mean(astype(is_number, value.dtype), axis, keepdim)

@@ -1,4 +1,4 @@
-"""Rounding. Its derivative is 0 everywhere, and integers keep their dtype."""
+"""Rounding. Its derivative is 0. Integers keep their dtype, and complex parts go one by one."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import check_name, checked
+from prim.dtypes import is_complex
 from prim.value import Value
 
 __all__ = ["ceil", "floor", "frac", "round", "trunc"]
@@ -13,6 +14,8 @@ __all__ = ["ceil", "floor", "frac", "round", "trunc"]
 
 def _rounded(x: TensorLike, rule: Callable[[Value], Value]) -> Tensor:
     value = as_value(x)
+    if is_complex(value):
+        return wrap(prim.as_complex(rule(prim.as_real(value))))
     return wrap_distinct(rule(value) if value.dtype.kind == "f" else value, value)
 
 
@@ -43,7 +46,7 @@ def round(x: TensorLike, decimals: int = 0, name: str | None = None) -> Tensor:
     if not decimals:
         return _rounded(x, prim.round)
     tensor = wrap(as_value(x))
-    wide = tensor.astype("float64")
+    wide = tensor.astype("complex128" if is_complex(tensor) else "float64")
     factor = 10.0 ** abs(decimals)
     rounded = round(wide * factor) / factor if decimals > 0 else round(wide / factor) * factor
     return rounded.astype(tensor.dtype)

@@ -4,7 +4,14 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import TensorLike, as_accumulator, as_floating, as_value, resolve_axis
+from framework.ops.arguments import (
+    TensorLike,
+    as_accumulator,
+    as_floating,
+    as_inexact,
+    as_value,
+    resolve_axis,
+)
 from framework.ops.checking import checked
 from framework.ops.joining import concat
 from prim.dtypes import bool_
@@ -84,7 +91,7 @@ def _trapezoids(y: TensorLike, x: TensorLike, dx: float | None, axis: int) -> Te
     """Compute the area between each pair of neighbouring samples."""
     if x is not None and dx is not None:
         raise ValueError("Give the sample points x or their spacing dx, not both.")
-    heights = wrap(as_floating(y))
+    heights = wrap(as_inexact(y))
     earlier, later = _neighbours(heights, axis)
     if x is None:
         return (earlier + later) * (0.5 if dx is None else dx / 2)

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 
+import numpy as np
+
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.optimizer.checks import positive, real
-from prim.dtypes import float64
+from prim.dtypes import float64, is_complex, real_dtype
 from prim.layout import add_up, astype
+from prim.primitives.complex_numbers import modulus
 from prim.primitives.norms import scale_for
 from prim.primitives.reductions import largest
 from prim.value import Value
@@ -109,7 +112,7 @@ class ClipGradByGlobalNorm(_ClipByNorm):
 
 def common_scale(gradients: Sequence[Value], order: float) -> Value | None:
     """Choose a unit in which float64 holds the gradients' powers, or None if it does anyway."""
-    if order <= _HIGHEST_PLAIN_ORDER and all(x.dtype != float64 for x in gradients):
+    if order <= _HIGHEST_PLAIN_ORDER and all(real_dtype(x.dtype) != float64 for x in gradients):
         return None
     peak = largest_magnitude(gradients)
     if order <= _HIGHEST_PLAIN_ORDER:
@@ -119,16 +122,17 @@ def common_scale(gradients: Sequence[Value], order: float) -> Value | None:
 
 def largest_magnitude(gradients: Sequence[Value]) -> Value:
     """Find the largest absolute value in any gradient, as a float64. It is 0 if there is none."""
-    peaks = [astype(largest(abs(x), None, keepdims=False), float64) for x in gradients]
+    peaks = [astype(largest(modulus(x), None, keepdims=False), float64) for x in gradients]
     return reduce(prim.maximum, peaks[1:], prim.maximum(0, peaks[0]))
 
 
 def in_units(gradient: Value, scale: Value | None) -> Value:
-    """Convert a gradient to float64, in the unit that `common_scale` chose."""
-    wide = astype(gradient, float64)
+    """Convert a gradient, or a complex one's modulus, to float64 in `common_scale`'s unit."""
+    wide = astype(modulus(gradient) if is_complex(gradient) else gradient, float64)
     return wide if scale is None else prim.divide(wide, scale)
 
 
 def shrunk(gradient: Value, factor: Value) -> Value:
     """Multiply a gradient by a float64 factor, which its own dtype may round to 0."""
-    return astype(prim.multiply(astype(gradient, float64), factor), gradient.dtype)
+    wide = np.promote_types(gradient.dtype, float64)
+    return astype(prim.multiply(astype(gradient, wide), astype(factor, wide)), gradient.dtype)

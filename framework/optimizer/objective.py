@@ -15,6 +15,8 @@ from framework.dygraph.accumulation import get_grad
 from framework.optimizer.base import Optimizer
 from framework.optimizer.line_search import Trial
 from framework.optimizer.two_loop import dot
+from prim.dtypes import is_complex
+from prim.errors import DTypeError
 from prim.shapes import type_of
 
 
@@ -28,6 +30,11 @@ class ParameterVector:
     """
 
     def __init__(self, params: Sequence[Tensor]) -> None:
+        if any(map(is_complex, params)):
+            raise DTypeError(
+                "This optimizer needs real parameters. Keep a complex one as pairs of reals, "
+                "and call as_complex() where it is used."
+            )
         self.params = params
         ends = accumulate([param.size for param in params], initial=0)
         self.parts = list(starmap(slice, pairwise(ends)))

@@ -28,7 +28,7 @@ from framework.optimizer.update import Layout, Recipe, Update
 from framework.programs.mode import default_startup_program, static_program
 from framework.programs.program import Program
 from framework.row_sparse import arithmetic_dtype
-from prim.dtypes import float64
+from prim.dtypes import float64, is_complex, real_dtype
 from prim.layout import broadcast
 from prim.operand import recording
 
@@ -320,7 +320,8 @@ def _new_slot(param: Tensor, slot: str, array: np.ndarray) -> Tensor:
 
 def _initial_state(param: Tensor, slot: str, rule: UpdateRule, group: Group) -> np.ndarray:
     value = stored(param)
-    return rule.initial(slot, value.shape, arithmetic_dtype(value.dtype), group)
+    shape = (*value.shape, 2) if is_complex(value) else value.shape
+    return rule.initial(slot, shape, arithmetic_dtype(real_dtype(value.dtype)), group)
 
 
 def _accumulated_gradient(param: Tensor) -> Gradient | None:

@@ -21,9 +21,10 @@ from framework.optimizer.clipping import ClipGradBase
 from framework.optimizer.decay import Decay
 from framework.optimizer.rules import STEP, UpdateRule
 from framework.row_sparse import arithmetic_dtype, row_totals
-from prim.dtypes import DType
+from prim.dtypes import DType, is_complex
 from prim.layout import astype, reshaped
 from prim.operand import RECORDER, Attrs
+from prim.primitives.complex_numbers import in_reals
 from prim.registry import add_engine_node
 from prim.shapes import Shape, Type, type_of
 from prim.value import Value
@@ -104,11 +105,16 @@ def _compile_step(layout: Layout, types: tuple[tuple[Shape, DType], ...]) -> Com
 
 
 class _UpdateValues:
-    """One parameter's value, state and gradient. With a sparse gradient, only its rows of them."""
+    """One parameter's value, state and gradient. With a sparse gradient, only its rows of them.
+
+    A complex parameter is updated as pairs of reals, and its state has their shape.
+    """
 
     def __init__(self, update: Update, values: Iterator[Value], parts: Iterator[Value]) -> None:
         self.recipe, self.group, is_sparse = update
-        self.param = next(values)
+        given = next(values)
+        self._is_complex = is_complex(given)
+        self.param = in_reals(given)
         self.dtype = arithmetic_dtype(self.param.dtype)
         # The state follows its parameter into another dtype, as when a model is refined in float64.
         self.state = {
@@ -117,7 +123,7 @@ class _UpdateValues:
         }
         indices = next(parts) if is_sparse else None
         # What each look-up adds to its row's gradient. A dense gradient is its own contribution.
-        self.contribution = astype(next(parts), self.dtype)
+        self.contribution = astype(in_reals(next(parts)), self.dtype)
         self.grad = self.contribution
         if indices is not None:
             self.grad = row_totals(indices, self.contribution, height=self.param.shape[0])
@@ -131,7 +137,8 @@ class _UpdateValues:
         apply = _update if self.recipe.rule.is_elementwise() else _apply_rule
         operands = (astype(self.param, self.dtype), self.grad, *self.state.values())
         param, *state = apply(*operands, *hyperparameters, recipe=self.recipe)
-        return [astype(param, self.param.dtype), *state]
+        param = astype(param, self.param.dtype)
+        return [prim.as_complex(param) if self._is_complex else param, *state]
 
 
 def _apply_rule(*operands: Value, recipe: Recipe) -> tuple[Value, ...]:

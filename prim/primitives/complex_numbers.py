@@ -116,6 +116,11 @@ def real_part(x: Value) -> Value:
     return part(x, 0) if is_complex(x) else x
 
 
+def in_reals(x: Value) -> Value:
+    """View complex numbers as pairs of reals."""
+    return as_real(x) if is_complex(x) else x
+
+
 def modulus(x: Value) -> Value:
     """Take the absolute value, which is real."""
     return hypot(part(x, 0), part(x, 1)) if is_complex(x) else abs(x)

@@ -10,10 +10,11 @@ from framework.core.conversion import to_array
 from framework.core.host_state import guarded
 from framework.core.tensor import Tensor, mark_as_follower, wrap
 from framework.ops.arguments import TensorLike, as_argument, as_floating
-from prim.dtypes import float64
+from prim.dtypes import float64, is_complex
 from prim.errors import ShapeError
 from prim.layout import add_up, astype, expand_dims, matrix_transpose, reshaped, widened
 from prim.operand import recording
+from prim.primitives.complex_numbers import in_reals
 from prim.primitives.weighting import solve_weights
 from prim.shapes import Shape, element_count, is_concrete
 from prim.value import Value
@@ -146,7 +147,7 @@ def aggregate_jacobians(
         raise ShapeError(
             f"The Jacobians must have one number of rows; got {[list(j.shape) for j in jacobians]}."
         )
-    blocks = [as_matrix(j) for j in jacobians]
+    blocks = [as_matrix(in_reals(j)) for j in jacobians]
     weights = None
     if (
         isinstance(aggregator, WeightedAggregator)
@@ -156,7 +157,12 @@ def aggregate_jacobians(
         pieces = [combine_rows(weights, block) for block in blocks]
     else:
         pieces = _aggregate_joined(aggregator, blocks)
-    gradients = [reshaped(piece, j.shape[1:]) for piece, j in zip(pieces, jacobians, strict=True)]
+    gradients = [
+        prim.as_complex(reshaped(piece, (*j.shape[1:], 2)))
+        if is_complex(j)
+        else reshaped(piece, j.shape[1:])
+        for piece, j in zip(pieces, jacobians, strict=True)
+    ]
     return gradients, weights
 
 

@@ -14,7 +14,7 @@ from framework.core.tensor import Tensor, constant, wrap
 from framework.optimizer.checks import non_negative, positive
 from framework.optimizer.clipping import common_scale, in_units, largest_magnitude, shrunk
 from framework.row_sparse import row_totals
-from prim.dtypes import float32, float64
+from prim.dtypes import float32, float64, real_dtype
 from prim.layout import add_up, astype, ones_like
 from prim.value import Value
 
@@ -55,7 +55,7 @@ def clip_grad_norm_(
     factor = prim.minimum(factor, 1.0)
     for gradient in gradients:
         gradient.replace(shrunk(gradient.value, factor))
-    dtype = np.result_type(float32, *(gradient.value.dtype for gradient in gradients))
+    dtype = np.result_type(float32, *(real_dtype(gradient.value.dtype) for gradient in gradients))
     return wrap(astype(norm, dtype))
 
 

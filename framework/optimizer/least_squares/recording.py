@@ -17,7 +17,6 @@ from framework.core.pruning import prune
 from framework.core.state_update import StateUpdate
 from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, stored
-from prim.dtypes import is_inexact
 from prim.errors import user_line
 from prim.op import Op
 from prim.operand import Attrs, recording
@@ -130,10 +129,10 @@ class _Recorder(BaseProgram):
 def _residuals_among(returned: Any) -> list[Symbol]:
     leaves, _ = tree.flatten(returned)
     for leaf in leaves or [returned]:
-        if not isinstance(leaf, Tensor) or not is_inexact(leaf.dtype):
+        if not isinstance(leaf, Tensor) or leaf.dtype.kind != "f":
             found = f"a tensor of {leaf.dtype}" if isinstance(leaf, Tensor) else repr(type(leaf))
             raise TypeError(
-                "LevenbergMarquardt.step: the function must return the residuals as floating "
+                "LevenbergMarquardt.step: the function must return the residuals as real floating "
                 f"tensors, alone or in lists, tuples and dicts, but it gave {found}."
             )
     return [symbol_of(leaf.value) for leaf in leaves]

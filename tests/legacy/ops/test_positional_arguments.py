@@ -60,7 +60,7 @@ BEFORE_NAME = {
         quantile scale scale_ strided_slice topk uniform unique_consecutive
     """,
     6: """
-        histogram slice_scatter
+        histogram norm slice_scatter
     """,
     7: """
         unique
