@@ -184,6 +184,8 @@ def _subtrees(structure: Structure, tree: Any, path: str) -> Iterator[Any]:
         children = [tree[key] for key in structure.keys] if fits else children
     else:
         fits = actual.kind is structure.kind and len(children) == len(structure.children)
+    if fits and actual.static is not structure.static:
+        raise ValueError(f"{path} is a sparse tensor with a pattern of its own. Use mask_as.")
     if not fits:
         raise ValueError(
             f"{path} is {_describe(actual)}, where {_describe(structure)} is expected."

@@ -1,10 +1,12 @@
-"""Nested containers: lists, tuples, named tuples, dicts and None. Anything else is a leaf."""
+"""Nested containers: lists, tuples, named tuples, dicts, None and `TreeNode`s. All else is a leaf."""
 
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
+
+from framework.core.tree_node import TreeNode
 
 
 class Structure(NamedTuple):
@@ -14,6 +16,7 @@ class Structure(NamedTuple):
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
     default_factory: Callable[[], Any] | None = None
+    static: Hashable = None
 
 
 LEAF = Structure(None)
@@ -48,6 +51,10 @@ def _flatten(
         if isinstance(tree, list | tuple):
             children = tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in tree])
             return Structure(type(tree), (), children)
+        if isinstance(tree, TreeNode):
+            static, named = tree._take_apart()
+            children = tuple([_flatten(x, leaves, is_leaf, depth + 1) for x in named.values()])
+            return Structure(type(tree), tuple(named), children, static=static)
     leaves.append(tree)
     return LEAF
 
@@ -59,6 +66,9 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if kind is type(None):
         return None
     children = [_unflatten(child, leaves) for child in structure.children]
+    if issubclass(kind, TreeNode):
+        named = dict(zip(structure.keys, children, strict=True))
+        return kind._put_together(structure.static, named)
     if issubclass(kind, dict):
         mapping = kind()
         if isinstance(mapping, defaultdict):

@@ -4,12 +4,14 @@ from collections.abc import Container, Sequence
 from operator import attrgetter
 from typing import Any, TypeAlias, TypeGuard
 
+from framework.core import tree
 from framework.core.cuda_driver import DEVICES
 from framework.core.levels import Wrapper
 from framework.core.node import Source
 from framework.core.placement import zeros_beside
 from framework.core.taped import Taped, tape_of
 from framework.core.tensor import Tensor, place_of_tensors, wrap
+from framework.core.tree_node import TreeNode
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
 from framework.dygraph.deferred_pass import defer_pass
 from framework.dygraph.eager_tape import blocked_slice
@@ -51,6 +53,14 @@ def grad(
         )
     ys = tensor_list("grad: outputs", outputs)
     xs = tensor_list("grad: inputs", inputs)
+    if any(isinstance(x, TreeNode) for x in xs):
+        # A sparse tensor's one leaf is its values, and its gradient has its pattern.
+        options = (retain_graph, create_graph, only_inputs, allow_unused, no_grad_vars)
+        gradients = grad(ys, tree.flatten(xs)[0], grad_outputs, *options)
+        return [
+            g if g is None else tree.unflatten(tree.flatten(x)[1], [g])
+            for x, g in zip(xs, gradients, strict=True)
+        ]
     level, variables = _variables(xs)
     roots, seeds = seeded_outputs("grad", ys, grad_outputs, level)
     blocked = set()

@@ -76,8 +76,9 @@ def translate(b: OnnxBuilder, graph: Graph, operands: Sequence[str]) -> list[str
 
 
 def _gives_no_elements(node: GraphNode) -> bool:
-    # `nonzero` must run all the same, since its count is read from its result.
-    return node.type != "nonzero" and all(0 in out.shape for out in node.outputs)
+    # These must run all the same, since a size is read from their result.
+    finds_size = node.type in ("nonzero", "dynamic_iota")
+    return not finds_size and all(0 in out.shape for out in node.outputs)
 
 
 def _translates(*names: str) -> Callable[[_T], _T]:
@@ -95,6 +96,7 @@ _TRANSLATIONS.update(
     iota=lambda b, _, *, size, dtype: b.cast(
         b("Range", b.scalar(0), b.size(size), b.scalar(1)), dtype
     ),
+    dynamic_iota=lambda b, _, count: b("Range", b.scalar(0), b.cast(count, int64), b.scalar(1)),
     not_equal=lambda b, _, x, y: b("Not", b("Equal", x, y)),
     reshape=lambda b, _, x, *, shape: b.reshape(x, shape),
     transpose=lambda b, _, x, *, perm: b("Transpose", x, perm=perm) if perm else x,

@@ -7,3 +7,4 @@ from prim.composites.lookups import *
 from prim.composites.maths import *
 from prim.composites.normalisation import *
 from prim.composites.reductions import *
+from prim.composites.sparse import *

@@ -232,6 +232,7 @@ REFERENCES = {
     "less_equal": elementwise(operator.le, bool),
     "less_than": elementwise(operator.lt, bool),
     "nonzero": nonzero,
+    "dynamic_iota": lambda count: np.array(range(int(count)), np.int64),
     "not_equal": elementwise(operator.ne, bool),
     "poisson_quantile": elementwise(poisson_quantile),
     "put_rows": put_rows,

@@ -17,7 +17,7 @@ from tests.registry import library_ops
 
 PRIMITIVES = [name for name in library_ops() if prim.is_primitive(name)]
 # No axis of these results follows an operand's.
-WITHOUT_AXES = {"constant", "iota", "nonzero", "size_value"}
+WITHOUT_AXES = {"constant", "dynamic_iota", "iota", "nonzero", "size_value"}
 _numbers = itertools.count()
 
 
