@@ -73,8 +73,8 @@ class DataParallel(Layer):
         finally:
             self._averager.is_on = before
 
-    def state_dict(self, **options: Any) -> dict[str, Tensor]:
-        return self._layers.state_dict(**options)
+    def state_dict(self, *args: Any, **options: Any) -> dict[str, Tensor]:
+        return self._layers.state_dict(*args, **options)
 
     def set_state_dict(self, *args: Any, **kwargs: Any) -> Any:
         return self._layers.set_state_dict(*args, **kwargs)
