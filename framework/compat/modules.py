@@ -7,6 +7,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from framework.compat import pir
 from framework.compat.internals import internal_paths
 from framework.compat.legacy import legacy_paths
 from framework.core.views import PaddleStandIn
@@ -80,4 +81,5 @@ def install_as_paddle() -> None:
         parent, _, name = path.rpartition(".")
         if parent:
             setattr(modules[parent], name, module)
+    pir.add_tensor_members()
     sys.modules.update(modules)
