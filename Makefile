@@ -19,7 +19,7 @@ HAS_GPU := import framework; raise SystemExit(not framework.is_compiled_with_cud
 demo: $(VENV)/.plot
 	$(VENV)/bin/python examples/beam.py --out build
 
-test: $(VENV)/.dev
+test: $(VENV)/.dev $(VENV)/.paddlesci
 	$(IN_VENV) cmake -S . -B build/ctest -DPYTHON="$(CURDIR)/$(VENV)/bin/python"
 	$(CTEST) --test-dir build/ctest $(CTEST_FLAGS)
 
@@ -50,7 +50,7 @@ fuzz: $(VENV)/.dev
 	$(IN_VENV) python -m tests.fuzz --programs 1000 --gpu emulated
 	$(IN_VENV) python -m tests.fuzz.guards --programs 5000
 
-bench: $(if $(BENCH_PYTHON),,$(BENCH_VENV)/.bench)
+bench: $(if $(BENCH_PYTHON),,$(BENCH_VENV)/.paddlesci)
 	if $(GPU_PYTHON) -c '$(HAS_GPU)' 2>/dev/null; then $(MAKE) bench-gpu; fi
 	$(or $(BENCH_PYTHON),PATH="$(CURDIR)/$(BENCH_VENV)/bin:$$PATH" python) -m benchmarks $(BENCH_FLAGS)
 	$(if $(BENCH_FLAGS),,$(MAKE) bench-accuracy)
@@ -65,6 +65,13 @@ clean:
 $(VENV)/.plot $(VENV)/.dev $(BENCH_VENV)/.bench $(OPENMPI_VENV)/.system-mpi: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst .,,$(@F))]"
+	touch $@
+
+$(VENV)/.paddlesci: $(VENV)/.dev
+$(BENCH_VENV)/.paddlesci: $(BENCH_VENV)/.bench
+$(VENV)/.paddlesci $(BENCH_VENV)/.paddlesci:
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[paddlescience]"
+	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps paddlesci==1.4.0
 	touch $@
 
 $(ARM)/.installed: pyproject.toml $(wildcard tests/arm/*) | $(VENV)/.dev

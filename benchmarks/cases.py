@@ -17,6 +17,7 @@ RECIPES = (
     *("pirate", "pirate_batch", "cavity", "cavity_batch", "spinn", "deeponet", "kan", "vpinn"),
     *("siren", "schnet", "vmc", "wgan_gp", "maml", "neural_ode", "gauss_newton", "soap"),
 )
+PADDLESCIENCE = ("cavity", "plate")
 WIDE_POINTS = (1024, 10_240)
 MANY_POINTS = {"burgers": 1_000_000, "ks": 409_600, "plate": 204_800, "poisson10": 204_800}
 
@@ -77,6 +78,10 @@ CASES: dict[str, Case] = {
     "cliffs": {"probe": Run(("cliffs.py",))},
     "wide_memory": {f"{n} points": Run(("probes.py", "wide_memory", str(n))) for n in WIDE_POINTS},
     **{f"script_{problem}": _unedited(problem) for problem in SCRIPTS},
+    **{
+        f"paddlescience_{problem}": _engines("paddlescience.py", (problem,), "fw-auto", "paddle")
+        for problem in PADDLESCIENCE
+    },
     **{
         f"deferral_{name}": {"probe": Run(("deferral.py", name))}
         for name in ("pinns", "never_repeating", "storms")

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from benchmarks import pinn
-from benchmarks.cases import JAX, PINNS, RECIPES, SCRIPTS, WIDE_POINTS
+from benchmarks.cases import JAX, PADDLESCIENCE, PINNS, RECIPES, SCRIPTS, WIDE_POINTS
 from benchmarks.results import Results
 
 # Derivatives that Taylor mode must carry through a layer. The value counts, and a sum of top-order
@@ -85,6 +85,10 @@ def speeds(results: Results) -> Iterator[Speed]:
     yield from (_script(results, problem) for problem in SCRIPTS)
     for training in ("resampled", "L-BFGS"):
         yield from (_script(results, p, training) for p in SCRIPTS if p != "deeponet")
+    yield from (
+        speed(results, f"paddlescience_{p}", f"PaddleScience {p}, unedited", 8, "fw-auto")
+        for p in PADDLESCIENCE
+    )
     yield speed(results, "order8", "order8", 3)
     yield speed(results, "poisson100", "poisson100", 3)
     yield speed(results, "tanh6", "tanh6", 1.5)
