@@ -10,7 +10,7 @@ from framework.core.placement import ones_beside
 from framework.core.tensor import Tensor, wrap
 from framework.dygraph.grad import Tensors, tensor_list
 from framework.func import forward, reverse
-from prim.dims import may_equal
+from prim.dims import Size, may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.layout import reshaped
@@ -63,7 +63,7 @@ def _flat_call(
     joined = _joined(f"{caller}: xs", inputs, lead)
     joined.stop_gradient = False
     parts = []
-    start = 0
+    start: Size = 0
     for x in inputs:
         shape = x.value.shape
         size = element_count(shape[lead:])

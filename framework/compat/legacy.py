@@ -73,7 +73,6 @@ def _pick(module: Any, *names: str) -> dict[str, Any]:
 
 def legacy_paths() -> dict[str, dict[str, Any]]:
     """Map each of Paddle's modules to the names that our module of the same path lacks."""
-    pir.add_tensor_members()
     devices = _pick(places, "CPUPlace", "CUDAPlace", "is_compiled_with_cuda")
     programs = _pick(
         static, "Program", "default_main_program", "default_startup_program", "program_guard"

@@ -64,6 +64,7 @@ def test_a_program_for_inference_takes_the_parameters(saved, path, optimizer):
 def test_a_file_that_does_not_fit_changes_nothing(saved, path):
     for other, error, cause in [
         (Model(width=4), ShapeError, "in the Program but"),
+        (Model(fw.optimizer.Momentum), ValueError, "the file lacks .*velocity"),
     ]:
         before = other.arrays()
         with pytest.raises(error, match=cause):
