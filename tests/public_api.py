@@ -7,6 +7,7 @@ from pathlib import Path
 
 import framework
 import prim
+from framework.compat import pir
 
 LISTING = Path(__file__).with_name("public_api.txt")
 # Packages that the engine is built from. They are attributes of `framework` only because it imports
@@ -19,6 +20,8 @@ INTERNAL = {
 
 def describe():
     """One line for each public module, function, class, member and constant."""
+    # `install_as_paddle()` adds these for good, so they are listed whether or not it has run.
+    pir.add_tensor_members()
     seen = {}
     return [line for module in (framework, prim) for line in _module(module.__name__, module, seen)]
 

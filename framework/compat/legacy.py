@@ -17,6 +17,7 @@ from framework.dygraph import enable_grad, grad, is_grad_enabled, no_grad, set_g
 from framework.nn.layer import Layer
 from framework.nn.layers import attention, recurrent, transformer
 from framework.nn.parameters import ParamAttr, create_parameter
+from framework.nn.translated import TranslatedLayer
 from framework.programs import scope
 from prim.operand import recording
 
@@ -109,6 +110,7 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
             f.__name__: f for f in (enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled)
         },
         "paddle.autograd.backward_utils": {"ValueDict": pir.ValueDict},
+        "paddle.jit": {"TranslatedLayer": TranslatedLayer},
         "paddle.pir": values,
         "paddle.static": {
             **scopes,

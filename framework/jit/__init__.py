@@ -10,11 +10,9 @@ from framework.jit.function import (
     to_static,
 )
 from framework.jit.saving import load, save
-from framework.nn.translated import TranslatedLayer
 
 __all__ = [
     "StaticFunction",
-    "TranslatedLayer",
     "auto_compile",
     "compiler_options",
     "enable_to_static",

@@ -18,6 +18,7 @@ def gradients(
     """Differentiate the sum of `targets` with respect to each input, to any order.
 
     An input that took no part, or that had `stop_gradient=True` when it was used, gets None.
+    After `install_as_paddle()`, the flag counts as it is now.
     `target_gradients` weights the targets. Tensors or names in `no_grad_set` count as constants.
     """
     constants = _tensors(static_program(), "gradients: no_grad_set", no_grad_set)
