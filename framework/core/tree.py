@@ -1,4 +1,4 @@
-"""Nested containers: lists, tuples, named tuples, dicts, None and `TreeNode`s. All else is a leaf."""
+"""Nests of lists, tuples, namedtuples, dicts, None and `TreeNode`s. Anything else is a leaf."""
 
 from __future__ import annotations
 
