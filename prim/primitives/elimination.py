@@ -34,10 +34,10 @@ def _infer_exchanged_order(pivots: Type, *, size: Size) -> Type:
 
 
 def _exchanged_order(pivots: np.ndarray, *, size: int) -> np.ndarray:
-    shape, dtype = _infer_exchanged_order(type_of(pivots), size=size)
+    _infer_exchanged_order(type_of(pivots), size=size)
     if pivots.shape[-1] > size or not ((pivots >= 1) & (pivots <= size)).all():
         raise IndexError(f"there may be {size} pivots, each a row number from 1 to {size}")
-    order = np.broadcast_to(np.arange(size, dtype=dtype), shape).copy()
+    order = np.tile(np.arange(size, dtype=int64), (*pivots.shape[:-1], 1))
     for step in range(pivots.shape[-1]):
         other = pivots[..., step, None] - 1
         chosen = np.take_along_axis(order, other, -1)
@@ -75,11 +75,11 @@ def _infer_lu(a: Type) -> tuple[Type, Type]:
 def _lu(a: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from scipy.linalg import get_lapack_funcs
 
-    shape, dtype = _infer_lu(type_of(a))[1]
+    _infer_lu(type_of(a))
     wide = for_lapack(a)
     factorise = get_lapack_funcs("getrf", dtype=wide.dtype)
     packed = np.full(a.shape, np.nan, a.dtype)
-    pivots = np.broadcast_to(np.arange(shape[-1], dtype=dtype), shape).copy()
+    pivots = np.tile(np.arange(min(a.shape[-2:]), dtype=int32), (*a.shape[:-2], 1))
     for k in np.ndindex(a.shape[:-2]):
         # What LAPACK makes of a matrix that is not finite depends on the platform.
         if a.size and np.isfinite(a[k]).all():
