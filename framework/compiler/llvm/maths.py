@@ -167,8 +167,10 @@ def tanh(x: Register) -> Register:
 
 
 def sech_squared(x: Register) -> Register:
-    e, _, inverse = _decay(x)
-    return x.builder.minimum(1, e * (4 * _ONE * inverse) * inverse)
+    e, one_minus_e, inverse = _decay(x)
+    t = one_minus_e * inverse
+    # Near 0, 1 - tanh(x)**2 is exact to rounding, and the product is several ulps off.
+    return x.builder.select(t < 0.625, x.builder.fma(-t, t, 1), e * (4 * _ONE * inverse) * inverse)
 
 
 def sigmoid(x: Register) -> Register:
