@@ -15,10 +15,10 @@ from framework.core.tree_node import TreeNode
 from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_outside_history
 from framework.dygraph.deferred_pass import defer_pass
 from framework.dygraph.eager_tape import blocked_slice
-from framework.ops.arguments import as_value
+from framework.ops.arguments import value_like
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, reshaped
+from prim.layout import reshaped
 from prim.operand import RECORDER
 from prim.value import Value
 
@@ -169,7 +169,7 @@ def seeded_outputs(
         if seed is not None:
             if DEVICES:
                 place_of_tensors(caller, (output, seed))
-            seed = astype(as_value(seed), y.dtype)
+            seed = value_like(seed, y)
             if {seed.shape, y.shape} == {(), (1,)}:
                 seed = reshaped(seed, y.shape)
             if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):

@@ -7,10 +7,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from framework import tree
+from framework.core.conversion import refuse_losing_imaginary
 from framework.core.cuda_driver import DEVICES
 from framework.core.placement import beside
 from framework.core.tensor import Tensor, place_of_tensors, wrap
-from framework.ops.arguments import as_argument, as_value
+from framework.ops.arguments import as_argument, as_value, value_like
 from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
@@ -23,7 +24,7 @@ ArgNums: TypeAlias = int | Sequence[int]
 
 def is_numeric(leaf: Any) -> bool:
     """Tell whether a leaf can be made a tensor."""
-    return isinstance(leaf, Tensor | np.ndarray | np.number | np.bool_ | int | float)
+    return isinstance(leaf, Tensor | np.ndarray | np.number | np.bool_ | int | float | complex)
 
 
 def is_int(x: Any) -> bool:
@@ -72,7 +73,10 @@ def as_tangents(
         if leaf is None or not is_inexact(primal.dtype):
             values.append(None)
             continue
-        value = as_value(np.asarray(leaf, primal.dtype) if isinstance(leaf, int | float) else leaf)
+        value = (
+            value_like(leaf, primal) if isinstance(leaf, int | float | complex) else as_value(leaf)
+        )
+        refuse_losing_imaginary(value.dtype, primal.dtype)
         if value.ndim != primal.ndim or not all(map(may_equal, value.shape, primal.shape)):
             raise ShapeError(
                 f"{what}{tree.paths(structure)[k]} has shape {list(value.shape)}, "

@@ -225,6 +225,15 @@ def _common_dtype(typed: Sequence[HasType], numbers: set[type], floating: bool) 
     return bool_
 
 
+def as_factors(x: TensorLike, y: TensorLike) -> Sequence[Value]:
+    """Convert the operands of a matrix product, which are promoted only to meet a complex one."""
+    a = as_value(x)
+    b = as_value(y)
+    if a.dtype is not b.dtype and (is_complex(a) or is_complex(b)):
+        return _promote_to_complex([a, b])
+    return a, b
+
+
 def binary(
     op: Callable[..., Value], x: TensorLike, y: TensorLike, floating: bool = False
 ) -> Tensor:

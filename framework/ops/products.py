@@ -5,7 +5,7 @@ from typing import Any
 import prim
 from framework.core.cuda_driver import DEVICES
 from framework.core.tensor import Tensor, place_of_tensors, wrap
-from framework.ops.arguments import TensorLike, as_value
+from framework.ops.arguments import TensorLike, as_factors, as_value
 from framework.ops.checking import check_name, checked
 from framework.ops.shaping import broadcast_tensors, flatten
 from framework.ops.sizes import as_axes, as_shape, is_sequence
@@ -49,8 +49,7 @@ def matmul(
         check_name(name)
     if DEVICES:
         place_of_tensors("matmul", (x, y))
-    a = as_value(x)
-    b = as_value(y)
+    a, b = as_factors(x, y)
     if a.dtype.kind == "b":
         raise DTypeError(
             f"matmul({type_of(a)}, {type_of(b)}): needs numeric operands (at {user_line()})"
@@ -123,8 +122,7 @@ def baddbmm(
 @checked
 def dot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute the inner product of two vectors, or of two matrices row by row."""
-    a = as_value(x)
-    b = as_value(y)
+    a, b = as_factors(x, y)
     if a.ndim != b.ndim or a.ndim not in (1, 2) or not all(map(may_equal, a.shape, b.shape)):
         raise ShapeError(
             "the operands must be two vectors, or two matrices, of one shape; see also matmul"

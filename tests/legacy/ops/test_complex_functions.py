@@ -43,6 +43,7 @@ CASES = {
     "norm": (lambda z: z.norm(axis=0, keepdim=True), lambda z: np.linalg.norm(z, 2, 0, True), Z),
     "norm_3": (lambda z: z.norm(3), lambda z: np.linalg.vector_norm(z, ord=3), Z),
     "matrix_norm": (linalg.matrix_norm, np.linalg.matrix_norm, Z),
+    "products": (lambda z, x: (z @ x).mv(x[0]).dot(x[1]), lambda z, x: z @ x @ x[0] @ x[1], Z, X),
     "vecdot": (linalg.vecdot, np.vecdot, Z, W),
     "inv": (linalg.inv, np.linalg.inv, Z),
     "det": (linalg.det, np.linalg.det, Z),
@@ -129,6 +130,8 @@ def test_an_imaginary_part_is_dropped_only_by_a_cast():
         lambda: fw.to_tensor(Z, "float64"),
         lambda: fw.histogram(Z),
         lambda: fw.var(Z),
+        lambda: fw.func.jvp(fw.sin, [X], [Z]),
+        lambda: fw.to_tensor(X, stop_gradient=False).backward(fw.to_tensor(Z)),
     ):
         with pytest.raises(prim.DTypeError):
             lossy()
