@@ -33,6 +33,8 @@ from framework.nn.layers.resizing import *
 from framework.nn.layers.transformer import *
 from framework.optimizer.clipping import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
 
+loss = losses
+
 _TOPICS = (
     activations,
     attention,
@@ -55,9 +57,14 @@ __all__ = [
     "Layer",
     "functional",
     "initializer",
+    "loss",
     "utils",
 ]
 __all__ += [name for topic in _TOPICS for name in topic.__all__]
+
+_ALIASES = {alias: globals()[name] for alias, name in torch_names.aliases(__all__).items()}
+globals().update(_ALIASES)
+__all__ += list(_ALIASES)
 
 if not TYPE_CHECKING:  # Type checkers would take this to mean that every name exists.
 

@@ -20,7 +20,9 @@ from prim.operand import recording
 
 __all__ = [
     "Assign",
+    "Bilinear",
     "Constant",
+    "Dirac",
     "Initializer",
     "KaimingNormal",
     "KaimingUniform",
@@ -31,6 +33,7 @@ __all__ = [
     "XavierNormal",
     "XavierUniform",
     "calculate_gain",
+    "set_global_initializer",
 ]
 
 
@@ -153,6 +156,40 @@ class Orthogonal(Initializer):
         return ops.to_tensor(self.gain * (q if rows >= columns else q.T).reshape(shape), dtype)
 
 
+class Dirac(Initializer):
+    """Make a convolution copy its input channels, as many as fit in each of `groups`."""
+
+    def __init__(self, groups: int = 1, name: str | None = None) -> None:
+        self.groups = groups
+
+    def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        if len(shape) < 3 or self.groups < 1 or shape[0] % self.groups:
+            raise ShapeError(
+                f"Dirac needs a kernel whose output channels divide into {self.groups} groups, "
+                f"but the parameter has shape {list(shape)}."
+            )
+        kernel = np.zeros(shape)
+        centre = [size // 2 for size in shape[2:]]
+        kernel[:, :, *centre] = np.tile(np.eye(shape[0] // self.groups, shape[1]), (self.groups, 1))
+        return ops.to_tensor(kernel, dtype)
+
+
+class Bilinear(Initializer):
+    """Make each square kernel of a transposed convolution interpolate bilinearly.
+
+    For a stride `s`, the kernel's size is `2 * s - s % 2`.
+    """
+
+    def sample(self, shape: Sequence[int], dtype: DType) -> Tensor:
+        if len(shape) != 4 or shape[2] != shape[3]:
+            raise ShapeError(
+                f"Bilinear needs square 2-D kernels, but the parameter has shape {list(shape)}."
+            )
+        size = shape[3]
+        tent = 1 - np.abs(np.arange(size) - (size - 1) / 2) / math.ceil(size / 2)
+        return ops.to_tensor(np.broadcast_to(np.outer(tent, tent), shape), dtype)
+
+
 def _fans(shape: Sequence[int]) -> tuple[int, int]:
     """Return fan-in and fan-out. A matrix is [in, out], and a kernel is [out, in, *window]."""
     if len(shape) <= 2:
@@ -253,12 +290,35 @@ def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
         "leaky_relu": math.sqrt(2 / (1 + slope**2)),
         "selu": 0.75,
     }
-    gains |= dict.fromkeys(
-        ("sigmoid", "linear", "conv1d", "conv2d", "conv1d_transpose", "conv2d_transpose"), 1.0
-    )
+    convolutions = [f"conv{axes}d{kind}" for axes in (1, 2, 3) for kind in ("", "_transpose")]
+    gains |= dict.fromkeys(("sigmoid", "linear", *convolutions), 1.0)
     if nonlinearity not in gains:
         raise ValueError(
             f"calculate_gain: no gain is known for {nonlinearity!r}; "
             f"choose from {', '.join(gains)}."
         )
     return gains[nonlinearity]
+
+
+# By whether the parameter is a bias.
+_global_initializers: dict[bool, Initializer | None] = {False: None, True: None}
+
+
+def set_global_initializer(
+    weight_init: Initializer | None, bias_init: Initializer | None = None
+) -> None:
+    """Replace every layer's own default, for the parameters made from now on. None restores it.
+
+    An initializer in a parameter's `ParamAttr` still comes first.
+    """
+    for initializer in (weight_init, bias_init):
+        if not isinstance(initializer, Initializer | None):
+            raise TypeError(
+                f"set_global_initializer takes initializers or None, not {initializer!r}."
+            )
+    _global_initializers.update({False: weight_init, True: bias_init})
+
+
+def global_initializer(is_bias: bool) -> Initializer | None:
+    """Return what `set_global_initializer` set for weights or for biases."""
+    return _global_initializers[bool(is_bias)]

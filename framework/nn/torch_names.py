@@ -1,16 +1,33 @@
-"""What to write for the names that torch spells differently."""
+"""The names that torch spells differently: those that Paddle takes too, and advice for the rest."""
 
 from collections.abc import Sequence
 
+_FAMILIES = (
+    "AdaptiveAvgPool",
+    "AdaptiveMaxPool",
+    "CircularPad",
+    "ConstantPad",
+    "Conv",
+    "LPPool",
+    "ReflectionPad",
+    "ReplicationPad",
+    "UpsamplingBilinear",
+    "UpsamplingNearest",
+    "ZeroPad",
+)
 _EQUIVALENTS = {
-    "Module": "nn.Layer",
-    "ModuleDict": "nn.LayerDict",
-    "ModuleList": "nn.LayerList",
     "Parameter": "fw.create_parameter(shape, default_initializer=nn.initializer.Assign(value))",
     "ConvTranspose1d": "nn.Conv1DTranspose",
     "ConvTranspose2d": "nn.Conv2DTranspose",
+    "ConvTranspose3d": "nn.Conv3DTranspose",
     "init": "nn.initializer",
 }
+
+
+def aliases(offered: Sequence[str]) -> dict[str, str]:
+    """Map each of torch's spellings that Paddle has to the name that it stands for."""
+    by_rank = {f"{name[:-1]}d": name for name in offered if name[:-2] in _FAMILIES}
+    return {"Module": "Layer", "ModuleDict": "LayerDict", "ModuleList": "LayerList", **by_rank}
 
 
 def missing(name: str, offered: Sequence[str]) -> AttributeError:

@@ -6,10 +6,12 @@ from framework.nn.functional import (
     attention,
     classification,
     convolution,
+    ctc,
     dense,
     dropouts,
     embeddings,
     losses,
+    margins,
     normalisation,
     pooling,
     rearranging,
@@ -22,10 +24,12 @@ from framework.nn.functional.adaptive_pooling import *
 from framework.nn.functional.attention import *
 from framework.nn.functional.classification import *
 from framework.nn.functional.convolution import *
+from framework.nn.functional.ctc import *
 from framework.nn.functional.dense import *
 from framework.nn.functional.dropouts import *
 from framework.nn.functional.embeddings import *
 from framework.nn.functional.losses import *
+from framework.nn.functional.margins import *
 from framework.nn.functional.normalisation import *
 from framework.nn.functional.pooling import *
 from framework.nn.functional.rearranging import *
@@ -40,10 +44,12 @@ _TOPICS = (
     attention,
     classification,
     convolution,
+    ctc,
     dense,
     dropouts,
     embeddings,
     losses,
+    margins,
     normalisation,
     pooling,
     rearranging,

@@ -4,43 +4,58 @@ from typing import Any
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels, channel_axis
-from framework.ops import sigmoid, split, tanh
+from framework.nn.functional.arguments import along_channels, channel_axis, in_training
+from framework.ops import argmax, rand_like, sigmoid, split, tanh, unflatten
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
-from framework.ops.checking import checked
+from framework.ops.checking import check_name, checked, took_names_place
+from framework.ops.in_place import in_place
 from prim.composites.activations import SELU_ALPHA, SELU_SCALE
-from prim.dtypes import as_dtype
-from prim.layout import astype, reshaped
+from prim.dims import may_equal
+from prim.dtypes import as_dtype, int64
+from prim.errors import ShapeError
+from prim.layout import astype, expand_dims, reshaped, widened
 from prim.op import Op
 from prim.shapes import normalise_axis
 
 __all__ = [
     "celu",
     "elu",
+    "elu_",
     "gelu",
     "glu",
+    "gumbel_softmax",
     "hardshrink",
     "hardsigmoid",
     "hardswish",
     "hardtanh",
+    "hardtanh_",
     "leaky_relu",
+    "leaky_relu_",
     "log_sigmoid",
     "log_softmax",
+    "logsigmoid",
+    "maxout",
     "mish",
     "prelu",
     "relu",
     "relu6",
+    "relu_",
+    "rrelu",
     "selu",
     "sigmoid",
     "silu",
     "softmax",
+    "softmax_",
     "softplus",
     "softshrink",
     "softsign",
+    "swiglu",
     "swish",
     "tanh",
+    "tanh_",
     "tanhshrink",
     "thresholded_relu",
+    "thresholded_relu_",
 ]
 
 
@@ -82,6 +97,28 @@ def prelu(
     return wrap(prim.select(value > 0, value, value * slope))
 
 
+@checked
+def rrelu(
+    x: TensorLike,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = True,
+    name: str | None = None,
+) -> Tensor:
+    """Apply `leaky_relu` with a slope for each element, drawn uniformly from `lower` to `upper`.
+
+    Outside `training`, the slope is the middle of that range.
+    """
+    if not 0 <= lower <= upper <= 1:
+        raise ValueError(f"rrelu needs 0 <= lower <= upper <= 1, but got {lower} and {upper}.")
+    value = as_floating(x)
+    result = leaky_relu(value, (lower + upper) / 2).value
+    if training:
+        slopes = lower + (upper - lower) * rand_like(value).value
+        result = in_training(prim.select(value < 0, value * slopes, value), result)
+    return wrap(result)
+
+
 def thresholded_relu(
     x: TensorLike, threshold: float = 1.0, value: float = 0.0, name: str | None = None
 ) -> Tensor:
@@ -120,12 +157,23 @@ def gelu(x: TensorLike, approximate: bool | str = False, name: str | None = None
     return wrap(prim.gelu(as_floating(x), approximate=approximate in (True, "tanh")))
 
 
-def silu(x: TensorLike, name: str | None = None) -> Tensor:
-    """Compute `x * sigmoid(x)` elementwise."""
-    return _apply(prim.silu, x)
+@took_names_place("inplace")
+def silu(x: TensorLike, inplace: bool = False, name: str | None = None) -> Tensor:
+    """Compute `x * sigmoid(x)` elementwise. With `inplace`, `x` itself takes the result."""
+    check_name(name)
+    return _silu_in_place(x) if inplace else _apply(prim.silu, x)
 
 
-swish = silu
+def swish(x: TensorLike, name: str | None = None) -> Tensor:
+    """Compute `silu`, under its other name."""
+    return silu(x, name=name)
+
+
+@checked
+def swiglu(x: TensorLike, y: TensorLike = None, name: str | None = None) -> Tensor:
+    """Compute `silu(x) * y`. Without `y`, the two are the halves of `x` along its last axis."""
+    gate, signal = split(x, 2, -1) if y is None else (x, y)
+    return silu(gate) * signal
 
 
 def mish(x: TensorLike, name: str | None = None) -> Tensor:
@@ -153,6 +201,9 @@ def softplus(
 def log_sigmoid(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `log(sigmoid(x))` elementwise, without overflow."""
     return _apply(prim.log_sigmoid, x)
+
+
+logsigmoid = log_sigmoid
 
 
 def softsign(x: TensorLike, name: str | None = None) -> Tensor:
@@ -203,6 +254,17 @@ def glu(x: TensorLike, axis: int = -1, name: str | None = None) -> Tensor:
     return signal * sigmoid(gate)
 
 
+@checked
+def maxout(x: TensorLike, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
+    """Take the largest of each `groups` consecutive elements along `axis`."""
+    value = as_value(x)
+    axis = normalise_axis(axis, value.ndim)
+    size = value.shape[axis]
+    if groups < 1 or not may_equal(size % groups, 0):
+        raise ShapeError(f"the {size} elements of axis {axis} do not divide into runs of {groups}")
+    return unflatten(value, axis, [size // groups, groups]).max(axis + 1)
+
+
 def _apply_along(op: Op, x: TensorLike, axis: int, dtype: Any) -> Tensor:
     value = as_floating(x) if dtype is None else astype(as_value(x), as_dtype(dtype))
     axis = normalise_axis(axis, value.ndim or 1)
@@ -241,3 +303,44 @@ def log_softmax(
     `x` is first cast to `dtype`, if that is given. `dim` is another name for `axis`.
     """
     return _apply_along(prim.log_softmax, x, axis if dim is None else dim, dtype)
+
+
+@checked
+def gumbel_softmax(
+    x: TensorLike,
+    temperature: float = 1.0,
+    hard: bool = False,
+    axis: int = -1,
+    name: str | None = None,
+) -> Tensor:
+    """Sample `softmax((x + noise) / temperature)`, where the noise has Gumbel's distribution.
+
+    With `hard`, the result is one-hot at the largest element, and keeps the derivatives of the soft
+    sample.
+    """
+    temperature = as_option("temperature", temperature)
+    if not temperature > 0:
+        raise ValueError(f"gumbel_softmax: temperature must be positive, but is {temperature}.")
+    value = as_floating(x)
+    logits = wrap(widened(value))
+    # A draw of exactly 0 would give -inf.
+    noise = -(-rand_like(logits).clip(1e-30).log()).log()
+    sample = softmax((logits + noise) / temperature, axis)
+    if hard:
+        axis = normalise_axis(axis, value.ndim)
+        classes = prim.iota(size=value.shape[axis], dtype=int64)
+        chosen = argmax(sample, axis, keepdim=True) == expand_dims(
+            classes, range(1, value.ndim - axis)
+        )
+        sample = (sample - sample.detach()) + chosen
+    return wrap(astype(sample.value, value.dtype))
+
+
+elu_ = in_place(elu)
+hardtanh_ = in_place(hardtanh)
+leaky_relu_ = in_place(leaky_relu)
+relu_ = in_place(relu)
+softmax_ = in_place(softmax)
+tanh_ = in_place(tanh)
+thresholded_relu_ = in_place(thresholded_relu)
+_silu_in_place = in_place(silu)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+import prim
 from framework.ops.arguments import TensorLike, as_floating
 from framework.ops.sizes import as_sizes
+from framework.programs.mode import training_flag
 from prim.composites.convolution import Ints, Padding
 from prim.dims import Size, may_equal
 from prim.errors import ShapeError
@@ -43,6 +45,17 @@ def check_choice(what: str, choice: Any, allowed: Sequence[str]) -> None:
     """Raise a `ValueError` unless `choice` is one of `allowed`."""
     if choice not in allowed:
         raise ValueError(f"{what} must be one of {', '.join(map(repr, allowed))}, not {choice!r}.")
+
+
+def in_training(value: Value, otherwise: Value) -> Value:
+    """Return `value`, for which a Program that is cloned `for_test` takes `otherwise`."""
+    flag = training_flag()
+    return value if flag is True else prim.select(flag, value, otherwise)
+
+
+def same_shape(a: Shape, b: Shape) -> bool:
+    """Return False only if two shapes differ for every feed."""
+    return len(a) == len(b) and all(map(may_equal, a, b))
 
 
 def check_rank(what: str, x: Value, axes: int, data_format: str) -> None:

@@ -7,9 +7,10 @@ from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.dropouts import dropout
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
+from prim.dims import Size, may_equal
 from prim.dtypes import bool_, int64
 from prim.errors import ShapeError
-from prim.layout import astype, broadcast, expand_dims, matrix_transpose, move_axis
+from prim.layout import astype, broadcast, expand_dims, matrix_transpose, move_axis, reshaped
 from prim.value import Value
 
 __all__ = ["scaled_dot_product_attention"]
@@ -45,6 +46,20 @@ def attention_weights(
     return prim.select(sees_any, weights, 0)
 
 
+def _shared_heads(x: Value, heads: Size, may_share: bool) -> Value:
+    """Repeat each head of [..., heads, length, width], so that there are `heads` of them."""
+    *batch, own, length, width = x.shape
+    if may_equal(own, heads) or (may_share and 1 in (own, heads)):
+        return x
+    if not may_share or heads % own:
+        raise ShapeError(
+            f"the query has {heads} heads, so the key and the value cannot have {own}. "
+            "With enable_gqa they may have a divisor of that number"
+        )
+    repeated = broadcast(expand_dims(x, -3), (*batch, own, heads // own, length, width))
+    return reshaped(repeated, (*batch, heads, length, width))
+
+
 @checked
 def scaled_dot_product_attention(
     query: TensorLike,
@@ -54,8 +69,9 @@ def scaled_dot_product_attention(
     dropout_p: float = 0.0,
     is_causal: bool = False,
     training: bool = True,
-    *,
+    backend: str | None = None,
     scale: float | None = None,
+    enable_gqa: bool = True,
     name: str | None = None,
 ) -> Tensor:
     """Compute `softmax(query @ key.T * scale + mask) @ value` for each head.
@@ -68,7 +84,10 @@ def scaled_dot_product_attention(
             scores; any other is true where attention is allowed.
         dropout_p: The probability of dropping each attention weight, if `training`.
         is_causal: Whether query `i` sees only the keys up to `i`. It combines with `attn_mask`.
+        backend: Has no effect, as there is one implementation.
         scale: The factor on the scores, by default `1 / sqrt(width)`.
+        enable_gqa: Whether `key` and `value` may have fewer heads than `query`. Each then serves a
+            run of consecutive query heads.
     """
     operands = [as_floating(operand) for operand in (query, key, value)]
     if any(operand.ndim not in (3, 4) for operand in operands):
@@ -77,6 +96,7 @@ def scaled_dot_product_attention(
             f"scaled_dot_product_attention takes [batch, length, heads, width], but got {shapes}."
         )
     queries, keys, values = (move_axis(operand, -2, -3) for operand in operands)
+    keys, values = (_shared_heads(each, queries.shape[-3], enable_gqa) for each in (keys, values))
     weights = attention_weights(queries, keys, attn_mask, is_causal, scale)
     weights = dropout(weights, dropout_p, training=training).value
     return wrap(move_axis(prim.matmul(weights, values), -3, -2))

@@ -1,22 +1,32 @@
 """Losses over classes, and the encodings of labels."""
 
 import math
+from typing import Any
 
 import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels
+from framework.nn.functional.arguments import along_channels, same_shape
 from framework.nn.functional.losses import apply_reduction
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
-from prim.dims import Size, as_size, may_equal
+from framework.ops.sizes import as_shape
+from prim.dims import Size, as_size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped, widened
 from prim.shapes import Shape, element_count, normalise_axis
 from prim.value import Value
 
-__all__ = ["cross_entropy", "label_smooth", "nll_loss", "one_hot"]
+__all__ = [
+    "cross_entropy",
+    "dice_loss",
+    "label_smooth",
+    "nll_loss",
+    "one_hot",
+    "sequence_mask",
+    "softmax_with_cross_entropy",
+]
 
 
 @checked
@@ -35,6 +45,20 @@ def one_hot(x: TensorLike, num_classes: Size = -1, name: str | None = None) -> T
 
 
 @checked
+def sequence_mask(
+    x: TensorLike, maxlen: Any = None, dtype: Any = "int64", name: str | None = None
+) -> Tensor:
+    """Encode lengths along a new last axis of `maxlen`, with 1 at the positions below each.
+
+    By default the longest decides `maxlen`, which only eager code can do.
+    """
+    lengths = as_value(x)
+    size = int(wrap(lengths).max()) if maxlen is None else as_shape(maxlen)[0]
+    inside = wrap(prim.iota(size=size, dtype=int64)) < expand_dims(lengths, -1)
+    return inside.astype(dtype)
+
+
+@checked
 def label_smooth(
     label: TensorLike, prior_dist: TensorLike = None, epsilon: float = 0.1, name: str | None = None
 ) -> Tensor:
@@ -49,8 +73,9 @@ def label_smooth(
     return wrap(value * (1 - epsilon) + prior * epsilon)
 
 
-def _check_label_shape(what: str, label: Value, expected: Shape) -> None:
-    if label.ndim != len(expected) or not all(map(may_equal, label.shape, expected)):
+def check_label_shape(what: str, label: Value, expected: Shape) -> None:
+    """Raise a `ShapeError` unless the label has the expected shape."""
+    if not same_shape(label.shape, expected):
         raise ShapeError(
             f"{what}: the label must have shape {list(expected)}, but has {list(label.shape)}."
         )
@@ -82,7 +107,7 @@ def _hard_label_loss(
             f"{what}: class labels must be integers, not {labels.dtype}; "
             "see soft_label for probabilities."
         )
-    _check_label_shape(what, labels, log_p.shape[:-1])
+    check_label_shape(what, labels, log_p.shape[:-1])
     shape = log_p.shape[:-1]
     rows = element_count(log_p.shape[:-1])
     count = log_p.shape[-1]
@@ -106,7 +131,7 @@ def _hard_label_loss(
 
 
 def _soft_label_loss(log_p: Value, labels: Value, weight: TensorLike, reduction: str) -> Tensor:
-    _check_label_shape("cross_entropy", labels, log_p.shape)
+    check_label_shape("cross_entropy", labels, log_p.shape)
     # A masked class that has no probability adds 0, not 0 * inf.
     masked = prim.equal(labels, 0) & prim.equal(log_p, -math.inf)
     losses = -prim.reduce_sum(labels * prim.select(masked, 0, log_p), -1)
@@ -169,6 +194,28 @@ def cross_entropy(
     return wrap(expand_dims(result.value, axis)) if reduction == "none" and keeps_axis else result
 
 
+@checked
+def softmax_with_cross_entropy(
+    logits: TensorLike,
+    label: TensorLike,
+    soft_label: bool = False,
+    ignore_index: int = -100,
+    numeric_stable_mode: bool = True,
+    return_softmax: bool = False,
+    axis: int = -1,
+) -> Any:
+    """Compute `cross_entropy` with no reduction, keeping `axis` with a size of 1.
+
+    With `return_softmax`, return the probabilities too. The computation is always the stable one.
+    """
+    x = as_floating(logits)
+    axis = normalise_axis(axis, x.ndim)
+    losses = cross_entropy(x, label, None, ignore_index, "none", soft_label, axis)
+    if losses.ndim < x.ndim:
+        losses = wrap(expand_dims(losses.value, axis))
+    return (losses, wrap(prim.softmax(x, axis=axis))) if return_softmax else losses
+
+
 def _log_probabilities(x: Value, use_softmax: bool) -> Value:
     if use_softmax:
         return prim.log_softmax(x, axis=-1)
@@ -195,3 +242,20 @@ def nll_loss(
     if labels.ndim == log_p.ndim and labels.shape[1] == 1:
         labels = drop_axes(labels, 1)
     return _hard_label_loss("nll_loss", log_p, labels, weight, ignore_index, reduction)
+
+
+@checked
+def dice_loss(
+    input: TensorLike, label: TensorLike, epsilon: float = 1e-5, name: str | None = None
+) -> Tensor:
+    """Average one minus Dice's coefficient over a batch of probabilities and integer labels.
+
+    `input` is [batch, ..., classes], and `label` is [batch, ..., 1].
+    """
+    x = as_floating(input)
+    labels = as_value(label)
+    check_label_shape("dice_loss", labels, (*x.shape[:-1], 1))
+    truth = astype(one_hot(drop_axes(labels, -1), x.shape[-1]).value, x.dtype)
+    within = range(1, x.ndim)
+    total = prim.reduce_sum(x + truth, within) + as_option("epsilon", epsilon)
+    return wrap(prim.mean(1 - 2 * prim.reduce_sum(x * truth, within) / total))

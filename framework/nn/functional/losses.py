@@ -5,26 +5,29 @@
 
 import math
 
+import numpy as np
+
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import check_choice
-from framework.nn.functional.normalisation import unit_vectors
-from framework.ops.arguments import TensorLike, as_floating, as_option, promote
+from framework.ops.arguments import TensorLike, as_floating, as_option, promote, value_like
 from framework.ops.checking import checked
-from prim.composites.maths import clamp_cosine
 from prim.errors import ShapeError
-from prim.layout import astype, broadcast, widened
+from prim.layout import astype, broadcast, expand_dims
 from prim.shapes import broadcast_shapes
 from prim.value import Value
 
 __all__ = [
     "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
-    "cosine_similarity",
+    "gaussian_nll_loss",
     "kl_div",
     "l1_loss",
-    "margin_ranking_loss",
+    "log_loss",
     "mse_loss",
+    "multi_label_soft_margin_loss",
+    "poisson_nll_loss",
+    "sigmoid_focal_loss",
     "smooth_l1_loss",
     "square_error_cost",
 ]
@@ -40,7 +43,7 @@ def apply_reduction(losses: Value, reduction: str) -> Tensor:
     return wrap(losses)
 
 
-def _as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
+def as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
     """Promote a prediction and its label, and refuse shapes that broadcast by accident."""
     x, y = prim.subtract.typed(promote(input, label, floating=True))
     if x.shape != y.shape:
@@ -59,7 +62,8 @@ def _as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
     return [x, y]
 
 
-def _weighted(losses: Value, weight: TensorLike) -> Value:
+def weighted(losses: Value, weight: TensorLike) -> Value:
+    """Multiply the losses by `weight`, unless that is None. It must broadcast to their shape."""
     if weight is None:
         return losses
     return losses * broadcast(astype(as_floating(weight), losses.dtype), losses.shape)
@@ -70,7 +74,7 @@ def mse_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Compute the squared error `(input - label) ** 2`, reduced by "mean", "sum" or "none"."""
-    x, y = _as_pair("mse_loss", input, label)
+    x, y = as_pair("mse_loss", input, label)
     return apply_reduction(prim.power(x - y, exponent=2), reduction)
 
 
@@ -85,7 +89,7 @@ def l1_loss(
     input: TensorLike, label: TensorLike, reduction: str = "mean", name: str | None = None
 ) -> Tensor:
     """Compute the absolute error `abs(input - label)`, reduced by "mean", "sum" or "none"."""
-    x, y = _as_pair("l1_loss", input, label)
+    x, y = as_pair("l1_loss", input, label)
     return apply_reduction(abs(x - y), reduction)
 
 
@@ -104,7 +108,7 @@ def smooth_l1_loss(
     """
     if not delta > 0:
         raise ValueError(f"smooth_l1_loss: delta must be positive, but is {delta}.")
-    x, y = _as_pair("smooth_l1_loss", input, label)
+    x, y = as_pair("smooth_l1_loss", input, label)
     error = x - y
     delta = as_option("delta", delta)
     far = abs(error) > delta
@@ -127,12 +131,12 @@ def binary_cross_entropy(
     Each logarithm is at least -100, so an input of 0 or 1 gives a finite loss. `weight` multiplies
     the loss of each element.
     """
-    x, y = _as_pair("binary_cross_entropy", input, label)
+    x, y = as_pair("binary_cross_entropy", input, label)
     never = (x >= 0) & (x <= math.exp(-100))
     always = prim.equal(x, 1)
     log_yes = prim.select(never, -100, prim.log(prim.select(never, 1, x)))
     log_no = prim.select(always, -100, prim.log1p(-prim.select(always, 0, x)))
-    return apply_reduction(_weighted(-(y * log_yes + (1 - y) * log_no), weight), reduction)
+    return apply_reduction(weighted(-(y * log_yes + (1 - y) * log_no), weight), reduction)
 
 
 @checked
@@ -149,9 +153,57 @@ def binary_cross_entropy_with_logits(
     `weight` multiplies the loss of each element, and `pos_weight` only its term for a positive
     label.
     """
-    x, y = _as_pair("binary_cross_entropy_with_logits", logit, label)
-    losses = _weighted(y * prim.softplus(-x), pos_weight) + (1 - y) * prim.softplus(x)
-    return apply_reduction(_weighted(losses, weight), reduction)
+    x, y = as_pair("binary_cross_entropy_with_logits", logit, label)
+    losses = weighted(y * prim.softplus(-x), pos_weight) + (1 - y) * prim.softplus(x)
+    return apply_reduction(weighted(losses, weight), reduction)
+
+
+@checked
+def log_loss(
+    input: TensorLike, label: TensorLike, epsilon: float = 1e-4, name: str | None = None
+) -> Tensor:
+    """Compute each element's `binary_cross_entropy`, with `epsilon` added in both logarithms."""
+    x, y = as_pair("log_loss", input, label)
+    epsilon = as_option("epsilon", epsilon)
+    return wrap(-y * prim.log(x + epsilon) - (1 - y) * prim.log(1 - x + epsilon))
+
+
+@checked
+def multi_label_soft_margin_loss(
+    input: TensorLike,
+    label: TensorLike,
+    weight: TensorLike = None,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """Average `binary_cross_entropy_with_logits` over the last axis, which holds the classes."""
+    losses = binary_cross_entropy_with_logits(input, label, weight, "none")
+    return apply_reduction(losses.mean(-1).value, reduction)
+
+
+@checked
+def sigmoid_focal_loss(
+    logit: TensorLike,
+    label: TensorLike,
+    normalizer: TensorLike = None,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    reduction: str = "sum",
+    name: str | None = None,
+) -> Tensor:
+    """Scale `binary_cross_entropy_with_logits` by the probability of the wrong label, to `gamma`.
+
+    Positive labels are then weighted by `alpha` and negative ones by `1 - alpha`, and the losses
+    are divided by `normalizer`.
+    """
+    x, y = as_pair("sigmoid_focal_loss", logit, label)
+    alpha = as_option("alpha", alpha)
+    wrong = wrap(y * prim.sigmoid(-x) + (1 - y) * prim.sigmoid(x))
+    # Where it underflows, a power below 1 would put 0 * inf into the gradient.
+    focus = wrong.clip(float(np.finfo(x.dtype).tiny)) ** as_option("gamma", gamma)
+    losses = binary_cross_entropy_with_logits(x, y, reduction="none") * focus
+    losses = losses * (alpha * y + (1 - alpha) * (1 - y))
+    return apply_reduction((losses if normalizer is None else losses / normalizer).value, reduction)
 
 
 @checked
@@ -164,12 +216,12 @@ def kl_div(
 ) -> Tensor:
     """Compute `label * (log(label) - input)`, where `input` holds log-probabilities.
 
-    A label of 0 adds 0. With `log_target`, `label` holds log-probabilities too.
+    A label of 0 or below adds 0. With `log_target`, `label` holds log-probabilities too.
     `reduction="batchmean"` gives the Kullback-Leibler divergence, averaged over the first axis;
     "mean" averages over all elements.
     """
-    x, y = _as_pair("kl_div", input, label)
-    absent = prim.equal(y, -math.inf if log_target else 0)
+    x, y = as_pair("kl_div", input, label)
+    absent = y <= (-math.inf if log_target else 0)
     log_y = prim.select(absent, 0, y) if log_target else prim.log(prim.select(absent, 1, y))
     losses = (prim.exp(y) if log_target else y) * prim.select(absent, 0, log_y - x)
     if reduction == "batchmean":
@@ -178,31 +230,55 @@ def kl_div(
 
 
 @checked
-def margin_ranking_loss(
+def gaussian_nll_loss(
     input: TensorLike,
-    other: TensorLike,
     label: TensorLike,
-    margin: float = 0.0,
+    variance: TensorLike,
+    full: bool = False,
+    epsilon: float = 1e-6,
     reduction: str = "mean",
     name: str | None = None,
 ) -> Tensor:
-    """Compute `max(0, margin - label * (input - other))`.
+    """Compute the negative log-likelihood of `label` under a normal distribution around `input`.
 
-    A label is 1 where `input` should rank higher than `other`, and -1 where it should rank lower.
+    `variance` has the shape of `input`, or one value for all of its last axis. Below `epsilon` it
+    counts as `epsilon`, and a negative one gives NaN. `full` includes the constant term.
     """
-    x, y = _as_pair("margin_ranking_loss", input, other)
-    difference, sign = _as_pair("margin_ranking_loss", wrap(x - y), label)
-    return apply_reduction(prim.relu(as_option("margin", margin) - sign * difference), reduction)
+    x, y = as_pair("gaussian_nll_loss", input, label)
+    spread = value_like(variance, x)
+    if spread.ndim == x.ndim - 1:
+        spread = expand_dims(spread, -1)
+    spread = broadcast(spread, x.shape)
+    # The gradient passes the floor, so that a variance below it can recover.
+    fixed = prim.stop_gradient(spread)
+    floor = as_option("epsilon", epsilon) + (spread - fixed)
+    spread = prim.select((spread >= 0) & (spread < epsilon), floor, spread)
+    losses = (prim.log(spread) + prim.power(x - y, exponent=2) / spread) / 2
+    return apply_reduction(losses + math.log(2 * math.pi) / 2 if full else losses, reduction)
 
 
 @checked
-def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float = 1e-8) -> Tensor:
-    """Compute the cosine of the angle between the vectors along `axis`.
+def poisson_nll_loss(
+    input: TensorLike,
+    label: TensorLike,
+    log_input: bool = True,
+    full: bool = False,
+    epsilon: float = 1e-8,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Tensor:
+    """Compute the negative log-likelihood of the counts `label` under a Poisson distribution.
 
-    The operands broadcast. A length below `eps` counts as `eps`.
+    `input` is the logarithm of the rate or, if `log_input` is false, the rate, to which `epsilon`
+    is added inside the logarithm. `full` includes Stirling's approximation of `log(label!)`.
     """
-    x, y = promote(x1, x2, floating=True)
-    shape = broadcast_shapes(x.shape, y.shape)
-    eps = as_option("eps", eps)
-    u, v = (unit_vectors(broadcast(widened(z), shape), 2.0, axis, eps) for z in (x, y))
-    return wrap(astype(clamp_cosine(prim.reduce_sum(u * v, axis)), x.dtype))
+    if not epsilon > 0:
+        raise ValueError(f"poisson_nll_loss: epsilon must be positive, but is {epsilon}.")
+    x, y = as_pair("poisson_nll_loss", input, label)
+    epsilon = as_option("epsilon", epsilon)
+    losses = prim.exp(x) - y * x if log_input else x - y * prim.log(x + epsilon)
+    if full:
+        count = prim.select(y > 1, y, 1)
+        stirling = (count + 0.5) * prim.log(count) - count + math.log(2 * math.pi) / 2
+        losses = losses + prim.select(y > 1, stirling, 0)
+    return apply_reduction(losses, reduction)

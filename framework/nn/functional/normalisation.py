@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels, channel_axis
+from framework.nn.functional.arguments import along_channels, channel_axis, per_axis
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
-from framework.ops.checking import checked
+from framework.ops.checking import checked, took_names_place
+from framework.ops.creation import delivered
 from framework.ops.products import matmul
 from framework.ops.sizes import as_sizes
 from framework.programs.mode import training_flag
@@ -15,14 +16,22 @@ from prim.composites.normalisation import normalised
 from prim.composites.scaling import centred_squares, count_of, squares
 from prim.dims import may_equal
 from prim.errors import ShapeError
-from prim.layout import astype, move_axis, reshaped, widened
+from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped, widened
 from prim.op import Op
 from prim.primitives.norms import root, sum_of_powers
 from prim.primitives.reductions import largest
 from prim.shapes import element_count, normalise_axes
 from prim.value import Value
 
-__all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "normalize", "rms_norm"]
+__all__ = [
+    "batch_norm",
+    "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "local_response_norm",
+    "normalize",
+    "rms_norm",
+]
 
 
 def _over_last_axes(
@@ -122,17 +131,26 @@ def group_norm(
 @checked
 def instance_norm(
     x: TensorLike,
-    *,
+    running_mean: TensorLike = None,
+    running_var: TensorLike = None,
     weight: TensorLike = None,
     bias: TensorLike = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.9,
     eps: float = 1e-5,
     data_format: str = "NCHW",
     name: str | None = None,
 ) -> Tensor:
     """Normalise each channel of each example to mean 0 and variance 1.
 
-    `weight` and `bias` then scale and shift each channel.
+    `weight` and `bias` then scale and shift each channel. As in Paddle, the running statistics are
+    neither read nor moved.
     """
+    if not use_input_stats:
+        raise ValueError(
+            "instance_norm: use_input_stats=False is not supported. "
+            "To normalise by running statistics, call batch_norm."
+        )
     value = as_floating(x)
     channels = value.shape[channel_axis(data_format, value.ndim)]
     return group_norm(value, channels, eps, weight, bias, data_format)
@@ -193,6 +211,35 @@ def batch_norm(
     return result
 
 
+@checked
+def local_response_norm(
+    x: TensorLike,
+    size: int,
+    alpha: float = 1e-4,
+    beta: float = 0.75,
+    k: float = 1.0,
+    data_format: str = "NCHW",
+    name: str | None = None,
+) -> Tensor:
+    """Divide `x` by `(k + alpha * m) ** beta`, where `m` is the mean square of nearby channels.
+
+    The mean is over `size` channels around each one. Those beyond the ends count as zeros.
+    """
+    value = as_floating(x)
+    axis = channel_axis(data_format, value.ndim)
+    (size,) = per_axis("local_response_norm: size", size, 1)
+    wide = widened(value)
+    means = prim.avg_pool(
+        expand_dims(move_axis(wide * wide, axis, -1), -1),
+        window=(size,),
+        stride=(1,),
+        padding=((size // 2, (size - 1) // 2),),
+        exclusive=False,
+    )
+    nearby = wrap(move_axis(drop_axes(means, -1), -1, axis))
+    return wrap(astype(wide / ((k + alpha * nearby) ** beta).value, value.dtype))
+
+
 def unit_vectors(x: Value, p: float, axis: int, floor: float) -> Value:
     """Divide by `max(p-norm, floor)` along `axis`. Every derivative is finite at 0."""
     if not p > 0:
@@ -214,13 +261,22 @@ def unit_vectors(x: Value, p: float, axis: int, floor: float) -> Value:
 
 
 @checked
+@took_names_place("out")
 def normalize(
-    x: TensorLike, p: float = 2, axis: int = 1, epsilon: float = 1e-12, name: str | None = None
+    x: TensorLike,
+    p: float = 2,
+    axis: int = 1,
+    epsilon: float = 1e-12,
+    out: Tensor | None = None,
+    name: str | None = None,
 ) -> Tensor:
-    """Divide `x` by its `p`-norm along `axis`, or by `epsilon` where the norm is smaller."""
+    """Divide `x` by its `p`-norm along `axis`, or by `epsilon` where the norm is smaller.
+
+    If `out` is given, it takes the result.
+    """
     value = as_floating(x)
     units = unit_vectors(widened(value), as_option("p", p), axis, as_option("epsilon", epsilon))
-    return wrap(astype(units, value.dtype))
+    return delivered(wrap(astype(units, value.dtype)), out)
 
 
 def as_matrix(weight: Value, axis: int) -> Value:

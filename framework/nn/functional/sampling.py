@@ -10,7 +10,7 @@ from typing import Any
 import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import check_choice
+from framework.nn.functional.arguments import check_choice, same_shape
 from framework.ops.arguments import TensorLike, as_floating
 from framework.ops.checking import checked
 from framework.ops.sizes import as_shape
@@ -37,12 +37,7 @@ def affine_grid(
     matrices = as_floating(theta)
     shape = as_shape(out_shape)
     axes = len(shape) - 2
-    expected = (*shape[:1], axes, axes + 1)
-    if (
-        axes not in (2, 3)
-        or matrices.ndim != 3
-        or not all(map(may_equal, matrices.shape, expected))
-    ):
+    if axes not in (2, 3) or not same_shape(matrices.shape, (shape[0], axes, axes + 1)):
         raise ShapeError(
             "theta must be [batch, 2, 3] for an out_shape of [batch, channels, height, width], or "
             f"[batch, 3, 4] for one with a depth too, but out_shape is {list(shape)}"

@@ -5,11 +5,10 @@ from typing import Any
 import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import channels_last, per_axis
+from framework.nn.functional.arguments import channels_last, per_axis, same_shape
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import as_sizes
-from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import move_axis, reshaped, zeros_like
 from prim.shapes import Shape, Type, element_count
@@ -55,7 +54,7 @@ def _max_unpool(
     positions = as_value(indices)
     if positions.ndim == value.ndim:
         positions = move_axis(positions, axis, -1)
-    if positions.ndim != value.ndim or not all(map(may_equal, positions.shape, value.shape)):
+    if not same_shape(positions.shape, value.shape):
         raise ShapeError(f"{what}: the indices must have the input's shape.")
     batch, *counts, channels = value.shape
     sizes = _unpooled_sizes(what, tuple(counts), kernel_size, stride, padding, output_size)

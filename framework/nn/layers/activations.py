@@ -21,14 +21,17 @@ __all__ = [
     "LeakyReLU",
     "LogSigmoid",
     "LogSoftmax",
+    "Maxout",
     "Mish",
     "PReLU",
+    "RReLU",
     "ReLU",
     "ReLU6",
     "SiLU",
     "Sigmoid",
     "Silu",
     "Softmax",
+    "Softmax2D",
     "Softplus",
     "Softshrink",
     "Softsign",
@@ -83,6 +86,10 @@ class LogSoftmax(FunctionLayer, function=F.log_softmax):
     """Apply `functional.log_softmax` with the constructor's settings."""
 
 
+class Maxout(FunctionLayer, function=F.maxout):
+    """Apply `functional.maxout` with the constructor's settings."""
+
+
 class Mish(FunctionLayer, function=F.mish):
     """Apply `functional.mish` with the constructor's settings."""
 
@@ -93,6 +100,10 @@ class ReLU(FunctionLayer, function=F.relu):
 
 class ReLU6(FunctionLayer, function=F.relu6):
     """Apply `functional.relu6` with the constructor's settings."""
+
+
+class RReLU(FunctionLayer, function=F.rrelu):
+    """Apply `functional.rrelu` with the constructor's settings."""
 
 
 class SELU(FunctionLayer, function=F.selu):
@@ -106,9 +117,24 @@ class Sigmoid(FunctionLayer, function=F.sigmoid):
 class Silu(FunctionLayer, function=F.silu):
     """Apply `functional.silu` with the constructor's settings."""
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        if args and not isinstance(args[0], bool | int):  # A name may also stand first.
+            args = (kwargs.pop("inplace", False), *args)
+        super().__init__(*args, **kwargs)
+
 
 class Softmax(FunctionLayer, function=F.softmax):
     """Apply `functional.softmax` with the constructor's settings."""
+
+
+class Softmax2D(Layer):
+    """Apply `functional.softmax` over the channels of [..., channels, height, width]."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.softmax(x, -3)
 
 
 class Softplus(FunctionLayer, function=F.softplus):

@@ -5,15 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from framework import ops
+from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor
 from framework.nn import functional as F
 from framework.nn.functional.embeddings import padding_row
-from framework.nn.initializer import Initializer, XavierUniform
+from framework.nn.initializer import Assign, Initializer, XavierUniform, global_initializer
 from framework.nn.layer import Layer
+from framework.nn.layers.function_layer import FunctionLayer
 from framework.nn.parameters import as_param_attr
 from prim.dtypes import DType
+from prim.errors import ShapeError
 
-__all__ = ["Bilinear", "Embedding", "Flatten", "Identity", "Linear"]
+__all__ = ["Bilinear", "Embedding", "Flatten", "Identity", "Linear", "Unflatten"]
 
 
 class Linear(Layer):
@@ -79,34 +82,71 @@ class _WithZeroRow(Initializer):
 class Embedding(Layer):
     """Look up integer ids in a trained table of [num_embeddings, embedding_dim].
 
-    The id `padding_idx` gives zeros, and its row gets no gradient. With `sparse`, the gradient
-    holds only the rows that were looked up.
+    The settings are those of `functional.embedding`. `_weight` is the table to start from, which is
+    shared if it is a parameter, and `_freeze` keeps the table from being trained.
     """
+
+    # For layers from pickles that are older than these settings.
+    max_norm: float | None = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
 
     def __init__(
         self,
         num_embeddings: int,
         embedding_dim: int,
         padding_idx: int | None = None,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
         *,
+        scale_grad_by_freq: bool = False,
         sparse: bool = False,
+        _weight: Tensor | None = None,
+        _freeze: bool = False,
+        device: Any = None,
+        dtype: Any = None,
         weight_attr: Any = None,
         name: str | None = None,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype=dtype if _weight is None else _weight.dtype)
         self.num_embeddings = num_embeddings
         self.embedding_dim = embedding_dim
         self.padding_idx = padding_idx
+        self.max_norm = max_norm
+        self.norm_type = norm_type
+        self.scale_grad_by_freq = scale_grad_by_freq
         self.sparse = sparse
+        shape = [num_embeddings, embedding_dim]
         attr = as_param_attr(weight_attr)
-        if padding_idx is not None:
-            row = padding_row(padding_idx, num_embeddings)
-            initializer = _WithZeroRow(attr.initializer or XavierUniform(), row)
-            attr = dataclasses.replace(attr, initializer=initializer)
-        self.weight = self.create_parameter([num_embeddings, embedding_dim], attr)
+        row = None if padding_idx is None else padding_row(padding_idx, num_embeddings)
+        if _weight is not None and list(_weight.shape) != shape:
+            raise ShapeError(f"Embedding: _weight must have shape {shape}, not {_weight.shape}.")
+        if isinstance(_weight, Parameter):
+            self.weight = _weight
+        else:
+            initializer = attr.initializer if _weight is None else Assign(_weight)
+            if row is not None:
+                initializer = _WithZeroRow(
+                    initializer or global_initializer(False) or XavierUniform(), row
+                )
+            self.weight = self.create_parameter(
+                shape, dataclasses.replace(attr, initializer=initializer)
+            )
+        if _freeze:
+            self.weight.trainable = False
+        if device is not None:
+            self.to(device)
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.embedding(x, self.weight, self.padding_idx, sparse=self.sparse)
+        return F.embedding(
+            x,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.sparse,
+            self.scale_grad_by_freq,
+        )
 
 
 class Identity(Layer):
@@ -129,3 +169,7 @@ class Flatten(Layer):
 
     def forward(self, input: Tensor) -> Tensor:
         return ops.flatten(input, self.start_axis, self.stop_axis)
+
+
+class Unflatten(FunctionLayer, function=ops.unflatten):
+    """Split one axis into several, as `fw.unflatten` does."""

@@ -5,23 +5,37 @@ from typing import Any
 from framework.nn import functional as F
 from framework.nn.layers.function_layer import FunctionLayer
 
-__all__ = ["Dropout", "Dropout2D"]
+__all__ = ["AlphaDropout", "Dropout", "Dropout2D", "Dropout3D", "FeatureAlphaDropout"]
 
 
-class _DropoutBase(FunctionLayer):
+class Dropout(FunctionLayer, function=F.dropout, settings="p inplace axis mode name"):
+    """Apply `functional.dropout`. After `p`, a bool is `inplace` and anything else is `axis`."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # A flag after `p` is `inplace`, and must not be read as an axis.
+        if len(args) > 1 and not isinstance(args[1], bool):
+            args = (args[0], kwargs.pop("inplace", False), *args[1:])
+        super().__init__(*args, **kwargs)
+
+
+class _ChannelDropout(FunctionLayer):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # A flag after `p` is torch's `inplace`.
         if len(args) > 1 and isinstance(args[1], bool):
             args = (args[0], *args[2:])
         super().__init__(*args, **kwargs)
 
-    def forward(self, *inputs: Any, **more: Any) -> Any:
-        return super().forward(*inputs, training=self.training, **more)
 
-
-class Dropout(_DropoutBase, function=F.dropout):
-    """Apply `functional.dropout` with the constructor's settings."""
-
-
-class Dropout2D(_DropoutBase, function=F.dropout2d):
+class Dropout2D(_ChannelDropout, function=F.dropout2d):
     """Apply `functional.dropout2d` with the constructor's settings."""
+
+
+class Dropout3D(_ChannelDropout, function=F.dropout3d):
+    """Apply `functional.dropout3d` with the constructor's settings."""
+
+
+class AlphaDropout(FunctionLayer, function=F.alpha_dropout):
+    """Apply `functional.alpha_dropout` with the constructor's settings."""
+
+
+class FeatureAlphaDropout(FunctionLayer, function=F.feature_alpha_dropout):
+    """Apply `functional.feature_alpha_dropout` with the constructor's settings."""

@@ -12,11 +12,13 @@ class FunctionLayer(Layer):
 
     `class ELU(FunctionLayer, function=F.elu)` takes the arguments that follow the function's first
     `inputs`. Each becomes an attribute, so names and defaults are stated once, on the function.
-    Where the layer takes fewer of them, or another order, `settings` names them.
+    Where the layer takes fewer of them, or another order, `settings` names them. A `training`
+    argument gets the layer's mode.
     """
 
     _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[inspect.Signature]
+    _takes_training: ClassVar[bool]
 
     def __init_subclass__(
         cls,
@@ -30,6 +32,7 @@ class FunctionLayer(Layer):
             return
         cls._function = staticmethod(function)
         parameters = inspect.signature(function).parameters
+        cls._takes_training = "training" in parameters
         if settings:
             kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
             taken = [parameters[name].replace(kind=kind) for name in settings.split()]
@@ -40,7 +43,8 @@ class FunctionLayer(Layer):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
-        kwargs.pop("inplace", None)  # It only saves memory, and tensors are values.
+        if "inplace" not in self._settings.parameters:
+            kwargs.pop("inplace", None)  # This is torch's, where it only saves memory.
         try:
             bound = self._settings.bind(*args, **kwargs)
         except TypeError as error:
@@ -54,4 +58,6 @@ class FunctionLayer(Layer):
             name: getattr(self, name, setting.default)
             for name, setting in self._settings.parameters.items()
         }
+        if self._takes_training:
+            settings["training"] = self.training
         return type(self)._function(*inputs, **settings, **more)

@@ -9,13 +9,14 @@ from typing import Any
 
 from framework.core.tensor import Tensor
 from framework.nn import functional as F
+from framework.nn.functional.arguments import same_shape
 from framework.nn.functional.normalisation import as_matrix, over_singular_value, power_iteration
 from framework.nn.initializer import Constant, Normal
 from framework.nn.layer import Layer
+from framework.nn.layers.function_layer import FunctionLayer
 from framework.nn.parameters import ParamAttr
 from framework.ops.arguments import as_value
 from framework.ops.sizes import as_shape
-from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.shapes import normalise_axis
 
@@ -29,6 +30,7 @@ __all__ = [
     "InstanceNorm2D",
     "InstanceNorm3D",
     "LayerNorm",
+    "LocalResponseNorm",
     "RMSNorm",
     "SpectralNorm",
 ]
@@ -317,6 +319,10 @@ class BatchNorm(_BatchNorm):
         return result if self.act is None else getattr(F, self.act)(result)
 
 
+class LocalResponseNorm(FunctionLayer, function=F.local_response_norm):
+    """Apply `functional.local_response_norm` with the constructor's settings."""
+
+
 class SpectralNorm(Layer):
     """Divide the weight that it is called with by an estimate of its largest singular value.
 
@@ -351,9 +357,7 @@ class SpectralNorm(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = as_value(x)
-        if len(weight.shape) != len(self.weight_shape) or not all(
-            map(may_equal, weight.shape, self.weight_shape)
-        ):
+        if not same_shape(weight.shape, self.weight_shape):
             raise ShapeError(
                 f"SpectralNorm was made for a weight of shape {list(self.weight_shape)}, "
                 f"but got {list(weight.shape)}."

@@ -8,6 +8,7 @@ import prim
 from framework import ops
 from framework.core.parameter import Parameter
 from framework.core.tensor import Tensor, leaf_slot, set_leaf_slot, wrap
+from framework.nn.functional.arguments import in_training
 from framework.nn.functional.normalisation import (
     as_matrix,
     normalize,
@@ -17,7 +18,7 @@ from framework.nn.functional.normalisation import (
 from framework.nn.layer import Layer
 from framework.nn.layers.convolution import Conv1DTranspose, Conv2DTranspose, Conv3DTranspose
 from framework.nn.layers.dense import Linear
-from framework.programs.mode import in_dynamic_mode, training_flag
+from framework.programs.mode import in_dynamic_mode
 from framework.programs.parameters import make_parameter
 from prim.composites.scaling import Squares, squares
 from prim.layout import widened
@@ -43,9 +44,8 @@ class _Spectral(NamedTuple):
         weight, u, v = self.tensors(layer)
         matrix = as_matrix(prim.stop_gradient(weight.value), self.axis)
         improved = power_iteration(matrix, u.value, v.value, self.steps, self.epsilon)
-        flag = training_flag()
         for vector, new in zip((u, v), improved, strict=True):
-            vector.overwrite(new if flag is True else prim.select(flag, new, vector.value))
+            vector.overwrite(in_training(new, vector.value))
 
     def tensors(self, layer: Layer) -> list[Tensor]:
         return [vars(layer)[f"{self.name}_{part}"] for part in ("orig", "u", "v")]

@@ -88,6 +88,10 @@ ASSEMBLED = {
         [(3, 3)],
     ),
     "cosine_similarity": (F.cosine_similarity, [(1, 3), (1, 3)]),
+    "ctc": (lambda x: F.ctc_loss(x, [[1]], [2], [1]), [(2, 1, 2)]),
+    "focal": (lambda x: F.sigmoid_focal_loss(x, [1.0, 0.0], gamma=1.5), [(2,)]),
+    "gaussian_nll": (lambda x, s: F.gaussian_nll_loss(x, [1.0, 0.0], s.exp()), [(2,), (2,)]),
+    "local_response_norm": (lambda x: F.local_response_norm(x, 2, 0.5), [(1, 3, 1)]),
     "conv_and_pool": (
         lambda x, w: F.adaptive_avg_pool1d(F.tanh(F.conv1d(x, w)), 2),
         [(1, 1, 4), (2, 1, 2)],

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import framework as fw
 from framework import nn
@@ -41,3 +42,20 @@ def test_initializers_have_the_stated_spread(initializer, shape, std, bound):
 def test_orthogonal(shape):
     matrix = fw.create_parameter(shape, "float64", default_initializer=init.Orthogonal(2.0)).numpy()
     np.testing.assert_allclose(np.linalg.svd(matrix, compute_uv=False), 2.0)
+
+
+def test_dirac_makes_a_convolution_copy_its_input():
+    x = fw.randn([1, 4, 3, 5])
+    layer = nn.Conv2D(4, 6, 3, padding=1, groups=2, weight_attr=init.Dirac(2))
+    y = layer(x).numpy()
+    np.testing.assert_allclose(y[:, [0, 1, 3, 4]], x, atol=1e-6)
+    assert not y[:, [2, 5]].any()
+
+
+@pytest.mark.parametrize("stride", [2, 3])
+def test_bilinear_makes_a_transposed_convolution_interpolate(stride):
+    x = fw.randn([1, 1, 4, 5])
+    size = 2 * stride - stride % 2
+    layer = nn.Conv2DTranspose(1, 1, size, stride, stride // 2, weight_attr=init.Bilinear())
+    expected = ndimage.zoom(x.numpy()[0, 0], stride, order=1, mode="grid-constant", grid_mode=True)
+    np.testing.assert_allclose(layer(x)[0, 0], expected, atol=1e-6)

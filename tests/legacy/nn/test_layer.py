@@ -161,7 +161,7 @@ def test_torch_habits_work_or_say_what_to_write():
     assert nn.Softmax(dim=0)(fw.ones([2, 1])).tolist() == [[0.5], [0.5]]
     with pytest.raises(TypeError, match="bias_attr=False"):
         nn.Linear(2, 3, False)
-    for name, ours in (("Module", "Layer"), ("Conv2d", "Conv2D")):
+    for name, ours in (("ConvTranspose2d", "Conv2DTranspose"), ("BatchNorm2d", "BatchNorm2D")):
         with pytest.raises(AttributeError, match=f"write nn.{ours}"):
             getattr(nn, name)
 
