@@ -169,8 +169,8 @@ class Dirac(Initializer):
                 f"but the parameter has shape {list(shape)}."
             )
         kernel = np.zeros(shape)
-        centre = [size // 2 for size in shape[2:]]
-        kernel[:, :, *centre] = np.tile(np.eye(shape[0] // self.groups, shape[1]), (self.groups, 1))
+        centre: Any = (..., *(size // 2 for size in shape[2:]))
+        kernel[centre] = np.tile(np.eye(shape[0] // self.groups, shape[1]), (self.groups, 1))
         return ops.to_tensor(kernel, dtype)
 
 

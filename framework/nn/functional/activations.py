@@ -6,7 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.nn.functional.arguments import along_channels, channel_axis, in_training
 from framework.ops import argmax, rand_like, sigmoid, split, tanh, unflatten
-from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
+from framework.ops.arguments import TensorLike, as_floating, as_option, as_real_valued, as_value
 from framework.ops.checking import check_name, checked, took_names_place
 from framework.ops.in_place import in_place
 from prim.composites.activations import SELU_ALPHA, SELU_SCALE
@@ -67,7 +67,7 @@ def _apply(op: Op, x: TensorLike, **settings: float) -> Tensor:
 
 def relu(x: TensorLike, name: str | None = None) -> Tensor:
     """Compute `max(x, 0)` elementwise. The derivative at 0 is 0."""
-    return wrap(prim.relu(as_value(x)))
+    return wrap(prim.relu(as_real_valued(x)))
 
 
 def relu6(x: TensorLike, name: str | None = None) -> Tensor:
@@ -257,7 +257,7 @@ def glu(x: TensorLike, axis: int = -1, name: str | None = None) -> Tensor:
 @checked
 def maxout(x: TensorLike, groups: int, axis: int = 1, name: str | None = None) -> Tensor:
     """Take the largest of each `groups` consecutive elements along `axis`."""
-    value = as_value(x)
+    value = as_real_valued(x)
     axis = normalise_axis(axis, value.ndim)
     size = value.shape[axis]
     if groups < 1 or not may_equal(size % groups, 0):
@@ -266,7 +266,7 @@ def maxout(x: TensorLike, groups: int, axis: int = 1, name: str | None = None) -
 
 
 def _apply_along(op: Op, x: TensorLike, axis: int, dtype: Any) -> Tensor:
-    value = as_floating(x) if dtype is None else astype(as_value(x), as_dtype(dtype))
+    value = as_floating(x) if dtype is None else astype(as_real_valued(x), as_dtype(dtype))
     axis = normalise_axis(axis, value.ndim or 1)
     result = op(reshaped(value, value.shape or (1,)), axis=axis)
     return wrap(reshaped(result, value.shape))

@@ -69,7 +69,7 @@ def ctc_loss(
     # It ends in the last blank, or in the class before that.
     last = 2 * counts[:, None]
     ends = [ops.take_along_axis(each, last, 1)[:, 0] for each in (totals, _shifted(totals, 1))]
-    losses = -ops.logaddexp(*ends)
+    losses = -ops.logsumexp(ops.stack(ends), 0)
     if norm_by_times:
         losses = losses.detach() + (losses - losses.detach()) / steps.clip(1)
     losses = ops.where(losses > -_IMPOSSIBLE / 2, 0 if zero_infinity else math.inf, losses)

@@ -4,11 +4,13 @@
 """
 
 import math
+import warnings
 
 import numpy as np
 
 import prim
 from framework.core.tensor import Tensor, wrap
+from framework.core.views import stands_in_for_paddle
 from framework.nn.functional.arguments import check_choice
 from framework.ops.arguments import TensorLike, as_floating, as_option, promote, value_like
 from framework.ops.checking import checked
@@ -45,7 +47,7 @@ def apply_reduction(losses: Value, reduction: str) -> Tensor:
 
 def as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
     """Promote a prediction and its label, and refuse shapes that broadcast by accident."""
-    x, y = prim.subtract.typed(promote(input, label, floating=True))
+    x, y = map(as_floating, prim.subtract.typed(promote(input, label, floating=True)))
     if x.shape != y.shape:
         # Raise our own error: on plain arrays the operators are NumPy's, whose error names no line.
         broadcast_shapes(x.shape, y.shape)
@@ -54,11 +56,15 @@ def as_pair(what: str, input: TensorLike, label: TensorLike) -> list[Value]:
         longer, shorter = sorted((x.shape, y.shape), key=len, reverse=True)
         aligned = zip(longer[::-1], shorter[::-1], strict=False)
         if any(size == 1 and other != 1 for size, other in aligned):
-            raise ShapeError(
+            message = (
                 f"{what}: the input has shape {list(x.shape)} and the label {list(y.shape)}, "
                 "which would broadcast to more elements than either has. "
                 "Reshape the label to the input's shape."
             )
+            if not stands_in_for_paddle():
+                raise ShapeError(message)
+            # Paddle broadcasts, and code that was written for it must still run.
+            warnings.warn(message, stacklevel=2)
     return [x, y]
 
 

@@ -10,6 +10,7 @@ from framework.nn.functional.classification import check_label_shape, one_hot
 from framework.nn.functional.losses import apply_reduction, as_pair
 from framework.nn.functional.normalisation import unit_vectors
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value, promote
+from framework.ops.arithmetic import subtract
 from framework.ops.checking import checked
 from framework.ops.linalg import vector_norm
 from prim.composites.maths import clamp_cosine
@@ -37,7 +38,7 @@ def cosine_similarity(x1: TensorLike, x2: TensorLike, axis: int = 1, eps: float 
 
     The operands broadcast. A length below `eps` counts as `eps`.
     """
-    x, y = promote(x1, x2, floating=True)
+    x, y = map(as_floating, promote(x1, x2, floating=True))
     shape = broadcast_shapes(x.shape, y.shape)
     eps = as_option("eps", eps)
     u, v = (unit_vectors(broadcast(widened(z), shape), 2.0, axis, eps) for z in (x, y))
@@ -54,7 +55,8 @@ def pairwise_distance(
     name: str | None = None,
 ) -> Tensor:
     """Compute the `p`-norm of `x - y + epsilon` along the last axis."""
-    return vector_norm(wrap(as_floating(x)) - y + epsilon, p, -1, keepdim)
+    difference = as_floating(subtract(x, y))
+    return vector_norm(wrap(difference) + epsilon, p, -1, keepdim)
 
 
 @checked

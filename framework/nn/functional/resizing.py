@@ -1,6 +1,8 @@
 """Resampling of sequences, images and volumes."""
 
+import functools
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -28,7 +30,21 @@ _CUBIC_SLOPE = -0.75
 _ANTIALIASED_CUBIC_SLOPE = -0.5
 
 
+def _in_either_order(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Take torch's order too, as Paddle does: there the sixth argument is a flag or None."""
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        if len(args) > 5 and isinstance(args[5], bool | None):
+            flags = zip(("recompute_scale_factor", "antialias"), args[5:], strict=False)
+            return function(*args[:5], **dict(flags), **kwargs)
+        return function(*args, **kwargs)
+
+    return call
+
+
 @checked
+@_in_either_order
 def interpolate(
     x: TensorLike,
     size: Any = None,

@@ -1,8 +1,9 @@
 """Weights that are normalised whenever they are read: by their length, or their spectral norm."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import prim
 from framework import ops
@@ -30,8 +31,12 @@ L = TypeVar("L", bound=Layer)
 _EPSILON = 1e-12
 
 
-class _Spectral(NamedTuple):
-    """The settings of one spectral norm, and the hook that improves its estimate in training."""
+@dataclass(frozen=True)
+class _Spectral:
+    """The settings of one spectral norm, and the hook that improves its estimate in training.
+
+    Stored pickles name this class.
+    """
 
     name: str
     axis: int
@@ -94,8 +99,10 @@ def spectral_norm(
     norm = _Spectral(name, normalise_axis(dim, weight.ndim), n_power_iterations, eps)
     rows = weight.shape[norm.axis]
     with recording(None):
-        u = normalize(ops.randn([rows], weight.dtype, device=weight.place), axis=0)
-        v = normalize(ops.randn([weight.size // rows], weight.dtype, device=weight.place), axis=0)
+        u, v = (
+            normalize(ops.randn([size], weight.dtype), axis=0).to(weight.place)
+            for size in (rows, weight.size // rows)
+        )
     plain, weights = _origin(layer)
     delattr(layer, name)
     layer.add_parameter(f"{name}_orig", weight)

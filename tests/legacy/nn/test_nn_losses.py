@@ -1,6 +1,7 @@
 """Margin and likelihood losses, against their formulas and SciPy."""
 
 import itertools
+import sys
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import special, stats
 
 import framework as fw
 from framework import nn
+from framework.core.views import PaddleStandIn
 from framework.nn import functional as F
 
 X, Y, Z = np.random.default_rng(0).normal(size=(3, 4, 5))
@@ -98,6 +100,25 @@ def test_kl_div_of_a_negative_label():
     x = fw.to_tensor([0.5], stop_gradient=False)
     loss = F.kl_div(x, fw.to_tensor([-0.1]), "none")
     assert loss.tolist() == fw.grad(loss, x)[0].tolist() == [0]
+
+
+def test_a_label_that_broadcasts_by_accident_only_warns_in_paddles_place(monkeypatch):
+    with pytest.raises(ValueError, match="Reshape the label"):
+        F.mse_loss(X[0], Y[0][:, None])
+    monkeypatch.setitem(sys.modules, "paddle", PaddleStandIn("paddle"))
+    with pytest.warns(UserWarning, match="Reshape the label"):
+        losses = F.mse_loss(X[0], Y[0][:, None], "none")
+    np.testing.assert_allclose(losses, (X[0] - Y[0][:, None]) ** 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [F.mse_loss, F.kl_div, F.cosine_similarity, F.pairwise_distance, lambda x, y: F.relu(x + y)],
+)
+def test_formulas_for_real_numbers_refuse_complex_ones(function):
+    for operands in ((X, 1j * Y), (1j * X, Y)):
+        with pytest.raises(TypeError, match="complex"):
+            function(*operands)
 
 
 def test_a_variance_gets_its_gradient_even_below_the_floor():

@@ -55,6 +55,7 @@ def test_the_other_ways_to_resample():
     rounded = nn.Upsample(scale_factor=1.6, mode="bilinear", recompute_scale_factor=True)(x)
     expected = ndimage.zoom(x, (1, 1, 1.5, 1.5), order=1, mode="nearest", grid_mode=True)
     np.testing.assert_allclose(rounded, expected, atol=1e-12)
+    np.testing.assert_array_equal(F.interpolate(x, None, 1.6, "bilinear", False, True), rounded)
 
 
 @pytest.mark.parametrize("sizes", [(4, 5), (1, 3), (3, 4, 2)])
