@@ -6,7 +6,7 @@ ranks: `fw.parallel` has collectives that differentiate.
 
 import copy
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,11 @@ class ReduceOp(enum.IntEnum):
     AVG = 4
 
 
-_REDUCTIONS = {ReduceOp.MAX: ops.max, ReduceOp.MIN: ops.min, ReduceOp.PROD: ops.prod}
+_REDUCTIONS: dict[ReduceOp, Callable[..., Tensor]] = {
+    ReduceOp.MAX: ops.max,
+    ReduceOp.MIN: ops.min,
+    ReduceOp.PROD: ops.prod,
+}
 
 
 class Task:
@@ -224,8 +228,8 @@ def alltoall(
 
 
 def all_gather_object(object_list: list[Any], obj: Any, group: Group | None = None) -> None:
-    """Make `object_list` hold a copy of every rank's `obj`, which must be picklable."""
-    object_list[:] = _Call("all_gather_object", group).objects(obj)
+    """Append to `object_list` a copy of every rank's `obj`, which must be picklable."""
+    object_list.extend(_Call("all_gather_object", group).objects(obj))
 
 
 def broadcast_object_list(object_list: list[Any], src: int, group: Group | None = None) -> None:

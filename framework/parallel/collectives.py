@@ -15,7 +15,7 @@ from framework.core.host_state import guarded
 from framework.core.mapped_axes import mapped_axes, position_along
 from framework.core.placement import creation_place, moved
 from framework.core.tensor import Tensor, wrap
-from framework.ops.arguments import as_floating, as_value
+from framework.ops.arguments import as_inexact, as_value
 from framework.parallel import exchanges
 from framework.parallel.switches import FAKING
 from prim.dtypes import bool_, float16, float32, int64
@@ -122,7 +122,7 @@ def pmean(x: Any, axis_name: Hashable, *, axis_index_groups: IndexGroups = None)
     count = math.prod(channel.size for channel in channels)
 
     def mean(value: Value) -> Value:
-        value = as_floating(wrap(value))
+        value = as_inexact(wrap(value))
         # A float16 sum could overflow.
         total = _all_reduce(channels, astype(value, float32) if value.dtype == float16 else value)
         divisor = prim.size_value(size=count, dtype=total.dtype)

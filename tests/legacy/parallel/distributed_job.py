@@ -37,7 +37,7 @@ def collectives():
         assert_allclose(x, expected if rank == last else data[rank])
         dist.reduce_scatter(row := fw.zeros([2], "float64"), list(own()), op)
         assert_allclose(row, expected[rank])
-    for dtype in ("bool", "int32", "float16"):
+    for dtype in ("bool", "int32", "float16", "complex64"):
         dist.all_reduce(count := fw.ones([], dtype))
         assert_array_equal(count.numpy(), np.array(ranks, dtype), strict=True)
 
@@ -51,8 +51,8 @@ def collectives():
     assert [x.tolist() for x in found] == (data.tolist() if rank == last else [])
     dist.alltoall(found, list(own()))
     assert_array_equal(fw.stack(found), data[:, rank])
-    dist.all_gather_object(found, {"rank": rank})
-    assert found == [{"rank": k} for k in range(ranks)]
+    dist.all_gather_object(found := ["kept"], {"rank": rank})
+    assert found == ["kept", *({"rank": k} for k in range(ranks))]
     dist.broadcast_object_list(found := [rank, "x" * rank], last)
     assert found == [last, "x" * last]
     dist.barrier()

@@ -58,6 +58,8 @@ def extreme_values(dtype):
     shape = (4, 4, 67)
     if dtype.kind == "b":
         return rng.random(shape) < 0.5
+    if dtype.kind == "c":
+        return (rng.integers(-2000, 2000, (*shape, 2)) @ [1, 1j]).astype(dtype)
     if dtype.kind != "f":
         return rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
     # Whole numbers, whose sum is the same in any order, unless it is made in float16.
@@ -69,14 +71,15 @@ def extreme_values(dtype):
 
 def every_collective(x):
     groups = [[3, 0], [1, 2]]
+    ordered = x.real() if x.is_complex() else x
     return {
         "psum": parallel.psum(x, "i"),
         "psum in groups": parallel.psum(x, "i", axis_index_groups=groups),
         "psum of a scalar": parallel.psum(x[0, 0], "i"),
         "psum of nothing": parallel.psum(x[:0], "i"),
-        "pmax": parallel.pmax(x, "i"),
-        "pmin": parallel.pmin(x, "i"),
-        "pmean": parallel.pmean(x if x.is_floating_point() else x.astype("int8"), "i"),
+        "pmax": parallel.pmax(ordered, "i"),
+        "pmin": parallel.pmin(ordered, "i"),
+        "pmean": parallel.pmean(x if x.dtype.kind in "fc" else x.astype("int8"), "i"),
         "psum_scatter": parallel.psum_scatter(x, "i"),
         "all_gather": parallel.all_gather(x.T, "i"),
         "all_gather of nothing": parallel.all_gather(x[:0], "i"),
