@@ -5,7 +5,7 @@ from typing import Any
 
 from framework.core.conversion import dtype_or_default
 from framework.core.parameter import Parameter
-from framework.nn.initializer import Constant, Initializer, XavierUniform
+from framework.nn.initializer import Constant, Initializer, XavierUniform, global_initializer
 from framework.ops.sizes import as_shape
 from framework.programs.parameters import make_parameter
 
@@ -58,7 +58,10 @@ def create_parameter(
     dtype = dtype_or_default(dtype)
     sizes = tuple(map(int, as_shape(shape)))
     initializer = (
-        attr.initializer or default_initializer or (Constant() if is_bias else XavierUniform())
+        attr.initializer
+        or global_initializer(is_bias)
+        or default_initializer
+        or (Constant() if is_bias else XavierUniform())
     )
     if not isinstance(initializer, Initializer):
         raise TypeError(

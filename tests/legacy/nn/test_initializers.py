@@ -59,3 +59,14 @@ def test_bilinear_makes_a_transposed_convolution_interpolate(stride):
     layer = nn.Conv2DTranspose(1, 1, size, stride, stride // 2, weight_attr=init.Bilinear())
     expected = ndimage.zoom(x.numpy()[0, 0], stride, order=1, mode="grid-constant", grid_mode=True)
     np.testing.assert_allclose(layer(x)[0, 0], expected, atol=1e-6)
+
+
+def test_a_global_initializer_replaces_defaults_but_not_a_parameters_own():
+    init.set_global_initializer(init.Constant(2), init.Constant(3))
+    try:
+        layer = nn.Conv1D(1, 1, 1)
+        own = nn.Linear(1, 1, init.Constant(5))
+    finally:
+        init.set_global_initializer(None)
+    assert (layer.weight.item(), layer.bias.item(), own.weight.item()) == (2, 3, 5)
+    assert nn.Linear(1, 1).bias.item() == 0
