@@ -37,6 +37,10 @@ __all__: list[str] = []
 
 Assign: TypeAlias = Callable[[Tensor, Value], None]
 
+_LONGEST_DEAD_CHAIN = 8
+# A view of a source that is gone. The detail is its strides.
+_LAYOUT = RESHAPE._replace(strides=lambda _shape, _strides, detail: detail)
+
 
 class _Hop(NamedTuple):
     """The links from a view to the nearest of its sources that is alive, the latest first."""
@@ -119,7 +123,7 @@ def _write_view(view: Tensor, new: Value, assign: Assign) -> list[Tensor]:
     for tensor, value in elements_only:
         _set_elements(tensor, value)
     for tensor, link in links.items():
-        set_link(tensor, link)
+        set_link(tensor, link if hops else _shortened(link))
     for hop in hops[len(writing) :]:
         # A gradient that was cleared takes its change itself, so its source may have it already.
         if innermost(peek_stored(hop.source)) is not innermost(new):
@@ -181,6 +185,19 @@ def fills_its_memory(x: Tensor) -> bool:
     shared = links[: _layout(links)[0]] if links else []
     count = element_count(x.value.shape)
     return is_contiguous(x) and all(element_count(link.source_shape) == count for link in shared)
+
+
+def _shortened(link: Link | None) -> Link | None:
+    """Keep only the layout of a long chain of links that a write has found to lead nowhere.
+
+    Otherwise a loop that transposes a tensor and changes it would walk an ever longer one.
+    """
+    links = list(recorded_links(link))
+    if len(links) <= _LONGEST_DEAD_CHAIN:
+        return link
+    shared, strides = _layout(links)
+    memory = max((link.source_shape for link in links[: max(shared, 1)]), key=element_count)
+    return Link(lambda: None, memory, _LAYOUT, strides, None)
 
 
 def _set_elements(x: Tensor, new: Value) -> None:

@@ -492,3 +492,12 @@ def test_functional_call_updates_a_buffer_that_is_given_as_data():
     batch = fw.to_tensor([[9.0], [11.0]])
     fw.func.functional_call(fw.nn.BatchNorm1D(1, momentum=0.5), {"_mean": running.data}, batch)
     assert running.tolist() == [5]
+
+
+def test_a_loop_that_transposes_and_changes_a_tensor_keeps_a_short_chain_of_links():
+    x = fw.zeros([2, 3])
+    for _ in range(51):
+        x = x.T
+        x.add_(fw.ones([]))
+    assert len(list(recorded_links(link_of(x)))) < 10
+    assert (x.strides, x.is_contiguous(), x.tolist()) == ([1, 3], False, [[51, 51]] * 3)
