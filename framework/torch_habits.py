@@ -5,7 +5,7 @@ from __future__ import annotations
 import builtins
 import re
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 from framework import ops
 from framework.core.placement import moved, requested_place
@@ -23,17 +23,17 @@ from prim.value import Value
 
 
 class _Count(int):
-    """The `int` that `Tensor.size` returns. Calling it, as torch's is called, gives advice."""
+    """The `int` that `Tensor.size` returns. As in Paddle, a call gives the shape or one size."""
 
-    def __call__(self, *_: Any, **__: Any) -> NoReturn:
-        raise TypeError(
-            "Tensor.size is the number of elements. "
-            "For torch's size(), write x.shape or x.shape[axis]."
-        )
+    of_shape: Any
+
+    def __call__(self, dim: int | None = None) -> Any:
+        return self.of_shape if dim is None else self.of_shape[dim]
 
 
 class _UnknownCount(UnknownSize):
-    __slots__ = ()
+    __slots__ = ("of_shape",)
+    of_shape: Any
     __call__ = _Count.__call__
 
 
@@ -83,9 +83,12 @@ class TorchHabits:
 
     @property
     def size(self: Any) -> Any:
-        """Return the number of elements, as in Paddle. For torch's `size()`, write `shape`."""
-        count = element_count(self.shape)
-        return _UnknownCount(count.terms) if isinstance(count, Dim) else _Count(count)
+        """Return the number of elements, which can also be called as torch's `size()` is."""
+        shape = self.shape
+        count = element_count(shape)
+        size = _UnknownCount(count.terms) if isinstance(count, Dim) else _Count(count)
+        size.of_shape = shape
+        return size
 
     @property
     def requires_grad(self: Any) -> builtins.bool:

@@ -109,13 +109,13 @@ def test_torch_spellings_that_work():
     assert (y.dim(), y.size, y.double().dtype, y.long().dtype) == (2, 6, fw.float64, fw.int64)
     np.testing.assert_allclose(y.softmax(dim=0).sum(0), 1, rtol=1e-6)
     assert 5 in y and 6 not in y
+    assert (y.size, y.size(), y.size(-1)) == (np.prod(y.shape), y.shape, y.shape[-1])
     assert y.to("cpu") is y and y.to(y.device, fw.float16).dtype == fw.float16
 
 
 @pytest.mark.parametrize(
     ("habit", "advice"),
     [
-        (lambda x: x.size(), "x.shape"),
         (lambda x: x.max(dim=1), "argmax"),
         (lambda x: x.sort(dim=1), "argsort"),
         (lambda x: x.split(2, dim=0), "number of pieces"),
