@@ -71,6 +71,7 @@ class Budget:
         self.read_in_a_row: set[Op] = set()
         self._credit: float = _FIRST_CREDIT
         self._is_training = False
+        self._compiled_steps = 0
         self._allowance: float = _ALLOWANCE
         self._constants: defaultdict[Hashable, set[float]] = defaultdict(set)
 
@@ -101,7 +102,9 @@ class Budget:
                 return False
             spent = family.spent
         price = _price(_COMPILING, plan)
-        advance = (_ADVANCE_FOR_TRAINING if plan.trains else _ADVANCE) * price
+        # What comes in one step after another goes on for as long as the training does.
+        is_training = plan.trains or plan.last_step == self._compiled_steps - 1
+        advance = (_ADVANCE_FOR_TRAINING if is_training else _ADVANCE) * price
         return spent + min(self._allowance, advance) >= price
 
     def compiled(self, plan: Plan) -> None:
@@ -116,6 +119,7 @@ class Budget:
     def ran_compiled(self, plan: Plan) -> None:
         saving = _saving(plan)
         self._is_training |= plan.trains
+        self._compiled_steps += plan.trains
         self._rests_in_a_row = 0
         self._credit = min(self._credit + saving, _MOST_CREDIT)
         self._allowance = min(self._allowance + saving / 2, _ALLOWANCE)
@@ -125,6 +129,7 @@ class Budget:
         lost = _price(_INTERPRETED_OVERHEAD, plan) + repeated
         plan.spent += lost + plan.cost
         plan.family.spent += lost + plan.cost
+        plan.last_step = self._compiled_steps
         self._is_training |= plan.trains
         if plan.runs >= _REGULAR and _is_worth_compiling(plan) and self._allowance > lost:
             self._allowance -= lost  # A rest would only put off compiling it.

@@ -63,6 +63,7 @@ class Plan:
         cost: An estimate of its time in eager code, in microseconds.
         trains: Whether it has a final backward pass or an optimizer's step.
         spent: The estimated time for which it has run without being compiled.
+        last_step: How many training steps had run compiled when it was last interpreted.
     """
 
     def __init__(self, batch: Batch) -> None:
@@ -70,6 +71,7 @@ class Plan:
         self.family = family_of(batch.key)
         self.runs = 0
         self.spent = 0.0
+        self.last_step: int | None = None
         self.code: _Code | None = None
         self.can_compile = True
         self._place = batch.place

@@ -75,6 +75,16 @@ def test_terms_that_are_read_in_a_row_take_one_run_and_others_none(terms_read, c
     assert sum(node.signature.is_number for node in reading.nodes) == terms_read
 
 
+def test_a_read_on_every_step_is_compiled_soon_after_the_step(compilations):
+    problem = Problem()
+    with fw.jit.auto_compile():
+        for _ in range(6):
+            loss = problem.loss()
+            loss.item()
+            problem.descend(loss)
+    assert [plan.trains for plan in compilations] == [True, False]
+
+
 def test_a_value_that_is_used_after_each_step_joins_its_graph():
     def train():
         problem, weights, seen = Problem(), fw.ones([64, 1], "float64"), []
