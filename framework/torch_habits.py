@@ -12,8 +12,9 @@ from framework.core.placement import moved, requested_place
 from framework.core.places import CUDAPlace, default_place
 from framework.core.reported_shape import UnknownSize
 from framework.core.shortcut import apply_stop_gradient
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.tensor import Tensor, store, wrap
-from framework.core.views import DATA, as_view, link_of, set_link, stands_in_for_paddle
+from framework.core.views import DATA, as_view, link_of, set_link
 from framework.dygraph import accumulation
 from framework.ops import in_place, write_back
 from prim.dims import Dim

@@ -8,8 +8,8 @@ from typing import Any
 import prim
 from framework.core.placement import beside, zeros_beside
 from framework.core.reported_shape import ReportedShape, reported_shape
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.tensor import LazyTensor, Tensor, stored, wrap
-from framework.core.views import stands_in_for_paddle
 from framework.dygraph import enable_grad, grad
 from framework.dygraph.grad import tensor_list
 from framework.func.jacobians import Basis

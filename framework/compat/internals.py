@@ -1,10 +1,12 @@
 """Undocumented helpers of Paddle's that libraries built on it call."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from framework import static
 from framework.core.program import current_program
+from framework.core.tensor import Tensor
 from framework.programs.program import Program
 
 
@@ -28,9 +30,26 @@ def use_pir_api() -> bool:
     return True
 
 
-def internal_paths() -> dict[str, dict[str, Any]]:
-    """Map each of Paddle's modules to the helpers that it holds."""
-    return {
-        "paddle.base.framework": {"non_static_only": non_static_only, "use_pir_api": use_pir_api},
-        "paddle.framework": {"use_pir_api": use_pir_api},
-    }
+def in_pir_mode() -> bool:
+    """Say whether ops are added to a Program."""
+    return not static.in_dynamic_mode()
+
+
+def in_dynamic_or_pir_mode() -> bool:
+    """Return True: Paddle's older kind of Program does not exist here."""
+    return True
+
+
+def _as_list(items: Any) -> list[Any]:
+    if items is None:
+        return []
+    return list(items) if isinstance(items, Sequence) else [items]
+
+
+def as_tensors(xs: Any) -> Any:
+    """Make a tuple of one tensor or several. Anything else is returned as it is."""
+    return tuple(_as_list(xs)) if isinstance(xs, Tensor | Sequence) else xs
+
+
+def _append_grad_suffix_(name: str) -> str:
+    return f"{name}@GRAD"

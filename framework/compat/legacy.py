@@ -1,6 +1,6 @@
 """The names that Paddle keeps at paths that primgrad does not have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from framework import metric, ops, optimizer, static
 from framework.autograd import incubate
-from framework.compat import pir, prim_switches, static_names
+from framework.compat import internals, pir, prim_switches, static_names
 from framework.compat.dtype_names import DataType, VarDesc
 from framework.core import conversion, places
 from framework.core.parameter import Parameter
@@ -43,31 +43,6 @@ def disable_prim() -> None:
     prim_switches._set_prim_all_enabled(False)
 
 
-def in_pir_mode() -> bool:
-    """Say whether ops are added to a Program."""
-    return not static.in_dynamic_mode()
-
-
-def in_dynamic_or_pir_mode() -> bool:
-    """Return True: Paddle's older kind of Program does not exist here."""
-    return True
-
-
-def _as_list(items: Any) -> list[Any]:
-    if items is None:
-        return []
-    return list(items) if isinstance(items, Sequence) else [items]
-
-
-def as_tensors(xs: Any) -> Any:
-    """Make a tuple of one tensor or several. Anything else is returned as it is."""
-    return tuple(_as_list(xs)) if isinstance(xs, Tensor | Sequence) else xs
-
-
-def _append_grad_suffix_(name: str) -> str:
-    return f"{name}@GRAD"
-
-
 def _pick(module: Any, *names: str) -> dict[str, Any]:
     return {name: getattr(module, name) for name in names}
 
@@ -79,14 +54,14 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
         static, "Program", "default_main_program", "default_startup_program", "program_guard"
     )
     modes = {"in_dynamic_mode": static.in_dynamic_mode, "in_dygraph_mode": static.in_dynamic_mode}
-    modes |= {"in_pir_mode": in_pir_mode, "in_dynamic_or_pir_mode": in_dynamic_or_pir_mode}
+    modes |= _pick(internals, "in_pir_mode", "in_dynamic_or_pir_mode", "use_pir_api")
     scopes = _pick(scope, "global_scope", "scope_guard")
     values = {"Value": pir.Value, "Program": static.Program}
     dtypes = _pick(conversion, "get_default_dtype", "set_default_dtype")
     execution = _pick(static, "Executor", "gradients")
     parameters = {"Parameter": Parameter, "EagerParamBase": Parameter, "Variable": Tensor}
     core = {"Scope": scope.Scope, "DataType": DataType, "VarDesc": VarDesc}
-    backward = {"_as_list": _as_list, "_append_grad_suffix_": _append_grad_suffix_}
+    backward = _pick(internals, "_as_list", "_append_grad_suffix_")
     helpers = _pick(
         static_names, "BuildStrategy", "CompiledProgram", "cpu_places", "cuda_places", "name_scope"
     )
@@ -146,7 +121,10 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
             "grad": grad,
             "no_grad": no_grad,
         },
-        "paddle.base.framework": programs | modes | parameters,
+        "paddle.base.framework": programs
+        | modes
+        | parameters
+        | _pick(internals, "non_static_only"),
         "paddle.framework": devices | modes | dtypes | {"ParamAttr": ParamAttr},
         "paddle.incubate": {},
         "paddle.incubate.autograd": {
@@ -155,6 +133,6 @@ def legacy_paths() -> dict[str, dict[str, Any]]:
             "disable_prim": disable_prim,
             "prim_enabled": prim_switches._is_all_prim_enabled,
         },
-        "paddle.incubate.autograd.utils": {"as_tensors": as_tensors},
+        "paddle.incubate.autograd.utils": _pick(internals, "as_tensors"),
         "paddle.incubate.optimizer": {"LBFGS": optimizer.LBFGS},
     }

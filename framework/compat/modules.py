@@ -8,9 +8,8 @@ from types import ModuleType
 from typing import Any
 
 from framework.compat import pir
-from framework.compat.internals import internal_paths
 from framework.compat.legacy import legacy_paths
-from framework.core.views import PaddleStandIn
+from framework.core.stand_in import PaddleStandIn
 
 # Our packages that Paddle lacks, or has with another meaning.
 _OURS_ALONE = {"autojac", "compat", "func", "parallel", "profiler", "storage", "testing", "tree"}
@@ -71,9 +70,8 @@ def install_as_paddle() -> None:
     for name in {*top._PACKAGES, "linalg"} - _OURS_ALONE:
         for path, package in _submodules(f"paddle.{name}", getattr(top, name)):
             contents[path] = _public_names(package)
-    for paths in (legacy_paths(), internal_paths()):
-        for path, names in paths.items():
-            contents.setdefault(path, {}).update(names)
+    for path, names in legacy_paths().items():
+        contents.setdefault(path, {}).update(names)
 
     modules = {path: PaddleModule(path, names) for path, names in contents.items()}
     modules["paddle.framework.core"] = modules["paddle.base.core"]

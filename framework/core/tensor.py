@@ -36,6 +36,7 @@ from framework.core.placement import (
 from framework.core.places import CPU, CUDAPlace, Place
 from framework.core.printing import format_elements
 from framework.core.reported_shape import ReportedShape, reported, reported_shape
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, Taped, new_leaf, tape_of
 from framework.core.unset import is_unset
@@ -146,6 +147,8 @@ class Tensor(Handle, TensorMethods):
                 self._change_role(prim.stop_gradient(value))
         elif type(value) is not Taped or value.level < CURRENT_TAPE.get():
             if not is_inexact(value.dtype):
+                if stands_in_for_paddle():  # Its clients clear the flag of every input.
+                    return
                 raise DTypeError(
                     "Only floating and complex tensors have gradients, "
                     f"and this one is {value.dtype}."

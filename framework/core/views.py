@@ -6,10 +6,8 @@ the links when a view is changed in place.
 
 from __future__ import annotations
 
-import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,15 +20,6 @@ from prim.shapes import Shape
 from prim.value import Value
 
 _new_tuple = tuple.__new__  # Skips NamedTuple's Python-level constructor, on a hot path.
-
-
-class PaddleStandIn(ModuleType):
-    """The type of the module `paddle` after `install_as_paddle()`."""
-
-
-def stands_in_for_paddle() -> bool:
-    """Tell whether `install_as_paddle()` is in force, so that every view writes back."""
-    return isinstance(sys.modules.get("paddle"), PaddleStandIn)
 
 
 class ViewKind(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from framework import ops
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.tensor import Tensor
-from framework.core.views import stands_in_for_paddle
 from framework.io.datasets import IterableDataset, TensorDataset
 from framework.io.samplers import BatchSampler, as_count, in_batches
 from framework.io.workers import Worker, in_turn, start_workers

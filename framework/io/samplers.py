@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from framework.core.random import next_key
-from framework.core.views import stands_in_for_paddle
+from framework.core.stand_in import stands_in_for_paddle
 from prim.operand import recording
 
 T = TypeVar("T")

@@ -9,8 +9,8 @@ from framework.calculus.gradient_op import expand_gradients
 from framework.core import tree
 from framework.core.levels import BASE_TAPE, Wrapper
 from framework.core.program import current_program
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.tensor import Tensor
-from framework.core.views import stands_in_for_paddle
 from framework.nn.layer import Layer
 from framework.ops.arguments import as_value
 from framework.programs.feeds import checked_inputs

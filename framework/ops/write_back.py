@@ -17,18 +17,11 @@ from framework.core.levels import differentiating, innermost
 from framework.core.lost_writes import note_lost_write, peek_stored, take_lost_write
 from framework.core.placement import beside
 from framework.core.program import current_program
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.strides import Strides, reshaped_strides, row_major
 from framework.core.taped import PAUSED_UP_TO
 from framework.core.tensor import Tensor, stored
-from framework.core.views import (
-    DATA,
-    RESHAPE,
-    Link,
-    link_of,
-    recorded_links,
-    set_link,
-    stands_in_for_paddle,
-)
+from framework.core.views import DATA, RESHAPE, Link, link_of, recorded_links, set_link
 from prim.errors import user_line
 from prim.shapes import element_count
 from prim.value import Value

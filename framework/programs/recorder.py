@@ -14,10 +14,10 @@ from framework.core.gradient_slot import Gradient, GradientSlot, gradient_parts
 from framework.core.levels import BASE_TAPE, innermost, layers
 from framework.core.program import BaseProgram
 from framework.core.random import STATE
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.symbol import Symbol
 from framework.core.taped import CURRENT_TAPE, PAUSED_UP_TO, tape_of
 from framework.core.tensor import Tensor, store, stored, wrap
-from framework.core.views import stands_in_for_paddle
 from framework.programs.late_flags import LateFlags
 from framework.programs.scope import mark_scoped
 from prim.dtypes import is_inexact

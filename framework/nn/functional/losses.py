@@ -9,8 +9,8 @@ import warnings
 import numpy as np
 
 import prim
+from framework.core.stand_in import stands_in_for_paddle
 from framework.core.tensor import Tensor, wrap
-from framework.core.views import stands_in_for_paddle
 from framework.nn.functional.arguments import check_choice
 from framework.ops.arguments import TensorLike, as_floating, as_option, promote, value_like
 from framework.ops.checking import checked

@@ -89,3 +89,10 @@ def test_a_legacy_program_with_an_eager_block_inside(paddle):
             )
             expected = slope.numpy()
     np.testing.assert_allclose(base.Executor().run(program, {"x": [1.0, 2.0]}, second)[0], expected)
+
+
+def test_asking_for_the_gradient_of_integers_does_nothing(paddle):
+    indices = paddle.to_tensor([1, 0], stop_gradient=False)
+    table = paddle.to_tensor([2.0, 3.0], stop_gradient=False)
+    table[indices].prod().backward()
+    assert (indices.stop_gradient, indices.grad, table.grad.tolist()) == (True, None, [3, 2])

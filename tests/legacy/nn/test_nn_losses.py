@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import framework as fw
 from framework import nn
-from framework.core.views import PaddleStandIn
+from framework.core.stand_in import PaddleStandIn
 from framework.nn import functional as F
 
 X, Y, Z = np.random.default_rng(0).normal(size=(3, 4, 5))

@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 import framework as fw
-from framework.core.views import PaddleStandIn
+from framework.core.stand_in import PaddleStandIn
 from framework.ops.in_place_table import VARIANTS
 from prim import DTypeError, ShapeError
 
