@@ -72,6 +72,8 @@ class MappedFunction:
                     f"pmap: static argument {k} must be hashable, "
                     f"but is a {type(args[k]).__name__}."
                 )
+        if self._backend == "mpi":
+            world()  # A trace could not account for all that starting MPI does.
         # Replicas need compiled code to run at once, so only `fake_pmap` makes them eager.
         token = RUN_EAGERLY.set(False)
         try:

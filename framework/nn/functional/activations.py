@@ -109,6 +109,8 @@ def rrelu(
 
     Outside `training`, the slope is the middle of that range.
     """
+    lower = as_option("lower", lower)
+    upper = as_option("upper", upper)
     if not 0 <= lower <= upper <= 1:
         raise ValueError(f"rrelu needs 0 <= lower <= upper <= 1, but got {lower} and {upper}.")
     value = as_floating(x)

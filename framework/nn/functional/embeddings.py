@@ -63,6 +63,7 @@ def embedding(
             f"embedding: the weight must be [rows, width], but has shape {list(table.shape)}."
         )
     ids = prim.label_index(as_value(x), count=table.shape[0])
+    norm_type = as_option("norm_type", norm_type)
     if max_norm:
         table = _limit_norms(weight, ids, as_option("max_norm", max_norm), norm_type)
     sparse = sparse and isinstance(weight, Tensor)

@@ -146,6 +146,7 @@ def instance_norm(
     `weight` and `bias` then scale and shift each channel. As in Paddle, the running statistics are
     neither read nor moved.
     """
+    as_option("momentum", momentum)  # It has no effect, so a trainable one must be refused.
     if not use_input_stats:
         raise ValueError(
             "instance_norm: use_input_stats=False is not supported. "

@@ -132,6 +132,15 @@ def number_options():
             )
 
 
+VOLUME = np.ones((1, 1, 2, 2, 2))
+OPERANDS = {
+    "avg_pool3d": [VOLUME, 2],
+    "cosine_embedding_loss": [M, M, [1, -1]],
+    "dice_loss": [M, [[0], [1]]],
+    "dropout3d": [VOLUME],
+    "embedding": [[0, 1], M],
+    "multi_margin_loss": [M, [0, 1]],
+}
 NEED_SPECIAL_OPERANDS = {
     "avg_pool2d",
     "batch_norm",
@@ -156,7 +165,8 @@ NEED_SPECIAL_OPERANDS |= {
 
 @pytest.mark.parametrize(("function", "count", "option"), list(number_options()))
 def test_a_trainable_option_gets_a_gradient_or_is_refused(function, count, option):
-    matrices = map(fw.to_tensor, np.random.default_rng(0).uniform(0.1, 0.9, (count, 3, 3)))
+    arrays = np.random.default_rng(0).uniform(0.1, 0.9, (count, 3, 3))
+    matrices = map(fw.to_tensor, OPERANDS.get(function.__name__, arrays))
     try:
         result = function(*matrices, **{option: fw.to_tensor(0.4, "float64", stop_gradient=False)})
     except TypeError as error:
