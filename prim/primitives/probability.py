@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from prim.families import elementwise
+from prim.layout import astype, widened
 from prim.op import Op
 from prim.primitives.special import lgamma, polygamma, xlogy
 from prim.primitives.transcendental import exp, log
@@ -103,15 +104,22 @@ def _gamma_quantile(fraction: np.ndarray, a: np.ndarray) -> np.ndarray:
     return np.asarray(special.gammaincinv(a, fraction), np.result_type(fraction, a))
 
 
+def _quantile_along_fraction(_fraction: Value, a: Value, out: Value) -> Value:
+    # Higher derivatives divide by powers of the density, which float16 cannot hold.
+    a, x = map(widened, xlogy.typed((a, out)))
+    return astype(1 / _density(a, x), out.dtype)
+
+
 def _quantile_along_a(_fraction: Value, a: Value, out: Value) -> Value:
-    return -incomplete_gamma(a, out, order=1, upper=False) / _density(a, out)
+    a, x = map(widened, xlogy.typed((a, out)))
+    return astype(-incomplete_gamma(a, x, order=1, upper=False) / _density(a, x), out.dtype)
 
 
 gamma_quantile = elementwise(
     "gamma_quantile",
     doc="Find the point below which a fraction of the gamma distribution of shape a lies.",
     numpy=_gamma_quantile,
-    derivative=(lambda _fraction, a, out: 1 / _density(a, out), _quantile_along_a),
+    derivative=(_quantile_along_fraction, _quantile_along_a),
     check_on=(_FRACTION, _POSITIVE),
 )
 

@@ -8,6 +8,7 @@ from numpy.lib.stride_tricks import as_strided, sliding_window_view
 from scipy import spatial, special, stats
 
 import framework as fw
+import prim
 from tests.legacy.ops.test_forward_values import INTS, MODES, M, N, T, V, W, assigned, check, folded
 
 POSITIVE = abs(M) + 0.5
@@ -259,6 +260,23 @@ def test_gammainc_has_its_derivative_along_the_shape_in_both_tails(a):
     shapes = fw.to_tensor(np.full_like(x, a), stop_gradient=False)
     (found,) = fw.grad(shapes.gammainc(x), shapes)
     np.testing.assert_allclose(found, np.where(x < a, lower, -upper) / (2 * step), rtol=1e-6)
+
+
+def test_a_gamma_draw_has_its_second_derivative_in_float16():
+    fraction = np.array([0.1875, 0.125, 0.5])
+    shapes = np.array([0.1875, 0.25, 0.125])
+
+    @fw.jit.to_static(full_graph=True)
+    def curvature(p, a):
+        (slope,) = fw.grad(prim.gamma_quantile(p, a), p, create_graph=True)
+        return fw.grad(slope, p)[0]
+
+    x = special.gammaincinv(shapes, fraction)
+    expected = (1 + (1 - shapes) / x) / stats.gamma.pdf(x, shapes) ** 2
+    found = curvature(
+        *(fw.to_tensor(v, "float16", stop_gradient=False) for v in (fraction, shapes))
+    )
+    np.testing.assert_allclose(found, expected, rtol=5e-3)
 
 
 @pytest.mark.parametrize("mode", ["eager", "none_dims"])
