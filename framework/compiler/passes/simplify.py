@@ -49,7 +49,9 @@ class Simplifier(Graph):
         inputs = [self.own(operand) for operand in op.typed(operands)]
         if isinstance(op, Composite) and not self._keeps_whole(op, inputs):
             return op.decompose(inputs, attrs)
-        if (result := split_complex(op, inputs, attrs)) is not None:
+        # Passes get a marker back by undoing its reshape, which a split would hide.
+        is_kept = op is prim.reshape and not self._final and _is_marker(inputs[0])
+        if not is_kept and (result := split_complex(op, inputs, attrs)) is not None:
             return result
         if self._final and op in (variable, curve, prim.stop_gradient):
             return inputs[0]
@@ -81,6 +83,13 @@ class Simplifier(Graph):
             if (simpler := rule(op, inputs, attrs)) is not None:
                 return simpler
         return append_typed(self, op, inputs, attrs, [inferred]).outputs[0]
+
+
+def _is_marker(x: Symbol) -> bool:
+    """Tell whether `x` is a marker's result, in any shape."""
+    while x.node.op is prim.reshape:
+        (x,) = x.node.inputs
+    return x.node.op in (variable, curve)
 
 
 def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> bool:

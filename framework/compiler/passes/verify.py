@@ -1,6 +1,9 @@
 """Checks the invariants that every pass must keep."""
 
+from framework.calculus.gradient_op import GradientRequest, gradient
+from framework.compiler.passes.markers import variable
 from framework.core.graph import Graph
+from prim.dtypes import is_inexact
 from prim.shapes import is_concrete, type_of
 
 
@@ -18,6 +21,13 @@ def verify(graph: Graph, before: Graph, after: str) -> None:
         ):
             assert expected == type_of(out) or not is_concrete(out.shape), (
                 f"after {after}: {node.type} has a wrong type"
+            )
+        if node.op is gradient:
+            # Any other target may be a copy that nothing uses, and so get a gradient of 0.
+            request = GradientRequest.of(node.inputs, node.attrs)
+            targets = [*request.targets, *request.blocked]
+            assert all(x.node.op is variable for x in targets if is_inexact(x.dtype)), (
+                f"after {after}: a gradient's target is not a variable"
             )
         defined.update(node.outputs)
     assert defined.issuperset(graph.outputs), f"after {after}: a result is not defined"

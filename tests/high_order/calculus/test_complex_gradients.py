@@ -230,6 +230,18 @@ def test_jacobian_descent_treats_a_complex_parameter_as_a_pair_of_reals():
     assert_allclose(direction(leaf(Z), lambda z: z), direction(pairs, fw.as_complex))
 
 
+@pytest.mark.parametrize("networks", [(), (2,)])
+def test_a_compiled_gradient_reaches_complex_points_on_a_grid(networks):
+    weight = RNG.normal(size=(*networks, 2, 7))
+
+    @fw.jit.to_static(full_graph=True)
+    def slope(z):
+        return fw.grad(fw.as_real(z) @ fw.to_tensor(weight), z)[0]
+
+    expected = (weight.sum(-1) @ [1, 1j]).reshape(-1, 1)
+    assert_allclose(slope(leaf(Z.reshape(2, 2))), np.broadcast_to(expected, (2, 2)))
+
+
 def test_a_line_search_refuses_complex_parameters():
     z = leaf(Z)
     with pytest.raises(prim.DTypeError, match="real parameters"):
