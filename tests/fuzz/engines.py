@@ -13,6 +13,8 @@ from framework.core.placement import on_place
 from framework.core.places import default_place
 from framework.core.tensor import wrap
 from prim.dims import substitute
+from prim.dtypes import real_dtype
+from prim.families.elementwise import INEXACT
 from prim.layout import reshaped
 from tests.deferring import always_deferring
 
@@ -20,7 +22,7 @@ _MAPPED = ("vmap", "chunks", "per_point", "probes", "lines")
 
 
 def _floating(tensors):
-    return [x for x in tensors if x.dtype.kind == "f"]
+    return [x for x in tensors if x.dtype.kind in INEXACT]
 
 
 def as_function(program, disturb=lambda value: value, sizes=None):
@@ -46,10 +48,11 @@ def as_function(program, disturb=lambda value: value, sizes=None):
         return [disturb(values[k]) for k in program.outputs]
 
     def transformed(*inputs):
-        varied = next((k for k, x in enumerate(inputs) if x.dtype.kind == "f"), None)
+        varied = next((k for k, x in enumerate(inputs) if x.dtype.kind in INEXACT), None)
         if program.transform is None or varied is None:
             return [body(*inputs)]
         x = inputs[varied]
+        real = real_dtype(x.dtype)
 
         def of_one(x):
             return body(*inputs[:varied], x, *inputs[varied + 1 :])
@@ -70,9 +73,9 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             return _floating(of_one(x + p[0] * weights(x, 0) + p[1] * weights(x, 1)))
 
         def total(p):
-            return sum(((y * weights(y)).sum().astype(x.dtype) for y in in_plane(p)), 0 * p.sum())
+            return sum(((y * weights(y)).sum().astype(real) for y in in_plane(p)), 0 * p.sum())
 
-        origin = fw.zeros([2], x.dtype)
+        origin = fw.zeros([2], real)
         if program.transform == "laplacian":
             return [body(*inputs), fw.func.laplacian(in_plane)(origin)]
         if program.transform == "per_point":
@@ -80,7 +83,7 @@ def as_function(program, disturb=lambda value: value, sizes=None):
             return [body(*inputs), [trace(fw.stack([origin, origin + 0.01]))]]
         if program.transform in ("probes", "lines"):
             curvature = _by_gradient if program.transform == "probes" else _by_line
-            directions = fw.to_tensor([[1, 0], [0.5, -1], [0.25, 1]], x.dtype)
+            directions = fw.to_tensor([[1, 0], [0.5, -1], [0.25, 1]], real)
 
             def estimate(p):
                 return fw.func.vmap(lambda v: curvature(total, p, v))(directions).mean()

@@ -9,11 +9,13 @@ import numpy as np
 import framework as fw
 import prim
 from prim.families import Elementwise
+from prim.families.elementwise import INEXACT
 from tests.fuzz import engines
 from tests.places import in_place
 
 # By the narrowest float in the program. Relative to a result's largest finite element, or to 1.
 TOLERANCES = {"float64": 1e-9, "float32": 1e-4, "float16": 3e-2}
+TOLERANCES |= {"complex128": TOLERANCES["float64"], "complex64": TOLERANCES["float32"]}
 AGREED, UNSTABLE, REFUSED, FAILED = "agreed", "unstable", "refused", "failed"
 
 
@@ -104,11 +106,12 @@ def _pairs(expected, found):
 
 
 def _differs(program, want, got, tolerance):
-    if want.dtype.kind != "f":
+    if want.dtype.kind not in INEXACT:
         return want != got
     limits = np.finfo(want.dtype)
     least = float(limits.tiny / limits.eps) if program.strict else 1
-    want, got = want.astype("float64"), got.astype("float64")
+    wide = np.promote_types(want.dtype, "float64")
+    want, got = want.astype(wide), got.astype(wide)
     scale = np.abs(want[np.isfinite(want)]).max(initial=least)
     return ~np.isclose(got, want, rtol=0, atol=tolerance * scale, equal_nan=True)
 
@@ -118,6 +121,7 @@ _scale_derivative = Elementwise(
     doc="The first operand as it is, with the second as its slope.",
     kernel=lambda x, _slope: x,
     partials=[lambda _x, slope, _out: slope, None],
+    accepts=INEXACT,
 )
 
 
@@ -126,7 +130,7 @@ def unstable_elements(program, level, k, want, tolerance):
     rng, moved = np.random.default_rng(0), np.zeros(want.shape, bool)
 
     def disturb(scale, value):
-        if value.dtype.kind != "f":
+        if value.dtype.kind not in INEXACT:
             return value
         noise = 1 + np.finfo(value.dtype).eps * rng.integers(-4, 5, value.shape)
         return scale(value, fw.to_tensor(np.asarray(noise, value.dtype)))
