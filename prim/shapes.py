@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple, TypeAlias
 
-from prim.dims import Dim, Size, broadcast_size
+from prim.dims import Dim, Size, broadcast_size, may_equal
 from prim.dtypes import DType
 from prim.errors import ShapeError
 
@@ -50,6 +50,11 @@ def element_count(shape: Iterable[Size]) -> Size:
 def is_concrete(shape: Iterable[Size]) -> bool:
     """Tell whether every size is a number."""
     return not any(isinstance(size, Dim) for size in shape)
+
+
+def same_shape(a: Sequence[Size], b: Sequence[Size]) -> bool:
+    """Tell whether two shapes are equal, or may turn out so at run time."""
+    return len(a) == len(b) and all(map(may_equal, a, b))
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:

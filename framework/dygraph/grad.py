@@ -16,10 +16,10 @@ from framework.dygraph.backward_pass import BackwardPass, depending_on, refuse_o
 from framework.dygraph.deferred_pass import defer_pass
 from framework.dygraph.eager_tape import blocked_slice
 from framework.ops.arguments import value_like
-from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.layout import reshaped
 from prim.operand import RECORDER
+from prim.shapes import same_shape
 from prim.value import Value
 
 Tensors: TypeAlias = Tensor | Sequence[Tensor]
@@ -172,7 +172,7 @@ def seeded_outputs(
             seed = value_like(seed, y)
             if {seed.shape, y.shape} == {(), (1,)}:
                 seed = reshaped(seed, y.shape)
-            if seed.ndim != y.ndim or not all(map(may_equal, seed.shape, y.shape)):
+            if not same_shape(seed.shape, y.shape):
                 raise ShapeError(
                     f"{caller}: output {k} has shape {list(y.shape)} "
                     f"but its seed has {list(seed.shape)}."

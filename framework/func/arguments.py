@@ -12,10 +12,10 @@ from framework.core.cuda_driver import DEVICES
 from framework.core.placement import beside
 from framework.core.tensor import Tensor, place_of_tensors, wrap
 from framework.ops.arguments import as_argument, as_value, value_like
-from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype
+from prim.shapes import same_shape
 from prim.value import Value
 
 Function: TypeAlias = Callable[..., Any]
@@ -77,7 +77,7 @@ def as_tangents(
             value_like(leaf, primal) if isinstance(leaf, int | float | complex) else as_value(leaf)
         )
         refuse_losing_imaginary(value.dtype, primal.dtype)
-        if value.ndim != primal.ndim or not all(map(may_equal, value.shape, primal.shape)):
+        if not same_shape(value.shape, primal.shape):
             raise ShapeError(
                 f"{what}{tree.paths(structure)[k]} has shape {list(value.shape)}, "
                 f"but the value that it belongs to has {list(primal.shape)}."

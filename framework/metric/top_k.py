@@ -9,8 +9,8 @@ from framework import ops
 from framework.core.tensor import Tensor, wrap
 from framework.metric.base import Metric
 from framework.ops.arguments import TensorLike, as_value
-from prim.dims import may_equal
 from prim.errors import ShapeError
+from prim.shapes import same_shape
 
 
 def _hits(caller: str, scores: TensorLike, label: TensorLike, k: int) -> Tensor:
@@ -23,7 +23,7 @@ def _hits(caller: str, scores: TensorLike, label: TensorLike, k: int) -> Tensor:
     elif label.ndim and label.shape[-1] != 1 and label.shape[-1] == scores.shape[-1]:
         label = ops.argmax(label, -1, keepdim=True)
     expected = (*scores.value.shape[:-1], 1)
-    if label.ndim != scores.ndim or not all(map(may_equal, label.value.shape, expected)):
+    if not same_shape(label.value.shape, expected):
         raise ShapeError(
             f"{caller}: scores of shape {scores.shape} need one class or one one-hot row for each "
             f"example, but the labels have shape {given}."

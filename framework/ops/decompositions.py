@@ -6,7 +6,7 @@ import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_inexact, as_value, promote
 from framework.ops.checking import checked
-from prim.dims import may_equal, min_size
+from prim.dims import min_size
 from prim.dtypes import int32
 from prim.errors import ShapeError
 from prim.layout import full, matrix_transpose, resized
@@ -14,6 +14,7 @@ from prim.primitives.complex_numbers import adjoint
 from prim.primitives.elimination import permutation_matrix, square_factors
 from prim.primitives.factorisations import diagonal_of
 from prim.primitives.solving import square
+from prim.shapes import same_shape
 from prim.value import Value
 
 
@@ -58,7 +59,7 @@ def _factors_and_pivots(packed: TensorLike, pivots: TensorLike) -> tuple[Value, 
     factors = as_inexact(packed)
     exchanges = as_value(pivots)
     expected = prim.lu.result_type([factors], {})[1].shape
-    if exchanges.ndim != len(expected) or not all(map(may_equal, exchanges.shape, expected)):
+    if not same_shape(exchanges.shape, expected):
         raise ShapeError(f"the pivots must have shape {list(expected)}, as lu gives them")
     return factors, exchanges
 

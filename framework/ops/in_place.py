@@ -18,11 +18,11 @@ from framework.ops.checking import check_name, checked
 from framework.ops.indexing import ITEMS, SELECTION, with_items
 from framework.ops.write_back import acts_as_alias, become_view, refresh, write_back
 from prim.composites.lookups import coordinates
-from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, broadcast, reshaped
 from prim.operand import recording
+from prim.shapes import same_shape
 from prim.value import Value
 
 __all__: list[str] = []
@@ -135,7 +135,7 @@ def maybe_flattened(name: str, x: Tensor, result: Tensor) -> None:
 
 
 def _check_shape(name: str, x: Tensor, new: Value) -> None:
-    if new.ndim != x.ndim or not all(map(may_equal, new.shape, x.value.shape)):
+    if not same_shape(new.shape, x.value.shape):
         raise ShapeError(
             f"{name}: the result has shape {list(new.shape)}, but the tensor has {x.shape}."
         )

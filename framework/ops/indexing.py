@@ -17,12 +17,12 @@ from framework.core.views import ViewKind, as_view, link_of
 from framework.ops.arguments import TensorLike, as_value, wrap_distinct
 from framework.ops.checking import checked
 from framework.ops.sizes import as_single_size
-from prim.dims import Dim, Size, as_size, max_size, may_equal, min_size
+from prim.dims import Dim, Size, as_size, max_size, min_size
 from prim.dtypes import bool_, int64, is_inexact
 from prim.layout import broadcast, drop_axes, expand_dims, full, reshaped
 from prim.op import Op
 from prim.operand import RECORDER, Attrs
-from prim.shapes import Shape, check_rank, element_count
+from prim.shapes import Shape, check_rank, element_count, same_shape
 from prim.value import Value
 
 __all__: list[str] = []
@@ -208,7 +208,7 @@ def _is_leading_mask(items: list[Any], x: Value) -> bool:
 
 
 def _check_mask(mask: Value, shape: Shape) -> None:
-    if mask.ndim != len(shape) or not all(map(may_equal, mask.shape, shape)):
+    if not same_shape(mask.shape, shape):
         raise IndexError(
             f"a mask of shape {list(mask.shape)} does not match the axes it indexes, {list(shape)}"
         )

@@ -19,11 +19,11 @@ from framework.ops.arguments import (
 from framework.ops.checking import check_name, checked, in_one_place, took_names_place
 from framework.ops.creation import delivered
 from framework.ops.searching import nonzero
-from prim.dims import may_equal
 from prim.dtypes import bool_, float32, int64, is_complex, is_inexact
 from prim.layout import astype, full
 from prim.op import Op
 from prim.primitives.complex_numbers import part
+from prim.shapes import same_shape
 from prim.value import Value
 
 __all__ = [
@@ -299,7 +299,7 @@ def equal_all(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     check_name(name)
     a = as_value(x)
     b = as_value(y)
-    if a.ndim != b.ndim or not all(map(may_equal, a.shape, b.shape)):
+    if not same_shape(a.shape, b.shape):
         return wrap(full((), False, bool_))
     return equal(a, b).all()
 

@@ -13,7 +13,7 @@ from prim.dims import may_equal
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose, reshaped
-from prim.shapes import element_count, normalise_axis, type_of, with_size
+from prim.shapes import element_count, normalise_axis, same_shape, type_of, with_size
 
 __all__ = [
     "addmm",
@@ -123,7 +123,7 @@ def baddbmm(
 def dot(x: TensorLike, y: TensorLike, name: str | None = None) -> Tensor:
     """Compute the inner product of two vectors, or of two matrices row by row."""
     a, b = as_factors(x, y)
-    if a.ndim != b.ndim or a.ndim not in (1, 2) or not all(map(may_equal, a.shape, b.shape)):
+    if a.ndim not in (1, 2) or not same_shape(a.shape, b.shape):
         raise ShapeError(
             "the operands must be two vectors, or two matrices, of one shape; see also matmul"
         )

@@ -12,11 +12,11 @@ import prim
 from framework.core.device_array import DeviceArray, dense, download
 from framework.core.placement import Array, as_array, place_of
 from framework.core.places import Place
-from prim.dims import Size, may_equal
+from prim.dims import Size
 from prim.dtypes import DType, float16, float32, int64
 from prim.errors import DTypeError, ShapeError, user_line
 from prim.layout import astype, reshaped
-from prim.shapes import Shape, Type
+from prim.shapes import Shape, Type, same_shape
 
 if TYPE_CHECKING:
     from framework.compiler.backend import Backend
@@ -42,7 +42,7 @@ def arithmetic_dtype(dtype: DType) -> DType:
 
 def require_shape(what: str, found: Shape, needed: Sequence[Size]) -> None:
     """Refuse a shape that cannot be the needed one."""
-    if len(found) != len(needed) or not all(map(may_equal, found, needed)):
+    if not same_shape(found, needed):
         raise ShapeError(f"{what} must have shape {list(needed)}, not {list(found)}")
 
 

@@ -13,13 +13,13 @@ from framework.ops.arguments import TensorLike, as_value
 from framework.ops.index_arrays import as_index_array, in_range, known_elements, size_to_hold
 from framework.ops.sizes import as_shape
 from framework.sparse.coordinates import number, part, unravel, unstack
-from framework.sparse.pattern import make_pattern, same_sizes
+from framework.sparse.pattern import make_pattern
 from framework.sparse.tensor import SparseTensor, new_sparse
 from prim.dims import Size, may_equal
 from prim.dtypes import as_dtype, bool_, int64
 from prim.errors import ShapeError
 from prim.layout import astype, reshaped
-from prim.shapes import Shape, element_count
+from prim.shapes import Shape, element_count, same_shape
 from prim.value import Value
 
 
@@ -70,7 +70,7 @@ def sparse_coo_tensor(
     known = known_elements(given)
     rows = unstack(given, 0) if known is None else [constant(row) for row in known]
     sizes = (*map(size_to_hold, rows), *value_shape[1:]) if shape is None else as_shape(shape)
-    if len(sizes) < len(rows) or not same_sizes(sizes[len(rows) :], value_shape[1:]):
+    if len(sizes) < len(rows) or not same_shape(sizes[len(rows) :], value_shape[1:]):
         raise ShapeError(
             f"sparse_coo_tensor: the shape {list(sizes)} must have {len(rows)} sparse sizes, "
             f"and then the shape of one value, {list(value_shape[1:])}."

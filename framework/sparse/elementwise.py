@@ -9,7 +9,7 @@ from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value, promote
 from framework.ops.checking import checked
 from framework.sparse.coordinates import distinct, every_position, part
-from framework.sparse.pattern import Layout, make_pattern, same_sizes
+from framework.sparse.pattern import Layout, make_pattern
 from framework.sparse.tensor import (
     SparseTensor,
     as_sparse,
@@ -25,7 +25,7 @@ from prim.dims import may_equal
 from prim.dtypes import as_dtype
 from prim.errors import DTypeError, ShapeError
 from prim.layout import broadcast, expand_dims, reshaped
-from prim.shapes import element_count
+from prim.shapes import element_count, same_shape
 from prim.value import Value
 
 
@@ -118,7 +118,7 @@ def mask_as(x: TensorLike, mask: SparseTensor, name: str | None = None) -> Spars
 
 
 def _check_same_shape(x: SparseTensor, y: SparseTensor) -> None:
-    if not same_sizes(shape_of(x), shape_of(y)):
+    if not same_shape(shape_of(x), shape_of(y)):
         raise ShapeError("two sparse operands must have the same shape")
 
 

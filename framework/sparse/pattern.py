@@ -8,7 +8,6 @@ import numpy as np
 from framework.core.placement import beside
 from framework.core.tensor import Tensor, wrap
 from framework.sparse.coordinates import Coordinates
-from prim.dims import may_equal
 from prim.dtypes import DType, int64
 from prim.errors import ShapeError
 from prim.shapes import Shape, element_count
@@ -61,8 +60,3 @@ def make_pattern(
         index_dtype = int64
     placed = tuple(wrap(beside(index, values)) for index in coordinates)
     return Pattern(placed, tuple(shape), values.shape, layout, index_dtype, is_coalesced)
-
-
-def same_sizes(a: Shape, b: Shape) -> bool:
-    """Tell whether two shapes are equal, or may turn out so at run time."""
-    return len(a) == len(b) and all(map(may_equal, a, b))

@@ -8,7 +8,6 @@ from framework.ops.arguments import TensorLike, as_value, promote
 from framework.ops.checking import checked
 from framework.ops.index_arrays import size_from
 from framework.sparse.coordinates import ravel, sort_order
-from framework.sparse.pattern import same_sizes
 from framework.sparse.shaping import transpose
 from framework.sparse.tensor import (
     SparseTensor,
@@ -25,7 +24,7 @@ from prim.dims import may_equal
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import broadcast, drop_axes, expand_dims, matrix_transpose, move_axis, reshaped
-from prim.shapes import Shape, broadcast_shapes, element_count
+from prim.shapes import Shape, broadcast_shapes, element_count, same_shape
 from prim.value import Value
 
 
@@ -46,8 +45,8 @@ def _sparse_times_dense(x: SparseTensor, y: Value) -> Value:
     *matrices, rows, cols = coordinates_of(x)
     *batch, height, inner = shape_of(x)
     values, y = promote(x.values(), y)
-    if not same_sizes(shape_of(x)[:-2], y.shape[:-2]) and batch and y.ndim > 2:
-        if not same_sizes(broadcast_shapes(shape_of(x)[:-2], y.shape[:-2]), shape_of(x)[:-2]):
+    if not same_shape(shape_of(x)[:-2], y.shape[:-2]) and batch and y.ndim > 2:
+        if not same_shape(broadcast_shapes(shape_of(x)[:-2], y.shape[:-2]), shape_of(x)[:-2]):
             raise ShapeError(
                 f"the dense operand's batch must broadcast to the sparse one's {batch}"
             )
@@ -75,7 +74,7 @@ def _dense_times_sparse(x: Value, y: SparseTensor) -> Value:
 
 def _sparse_times_sparse(x: SparseTensor, y: SparseTensor) -> SparseTensor:
     _check_inner_sizes(shape_of(x), shape_of(y))
-    if not same_sizes(shape_of(x)[:-2], shape_of(y)[:-2]):
+    if not same_shape(shape_of(x)[:-2], shape_of(y)[:-2]):
         raise ShapeError("two sparse operands must have the same batch sizes")
     x = with_sparse_dim(x, x.ndim)
     y = with_sparse_dim(y, y.ndim)
@@ -149,7 +148,7 @@ def masked_matmul(
     left, right = promote(as_value(x), as_value(y))
     _check_inner_sizes(left.shape, right.shape)
     shape = (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-    if not same_sizes(shape, shape_of(mask)):
+    if not same_shape(shape, shape_of(mask)):
         raise ShapeError(f"the product has shape {list(shape)}, but the mask has {mask.shape}")
     *matrices, rows, cols = coordinates_of(mask)
 

@@ -17,11 +17,11 @@ from framework.core.tree_node import TreeNode
 from framework.ops.arguments import wrap_distinct
 from framework.ops.index_arrays import known_elements
 from framework.sparse.coordinates import Coordinates, distinct, extended, ravel, sort_order
-from framework.sparse.pattern import Layout, Pattern, make_pattern, same_sizes
+from framework.sparse.pattern import Layout, Pattern, make_pattern
 from prim.dtypes import DType, int64
 from prim.errors import ShapeError, user_line
 from prim.layout import astype, expand_dims, full, reshaped
-from prim.shapes import Shape, element_count
+from prim.shapes import Shape, element_count, same_shape
 from prim.value import Value
 
 
@@ -99,7 +99,7 @@ class SparseTensor(Tensor, TreeNode):
     @classmethod
     def _put_together(cls, static: Pattern, children: dict[str, Any]) -> SparseTensor:
         values = children["values"]
-        if isinstance(values, Tensor) and not same_sizes(values.value.shape, static.value_shape):
+        if isinstance(values, Tensor) and not same_shape(values.value.shape, static.value_shape):
             raise ShapeError(
                 f"A sparse tensor with values of shape {list(static.value_shape)} cannot take ones "
                 f"of shape {values.shape}. To map over its values or to stack them, use values()."

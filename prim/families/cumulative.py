@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from prim.axis_maps import other_axes
-from prim.dims import may_equal
 from prim.errors import ShapeError
 from prim.families.elementwise import FLOATS, common_dtype
 from prim.families.general import Primitive
@@ -12,7 +11,7 @@ from prim.layout import batch_all
 from prim.op import Flags, Rule
 from prim.operand import Attrs
 from prim.registry import register
-from prim.shapes import Type, normalise_axis
+from prim.shapes import Type, normalise_axis, same_shape
 from prim.value import Value
 
 
@@ -36,7 +35,7 @@ def infer_cumulative(accepts: str) -> Rule:
     def infer(*types: Type, axis: int, **_: Any) -> Type:
         shape = types[0].shape
         normalise_axis(axis, len(shape))
-        if any(t.ndim != len(shape) or not all(map(may_equal, t.shape, shape)) for t in types):
+        if any(not same_shape(t.shape, shape) for t in types):
             raise ShapeError("the operands must have one shape")
         return Type(shape, common_dtype(types, accepts))
 

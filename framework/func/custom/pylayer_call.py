@@ -16,12 +16,12 @@ from framework.core.symbol import Symbol
 from framework.core.tensor import Tensor, stored, wrap
 from framework.dygraph import no_grad
 from framework.ops.arguments import as_value
-from prim.dims import may_equal
 from prim.dtypes import is_inexact
 from prim.errors import ShapeError
 from prim.layout import astype
 from prim.operand import RECORDER
 from prim.primitives.complex_numbers import conjugates
+from prim.shapes import same_shape
 from prim.value import Value
 
 
@@ -250,7 +250,7 @@ class Residuals:
                 checked.append(None)
                 continue
             value = astype(as_value(item), primal.dtype)
-            if value.ndim != primal.ndim or not all(map(may_equal, value.shape, primal.shape)):
+            if not same_shape(value.shape, primal.shape):
                 raise ShapeError(
                     f"{what} returned shape {list(value.shape)} for {role} {k}, "
                     f"of shape {list(primal.shape)}."

@@ -53,11 +53,6 @@ def in_training(value: Value, otherwise: Value) -> Value:
     return value if flag is True else prim.select(flag, value, otherwise)
 
 
-def same_shape(a: Shape, b: Shape) -> bool:
-    """Return False only if two shapes differ for every feed."""
-    return len(a) == len(b) and all(map(may_equal, a, b))
-
-
 def check_rank(what: str, x: Value, axes: int, data_format: str) -> None:
     """Raise a `ShapeError` unless `x` has a batch, channels and this many spatial `axes`."""
     if x.ndim != axes + 2:

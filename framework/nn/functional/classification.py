@@ -6,7 +6,7 @@ from typing import Any
 import prim
 from framework.core.conversion import dtype_or_default
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels, same_shape
+from framework.nn.functional.arguments import along_channels
 from framework.nn.functional.losses import apply_reduction
 from framework.ops.arguments import TensorLike, as_floating, as_option, as_value
 from framework.ops.checking import checked
@@ -15,7 +15,7 @@ from prim.dims import Size, as_size
 from prim.dtypes import int64
 from prim.errors import DTypeError, ShapeError
 from prim.layout import astype, drop_axes, expand_dims, move_axis, reshaped, widened
-from prim.shapes import Shape, element_count, normalise_axis
+from prim.shapes import Shape, element_count, normalise_axis, same_shape
 from prim.value import Value
 
 __all__ = [

@@ -6,7 +6,6 @@ import prim
 from framework import ops
 from framework.control.functions import scan
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import same_shape
 from framework.nn.functional.losses import apply_reduction
 from framework.ops.arguments import TensorLike, as_floating, as_value
 from framework.ops.checking import checked
@@ -14,6 +13,7 @@ from prim.dims import Size
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import astype, widened
+from prim.shapes import same_shape
 from prim.value import Value
 
 __all__ = ["ctc_loss"]

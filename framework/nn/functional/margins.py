@@ -5,7 +5,7 @@ from functools import partial
 
 import prim
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import along_channels, same_shape
+from framework.nn.functional.arguments import along_channels
 from framework.nn.functional.classification import check_label_shape, one_hot
 from framework.nn.functional.losses import apply_reduction, as_pair
 from framework.nn.functional.normalisation import unit_vectors
@@ -16,7 +16,7 @@ from framework.ops.linalg import vector_norm
 from prim.composites.maths import clamp_cosine
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast, drop_axes, widened
-from prim.shapes import broadcast_shapes
+from prim.shapes import broadcast_shapes, same_shape
 from prim.value import Value
 
 __all__ = [

@@ -10,7 +10,7 @@ from typing import Any
 import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import check_choice, same_shape
+from framework.nn.functional.arguments import check_choice
 from framework.ops.arguments import TensorLike, as_floating
 from framework.ops.checking import checked
 from framework.ops.sizes import as_shape
@@ -18,6 +18,7 @@ from prim.dims import Size, may_equal
 from prim.dtypes import int64
 from prim.errors import ShapeError
 from prim.layout import astype, expand_dims, move_axis, reshaped, widened
+from prim.shapes import same_shape
 from prim.value import Value
 
 __all__ = ["affine_grid", "grid_sample"]

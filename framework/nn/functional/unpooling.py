@@ -5,13 +5,13 @@ from typing import Any
 import prim
 from framework import ops
 from framework.core.tensor import Tensor, wrap
-from framework.nn.functional.arguments import channels_last, per_axis, same_shape
+from framework.nn.functional.arguments import channels_last, per_axis
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
 from framework.ops.sizes import as_sizes
 from prim.errors import ShapeError
 from prim.layout import move_axis, reshaped, zeros_like
-from prim.shapes import Shape, Type, element_count
+from prim.shapes import Shape, Type, element_count, same_shape
 
 __all__ = ["max_unpool1d", "max_unpool2d", "max_unpool3d"]
 

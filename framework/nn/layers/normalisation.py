@@ -9,7 +9,6 @@ from typing import Any
 
 from framework.core.tensor import Tensor
 from framework.nn import functional as F
-from framework.nn.functional.arguments import same_shape
 from framework.nn.functional.normalisation import as_matrix, over_singular_value, power_iteration
 from framework.nn.initializer import Constant, Normal
 from framework.nn.layer import Layer
@@ -18,7 +17,7 @@ from framework.nn.parameters import ParamAttr
 from framework.ops.arguments import as_value
 from framework.ops.sizes import as_shape
 from prim.errors import ShapeError
-from prim.shapes import normalise_axis
+from prim.shapes import normalise_axis, same_shape
 
 __all__ = [
     "BatchNorm",
