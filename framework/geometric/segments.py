@@ -3,17 +3,16 @@
 from collections.abc import Callable
 from functools import partial
 
-import numpy as np
-
 import prim
 from framework.core.tensor import Tensor, wrap
 from framework.ops.arguments import TensorLike, as_value
 from framework.ops.checking import checked
+from framework.ops.gathering import put_along_axis
 from framework.ops.index_arrays import as_index_array, in_range, size_to_hold
 from prim.dims import Size, may_equal
 from prim.dtypes import int64, is_inexact
 from prim.errors import DTypeError, ShapeError
-from prim.layout import astype, drop_axes, expand_dims, full, move_axis, widened
+from prim.layout import astype, drop_axes, expand_dims, full, widened
 from prim.value import Value
 
 
@@ -55,35 +54,18 @@ def _mean(data: Value, ids: Value, count: Size) -> Value:
     return astype(quotient(_sum(wide, ids, count), divisors), data.dtype)
 
 
-def _extreme(data: Value, ids: Value, count: Size, *, largest: bool) -> Value:
-    columns = move_axis(data, 0, -1)
-    axis = data.ndim - 1
-    keys = prim.stop_gradient(columns)
-    if not largest:
-        keys = -keys if is_inexact(data.dtype) else ~keys
-    # In sorted order a segment's last row is its extreme, or its NaN.
-    order = prim.argsort(keys, axis=axis, descending=False)
-    last = prim.last_write(prim.gather(ids, order), size=count)
-    # An empty segment looks up position -1, where a zero is added.
-    ordered = prim.take_along_axis(columns, order, axis=axis)
-    padded = prim.concat(ordered, full((*columns.shape[:-1], 1), 0, data.dtype), axis=axis)
-    extremes = move_axis(prim.take_along_axis(padded, last, axis=axis), -1, 0)
-    if not is_inexact(data.dtype):
-        return extremes
-    # The mean gap between an extreme and its ties is zero. It shares the gradient among them.
-    own = prim.gather(extremes, ids)
-    is_tie = prim.equal(data, own) & (abs(data) < np.inf)
-    gaps = prim.subtract(prim.where(is_tie, data, 0), prim.where(is_tie, own, 0))
-    ties = prim.maximum(_sum(astype(is_tie, data.dtype), ids, count), 1)
-    return extremes + _sum(gaps, ids, count) / ties
+def _extreme(data: Value, ids: Value, count: Size, *, reduce: str) -> Value:
+    zeros = full((count, *data.shape[1:]), 0, data.dtype)
+    rows = expand_dims(ids, range(1, data.ndim))
+    return put_along_axis(zeros, rows, data, 0, reduce, include_self=False).value
 
 
 # Each takes the rows, an id in range for each, and the number of segments.
 REDUCTIONS: dict[str, Callable[[Value, Value, Size], Value]] = {
     "sum": _sum,
     "mean": _mean,
-    "max": partial(_extreme, largest=True),
-    "min": partial(_extreme, largest=False),
+    "max": partial(_extreme, reduce="amax"),
+    "min": partial(_extreme, reduce="amin"),
 }
 
 
