@@ -71,11 +71,7 @@ def _key(item: Any) -> Hashable:
 
 
 def _without_flag_steps(symbol: Symbol) -> Symbol:
-    """Go back over the steps that setting `stop_gradient` put after a value."""
-    flags = symbol.graph.flags if isinstance(symbol.graph, Program) else None
-    while flags is not None and symbol in flags.steps:
-        (symbol,) = symbol.node.inputs
-    return symbol
+    return symbol.graph.flags.before_steps(symbol) if isinstance(symbol.graph, Program) else symbol
 
 
 class Operation:

@@ -109,6 +109,12 @@ class LateFlags:
             self._link_ancestors(value.source[0], self._linked)
         return value
 
+    def before_steps(self, symbol: Symbol) -> Symbol:
+        """Go back over the steps that setting `stop_gradient` put after a value."""
+        while symbol in self.steps:
+            (symbol,) = symbol.node.inputs
+        return symbol
+
     def blocked_in(self, request: GradientRequest) -> list[Symbol]:
         """List the constants that this gradient would pass through, following the graph."""
         if not self._blocked:

@@ -68,8 +68,7 @@ class StaticRecorder(BaseProgram):
         return self.feeds[name]
 
     def name_for(self, symbol: Symbol) -> str:
-        while symbol in self.flags.steps:
-            (symbol,) = symbol.node.inputs
+        symbol = self.flags.before_steps(symbol)
         for key, declared in self.feeds.items():
             if declared is symbol:
                 return self.shared_names.get(key, key)

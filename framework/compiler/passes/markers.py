@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 
+import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.reverse import nodes_under
 from framework.core.graph import Graph
@@ -40,6 +41,13 @@ pending = Elementwise(
     partials=[None],
     accepts=INEXACT,
 )
+
+
+def before_reshapes(x: Symbol) -> Symbol:
+    """Go back over the reshapes that gave `x`."""
+    while x.node.op is prim.reshape:
+        (x,) = x.node.inputs
+    return x
 
 
 def unused_numbers(graph: Graph) -> Iterator[int]:

@@ -15,7 +15,7 @@ import prim
 from framework.calculus.gradient_op import GradientRequest, gradient
 from framework.calculus.operators import Direction
 from framework.compiler.effects import is_ordered
-from framework.compiler.passes.markers import curve, pending, variable
+from framework.compiler.passes.markers import before_reshapes, curve, pending, variable
 from framework.compiler.passes.rewrites import constant_of
 from framework.core.graph import Graph
 from framework.core.pruning import prune
@@ -196,10 +196,7 @@ def _unit_column(tangent: Symbol, shape: Shape) -> int | None:
 
 def _start(marker: GraphNode) -> Symbol:
     """Give the value that is marked, before any reshapes, since other users may skip those."""
-    x = marker.inputs[0]
-    while x.node.op is prim.reshape:
-        (x,) = x.node.inputs
-    return x
+    return before_reshapes(marker.inputs[0])
 
 
 def _number(marker: GraphNode) -> int:

@@ -14,7 +14,7 @@ from framework.calculus.gradient_op import gradient
 from framework.compiler.backend import host_backend
 from framework.compiler.elementwise_composite import ElementwiseComposite
 from framework.compiler.passes.complex_parts import split_complex
-from framework.compiler.passes.markers import curve, pending, variable
+from framework.compiler.passes.markers import before_reshapes, curve, pending, variable
 from framework.compiler.passes.rewrites import (
     FINAL_REWRITES,
     REWRITES,
@@ -87,9 +87,7 @@ class Simplifier(Graph):
 
 def _is_marker(x: Symbol) -> bool:
     """Tell whether `x` is a marker's result, in any shape."""
-    while x.node.op is prim.reshape:
-        (x,) = x.node.inputs
-    return x.node.op in (variable, curve)
+    return before_reshapes(x).node.op in (variable, curve)
 
 
 def _can_fold(op: Op, inputs: Sequence[Symbol], attrs: Attrs, shape: Shape) -> bool:
