@@ -35,7 +35,7 @@ from prim.composites.maths import clamp_cosine
 from prim.composites.reductions import degrees_of_freedom
 from prim.composites.scaling import centred_squares, deviations, rescued
 from prim.dims import Dim, max_size, may_equal
-from prim.dtypes import DType, float64, int32, int64, is_complex, real_dtype
+from prim.dtypes import float64, int32, int64, is_complex, real_dtype
 from prim.errors import ShapeError
 from prim.layout import astype, broadcast, drop_axes, expand_dims, full, matrix_transpose, widened
 from prim.primitives.complex_numbers import adjoint, conjugate, modulus
@@ -428,34 +428,28 @@ def lstsq(
     given = promote(as_inexact(x), as_inexact(y))
     dtype = given[0].dtype
     a, b = (wrap(widened(operand)) for operand in given)
-    values = svdvals(a)
     if rcond is None:
         static_sizes = [size for size in a.value.shape[-2:] if type(size) is int]
         rcond = float(np.finfo(dtype).eps) * max(static_sizes, default=1)
     # The scale cancels. Without it, the inverse's derivatives may overflow and the solution's not.
     scale = _scale_of(a.value)
     inverse = pinv(a / scale, rcond)
-    rank = (values > rcond * values[..., :1]).sum(-1)
     if driver == "gels":
         by_qr, is_full_rank = _pinv_by_qr((a / scale).value)
         inverse = wrap(prim.where(expand_dims(is_full_rank, (-2, -1)), by_qr, inverse.value))
     solution = inverse @ (b / scale) if b.ndim > 1 else (inverse @ (b[:, None] / scale))[..., 0]
-    fitted = a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]
-    residuals = vecdot(fitted - b, fitted - b, -2 if b.ndim > 1 else -1)
+    residuals, values = (wrap(full((0,), 0, real_dtype(dtype))) for _ in range(2))
+    rank = wrap(full((0,), 0, int64))
     spare_rows = a.value.shape[-2] - a.value.shape[-1]
-    has_residuals = driver not in (None, "gelsy") and not (
-        type(spare_rows) is int and spare_rows <= 0
-    )
-    return (
-        solution.astype(dtype),
-        _or_empty(has_residuals, residuals, real_dtype(dtype)),
-        _or_empty(driver != "gels", rank, int64 if driver == "gels" else int32),
-        _or_empty(driver in ("gelsd", "gelss"), values, real_dtype(dtype)),
-    )
-
-
-def _or_empty(is_given: bool, x: Tensor, dtype: DType) -> Tensor:
-    return wrap(astype(x.value, dtype) if is_given else full((0,), 0, dtype))
+    if driver not in (None, "gelsy") and not (type(spare_rows) is int and spare_rows <= 0):
+        errors = (a @ solution if b.ndim > 1 else (a @ solution[..., None])[..., 0]) - b
+        residuals = vecdot(errors, errors, -2 if b.ndim > 1 else -1).astype(residuals.dtype)
+    if driver != "gels":
+        singular = svdvals(a)
+        rank = (singular > rcond * singular[..., :1]).sum(-1).astype(int32)
+        if driver in ("gelsd", "gelss"):
+            values = singular.astype(values.dtype)
+    return solution.astype(dtype), residuals, rank, values
 
 
 def _scale_of(a: Value) -> Tensor:

@@ -142,11 +142,11 @@ def _lp_pool(
         raise ValueError(f"{what}: norm_type must be positive, but is {norm_type}.")
     value, axis = channels_last(what, x, axes, data_format)
     geometry, _ = _geometry(what, value, axis, kernel_size, stride, padding, ceil_mode)
+    if norm_type == math.inf:
+        return wrap(move_axis(prim.max_pool(value, **geometry), -1, axis))
     windows = wrap(windows_of(value, **geometry))
     window_axes = list(range(axes + 1, 2 * axes + 1))
-    if norm_type == math.inf:
-        result = prim.max_pool(value, **geometry)
-    elif norm_type % 2 == 0:
+    if norm_type % 2 == 0:
         result = vector_norm(windows, norm_type, window_axes).value
     else:
         result = ((windows**norm_type).sum(window_axes) ** (1 / norm_type)).value
