@@ -12,7 +12,7 @@ from framework.dygraph import accumulation
 from framework.dygraph.jacobian_slot import get_jac, set_jac
 from framework.ops import in_place, indexing, linalg, write_back
 from framework.ops.in_place_table import VARIANTS, InPlaceVariants
-from framework.sparse.dense_methods import SparsityMethods
+from framework.sparsity_methods import SparsityMethods
 from framework.torch_habits import TorchHabits
 
 

@@ -194,8 +194,3 @@ def to_sparse_coo(x: TensorLike, sparse_dim: int | None = None) -> SparseTensor:
     values = prim.gather(value, *coordinates)
     pattern = make_pattern(coordinates, values, value.shape, "coo", int64, is_coalesced=True)
     return new_sparse(pattern, wrap(values))
-
-
-def to_sparse_csr(x: TensorLike) -> SparseTensor:
-    """Keep, in the CSR layout, the nonzero elements of a matrix or a batch of matrices."""
-    return to_sparse_coo(x).to_sparse_csr()

@@ -13,6 +13,7 @@ def test_import_leaves_the_heavy_packages_unloaded(pytestconfig):
         text=True,
         check=True,
     )
-    heavy = {"framework.nn", "framework.compiler", "framework.static", "scipy", "llvmlite"}
+    own = {f"framework.{name}" for name in ("compiler", "nn", "sparse", "static")}
+    heavy = own | {"scipy", "llvmlite"}
     assert "framework.ops" in run.stdout.split()
     assert not heavy.intersection(run.stdout.split())

@@ -1,8 +1,12 @@
-"""The methods by which a dense tensor answers questions about sparsity, or becomes sparse."""
+"""The methods by which a dense tensor answers questions about sparsity, or becomes sparse.
+
+Those that need `framework.sparse` import it themselves, so that `import framework` does not.
+"""
 
 from typing import Any
 
-from framework.sparse import creation, shaping
+from framework.core.tensor import Tensor
+from framework.ops.arguments import TensorLike
 
 
 class SparsityMethods:
@@ -10,9 +14,21 @@ class SparsityMethods:
 
     __slots__ = ()
 
-    to_sparse_coo = creation.to_sparse_coo
-    to_sparse_csr = creation.to_sparse_csr
-    is_same_shape = shaping.is_same_shape
+    def to_sparse_coo(x: TensorLike, sparse_dim: int | None = None) -> Any:
+        """Keep, in the COO layout, the nonzero slices along the first `sparse_dim` axes."""
+        from framework.sparse import creation
+
+        return creation.to_sparse_coo(x, sparse_dim)
+
+    def to_sparse_csr(x: TensorLike) -> Any:
+        """Keep, in the CSR layout, the nonzero elements of a matrix or a batch of matrices."""
+        return SparsityMethods.to_sparse_coo(x).to_sparse_csr()
+
+    def is_same_shape(x: Any, y: Tensor) -> bool:
+        """Tell whether two tensors, sparse or dense, have the same shape."""
+        from framework import sparse
+
+        return sparse.is_same_shape(x, y)
 
     def is_sparse(self) -> bool:
         """Tell whether this is a sparse tensor."""
