@@ -30,7 +30,25 @@ def set_static_enabled(enabled: bool) -> None:
 
 @contextmanager
 def prim_guard(enabled: bool = True) -> Iterator[None]:
-    """Set both switches for a block, and restore both afterwards."""
+    """Decompose composites into primitives as they are applied, inside a `with` block.
+
+    Values and derivatives are the same either way. The eager and the static switch are both set,
+    for this thread, and both are restored afterwards.
+
+    Args:
+        enabled: False keeps composites whole, even inside another guard.
+
+    Example:
+        >>> def op_types(decompose):
+        ...     program = fw.static.Program()
+        ...     with fw.static.program_guard(program), prim.prim_guard(decompose):
+        ...         fw.nn.functional.softmax(fw.static.data("x", [3]))
+        ...     return [op.type for op in program.ops]
+        >>> op_types(False)
+        ['softmax']
+        >>> "exp" in op_types(True)
+        True
+    """
     eager = _eager.set(bool(enabled))
     static = _static.set(bool(enabled))
     try:

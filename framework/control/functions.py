@@ -170,9 +170,24 @@ def scan(
 ) -> tuple[Any, Any]:
     """Carry a value along the first axis of `xs`, by `carry, y = f(carry, x)`.
 
-    Returns the last carry and the stacked `y`s. All of them may be nested containers. `f` must keep
-    the carry's nesting, shapes and dtypes. Without `xs`, give `length`. With `reverse` the steps go
-    from last to first, and each `y` stays at the place of its `x`.
+    In a compiled function this is one loop, however many steps it takes.
+
+    Args:
+        f: One step. It must keep the carry's nesting, shapes and dtypes. Its `y` may be None.
+        init: The first carry: a tensor, or a tree of them.
+        xs: A tensor, or a tree of them, with a slice for each step.
+        length: The number of steps, needed only without `xs`.
+        reverse: Whether the steps go from last to first. Each `y` stays at the place of its `x`.
+
+    Returns:
+        The last carry, and the `y` of all the steps, stacked.
+
+    Example:
+        >>> def add(total, x):
+        ...     return total + x, total + x
+        >>> total, running = fw.func.scan(add, 0.0, fw.to_tensor([1.0, 2.0, 3.0]))
+        >>> running.tolist()
+        [1.0, 3.0, 6.0]
     """
     carry, carry_structure = _flatten(init)
     stacks, x_structure = _flatten(xs)

@@ -194,10 +194,12 @@ class Tensor(Handle, TensorMethods):
 
     @property
     def dtype(self) -> DType:
+        """The elements' type, as a NumPy dtype."""
         return self._peek().dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self._peek().shape)
 
     @property

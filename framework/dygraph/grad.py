@@ -37,15 +37,28 @@ def grad(
     allow_unused: bool = False,
     no_grad_vars: Tensors | set[Tensor] | None = None,
 ) -> list[Any]:
-    """Compute the gradient of the outputs with respect to each input, and return them as a list.
+    """Compute the gradient of the outputs with respect to each input. `.grad` is left alone.
 
     Args:
-        grad_outputs: A seed that weights each output, of its shape. None stands for ones.
+        outputs: A tensor, or a sequence of them. What is differentiated is the sum of all their
+            elements, each weighted by its seed.
+        inputs: A tensor, or a sequence of them, with `stop_gradient=False`.
+        grad_outputs: A seed for each output, of its shape. None stands for ones.
         retain_graph: Ignored. The graph is kept for as long as the outputs live.
         create_graph: Whether the results can be differentiated in turn.
         only_inputs: Must be true.
-        allow_unused: Whether an input that took no part gives None rather than an error.
+        allow_unused: Whether an input that took no part gives None rather than a `ValueError`.
         no_grad_vars: Tensors that count as constants.
+
+    Returns:
+        A list with a gradient for each input, of that input's shape.
+
+    Example:
+        >>> x = fw.to_tensor([1.0, 2.0], stop_gradient=False)
+        >>> (slope,) = fw.grad(x**3, x, create_graph=True)
+        >>> (curvature,) = fw.grad(slope, x)
+        >>> slope.tolist(), curvature.tolist()
+        ([3.0, 12.0], [6.0, 12.0])
     """
     if not only_inputs:
         raise ValueError(

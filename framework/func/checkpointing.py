@@ -22,8 +22,15 @@ def checkpoint(fun: Function) -> Function:
     """Make a function that does what `fun` does, and keeps none of its intermediate values.
 
     The backward pass computes them again. It sees the same parameters and random draws as the first
-    pass, and updates no state again. A function that needs a tensor's value in Python is simply
-    called.
+    pass, and updates no state again.
+
+    Args:
+        fun: Any function of tensors. One that needs a tensor's value in Python is simply called.
+
+    Example:
+        >>> block = fw.func.checkpoint(lambda x: fw.sin(fw.sin(x)))
+        >>> fw.func.grad(block)(0.0).item()
+        1.0
     """
 
     @transformed("checkpoint", fun)

@@ -89,6 +89,11 @@ def jvp(
         primals: A tuple of its arguments.
         tangents: A tuple that mirrors `primals`. None stands for zero.
         has_aux: Whether `fun` returns `(result, aux)`. Then `aux` comes back as a third item.
+
+    Example:
+        >>> value, tangent = fw.func.jvp(lambda a, b: a * b, (2.0, 3.0), (1.0, 0.0))
+        >>> value.item(), tangent.item()
+        (6.0, 3.0)
     """
     call = PartialCall.of_all("jvp", fun, primals)
     given = tuple(tangents) if isinstance(tangents, list) else tangents
@@ -102,8 +107,20 @@ def jvp(
 def jet(fun: Function, primals: Sequence[Any], series: Sequence[Sequence[Any]]) -> tuple[Any, Any]:
     """Compute `fun(*primals)` and its first `n` derivatives as the arguments move along a curve.
 
-    `series[i]` lists the first `n` derivatives of argument `i`. Each leaf of the second result is
-    such a list. As in JAX, the terms are derivatives: divide term `k` by `k!` for a power series.
+    As in JAX, the terms are derivatives: divide term `k` by `k!` for a power series.
+
+    Args:
+        fun: A function of tensors, or of trees of them.
+        primals: A tuple of its arguments.
+        series: For each argument, a list of its first `n` derivatives along the curve.
+
+    Returns:
+        The result, and the same tree with such a list at each leaf.
+
+    Example:
+        >>> value, terms = fw.func.jet(lambda x: x**4, (1.0,), ([1.0, 0.0, 0.0],))
+        >>> [term.item() for term in terms]
+        [4.0, 12.0, 24.0]
     """
     call = PartialCall.of_all("jet", fun, primals)
     if not isinstance(series, tuple | list) or not all(isinstance(x, tuple | list) for x in series):

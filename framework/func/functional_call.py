@@ -16,8 +16,19 @@ def functional_call(
 ) -> Any:
     """Call `layer` with the named parameters and buffers standing in for its own.
 
-    `args` is a tuple of arguments, or the only one. If the layer updates a buffer that was given,
-    the given tensor gets the update. No other thread may use the layer during the call.
+    No other thread may use the layer during the call.
+
+    Args:
+        layer: Any `Layer`.
+        state: Tensors or arrays, by names from `layer.state_dict()`. If the layer updates a buffer
+            that was given, the given tensor gets the update.
+        args: A tuple of the layer's arguments, or the only one.
+        kwargs: Its keyword arguments.
+
+    Example:
+        >>> state = {"weight": fw.ones([2, 1]), "bias": fw.zeros([1])}
+        >>> fw.func.functional_call(fw.nn.Linear(2, 1), state, fw.to_tensor([3.0, 4.0])).tolist()
+        [7.0]
     """
     own: dict[str, Tensor] = {
         **dict(layer.named_parameters()),

@@ -72,7 +72,14 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
     """Make a function that computes the Jacobian of `fun` by forward mode, which suits few inputs.
 
     In place of each result `y` it has a tree like the arguments `x`, of shapes `y.shape + x.shape`.
-    `argnums` and `has_aux` are as for `grad`.
+
+    Args:
+        fun: A function of real tensors, or of trees of them.
+        argnums, has_aux: As for `grad`.
+
+    Example:
+        >>> fw.func.jacfwd(lambda x: x * x[0])(fw.to_tensor([2.0, 3.0])).tolist()
+        [[4.0, 0.0], [3.0, 2.0]]
     """
 
     @transformed("jacfwd", fun)
@@ -106,7 +113,16 @@ def jacfwd(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
 
 
 def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """Make the function that `jacfwd` makes, but by reverse mode, which suits few outputs."""
+    """Make the function that `jacfwd` makes, but by reverse mode, which suits few outputs.
+
+    Args:
+        fun: A function of tensors, or of trees of them.
+        argnums, has_aux: As for `grad`.
+
+    Example:
+        >>> fw.func.jacrev(lambda x: x * x[0])(fw.to_tensor([2.0, 3.0])).tolist()
+        [[4.0, 0.0], [3.0, 2.0]]
+    """
 
     @transformed("jacrev", fun)
     def jacobian(*args: Any, **kwargs: Any) -> Any:
@@ -144,15 +160,31 @@ def jacrev(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Functi
 def hessian(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
     """Make a function that computes all the second derivatives of `fun`.
 
-    They have the shapes `y.shape + x.shape + x.shape`. `argnums` and `has_aux` are as for `grad`.
+    For a result `y` and an argument `x`, they have the shape `y.shape + x.shape + x.shape`.
+
+    Args:
+        fun: A function of real tensors, or of trees of them.
+        argnums, has_aux: As for `grad`.
+
+    Example:
+        >>> fw.func.hessian(lambda x: x[0] ** 3 * x[1])(fw.to_tensor([1.0, 2.0])).tolist()
+        [[12.0, 3.0], [3.0, 0.0]]
     """
     return jacfwd(jacrev(fun, argnums, has_aux), argnums, has_aux)
 
 
 def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-    """Multiply the Hessian of the scalar `fun` at `primals` by `tangents`, without forming it.
+    """Multiply the Hessian of `fun` at `primals` by `tangents`, without forming it.
 
-    Both are tuples, as for `jvp`. Several primals give a tuple.
+    Args:
+        fun: A function that returns a floating scalar.
+        primals: A tuple of its arguments. With several, the result is a tuple too.
+        tangents: A tuple that mirrors `primals`.
+
+    Example:
+        >>> x, v = fw.to_tensor([1.0, 2.0]), fw.to_tensor([1.0, 0.0])
+        >>> fw.func.hvp(lambda x: x[0] ** 3 * x[1], (x,), (v,)).tolist()
+        [12.0, 3.0]
     """
 
     def gradient(*args: Any) -> Any:
@@ -164,11 +196,19 @@ def hvp(fun: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
 def laplacian(fun: Function, argnums: ArgNums = 0, samples: int | None = None) -> Function:
     """Make a function that sums the second derivatives of `fun` along each input element.
 
-    The sum travels as one stream, so `d` elements cost about `d + 2` passes. `argnums` is as for
-    `grad`. Under `vmap`, it is the Laplacian at each point.
+    The sum travels as one stream, so `d` elements cost about `d + 2` passes. Under `vmap`, it is
+    the Laplacian at each point.
 
-    With `samples`, each call draws that many of the elements without replacement, and scales their
-    sum by `d / samples`. That estimate is unbiased, and exact if `samples >= d`.
+    Args:
+        fun: A function of real tensors, or of trees of them.
+        argnums: As for `grad`.
+        samples: How many of the elements each call draws, without replacement. Their sum is scaled
+            by `d / samples`, so the estimate is unbiased. By default the sum is exact.
+
+    Example:
+        >>> operator = fw.func.laplacian(lambda point: (point**3).sum())
+        >>> fw.func.vmap(operator)(fw.to_tensor([[1.0, 2.0], [0.0, 1.0]])).tolist()
+        [18.0, 6.0]
     """
     if samples is not None:
         if isinstance(samples, bool) or not isinstance(samples, Integral):

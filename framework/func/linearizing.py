@@ -91,8 +91,18 @@ def _push(
 def linearize(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Compute `fun(*primals)`, and a function that gives its derivative along any tangents.
 
-    That function takes a tangent for each primal, as `jvp` does, and does not call `fun` again.
-    With `has_aux`, `fun` returns `(result, aux)` and `aux` comes back as a third item.
+    Args:
+        fun: A function of tensors, or of trees of them.
+        primals: Its arguments.
+        has_aux: Whether `fun` returns `(result, aux)`. Then `aux` comes back as a third item.
+
+    Returns:
+        The result, and a function of a tangent for each primal, which does not call `fun` again.
+
+    Example:
+        >>> value, push_forward = fw.func.linearize(lambda x: x**3, 2.0)
+        >>> push_forward(1.0).item(), push_forward(0.5).item()
+        (12.0, 6.0)
     """
     call = PartialCall.of_all("linearize", fun, primals)
     with Scope("linearize") as scope:

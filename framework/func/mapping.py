@@ -171,6 +171,11 @@ def vmap(
         axis_size: The number of examples, needed only if no argument is mapped.
         randomness: Whether random ops draw "different" values for each example, or the "same".
         chunk_size: How many examples to take at a time, to bound the memory that `fun` needs.
+
+    Example:
+        >>> rows, weights = fw.to_tensor([[1.0, 2.0], [3.0, 4.0]]), fw.to_tensor([10.0, 1.0])
+        >>> fw.func.vmap(fw.dot, in_axes=(0, None))(rows, weights).tolist()
+        [12.0, 34.0]
     """
     if randomness not in ("different", "same"):
         raise ValueError(f'vmap: randomness must be "different" or "same", not {randomness!r}.')

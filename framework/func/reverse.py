@@ -65,8 +65,18 @@ class Pullback:
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Compute `fun(*primals)`, and a function that pulls a cotangent of that result back.
 
-    That function returns a tuple with a cotangent for each primal. With `has_aux`, `fun` returns
-    `(result, aux)` and `aux` comes back as a third item.
+    Args:
+        fun: A function of tensors, or of trees of them.
+        primals: Its arguments.
+        has_aux: Whether `fun` returns `(result, aux)`. Then `aux` comes back as a third item.
+
+    Returns:
+        The result, and a function from its cotangent to a tuple with one for each primal.
+
+    Example:
+        >>> product, pull_back = fw.func.vjp(lambda a, b: a * b, 2.0, 3.0)
+        >>> [cotangent.item() for cotangent in pull_back(1.0)]
+        [3.0, 2.0]
     """
     call = PartialCall.of_all("vjp", fun, primals)
     pullback = Pullback("vjp", call, has_aux)
@@ -80,9 +90,16 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
 
 
 def value_and_grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function:
-    """Make a function that returns `(fun(...), gradient)`. The arguments are those of `grad`.
+    """Make a function that returns `(fun(...), gradient)`.
 
-    With `has_aux` it returns `((value, aux), gradient)`.
+    Args:
+        fun, argnums: As for `grad`.
+        has_aux: Whether `fun` returns `(value, aux)`. The result is `((value, aux), gradient)`.
+
+    Example:
+        >>> value, slope = fw.func.value_and_grad(lambda x: x**3)(2.0)
+        >>> value.item(), slope.item()
+        (8.0, 12.0)
     """
 
     @transformed("grad", fun)
@@ -116,6 +133,11 @@ def grad(fun: Function, argnums: ArgNums = 0, has_aux: bool = False) -> Function
         argnums: The position of the argument to differentiate with respect to, which may be a
             tree. A tuple of positions gives a tuple of gradients.
         has_aux: Whether `fun` returns `(value, aux)`. The result is then `(gradient, aux)`.
+
+    Example:
+        >>> slope = fw.func.grad(lambda x: x**4)
+        >>> slope(2.0).item(), fw.func.grad(slope)(2.0).item()
+        (32.0, 48.0)
     """
     both = value_and_grad(fun, argnums, has_aux)
 

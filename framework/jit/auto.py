@@ -73,13 +73,24 @@ def auto_compile(function: Callable[..., Any] | None = None) -> Any:
     """Compile eager code as it repeats, inside a block or a decorated function, in this thread.
 
     Python runs as always, so any program gives its eager results, to rounding. Only the arithmetic
-    waits, until elements are read or an optimizer steps. The block, or the decorated function, has
-    a `report()`.
+    waits, until elements are read or an optimizer steps.
+
+    Args:
+        function: The function to decorate. Without one, the result is a context manager.
+
+    Returns:
+        The block or the decorated function. Its `report()` says what was compiled.
 
     Example:
-        with fw.jit.auto_compile() as block:
-            train()
-        print(block.report())
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> sgd = fw.optimizer.SGD(0.25, parameters=[w])
+        >>> with fw.jit.auto_compile():
+        ...     while (loss := (w - 5) ** 2) > 1e-4:  # Python may branch on values.
+        ...         loss.backward()
+        ...         sgd.step()
+        ...         sgd.clear_grad()
+        >>> w.item()
+        4.9921875
     """
     if function is not None and not callable(function):
         raise TypeError(

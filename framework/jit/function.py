@@ -283,13 +283,32 @@ def to_static(
     """Compile a function, a method or a Layer's `forward`. It also serves as a decorator.
 
     The function may be a whole training step. Tensors and NumPy arrays among its arguments are
-    inputs, and other values are part of the trace.
+    inputs, and other values are part of the trace. It is traced again when a shape, or any Python
+    value that it read, has changed.
 
     Args:
-        input_spec: an `InputSpec` for each argument. One trace serves every size that is None.
-        static_argnums: the positions of arguments that are part of the trace as a whole.
-        full_graph: raise if Python needs a tensor's value, instead of running deferred.
-        build_strategy, backend: accepted for Paddle's sake. They have no effect.
+        function: What to compile. A Layer is changed in place, and returned.
+        input_spec: An `InputSpec` for each argument. One trace serves every size that is None.
+        build_strategy, backend: Accepted for Paddle's sake. They have no effect.
+        static_argnums: The positions of arguments that are part of the trace as a whole.
+        full_graph: Whether it is an error if Python needs a tensor's value. Otherwise such a
+            function runs under `auto_compile`, with a warning.
+
+    Returns:
+        The compiled function. Its `explain(*args)` says what the compiler makes of a call.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> sgd = fw.optimizer.SGD(0.25, parameters=[w])
+        >>> @fw.jit.to_static
+        ... def step(target):
+        ...     loss = (w - target) ** 2
+        ...     loss.backward()
+        ...     sgd.step()
+        ...     sgd.clear_grad()
+        ...     return loss
+        >>> [step(fw.to_tensor(5.0)).item() for _ in range(3)]
+        [16.0, 4.0, 1.0]
     """
     if function is None:
         return functools.partial(

@@ -71,11 +71,19 @@ def to_tensor(
     *,
     requires_grad: bool = False,
 ) -> Tensor:
-    """Make a leaf tensor from a copy of `data`: a number, a nested list, an array or a tensor.
+    """Make a leaf tensor from a copy of `data`.
 
-    Without `dtype`, arrays and tensors keep theirs and Python floats take the default one. Pass
-    `stop_gradient=False` or `requires_grad=True` for a tensor that needs a gradient. Without
-    `place`, a tensor keeps its own and other data go to the one that `set_device` chose.
+    Args:
+        data: A number, a nested list, an array or a tensor.
+        dtype: By default, arrays and tensors keep theirs and Python floats take the default one.
+        place: By default, a tensor keeps its own and other data go where `set_device` chose.
+        stop_gradient: False makes a tensor that needs a gradient.
+        requires_grad: torch's spelling. True is `stop_gradient=False`.
+
+    Example:
+        >>> x = fw.to_tensor([[1, 2, 3]], "float64")
+        >>> x.shape, x.tolist()
+        ([1, 3], [[1.0, 2.0, 3.0]])
     """
     target = None if place is None else requested_place(place)
     if contains_tensors(data):

@@ -79,12 +79,37 @@ def _also_in_paddle_form(initialise: Callable[..., None]) -> Callable[..., None]
 class Optimizer:
     """The base of every optimizer.
 
-    `param_groups` is a list of dicts, each with `params`, `learning_rate` and every option. An edit
-    applies from the next step, also inside a compiled one. A group's `learning_rate` is the rate
-    itself; its optional `learning_rate_scale` multiplies that. Other keys are kept and ignored.
+    The built-in ones share these arguments:
 
-    A subclass with a `step` of its own passes its parameters and a dict of the default options, or
-    Paddle's `learning_rate`, `parameters`, `weight_decay` and `grad_clip`.
+    - `learning_rate` is a number, or a scheduler from `fw.optimizer.lr`.
+    - `parameters` lists the tensors to train, or groups of them: dicts with `params` and any
+      options of their own. In a static Program, `minimize` can find them itself.
+    - `grad_clip` is one of `fw.nn.ClipGradBy*`, and is applied first.
+    - `weight_decay` is then added to the gradient: a number or `fw.regularizer.L2Decay` adds a
+      multiple of the parameter, and `L1Decay` a multiple of its sign.
+    - `maximize=True` climbs the gradient.
+
+    A subclass with a `step` of its own passes the two arguments below, or Paddle's `learning_rate`,
+    `parameters`, `weight_decay` and `grad_clip`.
+
+    Args:
+        parameters: As above.
+        defaults: The options of a group that does not state its own.
+
+    Attributes:
+        param_groups: A list of dicts, each with `params`, `learning_rate` and every option. An edit
+            applies from the next step, also inside a compiled one. A group's `learning_rate` is the
+            rate itself; its optional `learning_rate_scale` multiplies that. Other keys are ignored.
+
+    Example:
+        >>> w = fw.to_tensor(0.0, stop_gradient=False)
+        >>> optimizer = fw.optimizer.Adam(0.1, parameters=[w])
+        >>> for _ in range(200):
+        ...     ((w - 3) ** 2).backward()
+        ...     optimizer.step()
+        ...     optimizer.clear_grad()
+        >>> round(w.item(), 3)
+        3.0
     """
 
     _learning_rate = _PaddleAttribute(lambda self: self.param_groups[0]["learning_rate"])

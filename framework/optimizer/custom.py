@@ -23,10 +23,25 @@ class CustomOptimizer(RuleOptimizer):
     """Subclass this, name the `slots` and write `update`, to get a whole optimizer.
 
     It then works in eager, static and compiled steps, with groups, schedulers, clipping, weight
-    decay and `state_dict`. Further keywords are numbers, which become options of each group.
+    decay and `state_dict`.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        options: Numbers, which become options of each group.
 
     Attributes:
-        slots: the names of a parameter's state. Each starts as zeros of the parameter's shape.
+        slots: The names of a parameter's state. Each starts as zeros of the parameter's shape.
+
+    Example:
+        >>> class SignDescent(fw.optimizer.CustomOptimizer):
+        ...     @staticmethod
+        ...     def update(param, grad, state, options):
+        ...         return param - options.learning_rate * fw.sign(grad)
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> (w**2).backward()
+        >>> SignDescent(0.25, parameters=[w]).step()
+        >>> w.item()
+        0.75
     """
 
     slots: ClassVar[tuple[str, ...]] = ()

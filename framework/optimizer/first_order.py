@@ -44,7 +44,24 @@ def group_defaults(
 
 
 class SGD(RuleOptimizer):
-    """Gradient descent: `p -= lr * g`. With `momentum`, `g` is a velocity, as in torch."""
+    """Gradient descent: `p -= lr * g`.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        momentum: Above 0, a velocity `v = momentum * v + (1 - dampening) * g` takes the place of
+            `g`, as in torch.
+        dampening: The share of each gradient after the first that the velocity leaves out.
+        nesterov: Whether the step is along `g + momentum * v`.
+        multi_precision, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> sgd = fw.optimizer.SGD(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> sgd.step()
+        >>> round(w.item(), 4)
+        0.8
+    """
 
     def __init__(
         self,
@@ -77,8 +94,20 @@ class SGD(RuleOptimizer):
 class Momentum(RuleOptimizer):
     """Gradient descent with momentum: `v = momentum * v + g; p -= lr * v`.
 
-    With `use_nesterov`, the second step is `p -= lr * (g + momentum * v)`. `rescale_grad`
-    multiplies the clipped gradient, before weight decay is added.
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        momentum: The decay rate of the velocity `v`.
+        use_nesterov: Whether the step is along `g + momentum * v`.
+        rescale_grad: A factor on the clipped gradient, before weight decay is added.
+        multi_precision, use_multi_tensor, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> momentum = fw.optimizer.Momentum(0.1, 0.9, parameters=[w], use_nesterov=True)
+        >>> (w**2).backward()
+        >>> momentum.step()
+        >>> round(w.item(), 4)
+        0.62
     """
 
     def __init__(
@@ -112,11 +141,23 @@ class Momentum(RuleOptimizer):
 
 
 class Adam(RuleOptimizer):
-    """Adam with bias correction.
+    """Adam: `p -= lr * m / (sqrt(v) + epsilon)`, with bias-corrected averages of `g` and `g**2`.
 
-    `beta1` and `beta2` are the decay rates of the averages of `g` and `g**2`. With `amsgrad`, the
-    step divides by the largest average of `g**2` so far. With `lazy_mode`, a row-sparse gradient
-    advances only the rows that it touches.
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2: The decay rates of the averages of `g` and of `g**2`.
+        epsilon: What is added to the divisor, to keep it from 0.
+        lazy_mode: Whether a row-sparse gradient advances only the rows that it touches.
+        amsgrad: Whether the step divides by the largest average of `g**2` so far.
+        multi_precision, use_multi_tensor, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> adam = fw.optimizer.Adam(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> adam.step()
+        >>> round(w.item(), 4)
+        0.9
     """
 
     def __init__(
@@ -153,8 +194,22 @@ class Adam(RuleOptimizer):
 class AdamW(RuleOptimizer):
     """Adam with decoupled weight decay: `p *= 1 - lr * weight_decay`, and then Adam's update.
 
-    `apply_decay_param_fun(param.name)` says whether a parameter decays, and `lr_ratio(param)`
-    scales its learning rate.
+    Args:
+        learning_rate, parameters, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2, epsilon, lazy_mode, amsgrad: See `Adam`.
+        weight_decay: The rate at which parameters shrink. It does not enter the averages.
+        lr_ratio: `lr_ratio(param)` gives a factor on that parameter's learning rate.
+        apply_decay_param_fun: `apply_decay_param_fun(param.name)` says whether a parameter decays.
+        use_lowprecision_moment: Must be false.
+        multi_precision, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> adamw = fw.optimizer.AdamW(0.1, parameters=[w], weight_decay=0.5)
+        >>> (w**2).backward()
+        >>> adamw.step()
+        >>> round(w.item(), 4)
+        0.85
     """
 
     def __init__(
@@ -235,9 +290,25 @@ class RMSProp(RuleOptimizer):
     """RMSProp, which divides by a running root mean square of the gradient.
 
     The rule is `s = rho * s + (1 - rho) * g**2`, `u = momentum * u + lr * g / sqrt(s + epsilon)`,
-    `p -= u`. With `centered`, the square of the running mean of `g` is taken off `s` under the
-    root. `epsilon_in_root=False` gives torch's rule: `u = momentum * u + g / (sqrt(s) + epsilon)`,
-    `p -= lr * u`.
+    `p -= u`.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        rho: The decay rate of `s`.
+        epsilon: What is added to `s`, to keep the divisor from 0.
+        momentum: The decay rate of `u`.
+        centered: Whether the square of the running mean of `g` is taken off `s` under the root.
+        epsilon_in_root: False gives torch's rule, `u = momentum * u + g / (sqrt(s) + epsilon)` and
+            `p -= lr * u`.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> rmsprop = fw.optimizer.RMSProp(0.1, rho=0.75, parameters=[w])
+        >>> (w**2).backward()
+        >>> rmsprop.step()
+        >>> round(w.item(), 4)
+        0.8
     """
 
     def __init__(
@@ -278,8 +349,21 @@ class RMSProp(RuleOptimizer):
 class Adagrad(RuleOptimizer):
     """Adagrad: `s += g**2; p -= lr * g / (sqrt(s) + epsilon)`.
 
-    At step `t`, `lr` is divided by `1 + (t - 1) * lr_decay`. With `row_wise`, each row has one
-    `s`, which sums the mean of the row's `g**2`.
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        epsilon: What is added to the divisor, to keep it from 0.
+        initial_accumulator_value: Where `s` starts.
+        lr_decay: At step `t`, `lr` is divided by `1 + (t - 1) * lr_decay`.
+        row_wise: Whether each row has one `s`, which sums the mean of the row's `g**2`.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> adagrad = fw.optimizer.Adagrad(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> adagrad.step()
+        >>> round(w.item(), 4)
+        0.9
     """
 
     def __init__(

@@ -29,13 +29,35 @@ from prim.dtypes import DType, float32, float64
 class LBFGS(FullBatchOptimizer):
     """L-BFGS: a quasi-Newton method for smooth losses, which needs a closure.
 
-    Each `step(closure)` runs up to `max_iter` iterations, and begins none after `max_eval`
-    evaluations. `line_search_fn` is None, for steps of length `learning_rate`, or "strong_wolfe".
-    `callback(n_iter, loss)` is called after each iteration, and stops the step by returning True.
+    Args:
+        learning_rate: The length of a step, or of a line search's first trial.
+        max_iter: The most iterations in one `step`. One that can make no progress counts as one.
+        max_eval: No iteration begins after this many evaluations. By default, 1.25 * `max_iter`.
+        tolerance_grad: A step ends once no element of the gradient is larger.
+        tolerance_change: A step ends once the move, or the change in the loss, is smaller.
+        history_size: How many past moves estimate the curvature.
+        line_search_fn: None for steps of a fixed length, or "strong_wolfe".
+        parameters: The tensors to train, in one group. Frozen ones are left alone.
+        weight_decay: The coefficient of an L2 penalty.
+        grad_clip: Must be None.
+        name: Accepted for Paddle's sake, and unused.
+        callback: Called as `callback(n_iter, loss)` after each iteration. True ends the step.
 
-    `stop_reason` then says why the step ended: "max_iter", "max_eval", "tolerance_grad",
-    "tolerance_change", "line_search", "non_finite" or "callback". A step that can make no
-    progress counts as one iteration.
+    Attributes:
+        stop_reason: Why the last step ended: "max_iter", "max_eval", "tolerance_grad",
+            "tolerance_change", "line_search", "non_finite" or "callback".
+
+    Example:
+        >>> w = fw.to_tensor([-1.2, 1.0], "float64", stop_gradient=False)
+        >>> lbfgs = fw.optimizer.LBFGS(max_iter=100, line_search_fn="strong_wolfe", parameters=[w])
+        >>> def rosenbrock():
+        ...     lbfgs.clear_grad()
+        ...     loss = (1 - w[0]) ** 2 + 100 * (w[1] - w[0] ** 2) ** 2
+        ...     loss.backward()
+        ...     return loss
+        >>> first_loss = lbfgs.step(rosenbrock)
+        >>> w.numpy().round(3)
+        array([1., 1.])
     """
 
     def __init__(

@@ -52,14 +52,23 @@ class LevenbergMarquardt(FullBatchOptimizer):
     most the lesser of their number and the parameters'. No tolerance ends a step early.
 
     Args:
-        parameters: the tensors to train. Frozen ones are left alone.
-        max_iter: the most iterations in one `step`.
-        damping: what the first iteration adds to the diagonal of `J.T @ J`. By default, 1e-4 of
+        parameters: The tensors to train. Frozen ones are left alone.
+        max_iter: The most iterations in one `step`.
+        damping: What the first iteration adds to the diagonal of `J.T @ J`. By default, 1e-4 of
             its trace. From then on the damping adapts.
-        callback: called as `callback(n_iter, loss)` after each iteration. True ends the step.
+        callback: Called as `callback(n_iter, loss)` after each iteration. True ends the step.
 
     Attributes:
         stop_reason: "max_iter", "callback", "zero_gradient", "no_progress" or "non_finite".
+
+    Example:
+        >>> t = fw.linspace(0, 1, 10, "float64")
+        >>> measured = 2 * fw.exp(-3 * t)
+        >>> w = fw.to_tensor([1.0, 0.0], "float64", stop_gradient=False)
+        >>> lm = fw.optimizer.LevenbergMarquardt(parameters=[w])
+        >>> first_loss = lm.step(lambda: w[0] * fw.exp(w[1] * t) - measured)
+        >>> w.numpy().round(6)
+        array([ 2., -3.])
     """
 
     def __init__(

@@ -22,13 +22,28 @@ class SOAP(RuleOptimizer):
     """Adam in the eigenbases of Shampoo's preconditioners (Vyas et al.).
 
     For a matrix with gradient `G`, the bases are the eigenvectors of the averages of `G @ G.T` and
-    `G.T @ G`. Its first gradient only starts those, and does not move it.
+    `G.T @ G`. Its first gradient only starts those, and does not move it. Vectors get AdamW.
 
     Args:
-        beta1: the decay rate of the gradient's average.
-        beta2: the decay rate of the averages of its square and of the two products.
-        precondition_frequency: the steps between renewals of the bases.
-        max_precondition_dim: a longer axis, such as an embedding's rows, is not rotated.
+        learning_rate, parameters, grad_clip, maximize: See `Optimizer`.
+        epsilon, weight_decay: See `AdamW`.
+        beta1: The decay rate of the gradient's average.
+        beta2: The decay rate of the averages of its square and of the two products.
+        precondition_frequency: The steps between renewals of the bases.
+        max_precondition_dim: A longer axis, such as an embedding's rows, is not rotated.
+
+    Example:
+        >>> w = fw.zeros([2, 2], requires_grad=True)
+        >>> target = fw.to_tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> rate = fw.optimizer.lr.CosineAnnealingDecay(0.3, T_max=300)
+        >>> soap = fw.optimizer.SOAP(rate, parameters=[w])
+        >>> for _ in range(300):
+        ...     ((w - target) ** 2).sum().backward()
+        ...     soap.step()
+        ...     soap.clear_grad()
+        ...     rate.step()
+        >>> bool(fw.allclose(w, target, atol=0.01))
+        True
     """
 
     def __init__(
@@ -69,18 +84,32 @@ class SOAP(RuleOptimizer):
 
 
 class Muon(RuleOptimizer):
-    """Momentum whose update of each matrix is made orthogonal (Jordan).
+    """Momentum whose update of each matrix is made orthogonal (Jordan). Vectors get AdamW.
 
     The update is scaled by `0.2 * sqrt(max(rows, columns))`, so that Adam's learning rates suit it.
     Its size ignores the gradient's, so the rate must decay. Further axes count as columns.
 
     Args:
-        momentum: the decay rate of the velocity.
-        nesterov: whether the update looks one step of the velocity ahead.
-        ns_steps: the Newton-Schulz iterations.
+        learning_rate, parameters, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2, epsilon, weight_decay: See `AdamW`.
+        momentum: The decay rate of the velocity.
+        nesterov: Whether the update looks one step of the velocity ahead.
+        ns_steps: The Newton-Schulz iterations.
         orthogonalize: False gives matrices AdamW too. Set it in a group for the first and the last
             layer, and for embeddings.
-        beta1, beta2, epsilon: AdamW's.
+
+    Example:
+        >>> w = fw.zeros([2, 2], requires_grad=True)
+        >>> target = fw.to_tensor([[1.0, 2.0], [3.0, 4.0]])
+        >>> rate = fw.optimizer.lr.CosineAnnealingDecay(0.3, T_max=300)
+        >>> muon = fw.optimizer.Muon(rate, parameters=[w])
+        >>> for _ in range(300):
+        ...     ((w - target) ** 2).sum().backward()
+        ...     muon.step()
+        ...     muon.clear_grad()
+        ...     rate.step()
+        >>> bool(fw.allclose(w, target, atol=0.01))
+        True
     """
 
     def __init__(

@@ -74,13 +74,25 @@ class SSBroyden(FullBatchOptimizer):
     must be smooth, and the same function throughout a step. No tolerance ends a step early.
 
     Args:
-        parameters: the tensors to train. Frozen ones are left alone.
+        parameters: The tensors to train. Frozen ones are left alone.
         variant: "broyden", "ssbfgs" for self-scaled BFGS, or "bfgs" for plain BFGS.
-        max_iter: the most iterations in one `step`.
-        callback: called as `callback(n_iter, loss)` after each iteration. True ends the step.
+        max_iter: The most iterations in one `step`.
+        callback: Called as `callback(n_iter, loss)` after each iteration. True ends the step.
 
     Attributes:
         stop_reason: "max_iter", "callback", "zero_gradient", "no_progress" or "non_finite".
+
+    Example:
+        >>> w = fw.to_tensor([-1.2, 1.0], "float64", stop_gradient=False)
+        >>> ssbroyden = fw.optimizer.SSBroyden(parameters=[w], max_iter=100)
+        >>> def rosenbrock():
+        ...     ssbroyden.clear_grad()
+        ...     loss = (1 - w[0]) ** 2 + 100 * (w[1] - w[0] ** 2) ** 2
+        ...     loss.backward()
+        ...     return loss
+        >>> first_loss = ssbroyden.step(rosenbrock)
+        >>> w.numpy().round(3)
+        array([1., 1.])
     """
 
     def __init__(

@@ -25,7 +25,22 @@ from framework.optimizer.variant_rules import (
 
 
 class Adamax(RuleOptimizer):
-    """Adam that divides by `u = max(|g|, beta2 * u + epsilon)` in place of the root mean square."""
+    """Adam that divides by `u = max(|g|, beta2 * u + epsilon)` in place of the root mean square.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2: The decay rates of the average of `g`, and of `u`.
+        epsilon: What keeps `u` from 0.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> adamax = fw.optimizer.Adamax(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> adamax.step()
+        >>> round(w.item(), 4)
+        0.9
+    """
 
     def __init__(
         self,
@@ -51,7 +66,19 @@ class Adamax(RuleOptimizer):
 class NAdam(RuleOptimizer):
     """Adam with Nesterov's momentum.
 
-    At step `t`, the momentum is `beta1 * (1 - 0.96**(t * momentum_decay) / 2)`.
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2, epsilon: See `Adam`.
+        momentum_decay: At step `t`, the momentum is `beta1 * (1 - 0.96**(t * momentum_decay) / 2)`.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> nadam = fw.optimizer.NAdam(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> nadam.step()
+        >>> round(w.item(), 4)
+        0.8944
     """
 
     def __init__(
@@ -86,6 +113,19 @@ class RAdam(RuleOptimizer):
     """Rectified Adam, which needs no warm-up.
 
     Its first few steps use momentum alone, and Adam's steps then grow to their full size.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2, epsilon: See `Adam`.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> radam = fw.optimizer.RAdam(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> radam.step()
+        >>> round(w.item(), 4)
+        0.8
     """
 
     def __init__(
@@ -112,9 +152,21 @@ class RAdam(RuleOptimizer):
 class Lamb(RuleOptimizer):
     """Adam for large batches: `p -= lr * |p| / |r| * r`.
 
-    `r` is Adam's direction plus `lamb_weight_decay * p`. A parameter for which
-    `exclude_from_weight_decay_fn(param)` holds has no decay. One without decay has no factor
-    `|p| / |r|` either, unless `always_adapt` is set.
+    Args:
+        learning_rate, parameters, grad_clip, maximize: See `Optimizer`.
+        beta1, beta2, epsilon: See `Adam`.
+        lamb_weight_decay: `r` is Adam's direction plus this times `p`.
+        exclude_from_weight_decay_fn: A function of a parameter. True gives it no decay.
+        always_adapt: Whether a parameter without decay has the factor `|p| / |r|` too.
+        multi_precision, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> lamb = fw.optimizer.Lamb(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> lamb.step()
+        >>> round(w.item(), 4)
+        0.9
     """
 
     def __init__(
@@ -160,7 +212,19 @@ class Lamb(RuleOptimizer):
 class Adadelta(RuleOptimizer):
     """Adadelta: `d = sqrt((u + epsilon) / (s + epsilon)) * g; p -= lr * d`.
 
-    `s` and `u` are the averages of `g**2` and `d**2`, which decay at the rate `rho`.
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        rho: The decay rate of `s` and `u`, the averages of `g**2` and `d**2`.
+        epsilon: What is added to both. It sets the size of the first steps.
+        name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> adadelta = fw.optimizer.Adadelta(1.0, parameters=[w])
+        >>> (w**2).backward()
+        >>> adadelta.step()
+        >>> round(w.item(), 4)
+        0.9955
     """
 
     def __init__(
@@ -188,9 +252,21 @@ class Adadelta(RuleOptimizer):
 class Rprop(RuleOptimizer):
     """Resilient backpropagation, for full batches. It reads only the gradient's sign.
 
-    Each element's step size starts at `learning_rate` and stays within `learning_rate_range`. It
-    is multiplied by `etas[1]` while the sign holds. When the sign flips it is multiplied by
-    `etas[0]`, and the element rests for that step.
+    Args:
+        parameters, grad_clip, maximize: See `Optimizer`.
+        learning_rate: Each element's first step size. It cannot be a scheduler.
+        learning_rate_range: The least and the largest step size.
+        etas: Two factors on an element's step size. The second applies while its sign holds. The
+            first applies when the sign flips, and the element then rests for that step.
+        multi_precision, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> rprop = fw.optimizer.Rprop(0.1, parameters=[w])
+        >>> (w**2).backward()
+        >>> rprop.step()
+        >>> round(w.item(), 4)
+        0.9
     """
 
     def __init__(
@@ -237,9 +313,22 @@ def _positive_pair(name: str, pair: Any) -> tuple[float, float]:
 
 
 class ASGD(RuleOptimizer):
-    """Stochastic average gradient: descends along the mean of the last `batch_num` gradients.
+    """Stochastic average gradient, which descends along the mean of the latest gradients.
 
-    It stores them all. torch's optimizer of this name is another method, which averages parameters.
+    torch's optimizer of this name is another method, which averages parameters.
+
+    Args:
+        learning_rate, parameters, weight_decay, grad_clip, maximize: See `Optimizer`.
+        batch_num: How many gradients are averaged. All of them are stored.
+        multi_precision, name: Accepted for Paddle's sake, and unused.
+
+    Example:
+        >>> w = fw.to_tensor(1.0, stop_gradient=False)
+        >>> asgd = fw.optimizer.ASGD(0.1, batch_num=4, parameters=[w])
+        >>> (w**2).backward()
+        >>> asgd.step()
+        >>> round(w.item(), 4)
+        0.8
     """
 
     def __init__(

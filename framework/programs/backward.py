@@ -15,11 +15,26 @@ def gradients(
     target_gradients: Tensor | Sequence[Tensor | None] | None = None,
     no_grad_set: Collection[Tensor | str] | None = None,
 ) -> list[Any]:
-    """Differentiate the sum of `targets` with respect to each input, to any order.
+    """Add the gradients of the sum of `targets` to the Program. They can be differentiated again.
 
-    An input that took no part, or that had `stop_gradient=True` when it was used, gets None.
-    After `install_as_paddle()`, the flag counts as it is now.
-    `target_gradients` weights the targets. Tensors or names in `no_grad_set` count as constants.
+    Args:
+        targets: A tensor of the Program, or a sequence of them.
+        inputs: The same, with `stop_gradient=False` from before they were used. After
+            `install_as_paddle()`, the flag counts as it is now.
+        target_gradients: A weight for each target, of its shape. None stands for ones.
+        no_grad_set: Tensors, or their names, that count as constants.
+
+    Returns:
+        A list with a gradient for each input, or None for one that took no part.
+
+    Example:
+        >>> program = fw.static.Program()
+        >>> with fw.static.program_guard(program):
+        ...     x = fw.static.data("x", [None])
+        ...     x.stop_gradient = False
+        ...     slopes = fw.static.gradients(x**3, x)
+        >>> fw.static.Executor().run(program, {"x": [1.0, 2.0]}, slopes)[0].tolist()
+        [3.0, 12.0]
     """
     constants = _tensors(static_program(), "gradients: no_grad_set", no_grad_set)
     return grad(

@@ -11,7 +11,21 @@ from framework.programs.scope import Scope, scope_guard
 
 
 class Executor:
-    """Runs Programs in one place: as generated code or, with `compile=False`, op by op."""
+    """Runs Programs.
+
+    Args:
+        place: Where they run. By default, the place that `set_device` chose.
+        compile: Whether a Program runs as generated code. False interprets it op by op, which is
+            the reference for compiled results.
+
+    Example:
+        >>> program = fw.static.Program()
+        >>> with fw.static.program_guard(program):
+        ...     x = fw.static.data("x", [None])
+        ...     y = x * x + 1
+        >>> fw.static.Executor().run(program, {"x": [1.0, 2.0]}, [y])
+        [array([2., 5.], dtype=float32)]
+    """
 
     def __init__(self, place: Any = None, compile: bool = True) -> None:
         self.place = as_place(place)
@@ -27,12 +41,18 @@ class Executor:
         return_numpy: bool = True,
         use_program_cache: bool = True,
     ) -> list[Any]:
-        """Run a Program, by default the main one, and return the fetched values as a flat list.
+        """Run a Program, and return the fetched values as a flat list.
 
-        `feed` maps the names of inputs to arrays; only those that the run needs must be fed. A
-        fetch is a tensor, or the name of an input or a parameter. Every run also carries out the
-        Program's updates, whatever is fetched, and a run that fails carries out none. Compiled code
-        is always cached. `scope` is one of Paddle's, for a run on its parameters.
+        Every run also carries out the Program's updates, whatever is fetched. A run that fails
+        carries out none.
+
+        Args:
+            program: By default, the main one.
+            feed: An array for the name of each input that the run needs.
+            fetch_list: Tensors of the Program, or the names of its inputs and parameters.
+            scope: One of Paddle's scopes, for a run on its parameters.
+            return_numpy: Whether the results are NumPy arrays. Otherwise they are tensors.
+            use_program_cache: Ignored. Compiled code is always cached.
         """
         if scope is not None:
             with scope_guard(scope):

@@ -44,9 +44,18 @@ def check_jvp(
     """Check the forward derivatives of `func(*args, **kwargs)` up to `order`, prim off and on.
 
     Along random directions of each argument, and of all together, each order must agree with
-    central differences of the order below. The arguments are those of `check_vjp`. The differences
-    are taken in the arguments' own dtype, so pass float64 for a sharp check. A failure is an
-    `AssertionError`.
+    central differences of the order below.
+
+    Args:
+        func, kwargs, argnums, order, atol, rtol: As for `check_vjp`.
+        args: The differences are taken in these arguments' dtype, so pass float64.
+        eps: The step of the differences. By default it follows the dtype.
+
+    Raises:
+        AssertionError: The results disagree.
+
+    Example:
+        >>> fw.testing.check_jvp(lambda x: x * fw.tanh(x), [np.array([0.3, 1.2])], order=3)
     """
     require_settings("check_jvp", order, atol, rtol, eps)
     given = CheckedCall(func, args, kwargs)

@@ -31,9 +31,21 @@ def check_op(
 ) -> None:
     """Check `func(*args, **kwargs)` on tensors against `reference` on NumPy arrays.
 
-    It runs eagerly, interpreted and compiled, with prim off and on. Each run gets its own copies of
-    the arguments, so either function may update them. If `func` is an op, its axis map is tested
-    too. A failure is an `AssertionError`.
+    It runs eagerly, interpreted and compiled, with prim off and on.
+
+    Args:
+        func: A function of tensors. If it is an op, its axis map is tested too.
+        reference: The same function, of NumPy arrays.
+        args: The positional arguments. Each run gets its own copies, so it may update them.
+        kwargs: The keyword arguments.
+        atol: The absolute tolerance. By default it follows the dtype and the reference's size.
+        rtol: The relative tolerance. By default it follows the dtype.
+
+    Raises:
+        AssertionError: The results disagree.
+
+    Example:
+        >>> fw.testing.check_op(fw.expm1, lambda x: np.exp(x) - 1, [np.array([0.3, 1.2])])
     """
     require_tolerances("check_op", atol, rtol)
     call = CheckedCall(func, args, kwargs)

@@ -48,10 +48,30 @@ def check_vjp(
     """Check the values and the derivatives of `func(*args, **kwargs)`, up to `order`.
 
     At each order, with prim off and on, eager mode, a compiled Program and float64 central
-    differences of the order below, with step `eps`, must agree to `atol + rtol * |reference|`.
-    `argnums` picks the arguments to differentiate; by default, all floating ones. A complex one is
-    probed along its real and imaginary parts, which messages number as a last axis. If `func` is an
-    op, its axis map is tested too. A failure is an `AssertionError`.
+    differences of the order below must agree to `atol + rtol * |reference|`.
+
+    Args:
+        func: A function of tensors that returns one or several. It must not branch in Python on
+            their values. If it is an op, its axis map is tested too.
+        args: Its positional arguments: tensors, arrays, lists of them, or plain values. A complex
+            one is probed along both its parts, which messages number as a last axis.
+        kwargs: Its keyword arguments.
+        argnums: The positions of the arguments to differentiate. By default, all floating ones.
+        order: The highest order to check.
+        atol: The absolute tolerance. By default it follows the dtype and the reference's size.
+        rtol: The relative tolerance. By default it follows the dtype.
+        eps: The step of the differences, by default 1e-5.
+
+    Raises:
+        AssertionError: The results disagree, or differences are unreliable at this point. The
+            message names the order, the argument and the element.
+
+    Example:
+        >>> x = np.array([0.3, 1.2])
+        >>> fw.testing.check_vjp(lambda x: x * fw.tanh(x), [x], order=4)
+        >>> fw.testing.check_vjp(lambda x: x * x.detach(), [x])  # Half of the slope is missing.
+        Traceback (most recent call last):
+        AssertionError: check_vjp failed at order 1, argument 0, ...
     """
     require_settings("check_vjp", order, atol, rtol, eps)
     given = CheckedCall(func, args, kwargs)

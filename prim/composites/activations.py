@@ -120,7 +120,7 @@ def softshrink(x: Value, *, threshold: float = 0.5) -> Value:
 
 @composite(samples=[Sample(_PIECES)])
 def softsign(x: Value) -> Value:
-    """Compute x / (1 + |x|)."""
+    """Compute `x / (1 + |x|)`."""
     # Far out, the quotient rule would subtract two nearly equal terms.
     far = abs(x) > 1
     gap = 1 / (1 + abs(x))

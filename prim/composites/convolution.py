@@ -90,7 +90,7 @@ def _product_by_groups(
 def convolution(
     x: Value, weight: Value, *, stride: Ints, padding: Padding, dilation: Ints, groups: int
 ) -> Value:
-    """Cross-correlate with a weight of [out channels, in channels / groups, *window]."""
+    """Cross-correlate with a weight of `[out channels, in channels / groups, *window]`."""
     window = weight.shape[2:]
     windows = windows_of(x, window, stride, padding, dilation)
     places = windows.shape[: x.ndim - 1]

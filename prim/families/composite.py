@@ -140,14 +140,20 @@ def composite(
 ) -> Any:
     """Register a function of ops as one op. Use it as a decorator, with or without arguments.
 
-    The function takes operands by position, and attributes as keyword-only arguments.
-
     Args:
+        body: The function. It takes operands by position, and attributes as keyword-only arguments.
         name: The op's name, by default the function's.
         samples: Operands and attributes on which the op is checked.
         kernel: A faster way to compute the same values from NumPy arrays.
         vjp: `vjp(cotangent, out, *operands, **attrs)`, a faster first derivative for eager mode.
         multiple: Whether the function returns a tuple.
+
+    Example:
+        >>> @prim.composite
+        ... def squareplus(x, *, width=4.0):
+        ...     return (x + prim.sqrt(x * x + width)) / 2
+        >>> squareplus(fw.to_tensor([0.0, 1.5])).tolist()
+        [1.0, 2.0]
     """
 
     def declare(body: Rule) -> Composite:

@@ -134,6 +134,16 @@ def register_primitive(
         doc: What the op does.
         axis_map: `axis_map(*types)` returns, for each axis of the result, the axis of each
             operand that it follows slice by slice, or None. A row norm has `lambda x: (0,)`.
+
+    Example:
+        >>> gudermannian = prim.register_primitive(
+        ...     "gudermannian",
+        ...     numpy=lambda x: np.arctan(np.sinh(x)),
+        ...     derivative=lambda x, out: prim.cos(out),
+        ... )
+        >>> x = fw.to_tensor(0.0, stop_gradient=False)
+        >>> fw.grad(gudermannian(x), x)[0].item()
+        1.0
     """
     if (derivative is None) == (infer is None):
         raise ValueError(

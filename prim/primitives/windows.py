@@ -88,7 +88,7 @@ def _outer_axes(x: Type, spatial: int, result_spatial: int) -> AxisMap:
 
 extract_windows: LinearOp = linear(
     "extract_windows",
-    doc="Cut [..., *sizes, channels] into windows, as [..., *counts, *window, channels].",
+    doc="Cut `[..., *sizes, channels]` into windows, as `[..., *counts, *window, channels]`.",
     numpy=_extract_windows,
     fills_zeros=True,
     infer=_infer_extract_windows,

@@ -42,10 +42,12 @@ class PyLayer:
 
     @staticmethod
     def forward(ctx: PyLayerContext, *args: Any, **kwargs: Any) -> Any:
+        """Compute the results, and save in `ctx` what `backward` needs."""
         raise NotImplementedError("A PyLayer must define the static method forward(ctx, ...).")
 
     @staticmethod
     def backward(ctx: PyLayerContext, *grads: Any) -> Any:
+        """Turn a gradient for each tensor result into one, or None, for each tensor argument."""
         raise NotImplementedError(
             "This PyLayer has no static method backward(ctx, *grads), so it has no gradient."
         )

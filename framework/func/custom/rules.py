@@ -229,8 +229,19 @@ def _second(what: str, pair: Any) -> Any:
 class custom_jvp(_CustomFunction):
     """Give a function a forward rule of your own, from which every other derivative follows.
 
-    Use it as a decorator, and then `defjvp`. The arguments at `nondiff_argnums` may be anything,
-    and have no derivative. The function must not close over a tensor that needs one.
+    Use it as a decorator, and then `defjvp`.
+
+    Args:
+        fun: The function. It must not close over a tensor that needs a derivative.
+        nondiff_argnums: The positions of arguments that may be anything, and have no derivative.
+
+    Example:
+        >>> @fw.func.custom_jvp
+        ... def softplus(x):
+        ...     return fw.log(1 + fw.exp(x))
+        >>> softplus.defjvps(lambda tangent, result, x: tangent * fw.sigmoid(x))
+        >>> fw.func.grad(softplus)(100.0).item()  # The formula's own slope overflows here.
+        1.0
     """
 
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
@@ -265,8 +276,19 @@ class custom_jvp(_CustomFunction):
 class custom_vjp(_CustomFunction):
     """Give a function a reverse rule of your own. It then has no forward derivative.
 
-    Use it as a decorator, and then `defvjp`. The arguments at `nondiff_argnums` may be anything,
-    and have no derivative. The function must not close over a tensor that needs one.
+    Use it as a decorator, and then `defvjp`.
+
+    Args:
+        fun: The function. It must not close over a tensor that needs a derivative.
+        nondiff_argnums: The positions of arguments that may be anything, and have no derivative.
+
+    Example:
+        >>> @fw.func.custom_vjp
+        ... def clip_gradient(x):
+        ...     return x.clone()
+        >>> clip_gradient.defvjp(lambda x: (x, None), lambda _, g: (g.clip(-1, 1),))
+        >>> fw.func.grad(lambda x: 5 * clip_gradient(x))(2.0).item()
+        1.0
     """
 
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:

@@ -203,7 +203,7 @@ def conv3d(
 ) -> Tensor:
     """Cross-correlate a batch of volumes with `weight`.
 
-    `weight` is [out channels, in channels / groups, *window], and `data_format` is "NCDHW"
+    `weight` is `[out channels, in channels / groups, *window]`, and `data_format` is "NCDHW"
     or "NDHWC". The other arguments are those of `conv2d`.
     """
     return convolve(3, x, weight, bias, stride, padding, dilation, groups, data_format)
@@ -294,7 +294,7 @@ def conv3d_transpose(
 ) -> Tensor:
     """Apply the transpose of `conv3d`, which is its gradient with respect to the input.
 
-    `weight` is [in channels, out channels / groups, *window]. The other arguments are those of
+    `weight` is `[in channels, out channels / groups, *window]`. The other arguments are those of
     `conv2d_transpose`, but `groups` comes before `dilation`.
     """
     return convolve_transposed(

@@ -32,7 +32,7 @@ def affine_grid(
 
     Args:
         theta: The transforms, as [batch, 2, 3] for images or [batch, 3, 4] for volumes.
-        out_shape: The shape that `grid_sample` is to give: [batch, channels, *sizes].
+        out_shape: The shape that `grid_sample` is to give: `[batch, channels, *sizes]`.
         align_corners: Whether -1 and 1 are the centres of the outer cells, or their outer edges.
     """
     matrices = as_floating(theta)
@@ -66,7 +66,7 @@ def grid_sample(
 
     Args:
         x: [batch, channels, height, width], or [batch, channels, depth, height, width].
-        grid: [batch, *new sizes, 2] for images, or [batch, *new sizes, 3] for volumes.
+        grid: `[batch, *new sizes, 2]` for images, or `[batch, *new sizes, 3]` for volumes.
         mode: "bilinear", which is trilinear in a volume, or "nearest".
         padding_mode: What lies outside `x`: "zeros", its "border" repeated, or its "reflection".
         align_corners: Whether -1 and 1 are the centres of the outer cells, or their outer edges.
