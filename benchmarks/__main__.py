@@ -10,6 +10,7 @@ from benchmarks.cases import CASES
 from benchmarks.report import draw_chart, problems, write_page
 from benchmarks.results import Results, this_machine
 from benchmarks.running import FOLDER, run_case
+from benchmarks.targets import shortfalls
 
 
 def parse(arguments: list[str] | None) -> argparse.Namespace:
@@ -78,6 +79,8 @@ def main(arguments: list[str] | None = None) -> int:
         faulty = faulty or ours_failed or bool(measured.disagreements)
     write_page(results, options.page)
     draw_chart(results, options.page.with_suffix(".svg"))
+    for shortfall in shortfalls(results):
+        print(f"Missed: {shortfall}")
     print(f"Wrote {options.page} and its chart.")
     return int(faulty)
 

@@ -1,8 +1,8 @@
-"""The figures that the project is held to, worked out from the results."""
+"""The figures, worked out from the results, and the target that each is held to."""
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from benchmarks import pinn
@@ -70,72 +70,86 @@ def speed(
 
 def _script(results: Results, problem: str, training: str = "Adam") -> Speed:
     key = {"Adam": "ms", "resampled": "resampled_ms", "L-BFGS": "lbfgs_ms"}[training]
-    work = f"DeepXDE {problem}, unedited, {training}"
+    work = f"DeepXDE {problem}, {training}"
     return speed(results, f"script_{problem}", work, 2, "fw", key=key)
 
 
 def _recipe(results: Results, name: str) -> Speed:
-    return speed(results, f"recipe_{name}", f"recipe {name}", _RECIPE_TARGETS.get(name, 1))
+    return speed(results, f"recipe_{name}", name, _RECIPE_TARGETS.get(name, 1))
 
 
-def speeds(results: Results) -> Iterator[Speed]:
-    yield from (speed(results, p, p, 3) for p in PINNS)
-    yield from (speed(results, f"{p}_float64", f"{p}, float64", 2.5) for p in PINNS)
-    yield from (_recipe(results, name) for name in RECIPES)
-    yield from (_script(results, problem) for problem in SCRIPTS)
-    for training in ("resampled", "L-BFGS"):
-        yield from (_script(results, p, training) for p in SCRIPTS if p != "deeponet")
-    yield from (
-        speed(results, f"paddlescience_{p}", f"PaddleScience {p}, unedited", 8, "fw-auto")
-        for p in PADDLESCIENCE
-    )
-    yield speed(results, "order8", "order8", 3)
-    yield speed(results, "poisson100", "poisson100", 3)
-    yield speed(results, "tanh6", "tanh6", 1.5)
-    yield speed(results, "classifier", "classifier", 1)
-    yield speed(results, "transformer", "transformer", 1)
-    yield speed(results, "sparse_adagrad", "sparse_adagrad", 2.5)
-    yield speed(results, "jacobian_descent", "jacobian_descent (TorchJD)", 5)
-    yield speed(results, "per_example", "per-example gradients", 1)
-    yield speed(results, "mpi_scaling", "two MPI ranks, one thread each", 1.6, "2-rank", "1-rank")
-    yield from (
-        speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch") for p in (*PINNS, "classifier")
-    )
-    yield speed(results, "small_ops", "small_ops, eager", 0.8, "fw-eager")
-    yield from (
-        speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw")
-        for p in ("burgers", "beam", "deeponet")
-    )
+def speeds(results: Results) -> dict[str, list[Speed]]:
+    """The comparisons with peers, for each table of the page."""
+    return {
+        "derivatives": [
+            *(speed(results, p, p, 3) for p in PINNS),
+            *(speed(results, f"{p}_float64", f"{p}, float64", 2.5) for p in PINNS),
+            speed(results, "order8", "order8", 3),
+            speed(results, "poisson100", "poisson100", 3),
+            speed(results, "tanh6", "tanh6", 1.5),
+        ],
+        "recipes": [_recipe(results, name) for name in RECIPES],
+        "scripts": [
+            *(_script(results, problem) for problem in SCRIPTS),
+            *(
+                _script(results, problem, training)
+                for training in ("resampled", "L-BFGS")
+                for problem in SCRIPTS
+                if problem != "deeponet"
+            ),
+            *(
+                speed(results, f"paddlescience_{p}", f"PaddleScience {p}", 8, "fw-auto")
+                for p in PADDLESCIENCE
+            ),
+        ],
+        "general": [
+            speed(results, "classifier", "classifier", 1),
+            speed(results, "transformer", "transformer", 1),
+            speed(results, "sparse_adagrad", "sparse_adagrad", 2.5),
+            speed(results, "jacobian_descent", "jacobian_descent", 5),
+            speed(results, "per_example", "per_example", 1),
+        ],
+        "eager": [
+            *(
+                speed(results, p, f"{p}, eager", 0.7, "fw-eager", "torch")
+                for p in (*PINNS, "classifier")
+            ),
+            speed(results, "small_ops", "small_ops, eager", 0.8, "fw-eager"),
+            *(
+                speed(results, f"deepxde_{p}", f"DeepXDE {p}, eager", 1, "fw")
+                for p in ("burgers", "beam", "deeponet")
+            ),
+        ],
+    }
 
 
-def bounds(results: Results) -> Iterator[Bound]:
-    mean = math.prod(speed(results, p, p, 3).ratio for p in PINNS) ** (1 / len(PINNS))
-    yield Bound("Geometric mean of the four float32 PINN ratios", mean, 4.5, "x", at_most=False)
-    mean = math.prod(_recipe(results, name).ratio for name in RECIPES) ** (1 / len(RECIPES))
-    yield Bound("Geometric mean of the sixteen recipes' ratios", mean, 2.8, "x", at_most=False)
-    cliffs = results["cliffs"]
-    variants = {name for multiples in cliffs.runs.get("probe", ()) for name in multiples}
-    worst = max((cliffs.value("probe", name) for name in variants), default=math.nan)
-    yield Bound("One ingredient changed, over the plain step: worst of ten", worst, 1.35, "x")
-    few, many = (results["wide_memory"].value(f"{n} points", "peak_mb") for n in WIDE_POINTS)
-    yield Bound("512 wide: peak memory with ten times the points", many / few, 1.2, "x")
-    mean = math.prod(_script(results, p).ratio for p in SCRIPTS) ** (1 / len(SCRIPTS))
-    yield Bound("Geometric mean of the unedited DeepXDE ratios, Adam", mean, 5, "x", at_most=False)
-    for problem in PINNS:
-        ratio = results["deferral_pinns"].value("probe", problem)
-        yield Bound(f"{problem}: `auto_compile` over `to_static`", ratio, 1.25, "x")
-    ratio = results["deferral_never_repeating"].value("probe", "worst")
-    yield Bound("Code that never repeats: `auto_compile` over eager, worst kind", ratio, 1.5, "x")
-    for what, key in (
-        ("a changing number", "number"),
-        ("17 sizes in turn", "sizes_in_turn"),
-        ("a growing batch", "growing_batch"),
-        ("a changing exponent", "exponent"),
-        ("a changing slope of `leaky_relu`", "attribute"),
-        ("a changing index, which does not compile", "index"),
+def bounds(results: Results) -> dict[str, list[Bound]]:
+    """The other figures, by topic."""
+    topics = {"means": _means, "pinns": _pinns, "compiling": _compiling, "scaling": _scaling}
+    return {topic: list(figures(results)) for topic, figures in topics.items()}
+
+
+def shortfalls(results: Results) -> Iterator[str]:
+    """Describe each figure that was measured and misses its target."""
+    for row in chain(*speeds(results).values()):
+        if row.ratio < row.target:
+            yield f"{row.work}: {row.ratio:.3g}x, where the target is {row.target:g}x"
+    for what, value, limit, unit, at_most in chain(*bounds(results).values()):
+        if value > limit if at_most else value < limit:
+            yield f"{what}: {value:.3g}{unit}, where the target is {limit:g}{unit}"
+
+
+def _means(results: Results) -> Iterator[Bound]:
+    for what, rows, target in (
+        ("Four common PINNs, compiled", [speed(results, p, p, 3) for p in PINNS], 4.5),
+        ("Sixteen published models, compiled", [_recipe(results, x) for x in RECIPES], 2.8),
+        ("Seven DeepXDE scripts, unedited", [_script(results, p) for p in SCRIPTS], 5),
     ):
-        ratio = results["deferral_storms"].value("probe", key)
-        yield Bound(f"`to_static` over eager, with {what}", ratio, 1, "x")
+        mean = math.prod(row.ratio for row in rows) ** (1 / len(rows))
+        yield Bound(what, mean, target, "x", at_most=False)
+
+
+def _pinns(results: Results) -> Iterator[Bound]:
     for problem in PINNS:
         row = pinn_row(results, problem)
         yield Bound(
@@ -144,43 +158,59 @@ def bounds(results: Results) -> Iterator[Bound]:
         yield Bound(f"{problem}: peak memory", row.peak_mb, 300, " MB")
         yield Bound(f"{problem}: peak memory with 100x the points", row.many_points_mb, 400, " MB")
         yield Bound(f"{problem}: all threads against one", row.thread_gain, 1.6, "x", at_most=False)
+
+
+def _compiling(results: Results) -> Iterator[Bound]:
+    for problem in PINNS:
+        ratio = results["deferral_pinns"].value("probe", problem)
+        yield Bound(f"`auto_compile` over `to_static`, on {problem}", ratio, 1.25, "x")
+    ratio = results["deferral_never_repeating"].value("probe", "worst")
+    yield Bound("`auto_compile` over eager, at worst, on code that never repeats", ratio, 1.5, "x")
+    for what, key in (
+        ("a changing number", "number"),
+        ("17 batch sizes in turn", "sizes_in_turn"),
+        ("a growing batch", "growing_batch"),
+        ("a changing exponent", "exponent"),
+        ("a changing slope of `leaky_relu`", "attribute"),
+        ("a changing index, which does not compile", "index"),
+    ):
+        ratio = results["deferral_storms"].value("probe", key)
+        yield Bound(f"`to_static` over eager, with {what}", ratio, 1, "x")
+
+
+def _scaling(results: Results) -> Iterator[Bound]:
+    cliffs = results["cliffs"]
+    variants = {name for multiples in cliffs.runs.get("probe", ()) for name in multiples}
+    worst = max((cliffs.value("probe", name) for name in variants), default=math.nan)
+    yield Bound("Step time with one ingredient changed, worst of ten", worst, 1.35, "x")
     order8 = results["order8"]
-    for what, key in (("step", "ms"), ("first call", "first_s")):
-        yield Bound(
-            f"order8 over order4: {what}",
-            order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key),
-            4,
-            "x",
-        )
-    yield Bound(
-        "poisson100: first call", results["poisson100"].value("fw-jit", "first_s"), 10, " s"
-    )
+    for what, key in (("Step time", "ms"), ("First call", "first_s")):
+        ratio = order8.value("fw-jit", key) / order8.value("fw-jit, order 4", key)
+        yield Bound(f"{what} at order 8, over order 4", ratio, 4, "x")
+    seconds = results["poisson100"].value("fw-jit", "first_s")
+    yield Bound("First call of poisson100", seconds, 10, " s")
     for what, key, unit in (
-        ("First call, a chain of 800 links over one of 200", "chain_growth", "x"),
-        ("First call, 1,000 parameter tensors over 250", "parameter_growth", "x"),
-        ("First call, 1,000 parameter tensors", "thousand_parameters_s", " s"),
+        ("First call for a chain of 800 links, over one of 200", "chain_growth", "x"),
+        ("First call with 1,000 parameter tensors, over 250", "parameter_growth", "x"),
+        ("First call with 1,000 parameter tensors", "thousand_parameters_s", " s"),
     ):
         yield Bound(what, results["long_programs"].value("probe", key), 5, unit)
+    for what, key, limit, unit in (
+        ("Compiling for a new batch size", "milliseconds", 3, " ms"),
+        ("LLVM compilations for three new batch sizes", "compilations", 0, ""),
+        ("Runs of the graph passes for 40 new batch sizes", "pass_runs", 0, ""),
+    ):
+        yield Bound(what, results["new_batch_size"].value("probe", key), limit, unit)
+    few, many = (results["wide_memory"].value(f"{n} points", "peak_mb") for n in WIDE_POINTS)
+    yield Bound("Peak memory of a 512-wide network with ten times the points", many / few, 1.2, "x")
+    ranks = speed(results, "mpi_scaling", "", 1.6, "2-rank", "1-rank")
+    yield Bound("Speed of two MPI ranks, over one", ranks.ratio, ranks.target, "x", at_most=False)
     error = results["derivative_error"].value("probe", "worst_ratio")
     yield Bound(
-        "float32 error at orders 4 to 8 over nested reverse mode's, worst order", error, 2, "x"
+        "float32 error at orders 4 to 8, at worst, over nested reverse mode's", error, 2, "x"
     )
-    yield Bound(
-        "LLVM compilations for three new batch sizes",
-        results["new_batch_size"].value("probe", "compilations"),
-        0,
-        "",
-    )
-    new_size = results["new_batch_size"]
-    passes = new_size.value("probe", "pass_runs")
-    yield Bound("Runs of the graph passes for 40 new batch sizes", passes, 0, "")
-    yield Bound("Compiling for a new batch size", new_size.value("probe", "milliseconds"), 3, " ms")
-    yield Bound(
-        "`import framework`, with bytecode cached",
-        results["import_time"].value("probe", "seconds"),
-        0.4,
-        " s",
-    )
+    seconds = results["import_time"].value("probe", "seconds")
+    yield Bound("`import framework`, with bytecode cached", seconds, 0.4, " s")
 
 
 class PinnRow(NamedTuple):

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks import gpu, pinn, pinn_gpu
 from benchmarks.cases import Run
-from benchmarks.report import BEGIN, END
+from benchmarks.report import END, begin_marker
 
 
 def test_the_script_trains_on_the_gpu_as_the_cpu_s_does(capsys, calls):
@@ -24,7 +24,7 @@ def test_the_table_has_a_ratio_to_the_fastest_jax_and_one_to_torch(tmp_path, mon
     times = {"fw-jit": 2, "torch": 30, "jax-rev": 9, "jax-fwd": 5}
     case = {name: Run((str(script), str(ms)), name != "fw-jit") for name, ms in times.items()}
     page = tmp_path / "gpu.md"
-    page.write_text(f"Before.\n{BEGIN}\nStale.\n{END}\n")
+    page.write_text(f"Before.\n{begin_marker()}\nStale.\n{END}\n")
     monkeypatch.setattr(gpu, "gpu_name", lambda: "card")
     options = ["--rounds=1", f"--results={tmp_path / 'results.json'}", f"--page={page}"]
     assert gpu.main(options, {"toy": case}) == 0

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import __main__ as command
 from benchmarks import time_to_accuracy
 from benchmarks.cases import CASES, Run
-from benchmarks.report import BEGIN, END
+from benchmarks.report import END, begin_marker, write_page
 from benchmarks.results import Results
 from benchmarks.running import FOLDER, run_case
 
@@ -27,7 +27,7 @@ def engine(tmp_path):
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
     page = tmp_path / "performance.md"
-    page.write_text(f"Before.\n{BEGIN}\nStale.\n{END}\nAfter.\n")
+    page.write_text(f"Before.\n{begin_marker('derivatives')}\nStale.\n{END}\nAfter.\n")
 
     def run(name, case):
         monkeypatch.setitem(CASES, name, case)
@@ -48,23 +48,36 @@ def test_every_case_names_a_script_that_exists():
 def test_later_runs_merge_and_losses_are_shown_like_wins(bench, engine, tmp_path):
     bench("ks", {"fw-jit": engine(2, peer=False), "torch": engine(30), "jax-fwd": engine(10)})
     status, page = bench("tanh6", {"fw-jit": engine(4, peer=False), "jax": engine(2)})
-    assert (
-        status == 0
-        and page.startswith("Before.")
-        and page.endswith("After.\n")
-        and "Stale" not in page
-    )
-    assert "| ks | 2 | 10 (jax-fwd) | 5x | 3x | met |" in page
-    assert "| tanh6 | 4 | 2 (jax) | 0.5x | 1.5x | **missed** |" in page
-    assert "| plate | - | - | - | 3x | not measured |" in page
+    assert status == 0
+    assert page.startswith("Before.") and f"{END}\nAfter.\n" in page and "Stale" not in page
+    assert page.count("| ks | 2 | 10 (jax-fwd) | 5x |") == 1
+    # In its own table, and in that of the losses.
+    assert page.count("| tanh6 | 4 | 2 (jax) | **0.5x, slower** |") == 2
+    assert "| plate | - | - | - |" in page
     assert list(Results.load(tmp_path / "r.json").cases) == ["ks", "tanh6"]
-    assert "tanh6 / jax" in (tmp_path / "performance.svg").read_text()
+    assert "tanh6" in (tmp_path / "performance.svg").read_text()
+
+
+def test_a_missed_target_is_printed_and_kept_off_the_page(bench, engine, capsys):
+    bench("ks", {"fw-jit": engine(2, peer=False), "torch": engine(30)})
+    _, page = bench("plate", {"fw-jit": engine(2, peer=False), "torch": engine(4)})
+    missed = [line for line in capsys.readouterr().out.splitlines() if line.startswith("Missed")]
+    assert missed == ["Missed: plate: 2x, where the target is 3x"]
+    assert "target" not in page.lower()
+
+
+def test_the_page_shows_the_stored_results(tmp_path):
+    committed = (FOLDER.parent / "docs" / "performance.md").read_text()
+    page = tmp_path / "performance.md"
+    page.write_text(committed)
+    write_page(Results.load(FOLDER / "results.json"), page)
+    assert page.read_text() == committed
 
 
 @pytest.mark.parametrize("loss", [1.01, "nan"])
 def test_a_wrong_loss_voids_the_ratio(bench, engine, loss):
     status, page = bench("ks", {"fw-jit": engine(1, loss, peer=False), "torch": engine(30)})
-    assert status == 1 and "| ks | 1 | 30 (torch) | - | 3x | **results differ** |" in page
+    assert status == 1 and "| ks | 1 | 30 (torch) | **results differ** |" in page
 
 
 def test_slow_and_failed_peers_are_recorded_and_not_run_again(engine):
