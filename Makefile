@@ -14,14 +14,21 @@ BENCH_PYTHON ?=
 GPU_PYTHON := $(or $(BENCH_PYTHON),$(PYTHON))
 HAS_GPU := import framework; raise SystemExit(not framework.is_compiled_with_cuda())
 
-.PHONY: demo test test-gpu test-arm test-openmpi lint fuzz bench bench-accuracy bench-gpu clean
+.PHONY: demo test test-install docs test-gpu test-arm test-openmpi lint fuzz bench bench-accuracy bench-gpu clean
 
 demo: $(VENV)/.plot
-	$(VENV)/bin/python examples/beam.py --out build
+	$(VENV)/bin/python -m framework demo --out build
 
 test: $(VENV)/.dev $(VENV)/.paddlesci
 	$(IN_VENV) cmake -S . -B build/ctest -DPYTHON="$(CURDIR)/$(VENV)/bin/python"
 	$(CTEST) --test-dir build/ctest $(CTEST_FLAGS)
+
+test-install:
+	tests/install.sh $(PYTHON)
+
+docs: $(VENV)/.docs
+	$(IN_VENV) sphinx-build --quiet --fail-on-warning --fresh-env --conf-dir docs . build/docs
+	cp build/docs/README.html build/docs/index.html
 
 # These two install nothing: PYTHON must have CuPy, and pytest or the peers built for CUDA.
 test-gpu:
@@ -62,7 +69,7 @@ clean:
 	rm -rf build dist *.egg-info $(VENV) $(BENCH_VENV) $(OPENMPI_VENV)
 
 # Each stamp is named after the extra that it stands for, so the demo does not wait for the test tools.
-$(VENV)/.plot $(VENV)/.dev $(BENCH_VENV)/.bench $(OPENMPI_VENV)/.system-mpi: pyproject.toml
+$(VENV)/.plot $(VENV)/.dev $(VENV)/.docs $(BENCH_VENV)/.bench $(OPENMPI_VENV)/.system-mpi: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst .,,$(@F))]"
 	touch $@
