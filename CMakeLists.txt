@@ -7,7 +7,9 @@ find_program(PYTHON NAMES python3 python REQUIRED DOC "The interpreter that has 
 set(SLOWDOWN 1 CACHE STRING "Multiplies the time limits, for an interpreter that runs under an emulator")
 
 # Each test is a process of its own. Without cached bytecode, each would spend seconds on its imports.
-set(cached_bytecode "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
+set(environment "PYTHONDONTWRITEBYTECODE=" "PYTHONPYCACHEPREFIX=${PROJECT_BINARY_DIR}/bytecode")
+# Idle BLAS threads would spin, on the core that another test is using.
+list(APPEND environment "OPENBLAS_THREAD_TIMEOUT=4")
 
 # A long file runs as several tests, so that each stays well inside its time limit.
 set(shards_of_test_registry_sweep 8)
@@ -56,14 +58,15 @@ function(add_suite suite seconds)
         NAME "${name}"
         COMMAND "${PYTHON}" -m pytest -q -p no:cacheprovider "tests/${file}" "--shard=${shard}/${count}"
         WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-      set_tests_properties("${name}" PROPERTIES LABELS "${labels}" TIMEOUT ${timeout} ENVIRONMENT "${cached_bytecode}")
+      set_tests_properties("${name}" PROPERTIES LABELS "${labels}" TIMEOUT ${timeout} ENVIRONMENT "${environment}")
     endforeach()
   endforeach()
 endfunction()
 
+# The longest tests come first, so that no core waits for one at the end.
+add_suite(cuda 300)
 add_suite(high_order 90)
 add_suite(legacy 300)
-add_suite(cuda 300)
 
 # Without a GPU these skip their cases for it, so they run once more on the emulated one.
 add_test(
@@ -72,4 +75,4 @@ add_test(
     tests/high_order/test_multiply_high_order.py tests/high_order/test_sin_cos_tanh_high_order.py
   WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
 math(EXPR timeout "300 * ${SLOWDOWN}")
-set_tests_properties(cuda/high_order PROPERTIES LABELS cuda TIMEOUT ${timeout} ENVIRONMENT "${cached_bytecode}")
+set_tests_properties(cuda/high_order PROPERTIES LABELS cuda TIMEOUT ${timeout} ENVIRONMENT "${environment}")

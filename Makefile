@@ -7,6 +7,8 @@ ARM := build/arm
 ARM_TESTS ?= -L platform
 # The environment's own cmake and mpiexec come first.
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
+# Python compiles the few modules that are used as it imports them.
+INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
 CTEST := $(IN_VENV) ctest --parallel 2 --output-on-failure --no-tests=error
 
 # An interpreter that has the peers already, for `make bench` without a network.
@@ -43,7 +45,7 @@ test-arm: $(VENV)/.dev $(ARM)/.installed
 
 # The parallel tests under the system's MPI. On Debian: apt-get install openmpi-bin.
 test-openmpi: $(OPENMPI_VENV)/.system-mpi
-	$(OPENMPI_VENV)/bin/python -m pip install --quiet --disable-pip-version-check pytest hypothesis
+	$(OPENMPI_VENV)/bin/python $(INSTALL) pytest hypothesis
 	$(OPENMPI_VENV)/bin/python -m pytest -q tests/legacy/parallel
 
 lint: $(VENV)/.dev
@@ -71,14 +73,14 @@ clean:
 # Each stamp is named after the extra that it stands for, so the demo does not wait for the test tools.
 $(VENV)/.plot $(VENV)/.dev $(VENV)/.docs $(BENCH_VENV)/.bench $(OPENMPI_VENV)/.system-mpi: pyproject.toml
 	test -x $(@D)/bin/pip || $(PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst .,,$(@F))]"
+	$(@D)/bin/python $(INSTALL) --editable ".[$(subst .,,$(@F))]"
 	touch $@
 
 $(VENV)/.paddlesci: $(VENV)/.dev
 $(BENCH_VENV)/.paddlesci: $(BENCH_VENV)/.bench
 $(VENV)/.paddlesci $(BENCH_VENV)/.paddlesci:
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --editable ".[paddlescience]"
-	$(@D)/bin/python -m pip install --quiet --disable-pip-version-check --no-deps paddlesci==1.4.0
+	$(@D)/bin/python $(INSTALL) --editable ".[paddlescience]"
+	$(@D)/bin/python $(INSTALL) --no-deps paddlesci==1.4.0
 	touch $@
 
 $(ARM)/.installed: pyproject.toml $(wildcard tests/arm/*) | $(VENV)/.dev

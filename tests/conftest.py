@@ -1,21 +1,11 @@
+import gc
 from contextlib import nullcontext
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 import framework as fw
 from framework.compiler import compiler_options
 from tests.deferring import always_deferring
-
-# The same examples on every run, and no deadline, since a first call compiles.
-settings.register_profile(
-    "repeatable",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.load_profile("repeatable")
 
 
 def shard(text):
@@ -51,6 +41,11 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     items[:] = items[config.getoption("shard")]
+
+
+def pytest_collection_finish(session):
+    # Each file has a process of its own, whose collector would walk all the modules many times.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

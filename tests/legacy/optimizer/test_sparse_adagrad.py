@@ -3,7 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes
 
@@ -30,11 +30,15 @@ def one_by_one(row_wise):
 OPTIONS = st.fixed_dictionaries(
     {"epsilon": st.sampled_from([1e-5, 0.5]), "weight_decay": st.sampled_from([0.0, 0.1])}
 )
+# The same examples on every run, and no deadline, since a first call compiles.
+REPEATABLE = settings(
+    derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
 DTYPES = st.sampled_from(["float16", "float32", "float64"])
 
 
 @pytest.mark.parametrize("row_wise", [False, True])
-@settings(max_examples=40)
+@settings(REPEATABLE, max_examples=40)
 @given(
     height=st.integers(1, 6),
     row=st.sampled_from([(), (1,), (3,), (16,), (37,), (2, 5)]),
@@ -58,7 +62,7 @@ def test_sparse_ops_match_numpy(row_wise, height, row, lookups, dtype, index_dty
     )
 
 
-@settings(max_examples=12)
+@settings(REPEATABLE, max_examples=12)
 @given(shape=array_shapes(min_dims=0, min_side=0), dtype=DTYPES, options=OPTIONS)
 def test_dense_op_matches_numpy(shape, dtype, options):
     def reference(param, moment, grad, lr, epsilon, weight_decay, decay):
