@@ -6,7 +6,7 @@ in `tests/public_api.txt` that no page documents is a warning.
 
 import inspect
 import re
-from collections.abc import Iterator
+import textwrap
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar
@@ -58,34 +58,32 @@ def _resolve(path: str) -> Any:
     return resolve_name(path.replace(".", ":", 1))
 
 
-def _entry(name: str, member: Any) -> Iterator[str]:
+def _entry(name: str, member: Any) -> list[str]:
+    if member is fw.Tensor:
+        return _tensor_entry()
     if inspect.isclass(member):
-        yield f".. autoclass:: {name}"
-        yield "   :members:"
-        if member is not fw.Tensor:
-            yield f"   :inherited-members: {', '.join(_SHARED_BASES + _BUILT_IN_BASES)}"
-            return
-        functions = [x for x in (*fw.ops.__all__, *fw.linalg.__all__) if hasattr(member, x)]
-        yield f"   :exclude-members: {', '.join(functions)}"
-        links = ", ".join(
-            f":func:`{x} <{'' if hasattr(fw, x) else 'linalg.'}{x}>`" for x in functions
-        )
-        yield from ("", f"   These functions are methods too: {links}.")
-    elif isinstance(member, Op):
-        yield from (f".. function:: {name}", "", *_indented(inspect.getdoc(member) or ""))
-    elif callable(member):
-        yield f".. autofunction:: {name}"
-    else:
-        yield f".. data:: {name}"
+        bases = ", ".join(_SHARED_BASES + _BUILT_IN_BASES)
+        return [f".. autoclass:: {name}", "   :members:", f"   :inherited-members: {bases}"]
+    if isinstance(member, Op):
+        kind = "primitive" if member.is_primitive else "composite"
+        text = textwrap.indent(f"{inspect.getdoc(member)}\n\nA {kind}.", "   ")
+        return [f".. function:: {name}(*operands, **attributes)", "", text]
+    return [f".. autofunction:: {name}" if callable(member) else f".. data:: {name}"]
 
 
-def _indented(text: str) -> Iterator[str]:
-    return (f"   {line}" for line in text.splitlines())
+def _tensor_entry() -> list[str]:
+    """Document the members of `Tensor`, with only a link for those that are also functions."""
+    paths = {name: f"linalg.{name}" for name in fw.linalg.__all__}
+    paths |= {name: name for name in fw.ops.__all__}
+    methods = sorted(name for name in paths if callable(getattr(fw.Tensor, name, None)))
+    links = ", ".join(f":func:`{name} <{paths[name]}>`" for name in methods)
+    options = ["   :members:", f"   :exclude-members: {', '.join(methods)}"]
+    return [".. autoclass:: Tensor", *options, "", f"These functions are methods too: {links}."]
 
 
-def _constructor_signature(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> Any:
+def _optimizer_signature(app: Sphinx, kind: str, name: str, member: Any, *_: Any) -> Any:
     # autodoc prefers `__new__`, which in an optimizer takes anything.
-    if kind == "class" and inspect.isfunction(member.__init__):
+    if kind == "class" and issubclass(member, fw.optimizer.Optimizer):
         return stringify_signature(signature(member.__init__, True), show_annotation=False), None
     return None
 
@@ -105,4 +103,4 @@ def _warn_of_missing_names(app: Sphinx, environment: BuildEnvironment) -> None:
 def setup(app: Sphinx) -> None:
     app.add_directive("api", Api)
     app.connect("env-check-consistency", _warn_of_missing_names)
-    app.connect("autodoc-process-signature", _constructor_signature)
+    app.connect("autodoc-process-signature", _optimizer_signature)

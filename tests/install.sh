@@ -3,7 +3,7 @@
 # the demo there, outside the checkout. The argument is the interpreter.
 set -eu
 python=$1
-url="git+file://$(cd "$(dirname "$0")/.." && pwd)"
+url="git+file://localhost$(cd "$(dirname "$0")/.." && pwd)"
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 cd "$folder"
