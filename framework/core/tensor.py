@@ -170,12 +170,17 @@ class Tensor(Handle, TensorMethods):
     def is_leaf(self) -> bool:
         """Whether no recorded op made this tensor."""
         taped = tape_of(self._peek())
-        return taped is None or taped.source[0].op is None
+        return taped is None or (taped.source[0].op is None and not _stands_for_result(taped))
 
     def gradient_slot(self) -> GradientSlot:
         """Return the slot where this tensor's gradient and hooks are kept."""
         value = self.value
         taped = value if type(value) is Taped else tape_of(value)
+        if taped is not None and _stands_for_result(taped):
+            raise NotConcreteError(
+                "A tensor that was computed before the recording began has its `.grad` and its "
+                "hooks outside it"
+            )
         if taped is None or taped.source[0].op is None:
             return self._slot or leaf_slot(self)
         node, index = taped.source
@@ -404,6 +409,11 @@ def _values_among(items: Iterable[Any]) -> Iterator[Value]:
         elif isinstance(item, Operand) and place_of(item) != CPU:
             # The library's own callers pass bare values. One on the host may be just a constant.
             yield item
+
+
+def _stands_for_result(taped: Taped) -> bool:
+    recorder = RECORDER.get()
+    return isinstance(recorder, Graph) and recorder.stands_for_result(taped.source[0])
 
 
 def as_leaf(tensor: Tensor, value: Value, level: int) -> Taped:

@@ -69,7 +69,7 @@ def set_value(x: Tensor, value: TensorLike) -> None:
 def _is_trained_leaf(what: str, x: Tensor) -> bool:
     """Tell whether `x` is a leaf that needs a gradient, and refuse one while the tape is on."""
     taped = tape_of(x.value)
-    if taped is None or taped.source[0].op is not None:
+    if taped is None or not x.is_leaf:
         return False
     if taped.level > PAUSED_UP_TO.get():
         raise ValueError(
