@@ -139,9 +139,11 @@ def _used_inputs(
 
 
 def _unused_input(position: int, x: Tensor) -> UnusedInputError:
-    cause = "has stop_gradient=True" if x.stop_gradient else "took no part in computing the outputs"
+    cause = "took no part in computing the outputs. Give the tensor that they were computed from"
+    if x.stop_gradient:
+        cause = "has stop_gradient=True. Set that to False before you compute the outputs"
     return UnusedInputError(
-        f"grad: input {position} {cause}. Pass allow_unused=True to get None for it."
+        f"grad: input {position} {cause}, or pass allow_unused=True to get None for it."
     )
 
 

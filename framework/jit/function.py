@@ -295,7 +295,8 @@ def to_static(
             function runs under `auto_compile`, with a warning.
 
     Returns:
-        The compiled function. Its `explain(*args)` says what the compiler makes of a call.
+        The compiled function. Its `explain(*args)` says what the compiler makes of a call. For a
+        Layer, that is `layer.forward.explain`.
 
     Example:
         >>> w = fw.to_tensor(1.0, stop_gradient=False)

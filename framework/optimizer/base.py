@@ -79,7 +79,7 @@ def _also_in_paddle_form(initialise: Callable[..., None]) -> Callable[..., None]
 class Optimizer:
     """The base of every optimizer.
 
-    The built-in ones share these arguments:
+    Most of those that need no closure share these arguments:
 
     - `learning_rate` is a number, or a scheduler from `fw.optimizer.lr`.
     - `parameters` lists the tensors to train, or groups of them: dicts with `params` and any

@@ -47,8 +47,9 @@ def check_jvp(
     central differences of the order below.
 
     Args:
-        func, kwargs, argnums, order, atol, rtol: As for `check_vjp`.
+        func, kwargs, argnums, order: As for `check_vjp`.
         args: The differences are taken in these arguments' dtype, so pass float64.
+        atol, rtol: The tolerances. By default `rtol` is 1e-6 in float64 and 2e-3 in float32.
         eps: The step of the differences. By default it follows the dtype.
 
     Raises:
