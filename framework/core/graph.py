@@ -13,7 +13,6 @@ from framework.core.device_array import DeviceArray
 from framework.core.fingerprint import fingerprint
 from framework.core.lazy import Lazy
 from framework.core.levels import Wrapper, innermost
-from framework.core.node import Node
 from framework.core.placement import on_host
 from framework.core.replay import evaluate
 from framework.core.strides import without_repeats
@@ -98,10 +97,6 @@ class Graph:
 
     def set_flag(self, handle: Any, stop_gradient: bool) -> bool:
         """Set a tensor's `stop_gradient` for its earlier uses too. Return False to decline."""
-        return False
-
-    def stands_for_result(self, node: Node) -> bool:
-        """Tell whether a leaf of this graph's tape stands for a tensor computed outside it."""
         return False
 
     def name_for(self, symbol: Symbol) -> str | None:

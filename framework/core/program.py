@@ -65,8 +65,8 @@ class BaseProgram(Graph):
         self.guards: list[Guard] = []
         # Leaves that stand for outside values with a history, which no gradient can follow.
         self.boundaries: set[Node] = set()
-        # The leaves whose tensors the user's code must not take for leaves.
-        self._outside_results: set[Node] = set()
+        # Leaves that stand for computed tensors, which `Tensor.is_leaf` must not call leaves.
+        self.outside_results: set[Node] = set() if parent is None else parent.outside_results
         # Tape nodes that `backward()` has used up, as it would have in eager code.
         self.released: set[Node] = set()
         self.written: dict[Tensor, Value] = {}
@@ -118,14 +118,9 @@ class BaseProgram(Graph):
             leaf.source[0].slots = origin.slots
         else:
             self.boundaries.add(leaf.source[0])
-        if origin.op is not None or self.stands_for_result(origin):
-            self._outside_results.add(leaf.source[0])
+        if origin.op is not None or origin in self.outside_results:
+            self.outside_results.add(leaf.source[0])
         return leaf
-
-    def stands_for_result(self, node: Node) -> bool:
-        if node in self._outside_results:
-            return True
-        return self.parent is not None and self.parent.stands_for_result(node)
 
     def read_gradient(self, slot: GradientSlot) -> Gradient:
         """Return what the slot will hold at this point of a run."""

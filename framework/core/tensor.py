@@ -412,8 +412,8 @@ def _values_among(items: Iterable[Any]) -> Iterator[Value]:
 
 
 def _stands_for_result(taped: Taped) -> bool:
-    recorder = RECORDER.get()
-    return isinstance(recorder, Graph) and recorder.stands_for_result(taped.source[0])
+    """Tell whether a leaf of the Program being recorded is a tensor computed outside it."""
+    return taped.source[0] in getattr(RECORDER.get(), "outside_results", ())
 
 
 def as_leaf(tensor: Tensor, value: Value, level: int) -> Taped:
