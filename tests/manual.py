@@ -71,6 +71,21 @@ def _script(text):
     return script
 
 
+def run_python(folder, *arguments):
+    """Run Python in `folder` as a reader would, on this checkout. It must succeed."""
+    environment = os.environ | {
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
+        "PYTHONPATH": str(ROOT),
+        "MPLBACKEND": "agg",
+        "TQDM_DISABLE": "1",
+    }
+    finished = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True
+    )
+    assert finished.returncode == 0, finished.stdout + finished.stderr
+    return finished
+
+
 def run(text, folder):
     """Run a page's code in `folder`, and return what each block printed."""
     (folder / "tests" / "high_order").mkdir(parents=True)
@@ -79,15 +94,7 @@ def run(text, folder):
     (folder / ".venv").symlink_to(sys.prefix)
     (folder / "script.py").write_text(_SCRIPT)
     (folder / "train.py").write_text(_script(text), encoding="utf-8")
-    environment = os.environ | {
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
-        "PYTHONPATH": str(ROOT),
-        "MPLBACKEND": "agg",
-    }
-    finished = subprocess.run(
-        [sys.executable, "train.py"], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    finished = run_python(folder, "train.py")
     return finished.stdout.replace(f"{folder.resolve()}/", "").split("\f")[:-1]
 
 

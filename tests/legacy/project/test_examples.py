@@ -1,23 +1,14 @@
 """Every example runs in its short form, and the beam demo reaches its accuracy in full."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[3]
+from tests.manual import ROOT, run_python
 
 
 def run(directory, *arguments):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "MPLBACKEND": "agg", "TQDM_DISABLE": "1"}
-    command = [sys.executable, *arguments, "--out", directory / "new folder"]
-    finished = subprocess.run(
-        command, cwd=directory, env=environment, capture_output=True, text=True
-    )
-    assert finished.returncode == 0, finished.stdout + finished.stderr
+    finished = run_python(directory, *arguments, "--out", directory / "new folder")
     # A step that falls back to eager code, or compiles again and again, says so in a warning.
     assert "to_static:" not in finished.stderr
     return finished.stdout
