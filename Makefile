@@ -7,8 +7,9 @@ ARM := build/arm
 ARM_TESTS ?= -L platform
 # The environment's own cmake and mpiexec come first.
 IN_VENV := PATH="$(CURDIR)/$(VENV)/bin:$$PATH"
-# Python compiles the few modules that are used as it imports them.
-INSTALL := -m pip install --quiet --disable-pip-version-check --no-compile
+INSTALL := -m pip install --quiet --disable-pip-version-check
+# The tests cache bytecode of their own. The peers keep pip's, or their first calls could pay for it.
+$(VENV)/%: INSTALL += --no-compile
 CTEST := $(IN_VENV) ctest --parallel 2 --output-on-failure --no-tests=error
 
 # An interpreter that has the peers already, for `make bench` without a network.
@@ -45,7 +46,7 @@ test-arm: $(VENV)/.dev $(ARM)/.installed
 
 # The parallel tests under the system's MPI. On Debian: apt-get install openmpi-bin.
 test-openmpi: $(OPENMPI_VENV)/.system-mpi
-	$(OPENMPI_VENV)/bin/python $(INSTALL) pytest hypothesis
+	$(OPENMPI_VENV)/bin/python $(INSTALL) pytest
 	$(OPENMPI_VENV)/bin/python -m pytest -q tests/legacy/parallel
 
 lint: $(VENV)/.dev
